@@ -1,0 +1,44 @@
+AC_PREREQ([2.69])
+AC_INIT([gcoll], [0.1.0])
+AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_MACRO_DIR([m4])
+AC_CONFIG_SRCDIR([include/gcoll.h])
+AC_CANONICAL_HOST
+AM_INIT_AUTOMAKE([1.13 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AC_ARG_ENABLE([launch],
+    [AS_HELP_STRING([--disable-launch], [build only libgcoll, for a container image])])
+AC_ARG_WITH([slurm],
+    [AS_HELP_STRING([--with-slurm=PREFIX], [where Slurm is; --without-slurm omits the plugin])])
+
+AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
+AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
+AS_IF([test "x$enable_launch" = xno], [with_slurm=no], [
+    PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.1])
+    PKG_CHECK_MODULES([SODIUM], [libsodium])
+    PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
+    PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
+])
+AM_CONDITIONAL([LAUNCH], [test "x$enable_launch" != xno])
+
+AS_IF([test "x$with_slurm" != xno], [
+    AS_CASE([$with_slurm], [/*], [SLURM_CFLAGS="-I$with_slurm/include"])
+    saved_CPPFLAGS=$CPPFLAGS
+    CPPFLAGS="$CPPFLAGS $SLURM_CFLAGS"
+    AC_CHECK_HEADER([slurm/spank.h], [],
+        [AC_MSG_ERROR([install Slurm's headers, or give --with-slurm=PREFIX or --without-slurm])])
+    CPPFLAGS=$saved_CPPFLAGS
+    PKG_CHECK_MODULES([PMIX], [pmix >= 3])
+])
+AC_SUBST([SLURM_CFLAGS])
+AM_CONDITIONAL([SLURM], [test "x$with_slurm" != xno])
+
+AC_CONFIG_FILES([Makefile etc/gcoll.pc])
+AC_OUTPUT
