@@ -1,0 +1,19 @@
+/* How a GPU is named outside one process: ordinals differ from task to task, these do not. */
+#pragma once
+
+enum {
+    GPU_MAX = 64, /* per node, so that a set of GPUs is one uint64_t */
+    GPU_UUID_BYTES = 48,
+    PCI_ADDRESS_BYTES = 20,
+};
+
+enum gpu_vendor {
+    GPU_NVIDIA,
+    GPU_AMD,
+};
+
+struct gpu_id {
+    char pci[PCI_ADDRESS_BYTES]; /* "0000:c1:00.0" */
+    char uuid[GPU_UUID_BYTES];   /* "GPU-...", or empty if unknown */
+    enum gpu_vendor vendor;
+};
