@@ -2,7 +2,7 @@
 
 from .cluster import Cluster
 from .network import Rail
-from .sandbox import USER, enter_sandbox
+from .sandbox import USER, enter_sandbox, in_sandbox
 from .waiting import ClusterError, wait_until
 
-__all__ = ["USER", "Cluster", "ClusterError", "Rail", "enter_sandbox", "wait_until"]
+__all__ = ["USER", "Cluster", "ClusterError", "Rail", "enter_sandbox", "in_sandbox", "wait_until"]

@@ -40,7 +40,7 @@ def enter_sandbox(visible_paths: Iterable[str | Path] = ()) -> None:
     Every host of every cluster shows `visible_paths` to the unprivileged user, at the same place.
     Under pytest, call this from pytest_configure, where output is not being captured.
     """
-    if _MARK not in os.environ:
+    if not in_sandbox():
         _check_machine()
         _run_again_inside()
     _visible_paths.extend(Path(path).absolute() for path in visible_paths)
@@ -48,8 +48,12 @@ def enter_sandbox(visible_paths: Iterable[str | Path] = ()) -> None:
         _furnish()
 
 
+def in_sandbox() -> bool:
+    return _MARK in os.environ
+
+
 def visible_paths() -> list[Path]:
-    if _MARK not in os.environ:
+    if not in_sandbox():
         raise ClusterError("call enter_sandbox() before starting a cluster")
     return list(_visible_paths)
 

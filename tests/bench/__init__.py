@@ -1,0 +1,1 @@
+"""Benchmarks of gcoll against MPI libraries, on the throwaway cluster. Start at `run`."""

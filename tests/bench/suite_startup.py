@@ -1,0 +1,78 @@
+"""How soon a program has its communicators."""
+
+import time
+from collections.abc import Sequence
+
+from cluster import Cluster
+
+from .cases import Layout
+from .harness import Harness, Samples, speedup, srun
+from .libraries import GCOLL
+from .report import at_least, at_most, format_times
+
+_BASELINE = "pmix true"
+_MESH = "dp=2,pp=2,tp=2"
+_MESH_NAMES = ("dp", "pp", "tp", "dp+pp", "dp+tp", "pp+tp", "dp+pp+tp")
+
+# Short launches vary the most and cost the least, so each run has several.
+_SHORT_LAUNCHES = 5
+
+
+def startup(harness: Harness) -> None:
+    """first allreduce, times as fast as the best peer; srun, over `srun --mpi=pmix true`"""
+    for layout in filter(harness.selection.wants, (Layout(2, 1), Layout(4, 4))):
+        _launches(harness, layout)
+    if GCOLL in harness.libraries:
+        _fetch(harness, Layout(2, 1), "first gcoll_comm_get", ["world"], [], 0.5)
+        _fetch(harness, Layout(4, 4), "first gcoll_comm_get", ["world"], [], 0.5)
+        mesh = [f"--gcoll-mesh={_MESH}"]
+        _fetch(harness, Layout(2, 4), "7 mesh communicators", _MESH_NAMES, mesh, 1)
+
+
+def _launches(harness: Harness, layout: Layout) -> None:
+    short = [name for name in (_BASELINE, GCOLL) if name in (_BASELINE, *harness.libraries)]
+    peers = [name for name in harness.libraries if name != GCOLL]
+    samples = Samples()
+    with harness.cluster(layout) as cluster:
+        for name in harness.turns(short * _SHORT_LAUNCHES + peers):
+            if name == _BASELINE:
+                samples.add("srun", name, _baseline_seconds(cluster, layout))
+                continue
+            launch = harness.launch(cluster, layout, name, ["startup"])
+            if launch.seconds is not None:
+                samples.add("srun", name, launch.seconds)
+                samples.add("main", name, launch.records[0]["seconds"])
+
+    first, whole = samples.medians("main"), samples.medians("srun")
+    label = f"{layout} main to first allreduce"
+    harness.report.row(label, speedup(first), "x", at_least(10), format_times(first), seconds=first)
+    ratio = whole[GCOLL] / whole[_BASELINE] if GCOLL in whole else None
+    label = f"{layout} whole srun"
+    harness.report.row(label, ratio, "x", at_most(1.4), format_times(whole), seconds=whole)
+
+
+def _baseline_seconds(cluster: Cluster, layout: Layout) -> float:
+    start = time.monotonic()
+    cluster.run([*srun(layout), "--mpi=pmix", "true"]).check_returncode()
+    seconds = time.monotonic() - start
+    cluster.await_jobs()
+    return seconds
+
+
+def _fetch(
+    harness: Harness,
+    layout: Layout,
+    label: str,
+    names: Sequence[str],
+    options: Sequence[str],
+    limit_ms: float,
+) -> None:
+    if not harness.selection.wants(layout):
+        return
+    samples = Samples()
+    with harness.cluster(layout) as cluster:
+        for name in harness.turns([GCOLL]):
+            for record in harness.launch(cluster, layout, name, ["fetch", *names], options).records:
+                samples.add("ms", name, 1000 * record["seconds"])
+    median = samples.medians("ms").get(GCOLL)
+    harness.report.row(f"{layout} {label}", median, "ms", at_most(limit_ms))
