@@ -1,0 +1,8 @@
+/* Lists of numbers such as "0-7,64-71". hwloc's own reader accepts too much. */
+#pragma once
+
+#include <hwloc.h>
+#include <stdbool.h>
+
+/* False if the list is empty or malformed, or has a number that no machine's CPU has. */
+bool cpu_list_parse(const char *list, hwloc_bitmap_t numbers);
