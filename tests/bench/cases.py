@@ -53,10 +53,12 @@ class Selection:
         for name in collectives if self.wants(layout) else ():
             if self.collectives and name not in self.collectives:
                 continue
-            blocks = layout.ranks if name in WITH_BLOCKS else 1
-            fitting = [size for size in chosen if size * blocks <= _LARGEST_BUFFER]
-            cases += [Case(name, size) for size in ([0] if name == "barrier" else fitting)]
-        return cases
+            cases += [Case(name, size) for size in ([0] if name == "barrier" else chosen)]
+        return [case for case in cases if buffer_bytes(layout, case) <= _LARGEST_BUFFER]
+
+
+def buffer_bytes(layout: Layout, case: Case) -> int:
+    return case.bytes * (layout.ranks if case.collective in WITH_BLOCKS else 1)
 
 
 def sizes_up_to(largest: int) -> list[int]:

@@ -107,6 +107,8 @@ class Harness:
         longer: float = 1,
     ) -> dict[Case, dict[str, float]]:
         """Seconds per call by case and mode, for the cases that finished."""
+        if not cases:
+            return {}
         command = ["timing", mode, str(self.milliseconds * longer)]
         command += [f"{case.collective}:{case.bytes}" for case in cases]
         records = self.launch(cluster, layout, name, command, env=env).records

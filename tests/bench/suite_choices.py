@@ -1,6 +1,8 @@
 """gcoll against itself: prepared against run-now, and its own algorithm against forced ones."""
 
-from .cases import COLLECTIVES, KEY_SIZES, Case, Layout
+from collections.abc import Iterable
+
+from .cases import COLLECTIVES, KEY_SIZES, MIB, Case, Layout, buffer_bytes
 from .harness import Harness, Samples
 from .libraries import GCOLL
 from .report import at_most, format_times
@@ -21,7 +23,7 @@ def prepared(harness: Harness) -> None:
     """time of a prepared request over that of the run-now call"""
     work = (COLLECTIVES, ["allreduce"], ["allreduce", "alltoall"])
     for layout, collectives in zip(_LAYOUTS, work, strict=True):
-        cases = harness.selection.cases(layout, collectives, KEY_SIZES)
+        cases = _cases(harness, layout, collectives)
         if cases:
             _compare_modes(harness, layout, cases)
 
@@ -29,9 +31,21 @@ def prepared(harness: Harness) -> None:
 def algorithms(harness: Harness) -> None:
     """time of the automatic choice over that of the best forced algorithm"""
     for layout in _LAYOUTS if GCOLL in harness.libraries else ():
-        cases = harness.selection.cases(layout, _ALGORITHMS, KEY_SIZES)
+        cases = _cases(harness, layout, _ALGORITHMS)
         if cases:
             _compare_algorithms(harness, layout, cases)
+
+
+def _cases(harness: Harness, layout: Layout, collectives: Iterable[str]) -> list[Case]:
+    """Unless sizes were asked for, many ranks fill large buffers for allreduce only: each such
+    case takes seconds."""
+
+    def is_cheap(case: Case) -> bool:
+        small = buffer_bytes(layout, case) <= MIB
+        return small or layout.ranks <= 2 or case.collective == "allreduce"
+
+    cases = harness.selection.cases(layout, collectives, KEY_SIZES)
+    return [case for case in cases if harness.selection.sizes or is_cheap(case)]
 
 
 def _compare_modes(harness: Harness, layout: Layout, cases: list[Case]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from .cases import COLLECTIVES, KIB, MIB, SIZES, Case, Layout, sizes_up_to
 from .harness import Harness, Samples, speedup
+from .libraries import GCOLL
 from .report import Goal, at_least, format_times
 
 
@@ -59,10 +60,17 @@ def _compare(
     samples = Samples()
     with harness.cluster(layout) as cluster:
         for name in harness.turns([*harness.libraries]):
-            for case, seconds in harness.time_cases(cluster, layout, name, cases).items():
+            own = [case for case in cases if not _is_outclassed(name, samples.medians(case))]
+            for case, seconds in harness.time_cases(cluster, layout, name, own).items():
                 samples.add(case, name, seconds["now"])
     ratios = [_report(harness, layout, c, samples.medians(c), goal(c.bytes)) for c in cases]
     return [ratio for ratio in ratios if ratio is not None]
+
+
+def _is_outclassed(name: str, seconds: dict[str, float]) -> bool:
+    """A peer that is both slow and far behind another is not worth the time of a repeat."""
+    peers = {peer: value for peer, value in seconds.items() if peer != GCOLL}
+    return name in peers and peers[name] > max(0.1, 3 * min(peers.values()))
 
 
 def _report(
