@@ -39,6 +39,9 @@ static int topology_create(struct machine *machine, unsigned long flags)
         return -1;
     }
     hwloc_topology_set_cache_types_filter(machine->topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+    /* Slurm keeps this level too, and it can change the order in which cores are numbered. */
+    hwloc_topology_set_type_filter(machine->topology, HWLOC_OBJ_L3CACHE,
+                                   HWLOC_TYPE_FILTER_KEEP_ALL);
     return hwloc_topology_set_flags(machine->topology,
                                     HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | flags);
 }

@@ -9,11 +9,21 @@ enum {
     MAX_LINK_GBYTES = 100000,
 };
 
-static void describe_bridges(hwloc_obj_t device, struct pci_place *place)
+/* Some files attach devices to a cache. Nearness is judged by NUMA node, as on a live machine. */
+static hwloc_obj_t home_of(hwloc_obj_t attached)
 {
-    hwloc_obj_t above = place->home;
+    for (hwloc_obj_t object = attached; object; object = object->parent)
+        if (object->memory_arity > 0 || object->type == HWLOC_OBJ_PACKAGE)
+            return object;
+    return attached;
+}
+
+static void describe_place(hwloc_topology_t topology, hwloc_obj_t device, struct pci_place *place)
+{
+    hwloc_obj_t above = hwloc_get_non_io_ancestor_obj(topology, device);
     size_t used = 0;
 
+    place->home = home_of(above);
     while (above != device->parent && used < sizeof(place->bridges)) {
         hwloc_obj_t bridge = device->parent;
 
@@ -51,14 +61,13 @@ int machine_add_topology_devices(struct machine *machine, struct error *error)
             .class_id = pci->class_id,
             .vendor_id = pci->vendor_id,
             .device_id = pci->device_id,
-            .place.home = hwloc_get_non_io_ancestor_obj(machine->topology, device),
         };
 
         snprintf(function.address, PCI_ADDRESS_BYTES, "%04x:%02x:%02x.%x", pci->domain, pci->bus,
                  pci->dev, pci->func);
         if (pci->linkspeed > 0 && pci->linkspeed < MAX_LINK_GBYTES)
             function.link_mbps = (int)(pci->linkspeed * MBPS_PER_GBYTE);
-        describe_bridges(device, &function.place);
+        describe_place(machine->topology, device, &function.place);
         for (hwloc_obj_t child = device->io_first_child; child; child = child->next_sibling)
             if (child->type == HWLOC_OBJ_OS_DEVICE)
                 describe_os_device(child, &function);
