@@ -1,0 +1,80 @@
+/* What the agent and the processes of its node say to each other, over an abstract Unix socket that
+ * keeps message boundaries. Whatever is large travels as a descriptor of sealed memory.
+ *
+ * A container may bring an older libgcoll: kinds keep their numbers, the fields before `text` keep
+ * their places, and a receiver ignores kinds that it does not know. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "step/error.h"
+#include "step/shared.h"
+
+#define AGENT_VARIABLE "GCOLL_AGENT" /* the socket's name */
+#define RANK_VARIABLE "GCOLL_RANK"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    AGENT_NAME_BYTES = 40,
+    MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS
+};
+
+enum message_kind {
+    /* Between the library and the agent. */
+    MESSAGE_REFUSAL = 1, /* code, text */
+    MESSAGE_CLAIM,       /* rank */
+    MESSAGE_GRANT,       /* descriptors: the table, the shared memory, the doorbells */
+    MESSAGE_LINK_WANTED, /* rank, rail; asking again gets the descriptor again */
+    MESSAGE_LINK,        /* rank, rail, one descriptor */
+    MESSAGE_LINK_ENDED,  /* rank, rail: that rank is gone */
+    MESSAGE_LINK_FAILED, /* rank, rail, text */
+    MESSAGE_COMM_FAILED, /* comm, code, text; either way */
+    MESSAGE_RANK_EXITED, /* rank, text: with a status other than 0 */
+    MESSAGE_RANK_KILLED, /* rank, text */
+    MESSAGE_NODE_LOST,   /* rank: any of its ranks; text */
+
+    /* Between the launch programs and the agent, which are always of one build. */
+    MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
+    MESSAGE_TASK_EXCHANGED,   /* the task has left PMIx */
+    MESSAGE_TASK_PLAN,        /* a struct task_plan and its variables; text for standard error */
+    MESSAGE_CARD,             /* this node's */
+    MESSAGE_CARDS,            /* every node's, end to end */
+    MESSAGE_LAUNCH_FAILED,    /* text; from the agent, empty if another task prints it */
+};
+
+struct message {
+    uint16_t version, kind;
+    int32_t code;
+    uint32_t rank, rail;
+    uint64_t comm;
+    char text[ERROR_TEXT_BYTES];
+};
+
+_Static_assert(offsetof(struct message, text) == 24, "the agent's protocol changed");
+
+struct descriptors {
+    int count;
+    int fds[MESSAGE_MAX_FDS];
+    bool truncated; /* this process is at its descriptor limit */
+};
+
+/* These return -1 and set errno. */
+
+/* Listens under a fresh random name. */
+int agent_socket_listen(char name[AGENT_NAME_BYTES]);
+int agent_socket_connect(const char *name);
+
+/* Never blocks, and raises no signal. */
+int message_send(int socket, struct message *message, const int *fds, int fd_count);
+
+/* Returns 1 for a message and 0 at the end; ETIMEDOUT if none came in time. Without `descriptors`,
+ * any that came are closed. */
+int message_receive(int socket, struct message *message, struct descriptors *descriptors,
+                    int timeout_ms);
+
+void descriptors_close(struct descriptors *descriptors);
+
+/* Lifts the soft limit on descriptors to the hard one. False if it was there already. */
+bool descriptor_limit_raise(void);

@@ -1,0 +1,38 @@
+#include "step/table.h"
+
+#include "step/bits.h"
+
+struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_t rule_count)
+{
+    struct step_table table = {
+        .version = TABLE_VERSION,
+        .rank_count = rank_count,
+        .node_count = node_count,
+        .rule_count = rule_count,
+        .ranks_offset = sizeof(table),
+    };
+
+    table.nodes_offset = table.ranks_offset + rank_count * sizeof(struct table_rank);
+    table.rules_offset = table.nodes_offset + node_count * sizeof(struct table_node);
+    table.order_offset = table.rules_offset + rule_count * sizeof(struct tuning_rule);
+    table.bytes = table.order_offset + rank_count * sizeof(uint32_t);
+    return table;
+}
+
+uint64_t table_pair_rails(const struct step_table *table, int a, int b)
+{
+    uint64_t usable = table_node_of(table, a)->rails & table_node_of(table, b)->rails;
+    uint64_t near_a = table_ranks(table)[a].rails & usable;
+    uint64_t near_b = table_ranks(table)[b].rails & usable;
+
+    if (near_a & near_b)
+        return near_a & near_b;
+    return near_a | near_b ? near_a | near_b : usable;
+}
+
+int table_pair_first_rail(const struct step_table *table, int a, int b)
+{
+    uint64_t rails = table_pair_rails(table, a, b);
+
+    return bits_nth(rails, (a + b) / 2 % bits_count(rails));
+}

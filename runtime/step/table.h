@@ -1,0 +1,89 @@
+/* The step table: what every rank knows about the step. Each agent builds the same one in sealed
+ * memory, and ranks map it. It holds no secret.
+ *
+ * A container may bring an older libgcoll, so fields are only ever added at the end of the header;
+ * any other change needs a new TABLE_VERSION. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "step/bounds.h"
+#include "step/mesh.h"
+
+enum {
+    TABLE_VERSION = 1
+};
+
+struct table_rank {
+    uint32_t node, local;
+    uint64_t rails; /* those nearest to the rank */
+};
+
+struct table_node {
+    uint32_t first, count; /* its ranks, as a range of table_order() */
+    uint32_t cpus;         /* how many its ranks have between them */
+    uint32_t reserved;
+    uint64_t rails; /* those that work there */
+    char name[NODE_NAME_BYTES];
+};
+
+/* One row of a tuning table: on this layout, up to this size, use this algorithm. */
+struct tuning_rule {
+    char collective[16];
+    char algorithm[ALGORITHM_NAME_BYTES];
+    uint32_t nodes, ranks_per_node, rails, reserved;
+    uint64_t max_bytes;
+};
+
+struct step_table {
+    uint32_t version;
+    uint32_t rank_count, node_count, rule_count;
+    uint64_t bytes;
+    uint64_t id; /* communicator IDs derive from it */
+    uint64_t ranks_offset, nodes_offset, order_offset, rules_offset;
+    uint32_t rail_mbps[MAX_RAILS];
+    uint32_t collective_timeout_ms, progress_thread;
+    char algorithm[128];
+    struct mesh mesh;
+    char mesh_problem[508]; /* why an inherited mesh does not fit */
+};
+
+_Static_assert(sizeof(struct table_rank) == 16 && sizeof(struct table_node) == 88 &&
+                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1256,
+               "the table's format changed");
+
+static inline struct table_rank *table_ranks(const struct step_table *table)
+{
+    return (struct table_rank *)((char *)table + table->ranks_offset);
+}
+
+static inline struct table_node *table_nodes(const struct step_table *table)
+{
+    return (struct table_node *)((char *)table + table->nodes_offset);
+}
+
+/* All ranks, node by node. */
+static inline uint32_t *table_order(const struct step_table *table)
+{
+    return (uint32_t *)((char *)table + table->order_offset);
+}
+
+static inline struct tuning_rule *table_rules(const struct step_table *table)
+{
+    return (struct tuning_rule *)((char *)table + table->rules_offset);
+}
+
+static inline struct table_node *table_node_of(const struct step_table *table, int rank)
+{
+    return &table_nodes(table)[table_ranks(table)[rank].node];
+}
+
+/* A header with the version, counts, offsets and size filled in. */
+struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_t rule_count);
+
+/* The rails between two ranks on different nodes, and the one of them that is opened first. Both
+ * ends get the same answers. */
+uint64_t table_pair_rails(const struct step_table *table, int a, int b);
+int table_pair_first_rail(const struct step_table *table, int a, int b);

@@ -1,0 +1,182 @@
+#include "step/task_start.h"
+
+#include <errno.h>
+#include <linux/mempolicy.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "step/sealed.h"
+#include "step/spawn.h"
+
+enum {
+    REPORT_PATIENCE_MS = 200,
+    HEARTBEAT_PATIENCE_MS = 2000,
+    POLICY_PREFERRED_MANY = 5, /* MPOL_PREFERRED_MANY, from Linux 5.15 */
+};
+
+static void fd_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
+{
+    sockets->lifeline[0] = sockets->lifeline[1] = -1;
+    sockets->listener = agent_socket_listen(sockets->name);
+    if (sockets->listener >= 0 &&
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets->lifeline) == 0)
+        return 0;
+    error_format(error, "cannot make the agent's sockets: %s", strerror(errno));
+    fd_close(&sockets->listener);
+    return -1;
+}
+
+void agent_sockets_hand_over(struct agent_sockets *sockets)
+{
+    fd_close(&sockets->listener);
+    fd_close(&sockets->lifeline[1]);
+}
+
+void agent_sockets_report_exit(const struct agent_sockets *sockets, uint32_t local, int status)
+{
+    struct pollfd writable = { .fd = sockets->lifeline[0], .events = POLLOUT };
+    struct task_exit news = { local, status };
+
+    if (writable.fd >= 0 &&
+        send(writable.fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+        errno == EAGAIN && poll(&writable, 1, REPORT_PATIENCE_MS) > 0)
+        send(writable.fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void agent_sockets_close(struct agent_sockets *sockets)
+{
+    struct pollfd readable = { .fd = sockets->lifeline[0], .events = POLLIN };
+    char heartbeat;
+
+    agent_sockets_hand_over(sockets);
+    if (readable.fd < 0)
+        return;
+    shutdown(readable.fd, SHUT_WR);
+    for (int ready; (ready = poll(&readable, 1, HEARTBEAT_PATIENCE_MS)) != 0;)
+        if (ready < 0 ? errno != EINTR : recv(readable.fd, &heartbeat, 1, MSG_DONTWAIT) <= 0)
+            break;
+    fd_close(&sockets->lifeline[0]);
+}
+
+bool command_is_standalone(char *const *words, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (words[i] && strstr(words[i], "--standalone"))
+            return true;
+    return false;
+}
+
+/* A preference only: if the kernel refuses, memory is still local to the CPUs by default. */
+static void memory_prefer(const struct task_plan *plan)
+{
+    int nodes = 0;
+
+    for (size_t i = 0; i < sizeof(plan->numa) / sizeof(plan->numa[0]); i++)
+        nodes += __builtin_popcountl(plan->numa[i]);
+    syscall(SYS_set_mempolicy, nodes == 1 ? MPOL_PREFERRED : POLICY_PREFERRED_MANY, plan->numa,
+            8 * sizeof(plan->numa));
+}
+
+static int plan_apply(struct bytes bytes, variable_setter *set, void *context, struct error *error)
+{
+    const struct task_plan *plan = bytes.data;
+    const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
+
+    if (plan->bind_cpus && sched_setaffinity(0, sizeof(plan->cpus), (cpu_set_t *)plan->cpus) < 0)
+        return error_set(error, "cannot bind the task to its CPUs (%s); try --gcoll-bind=none",
+                         strerror(errno));
+    if (plan->prefer_memory)
+        memory_prefer(plan);
+    for (; entry < end && end[-1] == '\0'; entry += strlen(entry) + 1) {
+        size_t length = strcspn(entry, "=");
+        char name[128];
+
+        text_copy(name, length < sizeof(name) ? length + 1 : sizeof(name), entry);
+        if (set(context, name, entry[length] ? entry + length + 1 : NULL) < 0)
+            return error_set(error, "cannot set %s in the task's environment", name);
+    }
+    return 0;
+}
+
+/* The helper keeps its own deadline, and says on standard error why it fails. */
+static int helper_finish(pid_t pid, int channel, struct bytes *plan, struct error *error)
+{
+    struct descriptors descriptors;
+    struct message message;
+    int status = 0;
+
+    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    if (message_receive(channel, &message, &descriptors, 0) <= 0 || descriptors.count != 1) {
+        if (WIFSIGNALED(status))
+            return error_set(error, "gcoll-task was killed by signal %d", WTERMSIG(status));
+        *error = (struct error){ "" };
+        return -1;
+    }
+    int result = sealed_map(descriptors.fds[0], sizeof(struct task_plan), plan);
+
+    if (result < 0)
+        error_format(error, "cannot read the task's plan: %s", strerror(errno));
+    descriptors_close(&descriptors);
+    return result;
+}
+
+/* The user's libraries are for the user's program. The caller frees the list. */
+static char **environment_without_loader(char *const *environment)
+{
+    size_t count = 0, kept = 0;
+
+    while (environment[count])
+        count++;
+    char **copy = calloc(count + 1, sizeof(*copy));
+
+    for (size_t i = 0; copy && i < count; i++)
+        if (strncmp(environment[i], "LD_", 3) != 0)
+            copy[kept++] = environment[i];
+    return copy;
+}
+
+int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
+               char *const *environment, variable_setter *set, void *context, struct error *error)
+{
+    int channel[2] = { -1, -1 }, order_fd, result = -1;
+    struct bytes plan = { 0 };
+    char **clean = environment_without_loader(environment);
+    pid_t pid = -1;
+
+    text_copy(order->release, sizeof(order->release), PACKAGE_VERSION);
+    text_copy(order->agent, sizeof(order->agent), sockets->name);
+    order_fd = sealed_create("gcoll-order", order, sizeof(*order));
+    if (clean && order_fd >= 0 &&
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0) {
+        int fds[] = { order_fd, channel[1], sockets->listener, sockets->lifeline[1] };
+
+        pid = spawn(helper, clean, fds, order->local == 0 ? 4 : 2, SPAWN_CHILD);
+    }
+    if (pid < 0)
+        error_format(error, "cannot run %s (%s); install gcoll on this node", helper,
+                     strerror(errno));
+    free(clean);
+    agent_sockets_hand_over(sockets);
+    fd_close(&sockets->lifeline[0]);
+    fd_close(&order_fd);
+    fd_close(&channel[1]);
+    if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)
+        result = plan_apply(plan, set, context, error);
+    fd_close(&channel[0]);
+    sealed_unmap(&plan);
+    return result;
+}

@@ -1,0 +1,69 @@
+/* What a task does between fork and exec, under Slurm and under `gcoll run` alike: it runs
+ * gcoll-task, which takes it through the launch, and then binds itself and sets its variables. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "step/bounds.h"
+#include "step/card.h"
+#include "step/message.h"
+
+/* gcoll-task's descriptors. Only a node's first task has the last two, which are for the agent. */
+enum {
+    ORDER_FD = 3,
+    PLAN_FD,
+    AGENT_LISTENER_FD,
+    AGENT_LIFELINE_FD
+};
+
+struct task_order {
+    char release[RELEASE_BYTES];
+    char agent[AGENT_NAME_BYTES];
+    char node[NODE_NAME_BYTES];
+    uint32_t rank, world_size, local, local_count;
+    bool standalone;    /* the command holds torchrun's --standalone */
+    uint32_t cpu_count; /* Slurm's account of the step's CPUs here */
+    char alloc_cores[2048];
+    char site_arguments[4096]; /* from plugstack.conf, a line each */
+};
+
+/* Followed by NAME=VALUE strings to set, or NAME to unset, each with its NUL. */
+struct task_plan {
+    bool bind_cpus, prefer_memory;
+    unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
+    unsigned long numa[1024 / (8 * sizeof(long))];
+};
+
+/* What the launcher tells the agent over the lifeline. The agent ends when that closes. */
+struct task_exit {
+    uint32_t local;
+    int32_t status;
+};
+
+/* The sockets that a launcher makes once for each node, before it forks the tasks. */
+struct agent_sockets {
+    char name[AGENT_NAME_BYTES];
+    int listener;
+    int lifeline[2]; /* the launcher's end, and the agent's */
+};
+
+int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
+
+/* After the last fork: leaves the launcher only its end of the lifeline. */
+void agent_sockets_hand_over(struct agent_sockets *sockets);
+
+void agent_sockets_report_exit(const struct agent_sockets *sockets, uint32_t local, int status);
+
+/* Ends the agent, and waits for as long as it says that it is still delivering. */
+void agent_sockets_close(struct agent_sockets *sockets);
+
+bool command_is_standalone(char *const *words, int count);
+
+/* `value` is NULL to unset. */
+typedef int variable_setter(void *context, const char *name, const char *value);
+
+/* In the task. After a failure, the error is empty if it has been printed already. */
+int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
+               char *const *environment, variable_setter *set, void *context, struct error *error);
