@@ -1,0 +1,31 @@
+/* The algorithms, by collective and name. */
+#pragma once
+
+#include "algo/schedule.h"
+
+struct algorithm {
+    enum collective collective; /* as collective_family() gives it */
+    const char *name;
+    void (*plan)(struct schedule *schedule);
+    /* Scratch elements for segments of `count`: the most that any rank needs. NULL for none. */
+    size_t (*scratch)(const struct shape *shape, size_t count);
+    /* How many messages a segment is split into between two nodes. NULL for one. */
+    int (*pieces)(const struct layout *layout);
+};
+
+extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_doubling,
+    allreduce_ring, allreduce_double_tree, broadcast_knomial, broadcast_pipeline, reduce_knomial,
+    reduce_pipeline, allgather_direct, allgather_ring, allgather_logarithmic, reduce_scatter_direct,
+    reduce_scatter_ring, reduce_scatter_logarithmic, alltoall_pairwise, alltoall_aggregated,
+    alltoall_bruck, gather_direct, gather_logarithmic, scatter_direct, scatter_logarithmic,
+    point_to_point;
+
+/* Ends with NULL. */
+extern const struct algorithm *const algorithms[];
+
+const char *collective_name(enum collective collective);
+
+/* The collective whose algorithms serve this one: a barrier is an allreduce of one byte. */
+enum collective collective_family(enum collective collective);
+
+const struct algorithm *algorithm_find(enum collective collective, const char *name);

@@ -1,0 +1,277 @@
+/* Allreduce. The four algorithms differ in what happens between nodes. Round that, each node first
+ * reduces the segment onto a few of its ranks, a part each, and afterwards shares their results. */
+#include "algo/algorithm.h"
+#include "algo/tree.h"
+
+/* A smaller part is not worth a message of its own between nodes. */
+enum {
+    MIN_PART_BYTES = 128 << 10,
+    MAX_PARTS = 256
+};
+
+typedef void across_function(struct schedule *schedule, struct group group, struct span source,
+                             struct span result);
+
+static struct phase *vector_phase_add(struct schedule *schedule, round_function *round, int rounds,
+                                      struct group group, struct span source, struct span result)
+{
+    struct phase *phase = schedule_add(schedule, round, rounds, group);
+
+    phase->source = source;
+    phase->result = result;
+    return phase;
+}
+
+/* The doubling algorithms work on a power of two, the core. A member beyond it hands its data to
+ * one inside in an extra first round, and gets the result in an extra last one. */
+struct core {
+    int size, levels;
+    int step;         /* the round's number within the core's own rounds */
+    struct span held; /* where the member's data is in the core's first round */
+};
+
+static int core_rounds(int size, int rounds_per_level)
+{
+    return rounds_per_level * log2_down(size) + (size & (size - 1) ? 2 : 0);
+}
+
+/* Does the extra rounds. True if round `k` is the core's and the caller is in the core. */
+static bool core_enter(const struct phase *phase, int k, struct round *round, struct core *core)
+{
+    int me = phase->group.index, levels = log2_down(phase->group.size), size = 1 << levels;
+    bool folds = size < phase->group.size, has_twin = (me ^ size) < phase->group.size;
+
+    *core = (struct core){ size, levels, k - folds, has_twin ? phase->result : phase->source };
+    if (!folds || (k > 0 && k < phase->rounds - 1))
+        return me < size;
+    if (me >= size && k == 0)
+        phase_send(phase, round, me - size, k, phase->source);
+    else if (me >= size)
+        phase_recv(phase, round, me - size, k, phase->result);
+    else if (has_twin && k == 0)
+        phase_recv_reduce(phase, round, me + size, k, phase->result, phase->source);
+    else if (has_twin)
+        phase_send(phase, round, me + size, k, phase->result);
+    return false;
+}
+
+static void recursive_doubling_round(const struct phase *phase, int k, struct round *round)
+{
+    struct core core;
+
+    if (!core_enter(phase, k, round, &core))
+        return;
+    struct span held = core.step == 0 ? core.held : phase->result;
+    int partner = phase->group.index ^ 1 << core.step;
+
+    phase_send(phase, round, partner, k, held);
+    phase_recv_reduce(phase, round, partner, k, phase->result, held);
+}
+
+static void recursive_doubling_add(struct schedule *schedule, struct group group,
+                                   struct span source, struct span result)
+{
+    vector_phase_add(schedule, recursive_doubling_round, core_rounds(group.size, 1), group, source,
+                     result);
+}
+
+/* A reduce-scatter by recursive halving, then an allgather by recursive doubling. */
+static void halving_doubling_round(const struct phase *phase, int k, struct round *round)
+{
+    struct core core;
+
+    if (!core_enter(phase, k, round, &core))
+        return;
+    bool halving = core.step < core.levels;
+    int distance = halving ? core.size >> (core.step + 1) : 1 << (core.step - core.levels);
+    int partner = phase->group.index ^ distance;
+    int mine = phase->group.index & -distance, theirs = partner & -distance;
+    struct span held = core.step == 0 ? core.held : phase->result;
+    struct span kept = span_parts(phase->result, mine, distance, core.size);
+
+    if (halving) {
+        phase_send(phase, round, partner, k, span_parts(held, theirs, distance, core.size));
+        phase_recv_reduce(phase, round, partner, k, kept,
+                          span_parts(held, mine, distance, core.size));
+    } else {
+        phase_send(phase, round, partner, k, kept);
+        phase_recv(phase, round, partner, k,
+                   span_parts(phase->result, theirs, distance, core.size));
+    }
+}
+
+static void halving_doubling_add(struct schedule *schedule, struct group group, struct span source,
+                                 struct span result)
+{
+    vector_phase_add(schedule, halving_doubling_round, core_rounds(group.size, 2), group, source,
+                     result);
+}
+
+static void ring_round(const struct phase *phase, int k, struct round *round)
+{
+    int n = phase->group.size, me = phase->group.index;
+    int leaving = wrap(me - k, n), arriving = wrap(me - k - 1, n);
+    struct span target = span_parts(phase->result, arriving, 1, n);
+
+    phase_send(phase, round, me + 1, k,
+               span_parts(k == 0 ? phase->source : phase->result, leaving, 1, n));
+    if (k < n - 1)
+        phase_recv_reduce(phase, round, me - 1, k, target,
+                          span_parts(phase->source, arriving, 1, n));
+    else
+        phase_recv(phase, round, me - 1, k, target);
+}
+
+static void ring_add(struct schedule *schedule, struct group group, struct span source,
+                     struct span result)
+{
+    vector_phase_add(schedule, ring_round, 2 * (group.size - 1), group, source, result);
+}
+
+/* Segments alternate between two trees, and a member is a leaf in one of them. */
+static void double_tree_add(struct schedule *schedule, struct group group, struct span source,
+                            struct span result)
+{
+    int root = (int)(schedule->segment.index % 2);
+
+    tree_reduce_add(schedule, group, TREE_BINARY, root, source, result);
+    tree_broadcast_add(schedule, group, TREE_BINARY, root, result);
+}
+
+/* The first `width` members of the node each get the reduction of one part. */
+static void parts_reduce_round(const struct phase *phase, int k, struct round *round)
+{
+    int n = phase->group.size, me = phase->group.index, parts = phase->width;
+    struct window window = window_of(k, n - 1);
+
+    for (int i = window.first; i < window.end; i++) {
+        int owner = wrap(me + 1 + i, n);
+
+        if (owner < parts)
+            phase_send(phase, round, owner, 0, span_parts(phase->source, owner, 1, parts));
+    }
+    for (int i = window.first; i < window.end && me < parts; i++)
+        phase_recv_reduce(phase, round, me - 1 - i, 0, span_parts(phase->result, me, 1, parts),
+                          span_parts(i ? phase->result : phase->source, me, 1, parts));
+}
+
+static void parts_share_round(const struct phase *phase, int k, struct round *round)
+{
+    int n = phase->group.size, me = phase->group.index, parts = phase->width;
+    struct window window = window_of(k, n - 1);
+
+    for (int i = window.first; i < window.end; i++) {
+        int owner = wrap(me - 1 - i, n);
+
+        if (me < parts)
+            phase_send(phase, round, me + 1 + i, 0, span_parts(phase->result, me, 1, parts));
+        if (owner < parts)
+            phase_recv(phase, round, owner, 0, span_parts(phase->result, owner, 1, parts));
+    }
+}
+
+static void plan_with_leader(struct schedule *schedule, across_function *across, struct span source,
+                             struct span result, int turn)
+{
+    const struct layout *layout = schedule->shape->layout;
+    struct group node = group_node(layout, turn);
+
+    tree_reduce_add(schedule, node, TREE_IN_NODE, 0, source, result);
+    across(schedule, group_across(layout, turn), result, result);
+    tree_broadcast_add(schedule, node, TREE_IN_NODE, 0, result);
+}
+
+static void plan_with_parts(struct schedule *schedule, across_function *across, struct span source,
+                            struct span result, int turn, int parts)
+{
+    const struct layout *layout = schedule->shape->layout;
+    struct group node = group_node(layout, turn);
+    int rounds = window_rounds(node.size - 1), part = node.index < parts ? node.index : 0;
+    struct span mine = span_parts(result, part, 1, parts);
+
+    vector_phase_add(schedule, parts_reduce_round, rounds, node, source, result)->width = parts;
+    across(schedule, group_across(layout, turn + part), mine, mine);
+    vector_phase_add(schedule, parts_share_round, rounds, node, result, result)->width = parts;
+}
+
+static void copy_round(const struct phase *phase, int k, struct round *round)
+{
+    (void)k;
+    round_copy(round, phase->result, phase->source);
+}
+
+static void plan(struct schedule *schedule, across_function *across, int pieces)
+{
+    const struct layout *layout = schedule->shape->layout;
+    struct span source = vector_span(&schedule->segment, BUFFER_IN);
+    struct span result = vector_span(&schedule->segment, BUFFER_OUT);
+    size_t worth = source.count * schedule->shape->element_bytes / MIN_PART_BYTES / pieces;
+    int parts = int_min(worth < MAX_PARTS ? (int)worth : MAX_PARTS, layout->min_local);
+    int turn = segment_turn(schedule);
+
+    if (layout->size == 1)
+        vector_phase_add(schedule, copy_round, 1, group_all(layout, 0), source, result);
+    else if (layout->max_local == 1)
+        across(schedule, group_all(layout, 0), source, result);
+    else if (parts <= 1)
+        plan_with_leader(schedule, across, source, result, turn);
+    else
+        plan_with_parts(schedule, across, source, result, turn * parts % (1 << 20), parts);
+}
+
+static int piece_per_node(const struct layout *layout)
+{
+    return layout->nodes;
+}
+
+static int two_pieces(const struct layout *layout)
+{
+    (void)layout;
+    return 2;
+}
+
+static void recursive_doubling_plan(struct schedule *schedule)
+{
+    plan(schedule, recursive_doubling_add, 1);
+}
+
+static void halving_doubling_plan(struct schedule *schedule)
+{
+    plan(schedule, halving_doubling_add, 2);
+}
+
+static void ring_plan(struct schedule *schedule)
+{
+    plan(schedule, ring_add, schedule->shape->layout->nodes);
+}
+
+static void double_tree_plan(struct schedule *schedule)
+{
+    plan(schedule, double_tree_add, 1);
+}
+
+const struct algorithm allreduce_recursive_doubling = {
+    .collective = COLLECTIVE_ALLREDUCE,
+    .name = "recursive-doubling",
+    .plan = recursive_doubling_plan,
+};
+
+const struct algorithm allreduce_halving_doubling = {
+    .collective = COLLECTIVE_ALLREDUCE,
+    .name = "halving-doubling",
+    .plan = halving_doubling_plan,
+    .pieces = two_pieces,
+};
+
+const struct algorithm allreduce_ring = {
+    .collective = COLLECTIVE_ALLREDUCE,
+    .name = "ring",
+    .plan = ring_plan,
+    .pieces = piece_per_node,
+};
+
+const struct algorithm allreduce_double_tree = {
+    .collective = COLLECTIVE_ALLREDUCE,
+    .name = "double-tree",
+    .plan = double_tree_plan,
+};

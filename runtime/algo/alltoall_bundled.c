@@ -1,0 +1,315 @@
+/* Alltoall in which all that one node has for another travels as one bundle.
+ *
+ * Some of a node's ranks are carriers, each for a share of the nodes. Ranks hand their blocks to
+ * the carriers, which bundle them, trade bundles, and hand out what came back. In "aggregated"
+ * every rank is a carrier, so all rails are busy, and bundles go direct. In "bruck" one rank is,
+ * and bundles hop through a logarithmic number of rounds.
+ *
+ * Scratch has three areas, counted in slots of one block:
+ *   own      [carrier][its nth node][rank there]      this rank's blocks, leaving or come back
+ *   carried  [rank here][nth node][rank there]        the same, as their carrier gets them
+ *   bundles  [nth node][sender][receiver]
+ * The last two swap roles on the way back.
+ *
+ * In alltoallv no carrier knows the counts. So only the first segment is bundled, with its count
+ * behind each block for the receiver to check; longer blocks go on pairwise. */
+#include "algo/algorithm.h"
+
+struct geometry {
+    const struct layout *layout;
+    int node, here; /* the caller's node, and its number of ranks */
+    int carriers, share;
+    size_t block, slot; /* in elements */
+    size_t row, bundle; /* one rank's slots with one carrier; room for one bundle */
+    size_t carried, bundles;
+};
+
+static size_t slot_elements(const struct shape *shape, size_t count)
+{
+    return count + (shape->in.counts ? 8 / shape->element_bytes : 0);
+}
+
+/* `width` is the number of carriers. */
+static struct geometry geometry_of(const struct phase *phase)
+{
+    const struct layout *layout = phase->group.layout;
+    struct geometry g = {
+        .layout = layout,
+        .node = layout_node(layout),
+        .here = layout_node_size(layout, layout_node(layout)),
+        .carriers = phase->width,
+        .share = divide_up(layout->nodes, phase->width),
+        .block = phase->segment.count,
+        .slot = slot_elements(phase->shape, phase->segment.count),
+    };
+
+    g.row = (size_t)g.share * layout->max_local * g.slot;
+    g.bundle = (size_t)layout->max_local * layout->max_local * g.slot;
+    g.carried = g.carriers * g.row;
+    g.bundles = g.carried + g.share * g.bundle;
+    return g;
+}
+
+/* Both nodes of a pair choose the same local rank, and so the same rail, if they are equally full.
+ * The result may lie beyond the last node. */
+static int carried_node(const struct geometry *g, int carrier, int nth)
+{
+    return wrap(carrier - g->node, g->carriers) + nth * g->carriers;
+}
+
+static int carried_count(const struct geometry *g, int carrier)
+{
+    return divide_up(g->layout->nodes - carried_node(g, carrier, 0), g->carriers);
+}
+
+static struct span row_span(const struct geometry *g, size_t area, int row, int carrier)
+{
+    return scratch_span(area + row * g->row,
+                        (size_t)carried_count(g, carrier) * g->layout->max_local * g->slot);
+}
+
+static void own_slot_move(const struct phase *phase, const struct geometry *g, size_t offset,
+                          int rank, bool leaving, struct round *round)
+{
+    const struct shape *shape = phase->shape;
+    struct span slot = scratch_span(offset, g->block);
+    struct span trailer = scratch_span(offset + g->block, g->slot - g->block);
+
+    if (leaving) {
+        round_copy(round, slot, block_span(shape, &phase->segment, BUFFER_IN, rank));
+        if (trailer.count)
+            round->count_write(round, &trailer, shape->in.counts[rank]);
+    } else {
+        if (trailer.count)
+            round->count_check(round, &trailer, shape->out.counts[rank], rank);
+        round_copy(round, block_span(shape, &phase->segment, BUFFER_OUT, rank), slot);
+    }
+}
+
+static void own_slots_move(const struct phase *phase, const struct geometry *g, bool leaving,
+                           struct round *round)
+{
+    const struct layout *layout = g->layout;
+
+    for (int node = 0; node < layout->nodes; node++) {
+        size_t offset = wrap(node + g->node, g->carriers) * g->row +
+                        (size_t)(node / g->carriers) * layout->max_local * g->slot;
+
+        for (int at = layout->node_start[node]; at < layout->node_start[node + 1]; at++) {
+            own_slot_move(phase, g, offset, layout->order[at], leaving, round);
+            offset += g->slot;
+        }
+    }
+}
+
+static void hand_in_round(const struct phase *phase, int k, struct round *round)
+{
+    struct geometry g = geometry_of(phase);
+    int me = phase->group.index, local = layout_local(g.layout, g.layout->rank);
+
+    own_slots_move(phase, &g, true, round);
+    for (int carrier = 0; carrier < g.carriers; carrier++)
+        if (carrier != me)
+            phase_send(phase, round, carrier, k, row_span(&g, 0, carrier, carrier));
+    if (me >= g.carriers)
+        return;
+    round_copy(round, row_span(&g, g.carried, local, me), row_span(&g, 0, me, me));
+    for (int i = 1; i < g.here; i++)
+        phase_recv(phase, round, me + i, k, row_span(&g, g.carried, wrap(local + i, g.here), me));
+}
+
+static void bundle_round(const struct phase *phase, int k, struct round *round)
+{
+    struct geometry g = geometry_of(phase);
+    int me = phase->group.index;
+
+    (void)k;
+    for (int nth = 0; nth < carried_count(&g, me); nth++) {
+        size_t length = layout_node_size(g.layout, carried_node(&g, me, nth)) * g.slot;
+        size_t from = g.carried + (size_t)nth * g.layout->max_local * g.slot;
+
+        for (int sender = 0; sender < g.here; sender++)
+            round_copy(round, scratch_span(g.bundles + nth * g.bundle + sender * length, length),
+                       scratch_span(from + sender * g.row, length));
+    }
+}
+
+/* In step i, nodes whose numbers add up to i trade. Those of one carrier are `carriers` steps
+ * apart, but carriers of unequal nodes differ, so all count rounds by the step. */
+static void trade_round(const struct phase *phase, int k, struct round *round)
+{
+    struct geometry g = geometry_of(phase);
+    const struct layout *layout = g.layout;
+    int steps = PEER_WINDOW * layout->min_local;
+
+    for (int step = k * steps; step < int_min((k + 1) * steps, layout->nodes); step++) {
+        int node = wrap(step - g.node, layout->nodes), there = layout_node_size(layout, node);
+
+        if (wrap(node + g.node, g.carriers) != phase->group.index)
+            continue;
+        size_t offset = node / g.carriers * g.bundle, length = (size_t)g.here * there * g.slot;
+        struct span leaving = scratch_span(g.bundles + offset, length);
+        struct span arriving = scratch_span(g.carried + offset, length);
+        int local = wrap(node + g.node + phase->group.turn, there);
+        int peer = layout->order[layout->node_start[node] + local];
+
+        if (node == g.node) {
+            round_copy(round, arriving, leaving);
+        } else {
+            round->send(round, peer, 0, &leaving);
+            round->recv(round, peer, 0, &arriving, NULL);
+        }
+    }
+}
+
+/* A bundle that is `distance` nodes from its goal at the start stays at that index throughout. */
+static struct span hopping_bundle(const struct geometry *g, int distance)
+{
+    return scratch_span(g->bundles + wrap(g->node + distance, g->layout->nodes) * g->bundle,
+                        g->bundle);
+}
+
+/* Moves the bundles whose distance has `bit` to or from `packed`, and returns its length. */
+static size_t hop_pack(const struct geometry *g, int bit, size_t packed, bool leaving,
+                       struct round *round)
+{
+    size_t length = 0;
+
+    for (int distance = bit; distance < g->layout->nodes; distance = (distance + 1) | bit) {
+        struct span home = hopping_bundle(g, distance);
+        struct span away = scratch_span(packed + length, g->bundle);
+
+        round_copy(round, leaving ? away : home, leaving ? home : away);
+        length += g->bundle;
+    }
+    return length;
+}
+
+/* At most half the bundles hop at once, so both directions fit in the carried area. */
+static void hop_round(const struct phase *phase, int k, struct round *round)
+{
+    struct geometry g = geometry_of(phase);
+    int nodes = g.layout->nodes;
+    size_t arrived = g.carried + nodes / 2 * g.bundle;
+
+    if (k > 0)
+        hop_pack(&g, 1 << (k - 1), arrived, false, round);
+    if (k == phase->rounds - 1) {
+        for (int distance = 0; distance < nodes; distance++)
+            round_copy(
+                round,
+                scratch_span(g.carried + wrap(g.node - distance, nodes) * g.bundle, g.bundle),
+                hopping_bundle(&g, distance));
+        return;
+    }
+    size_t length = hop_pack(&g, 1 << k, g.carried, true, round);
+
+    phase_send(phase, round, g.node + (1 << k), k, scratch_span(g.carried, length));
+    phase_recv(phase, round, g.node - (1 << k), k, scratch_span(arrived, length));
+}
+
+static void unbundle(const struct geometry *g, int carrier, struct round *round)
+{
+    for (int nth = 0; nth < carried_count(g, carrier); nth++) {
+        int there = layout_node_size(g->layout, carried_node(g, carrier, nth));
+        size_t from = g->carried + nth * g->bundle;
+
+        for (int sender = 0; sender < there; sender++) {
+            size_t to = g->bundles + ((size_t)nth * g->layout->max_local + sender) * g->slot;
+
+            for (int receiver = 0; receiver < g->here; receiver++, from += g->slot)
+                round_copy(round, scratch_span(to + receiver * g->row, g->slot),
+                           scratch_span(from, g->slot));
+        }
+    }
+}
+
+static void hand_out_round(const struct phase *phase, int k, struct round *round)
+{
+    struct geometry g = geometry_of(phase);
+    int me = phase->group.index, local = layout_local(g.layout, g.layout->rank);
+
+    if (k == 1) {
+        own_slots_move(phase, &g, false, round);
+        return;
+    }
+    if (me < g.carriers) {
+        unbundle(&g, me, round);
+        for (int i = 1; i < g.here; i++)
+            phase_send(phase, round, me + i, k,
+                       row_span(&g, g.bundles, wrap(local + i, g.here), me));
+        round_copy(round, row_span(&g, 0, me, me), row_span(&g, g.bundles, local, me));
+    }
+    for (int carrier = 0; carrier < g.carriers; carrier++)
+        if (carrier != me)
+            phase_recv(phase, round, carrier, k, row_span(&g, 0, carrier, carrier));
+}
+
+static void plan(struct schedule *schedule, bool hopping)
+{
+    const struct layout *layout = schedule->shape->layout;
+    int turn = segment_turn(schedule);
+    struct group node = group_node(layout, turn);
+
+    if (schedule->shape->in.counts && schedule->segment.index > 0) {
+        alltoall_pairwise.plan(schedule);
+        return;
+    }
+    int carriers = hopping ? 1 : node.size;
+
+    schedule_add(schedule, hand_in_round, 1, node);
+    schedule_add(schedule, bundle_round, node.index < carriers, node);
+    if (hopping)
+        schedule_add(schedule, hop_round, log2_up(layout->nodes) + 1, group_across(layout, turn));
+    else
+        schedule_add(schedule, trade_round,
+                     divide_up(layout->nodes, PEER_WINDOW * layout->min_local), node);
+    schedule_add(schedule, hand_out_round, 2, node);
+    for (int i = 0; i < schedule->count; i++)
+        schedule->phases[i].width = carriers;
+}
+
+static void aggregated_plan(struct schedule *schedule)
+{
+    plan(schedule, false);
+}
+
+static void bruck_plan(struct schedule *schedule)
+{
+    plan(schedule, true);
+}
+
+static size_t scratch_for_share(const struct shape *shape, size_t count, size_t own_nodes,
+                                size_t share)
+{
+    size_t local = shape->layout->max_local;
+
+    return (own_nodes * local + 2 * share * local * local) * slot_elements(shape, count);
+}
+
+static size_t aggregated_scratch(const struct shape *shape, size_t count)
+{
+    const struct layout *layout = shape->layout;
+
+    return scratch_for_share(shape, count, layout->nodes + layout->max_local - 1,
+                             divide_up(layout->nodes, layout->min_local));
+}
+
+static size_t bruck_scratch(const struct shape *shape, size_t count)
+{
+    return scratch_for_share(shape, count, shape->layout->nodes, shape->layout->nodes);
+}
+
+const struct algorithm alltoall_aggregated = {
+    .collective = COLLECTIVE_ALLTOALL,
+    .name = "aggregated",
+    .plan = aggregated_plan,
+    .scratch = aggregated_scratch,
+};
+
+const struct algorithm alltoall_bruck = {
+    .collective = COLLECTIVE_ALLTOALL,
+    .name = "bruck",
+    .plan = bruck_plan,
+    .scratch = bruck_scratch,
+};

@@ -1,0 +1,40 @@
+/* Which algorithm runs a call, and how the call is cut up. Every rank must come to the same choice,
+ * so it rests only on what they all know. */
+#pragma once
+
+#include <stdint.h>
+
+#include "algo/algorithm.h"
+
+enum {
+    MAX_LANES = 8
+};
+
+/* Use `algorithm` for its collective while a block has at most `max_bytes`. */
+struct preference {
+    const struct algorithm *algorithm;
+    uint64_t max_bytes;
+};
+
+struct policy {
+    int rails;                            /* the fewest that any node has */
+    const struct preference *preferences; /* the first that fits beats the built-in rules */
+    int preference_count;
+};
+
+struct choice {
+    const struct algorithm *algorithm;
+    size_t head_count, body_count; /* elements per block in the first segment, and in the rest */
+    size_t segments;
+    int lanes;      /* segments in flight */
+    size_t scratch; /* elements per lane */
+};
+
+struct choice choice_make(const struct shape *shape, const struct policy *policy);
+
+/* The same with the algorithm and segment size given, for the simulator. */
+struct choice choice_cut(const struct shape *shape, const struct algorithm *algorithm,
+                         size_t head_count, size_t body_count, int lanes);
+
+void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,
+                 struct schedule *schedule);

@@ -1,0 +1,126 @@
+/* Broadcast and reduce: one tree between nodes, and one inside each. */
+#include "algo/algorithm.h"
+#include "algo/tree.h"
+
+enum {
+    RADIX = 4
+};
+
+struct hierarchy {
+    struct group node, across;
+    int root_node;
+    int root_index; /* the root's index in `node` if it is here but does not lead; else 0 */
+};
+
+/* The root leads its node in the first segment. */
+static struct hierarchy hierarchy_of(const struct schedule *schedule)
+{
+    const struct layout *layout = schedule->shape->layout;
+    int root = schedule->shape->root, turn = layout_local(layout, root) + segment_turn(schedule);
+    struct hierarchy hierarchy = { group_node(layout, turn), group_across(layout, turn),
+                                   layout->node_of[root], 0 };
+
+    if (hierarchy.root_node == layout_node(layout))
+        hierarchy.root_index = wrap(-segment_turn(schedule), hierarchy.node.size);
+    return hierarchy;
+}
+
+static void broadcast_plan(struct schedule *schedule, int form)
+{
+    const struct layout *layout = schedule->shape->layout;
+    struct span span = vector_span(&schedule->segment, BUFFER_OUT);
+
+    if (layout->max_local == 1) {
+        tree_broadcast_add(schedule, group_all(layout, 0), form, schedule->shape->root, span);
+        return;
+    }
+    struct hierarchy h = hierarchy_of(schedule);
+    struct phase *before = tree_broadcast_add(schedule, h.node, TREE_IN_NODE, h.root_index, span);
+
+    tree_broadcast_add(schedule, h.across, form, h.root_node, span);
+    struct phase *after = tree_broadcast_add(schedule, h.node, TREE_IN_NODE, 0, span);
+
+    (h.root_index ? after : before)->rounds = 0;
+}
+
+/* The leader of the root's node passes the result on. */
+static void handover_round(const struct phase *phase, int k, struct round *round)
+{
+    if (phase->group.index == 0)
+        phase_send(phase, round, phase->root, k, phase->result);
+    else if (phase->group.index == phase->root)
+        phase_recv(phase, round, 0, k, phase->result);
+}
+
+static void reduce_plan(struct schedule *schedule, int form)
+{
+    const struct shape *shape = schedule->shape;
+    struct span source = vector_span(&schedule->segment, BUFFER_IN);
+    struct span result = shape->layout->rank == shape->root
+                             ? vector_span(&schedule->segment, BUFFER_OUT)
+                             : scratch_span(0, source.count);
+
+    if (shape->layout->max_local == 1) {
+        tree_reduce_add(schedule, group_all(shape->layout, 0), form, shape->root, source, result);
+        return;
+    }
+    struct hierarchy h = hierarchy_of(schedule);
+
+    tree_reduce_add(schedule, h.node, TREE_IN_NODE, 0, source, result);
+    tree_reduce_add(schedule, h.across, form, h.root_node, result, result);
+    struct phase *handover = schedule_add(schedule, handover_round, h.root_index != 0, h.node);
+
+    handover->root = h.root_index;
+    handover->result = result;
+}
+
+static size_t reduce_scratch(const struct shape *shape, size_t count)
+{
+    return shape->layout->size > 2 ? count : 0;
+}
+
+static void broadcast_knomial_plan(struct schedule *schedule)
+{
+    broadcast_plan(schedule, RADIX);
+}
+
+static void broadcast_pipeline_plan(struct schedule *schedule)
+{
+    broadcast_plan(schedule, TREE_CHAIN);
+}
+
+static void reduce_knomial_plan(struct schedule *schedule)
+{
+    reduce_plan(schedule, RADIX);
+}
+
+static void reduce_pipeline_plan(struct schedule *schedule)
+{
+    reduce_plan(schedule, TREE_CHAIN);
+}
+
+const struct algorithm broadcast_knomial = {
+    .collective = COLLECTIVE_BROADCAST,
+    .name = "knomial",
+    .plan = broadcast_knomial_plan,
+};
+
+const struct algorithm broadcast_pipeline = {
+    .collective = COLLECTIVE_BROADCAST,
+    .name = "pipeline",
+    .plan = broadcast_pipeline_plan,
+};
+
+const struct algorithm reduce_knomial = {
+    .collective = COLLECTIVE_REDUCE,
+    .name = "knomial",
+    .plan = reduce_knomial_plan,
+    .scratch = reduce_scratch,
+};
+
+const struct algorithm reduce_pipeline = {
+    .collective = COLLECTIVE_REDUCE,
+    .name = "pipeline",
+    .plan = reduce_pipeline_plan,
+    .scratch = reduce_scratch,
+};

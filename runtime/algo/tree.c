@@ -1,0 +1,128 @@
+#include "algo/tree.h"
+
+enum {
+    MAX_CHILDREN = 64
+};
+
+/* Members count from the root. Children come with the smallest subtree first. */
+struct relatives {
+    int parent;
+    int child_count;
+    int children[MAX_CHILDREN];
+};
+
+static void child_add(struct relatives *relatives, int child, int size)
+{
+    if (child < size)
+        relatives->children[relatives->child_count++] = child;
+}
+
+static void knomial_relatives(int radix, int size, int member, struct relatives *relatives)
+{
+    for (int span = 1; span < size; span *= radix) {
+        int digit = member / span % radix;
+
+        if (digit) {
+            relatives->parent = member - digit * span;
+            return;
+        }
+        for (digit = 1; digit < radix; digit++)
+            child_add(relatives, member + digit * span, size);
+    }
+}
+
+/* Counting from 1, members are in search-tree order, with the odd ones as leaves and member 0 above
+ * the top. A subtree whose top is missing hangs from the nearest ancestor that exists. */
+static void binary_relatives(int size, int member, struct relatives *relatives)
+{
+    if (member == 0) {
+        if (size > 1)
+            child_add(relatives, 1 << log2_down(size - 1), size);
+        return;
+    }
+    int height = member & -member, right = height / 2;
+    bool is_left_child = !(member & height << 1) && member + height < size;
+
+    relatives->parent = is_left_child ? member + height : member - height;
+    while (right > 0 && member + right >= size)
+        right /= 2;
+    if (right > 0)
+        child_add(relatives, member + right, size);
+    if (height > 1)
+        child_add(relatives, member - height / 2, size);
+}
+
+static void relatives_find(const struct phase *phase, struct relatives *relatives)
+{
+    int size = phase->group.size, member = wrap(phase->group.index - phase->root, size);
+
+    relatives->parent = -1;
+    relatives->child_count = 0;
+    if (phase->width == TREE_CHAIN || size == 2) {
+        relatives->parent = member - 1;
+        child_add(relatives, member + 1, size);
+    } else if (phase->width == TREE_BINARY) {
+        binary_relatives(size, member, relatives);
+    } else {
+        knomial_relatives(phase->width, size, member, relatives);
+    }
+}
+
+static void reduce_round(const struct phase *phase, int k, struct round *round)
+{
+    struct relatives tree;
+
+    relatives_find(phase, &tree);
+    if (k == 1) {
+        phase_send(phase, round, phase->root + tree.parent, 0,
+                   tree.child_count ? phase->result : phase->source);
+        return;
+    }
+    for (int i = 0; i < tree.child_count; i++)
+        phase_recv_reduce(phase, round, phase->root + tree.children[i], 0, phase->result,
+                          i ? phase->result : phase->source);
+    if (phase->group.size == 1)
+        round_copy(round, phase->result, phase->source);
+}
+
+static void broadcast_round(const struct phase *phase, int k, struct round *round)
+{
+    struct relatives tree;
+
+    relatives_find(phase, &tree);
+    if (k == 0 && tree.parent >= 0) {
+        phase_recv(phase, round, phase->root + tree.parent, 0, phase->result);
+        return;
+    }
+    for (int i = tree.child_count - 1; i >= 0; i--)
+        phase_send(phase, round, phase->root + tree.children[i], 0, phase->result);
+}
+
+static struct phase *tree_add(struct schedule *schedule, round_function *round, struct group group,
+                              int form, int root)
+{
+    struct phase *phase = schedule_add(schedule, round, group.index == root ? 1 : 2, group);
+
+    phase->width = form;
+    phase->root = root;
+    return phase;
+}
+
+struct phase *tree_reduce_add(struct schedule *schedule, struct group group, int form, int root,
+                              struct span source, struct span result)
+{
+    struct phase *phase = tree_add(schedule, reduce_round, group, form, root);
+
+    phase->source = source;
+    phase->result = result;
+    return phase;
+}
+
+struct phase *tree_broadcast_add(struct schedule *schedule, struct group group, int form, int root,
+                                 struct span span)
+{
+    struct phase *phase = tree_add(schedule, broadcast_round, group, form, root);
+
+    phase->result = span;
+    return phase;
+}
