@@ -1,0 +1,212 @@
+/* The reduction loops. This file is compiled once for each instruction set, and the compiler
+ * vectorises it. */
+#include <math.h>
+#include <stdint.h>
+
+#include "device/half.h"
+#include "device/reduce.h"
+
+#if defined(KERNELS_AVX512)
+#define KERNELS reduce_avx512
+#define KERNELS_NAME "avx512"
+#elif defined(KERNELS_AVX2)
+#define KERNELS reduce_avx2
+#define KERNELS_NAME "avx2"
+#else
+#define KERNELS reduce_portable
+#define KERNELS_NAME "portable"
+#endif
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+/* A result is an operand or apart from it, so no element depends on another. */
+#ifdef __clang__
+#define EACH_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define EACH_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+#define UNALIGNED __attribute__((aligned(1), may_alias))
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
+#define KERNEL(name, type, expression)                                                             \
+    static void name(void *result, const void *first, const void *second, size_t count)            \
+    {                                                                                              \
+        typedef type element UNALIGNED;                                                            \
+        EACH_INDEPENDENT                                                                           \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            type a = ((const element *)first)[i], b = ((const element *)second)[i];                \
+            ((element *)result)[i] = (type)(expression);                                           \
+        }                                                                                          \
+    }
+
+#define DIVIDER(name, type, expression)                                                            \
+    static void name(void *data, size_t count, int n)                                              \
+    {                                                                                              \
+        typedef type element UNALIGNED;                                                            \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            type a = ((element *)data)[i];                                                         \
+            ((element *)data)[i] = (type)(expression);                                             \
+        }                                                                                          \
+    }
+
+/* Signed sums and products use the unsigned loops, which wrap round to the same bits. */
+#define INTEGER_KERNELS(bits)                                                                      \
+    KERNEL(sum_##bits, uint##bits##_t, a + b)                                                      \
+    KERNEL(prod_##bits, uint##bits##_t, (a) * (b))                                                 \
+    KERNEL(min_i##bits, int##bits##_t, a < b ? a : b)                                              \
+    KERNEL(max_i##bits, int##bits##_t, a > b ? a : b)                                              \
+    KERNEL(min_u##bits, uint##bits##_t, a < b ? a : b)                                             \
+    KERNEL(max_u##bits, uint##bits##_t, a > b ? a : b)                                             \
+    DIVIDER(divide_i##bits, int##bits##_t, a / n)                                                  \
+    DIVIDER(divide_u##bits, uint##bits##_t, a / (unsigned)n)                                       \
+    KERNEL(band_##bits, uint##bits##_t, (a) & (b))                                                 \
+    KERNEL(bor_##bits, uint##bits##_t, a | b)                                                      \
+    KERNEL(bxor_##bits, uint##bits##_t, a ^ b)
+
+/* Of two equal operands, such as -0 and +0, the minimum has a sign bit if either has. */
+#define FLOAT_KERNELS(type, word)                                                                  \
+    static inline type one_nan_##type(type value)                                                  \
+    {                                                                                              \
+        return isnan(value) ? (type)NAN : value;                                                   \
+    }                                                                                              \
+    static inline type least_##type(type a, type b)                                                \
+    {                                                                                              \
+        union {                                                                                    \
+            type value;                                                                            \
+            word bits;                                                                             \
+        } x = { a < b ? a : b }, y = { b < a ? b : a };                                            \
+        x.bits |= y.bits;                                                                          \
+        return x.value;                                                                            \
+    }                                                                                              \
+    KERNEL(sum_##type, type, one_nan_##type(a + b))                                                \
+    KERNEL(prod_##type, type, one_nan_##type((a) * (b)))                                           \
+    KERNEL(min_##type, type, one_nan_##type(least_##type(a, b)))                                   \
+    KERNEL(max_##type, type, one_nan_##type(-least_##type(-a, -b)))                                \
+    DIVIDER(divide_##type, type, one_nan_##type(a / (type)n))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+INTEGER_KERNELS(8)
+INTEGER_KERNELS(32)
+INTEGER_KERNELS(64)
+FLOAT_KERNELS(float, uint32_t)
+FLOAT_KERNELS(double, uint64_t)
+
+/* The 16-bit types go through float, a block at a time. */
+enum {
+    BLOCK = 256
+};
+
+typedef uint16_t half UNALIGNED;
+
+struct half_format {
+    void (*widen)(float *to, const half *from, size_t count);
+    void (*narrow)(half *to, const float *from, size_t count);
+};
+
+static void float16_block_widen(float *restrict to, const half *from, size_t count)
+{
+    size_t i = 0;
+
+#ifdef __F16C__
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+#endif
+    for (; i < count; i++)
+        to[i] = float16_widen(from[i]);
+}
+
+static void float16_block_narrow(half *restrict to, const float *from, size_t count)
+{
+    size_t i = 0;
+
+#ifdef __F16C__
+    for (; i + 8 <= count; i += 8)
+        _mm_storeu_si128((void *)(to + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+#endif
+    for (; i < count; i++)
+        to[i] = float16_narrow(from[i]);
+}
+
+static void bfloat16_block_widen(float *restrict to, const half *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = bfloat16_widen(from[i]);
+}
+
+static void bfloat16_block_narrow(half *restrict to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = bfloat16_narrow(from[i]);
+}
+
+static const struct half_format float16 = { float16_block_widen, float16_block_narrow };
+static const struct half_format bfloat16 = { bfloat16_block_widen, bfloat16_block_narrow };
+
+static void half_reduce(const struct half_format *format, reduce_function *reduce, half *result,
+                        const half *a, const half *b, size_t count)
+{
+    _Alignas(64) float first[BLOCK], second[BLOCK];
+
+    for (size_t done = 0; done < count; done += BLOCK) {
+        size_t length = count - done < BLOCK ? count - done : BLOCK;
+
+        format->widen(first, a + done, length);
+        format->widen(second, b + done, length);
+        reduce(first, first, second, length);
+        format->narrow(result + done, first, length);
+    }
+}
+
+static void half_divide(const struct half_format *format, half *data, size_t count, int divisor)
+{
+    _Alignas(64) float block[BLOCK];
+
+    for (size_t done = 0; done < count; done += BLOCK) {
+        size_t length = count - done < BLOCK ? count - done : BLOCK;
+
+        format->widen(block, data + done, length);
+        divide_float(block, length, divisor);
+        format->narrow(data + done, block, length);
+    }
+}
+
+#define HALF_KERNEL(op, format)                                                                    \
+    static void op##_##format(void *result, const void *a, const void *b, size_t count)            \
+    {                                                                                              \
+        half_reduce(&(format), op##_float, result, a, b, count);                                   \
+    }
+
+#define HALF_KERNELS(format)                                                                       \
+    HALF_KERNEL(sum, format)                                                                       \
+    HALF_KERNEL(prod, format)                                                                      \
+    HALF_KERNEL(min, format)                                                                       \
+    HALF_KERNEL(max, format)                                                                       \
+    static void divide_##format(void *data, size_t count, int divisor)                             \
+    {                                                                                              \
+        half_divide(&(format), data, count, divisor);                                              \
+    }
+
+HALF_KERNELS(float16)
+HALF_KERNELS(bfloat16)
+
+const struct reduce_kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .reduce = {
+        { sum_8, prod_8, min_i8, max_i8, sum_8, band_8, bor_8, bxor_8 },
+        { sum_8, prod_8, min_u8, max_u8, sum_8, band_8, bor_8, bxor_8 },
+        { sum_32, prod_32, min_i32, max_i32, sum_32, band_32, bor_32, bxor_32 },
+        { sum_32, prod_32, min_u32, max_u32, sum_32, band_32, bor_32, bxor_32 },
+        { sum_64, prod_64, min_i64, max_i64, sum_64, band_64, bor_64, bxor_64 },
+        { sum_64, prod_64, min_u64, max_u64, sum_64, band_64, bor_64, bxor_64 },
+        { sum_float16, prod_float16, min_float16, max_float16, sum_float16 },
+        { sum_bfloat16, prod_bfloat16, min_bfloat16, max_bfloat16, sum_bfloat16 },
+        { sum_float, prod_float, min_float, max_float, sum_float },
+        { sum_double, prod_double, min_double, max_double, sum_double },
+    },
+    .divide = { divide_i8, divide_u8, divide_i32, divide_u32, divide_i64, divide_u64,
+                divide_float16, divide_bfloat16, divide_float, divide_double },
+};
