@@ -1,0 +1,45 @@
+#include "transport/rail_rate.h"
+
+enum {
+    /* A smaller backlog may only be waiting for a delayed acknowledgement. */
+    MIN_BUSY_BYTES = 24 << 10,
+    GUESS_WEIGHT_NS = 200000,
+    MEMORY_NS = 50000000,
+    STALL_NS = 50000000,
+    UNKNOWN_MBPS = 10000,
+};
+
+void rail_rate_init(struct rail_rate *rate, uint32_t nominal_mbps)
+{
+    double bytes_per_ns = (nominal_mbps ? nominal_mbps : UNKNOWN_MBPS) / 8000.0;
+
+    *rate = (struct rail_rate){ .bytes = bytes_per_ns * GUESS_WEIGHT_NS, .ns = GUESS_WEIGHT_NS };
+}
+
+bool rail_rate_is_moving(const struct rail_rate *rate)
+{
+    return rate->looked_ns - rate->moved_ns < STALL_NS;
+}
+
+void rail_rate_observe(struct rail_rate *rate, uint64_t backlog, int64_t now_ns)
+{
+    uint64_t acknowledged = backlog < rate->written ? rate->written - backlog : 0;
+    uint64_t drained = acknowledged > rate->acknowledged ? acknowledged - rate->acknowledged : 0;
+    double ns = (double)(now_ns - rate->looked_ns);
+    bool stayed_busy = rate->backlog >= drained + MIN_BUSY_BYTES;
+
+    if (!stayed_busy || drained > 0)
+        rate->moved_ns = now_ns;
+    /* A link that ran dry in between shows only that it is at least this fast. */
+    if (stayed_busy ? ns < STALL_NS && rail_rate_is_moving(rate)
+                    : (double)drained * rate->ns > rate->bytes * ns) {
+        double kept = MEMORY_NS / (MEMORY_NS + ns);
+
+        /* The extra byte keeps a stalled link's rate above zero. */
+        rate->bytes = rate->bytes * kept + (double)drained + 1;
+        rate->ns = rate->ns * kept + ns;
+    }
+    rate->acknowledged += drained;
+    rate->backlog = backlog;
+    rate->looked_ns = now_ns;
+}

@@ -1,0 +1,26 @@
+/* The transport between the ranks of one node. */
+#pragma once
+
+#include "transport/transport.h"
+
+struct shm;
+
+/* `ranks` gives the world rank of each local one. Takes over nothing: all must outlive it. */
+struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
+                       int local_count, int local, const int *doorbells);
+void shm_destroy(struct shm *shm);
+
+struct channel *shm_channel(struct shm *shm, int local);
+
+/* Delivers at most one fragment, and sends what there is room for. True if anything moved. */
+bool shm_poll(struct shm *shm);
+
+/* Asks for the doorbell to be rung. False if there is something to poll first. */
+bool shm_arm(struct shm *shm);
+void shm_disarm(struct shm *shm);
+
+/* Whether a message waits for room. The doorbell for that may come late. */
+bool shm_is_blocked(const struct shm *shm);
+
+/* A local rank that died while writing here, so that nothing can arrive any more; or -1. */
+int shm_wedged_by(const struct shm *shm);

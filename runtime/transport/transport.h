@@ -1,0 +1,77 @@
+/* What the engine and the transports know of each other.
+ *
+ * A channel carries messages to one peer, cut into fragments that each say where they belong. The
+ * receiver always takes what comes, so no message holds up another for long. A transport calls its
+ * host only from poll, from a watcher, or when it is given a link; never from send. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+/* Which message of which call. Transports do not look inside. */
+struct envelope {
+    uint64_t comm;
+    uint32_t number, step, piece;
+    uint32_t call;
+    uint64_t extent;
+};
+
+/* This is also TCP's wire format. Nodes of one step have the same byte order. */
+struct frame {
+    struct envelope envelope;
+    uint64_t total, offset; /* of the message; an offset is a multiple of 8 */
+    uint32_t length;        /* of this fragment */
+    uint32_t id;            /* shared by a message's fragments */
+    uint32_t kind;          /* the engine's; below 256 */
+    uint32_t reserved;
+};
+
+_Static_assert(sizeof(struct frame) == 64, "the wire format changed");
+
+struct outgoing {
+    TAILQ_ENTRY(outgoing) queued;
+    struct frame frame; /* its offset is how much the transport has taken */
+    const char *data;   /* NULL for a frame that has no payload, whatever its total */
+    bool ordered;       /* must not overtake other ordered messages */
+    bool taken;         /* the transport's, like `writing` */
+    int writing;        /* fragments taken and not yet fully written */
+};
+
+TAILQ_HEAD(outgoing_queue, outgoing);
+
+struct channel;
+
+struct channel_ops {
+    /* True if the message has left. Otherwise the host hears of it through `sent`. */
+    bool (*send)(struct channel *channel, struct outgoing *outgoing);
+    /* The transport forgets the message and its data. The peer may get a part of it. */
+    void (*cancel)(struct channel *channel, struct outgoing *outgoing);
+    /* The host is about to wait for a message from the peer. */
+    void (*expect)(struct channel *channel);
+    /* True once all that the peer ever sent has been delivered, and it will send no more. */
+    bool (*has_ended)(struct channel *channel);
+};
+
+struct channel {
+    const struct channel_ops *ops;
+    int rank;
+    size_t max_ordered_bytes; /* a larger message is better sent unordered */
+};
+
+/* The `data.ptr` of everything in the host's epoll set. */
+struct watcher {
+    void (*ready)(struct watcher *watcher, uint32_t events);
+};
+
+struct transport_host {
+    /* `payload` is NULL if the bytes are already where `landing` said. */
+    void (*deliver)(int rank, const struct frame *frame, const char *payload);
+    /* Where the bytes at the frame's offset can be put directly, or NULL. */
+    char *(*landing)(int rank, const struct frame *frame);
+    void (*sent)(struct outgoing *outgoing);
+    /* Messages to or from the rank were lost. */
+    void (*broken)(int rank, const char *cause);
+    void (*link_wanted)(int rank, int rail);
+};
