@@ -1,0 +1,12 @@
+/* The rank's connection to its agent, once the rank is claimed: links and bad news. */
+#pragma once
+
+#include "step/message.h"
+#include "transport/transport.h"
+
+extern struct watcher agent_line_watcher;
+
+void agent_line_want_link(int rank, int rail);
+
+/* Tells the communicator's other ranks. */
+void agent_line_report(uint64_t comm, int code, const char *cause);

@@ -1,0 +1,65 @@
+#include "comm/call.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "device/reduce.h"
+
+enum {
+    TYPE_SHIFT = 4,
+    OP_SHIFT = 8,
+    ROOT_SHIFT = 11,
+    ALGORITHM_SHIFT = 56
+};
+
+static const uint64_t count_mask = (UINT64_C(1) << ALGORITHM_SHIFT) - 1;
+
+struct signature call_signature(const struct call *call, const struct algorithm *algorithm)
+{
+    bool paired = collective_is_point_to_point(call->collective);
+    uint32_t kind = paired ? COLLECTIVE_SEND : call->collective;
+    uint64_t index = 0;
+
+    while (algorithms[index] && algorithms[index] != algorithm)
+        index++;
+    return (struct signature){
+        .call = kind | (uint32_t)call->type << TYPE_SHIFT | (uint32_t)call->op << OP_SHIFT |
+                (paired ? 0 : (uint32_t)call->root << ROOT_SHIFT),
+        .extent = (call->in_blocks.counts ? 0 : call->count) | index << ALGORITHM_SHIFT,
+    };
+}
+
+static const char *algorithm_name(uint64_t index)
+{
+    for (uint64_t i = 0; algorithms[i]; i++)
+        if (i == index)
+            return algorithms[i]->name;
+    return "unknown";
+}
+
+void signature_describe(struct signature signature, struct signature other,
+                        char text[CALL_TEXT_BYTES])
+{
+    enum collective collective = signature.call & 15;
+    char count[48] = "", op[16] = "", root[24] = "", algorithm[48] = "";
+
+    if (collective == COLLECTIVE_BARRIER) {
+        snprintf(text, CALL_TEXT_BYTES, "barrier()");
+        return;
+    }
+    if (collective != COLLECTIVE_ALLTOALLV)
+        snprintf(count, sizeof(count), "%scount %" PRIu64 ", ",
+                 collective == COLLECTIVE_ALLGATHERV ? "largest " : "",
+                 signature.extent & count_mask);
+    if (collective_reduces(collective))
+        snprintf(op, sizeof(op), ", %s", op_name(signature.call >> OP_SHIFT & 7));
+    if (collective_is_rooted(collective))
+        snprintf(root, sizeof(root), ", root %u", signature.call >> ROOT_SHIFT);
+    if (signature.call == other.call && signature.extent != other.extent &&
+        !((signature.extent ^ other.extent) & count_mask))
+        snprintf(algorithm, sizeof(algorithm), " with GCOLL_ALGORITHM=%s",
+                 algorithm_name(signature.extent >> ALGORITHM_SHIFT));
+    snprintf(text, CALL_TEXT_BYTES, "%s(%s%s%s%s)%s",
+             collective == COLLECTIVE_SEND ? "send/recv" : collective_name(collective), count,
+             type_name(signature.call >> TYPE_SHIFT & 15), op, root, algorithm);
+}

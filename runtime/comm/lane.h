@@ -1,0 +1,76 @@
+/* The engine. A request has a few lanes, each of which runs one segment's schedule round by round
+ * and then takes the next segment. Every calling mode goes through here. */
+#pragma once
+
+#include "algo/choice.h"
+#include "comm/call.h"
+#include "comm/runtime.h"
+
+struct lane {
+    struct round round;
+    struct gcoll_request *request;
+    char *buffers[3]; /* by enum buffer */
+    int phase, next_round;
+    uint32_t piece;
+    int pending; /* transfers of the round that have not ended */
+    struct transfer *round_first, **round_end;
+    struct lane *next_ready;
+    struct schedule schedule;
+};
+
+struct gcoll_request {
+    struct gcoll_comm *comm;
+    struct call call;
+    struct shape shape;
+    struct choice choice;
+    struct signature signature;
+    reduce_function *reduce;
+    int element_shift;
+    uint32_t number; /* or the tag */
+    uint32_t starts;
+    bool active; /* as the user sees it */
+    int running; /* lanes that have not ended */
+    int result;  /* of the last run */
+    size_t next_segment;
+    int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
+    LIST_ENTRY(gcoll_request) others;
+    char *scratch;
+    size_t *block_arrays;
+    char token; /* what a barrier reduces */
+    int lane_room;
+    struct lane lanes[];
+};
+
+LIST_HEAD(request_list, gcoll_request);
+extern struct request_list running_requests;
+
+/* For a request whose call and choice are set. */
+void lanes_init(struct gcoll_request *request);
+
+/* Runs as far as it can without waiting. */
+void lanes_start(struct gcoll_request *request);
+
+/* Ends a running request with its communicator's error. No lane may be ready. */
+void lanes_cancel(struct gcoll_request *request);
+
+extern struct lane *ready_lanes;
+
+static inline void lane_transfer_ended(struct lane *lane)
+{
+    if (--lane->pending == 0) {
+        lane->next_ready = ready_lanes;
+        ready_lanes = lane;
+    }
+}
+
+void lanes_run_ready(void);
+
+static inline size_t lane_scratch_bytes(const struct gcoll_request *request)
+{
+    return ((request->choice.scratch << request->element_shift) + 63) & ~(size_t)63;
+}
+
+static inline size_t request_scratch_bytes(const struct gcoll_request *request)
+{
+    return lane_scratch_bytes(request) * request->choice.lanes;
+}

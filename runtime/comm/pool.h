@@ -1,0 +1,10 @@
+/* Buffers that are kept for reuse, so that the steady state allocates nothing. */
+#pragma once
+
+#include <stddef.h>
+
+/* Aligned to a cache line. NULL without memory. */
+void *pool_take(size_t bytes);
+
+/* `bytes` as given to pool_take(). Accepts NULL. */
+void pool_give(void *buffer, size_t bytes);

@@ -1,0 +1,204 @@
+/* Becoming a rank: one call to the agent, which hands over the table and the shared memory. */
+#include "comm/runtime.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "comm/agent_line.h"
+#include "comm/failure.h"
+#include "comm/policy.h"
+#include "comm/progress.h"
+#include "comm/transfer.h"
+#include "step/text.h"
+#include "transport/shm.h"
+#include "transport/tcp.h"
+
+enum {
+    CLAIM_TIMEOUT_MS = 30000,
+    GRANT_TABLE = 0,
+    GRANT_MEMORY,
+    GRANT_DOORBELLS
+};
+
+struct runtime runtime = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static const struct transport_host host = {
+    .deliver = transfer_deliver,
+    .landing = transfer_landing,
+    .sent = transfer_sent,
+    .broken = failure_note_unreachable,
+    .link_wanted = agent_line_want_link,
+};
+
+static int fail_in_system(const char *action)
+{
+    if (errno == EMFILE)
+        return fail(GCOLL_ERR_SYSTEM, "cannot %s: too many open files; raise `ulimit -Hn`", action);
+    return fail(GCOLL_ERR_SYSTEM, "cannot %s: %s", action, strerror(errno));
+}
+
+/* Connects with room to spare for the grant, whose descriptors would otherwise be lost. The limit
+ * is raised only at need, because a program that uses select() relies on it. */
+static int agent_connect(const char *name)
+{
+    struct rlimit limit;
+    int fd = agent_socket_connect(name);
+
+    if (fd < 0 && errno == EMFILE && descriptor_limit_raise())
+        return agent_socket_connect(name);
+    if (fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+        limit.rlim_cur < (rlim_t)fd + 2 * MESSAGE_MAX_FDS)
+        descriptor_limit_raise();
+    return fd;
+}
+
+static int grant_receive(int fd, int rank, struct descriptors *grant)
+{
+    struct message message = { .kind = MESSAGE_CLAIM, .rank = rank };
+
+    /* An agent that refuses at once has closed already, so only the answer counts. */
+    message_send(fd, &message, NULL, 0);
+    if (message_receive(fd, &message, grant, CLAIM_TIMEOUT_MS) <= 0)
+        return fail(GCOLL_ERR_LAUNCH, "the step's agent does not answer; look for a stopped or "
+                                      "killed gcoll-agent on this node");
+    if (message.kind == MESSAGE_REFUSAL)
+        return fail(message.code < 0 ? message.code : GCOLL_ERR_LAUNCH, "%s", message.text);
+    if (grant->truncated) {
+        errno = EMFILE;
+        return fail_in_system("receive the step's memory");
+    }
+    if (message.kind != MESSAGE_GRANT || grant->count <= GRANT_DOORBELLS)
+        return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
+                                      "not know; use the libgcoll that the site installed");
+    return GCOLL_OK;
+}
+
+static void *descriptor_map(int fd, int protection)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return NULL;
+    void *memory = mmap(NULL, status.st_size, protection,
+                        protection & PROT_WRITE ? MAP_SHARED : MAP_PRIVATE, fd, 0);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static int table_adopt(int fd, int rank)
+{
+    struct step_table *table = descriptor_map(fd, PROT_READ);
+
+    if (!table)
+        return fail_in_system("map the step table");
+    if (table->version != TABLE_VERSION)
+        return fail(GCOLL_ERR_LAUNCH,
+                    "the step table has version %u and this libgcoll reads %d; use the libgcoll "
+                    "that the site installed",
+                    table->version, TABLE_VERSION);
+    runtime.rank = rank;
+    runtime.local = (int)table_ranks(table)[rank].local;
+    runtime.local_count = (int)table_node_of(table, rank)->count;
+    runtime.table = table;
+    return GCOLL_OK;
+}
+
+static int transports_open(const struct descriptors *grant)
+{
+    const struct step_table *table = runtime.table;
+    /* Edge-triggered and never read, because ranks may share a doorbell. */
+    struct epoll_event ring = { EPOLLIN | EPOLLET, { .ptr = NULL } };
+    struct epoll_event mail = { EPOLLIN, { .ptr = &agent_line_watcher } };
+
+    runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE);
+    if (!runtime.memory)
+        return fail_in_system("map the node's shared memory");
+    memcpy(runtime.doorbells, grant->fds + GRANT_DOORBELLS,
+           (grant->count - GRANT_DOORBELLS) * sizeof(int));
+    runtime.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    if (runtime.epoll_fd < 0 ||
+        epoll_ctl(runtime.epoll_fd, EPOLL_CTL_ADD, runtime.agent_fd, &mail) < 0 ||
+        epoll_ctl(runtime.epoll_fd, EPOLL_CTL_ADD, runtime.doorbells[runtime.local % MAX_DOORBELLS],
+                  &ring) < 0)
+        return fail_in_system("watch the agent");
+    runtime.peers = calloc(table->rank_count, sizeof(*runtime.peers));
+    runtime.shm = shm_create(&host, runtime.memory,
+                             table_order(table) + table_node_of(table, runtime.rank)->first,
+                             runtime.local_count, runtime.local, runtime.doorbells);
+    if (table->node_count > 1)
+        runtime.tcp = tcp_create(&host, table, runtime.rank, runtime.epoll_fd);
+    if (!runtime.peers || !runtime.shm || (table->node_count > 1 && !runtime.tcp))
+        return fail_for_memory();
+    return GCOLL_OK;
+}
+
+/* A child must not keep the rank alive after its parent. */
+static void fork_child(void)
+{
+    if (runtime.state == RUNTIME_ATTACHED) {
+        runtime.state = RUNTIME_FORKED;
+        close(runtime.agent_fd);
+        if (runtime.tcp)
+            tcp_close_links(runtime.tcp);
+    }
+    runtime.contenders = 0;
+    runtime_unlock();
+}
+
+static int rank_claim(const char *agent, int rank)
+{
+    struct descriptors grant = { 0 };
+    int result;
+
+    runtime.agent_fd = agent_connect(agent);
+    if (runtime.agent_fd < 0 && errno == ECONNREFUSED)
+        return fail(GCOLL_ERR_LAUNCH,
+                    "no agent listens at " AGENT_VARIABLE "=%s: its step is over, or this program "
+                    "has a network namespace of its own; start it with `srun --gcoll`",
+                    agent);
+    if (runtime.agent_fd < 0)
+        return fail_in_system("reach the step's agent");
+    if ((result = grant_receive(runtime.agent_fd, rank, &grant)) < 0 ||
+        (result = table_adopt(grant.fds[GRANT_TABLE], rank)) < 0 || (result = policy_setup()) < 0 ||
+        (result = transports_open(&grant)) < 0 || (result = progress_setup()) < 0) {
+        descriptors_close(&grant);
+        close(runtime.agent_fd);
+        return result;
+    }
+    close(grant.fds[GRANT_TABLE]);
+    close(grant.fds[GRANT_MEMORY]);
+    return GCOLL_OK;
+}
+
+int runtime_attach(void)
+{
+    const char *agent = getenv(AGENT_VARIABLE), *rank_text = getenv(RANK_VARIABLE);
+    static int granted_error;
+    long rank;
+
+    if (runtime.state == RUNTIME_FORKED)
+        return fail(GCOLL_ERR_CLAIMED, "a forked child cannot use its parent's rank; start one "
+                                       "task per process, with --ntasks-per-node");
+    /* Claiming again would count as the task's next program. */
+    if (granted_error)
+        return fail(granted_error, "an earlier call could not set the rank up; see its error");
+    if (!agent || !rank_text || !word_to_number(word_of(rank_text), MAX_RANKS, &rank))
+        return fail(GCOLL_ERR_LAUNCH, "this program was not started by gcoll; start it with "
+                                      "`srun --gcoll PROGRAM` or `gcoll run -n N PROGRAM`");
+    int result = rank_claim(agent, (int)rank);
+
+    if (result < 0) {
+        granted_error = runtime.table ? result : 0;
+        return result;
+    }
+    runtime.kernels = reduce_kernels(0);
+    runtime.state = RUNTIME_ATTACHED;
+    pthread_atfork(runtime_lock, runtime_unlock, fork_child);
+    return GCOLL_OK;
+}

@@ -1,0 +1,60 @@
+/* This process as a rank: what it got from the agent, and the one lock over all of it. Everything
+ * in this folder but the public functions expects the lock to be held. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "comm/last_error.h"
+#include "device/reduce.h"
+#include "step/shared.h"
+#include "step/table.h"
+#include "transport/transport.h"
+
+struct runtime {
+    pthread_mutex_t lock;
+    _Atomic int contenders; /* threads that want the lock, which a waiting thread then lets go */
+    enum {
+        RUNTIME_DETACHED,
+        RUNTIME_ATTACHED,
+        RUNTIME_FORKED
+    } state;
+
+    const struct step_table *table;
+    int rank, local, local_count;
+    void *memory;
+    int agent_fd, epoll_fd, doorbells[MAX_DOORBELLS];
+    struct shm *shm;
+    struct tcp *tcp;
+    struct peer **peers; /* by world rank, made on first use */
+    const struct reduce_kernels *kernels;
+};
+
+extern struct runtime runtime;
+
+static inline void runtime_lock(void)
+{
+    if (pthread_mutex_trylock(&runtime.lock) == 0)
+        return;
+    runtime.contenders++;
+    pthread_mutex_lock(&runtime.lock);
+    runtime.contenders--;
+}
+
+static inline void runtime_unlock(void)
+{
+    pthread_mutex_unlock(&runtime.lock);
+}
+
+/* Claims the rank from the agent, if that has not been done. */
+int runtime_attach(void);
+
+static inline int runtime_check(void)
+{
+    return runtime.state == RUNTIME_ATTACHED ? GCOLL_OK : runtime_attach();
+}
+
+static inline const char *node_name_of(int rank)
+{
+    return table_node_of(runtime.table, rank)->name;
+}
