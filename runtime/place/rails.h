@@ -1,0 +1,74 @@
+/* Rails: networks that join the step's nodes, with at most one port on each node. Pure functions of
+ * the cards, so that every node comes to the same result.
+ *
+ * Matching gives candidates, the agents find out which of them work, and choosing keeps the best.
+ */
+#pragma once
+
+#include "place/roster.h"
+
+enum {
+    NO_PORT = 255
+};
+
+enum rail_class {
+    RAILS_IP,
+    RAILS_FABRIC
+};
+
+struct rail {
+    struct address network;
+    uint8_t family, prefix, kind;
+    bool routed;     /* joins different subnets through gateways */
+    bool link_local; /* uses the ports' IPv6 link-local addresses, because they share a subnet */
+    int slot;        /* which of each node's links in the network */
+    int node_count;
+    uint32_t mbps;
+};
+
+struct rails {
+    const struct roster *roster;
+    int count;
+    struct rail rails[MAX_RAILS]; /* the preferred first */
+    uint8_t *ports;               /* [node * count + rail]: an index into the card's, or NO_PORT */
+    uint64_t *present;            /* by node */
+    uint64_t *silent;             /* by node: what probing found not to work */
+    /* By node, after choosing: the rails to use, and those plus any slow ones that are needed. */
+    uint64_t *chosen, *allowed;
+    size_t *first_port; /* by node, an index into `duplicate` */
+    bool *duplicate;
+};
+
+int rails_match(struct rails *rails, const struct roster *roster, enum rail_class class,
+                struct error *error);
+
+/* Accepts zeroed rails, and those whose matching failed. */
+void rails_destroy(struct rails *rails);
+
+/* Fails, naming two nodes, unless every two have one of `sets` in common. */
+int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct error *error);
+
+/* Fills in `chosen` and `allowed`. */
+void rails_choose(struct rails *rails);
+
+/* Each of the node's tasks' nearest rails, spread evenly. */
+int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct error *error);
+
+/* PORT_USABLE if it is in use, else why not. For a port of the rails' class. */
+enum port_state rails_port_state(const struct rails *rails, int node, int port);
+
+static inline const struct card_port *rail_port(const struct rails *rails, int node, int rail)
+{
+    return &card_ports(rails->roster->cards[node])[rails->ports[node * rails->count + rail]];
+}
+
+static inline enum rail_class port_class(const struct card_port *port)
+{
+    return port->family == PORT_FABRIC ? RAILS_FABRIC : RAILS_IP;
+}
+
+/* Most virtual NICs state no speed. */
+static inline uint32_t port_mbps(const struct card_port *port)
+{
+    return port->mbps ? port->mbps : 10000;
+}
