@@ -1,0 +1,40 @@
+/* What gcoll-task tells the agent. */
+#pragma once
+
+#include "place/gpu_id.h"
+#include "step/settings.h"
+#include "step/task_start.h"
+
+/* The agent's descriptors. */
+enum {
+    BRIEF_FD = 3,
+    LISTENER_FD,
+    LIFELINE_FD
+};
+
+/* gcoll-pmix's descriptor: the task's connection to the agent. */
+enum {
+    PMIX_AGENT_FD = 3
+};
+
+enum exchange {
+    EXCHANGE_LOCAL,
+    EXCHANGE_PMIX
+};
+
+/* From the node's first task, which starts the agent. */
+struct brief {
+    struct task_order order;
+    struct settings settings;
+    enum exchange exchange;
+    int64_t started_ns;
+};
+
+/* From every task. Its environment follows, each string with its NUL. */
+struct task_hello {
+    uint32_t rank, local;
+    bool standalone, has_memory_policy;
+    unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
+    int gpu_count;
+    struct gpu_id gpus[GPU_MAX]; /* by the ordinal that the task sees */
+};

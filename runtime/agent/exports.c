@@ -1,0 +1,283 @@
+#include "agent/exports.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "agent/own_card.h"
+#include "place/machine_file.h"
+#include "step/bits.h"
+#include "step/exported.h"
+#include "step/forwarded.h"
+
+enum {
+    VALUE_BYTES = MAX_RAILS * 80
+};
+
+struct exports {
+    const struct task *task;
+    FILE *plan, *record;
+};
+
+struct list {
+    char text[VALUE_BYTES];
+};
+
+static void list_add(struct list *list, const char *item)
+{
+    size_t used = strlen(list->text);
+
+    if (*item)
+        snprintf(list->text + used, sizeof(list->text) - used, "%s%s", used ? "," : "", item);
+}
+
+/* Whatever is not gcoll's own is set only if the task lacks it. */
+__attribute__((format(printf, 3, 4))) static void export(struct exports *exports, const char *name,
+                                                         const char *format, ...)
+{
+    char value[VALUE_BYTES + 1];
+    va_list arguments;
+
+    if (strncmp(name, "GCOLL_", 6) != 0 && task_variable(exports->task, name))
+        return;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof(value), format, arguments);
+    va_end(arguments);
+    fprintf(exports->plan, "%s=%s%c", name, value, '\0');
+    fprintf(exports->record, "%s=%s ", name, value);
+}
+
+static const struct task_placement *placement_of(const struct task *task)
+{
+    return &own_node.placement.tasks[task->local];
+}
+
+/* Programs hand LOCAL_RANK to set_device(), so on a GPU node it is the ordinal of the task's GPU.
+ */
+static int local_rank_of(const struct task *task)
+{
+    int ordinal = own_gpu_ordinal(task, placement_of(task)->main_gpu);
+
+    return ordinal >= 0 ? ordinal : task->local;
+}
+
+static bool variable_contradicts(const struct task *task, const char *name, long value,
+                                 long alternative, struct error *warnings)
+{
+    const char *text = task_variable(task, name);
+    long number;
+
+    if (!text || (word_to_number(word_of(text), MAX_RANKS, &number) &&
+                  (number == value || number == alternative)))
+        return false;
+    error_append(warnings,
+                 "%s=%.40s was set before the step began and is kept, but for rank %u it should be "
+                 "%ld; remove `export %s` from the script, and gcoll sets it\n",
+                 name, text, task->rank, value, name);
+    return true;
+}
+
+void exports_check(struct error *warnings)
+{
+    for (int i = 0; i < agent.task_count && agent.brief.settings.exports; i++) {
+        const struct task *task = agent.by_rank[i];
+
+        if (variable_contradicts(task, "RANK", task->rank, -1, warnings) ||
+            variable_contradicts(task, "WORLD_SIZE", agent.brief.order.world_size, -1, warnings) ||
+            variable_contradicts(task, "LOCAL_RANK", local_rank_of(task), task->local, warnings) ||
+            variable_contradicts(task, "LOCAL_WORLD_SIZE", agent.task_count, -1, warnings))
+            return;
+    }
+}
+
+enum port_field {
+    PORT_NAME,
+    PORT_RDMA
+};
+
+static void rails_list(struct list *list, const struct rails *rails, uint64_t set,
+                       enum port_field field, int limit)
+{
+    for (; set && limit > 0; set &= set - 1, limit--) {
+        const struct card_port *port = rail_port(rails, agent.node, bits_first(set));
+
+        list_add(list,
+                 card_string(agent_card(agent.node), field == PORT_NAME ? port->name : port->rdma));
+    }
+}
+
+/* A fabric's own ports if there are any, else the RoCE ports among the IP rails. */
+static struct list rdma_list(uint64_t ip_rails, uint64_t fabric_rails)
+{
+    struct list list = { "" };
+
+    rails_list(&list, fabric_rails ? &agent.survey.fabric : &agent.survey.ip,
+               fabric_rails ? fabric_rails : ip_rails, PORT_RDMA, MAX_RAILS);
+    return list;
+}
+
+static struct list names_list(uint64_t ip_rails, int limit)
+{
+    struct list list = { "" };
+
+    rails_list(&list, &agent.survey.ip, ip_rails, PORT_NAME, limit);
+    return list;
+}
+
+static struct list ordinals_list(const struct task *task)
+{
+    struct list list = { "" };
+    char number[16];
+
+    for (uint64_t gpus = placement_of(task)->gpus; gpus; gpus &= gpus - 1) {
+        snprintf(number, sizeof(number), "%d", own_gpu_ordinal(task, bits_first(gpus)));
+        list_add(&list, number);
+    }
+    return list;
+}
+
+/* The rails that every node uses, or failing that may use. Other libraries cannot choose by peer.
+ */
+static uint64_t common_rails(void)
+{
+    const struct rails *rails = &agent.survey.ip;
+    uint64_t chosen = UINT64_MAX, allowed = UINT64_MAX, working = UINT64_MAX;
+
+    for (int node = 0; node < rails->roster->node_count; node++) {
+        chosen &= rails->chosen[node];
+        allowed &= rails->allowed[node];
+        working &= rails->present[node] & ~rails->silent[node];
+    }
+    return chosen ? chosen : allowed ? allowed : working & -working;
+}
+
+static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+{
+    const struct task *task = exports->task;
+    const struct card *card = agent_card(agent.node);
+    int ordinal = own_gpu_ordinal(task, placement_of(task)->main_gpu);
+
+    export(exports, AGENT_VARIABLE, "%s", agent.brief.order.agent);
+    export(exports, RANK_VARIABLE, "%u", task->rank);
+    export(exports, "GCOLL_SIZE", "%d", agent.survey.roster.rank_count);
+    export(exports, "GCOLL_LOCAL_RANK", "%d", task->local);
+    export(exports, "GCOLL_LOCAL_SIZE", "%d", agent.task_count);
+    export(exports, "GCOLL_TASK_NICS", "%s", names_list(ip_rails, MAX_RAILS).text);
+    export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(ip_rails, fabric_rails).text);
+    export(exports, "GCOLL_TASK_GPUS", "%s", card_string(card, card_tasks(card)[task->local].gpus));
+    if (ordinal >= 0)
+        export(exports, "GCOLL_TASK_DEVICE", "%d", ordinal);
+}
+
+/* A variable overrides these files, so it must not be set where they set it. */
+static bool nccl_files_set(const struct task *task, const char *name)
+{
+    static char text[1 << 16];
+    const char *home = task_variable(task, "HOME"), *chosen = task_variable(task, "NCCL_CONF_FILE");
+    const char *const files[][2] = {
+        { "", "/etc/nccl.conf" }, { "", "/etc/rccl.conf" }, { home, "/.nccl.conf" },
+        { home, "/.rccl.conf" },  { chosen, "" },
+    };
+
+    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++) {
+        if (!files[i][0] ||
+            !machine_file_read(text, sizeof(text), "%s%s", files[i][0], files[i][1]))
+            continue;
+        struct word rest = word_of(text), line, key;
+
+        while (word_split(&rest, '\n', &line))
+            if (word_split(&line, '=', &key) && line.start && word_is(key, name))
+                return true;
+    }
+    return false;
+}
+
+static void master_export(struct exports *exports, uint64_t common)
+{
+    const struct card *master = agent_card(0);
+    int nodes = agent.survey.roster.node_count;
+    char address[ADDRESS_TEXT_BYTES] = "127.0.0.1";
+
+    if (nodes > 1) {
+        const struct card_port *port = rail_port(
+            &agent.survey.ip, 0, bits_first(common ? common : agent.survey.ip.allowed[0]));
+
+        port_address_text(port, port->address, address);
+    }
+    export(exports, "MASTER_ADDR", "%s", address);
+    export(exports, "MASTER_PORT", "%u", master->master_port);
+    export(exports, "JAX_COORDINATOR_ADDRESS", strchr(address, ':') ? "[%s]:%u" : "%s:%u", address,
+           master->coordinator_port);
+    if (agent.survey.roster.rank_count != nodes || task_hello(exports->task)->standalone ||
+        task_variable(exports->task, "PET_STANDALONE"))
+        return;
+    /* torchrun's default rendezvous takes the upper bound. The lower one lets a --standalone that
+     * is hidden in a script go on alone after a pause, where it would otherwise wait for ever. */
+    export(exports, "PET_NNODES", "1:%d", nodes);
+    export(exports, "PET_NODE_RANK", "%d", agent.node);
+    export(exports, "PET_MASTER_ADDR", "%s", address);
+    export(exports, "PET_MASTER_PORT", "%u", master->master_port);
+}
+
+static void standard_export(struct exports *exports)
+{
+    const struct task *task = exports->task;
+    uint64_t common = common_rails();
+    struct list names = names_list(common, MAX_RAILS);
+
+    export(exports, "RANK", "%u", task->rank);
+    export(exports, "WORLD_SIZE", "%d", agent.survey.roster.rank_count);
+    export(exports, "LOCAL_RANK", "%d", local_rank_of(task));
+    export(exports, "LOCAL_WORLD_SIZE", "%d", agent.task_count);
+    master_export(exports, common);
+    if (placement_of(task)->gpus)
+        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals_list(task).text);
+    /* A step of one node may be part of a larger job that the program joins by itself. */
+    if (agent.survey.roster.node_count == 1 || !common)
+        return;
+    export(exports, "GLOO_SOCKET_IFNAME", "%s", names.text);
+    if (!nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
+        export(exports, "NCCL_SOCKET_IFNAME", "=%s", names.text);
+}
+
+static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+{
+    unsigned wanted = agent.brief.settings.exports;
+    struct list rdma = rdma_list(ip_rails, fabric_rails);
+    int cores = hwloc_get_nbobjs_inside_cpuset_by_type(
+        own_node.machine.topology, placement_of(exports->task)->cpus, HWLOC_OBJ_CORE);
+
+    if (wanted & EXPORT_NCCL_IB_HCA && rdma.text[0] &&
+        !nccl_files_set(exports->task, "NCCL_IB_HCA"))
+        export(exports, "NCCL_IB_HCA", "=%s", rdma.text);
+    if (wanted & EXPORT_UCX_NET_DEVICES && (ip_rails || rdma.text[0]))
+        export(exports, "UCX_NET_DEVICES", "%s",
+               rdma.text[0] ? rdma.text : names_list(ip_rails, MAX_RAILS).text);
+    if (wanted & EXPORT_FI_TCP_IFACE && ip_rails)
+        export(exports, "FI_TCP_IFACE", "%s", names_list(ip_rails, 1).text);
+    if (wanted & EXPORT_OMP_NUM_THREADS)
+        export(exports, "OMP_NUM_THREADS", "%d", cores > 1 ? cores : 1);
+}
+
+void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan)
+{
+    uint64_t ip_rails = table_ranks(agent.survey.table)[task->rank].rails;
+    char *record = NULL;
+    size_t record_bytes;
+    struct exports exports = { task, plan, open_memstream(&record, &record_bytes) };
+
+    if (!exports.record)
+        exit(EXIT_FAILURE);
+    for (const char *entry = NULL; (entry = task_variable_next(task, entry));)
+        if (!strncmp(entry, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX)))
+            fprintf(plan, "%.*s%c", (int)strcspn(entry, "="), entry, '\0');
+    own_export(&exports, ip_rails, fabric_rails);
+    /* A second client of a rank cannot use PMIx's shared-memory store. */
+    if (agent.brief.exchange == EXCHANGE_PMIX)
+        export(&exports, "PMIX_MCA_gds", "hash");
+    if (agent.brief.settings.exports)
+        standard_export(&exports);
+    optional_export(&exports, ip_rails, fabric_rails);
+    fclose(exports.record);
+    fprintf(plan, EXPORTED_VARIABLE "=%s%c", record, '\0');
+    free(record);
+}

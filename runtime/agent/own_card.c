@@ -1,0 +1,184 @@
+#include "agent/own_card.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "agent/exports.h"
+#include "agent/route.h"
+#include "place/card_build.h"
+#include "place/step_cpus.h"
+#include "place/tuning_file.h"
+#include "step/bits.h"
+#include "step/forwarded.h"
+
+struct own_node own_node = { .listener = -1 };
+
+static struct port_list *ports;
+static struct error problem, warnings;
+static uint16_t agent_port;
+
+static bool has_peers(void)
+{
+    return agent.brief.order.world_size > agent.brief.order.local_count;
+}
+
+void own_node_discover(void)
+{
+    const struct settings *settings = &agent.brief.settings;
+    struct rail_filter filter;
+
+    ports = allocate(sizeof(*ports));
+    if (tuning_load(settings->tuning, &agent.tuning, &problem) < 0 ||
+        machine_discover(&own_node.machine, &problem) < 0 || ports_discover(ports, &problem) < 0 ||
+        rail_filter_parse(settings->rails, &filter, &problem) < 0)
+        return;
+    ports_filter(ports, &filter);
+    if (has_peers() && (own_node.listener = route_listen(&agent_port)) < 0)
+        error_format(&problem, "gcoll cannot listen for other nodes: %s", cause_text(errno));
+}
+
+int own_gpu_ordinal(const struct task *task, int gpu)
+{
+    const struct task_hello *hello = task_hello(task);
+
+    for (int ordinal = 0; ordinal < hello->gpu_count && gpu >= 0; ordinal++)
+        if (machine_find_gpu(&own_node.machine, hello->gpus[ordinal].pci) == gpu)
+            return ordinal;
+    return -1;
+}
+
+static struct task_request request_of(const struct task *task, hwloc_cpuset_t cpus)
+{
+    const struct task_hello *hello = task_hello(task);
+    struct task_request request = { .cpus = cpus };
+
+    hwloc_bitmap_from_ulongs(cpus, sizeof(hello->cpus) / sizeof(hello->cpus[0]), hello->cpus);
+    for (int ordinal = 0; ordinal < hello->gpu_count; ordinal++) {
+        int gpu = machine_find_gpu(&own_node.machine, hello->gpus[ordinal].pci);
+
+        request.visible_gpus |= gpu >= 0 ? bit(gpu) : 0;
+    }
+    return request;
+}
+
+static long number_variable(const char *name)
+{
+    const char *text = task_variable(agent.by_rank[0], name);
+    long number;
+
+    return text && word_to_number(word_of(text), MAX_CPUS, &number) ? number : 0;
+}
+
+static int step_cpus_find(hwloc_const_cpuset_t started, hwloc_cpuset_t cpus)
+{
+    const struct task_order *order = &agent.brief.order;
+    struct step_cpu_facts facts = {
+        .alloc_cores = order->alloc_cores[0] ? order->alloc_cores : NULL,
+        .cpu_count = (int)order->cpu_count,
+        .threads_per_core = (int)number_variable("SLURM_THREADS_PER_CORE"),
+        .allowed = own_node.machine.allowed,
+        .started = started,
+    };
+    long job_cpus = number_variable(FORWARDED_JOB_CPUS);
+
+    if (step_cpus_compute(&own_node.machine, &facts, cpus, &problem) < 0)
+        return -1;
+    if (job_cpus * agent.task_count > hwloc_bitmap_weight(cpus) &&
+        job_cpus * agent.task_count > order->cpu_count)
+        error_append(
+            &warnings,
+            "the job has %ld CPUs per task, but this step has %d on %s, because srun does not "
+            "inherit the option; add --cpus-per-task=%ld to srun\n",
+            job_cpus, hwloc_bitmap_weight(cpus), order->node, job_cpus);
+    /* The agent began with the first task's CPUs, and should not compete with that one alone. */
+    hwloc_set_cpubind(own_node.machine.topology, cpus, 0);
+    return 0;
+}
+
+static hwloc_bitmap_t bitmap_new(void)
+{
+    hwloc_bitmap_t bitmap = hwloc_bitmap_alloc();
+
+    if (!bitmap)
+        exit(EXIT_FAILURE);
+    return bitmap;
+}
+
+static void tasks_place(void)
+{
+    struct task_request *tasks = allocate(agent.task_count * sizeof(*tasks));
+    hwloc_cpuset_t started = bitmap_new(), step_cpus = bitmap_new();
+    struct placement_request request = { step_cpus, placement_mode_of(agent.brief.settings.bind),
+                                         agent.task_count, tasks };
+
+    if (task_variable(agent.by_rank[0], FORWARDED_USER_BINDS))
+        request.mode = PLACEMENT_KEEP;
+    own_node.binds = request.mode != PLACEMENT_KEEP && request.mode != PLACEMENT_NONE;
+    for (int i = 0; i < agent.task_count; i++) {
+        tasks[i] = request_of(agent.by_rank[i], bitmap_new());
+        hwloc_bitmap_or(started, started, tasks[i].cpus);
+    }
+    if (step_cpus_find(started, step_cpus) == 0)
+        placement_compute(&own_node.machine, &request, &own_node.placement, &problem);
+    for (int i = 0; i < agent.task_count; i++)
+        hwloc_bitmap_free((hwloc_bitmap_t)tasks[i].cpus);
+    hwloc_bitmap_free(started);
+    hwloc_bitmap_free(step_cpus);
+    free(tasks);
+}
+
+/* Ranks that chose algorithms by different rules, or saw different meshes, would not meet. */
+static uint64_t settings_id(void)
+{
+    const struct settings *settings = &agent.brief.settings;
+    crypto_generichash_state state;
+    uint64_t digest[2];
+
+    crypto_generichash_init(&state, NULL, 0, sizeof(digest));
+    crypto_generichash_update(&state, (const void *)&settings->mesh, sizeof(settings->mesh));
+    crypto_generichash_update(&state, (const void *)settings->algorithm,
+                              strlen(settings->algorithm));
+    if (agent.tuning.count > 0)
+        crypto_generichash_update(&state, (const void *)agent.tuning.rules,
+                                  agent.tuning.count * sizeof(*agent.tuning.rules));
+    crypto_generichash_final(&state, (void *)digest, sizeof(digest));
+    return digest[0];
+}
+
+struct card *own_card_build(void)
+{
+    uint32_t *ranks = allocate(agent.task_count * sizeof(*ranks));
+    struct card_facts facts = { .name = agent.brief.order.node,
+                                .task_count = agent.task_count,
+                                .ranks = ranks,
+                                .warning = warnings.text,
+                                .problem = problem.text };
+    uint16_t master_port = 0, coordinator_port = 0;
+
+    for (int i = 0; i < agent.task_count; i++)
+        ranks[i] = agent.by_rank[i]->rank;
+    if (!problem.text[0])
+        tasks_place();
+    /* The agent holds them until it ends, so that nothing else is given them. */
+    if (!problem.text[0] && ranks[0] == 0 && agent.brief.settings.exports &&
+        (route_reserve(&master_port) < 0 || route_reserve(&coordinator_port) < 0))
+        error_format(&problem, "gcoll cannot find a free port: %s", cause_text(errno));
+    if (!problem.text[0]) {
+        exports_check(&warnings);
+        facts.machine = &own_node.machine;
+        facts.placement = &own_node.placement;
+        facts.ports = ports;
+    }
+    struct card *card = card_build(&facts);
+
+    if (card) {
+        randombytes_buf(card->random_id, sizeof(card->random_id));
+        card->settings_id = settings_id();
+        card->agent_port = agent_port;
+        card->master_port = master_port;
+        card->coordinator_port = coordinator_port;
+    }
+    free(ranks);
+    free(ports);
+    return card;
+}

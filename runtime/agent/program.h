@@ -1,0 +1,17 @@
+/* The gcoll programs that tasks run. A task's nth program gets the node's nth shared memory. */
+#pragma once
+
+#include "agent/client.h"
+
+/* The memory for the tasks' first programs. */
+int programs_prepare(struct error *error);
+
+/* May close the client. */
+void program_claim(struct client *client, const struct message *claim);
+
+void program_hear(struct task *task, const struct message *message);
+void program_closed(struct task *task);
+void program_task_exited(struct task *task, int status);
+
+/* The launcher has gone, so every task has. */
+void programs_end(void);

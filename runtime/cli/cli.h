@@ -1,0 +1,31 @@
+/* The gcoll command. Each subcommand gets the arguments from its own name on. */
+#pragma once
+
+#include <getopt.h>
+#include <jansson.h>
+
+#include "step/settings.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+int run_main(int argc, char **argv);
+int plan_main(int argc, char **argv);
+
+/* Prints the sentence on standard error, and exits. */
+_Noreturn void cli_fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Like getopt_long(), but stops at the first operand, and handles --help and mistakes itself. With
+ * `settings`, also takes the settings' flags, with or without "gcoll-", and puts them into the
+ * environment. */
+int cli_option(int argc, char **argv, const char *letters, const struct option *own,
+               const char *usage, bool settings);
+
+long cli_number(const char *flag, const char *text, long min, long max);
+
+/* From every source, as a step would get them. */
+void cli_settings_load(struct settings *settings);
+
+/* Prints it on standard output, and frees it. */
+void cli_print_json(json_t *json);

@@ -1,0 +1,179 @@
+/* gcoll plan: the launch's own decisions, for one node that is this machine or a saved one. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "place/card_build.h"
+#include "place/gpu_visible.h"
+#include "place/report.h"
+#include "step/bits.h"
+
+static const char usage[] =
+    "usage: gcoll plan [OPTION]...\n\n"
+    "Shows what the tasks of one node would get.\n\n"
+    "  -n, --tasks=N\n      By default, one for each GPU, or one.\n"
+    "  --topology=FILE.xml\n      A machine saved by `lstopo FILE.xml`, in place of this one.\n"
+    "  --cpus=LIST\n      The step's CPUs, such as 0-7,64-71.\n"
+    "  --json\n";
+
+struct plan {
+    const char *topology, *cpu_list;
+    int task_count;
+    bool json;
+    struct settings settings;
+    struct machine machine;
+    struct port_list ports;
+    struct error error;
+};
+
+static void options_read(struct plan *plan, int argc, char **argv)
+{
+    static const struct option own[] = {
+        { "tasks", required_argument, NULL, 'n' },
+        { "topology", required_argument, NULL, 't' },
+        { "cpus", required_argument, NULL, 'c' },
+        { "json", no_argument, NULL, 'j' },
+        { 0 },
+    };
+
+    for (int option; (option = cli_option(argc, argv, "n:", own, usage, true)) != -1;) {
+        if (option == 'n')
+            plan->task_count = (int)cli_number("--tasks", optarg, 1, MAX_LOCAL_TASKS);
+        else if (option == 't')
+            plan->topology = optarg;
+        else if (option == 'c')
+            plan->cpu_list = optarg;
+        else
+            plan->json = true;
+    }
+    if (optind < argc)
+        cli_fail(EXIT_USAGE, "'%s' is not an option; give a saved machine as --topology=FILE",
+                 argv[optind]);
+    cli_settings_load(&plan->settings);
+}
+
+/* A file holds no addresses, so its NICs are taken to be on one fabric. Unless the user names them,
+ * those of the best kind are the rails. */
+static void saved_ports_add(struct plan *plan, bool named)
+{
+    const struct machine *machine = &plan->machine;
+    int likely[MAX_RAILS], likely_count = machine_likely_rails(machine, likely, MAX_RAILS);
+
+    for (int i = 0; i < machine->nic_count; i++) {
+        const struct machine_nic *nic = &machine->nics[i];
+        struct port *port = port_add(&plan->ports, nic->name[0] ? nic->name : nic->pci);
+        bool is_likely = named;
+
+        if (!port)
+            break;
+        for (int j = 0; j < likely_count; j++)
+            is_likely |= likely[j] == i;
+        text_copy(port->pci, sizeof(port->pci), nic->pci);
+        port->card.family = PORT_FABRIC;
+        port->card.kind = PORT_UNKNOWN;
+        port->card.state = is_likely ? PORT_USABLE : PORT_LESSER;
+    }
+    ports_relate(&plan->ports);
+}
+
+static int node_load(struct plan *plan)
+{
+    struct rail_filter filter;
+
+    if (rail_filter_parse(plan->settings.rails, &filter, &plan->error) < 0 ||
+        (plan->topology ? machine_load_xml(&plan->machine, plan->topology, &plan->error)
+                        : machine_discover(&plan->machine, &plan->error)) < 0 ||
+        (!plan->topology && ports_discover(&plan->ports, &plan->error) < 0))
+        return -1;
+    if (plan->topology)
+        saved_ports_add(plan, filter.count > 0 && !filter.terms[0].excludes);
+    ports_filter(&plan->ports, &filter);
+    return 0;
+}
+
+static uint64_t gpus_visible(const struct plan *plan)
+{
+    struct gpu_id seen[GPU_MAX];
+    int count = plan->topology ? plan->machine.gpu_count : gpu_visible_list("", environ, seen);
+    uint64_t gpus = 0;
+
+    for (int i = 0; i < count; i++) {
+        int gpu = plan->topology ? i : machine_find_gpu(&plan->machine, seen[i].pci);
+
+        gpus |= gpu >= 0 ? bit(gpu) : 0;
+    }
+    return gpus;
+}
+
+static int tasks_place(struct plan *plan, struct placement *placement)
+{
+    static struct task_request tasks[MAX_LOCAL_TASKS];
+    hwloc_cpuset_t cpus = hwloc_bitmap_dup(plan->machine.allowed);
+    uint64_t gpus = gpus_visible(plan);
+    int result = cpus ? 0 : error_set(&plan->error, "out of memory");
+
+    if (plan->task_count == 0)
+        plan->task_count = gpus ? bits_count(gpus) : 1;
+    for (int i = 0; i < plan->task_count; i++)
+        tasks[i].visible_gpus = gpus;
+    if (result == 0 && plan->cpu_list)
+        result = machine_parse_cpus(&plan->machine, plan->cpu_list, cpus, &plan->error);
+    else if (result == 0 && !plan->topology)
+        hwloc_get_cpubind(plan->machine.topology, cpus, 0);
+    struct placement_request request = { cpus, placement_mode_of(plan->settings.bind),
+                                         plan->task_count, tasks };
+
+    if (result == 0)
+        result = placement_compute(&plan->machine, &request, placement, &plan->error);
+    hwloc_bitmap_free(cpus);
+    return result;
+}
+
+static struct card *card_make(struct plan *plan)
+{
+    static uint32_t ranks[MAX_LOCAL_TASKS];
+    char name[NODE_NAME_BYTES] = "";
+    struct placement placement = { 0 };
+
+    if (node_load(plan) < 0 || tasks_place(plan, &placement) < 0)
+        cli_fail(EXIT_FAILURE, "%s", plan->error.text);
+    if (plan->topology)
+        text_copy(name, sizeof(name), basename(plan->topology));
+    else
+        gethostname(name, sizeof(name) - 1);
+    for (int i = 0; i < plan->task_count; i++)
+        ranks[i] = i;
+    struct card *card =
+        card_build(&(struct card_facts){ name, plan->task_count, ranks, .machine = &plan->machine,
+                                         .placement = &placement, .ports = &plan->ports });
+
+    placement_destroy(&placement);
+    machine_destroy(&plan->machine);
+    if (!card)
+        cli_fail(EXIT_FAILURE, "out of memory");
+    return card;
+}
+
+int plan_main(int argc, char **argv)
+{
+    static struct plan plan;
+    struct survey survey;
+
+    options_read(&plan, argc, argv);
+    struct card *card = card_make(&plan);
+
+    if (survey_begin(&survey, card, card->bytes, &plan.settings, &plan.error) < 0 ||
+        survey_finish(&survey, &plan.settings, (struct tuning){ 0 }, 0, &plan.error) < 0)
+        cli_fail(EXIT_FAILURE, "%s", plan.error.text);
+    json_t *report = report_build(&survey, &plan.settings, NULL, 0);
+
+    if (plan.json)
+        cli_print_json(json_incref(report));
+    else
+        report_print_table(report, stdout);
+    json_decref(report);
+    survey_destroy(&survey);
+    free(card);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,17 @@
+/* srun's own command line, for what SPANK does not tell a plugin. */
+#pragma once
+
+#include <stdbool.h>
+
+struct command_line {
+    char **words; /* ends with NULL */
+    int count;
+};
+
+/* From /proc. False if it cannot be read. */
+bool command_line_read(struct command_line *line, const char *path);
+
+/* The value of the last such option among the words from `first` to before `end`; NULL if there is
+ * none. An abbreviation counts from `shortest` letters on. */
+const char *command_line_value(const struct command_line *line, int first, int end,
+                               const char *name, int shortest);

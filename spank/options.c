@@ -1,0 +1,136 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "spank/plugin.h"
+
+/* How sbatch and salloc hand an option on. srun replays these before it reads its command line. */
+#define INHERITED_PREFIX "SLURM_SPANK__SLURM_SPANK_OPTION_gcoll_gcoll"
+
+enum {
+    SWITCH = SETTING_COUNT,
+    OPTION_COUNT,
+    NAME_BYTES = 48
+};
+
+struct options options;
+
+static char names[OPTION_COUNT][NAME_BYTES];
+static bool replay_due[OPTION_COUNT];
+static enum wish inherited_switch, typed_switch;
+
+void command_fail(const char *text)
+{
+    slurm_error("gcoll: %s", text);
+    exit(EXIT_FAILURE);
+}
+
+static const char *inherited_value(int option)
+{
+    char name[sizeof(INHERITED_PREFIX) + NAME_BYTES];
+
+    snprintf(name, sizeof(name), INHERITED_PREFIX "%s%s", option == SWITCH ? "" : "_",
+             option == SWITCH ? "" : setting_table[option].name);
+    return getenv(name);
+}
+
+/* An option without a value arrives in any of three ways. */
+static const char *value_or(const char *text, const char *otherwise)
+{
+    return !text || !*text || !strcmp(text, "(null)") ? otherwise : text;
+}
+
+enum wish options_inherited_wish(void)
+{
+    struct error unused;
+    bool on = false;
+
+    if (inherited_value(SWITCH))
+        return switch_parse(value_or(inherited_value(SWITCH), "on"), &on, &unused) == 0 && on
+                   ? WISH_ON
+                   : WISH_OFF;
+    for (int i = 0; i < SETTING_COUNT; i++)
+        on |= inherited_value(i) != NULL;
+    return on ? WISH_ON : WISH_NONE;
+}
+
+void options_next_component(void)
+{
+    for (int i = 0; i < OPTION_COUNT; i++)
+        replay_due[i] = spank_context() == S_CTX_LOCAL && inherited_value(i);
+    inherited_switch = typed_switch = options.wish = WISH_NONE;
+}
+
+static void switch_take(const char *text, bool inherited)
+{
+    struct error cause, error;
+    bool on;
+
+    if (switch_parse(value_or(text, "on"), &on, &cause) < 0) {
+        error_format(&error, "--gcoll=%.200s is not valid: %s", text, cause.text);
+        command_fail(error.text);
+    }
+    options.wish = *(inherited ? &inherited_switch : &typed_switch) = on ? WISH_ON : WISH_OFF;
+}
+
+/* Any setting implies --gcoll, unless --gcoll=off stands beside it. */
+static void setting_take(int option, const char *text, bool inherited)
+{
+    const struct setting *setting = &setting_table[option];
+    char origin[NAME_BYTES + 2];
+    struct settings parsed;
+    struct error error;
+
+    text = value_or(text, setting->flag == FLAG_OPTIONAL_VALUE ? "on" : "");
+    snprintf(origin, sizeof(origin), "--%s", names[option]);
+    if (setting_apply(&parsed, setting, origin, text, &error) < 0)
+        command_fail(error.text);
+    if (!inherited && setting->offset == offsetof(struct settings, mesh))
+        options.typed_mesh = parsed.mesh;
+    free(options.texts[option]);
+    if (!(options.texts[option] = strdup(text)))
+        command_fail("out of memory");
+    if ((inherited ? inherited_switch : typed_switch) == WISH_NONE)
+        options.wish = WISH_ON;
+}
+
+/* On a node this runs as root, and so looks at nothing: srun forwards what is needed. */
+static int option_take(int option, const char *text, int remote)
+{
+    if (remote)
+        return 0;
+    bool inherited = replay_due[option];
+
+    replay_due[option] = false;
+    if (option == SWITCH)
+        switch_take(text, inherited);
+    else
+        setting_take(option, text, inherited);
+    return 0;
+}
+
+void options_register(spank_t spank)
+{
+    struct spank_option option = {
+        .name = "gcoll",
+        .arginfo = "off",
+        .usage = "Bind the tasks, match their networks, and give them ready communicators.",
+        .has_arg = FLAG_OPTIONAL_VALUE,
+        .val = SWITCH,
+        .cb = option_take,
+    };
+
+    spank_option_register(spank, &option);
+    for (int i = 0; i < SETTING_COUNT; i++) {
+        const struct setting *setting = &setting_table[i];
+
+        snprintf(names[i], NAME_BYTES, "gcoll-%s", setting->name);
+        option = (struct spank_option){
+            names[i],   (char *)setting->values, (char *)setting->help, (int)setting->flag, i,
+            option_take
+        };
+        if (setting->flag != NO_FLAG)
+            spank_option_register(spank, &option);
+    }
+    options_next_component();
+}

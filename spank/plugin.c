@@ -1,0 +1,67 @@
+/* The SPANK hooks, which only dispatch. The plugin runs inside every srun and slurmstepd of a site,
+ * so it links libc alone, and no hook on a node ever returns a failure: that could drain it. */
+#include "spank/plugin.h"
+
+SPANK_PLUGIN(gcoll, 1)
+
+int slurm_spank_init(spank_t spank, int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    options_register(spank);
+    if (spank_context() == S_CTX_LOCAL)
+        srun_init();
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    if (spank_context() == S_CTX_LOCAL)
+        srun_options_done();
+    else if (spank_context() == S_CTX_REMOTE)
+        stepd_init(spank);
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_local_user_init(spank_t spank, int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    srun_step_created(spank);
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_post_fork(spank_t spank, int argc, char **argv)
+{
+    (void)spank;
+    (void)argc;
+    (void)argv;
+    stepd_task_forked();
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_init(spank_t spank, int argc, char **argv)
+{
+    stepd_task_init(spank, argc, argv);
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_task_exit(spank_t spank, int argc, char **argv)
+{
+    (void)argc;
+    (void)argv;
+    stepd_task_exited(spank);
+    return ESPANK_SUCCESS;
+}
+
+int slurm_spank_exit(spank_t spank, int argc, char **argv)
+{
+    (void)spank;
+    (void)argc;
+    (void)argv;
+    if (spank_context() == S_CTX_REMOTE)
+        stepd_exit();
+    return ESPANK_SUCCESS;
+}

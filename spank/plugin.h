@@ -1,0 +1,49 @@
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include <slurm/spank.h>
+
+#include "step/settings.h"
+
+/* options.c: the flags of srun, sbatch and salloc. */
+
+enum wish {
+    WISH_NONE,
+    WISH_OFF,
+    WISH_ON
+};
+
+struct options {
+    enum wish wish;
+    char *texts[SETTING_COUNT]; /* as given, or NULL */
+    struct mesh typed_mesh;     /* on this command line, as against inherited from sbatch */
+};
+
+extern struct options options;
+
+void options_register(spank_t spank);
+
+/* What --gcoll says in the environment that sbatch or salloc left. */
+enum wish options_inherited_wish(void);
+
+/* Before a further component of a heterogeneous step is parsed. */
+void options_next_component(void);
+
+/* Prints the sentence and ends the command: Slurm drops an optional plugin's failures. */
+_Noreturn void command_fail(const char *text);
+
+/* srun.c */
+
+void srun_init(void);
+void srun_options_done(void);
+void srun_step_created(spank_t spank);
+
+/* stepd.c */
+
+void stepd_init(spank_t spank);
+void stepd_task_forked(void);
+void stepd_task_init(spank_t spank, int argc, char **argv);
+void stepd_task_exited(spank_t spank);
+void stepd_exit(void);
