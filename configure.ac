@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([gcoll], [0.1.0])
-AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AC_CONFIG_SRCDIR([include/gcoll.h])
 AC_CANONICAL_HOST
@@ -11,6 +11,8 @@ AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
+AC_ARG_VAR([PYTHON], [a Python with pytest, for the system tests])
+AC_PATH_PROG([PYTHON], [python3])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AC_ARG_ENABLE([launch],
@@ -18,11 +20,19 @@ AC_ARG_ENABLE([launch],
 AC_ARG_WITH([slurm],
     [AS_HELP_STRING([--with-slurm=PREFIX], [where Slurm is; --without-slurm omits the plugin])])
 
+AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers=LIST], [for tests: build all but the plugin with these])],
+    [SANITIZE_CFLAGS="-fsanitize=$enableval -fno-sanitize-recover=all -fno-omit-frame-pointer"],
+    [HARDEN_CPPFLAGS="-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2"])
+AC_SUBST([SANITIZE_CFLAGS])
+AC_SUBST([HARDEN_CPPFLAGS])
+
 AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
 AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
 AS_IF([test "x$enable_launch" = xno], [with_slurm=no], [
     PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.1])
     PKG_CHECK_MODULES([SODIUM], [libsodium])
+    PKG_CHECK_MODULES([MNL], [libmnl])
     PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
     PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 ])

@@ -1,0 +1,195 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE $(HARDEN_CPPFLAGS) -I$(srcdir) -I$(srcdir)/runtime -I$(srcdir)/include \
+	-DGCOLL_LIBEXECDIR='"$(pkglibexecdir)"' -DGCOLL_SYSCONFDIR='"$(sysconfdir)/gcoll"' \
+	$(HWLOC_CFLAGS) $(SODIUM_CFLAGS) $(JANSSON_CFLAGS) $(MNL_CFLAGS) $(SLURM_CFLAGS)
+common_cflags = -std=c11 -Wall -Wextra -Wshadow -Wmissing-prototypes -Wformat=2 \
+	-fstack-protector-strong -fstack-clash-protection -fno-semantic-interposition
+if WERROR
+common_cflags += -Werror
+endif
+common_ldflags = -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed
+AM_CFLAGS = $(common_cflags) $(SANITIZE_CFLAGS)
+AM_LDFLAGS = $(common_ldflags)
+
+step_sources = \
+	runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c runtime/step/card.h \
+	runtime/step/clock.h runtime/step/error.c runtime/step/error.h runtime/step/exported.c \
+	runtime/step/exported.h runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h \
+	runtime/step/message.c runtime/step/message.h runtime/step/rail_filter.c \
+	runtime/step/rail_filter.h runtime/step/sealed.c runtime/step/sealed.h \
+	runtime/step/settings.c runtime/step/settings.h runtime/step/shared.h \
+	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
+	runtime/step/task_start.c runtime/step/task_start.h runtime/step/text.c \
+	runtime/step/text.h
+
+algo_sources = \
+	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
+	runtime/algo/alltoall_bundled.c runtime/algo/blocks_direct.c \
+	runtime/algo/blocks_logarithmic.c runtime/algo/blocks_ring.c runtime/algo/choice.c \
+	runtime/algo/choice.h runtime/algo/layout.c runtime/algo/layout.h \
+	runtime/algo/point_to_point.c runtime/algo/rooted.c runtime/algo/schedule.h \
+	runtime/algo/tree.c runtime/algo/tree.h
+
+comm_sources = \
+	runtime/comm/agent_line.c runtime/comm/agent_line.h runtime/comm/audit.c \
+	runtime/comm/call.c runtime/comm/call.h runtime/comm/collectives.c runtime/comm/comm.c \
+	runtime/comm/comm.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/lane.c \
+	runtime/comm/lane.h runtime/comm/last_error.c runtime/comm/last_error.h \
+	runtime/comm/notice.c runtime/comm/notice.h runtime/comm/peer.c runtime/comm/peer.h \
+	runtime/comm/policy.c runtime/comm/policy.h runtime/comm/pool.c runtime/comm/pool.h \
+	runtime/comm/prebuilt.c runtime/comm/progress.c runtime/comm/progress.h \
+	runtime/comm/request.c runtime/comm/request.h runtime/comm/runtime.c \
+	runtime/comm/runtime.h runtime/comm/subset.c runtime/comm/transfer.c \
+	runtime/comm/transfer.h
+
+transport_sources = \
+	runtime/transport/rail_rate.c runtime/transport/rail_rate.h runtime/transport/shm.c \
+	runtime/transport/shm.h runtime/transport/tcp.c runtime/transport/tcp.h \
+	runtime/transport/tcp_link.h runtime/transport/tcp_receive.c \
+	runtime/transport/tcp_send.c runtime/transport/transport.h
+
+place_sources = \
+	runtime/place/card_build.c runtime/place/card_build.h runtime/place/machine.c \
+	runtime/place/machine.h runtime/place/machine_cpu_list.c \
+	runtime/place/machine_cpu_list.h runtime/place/machine_devices.c \
+	runtime/place/machine_devices.h runtime/place/machine_sysfs.c \
+	runtime/place/machine_topology.c runtime/place/name_ranges.c runtime/place/name_ranges.h \
+	runtime/place/nic_share.c runtime/place/nic_share.h runtime/place/placement.c \
+	runtime/place/placement.h runtime/place/placement_cores.c \
+	runtime/place/placement_distance.c runtime/place/placement_gpus.c \
+	runtime/place/placement_homes.c runtime/place/placement_parts.h \
+	runtime/place/placement_slots.c runtime/place/ports.c runtime/place/ports.h \
+	runtime/place/ports_ip.c runtime/place/ports_netlink.c runtime/place/ports_netlink.h \
+	runtime/place/ports_rdma.c runtime/place/rails.h runtime/place/rails_choose.c \
+	runtime/place/rails_match.c runtime/place/report.c runtime/place/report.h \
+	runtime/place/report_table.c runtime/place/roster.c runtime/place/roster.h \
+	runtime/place/step_cpus.c runtime/place/step_cpus.h runtime/place/survey.c \
+	runtime/place/survey.h runtime/place/tuning_file.c runtime/place/tuning_file.h
+
+agent_sources = \
+	runtime/agent/agent.c runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
+	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
+	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/launch.c \
+	runtime/agent/launch.h runtime/agent/link.c runtime/agent/link.h runtime/agent/news.c \
+	runtime/agent/news.h runtime/agent/own_card.c runtime/agent/own_card.h \
+	runtime/agent/probe.c runtime/agent/probe.h runtime/agent/program.c \
+	runtime/agent/program.h runtime/agent/race.c runtime/agent/race.h \
+	runtime/agent/release.c runtime/agent/release.h runtime/agent/route.c \
+	runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h
+
+cli_sources = \
+	runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c runtime/cli/plan.c \
+	runtime/cli/run.c
+
+spank_sources = \
+	spank/command_line.c spank/command_line.h spank/options.c spank/plugin.c spank/plugin.h \
+	spank/srun.c spank/stepd.c
+
+include_HEADERS = include/gcoll.h
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = etc/gcoll.pc
+EXTRA_DIST = LICENSE README.md docs examples runtime/comm/libgcoll.map spank/plugin.map \
+	etc/plugstack.conf.d/gcoll.conf.in
+
+# The library
+
+noinst_LTLIBRARIES = libstep.la libalgo.la libreduce.la
+libstep_la_SOURCES = $(step_sources)
+libalgo_la_SOURCES = $(algo_sources)
+
+kernel_cflags = $(AM_CFLAGS) -ftree-vectorize -fvect-cost-model=dynamic -funroll-loops \
+	-fno-trapping-math
+libreduce_la_SOURCES = runtime/device/reduce.c runtime/device/reduce.h runtime/device/kernels.c \
+	runtime/device/half.h
+libreduce_la_CFLAGS = $(kernel_cflags)
+if X86_64
+noinst_LTLIBRARIES += libavx2.la libavx512.la
+libreduce_la_LIBADD = libavx2.la libavx512.la
+libavx2_la_SOURCES = runtime/device/kernels.c
+libavx2_la_CFLAGS = $(kernel_cflags) -DKERNELS_AVX2 -mavx2 -mf16c
+libavx512_la_SOURCES = runtime/device/kernels.c
+libavx512_la_CFLAGS = $(kernel_cflags) -DKERNELS_AVX512 -mavx512bw -mavx512dq -mavx512vl -mf16c
+endif
+
+lib_LTLIBRARIES = libgcoll.la
+libgcoll_la_SOURCES = $(comm_sources) $(transport_sources) runtime/step/error.c \
+	runtime/step/mesh.c runtime/step/message.c runtime/step/table.c runtime/step/text.c
+libgcoll_la_CFLAGS = $(AM_CFLAGS)
+libgcoll_la_LIBADD = libalgo.la libreduce.la
+# It is never unloaded, because it has a fork handler and may have a thread.
+libgcoll_la_LDFLAGS = $(AM_LDFLAGS) -pthread -version-info 0:0:0 -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/runtime/comm/libgcoll.map
+EXTRA_libgcoll_la_DEPENDENCIES = runtime/comm/libgcoll.map
+
+noinst_PROGRAMS = examples/hello
+examples_hello_LDADD = libgcoll.la
+
+# The launch programs
+
+if LAUNCH
+noinst_LTLIBRARIES += libtask.la libnet.la libplace.la
+libtask_la_SOURCES = runtime/agent/site.c runtime/agent/site.h runtime/place/gpu_id.h \
+	runtime/place/gpu_visible.c runtime/place/gpu_visible.h runtime/place/machine_file.c \
+	runtime/place/machine_file.h
+libtask_la_LIBADD = libstep.la
+libnet_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h runtime/agent/wire.c \
+	runtime/agent/wire.h runtime/agent/handshake.c runtime/agent/handshake.h
+libnet_la_LIBADD = $(SODIUM_LIBS)
+libplace_la_SOURCES = $(place_sources)
+libplace_la_LIBADD = libtask.la $(HWLOC_LIBS) $(JANSSON_LIBS) $(MNL_LIBS)
+
+pkglibexec_PROGRAMS = gcoll-agent gcoll-task
+gcoll_agent_SOURCES = $(agent_sources)
+gcoll_agent_LDADD = libnet.la libplace.la
+gcoll_task_SOURCES = runtime/agent/task_main.c
+gcoll_task_LDADD = libtask.la
+
+bin_PROGRAMS = gcoll
+gcoll_SOURCES = $(cli_sources)
+gcoll_LDADD = libplace.la libgcoll.la
+
+if SLURM
+pkglibexec_PROGRAMS += gcoll-pmix
+gcoll_pmix_SOURCES = pmix/exchange.c
+gcoll_pmix_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CFLAGS:-I%=-isystem %)
+gcoll_pmix_LDADD = libstep.la $(PMIX_LIBS)
+
+# The plugin has its own copies, because it is loaded by programs that have no sanitizers.
+slurmdir = $(libdir)/slurm
+slurm_LTLIBRARIES = spank_gcoll.la
+spank_gcoll_la_SOURCES = $(spank_sources) $(step_sources)
+spank_gcoll_la_CFLAGS = $(common_cflags) -Wno-missing-prototypes -ffunction-sections
+# Not every Slurm program that loads it has every function that it calls, so binding is lazy.
+spank_gcoll_la_LDFLAGS = -module -avoid-version -Wl,-z,relro,-z,noexecstack,--gc-sections \
+	-Wl,--version-script=$(srcdir)/spank/plugin.map
+EXTRA_spank_gcoll_la_DEPENDENCIES = spank/plugin.map
+
+plugstackdir = $(pkgdatadir)/plugstack.conf.d
+plugstack_DATA = etc/plugstack.conf.d/gcoll.conf
+CLEANFILES = $(plugstack_DATA)
+etc/plugstack.conf.d/gcoll.conf: etc/plugstack.conf.d/gcoll.conf.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed 's|@libdir[@]|$(libdir)|' $< >$@
+endif
+endif
+
+# `make check` runs the unit tests and the simulator. `make installcheck` runs the system tests on
+# the installed product, and `make bench` the benchmarks; both need root.
+
+if LAUNCH
+unit_tests =
+include tests/unit/place.am
+check_PROGRAMS = $(unit_tests)
+TESTS = $(check_PROGRAMS)
+LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm
+EXTRA_DIST += tests/bench tests/cluster tests/system
+
+installcheck-local:
+	$(PYTHON) -B -m pytest -p no:cacheprovider -rs $(srcdir)/tests/system --prefix=$(prefix) \
+		--programs=$(abs_builddir)/programs --sanitize='$(SANITIZE_CFLAGS)' $(PYTEST_FLAGS)
+
+bench: install
+	$(srcdir)/tests/bench/run --prefix $(prefix) --build $(abs_builddir)/bench $(BENCH_FLAGS)
+
+.PHONY: bench
+endif

@@ -1,0 +1,94 @@
+"""System tests use the installed product as an unprivileged user, in a throwaway cluster."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+from cluster import Cluster, enter_sandbox, wait_until  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--prefix", type=Path, required=True, help="where gcoll is installed")
+    parser.addoption("--programs", type=Path, required=True, help="where to build test programs")
+    parser.addoption("--sanitize", default="", help="the sanitizer flags that gcoll was built with")
+    parser.addoption("--torch", default="", help="a Python interpreter that has PyTorch")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: repeats launches; left out under the sanitizers")
+    config.getoption("programs").mkdir(parents=True, exist_ok=True)
+    enter_sandbox(visible_paths(config))
+
+
+def visible_paths(config):
+    paths = [config.getoption("prefix"), config.getoption("programs"), HERE.parent.parent]
+    if config.getoption("torch"):
+        paths.append(Path(config.getoption("torch")).parent.parent)
+    return [path.resolve() for path in paths]
+
+
+@pytest.fixture(scope="session")
+def prefix(pytestconfig):
+    return pytestconfig.getoption("prefix").resolve()
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig, prefix):
+    """build("a", "b") compiles programs/a.c and b.c as a user would, and gives the program."""
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
+    query = ["pkg-config", "--cflags", "--libs", "gcoll"]
+    flags = shlex.split(subprocess.check_output(query, env=environment, text=True))
+    flags += shlex.split(pytestconfig.getoption("sanitize"))
+    flags += ["-std=c11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    built = set()
+
+    def compile_once(*names, compiler="cc"):
+        sources = [
+            name if isinstance(name, Path) else HERE / "programs" / f"{name}.c" for name in names
+        ]
+        program = pytestconfig.getoption("programs").resolve() / sources[-1].stem
+        if program not in built:
+            subprocess.run([compiler, *sources, *flags, "-lm", "-o", program], check=True)
+            built.add(program)
+        return str(program)
+
+    return compile_once
+
+
+@pytest.fixture(scope="session")
+def hello(build):
+    return build(HERE.parent.parent / "examples" / "hello.c")
+
+
+@pytest.fixture(scope="session")
+def exercise(build):
+    return build("exercise", "exercise_model")
+
+
+@pytest.fixture(scope="session")
+def make_cluster(pytestconfig, prefix):
+    """For `with make_cluster(nodes=..., ...) as cluster`."""
+    return lambda **options: Cluster(prefix, visible=visible_paths(pytestconfig), **options)
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(make_cluster):
+    with make_cluster(nodes=4, cpus=8) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """4 nodes of 8 CPUs. A test must leave no agent behind, and no node drained."""
+    yield shared_cluster
+    shared_cluster.cancel_jobs()
+    shared_cluster.set_plugstack(shared_cluster.plugstack_line())
+    wait_until(lambda: not shared_cluster.processes("gcoll-agent"), "the agents to end", 5)
+    assert set(shared_cluster.node_states().values()) == {"idle"}

@@ -1,0 +1,69 @@
+"""Every collective gives the right bytes, on every layout and with every algorithm."""
+
+import pytest
+
+# Together these force every algorithm at least once.
+FORCED = [
+    "recursive-doubling,knomial,logarithmic,bruck",
+    "halving-doubling,pipeline,direct,aggregated",
+    "ring,pairwise",
+    "double-tree",
+]
+LARGE = "700000"
+
+
+def assert_all_right(result, ranks):
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count(f"of {ranks} is right") == ranks
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 9])
+def test_one_machine_needs_no_slurm(cluster, exercise, ranks):
+    result = cluster.run(["gcoll", "run", "-n", ranks, exercise, ranks, 150, LARGE])
+    assert_all_right(result, ranks)
+
+
+def test_ranks_beyond_the_doorbells_share_them(cluster, exercise):
+    assert_all_right(cluster.run(["gcoll", "run", "-n", 36, exercise, 5, 20, 2000]), 36)
+
+
+@pytest.mark.parametrize("algorithms", FORCED)
+@pytest.mark.parametrize("layout", ["-N1 -n5", "-N3 -n7 -m cyclic", "-N2 -n4 -m block"])
+def test_forced_algorithms_are_right(cluster, exercise, algorithms, layout):
+    result = cluster.run(
+        f"srun --gcoll {layout} {exercise} 1 60 {LARGE}", env={"GCOLL_ALGORITHM": algorithms}
+    )
+    assert_all_right(result, int(layout.split()[1][2:]))
+
+
+@pytest.mark.parametrize("distribution", ["block", "cyclic", "plane=3"])
+def test_seven_tasks_on_one_node_and_eight_on_the_other(cluster, exercise, distribution):
+    result = cluster.run(
+        f"srun --gcoll-mesh=a=3,b=* -N2 -n15 -m {distribution} {exercise} 2 40 100000 a b b+a"
+    )
+    assert_all_right(result, 15)
+
+
+def test_striping_over_rails_is_right(cluster, exercise):
+    with cluster.add_rail(), cluster.add_rail(mtu=1500):
+        assert_all_right(cluster.run(f"srun --gcoll -N3 -n3 {exercise} 3 120 3000000"), 3)
+
+
+def test_the_progress_thread_is_right(cluster, exercise):
+    result = cluster.run(
+        f"srun --gcoll -N2 -n4 {exercise} 4 100 {LARGE}", env={"GCOLL_PROGRESS": "thread"}
+    )
+    assert_all_right(result, 4)
+
+
+@pytest.mark.parametrize("layout", ["-N1 -n3", "-N2 -n5 -m cyclic", "-N4 -n6 -m plane=1"])
+def test_open_mpi_gives_the_same_results(cluster, build, layout):
+    program = build("exercise", "exercise_mpi", compiler="mpicc.openmpi")
+    ranks = int(layout.split()[1][2:])
+    environment = {
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "OMPI_MCA_pml": "ob1",
+        "ASAN_OPTIONS": "detect_leaks=0",
+    }
+    result = cluster.run(f"srun --gcoll {layout} {program} {ranks} 80 200000", env=environment)
+    assert_all_right(result, ranks)
