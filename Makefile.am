@@ -45,7 +45,8 @@ comm_sources = \
 
 transport_sources = \
 	runtime/transport/rail_rate.c runtime/transport/rail_rate.h runtime/transport/shm.c \
-	runtime/transport/shm.h runtime/transport/tcp.c runtime/transport/tcp.h \
+	runtime/transport/shm.h runtime/transport/shm_copy.c runtime/transport/shm_copy.h \
+	runtime/transport/stream.h runtime/transport/tcp.c runtime/transport/tcp.h \
 	runtime/transport/tcp_link.h runtime/transport/tcp_receive.c \
 	runtime/transport/tcp_send.c runtime/transport/transport.h
 
@@ -113,10 +114,12 @@ libavx512_la_CFLAGS = $(kernel_cflags) -DKERNELS_AVX512 -mavx512bw -mavx512dq -m
 endif
 
 lib_LTLIBRARIES = libgcoll.la
-libgcoll_la_SOURCES = $(comm_sources) $(transport_sources) runtime/step/error.c \
+libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) runtime/step/error.c \
 	runtime/step/mesh.c runtime/step/message.c runtime/step/table.c runtime/step/text.c
-libgcoll_la_CFLAGS = $(AM_CFLAGS)
-libgcoll_la_LIBADD = libalgo.la libreduce.la
+# A short call passes through many small files, so they are optimised together.
+libgcoll_la_CFLAGS = $(AM_CFLAGS) -flto -flto-partition=one -finline-functions \
+	--param=max-inline-insns-auto=80 --param=max-inline-insns-single=200
+libgcoll_la_LIBADD = libreduce.la
 # It is never unloaded, because it has a fork handler and may have a thread.
 libgcoll_la_LDFLAGS = $(AM_LDFLAGS) -pthread -version-info 0:0:0 -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/runtime/comm/libgcoll.map

@@ -73,7 +73,7 @@ static void reduce_round(const struct phase *phase, int k, struct round *round)
     struct relatives tree;
 
     relatives_find(phase, &tree);
-    if (k == 1) {
+    if (k == phase->rounds - 1 && tree.parent >= 0) {
         phase_send(phase, round, phase->root + tree.parent, 0,
                    tree.child_count ? phase->result : phase->source);
         return;
@@ -101,10 +101,16 @@ static void broadcast_round(const struct phase *phase, int k, struct round *roun
 static struct phase *tree_add(struct schedule *schedule, round_function *round, struct group group,
                               int form, int root)
 {
-    struct phase *phase = schedule_add(schedule, round, group.index == root ? 1 : 2, group);
+    struct phase *phase = schedule_add(schedule, round, 1, group);
+    struct relatives tree;
 
     phase->width = form;
     phase->root = root;
+    /* Only an inner member both receives and sends. */
+    if (group.size > 2 && group.index >= 0 && group.index != root) {
+        relatives_find(phase, &tree);
+        phase->rounds += tree.child_count > 0;
+    }
     return phase;
 }
 

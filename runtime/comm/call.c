@@ -14,19 +14,22 @@ enum {
 
 static const uint64_t count_mask = (UINT64_C(1) << ALGORITHM_SHIFT) - 1;
 
-struct signature call_signature(const struct call *call, const struct algorithm *algorithm)
+uint32_t call_word(const struct call *call)
 {
     bool paired = collective_is_point_to_point(call->collective);
-    uint32_t kind = paired ? COLLECTIVE_SEND : call->collective;
+
+    return (paired ? COLLECTIVE_SEND : call->collective) | (uint32_t)call->type << TYPE_SHIFT |
+           (uint32_t)call->op << OP_SHIFT | (paired ? 0 : (uint32_t)call->root << ROOT_SHIFT);
+}
+
+struct signature call_signature(const struct call *call, const struct algorithm *algorithm)
+{
     uint64_t index = 0;
 
     while (algorithms[index] && algorithms[index] != algorithm)
         index++;
-    return (struct signature){
-        .call = kind | (uint32_t)call->type << TYPE_SHIFT | (uint32_t)call->op << OP_SHIFT |
-                (paired ? 0 : (uint32_t)call->root << ROOT_SHIFT),
-        .extent = (call->in_blocks.counts ? 0 : call->count) | index << ALGORITHM_SHIFT,
-    };
+    return (struct signature){ call_word(call), (call->in_blocks.counts ? 0 : call->count) |
+                                                    index << ALGORITHM_SHIFT };
 }
 
 static const char *algorithm_name(uint64_t index)

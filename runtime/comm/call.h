@@ -43,6 +43,9 @@ struct signature {
     uint64_t extent;
 };
 
+/* The `call` of its signature. */
+uint32_t call_word(const struct call *call);
+
 /* Equal on all ranks that make the same call. */
 struct signature call_signature(const struct call *call, const struct algorithm *algorithm);
 

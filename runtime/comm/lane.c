@@ -69,7 +69,7 @@ static void lane_copy(struct round *round, const struct span *to, const struct s
     char *target = span_address(lane, to), *source = span_address(lane, from);
 
     if (target && source && target != source)
-        memcpy(target, source, to->count << lane->request->element_shift);
+        lane_store(lane, target, source, to->count << lane->request->element_shift);
 }
 
 static void lane_count_write(struct round *round, const struct span *to, size_t count)
@@ -103,8 +103,14 @@ void lanes_init(struct gcoll_request *request)
         lane->request = request;
         lane->round_first = NULL;
         lane->round_end = &lane->round_first;
-        lane->schedule.segment.index = SIZE_MAX;
     }
+    lanes_forget_schedules(request);
+}
+
+void lanes_forget_schedules(struct gcoll_request *request)
+{
+    for (int i = 0; i < request->choice.lanes; i++)
+        request->lanes[i].schedule.segment.index = SIZE_MAX;
 }
 
 static bool segment_take(struct lane *lane)
@@ -159,6 +165,8 @@ static bool segment_run(struct lane *lane)
         }
         const struct phase *phase = &schedule->phases[lane->phase];
 
+        lane->streams = lane->request->outgrows_cache && lane->phase == schedule->count - 1 &&
+                        lane->next_round == phase->rounds - 1;
         /* The extra count keeps the lane off the ready list while the round is being posted. */
         lane->pending = 1;
         phase->round(phase, lane->next_round++, &lane->round);

@@ -5,6 +5,7 @@
 #include "algo/choice.h"
 #include "comm/call.h"
 #include "comm/runtime.h"
+#include "transport/stream.h"
 
 struct lane {
     struct round round;
@@ -12,6 +13,7 @@ struct lane {
     char *buffers[3]; /* by enum buffer */
     int phase, next_round;
     uint32_t piece;
+    bool streams; /* the round writes a large output, which is not read again */
     int pending; /* transfers of the round that have not ended */
     struct transfer *round_first, **round_end;
     struct lane *next_ready;
@@ -28,6 +30,7 @@ struct gcoll_request {
     int element_shift;
     uint32_t number; /* or the tag */
     uint32_t starts;
+    bool outgrows_cache;
     bool active; /* as the user sees it */
     int running; /* lanes that have not ended */
     int result;  /* of the last run */
@@ -47,6 +50,9 @@ extern struct request_list running_requests;
 /* For a request whose call and choice are set. */
 void lanes_init(struct gcoll_request *request);
 
+/* After its shape has changed. */
+void lanes_forget_schedules(struct gcoll_request *request);
+
 /* Runs as far as it can without waiting. */
 void lanes_start(struct gcoll_request *request);
 
@@ -64,6 +70,16 @@ static inline void lane_transfer_ended(struct lane *lane)
 }
 
 void lanes_run_ready(void);
+
+static inline void lane_store(const struct lane *lane, char *to, const char *from, size_t bytes)
+{
+    if (lane->streams) {
+        stream_copy(to, from, bytes);
+        stream_fence();
+    } else {
+        memcpy(to, from, bytes);
+    }
+}
 
 static inline size_t lane_scratch_bytes(const struct gcoll_request *request)
 {

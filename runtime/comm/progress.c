@@ -13,8 +13,8 @@
 #include "transport/tcp.h"
 
 enum {
-    SPIN_POLLS = 512,
-    SYSTEM_CALL_POLLS = 16, /* what a poll of the network counts for */
+    SPIN_POLLS = 32,
+    SPIN_TURNS = 1024, /* about as long as a system call */
     YIELD_NS = 1000000,
     EVENT_BATCH = 32,
     TEST_POLLS = 64,
@@ -34,13 +34,11 @@ static int waiters;
 static bool crowded; /* more ranks than CPUs, so spinning only delays the one awaited */
 static unsigned ticks;
 
-static void cpu_relax(void)
+static void condition_wait(pthread_cond_t *condition)
 {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    runtime.held = false;
+    pthread_cond_wait(condition, &runtime.lock);
+    runtime.held = true;
 }
 
 static void epoll_interrupt(void)
@@ -95,7 +93,7 @@ static bool poll_once(void)
     bool moved = shm_poll(runtime.shm);
 
     ticks++;
-    if (transfers_remote ? !moved || ticks % 16 == 0 : runtime.tcp && ticks % 256 == 0)
+    if (transfers_remote ? !moved || ticks % 16 == 0 : runtime.tcp && ticks % 64 == 0)
         moved |= network_poll();
     lanes_run_ready();
     return failures_settle() || moved;
@@ -117,7 +115,7 @@ static void sleep_once(void)
     if (epoll_taken) {
         epoll_interrupt();
         progress_sleepers++;
-        pthread_cond_wait(&changed, &runtime.lock);
+        condition_wait(&changed);
         progress_sleepers--;
         return;
     }
@@ -157,8 +155,9 @@ static void wait_step(struct patience *patience)
         if (atomic_load_explicit(&runtime.contenders, memory_order_relaxed))
             yield_once();
     } else if (!crowded && patience->polls < SPIN_POLLS) {
-        patience->polls += transfers_remote ? SYSTEM_CALL_POLLS : 1;
-        cpu_relax();
+        patience->polls++;
+        if (!transfers_remote)
+            shm_spin(runtime.shm, SPIN_TURNS);
     } else if (!patience->yield_until_ns) {
         patience->yield_until_ns = clock_ns() + YIELD_NS;
         yield_once();
@@ -219,7 +218,7 @@ static void *progress_thread(void *unused)
         if (waiters > 0 || LIST_EMPTY(&running_requests)) {
             progress_announce();
             thread_idle = true;
-            pthread_cond_wait(&unattended, &runtime.lock);
+            condition_wait(&unattended);
             thread_idle = false;
             patience = (struct patience){ 0 };
         } else {

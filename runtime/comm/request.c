@@ -7,6 +7,8 @@
 #include "comm/pool.h"
 #include "comm/progress.h"
 
+enum { STREAMED_BYTES = 8 << 20 };
+
 static void request_destroy(struct gcoll_request *request)
 {
     if (request) {
@@ -38,6 +40,16 @@ static struct shape shape_of(const struct gcoll_comm *comm, const struct call *c
     };
 }
 
+static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call *call)
+{
+    bool has_blocks = call->collective >= COLLECTIVE_REDUCE_SCATTER &&
+                      !collective_is_point_to_point(call->collective);
+
+    /* An average is read again to be divided. */
+    return call->op != GCOLL_AVG &&
+           call->count * type_bytes(call->type) >= STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
+}
+
 /* Makes every decision that does not depend on the buffers' addresses. Reuses `spare` or frees it.
  */
 static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct call *call,
@@ -61,6 +73,7 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
         .signature = call_signature(call, choice.algorithm),
         .reduce = runtime.kernels->reduce[call->type][call->op],
         .element_shift = __builtin_ctzll(shape.element_bytes),
+        .outgrows_cache = call_outgrows_cache(comm, call),
         .lane_room = lane_room,
     };
     lanes_init(request);
@@ -116,8 +129,16 @@ static bool request_fits(const struct gcoll_request *request, const struct call 
     const struct call *made_for = &request->call;
 
     return made_for->count == call->count && made_for->type == call->type &&
-           made_for->op == call->op && made_for->root == call->root &&
-           made_for->in_place == call->in_place && !call->out_blocks.counts;
+           made_for->op == call->op && made_for->in_place == call->in_place &&
+           !call->out_blocks.counts;
+}
+
+/* No choice depends on the root. */
+static void request_reroot(struct gcoll_request *request, int root)
+{
+    request->call.root = request->shape.root = root;
+    request->signature.call = call_word(&request->call);
+    lanes_forget_schedules(request);
 }
 
 static void request_start(struct gcoll_request *request)
@@ -142,6 +163,8 @@ static int request_run(struct gcoll_comm *comm, const struct call *call)
     *kept = NULL;
     if (!request || !request_fits(request, call))
         request = request_make(comm, call, request);
+    else if (request->call.root != call->root)
+        request_reroot(request, call->root);
     if (!request || !request_bind(request, call)) {
         request_destroy(request);
         return fail_for_memory();
@@ -175,7 +198,7 @@ int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_reque
     return result;
 }
 
-static int list_check(const char *function, gcoll_request *const *requests, int n)
+static inline int list_check(const char *function, gcoll_request *const *requests, int n)
 {
     if (n < 0)
         return fail(GCOLL_ERR_ARGUMENT, "%s: the number of requests is %d; give 0 or more",
@@ -187,7 +210,7 @@ static int list_check(const char *function, gcoll_request *const *requests, int 
 }
 
 /* Marks as it goes, so that a request that is listed twice is caught too. */
-static int list_reserve(gcoll_request *const *requests, int n)
+static inline int list_reserve(gcoll_request *const *requests, int n)
 {
     int result = GCOLL_OK, marked;
 
@@ -209,7 +232,7 @@ static int list_reserve(gcoll_request *const *requests, int n)
     return result;
 }
 
-static inline int requests_start(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int requests_start(const char *function, gcoll_request *const *requests, int n)
 {
     runtime_lock();
     int result = list_check(function, requests, n);
@@ -223,7 +246,7 @@ static inline int requests_start(const char *function, gcoll_request *const *req
     return result;
 }
 
-static inline int requests_wait(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int requests_wait(const char *function, gcoll_request *const *requests, int n)
 {
     runtime_lock();
     int result = list_check(function, requests, n);

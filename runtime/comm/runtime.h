@@ -13,6 +13,7 @@
 
 struct runtime {
     pthread_mutex_t lock;
+    _Atomic bool held;      /* a hint */
     _Atomic int contenders; /* threads that want the lock, which a waiting thread then lets go */
     enum {
         RUNTIME_DETACHED,
@@ -32,17 +33,22 @@ struct runtime {
 
 extern struct runtime runtime;
 
+/* No trylock, which would cost a program with one thread an atomic operation. */
 static inline void runtime_lock(void)
 {
-    if (pthread_mutex_trylock(&runtime.lock) == 0)
-        return;
-    runtime.contenders++;
+    bool contends = atomic_load_explicit(&runtime.held, memory_order_relaxed);
+
+    if (contends)
+        runtime.contenders++;
     pthread_mutex_lock(&runtime.lock);
-    runtime.contenders--;
+    if (contends)
+        runtime.contenders--;
+    atomic_store_explicit(&runtime.held, true, memory_order_relaxed);
 }
 
 static inline void runtime_unlock(void)
 {
+    atomic_store_explicit(&runtime.held, false, memory_order_relaxed);
     pthread_mutex_unlock(&runtime.lock);
 }
 

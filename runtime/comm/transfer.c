@@ -19,12 +19,13 @@ enum {
     MESSAGE_COST_BYTES = 256, /* what an early message takes beyond its payload */
     /* A message this small is never interleaved with another, so it needs no ID. */
     UNNUMBERED_BYTES = 128,
+    STREAMED_BLOCK_BYTES = 1024,
 };
 
 int transfers_remote;
 static struct transfer *spares;
 
-static struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
+static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
                                       size_t total)
 {
     struct transfer *transfer = spares;
@@ -168,25 +169,39 @@ static bool target_is_busy(const struct transfer *transfer)
     return false;
 }
 
+static void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
+                             const char *bytes, size_t length)
+{
+    _Alignas(64) char block[STREAMED_BLOCK_BYTES];
+
+    for (size_t done = 0, part; done < length; done += part) {
+        part = length - done < sizeof(block) ? length - done : sizeof(block);
+        request->reduce(block, operand + done, bytes + done, part >> request->element_shift);
+        stream_copy(target + done, block, part);
+    }
+    stream_fence();
+}
+
 static void bytes_apply(const struct transfer *transfer, size_t offset, const char *bytes,
                         size_t length)
 {
     const struct gcoll_request *request = transfer->lane->request;
+    const char *operand = transfer->operand;
+    char *target = transfer->target;
 
-    if (transfer->operand)
-        request->reduce(transfer->target + offset, transfer->operand + offset, bytes,
-                        length >> request->element_shift);
-    else if (length > 0)
-        memcpy(transfer->target + offset, bytes, length);
+    if (length == 0)
+        return;
+    if (!operand)
+        lane_store(transfer->lane, target + offset, bytes, length);
+    else if (transfer->lane->streams && operand != target)
+        reduce_streaming(request, target + offset, operand + offset, bytes, length);
+    else
+        request->reduce(target + offset, operand + offset, bytes, length >> request->element_shift);
 }
 
-static void credit_return(struct transfer *transfer)
+static inline void credit_return(struct peer *peer, size_t bytes)
 {
-    struct peer *peer = transfer->peer;
-
-    if (!transfer->on_credit)
-        return;
-    peer->owed += transfer->message.frame.total + MESSAGE_COST_BYTES;
+    peer->owed += bytes + MESSAGE_COST_BYTES;
     if (peer->owed >= peer->window / 4) {
         control_send(peer, FRAME_CREDIT, &(struct frame){ .total = peer->owed });
         peer->owed = 0;
@@ -196,7 +211,8 @@ static void credit_return(struct transfer *transfer)
 /* The whole message is here, and so is its receive. */
 static void receive_complete(struct transfer *transfer)
 {
-    credit_return(transfer);
+    if (transfer->on_credit)
+        credit_return(transfer->peer, transfer->message.frame.total);
     if (transfer->staging && target_is_busy(transfer)) {
         transfer_settle(transfer, TRANSFER_STAGED);
         return;
@@ -305,6 +321,22 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
     return transfer;
 }
 
+/* The usual short message: whole, awaited, and free to go to its target. */
+static bool whole_deliver(struct peer *peer, const struct frame *frame, const char *payload)
+{
+    struct transfer *transfer = TAILQ_FIRST(&peer->posted);
+
+    if (!transfer || frame->length != transfer->message.frame.total || frame->length != frame->total ||
+        memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
+        target_is_busy(transfer))
+        return false;
+    TAILQ_REMOVE(&peer->posted, transfer, waiting);
+    bytes_apply(transfer, 0, payload, frame->length);
+    credit_return(peer, frame->length);
+    transfer_settle(transfer, TRANSFER_DONE);
+    return true;
+}
+
 static struct transfer *eager_begin(struct peer *peer, const struct frame *frame)
 {
     struct transfer *transfer = frame->total < peer->window ? message_begin(peer, frame) : NULL;
@@ -352,6 +384,8 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
         return;
     switch (frame->kind) {
     case FRAME_EAGER:
+        if (whole_deliver(peer, frame, payload))
+            break;
         transfer = frame->length < frame->total ? partial_find(peer, frame) : NULL;
         if (transfer || (transfer = eager_begin(peer, frame)))
             fragment_take(transfer, frame, payload);

@@ -10,6 +10,7 @@
 #include <sys/eventfd.h>
 
 #include "step/shared.h"
+#include "transport/shm_copy.h"
 
 enum {
     CELL_COUNT = 512,
@@ -37,8 +38,9 @@ struct cell {
 /* A position counts cells in its upper half and data bytes in its lower. Both wrap round. The
  * lowest bit of the tail says that the owner sleeps. */
 struct inbox {
-    _Alignas(128) _Atomic uint64_t tail;
-    _Alignas(128) _Atomic uint64_t head;
+    _Alignas(4096) _Atomic uint64_t tail;
+    /* On its own page, where a writer's prefetcher does not take it from the owner. */
+    _Alignas(4096) _Atomic uint64_t head;
     _Atomic uint32_t starved; /* the doorbells of writers that wait for room */
     _Alignas(4096) struct cell cells[CELL_COUNT];
     char data[DATA_BYTES];
@@ -57,6 +59,7 @@ struct shm_channel {
     struct inbox *inbox;
     uint64_t known_head;
     int local;
+    struct copy_style style;
     struct outgoing_queue queue;
     LIST_ENTRY(shm_channel) blocked;
 };
@@ -143,9 +146,12 @@ static bool fragment_write(struct shm_channel *to, struct outgoing *outgoing)
     if (rides_inline) {
         memcpy(cell->payload, outgoing->data, length);
     } else {
-        if (length > 0)
-            memcpy(to->inbox->data + data_start(tail, length) % DATA_BYTES,
-                   outgoing->data + frame->offset, length);
+        char *data = to->inbox->data + data_start(tail, length) % DATA_BYTES;
+
+        if (length >= MIN_STYLED_BYTES)
+            styled_copy(&to->style, data, outgoing->data + frame->offset, length);
+        else if (length > 0)
+            memcpy(data, outgoing->data + frame->offset, length);
         cell->fragment.total = frame->total;
         cell->fragment.offset = frame->offset;
         cell->fragment.length = length;
@@ -253,6 +259,15 @@ bool shm_poll(struct shm *shm)
     bool moved = receive_one(shm);
 
     return (!LIST_EMPTY(&shm->blocked) && blocked_write(shm)) || moved;
+}
+
+void shm_spin(const struct shm *shm, int turns)
+{
+    const struct cell *cell = &shm->inbox->cells[position_cells(shm->head) % CELL_COUNT];
+    uint32_t stamp = position_cells(shm->head) + 1;
+
+    while (turns-- > 0 && atomic_load_explicit(&cell->stamp, memory_order_relaxed) != stamp)
+        continue;
 }
 
 bool shm_arm(struct shm *shm)

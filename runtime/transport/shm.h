@@ -15,6 +15,9 @@ struct channel *shm_channel(struct shm *shm, int local);
 /* Delivers at most one fragment, and sends what there is room for. True if anything moved. */
 bool shm_poll(struct shm *shm);
 
+/* Returns as soon as a fragment has come, or after so many looks. */
+void shm_spin(const struct shm *shm, int turns);
+
 /* Asks for the doorbell to be rung. False if there is something to poll first. */
 bool shm_arm(struct shm *shm);
 void shm_disarm(struct shm *shm);

@@ -1,0 +1,19 @@
+/* How a writer copies into a peer's inbox.
+ *
+ * Between cores that share a cache, ordinary stores are fastest. Between cores that do not, each
+ * line must first be taken back from the reader, and storing past the cache is twice as fast. A
+ * virtual machine hides which is the case, and may change it, so the writer keeps timing both. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct copy_style {
+    unsigned copies;
+    bool streams;
+    float ns_per_byte[2]; /* by whether it streams */
+};
+
+enum { MIN_STYLED_BYTES = 4096 };
+
+void styled_copy(struct copy_style *style, char *to, const char *from, size_t bytes);
