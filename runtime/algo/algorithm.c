@@ -38,6 +38,15 @@ const char *collective_name(enum collective collective)
     return collective < COLLECTIVE_COUNT ? names[collective] : "unknown";
 }
 
+enum collective collective_find(const char *name)
+{
+    enum collective collective = 0;
+
+    while (collective < COLLECTIVE_COUNT && strcmp(collective_name(collective), name) != 0)
+        collective++;
+    return collective;
+}
+
 enum collective collective_family(enum collective collective)
 {
     switch (collective) {

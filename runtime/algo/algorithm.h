@@ -25,6 +25,9 @@ extern const struct algorithm *const algorithms[];
 
 const char *collective_name(enum collective collective);
 
+/* COLLECTIVE_COUNT if there is none. */
+enum collective collective_find(const char *name);
+
 /* The collective whose algorithms serve this one: a barrier is an allreduce of one byte. */
 enum collective collective_family(enum collective collective);
 

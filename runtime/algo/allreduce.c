@@ -5,7 +5,7 @@
 
 /* A smaller part is not worth a message of its own between nodes. */
 enum {
-    MIN_PART_BYTES = 128 << 10,
+    MIN_PART_BYTES = 16 << 10,
     MAX_PARTS = 256
 };
 

@@ -8,7 +8,8 @@ enum {
     NODE_MESSAGE_BYTES = 32 << 10,
     NETWORK_MESSAGE_BYTES = 256 << 10,
     NODE_LANES = 2,
-    NETWORK_LANES = 8,
+    NETWORK_LANES = 4,
+    CROWDED_LANES = 2,
     MAX_SEGMENT_BYTES = 32 << 20,
     SCRATCH_BYTES = 4 << 20,  /* over all lanes */
     BUNDLED_HEAD_BYTES = 256, /* of each block of an alltoallv */
@@ -23,11 +24,11 @@ static const struct algorithm *allreduce_choose(const struct layout *layout, siz
 {
     size_t per_node = bytes / layout->nodes;
 
-    if (layout->nodes == 2 && layout->max_local == 1)
+    if (layout->size == 2 && (!layout->networked || bytes < 128 * KIB))
         return &allreduce_recursive_doubling;
     if (bytes <= (layout->networked ? 32 * KIB : 4 * KIB))
         return &allreduce_recursive_doubling;
-    if (per_node >= (layout->networked ? 256 * KIB : 16 * KIB))
+    if (per_node >= (layout->networked ? 64 * KIB : 16 * KIB))
         return &allreduce_ring;
     /* Halving and doubling pays twice for the members beyond a power of two. */
     if (layout->nodes & (layout->nodes - 1) && bytes >= MIB)
@@ -148,15 +149,14 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
     const struct algorithm *algorithm = algorithm_choose(shape, policy);
     int lanes = shape->layout->networked ? NETWORK_LANES : NODE_LANES;
     size_t body = segment_bytes(shape, algorithm, policy->rails) / shape->element_bytes;
+    bool has_bundled_head = shape->in.counts && algorithm->scratch;
+    size_t head = count_within_scratch(
+        shape, algorithm, has_bundled_head ? BUNDLED_HEAD_BYTES / shape->element_bytes : body,
+        lanes);
 
-    if (shape->in.counts && algorithm->scratch) {
-        size_t head = BUNDLED_HEAD_BYTES / shape->element_bytes;
-
-        return choice_cut(shape, algorithm, count_within_scratch(shape, algorithm, head, lanes),
-                          body, lanes);
-    }
-    body = count_within_scratch(shape, algorithm, body, lanes);
-    return choice_cut(shape, algorithm, body, body, lanes);
+    /* Ranks that take turns on a core overlap nothing, and more in flight only evicts the cache. */
+    return choice_cut(shape, algorithm, head, has_bundled_head ? body : head,
+                      policy->crowded ? CROWDED_LANES : lanes);
 }
 
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,

@@ -6,10 +6,6 @@
 
 #include "algo/algorithm.h"
 
-enum {
-    MAX_LANES = 8
-};
-
 /* Use `algorithm` for its collective while a block has at most `max_bytes`. */
 struct preference {
     const struct algorithm *algorithm;
@@ -20,6 +16,7 @@ struct policy {
     int rails;                            /* the fewest that any node has */
     const struct preference *preferences; /* the first that fits beats the built-in rules */
     int preference_count;
+    bool crowded; /* on this node alone, which is safe because it changes no message */
 };
 
 struct choice {

@@ -23,6 +23,17 @@ static inline size_t layout_storage_ints(int size)
 /* `storage` comes with each rank's node in its first `size` entries. */
 void layout_init(struct layout *layout, int size, int rank, int *storage);
 
+static inline int layout_real_nodes(const struct layout *layout)
+{
+    return layout->networked ? layout->nodes : 1;
+}
+
+/* On the fullest real node. */
+static inline int layout_ranks_per_node(const struct layout *layout)
+{
+    return layout->networked ? layout->max_local : layout->size;
+}
+
 static inline int layout_node(const struct layout *layout)
 {
     return layout->node_of[layout->rank];

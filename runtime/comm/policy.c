@@ -1,7 +1,6 @@
 #include "comm/policy.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "step/bits.h"
 #include "step/text.h"
@@ -57,8 +56,15 @@ static int forcing_parse(const char *text, struct forcing *forcing)
 
 int policy_setup(void)
 {
+    const struct tuning_rule *rules = table_rules(runtime.table);
     const char *text = getenv("GCOLL_ALGORITHM");
 
+    for (uint32_t i = 0; i < runtime.table->rule_count; i++)
+        if (!algorithm_find(collective_find(rules[i].collective), rules[i].algorithm))
+            return fail(GCOLL_ERR_ARGUMENT,
+                        "rule %u of the tuning table names the algorithm '%s' for '%s', which is "
+                        "unknown; write the table anew with `gcoll tune`",
+                        i + 1, rules[i].algorithm, rules[i].collective);
     return forcing_parse(text ? text : runtime.table->algorithm, &step_forcing);
 }
 
@@ -79,16 +85,10 @@ static int fewest_rails(const struct gcoll_comm *comm)
 static const struct algorithm *rule_algorithm(const struct tuning_rule *rule,
                                               const struct layout *layout, int rails)
 {
-    int nodes = layout->networked ? layout->nodes : 1;
-    int ranks_per_node = layout->networked ? layout->max_local : layout->size;
-
-    if (log2_up((int)rule->nodes) != log2_up(nodes) ||
-        (int)rule->ranks_per_node != ranks_per_node || (int)rule->rails != rails)
+    if (log2_up((int)rule->nodes) != log2_up(layout_real_nodes(layout)) ||
+        (int)rule->ranks_per_node != layout_ranks_per_node(layout) || (int)rule->rails != rails)
         return NULL;
-    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
-        if (!strcmp(rule->collective, collective_name(collective)))
-            return algorithm_find(collective, rule->algorithm);
-    return NULL;
+    return algorithm_find(collective_find(rule->collective), rule->algorithm);
 }
 
 int policy_make(struct gcoll_comm *comm, const char *forced)
@@ -114,6 +114,6 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
             preferences[count++] = (struct preference){ algorithm, rules[i].max_bytes };
     }
     free((void *)comm->policy.preferences);
-    comm->policy = (struct policy){ rails, preferences, count };
+    comm->policy = (struct policy){ rails, preferences, count, runtime.crowded };
     return GCOLL_OK;
 }

@@ -31,7 +31,6 @@ static bool epoll_taken, doorbell_rung;
 static pthread_cond_t unattended = PTHREAD_COND_INITIALIZER;
 static bool thread_idle;
 static int waiters;
-static bool crowded; /* more ranks than CPUs, so spinning only delays the one awaited */
 static unsigned ticks;
 
 static void condition_wait(pthread_cond_t *condition)
@@ -154,7 +153,7 @@ static void wait_step(struct patience *patience)
         *patience = (struct patience){ 0 };
         if (atomic_load_explicit(&runtime.contenders, memory_order_relaxed))
             yield_once();
-    } else if (!crowded && patience->polls < SPIN_POLLS) {
+    } else if (!runtime.crowded && patience->polls < SPIN_POLLS) {
         patience->polls++;
         if (!transfers_remote)
             shm_spin(runtime.shm, SPIN_TURNS);
@@ -230,11 +229,9 @@ static void *progress_thread(void *unused)
 
 int progress_setup(void)
 {
-    const struct table_node *node = table_node_of(runtime.table, runtime.rank);
     sigset_t all, before;
     pthread_t thread;
 
-    crowded = node->count > node->cpus;
     if (!runtime.table->progress_thread)
         return GCOLL_OK;
     /* The program's signals are not for this thread. */

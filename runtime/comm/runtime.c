@@ -105,6 +105,7 @@ static int table_adopt(int fd, int rank)
     runtime.rank = rank;
     runtime.local = (int)table_ranks(table)[rank].local;
     runtime.local_count = (int)table_node_of(table, rank)->count;
+    runtime.crowded = table_node_of(table, rank)->cpus < (uint32_t)runtime.local_count;
     runtime.table = table;
     return GCOLL_OK;
 }

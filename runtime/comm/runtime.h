@@ -23,6 +23,7 @@ struct runtime {
 
     const struct step_table *table;
     int rank, local, local_count;
+    bool crowded; /* the node has more ranks than CPUs */
     void *memory;
     int agent_fd, epoll_fd, doorbells[MAX_DOORBELLS];
     struct shm *shm;

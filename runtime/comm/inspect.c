@@ -1,0 +1,48 @@
+#include "comm/inspect.h"
+
+#include "comm/policy.h"
+#include "comm/request.h"
+#include "step/bits.h"
+
+int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts)
+{
+    const struct layout *layout = &comm->layout;
+
+    runtime_lock();
+    int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
+
+    *facts = (struct comm_facts){ layout_real_nodes(layout), layout_ranks_per_node(layout),
+                                  comm->policy.rails, 0 };
+    for (uint64_t rails = table_node_of(runtime.table, runtime.rank)->rails; rails;
+         rails &= rails - 1)
+        facts->mbps += runtime.table->rail_mbps[bits_first(rails)];
+    runtime_unlock();
+    return result;
+}
+
+int gcoll_private_force(gcoll_comm *comm, const char *forced)
+{
+    runtime_lock();
+    int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
+
+    if (result == GCOLL_OK)
+        result = policy_make(comm, forced);
+    requests_forget(comm);
+    runtime_unlock();
+    return result;
+}
+
+const char *gcoll_private_chosen(const gcoll_request *request)
+{
+    return request->choice.algorithm->name;
+}
+
+const char *gcoll_private_algorithm(const char *collective, int index)
+{
+    enum collective family = collective_family(collective_find(collective));
+
+    for (const struct algorithm *const *each = algorithms; *each; each++)
+        if ((*each)->collective == family && index-- == 0)
+            return (*each)->name;
+    return NULL;
+}

@@ -1,0 +1,21 @@
+/* What `gcoll bench` and `gcoll tune` need beyond the public API. No other program may rely on it.
+ */
+#pragma once
+
+#include "gcoll.h"
+
+struct comm_facts {
+    int nodes, ranks_per_node; /* on the fullest node */
+    int rails;                 /* on the node that has the fewest */
+    double mbps;               /* of this node's rails together */
+};
+
+int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts);
+
+/* As GCOLL_ALGORITHM, for later calls on one communicator. NULL goes back to the variable. */
+int gcoll_private_force(gcoll_comm *comm, const char *algorithms);
+
+const char *gcoll_private_chosen(const gcoll_request *request);
+
+/* The names of a collective's algorithms; NULL past the last. */
+const char *gcoll_private_algorithm(const char *collective, int index);
