@@ -1,0 +1,164 @@
+/* Goes through the registry, so a new algorithm is covered without a new test. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "step/bits.h"
+#include "tests/sim/sim.h"
+
+static void case_check(struct sim_case c)
+{
+    struct sim_result result = sim_run(&c);
+
+    if (result.problem[0])
+        fail_msg("%s by %s, %d ranks, layout %d of %d, root %d, count %zu by %zu, in place %d: %s",
+                 collective_name(c.collective), c.algorithm->name, c.size, c.layout, c.per_node,
+                 c.root, c.count, c.segment_count, c.in_place, result.problem);
+}
+
+static struct sim_case case_draw(const struct algorithm *algorithm, enum collective collective,
+                                 int size, enum sim_layout layout)
+{
+    uint64_t seed = id_derive(id_derive(size, layout), collective);
+    const size_t vector_counts[] = { 0, 1, size - 1, size + 1, 5 * size + 3, 9 * size };
+    bool has_blocks = collective > COLLECTIVE_ALLREDUCE;
+    size_t count =
+        has_blocks ? (id_derive(seed, 1) % 13 + 3) / 4 : vector_counts[id_derive(seed, 1) % 6];
+
+    return (struct sim_case){
+        .algorithm = algorithm,
+        .collective = collective,
+        .size = size,
+        .per_node = 1 + (int)(id_derive(seed, 2) % 11),
+        .layout = layout,
+        .root = (int)(id_derive(seed, 3) % size),
+        .in_place = id_derive(seed, 4) % 2,
+        .count = count,
+        .segment_count =
+            count / (1 + id_derive(seed, 5) % 3) + id_derive(seed, 6) % 2 + (count < 3),
+        .element_bytes = !has_blocks && id_derive(seed, 7) % 2 ? 1 << 16 : 8,
+        .seed = seed,
+    };
+}
+
+static void every_algorithm_is_right_from_1_to_130_ranks(void **state)
+{
+    (void)state;
+    for (const struct algorithm *const *each = algorithms; *each; each++)
+        for (int collective = COLLECTIVE_BROADCAST; collective < COLLECTIVE_SEND; collective++)
+            for (int size = 1; size <= 130 && collective_family(collective) == (*each)->collective;
+                 size++)
+                for (int layout = 0; layout < SIM_LAYOUTS; layout++)
+                    case_check(case_draw(*each, collective, size, layout));
+}
+
+/* Algorithms over blocks move 17 million of them here, so each gets one of the three sizes. */
+static void every_algorithm_is_right_around_4096_ranks(void **state)
+{
+    (void)state;
+    for (const struct algorithm *const *each = algorithms; *each; each++) {
+        enum collective collective = (*each)->collective;
+        bool has_blocks = collective > COLLECTIVE_ALLREDUCE;
+
+        for (int size = 4095; size <= 4097; size++) {
+            struct sim_case c = case_draw(*each, collective, size, SIM_BLOCKS + size % 2);
+
+            c.per_node = 8;
+            c.count = c.segment_count = has_blocks ? 1 : 600;
+            if (!has_blocks || (each - algorithms) % 3 == size % 3)
+                case_check(c);
+        }
+    }
+}
+
+static round_function *flawed_round;
+
+static void flawed_plan(struct schedule *schedule)
+{
+    schedule_add(schedule, flawed_round, 2, group_all(schedule->shape->layout, 0));
+}
+
+static struct sim_result pair_run(round_function *round)
+{
+    static const struct algorithm flawed = { COLLECTIVE_ALLREDUCE, "flawed", .plan = flawed_plan };
+
+    flawed_round = round;
+    return sim_run(&(struct sim_case){ &flawed, COLLECTIVE_ALLREDUCE, 2, 1, .count = 1,
+                                       .segment_count = 1, .element_bytes = 8 });
+}
+
+static void sends_before_receiving(const struct phase *phase, int k, struct round *round)
+{
+    struct span in = vector_span(&phase->segment, BUFFER_IN),
+                out = vector_span(&phase->segment, BUFFER_OUT);
+
+    if (k == 0)
+        phase_send(phase, round, phase->group.index + 1, 0, in);
+    else
+        phase_recv_reduce(phase, round, phase->group.index + 1, 0, out, in);
+}
+
+static void contributes_twice(const struct phase *phase, int k, struct round *round)
+{
+    struct span in = vector_span(&phase->segment, BUFFER_IN),
+                out = vector_span(&phase->segment, BUFFER_OUT);
+
+    phase_send(phase, round, phase->group.index + 1, k, in);
+    phase_recv_reduce(phase, round, phase->group.index + 1, k, out, k ? out : in);
+}
+
+static void the_simulator_catches_flawed_algorithms(void **state)
+{
+    struct sim_result deadlock = pair_run(sends_before_receiving),
+                      doubled = pair_run(contributes_twice);
+
+    (void)state;
+    assert_non_null(strstr(deadlock.problem, "waits for ever"));
+    assert_non_null(strstr(doubled.problem, "is wrong"));
+}
+
+static void an_aggregated_alltoall_sends_one_message_per_pair_of_nodes(void **state)
+{
+    struct sim_case c = { &alltoall_aggregated, COLLECTIVE_ALLTOALL, 29, 4, SIM_CYCLIC, .count = 1,
+                          .segment_count = 1,   .element_bytes = 8 };
+
+    (void)state;
+    assert_int_equal(sim_run(&c).network_messages, 8 * 7);
+}
+
+static void scratch_does_not_grow_with_the_message(void **state)
+{
+    int storage[4 * 65];
+    struct layout layout;
+
+    (void)state;
+    for (int rank = 0; rank < 64; rank++)
+        storage[rank] = rank / 8;
+    layout_init(&layout, 64, 0, storage);
+    for (const struct algorithm *const *each = algorithms; *each; each++) {
+        struct shape shape = { &layout, (*each)->collective, .count = (size_t)1 << 40,
+                               .element_bytes = 4 };
+        struct policy policy = { 4, &(struct preference){ *each, UINT64_MAX }, 1, false };
+        struct choice choice = choice_make(&shape, &policy);
+
+        assert_ptr_equal(choice.algorithm, *each);
+        assert_in_range(choice.scratch * 4 * choice.lanes, 0, 4 << 20);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_simulator_catches_flawed_algorithms),
+        cmocka_unit_test(an_aggregated_alltoall_sends_one_message_per_pair_of_nodes),
+        cmocka_unit_test(scratch_does_not_grow_with_the_message),
+        cmocka_unit_test(every_algorithm_is_right_from_1_to_130_ranks),
+        cmocka_unit_test(every_algorithm_is_right_around_4096_ranks),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
