@@ -34,14 +34,14 @@ algo_sources = \
 comm_sources = \
 	runtime/comm/agent_line.c runtime/comm/agent_line.h runtime/comm/audit.c \
 	runtime/comm/call.c runtime/comm/call.h runtime/comm/collectives.c runtime/comm/comm.c \
-	runtime/comm/comm.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/lane.c \
-	runtime/comm/lane.h runtime/comm/last_error.c runtime/comm/last_error.h \
-	runtime/comm/notice.c runtime/comm/notice.h runtime/comm/peer.c runtime/comm/peer.h \
-	runtime/comm/policy.c runtime/comm/policy.h runtime/comm/pool.c runtime/comm/pool.h \
-	runtime/comm/prebuilt.c runtime/comm/progress.c runtime/comm/progress.h \
-	runtime/comm/request.c runtime/comm/request.h runtime/comm/runtime.c \
-	runtime/comm/runtime.h runtime/comm/subset.c runtime/comm/transfer.c \
-	runtime/comm/transfer.h
+	runtime/comm/comm.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/inspect.c \
+	runtime/comm/inspect.h runtime/comm/lane.c runtime/comm/lane.h runtime/comm/last_error.c \
+	runtime/comm/last_error.h runtime/comm/notice.c runtime/comm/notice.h \
+	runtime/comm/peer.c runtime/comm/peer.h runtime/comm/policy.c runtime/comm/policy.h \
+	runtime/comm/pool.c runtime/comm/pool.h runtime/comm/prebuilt.c runtime/comm/progress.c \
+	runtime/comm/progress.h runtime/comm/request.c runtime/comm/request.h \
+	runtime/comm/runtime.c runtime/comm/runtime.h runtime/comm/subset.c \
+	runtime/comm/transfer.c runtime/comm/transfer.h
 
 transport_sources = \
 	runtime/transport/rail_rate.c runtime/transport/rail_rate.h runtime/transport/shm.c \
@@ -80,8 +80,9 @@ agent_sources = \
 	runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h
 
 cli_sources = \
-	runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c runtime/cli/plan.c \
-	runtime/cli/run.c
+	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
+	runtime/cli/plan.c runtime/cli/run.c runtime/cli/sweep.c runtime/cli/tune.c \
+	runtime/cli/workload.c runtime/cli/workload.h
 
 spank_sources = \
 	spank/command_line.c spank/command_line.h spank/options.c spank/plugin.c spank/plugin.h \
@@ -125,7 +126,9 @@ libgcoll_la_LDFLAGS = $(AM_LDFLAGS) -pthread -version-info 0:0:0 -Wl,-z,nodelete
 	-Wl,--version-script=$(srcdir)/runtime/comm/libgcoll.map
 EXTRA_libgcoll_la_DEPENDENCIES = runtime/comm/libgcoll.map
 
-noinst_PROGRAMS = examples/hello
+noinst_PROGRAMS = examples/hello examples/halo examples/transpose
+examples_halo_LDADD = libgcoll.la -lm
+examples_transpose_LDADD = libgcoll.la
 examples_hello_LDADD = libgcoll.la
 
 # The launch programs
@@ -150,7 +153,7 @@ gcoll_task_LDADD = libtask.la
 
 bin_PROGRAMS = gcoll
 gcoll_SOURCES = $(cli_sources)
-gcoll_LDADD = libplace.la libgcoll.la
+gcoll_LDADD = libplace.la libreduce.la libgcoll.la -lm
 
 if SLURM
 pkglibexec_PROGRAMS += gcoll-pmix
@@ -181,9 +184,10 @@ endif
 
 if LAUNCH
 unit_tests =
+include tests/unit/library.am
 include tests/unit/place.am
-check_PROGRAMS = $(unit_tests)
-TESTS = $(check_PROGRAMS)
+check_PROGRAMS = $(unit_tests) tests/sim/figures
+TESTS = $(unit_tests)
 LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm
 EXTRA_DIST += tests/bench tests/cluster tests/system
 

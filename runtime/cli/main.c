@@ -11,6 +11,8 @@ static const struct command {
 } commands[] = {
     { "run", run_main, "run a program's ranks on this machine, without Slurm" },
     { "plan", plan_main, "show the CPUs, GPUs and NICs that tasks would get" },
+    { "bench", bench_main, "time the collectives; start it with srun --gcoll" },
+    { "tune", tune_main, "find the fastest algorithms, and write a tuning table; likewise" },
     { NULL, NULL, NULL },
 };
 
