@@ -15,6 +15,7 @@ struct network {
 struct entry {
     struct network network;
     const struct card_port *port;
+    const char *pci;
     int node;
     int slot; /* -1 for a further address of one link */
 };
@@ -35,6 +36,7 @@ static int compare(long a, long b)
     return (a > b) - (a < b);
 }
 
+/* A node's ports go by speed, bus position and address: like nodes agree on those, not on names. */
 static int entry_compare(const void *first, const void *second)
 {
     const struct entry *a = first, *b = second;
@@ -42,7 +44,8 @@ static int entry_compare(const void *first, const void *second)
 
     if (order || (order = compare(a->node, b->node)) ||
         (order = compare(port_mbps(b->port), port_mbps(a->port))) ||
-        (order = compare(a->port->link, b->port->link)))
+        (order = strcmp(a->pci, b->pci)) ||
+        (order = memcmp(&a->port->address, &b->port->address, sizeof(struct address))))
         return order;
     return compare(a->port - b->port, 0);
 }
@@ -178,14 +181,16 @@ static void network_split(struct matching *m, size_t first, size_t end)
     struct rail rail = { network->address, network->family, network->prefix,
                          .routed = network->routed };
     bool crowded = false;
-    int slots = 0;
+    int slots = 0, link_node[MAX_PORTS + 1];
 
+    memset(link_node, -1, sizeof(link_node));
     for (size_t i = first, slot = 0; i < end; i++) {
         struct entry *entry = &m->entries[i];
 
         if (i > first && entry->node != entry[-1].node)
             slot = 0;
-        entry->slot = slot > 0 && entry->port->link == entry[-1].port->link ? -1 : (int)slot++;
+        entry->slot = link_node[entry->port->link] == entry->node ? -1 : (int)slot++;
+        link_node[entry->port->link] = entry->node;
         slots = entry->slot >= slots ? entry->slot + 1 : slots;
         crowded |= (entry->port->flags & PORT_CROWDED) != 0;
     }
@@ -243,7 +248,9 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
         for (const struct card_port *port = card_ports(card);
              port < card_ports(card) + card->port_count; port++)
             if (port->family != PORT_NO_ADDRESS && port_class(port) == class)
-                m->entries[m->count++] = (struct entry){ .port = port, .node = (int)node };
+                m->entries[m->count++] = (struct entry){ .port = port,
+                                                         .pci = card_string(card, port->pci),
+                                                         .node = (int)node };
     }
     return 0;
 }
