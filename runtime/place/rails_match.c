@@ -110,7 +110,7 @@ static void subnets_sort(struct matching *m)
 }
 
 /* Subnets that hold only some nodes, a rack's say, become one network if they have gateways. */
-static void routed_merge(struct matching *m)
+static void routed_merge(struct matching *m, bool by_speed)
 {
     bool merged = false;
 
@@ -126,8 +126,9 @@ static void routed_merge(struct matching *m)
         for (size_t i = first; i < end && routed && nodes < m->rails->roster->node_count; i++) {
             const struct card_port *port = m->entries[i].port;
 
-            m->entries[i].network =
-                (struct network){ .family = port->family, .routed = true, .mbps = port_mbps(port) };
+            m->entries[i].network = (struct network){ .family = port->family,
+                                                      .routed = true,
+                                                      .mbps = by_speed ? port_mbps(port) : 0 };
             merged = true;
         }
     }
@@ -267,7 +268,9 @@ int rails_match(struct rails *rails, const struct roster *roster, enum rail_clas
         if (class == RAILS_IP)
             duplicates_mark(&m);
         subnets_sort(&m);
-        routed_merge(&m);
+        /* Speed tells a fast routed network from a slow one, unless it leaves nodes apart. */
+        routed_merge(&m, true);
+        routed_merge(&m, false);
         for (size_t first = 0, end; first < m.count; first = end)
             network_split(&m, first, end = network_end(&m, first));
         result = candidates_publish(&m, error);
