@@ -49,7 +49,8 @@ static uint64_t rails_working(const struct rails *rails, int node)
     return rails->present[node] & ~rails->silent[node];
 }
 
-/* One rail for each physical link, and none that has under half the speed of the fastest. */
+/* One rail for each physical link, and none that has under half the speed of the fastest. Only a
+ * stated speed counts as the fastest: a tunnel states none, and must not oust the NIC under it. */
 static uint64_t node_choose(const struct rails *rails, int node)
 {
     bool link_taken[MAX_PORTS + 1] = { false };
@@ -57,7 +58,7 @@ static uint64_t node_choose(const struct rails *rails, int node)
     uint64_t chosen = 0;
 
     for (uint64_t set = rails_working(rails, node); set; set &= set - 1) {
-        uint32_t mbps = port_mbps(rail_port(rails, node, bits_first(set)));
+        uint32_t mbps = rail_port(rails, node, bits_first(set))->mbps;
 
         fastest = mbps > fastest ? mbps : fastest;
     }
