@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "place/machine_file.h"
 #include "place/ports.h"
@@ -35,6 +34,15 @@ static long sysctl_read(const char *interface, const char *name)
     long all = number_read("/proc/sys/net/ipv4/conf/", "all", name);
 
     return own > all ? own : all;
+}
+
+/* Higher values of arp_ignore do not look at which interface was asked. */
+static bool arp_is_strict(const char *interface)
+{
+    long ignore = sysctl_read(interface, "arp_ignore");
+
+    return (ignore == 1 || ignore == 2) && sysctl_read(interface, "arp_announce") >= 2 &&
+           sysctl_read(interface, "rp_filter") != 1;
 }
 
 /* Replaces `name` by the first interface under it, and returns how many there are. */
@@ -97,10 +105,7 @@ static void link_describe(struct port *port, const struct netlink_facts *facts)
     }
     snprintf(path, sizeof(path), NET "%s/device", name);
     port_pci_read(path, port->pci);
-    snprintf(path, sizeof(path), NET "%s/device/cxi", name);
-    if (access(path, F_OK) == 0)
-        port->card.kind = PORT_SLINGSHOT;
-    else if (number_read(NET, name, "type") == HARDWARE_INFINIBAND)
+    if (number_read(NET, name, "type") == HARDWARE_INFINIBAND)
         port->card.kind = PORT_INFINIBAND;
 }
 
@@ -155,9 +160,7 @@ static void address_describe(struct port *port, const struct ifaddrs *entry,
             card->flags |= PORT_HAS_LINK_LOCAL;
     if (netlink_has_gateway(facts, family, if_nametoindex(port->name)))
         card->flags |= PORT_ROUTED;
-    if (family == AF_INET6 ||
-        (sysctl_read(port->name, "arp_ignore") >= 1 &&
-         sysctl_read(port->name, "arp_announce") >= 2 && sysctl_read(port->name, "rp_filter") != 1))
+    if (family == AF_INET6 || arp_is_strict(port->name))
         card->flags |= PORT_STRICT_ARP;
     else if (sysctl_read(port->name, "arp_filter") >= 1)
         card->flags |= PORT_SOURCE_ROUTED;

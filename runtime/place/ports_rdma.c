@@ -1,11 +1,12 @@
-/* RDMA ports, from sysfs alone. A RoCE port is its Ethernet interface's addresses; an InfiniBand,
- * Omni-Path or EFA port is on a fabric of its own. */
+/* RDMA ports, from sysfs alone. A RoCE or Slingshot port is its Ethernet interface's addresses; an
+ * InfiniBand, Omni-Path or EFA port is on a fabric of its own. */
 #include <arpa/inet.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "place/machine_file.h"
 #include "place/ports.h"
@@ -98,11 +99,22 @@ static void rdma_port_add(struct port_list *list, const char *folder, const char
                                                                          : PORT_INFINIBAND);
 }
 
+static void slingshot_mark(struct port *port, const char *root)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/sys/class/net/%s/device/cxi", root, port->link_name);
+    if (access(path, F_OK) == 0)
+        port->card.kind = PORT_SLINGSHOT;
+}
+
 void ports_add_rdma(struct port_list *list, const char *root)
 {
     char pattern[PATH_MAX];
     glob_t found = { 0 };
 
+    for (int i = 0; i < list->count; i++)
+        slingshot_mark(&list->ports[i], root);
     snprintf(pattern, sizeof(pattern), "%s/sys/class/infiniband/*/ports/*", root);
     if (glob(pattern, 0, NULL, &found) == 0)
         for (size_t i = 0; i < found.gl_pathc; i++)
