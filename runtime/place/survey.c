@@ -138,14 +138,32 @@ static bool subnet_is_shared(const struct rails *rails, struct error *text)
     return false;
 }
 
+/* Nodes word one fault alike up to its first value, so that much tells whether it is new. */
+static void warnings_merge(const char *more, struct error *lines)
+{
+    struct word rest = word_of(more), line;
+
+    while (word_split(&rest, '\n', &line) && line.length > 0) {
+        size_t stem = strcspn(line.start, "=0123456789\n");
+        bool known = false;
+
+        for (const char *at = lines->text; at && !known; at = strchr(at, '\n')) {
+            at += *at == '\n';
+            known = strncmp(at, line.start, stem) == 0;
+        }
+        if (!known)
+            error_append(lines, "%.*s\n", line.length, line.start);
+    }
+}
+
 void survey_warnings(const struct survey *survey, const struct settings *settings,
                      struct error *lines)
 {
     const struct roster *roster = &survey->roster;
 
     *lines = (struct error){ "" };
-    for (int node = 0; node < roster->node_count && !lines->text[0]; node++)
-        error_append(lines, "%s", card_string(roster->cards[node], roster->cards[node]->warning));
+    for (int node = 0; node < roster->node_count; node++)
+        warnings_merge(card_string(roster->cards[node], roster->cards[node]->warning), lines);
     if (term_is_unmatched(roster, settings, true, lines))
         error_append(lines, "\n");
     if (roster->node_count > 1 && subnet_is_shared(&survey->ip, lines))
