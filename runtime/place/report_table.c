@@ -6,7 +6,9 @@
 #include "place/report.h"
 
 enum {
-    COLUMNS = 6
+    COLUMNS = 6,
+    /* Containers' interfaces have other names on every node, and do not fold. */
+    MAX_UNUSED_LINES = 16
 };
 
 static const char *text_at(const json_t *object, const char *key)
@@ -131,18 +133,31 @@ static void rails_print(const json_t *rails, FILE *stream)
     }
 }
 
-static void unused_print(const json_t *unused, FILE *stream)
+/* Returns {"interface\nreason": nodes}. Interfaces with an address come first: they matter more. */
+static json_t *unused_fold(const json_t *unused)
 {
     json_t *groups = json_object();
 
-    for (size_t i = 0; i < json_array_size(unused); i++) {
-        const json_t *item = json_array_get(unused, i);
-        struct error key;
+    for (int unaddressed = 0; unaddressed < 2; unaddressed++) {
+        for (size_t i = 0; i < json_array_size(unused); i++) {
+            const json_t *item = json_array_get(unused, i);
+            struct error key;
 
-        error_format(&key, "%s\n%s", text_at(item, "interface"), text_at(item, "reason"));
-        json_array_append(array_under(groups, key.text), json_object_get(item, "node"));
+            if ((strcmp(text_at(item, "reason"), REASON_UNADDRESSED) == 0) != unaddressed)
+                continue;
+            error_format(&key, "%s\n%s", text_at(item, "interface"), text_at(item, "reason"));
+            json_array_append(array_under(groups, key.text), json_object_get(item, "node"));
+        }
     }
-    for (void *each = json_object_iter(groups); each; each = json_object_iter_next(groups, each)) {
+    return groups;
+}
+
+static void unused_print(const json_t *unused, FILE *stream)
+{
+    json_t *groups = unused_fold(unused);
+    void *each = json_object_iter(groups);
+
+    for (int i = 0; each && i < MAX_UNUSED_LINES; i++, each = json_object_iter_next(groups, each)) {
         const char *key = json_object_iter_key(each);
         int name_length = (int)strcspn(key, "\n");
         struct error nodes = { "" };
@@ -151,6 +166,9 @@ static void unused_print(const json_t *unused, FILE *stream)
         fprintf(stream, "unused %.*s on %s: %s\n", name_length, key, nodes.text,
                 key + name_length + 1);
     }
+    if (each)
+        fprintf(stream, "unused: %zu more, which the JSON report lists\n",
+                json_object_size(groups) - MAX_UNUSED_LINES);
     json_decref(groups);
 }
 
