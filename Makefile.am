@@ -69,6 +69,7 @@ place_sources = \
 	runtime/place/survey.h runtime/place/tuning_file.c runtime/place/tuning_file.h
 
 agent_sources = \
+	runtime/agent/advice.c runtime/agent/advice.h \
 	runtime/agent/agent.c runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
 	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
 	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/launch.c \

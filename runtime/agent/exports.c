@@ -51,44 +51,6 @@ static const struct task_placement *placement_of(const struct task *task)
     return &own_node.placement.tasks[task->local];
 }
 
-/* Programs hand LOCAL_RANK to set_device(), so on a GPU node it is the ordinal of the task's GPU.
- */
-static int local_rank_of(const struct task *task)
-{
-    int ordinal = own_gpu_ordinal(task, placement_of(task)->main_gpu);
-
-    return ordinal >= 0 ? ordinal : task->local;
-}
-
-static bool variable_contradicts(const struct task *task, const char *name, long value,
-                                 long alternative, struct error *warnings)
-{
-    const char *text = task_variable(task, name);
-    long number;
-
-    if (!text || (word_to_number(word_of(text), MAX_RANKS, &number) &&
-                  (number == value || number == alternative)))
-        return false;
-    error_append(warnings,
-                 "%s=%.40s was set before the step began and is kept, but for rank %u it should be "
-                 "%ld; remove `export %s` from the script, and gcoll sets it\n",
-                 name, text, task->rank, value, name);
-    return true;
-}
-
-void exports_check(struct error *warnings)
-{
-    for (int i = 0; i < agent.task_count && agent.brief.settings.exports; i++) {
-        const struct task *task = agent.by_rank[i];
-
-        if (variable_contradicts(task, "RANK", task->rank, -1, warnings) ||
-            variable_contradicts(task, "WORLD_SIZE", agent.brief.order.world_size, -1, warnings) ||
-            variable_contradicts(task, "LOCAL_RANK", local_rank_of(task), task->local, warnings) ||
-            variable_contradicts(task, "LOCAL_WORLD_SIZE", agent.task_count, -1, warnings))
-            return;
-    }
-}
-
 enum port_field {
     PORT_NAME,
     PORT_RDMA
@@ -226,7 +188,7 @@ static void standard_export(struct exports *exports)
 
     export(exports, "RANK", "%u", task->rank);
     export(exports, "WORLD_SIZE", "%d", agent.survey.roster.rank_count);
-    export(exports, "LOCAL_RANK", "%d", local_rank_of(task));
+    export(exports, "LOCAL_RANK", "%d", own_local_rank(task));
     export(exports, "LOCAL_WORLD_SIZE", "%d", agent.task_count);
     master_export(exports, common);
     if (placement_of(task)->gpus)

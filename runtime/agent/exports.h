@@ -5,8 +5,5 @@
 
 #include "agent/agent.h"
 
-/* Adds a line if a variable that the user set contradicts the step. Needs the placement. */
-void exports_check(struct error *warnings);
-
 /* Writes the strings that follow a struct task_plan. */
 void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan);

@@ -3,7 +3,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "agent/exports.h"
+#include "agent/advice.h"
 #include "agent/route.h"
 #include "place/card_build.h"
 #include "place/step_cpus.h"
@@ -47,6 +47,13 @@ int own_gpu_ordinal(const struct task *task, int gpu)
     return -1;
 }
 
+int own_local_rank(const struct task *task)
+{
+    int ordinal = own_gpu_ordinal(task, own_node.placement.tasks[task->local].main_gpu);
+
+    return ordinal >= 0 ? ordinal : task->local;
+}
+
 static struct task_request request_of(const struct task *task, hwloc_cpuset_t cpus)
 {
     const struct task_hello *hello = task_hello(task);
@@ -61,7 +68,7 @@ static struct task_request request_of(const struct task *task, hwloc_cpuset_t cp
     return request;
 }
 
-static long number_variable(const char *name)
+long own_number_variable(const char *name)
 {
     const char *text = task_variable(agent.by_rank[0], name);
     long number;
@@ -75,21 +82,14 @@ static int step_cpus_find(hwloc_const_cpuset_t started, hwloc_cpuset_t cpus)
     struct step_cpu_facts facts = {
         .alloc_cores = order->alloc_cores[0] ? order->alloc_cores : NULL,
         .cpu_count = (int)order->cpu_count,
-        .threads_per_core = (int)number_variable("SLURM_THREADS_PER_CORE"),
+        .threads_per_core = (int)own_number_variable("SLURM_THREADS_PER_CORE"),
         .allowed = own_node.machine.allowed,
         .started = started,
     };
-    long job_cpus = number_variable(FORWARDED_JOB_CPUS);
 
     if (step_cpus_compute(&own_node.machine, &facts, cpus, &problem) < 0)
         return -1;
-    if (job_cpus * agent.task_count > hwloc_bitmap_weight(cpus) &&
-        job_cpus * agent.task_count > order->cpu_count)
-        error_append(
-            &warnings,
-            "the job has %ld CPUs per task, but this step has %d on %s, because srun does not "
-            "inherit the option; add --cpus-per-task=%ld to srun\n",
-            job_cpus, hwloc_bitmap_weight(cpus), order->node, job_cpus);
+    advise_on_cpus(hwloc_bitmap_weight(cpus), &warnings);
     /* The agent began with the first task's CPUs, and should not compete with that one alone. */
     hwloc_set_cpubind(own_node.machine.topology, cpus, 0);
     return 0;
@@ -164,7 +164,7 @@ struct card *own_card_build(void)
         (route_reserve(&master_port) < 0 || route_reserve(&coordinator_port) < 0))
         error_format(&problem, "gcoll cannot find a free port: %s", cause_text(errno));
     if (!problem.text[0]) {
-        exports_check(&warnings);
+        advise_on_variables(&warnings);
         facts.machine = &own_node.machine;
         facts.placement = &own_node.placement;
         facts.ports = ports;

@@ -21,3 +21,9 @@ struct card *own_card_build(void);
 
 /* The ordinal under which the task sees one of the machine's GPUs, or -1. */
 int own_gpu_ordinal(const struct task *task, int gpu);
+
+/* Programs hand LOCAL_RANK to set_device(), so with a GPU it is that GPU's ordinal. */
+int own_local_rank(const struct task *task);
+
+/* A count of CPUs in the first task's environment, or 0. */
+long own_number_variable(const char *name);
