@@ -15,6 +15,7 @@ struct own_node own_node = { .listener = -1 };
 
 static struct port_list *ports;
 static struct error problem, warnings;
+static bool gpus_hidden;
 static uint16_t agent_port;
 
 static bool has_peers(void)
@@ -117,6 +118,7 @@ static void tasks_place(void)
     for (int i = 0; i < agent.task_count; i++) {
         tasks[i] = request_of(agent.by_rank[i], bitmap_new());
         hwloc_bitmap_or(started, started, tasks[i].cpus);
+        gpus_hidden |= tasks[i].visible_gpus != tasks[0].visible_gpus;
     }
     if (step_cpus_find(started, step_cpus) == 0)
         placement_compute(&own_node.machine, &request, &own_node.placement, &problem);
@@ -174,6 +176,7 @@ struct card *own_card_build(void)
     if (card) {
         randombytes_buf(card->random_id, sizeof(card->random_id));
         card->settings_id = settings_id();
+        card->gpus_hidden = gpus_hidden;
         card->agent_port = agent_port;
         card->master_port = master_port;
         card->coordinator_port = coordinator_port;

@@ -180,6 +180,21 @@ static json_t *unused_json(const struct survey *survey)
     return array;
 }
 
+/* What may be meant, and so is no warning for every launch. */
+static json_t *notes_json(const struct roster *roster)
+{
+    struct error note = { "" };
+
+    for (int node = 0; node < roster->node_count && !note.text[0]; node++)
+        if (roster->cards[node]->gpus_hidden)
+            error_format(&note,
+                         "the tasks on %s see only their own GPUs, which can keep NCCL and RCCL "
+                         "from copying directly between them; use --gres-flags=allow-task-sharing "
+                         "(Slurm 23.11.4 or later), or --gpus-per-node without --gpus-per-task",
+                         roster->cards[node]->name);
+    return list_json(note.text, "\n");
+}
+
 json_t *report_build(const struct survey *survey, const struct settings *settings,
                      const struct phase_time *phases, int phase_count)
 {
@@ -191,7 +206,7 @@ json_t *report_build(const struct survey *survey, const struct settings *setting
     for (int i = 0; i < phase_count; i++)
         json_object_set_new(times, phases[i].name, json_real(phases[i].ms));
     survey_warnings(survey, settings, &warnings);
-    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails", rails,
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails", rails,
                      "unused", unused_json(survey), "warnings", list_json(warnings.text, "\n"),
-                     "launch_ms", times);
+                     "notes", notes_json(&survey->roster), "launch_ms", times);
 }

@@ -172,16 +172,21 @@ static void unused_print(const json_t *unused, FILE *stream)
     json_decref(groups);
 }
 
+static void sentences_print(const json_t *sentences, const char *label, FILE *stream)
+{
+    for (size_t i = 0; i < json_array_size(sentences); i++)
+        fprintf(stream, "%s: %s\n", label, json_string_value(json_array_get(sentences, i)));
+}
+
 void report_print_table(const json_t *report, FILE *stream)
 {
-    const json_t *warnings = json_object_get(report, "warnings");
     json_t *times = json_object_get(report, "launch_ms");
 
     tasks_print(json_object_get(report, "tasks"), stream);
     rails_print(json_object_get(report, "rails"), stream);
     unused_print(json_object_get(report, "unused"), stream);
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        fprintf(stream, "warning: %s\n", json_string_value(json_array_get(warnings, i)));
+    sentences_print(json_object_get(report, "warnings"), "warning", stream);
+    sentences_print(json_object_get(report, "notes"), "note", stream);
     for (void *each = json_object_iter(times); each; each = json_object_iter_next(times, each))
         fprintf(stream, "%s%s %.1f ms%s", each == json_object_iter(times) ? "launch: " : ", ",
                 json_object_iter_key(each), json_number_value(json_object_iter_value(each)),
