@@ -107,12 +107,11 @@ void port_address_text(const struct card_port *port, struct address address,
               ADDRESS_TEXT_BYTES);
 }
 
-void roster_describe(const struct roster *roster, int node, struct error *error)
+static void card_describe(const struct card *card, bool offer, struct error *error)
 {
     enum {
         MAX_LISTED = 10
     };
-    const struct card *card = roster->cards[node];
     char address[ADDRESS_TEXT_BYTES];
     int listed = 0;
 
@@ -129,8 +128,20 @@ void roster_describe(const struct roster *roster, int node, struct error *error)
         port_address_text(port, address_masked(port->address, port->prefix), address);
         if (port->family != PORT_FABRIC)
             error_append(error, " %s/%d", address, port->prefix);
-        if (port->state != PORT_USABLE)
+        if (offer && port->family != PORT_FABRIC && port->rdma)
+            error_append(error, " %s", card_string(card, port->rdma));
+        if (port->state == PORT_DOWN || (port->state != PORT_USABLE && !offer))
             error_append(error, port->state == PORT_DOWN ? " down" : " excluded");
     }
     error_append(error, "%s)", listed ? "" : "no addresses");
+}
+
+void roster_describe(const struct roster *roster, int node, struct error *error)
+{
+    card_describe(roster->cards[node], false, error);
+}
+
+void roster_offer(const struct roster *roster, int node, struct error *error)
+{
+    card_describe(roster->cards[node], true, error);
 }

@@ -20,6 +20,9 @@ int roster_find(const struct roster *roster, uint32_t first_rank);
 /* Adds the node's name and networks to a sentence, as in "n1 (eth0 10.0.0.1/24, ib0 ...)". */
 void roster_describe(const struct roster *roster, int node, struct error *error);
 
+/* Likewise, as what --gcoll-rails could name. */
+void roster_offer(const struct roster *roster, int node, struct error *error);
+
 enum {
     ADDRESS_TEXT_BYTES = 46
 };

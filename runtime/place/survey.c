@@ -23,7 +23,7 @@ static bool term_is_unmatched(const struct roster *roster, const struct settings
         error_append(text,
                      "'%.*s' in --gcoll-rails matches nothing on any node; choose from those of ",
                      filter.terms[t].text.length, filter.terms[t].text.start);
-        roster_describe(roster, 0, text);
+        roster_offer(roster, 0, text);
         return true;
     }
     return false;
