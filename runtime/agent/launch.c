@@ -91,6 +91,9 @@ void launch_hear_news(const struct news *news, bool own)
 {
     if (news->kind == NEWS_RAILS_SILENT && news->rank < (uint32_t)agent.survey.roster.node_count)
         agent.survey.ip.silent[news->rank] = news->comm;
+    else if (news->kind == NEWS_NEIGHBOUR_SILENT && news->epoch < RING_SIDES &&
+             news->rank < (uint32_t)agent.survey.roster.node_count)
+        agent.survey.ip.unreached[news->epoch][news->rank] = news->comm;
     else if (news->kind == NEWS_LAUNCH_FAILED || news->kind == MESSAGE_NODE_LOST)
         failure_take(own ? news->text : "");
 }

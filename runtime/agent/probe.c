@@ -2,40 +2,70 @@
 
 #include <unistd.h>
 
+#include "agent/news.h"
 #include "agent/race.h"
 #include "step/bits.h"
 
 enum {
     /* How long a rail may stay silent once another has answered. */
     PATIENCE_MS = 300,
-    MAX_TARGETS = 3,
+    /* Beside both neighbours, a node far away, so that their dead ports are not blamed on this. */
+    TARGET_FAR = RING_SIDES,
+    TARGETS
 };
 
-static struct race *races[MAX_RAILS];
-static uint64_t pending, working;
+static struct probe {
+    struct race *race;
+    int node;
+    bool answered;
+} probes[MAX_RAILS][TARGETS];
+
+static int pending;
+static bool any_answered;
 static void (*report)(uint64_t silent);
 
 static void patience_over(struct timer *timer);
 
 static struct timer patience = { .due = patience_over };
 
+/* The rails on which that target answered. A node that is several targets is dialled once. */
+static uint64_t rails_answered(int target)
+{
+    uint64_t set = 0;
+
+    for (int rail = 0; rail < agent.survey.ip.count; rail++)
+        for (int i = 0; i < TARGETS; i++)
+            if (probes[rail][i].answered && probes[rail][i].node == probes[rail][target].node)
+                set |= bit(rail);
+    return set;
+}
+
 static void probes_check(void)
 {
+    uint64_t working = 0;
+
     if (pending)
         return;
     timer_clear(&patience);
+    for (int target = 0; target < TARGETS; target++)
+        working |= rails_answered(target);
+    for (int side = 0; side < RING_SIDES; side++)
+        if (working & ~rails_answered(side))
+            news_announce(NEWS_NEIGHBOUR_SILENT, side, agent.node, working & ~rails_answered(side),
+                          0, "");
     report(agent.survey.ip.present[agent.node] & ~working);
 }
 
 /* A peer that has connected is only slow, and is waited for. */
 static void patience_over(struct timer *timer)
 {
-    for (uint64_t set = pending; set; set &= set - 1) {
-        int rail = bits_first(set);
-
-        if (!race_is_connected(races[rail])) {
-            race_cancel(races[rail]);
-            pending &= ~bit(rail);
+    for (int rail = 0; rail < agent.survey.ip.count; rail++) {
+        for (struct probe *probe = probes[rail]; probe < probes[rail] + TARGETS; probe++) {
+            if (probe->race && !race_is_connected(probe->race)) {
+                race_cancel(probe->race);
+                probe->race = NULL;
+                pending--;
+            }
         }
     }
     timer_set(timer, PATIENCE_MS);
@@ -44,59 +74,53 @@ static void patience_over(struct timer *timer)
 
 static void probe_done(void *context, int fd, int verdict)
 {
-    int rail = (int)((struct race **)context - races);
+    struct probe *probe = context;
 
     (void)verdict;
-    pending &= ~bit(rail);
+    probe->race = NULL;
+    pending--;
     if (fd >= 0) {
         close(fd);
-        if (!working)
+        if (!any_answered)
             timer_set(&patience, PATIENCE_MS);
-        working |= bit(rail);
+        any_answered = probe->answered = true;
     }
     probes_check();
 }
 
-/* Both neighbours and a node far away, so that one dead port is not blamed on this node. */
-static int targets_find(int rail, struct way ways[MAX_TARGETS])
+static void rail_probe(int rail)
 {
     const struct rails *rails = &agent.survey.ip;
-    int nodes = rails->roster->node_count, count = 0;
-    const struct {
-        int start, step;
-    } searches[MAX_TARGETS] = { { 1, 1 }, { nodes - 1, nodes - 1 }, { nodes / 2, 1 } };
+    int nodes = rails->roster->node_count;
+    struct probe *own = probes[rail];
 
-    for (int i = 0; i < MAX_TARGETS; i++) {
-        int node = (agent.node + searches[i].start) % nodes;
-        bool listed = false;
+    own[RING_NEXT].node = rail_neighbour(rails, rail, agent.node, RING_NEXT);
+    own[RING_PREVIOUS].node = rail_neighbour(rails, rail, agent.node, RING_PREVIOUS);
+    own[TARGET_FAR].node =
+        rail_neighbour(rails, rail, (agent.node + nodes / 2 - 1) % nodes, RING_NEXT);
+    for (int i = 0; i < TARGETS; i++) {
+        bool needless = own[i].node == agent.node;
 
-        while (node == agent.node || !bits_have(rails->present[node], rail))
-            node = (node + searches[i].step) % nodes;
-        for (int j = 0; j < count; j++)
-            listed |= ways[j].node == node;
-        if (!listed)
-            ways[count++] = (struct way){ node, rail };
+        for (int j = 0; j < i; j++)
+            needless |= own[j].node == own[i].node;
+        if (needless)
+            continue;
+        pending++;
+        own[i].race = race_start(PURPOSE_PROBE, &(struct way){ own[i].node, rail }, 1,
+                                 (int)agent.brief.settings.timeout_ms, probe_done, &own[i]);
     }
-    return count;
 }
 
 void probes_start(void (*done)(uint64_t silent))
 {
-    struct way ways[MAX_TARGETS];
-
     /* With no choice to make, the tree's own connections are proof enough. */
     if (agent.survey.ip.count == 1) {
         done(0);
         return;
     }
     report = done;
-    pending = agent.survey.ip.present[agent.node];
-    for (uint64_t set = pending; set; set &= set - 1) {
-        int rail = bits_first(set);
-
-        races[rail] = race_start(PURPOSE_PROBE, ways, targets_find(rail, ways),
-                                 (int)agent.brief.settings.timeout_ms, probe_done, &races[rail]);
-    }
+    for (uint64_t set = agent.survey.ip.present[agent.node]; set; set &= set - 1)
+        rail_probe(bits_first(set));
 }
 
 enum verdict probe_judge(const struct greeting *greeting)

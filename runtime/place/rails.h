@@ -16,6 +16,13 @@ enum rail_class {
     RAILS_FABRIC
 };
 
+/* A rail's nodes form a ring, in which each probes its neighbours. */
+enum ring_side {
+    RING_NEXT,
+    RING_PREVIOUS,
+    RING_SIDES
+};
+
 struct rail {
     struct address network;
     uint8_t family, prefix, kind;
@@ -33,6 +40,8 @@ struct rails {
     uint8_t *ports;               /* [node * count + rail]: an index into the card's, or NO_PORT */
     uint64_t *present;            /* by node */
     uint64_t *silent;             /* by node: what probing found not to work */
+    uint64_t *unreached[RING_SIDES]; /* by node: what works, but not to that neighbour */
+    uint64_t split;                  /* after choosing: those whose nodes fall into islands */
     /* By node, after choosing: the rails to use, and those plus any slow ones that are needed. */
     uint64_t *chosen, *allowed;
     size_t *first_port; /* by node, an index into `duplicate` */
@@ -47,6 +56,9 @@ void rails_destroy(struct rails *rails);
 
 /* Fails, naming two nodes, unless every two have one of `sets` in common. */
 int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct error *error);
+
+/* The nearest node on that side that has the rail. */
+int rail_neighbour(const struct rails *rails, int rail, int node, enum ring_side side);
 
 /* Fills in `chosen` and `allowed`. */
 void rails_choose(struct rails *rails);

@@ -44,6 +44,35 @@ int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct e
     return -1;
 }
 
+int rail_neighbour(const struct rails *rails, int rail, int node, enum ring_side side)
+{
+    int nodes = rails->roster->node_count;
+
+    do
+        node = (node + (side == RING_NEXT ? 1 : nodes - 1)) % nodes;
+    while (!bits_have(rails->present[node], rail));
+    return node;
+}
+
+/* One subnet on two unjoined switches cuts the ring twice, in both directions. Less than that may
+ * be a lost packet, which must not cost a large step a whole rail. */
+static uint64_t splits_find(const struct rails *rails)
+{
+    uint64_t cut_once = 0, cut_twice = 0;
+
+    for (int node = 0; node < rails->roster->node_count; node++) {
+        for (uint64_t set = rails->unreached[RING_NEXT][node] & rails->present[node]; set;
+             set &= set - 1) {
+            int rail = bits_first(set), next = rail_neighbour(rails, rail, node, RING_NEXT);
+            uint64_t cut = rails->unreached[RING_PREVIOUS][next] & bit(rail);
+
+            cut_twice |= cut_once & cut;
+            cut_once |= cut;
+        }
+    }
+    return cut_twice;
+}
+
 static uint64_t rails_working(const struct rails *rails, int node)
 {
     return rails->present[node] & ~rails->silent[node];
@@ -78,6 +107,9 @@ void rails_choose(struct rails *rails)
     uint64_t chosen_anywhere = 0;
     int pair[2];
 
+    rails->split = splits_find(rails);
+    for (int node = 0; node < rails->roster->node_count; node++)
+        rails->silent[node] |= rails->split & rails->present[node];
     for (int node = 0; node < rails->roster->node_count; node++)
         chosen_anywhere |= rails->allowed[node] = rails->chosen[node] = node_choose(rails, node);
     /* A node that lacks the fast rails must still be reached. */
@@ -134,5 +166,7 @@ enum port_state rails_port_state(const struct rails *rails, int node, int index)
         return PORT_USABLE;
     if (link_used)
         return PORT_SAME_LINK;
+    if (own & rails->split)
+        return PORT_SPLIT;
     return !own ? PORT_ALONE : own & rails_working(rails, node) ? PORT_SLOW : PORT_SILENT;
 }

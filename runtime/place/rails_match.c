@@ -230,7 +230,7 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     struct rails *rails = m->rails;
     size_t nodes = rails->roster->node_count, total = 0;
 
-    rails->present = calloc(4 * nodes, sizeof(uint64_t));
+    rails->present = calloc((4 + RING_SIDES) * nodes, sizeof(uint64_t));
     rails->first_port = calloc(nodes, sizeof(size_t));
     for (size_t node = 0; node < nodes && rails->first_port; node++) {
         rails->first_port[node] = total;
@@ -243,6 +243,8 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     rails->silent = rails->present + nodes;
     rails->chosen = rails->silent + nodes;
     rails->allowed = rails->chosen + nodes;
+    rails->unreached[RING_NEXT] = rails->allowed + nodes;
+    rails->unreached[RING_PREVIOUS] = rails->unreached[RING_NEXT] + nodes;
     for (size_t node = 0; node < nodes; node++) {
         const struct card *card = rails->roster->cards[node];
 

@@ -17,6 +17,7 @@ static const char *const reasons[PORT_STATES] = {
     [PORT_DUPLICATE] = "another node has the same address",
     [PORT_ALONE] = "no other node has a port to pair with it",
     [PORT_SILENT] = "no other node answered on it",
+    [PORT_SPLIT] = "some nodes in its subnet cannot reach each other",
     [PORT_SLOW] = "it has under half the speed of the fastest rail",
     [PORT_SAME_LINK] = "its physical link is already a rail",
 };

@@ -69,6 +69,7 @@ enum port_state {
     PORT_DUPLICATE,
     PORT_ALONE,
     PORT_SILENT,
+    PORT_SPLIT,
     PORT_SLOW,
     PORT_SAME_LINK,
     PORT_STATES
