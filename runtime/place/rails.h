@@ -28,7 +28,8 @@ struct rail {
     uint8_t family, prefix, kind;
     bool routed;     /* joins different subnets through gateways */
     bool link_local; /* uses the ports' IPv6 link-local addresses, because they share a subnet */
-    int slot;        /* which of each node's links in the network */
+    bool speed_stated;
+    int slot; /* which of each node's links in the network */
     int node_count;
     uint32_t mbps;
 };

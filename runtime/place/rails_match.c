@@ -144,6 +144,8 @@ static bool entry_is_on(const struct entry *entry, const struct rail *rail)
 
 static bool rail_is_better(const struct rail *a, const struct rail *b)
 {
+    if (a->speed_stated != b->speed_stated)
+        return a->speed_stated;
     if (a->mbps != b->mbps)
         return a->mbps > b->mbps;
     if (a->node_count != b->node_count)
@@ -162,6 +164,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
         if (entry_is_on(&m->entries[i], rail)) {
             rail->node_count++;
             rail->kind = port->kind;
+            rail->speed_stated |= port->mbps > 0;
             rail->mbps = port_mbps(port) > rail->mbps ? port_mbps(port) : rail->mbps;
         }
     }
