@@ -183,8 +183,9 @@ endif
 if LAUNCH
 unit_tests =
 include tests/unit/place.am
-check_PROGRAMS = $(unit_tests)
-TESTS = $(check_PROGRAMS)
+include tests/unit/rails.am
+check_PROGRAMS = $(unit_tests) tests/bench/table_scale
+TESTS = $(unit_tests)
 LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm
 EXTRA_DIST += tests/bench tests/cluster tests/system
 

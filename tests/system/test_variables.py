@@ -1,0 +1,96 @@
+"""The variables that unmodified programs need are set, unless someone else has set them."""
+
+import pytest
+from steps import launch
+
+OPT_INS = ["NCCL_IB_HCA", "UCX_NET_DEVICES", "FI_TCP_IFACE", "OMP_NUM_THREADS"]
+
+
+def test_every_task_knows_its_place(cluster):
+    step = launch(cluster, "-N2 -n5 --ntasks-per-node=3 -m cyclic")
+    for standard, own, values in [
+        ("RANK", "GCOLL_RANK", "01234"),
+        ("WORLD_SIZE", "GCOLL_SIZE", "55555"),
+        ("LOCAL_RANK", "GCOLL_LOCAL_RANK", "00112"),
+        ("LOCAL_WORLD_SIZE", "GCOLL_LOCAL_SIZE", "32323"),
+    ]:
+        assert step.values(standard) == step.values(own) == list(values)
+    (port,) = set(step.values("MASTER_PORT"))
+    (coordinator,) = set(step.values("JAX_COORDINATOR_ADDRESS"))
+    assert coordinator.startswith("10.0.0.1:") and coordinator != f"10.0.0.1:{port}"
+    assert step.values("GCOLL_TASK_NICS") == ["mgmt0"] * 5
+    assert not {*OPT_INS, "PET_NNODES", "JAX_LOCAL_DEVICE_IDS"} & step.tasks[0].keys()
+
+
+def test_one_node_needs_no_network(cluster):
+    task = launch(cluster, "-N1 -n2").tasks[1]
+    assert task["MASTER_ADDR"] == "127.0.0.1"
+    assert not {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} & task.keys()
+
+
+def test_torchrun_is_told_of_the_nodes(cluster):
+    step = launch(cluster, "-N3 --ntasks-per-node=1")
+    assert step.values("PET_NODE_RANK") == ["0", "1", "2"]
+    assert step.values("PET_NNODES") == ["1:3"] * 3
+    assert step.values("PET_MASTER_PORT") == step.values("MASTER_PORT")
+    assert launch(cluster, "-N2", env={"PET_STANDALONE": "1"}).values("PET_NNODES") == [None] * 2
+
+
+def test_the_users_values_are_kept(cluster):
+    own = {"MASTER_ADDR": "n1", "MASTER_PORT": "1234", "NCCL_SOCKET_IFNAME": "^lo"}
+    step = launch(cluster, "-N2", env=own)
+    assert all(own.items() <= task.items() for task in step.tasks) and not step.warnings
+    assert step.values("GLOO_SOCKET_IFNAME") == ["mgmt0"] * 2
+
+
+@pytest.mark.parametrize("name", [".nccl.conf", ".rccl.conf", "chosen.conf"])
+@pytest.mark.parametrize(("start", "exported"), [("", None), ("# ", "=mgmt0")])
+def test_nccls_own_files_are_not_overridden(cluster, name, start, exported):
+    path = cluster.work / name
+    path.write_text(f"NCCL_DEBUG=WARN\n{start}NCCL_SOCKET_IFNAME=ib0\n")
+    try:
+        step = launch(cluster, "-N2", env={"NCCL_CONF_FILE": cluster.work / "chosen.conf"})
+    finally:
+        path.unlink()
+    assert step.values("NCCL_SOCKET_IFNAME") == [exported] * 2
+
+
+def test_an_outer_steps_values_are_not_the_users(cluster):
+    outer = "salloc -Q -N2 -n4 srun --gcoll -N1 -n1 env MASTER_PORT=1234 {}"
+    step = launch(cluster, "--overlap -N2 -n4 --gcoll-bind=none", around=outer)
+    assert step.values("RANK") == ["0", "1", "2", "3"] and not step.warnings
+    assert step.values("MASTER_ADDR") == ["10.0.0.1"] * 4
+    assert step.values("PET_NNODES") == [None] * 4
+    assert step.values("MASTER_PORT") == ["1234"] * 4
+
+
+@pytest.mark.parametrize("layout", ["-N4 -n8", "-N2 -n2"])
+def test_a_rank_set_in_the_script_is_warned_of_once(cluster, layout):
+    step = launch(cluster, layout, env={"RANK": "0"}, report=False)
+    assert set(step.values("RANK")) == {"0"}
+    (warning,) = step.warnings
+    assert "RANK=0" in warning and "remove `export RANK`" in warning
+
+
+def test_one_nodes_warning_does_not_hide_anothers(cluster):
+    step = launch(cluster, "-N3", env={"RANK": "0", "MASTER_ADDR": "localhost"}, report=False)
+    assert [text.split()[0] for text in step.warnings] == ["MASTER_ADDR=localhost", "RANK=0"]
+
+
+def test_more_variables_are_opt_in(cluster):
+    step = launch(cluster, "-N2", env={"GCOLL_EXPORT": ",".join(OPT_INS)})
+    task = step.tasks[1]
+    assert [task.get(name) for name in OPT_INS[:3]] == [None, "mgmt0", "mgmt0"]
+    assert int(task["OMP_NUM_THREADS"]) >= 1 and task["RANK"] == "1"
+
+
+def test_export_none_leaves_only_gcolls_own(cluster):
+    step = launch(cluster, "-N2", env={"GCOLL_EXPORT": "none", "RANK": "0"})
+    others = {name for name in step.tasks[1] if not name.startswith("GCOLL_")}
+    assert others == {"RANK", "SLURM_PROCID", "CPUS", "POLICY"} and not step.warnings
+
+
+def test_an_unknown_opt_in_lists_the_choices(cluster):
+    result = cluster.run("srun --gcoll true", env={"GCOLL_EXPORT": "NCCL_ALGO"})
+    assert result.returncode != 0
+    assert "'NCCL_ALGO'" in result.stderr and "NCCL_IB_HCA" in result.stderr

@@ -1,0 +1,77 @@
+#include "tests/unit/rails_fixture.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "place/card_build.h"
+#include "step/bits.h"
+
+struct port_list ports;
+
+struct port *interface(const char *name, const char *subnet, uint32_t mbps)
+{
+    struct port *port = port_add(&ports, name);
+    bool ipv6 = strchr(subnet, ':');
+    char host[ADDRESS_TEXT_BYTES];
+
+    snprintf(host, sizeof(host), "%.*s", (int)strcspn(subnet, "/"), subnet);
+    assert_int_equal(inet_pton(ipv6 ? AF_INET6 : AF_INET, host, port->card.address.bytes), 1);
+    port->card.family = ipv6 ? PORT_IPV6 : PORT_IPV4;
+    port->card.prefix = (uint8_t)strtol(strchr(subnet, '/') + 1, NULL, 10);
+    port->card.mbps = mbps;
+    return port;
+}
+
+void step_add_node(struct step *step, int node)
+{
+    uint32_t ranks[TASKS_PER_NODE];
+    char name[NODE_NAME_BYTES];
+    struct rail_filter filter;
+
+    for (int i = 0; i < TASKS_PER_NODE; i++)
+        ranks[i] = node * TASKS_PER_NODE + i;
+    snprintf(name, sizeof(name), "n%d", node);
+    assert_int_equal(rail_filter_parse(step->filter ? step->filter : "", &filter, &step->error), 0);
+    ports_relate(&ports);
+    ports_filter(&ports, &filter);
+    struct card *card =
+        card_build(&(struct card_facts){ name, TASKS_PER_NODE, ranks, .ports = &ports });
+    char *cards = card ? realloc(step->cards, step->bytes + card->bytes) : NULL;
+
+    if (!cards)
+        abort();
+    memcpy(cards + step->bytes, card, card->bytes);
+    step->cards = cards;
+    step->bytes += card->bytes;
+    free(card);
+    ports.count = 0;
+    ports.matched_terms = 0;
+}
+
+int step_survey(struct step *step)
+{
+    settings_init(&step->settings);
+    if (survey_begin(&step->survey, step->cards, step->bytes, &step->settings, &step->error) < 0)
+        return -1;
+    return survey_finish(&step->survey, &step->settings, (struct tuning){ 0 }, 0, &step->error);
+}
+
+void step_destroy(struct step *step)
+{
+    survey_destroy(&step->survey);
+    free(step->cards);
+}
+
+const char *chosen_names(const struct rails *rails, int node)
+{
+    static struct error names;
+
+    names.text[0] = '\0';
+    for (uint64_t set = rails->chosen[node]; set; set &= set - 1)
+        error_append(
+            &names, "%s%s", names.text[0] ? "," : "",
+            card_string(rails->roster->cards[node], rail_port(rails, node, bits_first(set))->name));
+    return names.text;
+}

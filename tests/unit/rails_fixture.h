@@ -1,0 +1,35 @@
+/* Made-up steps, from lists of ports to a finished survey. */
+#pragma once
+
+#include "place/ports.h"
+#include "place/survey.h"
+#include "tests/unit/place_fixture.h"
+
+enum {
+    TASKS_PER_NODE = 2
+};
+
+struct step {
+    const char *filter; /* as --gcoll-rails; may be NULL */
+    char *cards;
+    size_t bytes;
+    struct settings settings;
+    struct survey survey;
+    struct error error;
+};
+
+/* Those of the next node to be added. */
+extern struct port_list ports;
+
+/* `subnet` is an address with its prefix length. */
+struct port *interface(const char *name, const char *subnet, uint32_t mbps);
+
+/* Makes a card of `ports`, and empties them. Node 0 is called n0. */
+void step_add_node(struct step *step, int node);
+
+/* With every rail working. */
+int step_survey(struct step *step);
+void step_destroy(struct step *step);
+
+/* The names of the node's chosen ports, with commas. Valid until the next call. */
+const char *chosen_names(const struct rails *rails, int node);
