@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import network, sandbox, slurm
+from . import fake_gpus, network, sandbox, slurm
 from .host import ROOT_ENVIRONMENT, Host
 from .mounts import mount_commands
 from .network import Network, Port, Rail
@@ -33,7 +33,8 @@ class Cluster:
     10.(R+1).0.I/24; with `one_subnet` it has 10.100.R.I/16 and the rails share a bridge.
 
     `cpus` is one count, or one per node. `plugstack` maps a host to the whole text of its
-    plugstack.conf. A line of `slurm_conf` replaces the default that has the same key.
+    plugstack.conf. `gpus` are files that look like GPUs to Slurm and gcoll, and compute nothing.
+    A line of `slurm_conf` replaces the default that has the same key.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Cluster:
         nodes: int = 2,
         cpus: int | Sequence[int] = 4,
         *,
+        gpus: int = 0,
         rails: int = 0,
         one_subnet: bool = False,
         rate: Rate = None,
@@ -68,7 +70,8 @@ class Cluster:
         self._visible += [Path(prefix).absolute()] if prefix else []
         default = self.plugstack_line(required, plugin_arguments) if prefix else ""
         self._plugstack = dict.fromkeys(self._numbers, default) | dict(plugstack or {})
-        self._slurm_settings = (proctrack, task_plugin, slurm_conf)
+        self._slurm_settings = (proctrack, task_plugin, slurm_conf, gpus)
+        self._gpus = gpus
         self._rail_count, self._one_subnet = rails, one_subnet
         self._rate, self._management_rate = rate, management_rate
         self._user = pwd.getpwnam(sandbox.USER)
@@ -247,10 +250,13 @@ class Cluster:
             (home / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
             (home / "slurm" / "slurm.conf").write_text(conf)
             (home / "slurm" / "cgroup.conf").write_text(slurm.CGROUP_CONF)
+            if self._gpus:
+                (home / "slurm" / "gres.conf").write_text(fake_gpus.gres_conf(self._gpus))
             self.set_plugstack(plugstack, [host])
 
     def _create_hosts(self) -> None:
         mounts = mount_commands(self._visible, self._state / "staging")
+        mounts += fake_gpus.mount_commands(self._gpus) if self._gpus else []
         self._hosts["switch"] = Host("switch", network.SWITCH_SETUP)
         for name in self._numbers:
             etc = [f"mount -n --bind {self._state}/{name}/{f} /etc/{f}" for f in ("hosts", "slurm")]

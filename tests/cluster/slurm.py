@@ -21,6 +21,7 @@ def slurm_conf(
     proctrack: str,
     task_plugin: str,
     extra_lines: Sequence[str],
+    gpus: int,
 ) -> str:
     settings = {
         "ClusterName": "throwaway",
@@ -50,6 +51,7 @@ def slurm_conf(
     }
     replaced = {line.split("=")[0].lower() for line in extra_lines}
     lines = [f"{key}={value}" for key, value in settings.items() if key.lower() not in replaced]
+    lines += ["GresTypes=gpu", f"NodeName=DEFAULT Gres=gpu:{gpus}"] if gpus else []
     lines += [
         f"NodeName={node} NodeAddr={addresses[node]} CPUs={count} Sockets=1 "
         f"CoresPerSocket={count} ThreadsPerCore=1 RealMemory=4096"
