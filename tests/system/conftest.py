@@ -31,6 +31,8 @@ def visible_paths(config):
     paths = [config.getoption("prefix"), config.getoption("programs"), HERE.parent.parent]
     if config.getoption("torch"):
         paths.append(Path(config.getoption("torch")).parent.parent)
+    if os.environ.get("GCOLL_TEST_TOPOLOGIES"):
+        paths.append(Path(os.environ["GCOLL_TEST_TOPOLOGIES"]))
     return [path.resolve() for path in paths]
 
 

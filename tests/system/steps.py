@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 # One short write for each task, so that lines do not mix.
 SHOW = """sh -c 'echo $(env | grep -E "^(GCOLL_|NCCL_|GLOO_|UCX_|FI_|OMP_|PET_|JAX_|MASTER_|CUDA_\
-|LOCAL_|RANK|WORLD_|SLURM_PROCID)" | grep -v ^GCOLL_EXPORTED) \
+|LOCAL_|RANK|WORLD_|SLURM_(PROC|NODE)ID)" | grep -v ^GCOLL_EXPORTED) \
 CPUS=$(grep Cpus_allowed_list /proc/self/status | cut -f2) \
 POLICY=$(head -1 /proc/self/numa_maps | cut -d" " -f2)'"""
 

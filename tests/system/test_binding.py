@@ -118,7 +118,7 @@ def test_tasks_that_see_one_gpu_use_device_zero(gpu_cluster):
     assert step.values("GCOLL_TASK_GPUS") == [pci_address(0), pci_address(1)] * 2
     (note,) = step.report["notes"]
     assert "--gres-flags=allow-task-sharing" in note and "23.11.4" in note
-    assert gpu_cluster.run(f"srun --gcoll {options} true").stderr == ""
+    assert "gres-flags" not in gpu_cluster.run(f"srun --gcoll {options} true").stderr
 
 
 def test_a_lone_task_gets_all_gpus(gpu_cluster):

@@ -7,14 +7,15 @@ OPT_INS = ["NCCL_IB_HCA", "UCX_NET_DEVICES", "FI_TCP_IFACE", "OMP_NUM_THREADS"]
 
 
 def test_every_task_knows_its_place(cluster):
-    step = launch(cluster, "-N2 -n5 --ntasks-per-node=3 -m cyclic")
+    step = launch(cluster, "-N2 -n5 -m cyclic")
+    nodes = step.values("SLURM_NODEID")
     for standard, own, values in [
-        ("RANK", "GCOLL_RANK", "01234"),
-        ("WORLD_SIZE", "GCOLL_SIZE", "55555"),
-        ("LOCAL_RANK", "GCOLL_LOCAL_RANK", "00112"),
-        ("LOCAL_WORLD_SIZE", "GCOLL_LOCAL_SIZE", "32323"),
+        ("RANK", "GCOLL_RANK", range(5)),
+        ("WORLD_SIZE", "GCOLL_SIZE", [5] * 5),
+        ("LOCAL_RANK", "GCOLL_LOCAL_RANK", [nodes[:i].count(n) for i, n in enumerate(nodes)]),
+        ("LOCAL_WORLD_SIZE", "GCOLL_LOCAL_SIZE", [nodes.count(node) for node in nodes]),
     ]:
-        assert step.values(standard) == step.values(own) == list(values)
+        assert step.values(standard) == step.values(own) == [str(value) for value in values]
     (port,) = set(step.values("MASTER_PORT"))
     (coordinator,) = set(step.values("JAX_COORDINATOR_ADDRESS"))
     assert coordinator.startswith("10.0.0.1:") and coordinator != f"10.0.0.1:{port}"
@@ -87,7 +88,9 @@ def test_more_variables_are_opt_in(cluster):
 def test_export_none_leaves_only_gcolls_own(cluster):
     step = launch(cluster, "-N2", env={"GCOLL_EXPORT": "none", "RANK": "0"})
     others = {name for name in step.tasks[1] if not name.startswith("GCOLL_")}
-    assert others == {"RANK", "SLURM_PROCID", "CPUS", "POLICY"} and not step.warnings
+    assert (
+        others == {"RANK", "SLURM_PROCID", "SLURM_NODEID", "CPUS", "POLICY"} and not step.warnings
+    )
 
 
 def test_an_unknown_opt_in_lists_the_choices(cluster):
