@@ -69,7 +69,8 @@ place_sources = \
 	runtime/place/survey.h runtime/place/tuning_file.c runtime/place/tuning_file.h
 
 agent_sources = \
-	runtime/agent/agent.c runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
+	runtime/agent/advice.c runtime/agent/advice.h runtime/agent/agent.c \
+	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
 	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
 	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/launch.c \
 	runtime/agent/launch.h runtime/agent/link.c runtime/agent/link.h runtime/agent/news.c \
@@ -186,7 +187,8 @@ if LAUNCH
 unit_tests =
 include tests/unit/library.am
 include tests/unit/place.am
-check_PROGRAMS = $(unit_tests) tests/sim/figures
+include tests/unit/rails.am
+check_PROGRAMS = $(unit_tests) tests/bench/table_scale tests/sim/figures
 TESTS = $(unit_tests)
 LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm
 EXTRA_DIST += tests/bench tests/cluster tests/system

@@ -15,6 +15,7 @@ struct network {
 struct entry {
     struct network network;
     const struct card_port *port;
+    const char *pci;
     int node;
     int slot; /* -1 for a further address of one link */
 };
@@ -35,6 +36,7 @@ static int compare(long a, long b)
     return (a > b) - (a < b);
 }
 
+/* A node's ports go by speed, bus position and address: like nodes agree on those, not on names. */
 static int entry_compare(const void *first, const void *second)
 {
     const struct entry *a = first, *b = second;
@@ -42,7 +44,8 @@ static int entry_compare(const void *first, const void *second)
 
     if (order || (order = compare(a->node, b->node)) ||
         (order = compare(port_mbps(b->port), port_mbps(a->port))) ||
-        (order = compare(a->port->link, b->port->link)))
+        (order = strcmp(a->pci, b->pci)) ||
+        (order = memcmp(&a->port->address, &b->port->address, sizeof(struct address))))
         return order;
     return compare(a->port - b->port, 0);
 }
@@ -107,7 +110,7 @@ static void subnets_sort(struct matching *m)
 }
 
 /* Subnets that hold only some nodes, a rack's say, become one network if they have gateways. */
-static void routed_merge(struct matching *m)
+static void routed_merge(struct matching *m, bool by_speed)
 {
     bool merged = false;
 
@@ -123,8 +126,9 @@ static void routed_merge(struct matching *m)
         for (size_t i = first; i < end && routed && nodes < m->rails->roster->node_count; i++) {
             const struct card_port *port = m->entries[i].port;
 
-            m->entries[i].network =
-                (struct network){ .family = port->family, .routed = true, .mbps = port_mbps(port) };
+            m->entries[i].network = (struct network){ .family = port->family,
+                                                      .routed = true,
+                                                      .mbps = by_speed ? port_mbps(port) : 0 };
             merged = true;
         }
     }
@@ -140,6 +144,8 @@ static bool entry_is_on(const struct entry *entry, const struct rail *rail)
 
 static bool rail_is_better(const struct rail *a, const struct rail *b)
 {
+    if (a->speed_stated != b->speed_stated)
+        return a->speed_stated;
     if (a->mbps != b->mbps)
         return a->mbps > b->mbps;
     if (a->node_count != b->node_count)
@@ -158,6 +164,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
         if (entry_is_on(&m->entries[i], rail)) {
             rail->node_count++;
             rail->kind = port->kind;
+            rail->speed_stated |= port->mbps > 0;
             rail->mbps = port_mbps(port) > rail->mbps ? port_mbps(port) : rail->mbps;
         }
     }
@@ -178,14 +185,16 @@ static void network_split(struct matching *m, size_t first, size_t end)
     struct rail rail = { network->address, network->family, network->prefix,
                          .routed = network->routed };
     bool crowded = false;
-    int slots = 0;
+    int slots = 0, link_node[MAX_PORTS + 1];
 
+    memset(link_node, -1, sizeof(link_node));
     for (size_t i = first, slot = 0; i < end; i++) {
         struct entry *entry = &m->entries[i];
 
         if (i > first && entry->node != entry[-1].node)
             slot = 0;
-        entry->slot = slot > 0 && entry->port->link == entry[-1].port->link ? -1 : (int)slot++;
+        entry->slot = link_node[entry->port->link] == entry->node ? -1 : (int)slot++;
+        link_node[entry->port->link] = entry->node;
         slots = entry->slot >= slots ? entry->slot + 1 : slots;
         crowded |= (entry->port->flags & PORT_CROWDED) != 0;
     }
@@ -224,7 +233,7 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     struct rails *rails = m->rails;
     size_t nodes = rails->roster->node_count, total = 0;
 
-    rails->present = calloc(4 * nodes, sizeof(uint64_t));
+    rails->present = calloc((4 + RING_SIDES) * nodes, sizeof(uint64_t));
     rails->first_port = calloc(nodes, sizeof(size_t));
     for (size_t node = 0; node < nodes && rails->first_port; node++) {
         rails->first_port[node] = total;
@@ -237,13 +246,17 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     rails->silent = rails->present + nodes;
     rails->chosen = rails->silent + nodes;
     rails->allowed = rails->chosen + nodes;
+    rails->unreached[RING_NEXT] = rails->allowed + nodes;
+    rails->unreached[RING_PREVIOUS] = rails->unreached[RING_NEXT] + nodes;
     for (size_t node = 0; node < nodes; node++) {
         const struct card *card = rails->roster->cards[node];
 
         for (const struct card_port *port = card_ports(card);
              port < card_ports(card) + card->port_count; port++)
             if (port->family != PORT_NO_ADDRESS && port_class(port) == class)
-                m->entries[m->count++] = (struct entry){ .port = port, .node = (int)node };
+                m->entries[m->count++] = (struct entry){ .port = port,
+                                                         .pci = card_string(card, port->pci),
+                                                         .node = (int)node };
     }
     return 0;
 }
@@ -260,7 +273,9 @@ int rails_match(struct rails *rails, const struct roster *roster, enum rail_clas
         if (class == RAILS_IP)
             duplicates_mark(&m);
         subnets_sort(&m);
-        routed_merge(&m);
+        /* Speed tells a fast routed network from a slow one, unless it leaves nodes apart. */
+        routed_merge(&m, true);
+        routed_merge(&m, false);
         for (size_t first = 0, end; first < m.count; first = end)
             network_split(&m, first, end = network_end(&m, first));
         result = candidates_publish(&m, error);

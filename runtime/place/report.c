@@ -12,11 +12,12 @@ static const char *const kind_names[PORT_KINDS] = { "ethernet",  "infiniband", "
 static const char *const reasons[PORT_STATES] = {
     [PORT_DOWN] = "it is down",
     [PORT_EXCLUDED] = "--gcoll-rails leaves it out",
-    [PORT_UNADDRESSED] = "it has no address",
+    [PORT_UNADDRESSED] = REASON_UNADDRESSED,
     [PORT_LESSER] = "the machine has NICs of a faster kind",
     [PORT_DUPLICATE] = "another node has the same address",
     [PORT_ALONE] = "no other node has a port to pair with it",
     [PORT_SILENT] = "no other node answered on it",
+    [PORT_SPLIT] = "some nodes in its subnet cannot reach each other",
     [PORT_SLOW] = "it has under half the speed of the fastest rail",
     [PORT_SAME_LINK] = "its physical link is already a rail",
 };
@@ -180,6 +181,21 @@ static json_t *unused_json(const struct survey *survey)
     return array;
 }
 
+/* What may be meant, and so is no warning for every launch. */
+static json_t *notes_json(const struct roster *roster)
+{
+    struct error note = { "" };
+
+    for (int node = 0; node < roster->node_count && !note.text[0]; node++)
+        if (roster->cards[node]->gpus_hidden)
+            error_format(&note,
+                         "the tasks on %s see only their own GPUs, which can keep NCCL and RCCL "
+                         "from copying directly between them; use --gres-flags=allow-task-sharing "
+                         "(Slurm 23.11.4 or later), or --gpus-per-node without --gpus-per-task",
+                         roster->cards[node]->name);
+    return list_json(note.text, "\n");
+}
+
 json_t *report_build(const struct survey *survey, const struct settings *settings,
                      const struct phase_time *phases, int phase_count)
 {
@@ -191,7 +207,7 @@ json_t *report_build(const struct survey *survey, const struct settings *setting
     for (int i = 0; i < phase_count; i++)
         json_object_set_new(times, phases[i].name, json_real(phases[i].ms));
     survey_warnings(survey, settings, &warnings);
-    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails", rails,
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails", rails,
                      "unused", unused_json(survey), "warnings", list_json(warnings.text, "\n"),
-                     "launch_ms", times);
+                     "notes", notes_json(&survey->roster), "launch_ms", times);
 }
