@@ -8,7 +8,7 @@
 #include "step/rail_filter.h"
 
 enum {
-    MAX_SECONDS = 30 * 24 * 3600
+    MAX_SECONDS = 2000000 /* its milliseconds fit an int */
 };
 
 int switch_parse(const char *text, bool *on, struct error *error)
