@@ -1,5 +1,6 @@
 /* Inside srun: choosing PMIx, and forwarding the user's choices to the nodes. */
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "step/exported.h"
 #include "step/forwarded.h"
 
+#define OWN_PROGRAM "/proc/self/exe"
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
@@ -81,6 +83,7 @@ void srun_init(void)
 static void srun_restart(void)
 {
     struct command_line *environment = &srun.environment;
+    char path[PATH_MAX];
 
     if (srun.restarted || srun.line.count == 0 ||
         !command_line_read(environment, "/proc/self/environ"))
@@ -92,7 +95,10 @@ static void srun_restart(void)
     environment->words = words;
     words[environment->count] = srun.on ? RESTART_VARIABLE "=1" : RESTART_VARIABLE "=0";
     words[environment->count + 1] = NULL;
-    execve("/proc/self/exe", srun.line.words, words);
+    /* By its real path if possible, because a process is named after the file. */
+    if (realpath(OWN_PROGRAM, path))
+        execve(path, srun.line.words, words);
+    execve(OWN_PROGRAM, srun.line.words, words);
 }
 
 static void forward(const char *name, const char *value)
