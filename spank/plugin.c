@@ -9,6 +9,8 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
     (void)argc;
     (void)argv;
     options_register(spank);
+    if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR)
+        outer_step_forget();
     if (spank_context() == S_CTX_LOCAL)
         srun_init();
     return ESPANK_SUCCESS;

@@ -36,6 +36,9 @@ _Noreturn void command_fail(const char *text);
 
 /* srun.c */
 
+/* In srun, sbatch and salloc: drops what gcoll set for the task that runs the command. */
+void outer_step_forget(void);
+
 void srun_init(void);
 void srun_options_done(void);
 void srun_step_created(spank_t spank);

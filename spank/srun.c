@@ -13,6 +13,8 @@
 
 #define OWN_PROGRAM "/proc/self/exe"
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
+/* Set beside it if the choice was gcoll's. The name lets it through --export=NONE. */
+#define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
 
@@ -63,6 +65,27 @@ static bool environment_binds(void)
            binding_is_named(bind);
 }
 
+void outer_step_forget(void)
+{
+    const char *type = getenv(MPI_VARIABLE);
+
+    if (getenv(MPI_CHOSEN_VARIABLE) && type && !strncmp(type, "pmix", 4))
+        unsetenv(MPI_VARIABLE);
+    unsetenv(MPI_CHOSEN_VARIABLE);
+    exported_forget();
+}
+
+/* "none" may be left over from a plain outer step, and asks for nothing that PMIx breaks. */
+static void pmix_choose(void)
+{
+    const char *type = getenv(MPI_VARIABLE);
+
+    if (type && strcmp(type, "none") != 0)
+        return;
+    setenv(MPI_VARIABLE, "pmix", 1);
+    setenv(MPI_CHOSEN_VARIABLE, "1", 1);
+}
+
 /* srun reads its MPI type before any option, and SPANK has no way to change it later. So guess now,
  * from a command line whose end is not yet known, and put it right in srun_options_done(). */
 void srun_init(void)
@@ -73,10 +96,9 @@ void srun_init(void)
     srun.restarted = restart != NULL;
     srun.guessed_on = restart ? *restart == '1' : guess_on();
     unsetenv(RESTART_VARIABLE);
-    exported_forget();
     srun.user_binds = environment_binds();
     if (srun.guessed_on)
-        setenv(MPI_VARIABLE, "pmix", 0);
+        pmix_choose();
 }
 
 /* Nothing has been allocated yet, so starting again is harmless. */
