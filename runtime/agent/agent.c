@@ -70,7 +70,9 @@ static void drain_check(struct timer *timer)
 
     if (!began_ms)
         began_ms = beat_ms = now_ms;
-    if (drain_is_done() || (agent.task_failed && now_ms - began_ms > FAILED_DRAIN_MS)) {
+    bool delivered = drain_is_done() && !(agent.task_failed && tree_is_closing_up());
+
+    if (delivered || (agent.task_failed && now_ms - began_ms > FAILED_DRAIN_MS)) {
         tree_leave();
         exit(EXIT_SUCCESS);
     }

@@ -8,6 +8,7 @@
 #include "agent/race.h"
 #include "agent/wire.h"
 #include "gcoll.h"
+#include "step/clock.h"
 
 enum {
     FAN_OUT = 8,
@@ -104,6 +105,8 @@ static void edge_record(struct wire *wire, uint32_t kind, void *data, size_t byt
 static struct {
     struct timer timer;
     int ancestor, other;
+    bool active;
+    int64_t began_ms;
 } search;
 
 static void edge_add(int node, int fd);
@@ -111,6 +114,7 @@ static void edge_add(int node, int fd);
 static void search_done(void *context, int fd, int verdict)
 {
     (void)verdict;
+    search.active = fd < 0;
     if (fd >= 0)
         edge_add((int)(intptr_t)context, fd);
     else
@@ -123,7 +127,8 @@ static void search_next(struct timer *timer)
 
     (void)timer;
     search.ancestor = parent_of(search.ancestor);
-    if (node < agent.node)
+    search.active = node < agent.node;
+    if (search.active)
         race_to_node(PURPOSE_TREE, node, REATTACH_TIMEOUT_MS, search_done, (void *)(intptr_t)node);
 }
 
@@ -158,6 +163,8 @@ static void edge_ended(struct wire *wire, int cause)
     if (!leaving)
         loss_announce(node, cause);
     if (node < agent.node) {
+        search.active = true;
+        search.began_ms = clock_ms();
         search.timer.due = search_next;
         search.ancestor = parent_of(agent.node);
         timer_set(&search.timer, REATTACH_DELAY_MS);
@@ -244,6 +251,14 @@ void tree_spread(const struct news *news)
 
     LIST_FOREACH (edge, &edges, others)
         edge_tell(news, edge);
+    if (search.timer.at_ms)
+        timer_set(&search.timer, 0);
+}
+
+/* The parent's other orphans may be about to attach here. */
+bool tree_is_closing_up(void)
+{
+    return search.active || clock_ms() < search.began_ms + 2 * REATTACH_DELAY_MS;
 }
 
 void tree_leave(void)

@@ -16,6 +16,9 @@ bool tree_explain(struct error *error);
 
 void tree_spread(const struct news *news);
 
+/* Whether news from here may not yet reach everyone, because the parent has just gone. */
+bool tree_is_closing_up(void);
+
 /* Tells the neighbours that this agent's end is no failure. */
 void tree_leave(void);
 
