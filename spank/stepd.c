@@ -138,10 +138,10 @@ void stepd_task_exited(spank_t spank)
         spank_get_item(spank, S_TASK_EXIT_STATUS, &status) == ESPANK_SUCCESS)
         agent_sockets_report_exit(&step.sockets, local, status);
     if (++step.exited == step.local_count)
-        agent_sockets_close(&step.sockets);
+        agent_sockets_close(&step.sockets, AGENT_DELIVERY_LIMIT_MS);
 }
 
 void stepd_exit(void)
 {
-    agent_sockets_close(&step.sockets);
+    agent_sockets_close(&step.sockets, AGENT_DELIVERY_LIMIT_MS);
 }

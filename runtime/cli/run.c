@@ -115,7 +115,7 @@ static int tasks_run(struct task_order *order, char **command)
             tasks_signal(&tasks, info.si_signo);
         tasks_reap(&tasks);
     }
-    agent_sockets_close(&tasks.sockets);
+    agent_sockets_close(&tasks.sockets, AGENT_DELIVERY_LIMIT_MS);
     return tasks.exit_status;
 }
 

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "step/clock.h"
 #include "step/sealed.h"
 #include "step/spawn.h"
 
@@ -30,6 +31,7 @@ static void fd_close(int *fd)
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
 {
     sockets->lifeline[0] = sockets->lifeline[1] = -1;
+    sockets->stalled = false;
     sockets->listener = agent_socket_listen(sockets->name);
     if (sockets->listener >= 0 &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets->lifeline) == 0)
@@ -45,29 +47,47 @@ void agent_sockets_hand_over(struct agent_sockets *sockets)
     fd_close(&sockets->lifeline[1]);
 }
 
-void agent_sockets_report_exit(const struct agent_sockets *sockets, uint32_t local, int status)
+static bool exit_send(int fd, struct task_exit news)
+{
+    return send(fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status)
 {
     struct pollfd writable = { .fd = sockets->lifeline[0], .events = POLLOUT };
     struct task_exit news = { local, status };
 
-    if (writable.fd >= 0 &&
-        send(writable.fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
-        errno == EAGAIN && poll(&writable, 1, REPORT_PATIENCE_MS) > 0)
-        send(writable.fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (writable.fd < 0 || exit_send(writable.fd, news))
+        sockets->stalled = false;
+    else if (errno == EAGAIN && !sockets->stalled)
+        sockets->stalled =
+            poll(&writable, 1, REPORT_PATIENCE_MS) <= 0 || !exit_send(writable.fd, news);
 }
 
-void agent_sockets_close(struct agent_sockets *sockets)
+/* False once the agent has ended or fallen silent. */
+static bool heartbeat_await(int fd, int timeout_ms)
 {
-    struct pollfd readable = { .fd = sockets->lifeline[0], .events = POLLIN };
+    struct pollfd readable = { .fd = fd, .events = POLLIN };
+    int ready = poll(&readable, 1, timeout_ms);
     char heartbeat;
 
+    if (ready <= 0)
+        return ready < 0 && errno == EINTR;
+    return recv(fd, &heartbeat, 1, MSG_DONTWAIT) > 0;
+}
+
+void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
+{
+    int64_t deadline_ms = clock_ms() + limit_ms;
+    int fd = sockets->lifeline[0], left_ms;
+
     agent_sockets_hand_over(sockets);
-    if (readable.fd < 0)
+    if (fd < 0)
         return;
-    shutdown(readable.fd, SHUT_WR);
-    for (int ready; (ready = poll(&readable, 1, HEARTBEAT_PATIENCE_MS)) != 0;)
-        if (ready < 0 ? errno != EINTR : recv(readable.fd, &heartbeat, 1, MSG_DONTWAIT) <= 0)
-            break;
+    shutdown(fd, SHUT_WR);
+    while ((left_ms = clock_ms_until(deadline_ms)) > 0 &&
+           heartbeat_await(fd, left_ms < HEARTBEAT_PATIENCE_MS ? left_ms : HEARTBEAT_PATIENCE_MS))
+        continue;
     fd_close(&sockets->lifeline[0]);
 }
 

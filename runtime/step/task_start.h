@@ -47,6 +47,7 @@ struct agent_sockets {
     char name[AGENT_NAME_BYTES];
     int listener;
     int lifeline[2]; /* the launcher's end, and the agent's */
+    bool stalled;    /* the agent has stopped reading, and is not waited for again */
 };
 
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
@@ -54,10 +55,15 @@ int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
 /* After the last fork: leaves the launcher only its end of the lifeline. */
 void agent_sockets_hand_over(struct agent_sockets *sockets);
 
-void agent_sockets_report_exit(const struct agent_sockets *sockets, uint32_t local, int status);
+void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status);
 
-/* Ends the agent, and waits for as long as it says that it is still delivering. */
-void agent_sockets_close(struct agent_sockets *sockets);
+/* The agent is the user's process, so slurmstepd must not wait on its word for ever. */
+enum {
+    AGENT_DELIVERY_LIMIT_MS = 10 * 60 * 1000
+};
+
+/* Ends the agent, and waits while it says that it is still delivering, up to the limit. */
+void agent_sockets_close(struct agent_sockets *sockets, int limit_ms);
 
 bool command_is_standalone(char *const *words, int count);
 
