@@ -80,6 +80,10 @@ int cli_option(int argc, char **argv, const char *letters, const struct option *
 
         if (option == HELP || option == 'h')
             help_print(usage, settings);
+        /* Within a group of letters, optind still points at the group. */
+        if (option == '?' && optopt > 0 && optopt < HELP && !strchr(letters, optopt) &&
+            strncmp(argv[optind - 1], "--", 2) != 0)
+            cli_fail(EXIT_USAGE, "-%c is not an option; see `gcoll %s --help`", optopt, argv[0]);
         if (option == ':' || option == '?')
             cli_fail(EXIT_USAGE, "%s %s; see `gcoll %s --help`", argv[optind - 1],
                      option == ':' ? "needs a value" : "is not an option", argv[0]);

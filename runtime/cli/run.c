@@ -14,7 +14,8 @@
 #include "step/task_start.h"
 
 enum {
-    EXIT_NOT_RUN = 127,
+    EXIT_NOT_RUNNABLE = 126,
+    EXIT_NOT_FOUND = 127,
     EXIT_SIGNALLED = 128
 };
 
@@ -46,9 +47,11 @@ static _Noreturn void task_become(struct task_order *order, struct agent_sockets
         _exit(EXIT_FAILURE);
     }
     execvp(command[0], command);
+    int cause = errno;
+
     if (order->rank == 0)
-        fprintf(stderr, "gcoll: cannot run %s: %s\n", command[0], strerror(errno));
-    _exit(EXIT_NOT_RUN);
+        fprintf(stderr, "gcoll: cannot run %s: %s\n", command[0], strerror(cause));
+    _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
 }
 
 struct tasks {
@@ -119,6 +122,14 @@ static int tasks_run(struct task_order *order, char **command)
     return tasks.exit_status;
 }
 
+/* A socket must not take the number of a stream that was closed. */
+static void standard_streams_fill(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
+
 int run_main(int argc, char **argv)
 {
     static const struct option own[] = { { "tasks", required_argument, NULL, 'n' }, { 0 } };
@@ -126,6 +137,7 @@ int run_main(int argc, char **argv)
     struct settings settings;
     struct error error;
 
+    standard_streams_fill();
     exported_forget();
     while (cli_option(argc, argv, "n:", own, usage, true) == 'n')
         order.world_size = order.local_count =
