@@ -2,6 +2,7 @@
 #include "agent/agent.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -116,6 +117,13 @@ static void signals_ignore(void)
         signal(number, SIG_IGN);
 }
 
+/* Slurm may not know of the agent, so one that was stopped would otherwise outlive its step. */
+static void continue_at_lifeline_news(void)
+{
+    if (fcntl(LIFELINE_FD, F_SETSIG, SIGCONT) == 0 && fcntl(LIFELINE_FD, F_SETOWN, getpid()) == 0)
+        fcntl(LIFELINE_FD, F_SETFL, O_ASYNC);
+}
+
 int main(void)
 {
     static struct watch lifeline = { .fd = LIFELINE_FD, .ready = lifeline_ready };
@@ -126,6 +134,7 @@ int main(void)
     }
     close(BRIEF_FD);
     signals_ignore();
+    continue_at_lifeline_news();
     descriptor_limit_raise();
     if (sodium_init() < 0 || loop_init() < 0)
         return EXIT_FAILURE;
