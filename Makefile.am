@@ -182,6 +182,7 @@ endif
 if LAUNCH
 unit_tests =
 include tests/unit/place.am
+include tests/unit/step.am
 check_PROGRAMS = $(unit_tests)
 TESTS = $(check_PROGRAMS)
 LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm

@@ -1,0 +1,84 @@
+/* Whatever the agent does, the launcher's calls return. An alarm ends a test that hangs. */
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "step/task_start.h"
+#include "step_fixture.h"
+
+enum {
+    HANG_SECONDS = 30
+};
+
+/* Returns the agent's end. */
+static int sockets_open(struct agent_sockets *sockets)
+{
+    struct error error;
+
+    alarm(HANG_SECONDS);
+    assert_int_equal(agent_sockets_open(sockets, &error), 0);
+    int agent = dup(sockets->lifeline[1]);
+
+    agent_sockets_hand_over(sockets);
+    return agent;
+}
+
+static void an_agent_that_does_not_read_is_waited_for_once(void **state)
+{
+    struct agent_sockets sockets;
+    struct task_exit news;
+    int agent = sockets_open(&sockets);
+
+    (void)state;
+    for (uint32_t local = 0; local < MAX_LOCAL_TASKS; local++)
+        agent_sockets_report_exit(&sockets, local, 9);
+    for (uint32_t local = 0; recv(agent, &news, sizeof(news), MSG_DONTWAIT) > 0; local++)
+        assert_int_equal(news.local, local);
+    agent_sockets_report_exit(&sockets, 0, 7);
+    assert_int_equal(recv(agent, &news, sizeof(news), MSG_DONTWAIT), sizeof(news));
+    assert_int_equal(news.status, 7);
+    agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
+    close(agent);
+}
+
+static void endless_heartbeats_do_not_hold_the_launcher(void **state)
+{
+    struct agent_sockets sockets;
+    int agent = sockets_open(&sockets), status = -1;
+    pid_t pid = fork();
+
+    (void)state;
+    if (pid == 0) {
+        close(sockets.lifeline[0]);
+        while (send(agent, "", 1, MSG_NOSIGNAL) > 0)
+            usleep(1000);
+        _exit(0);
+    }
+    close(agent);
+    agent_sockets_close(&sockets, 50);
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    assert_int_equal(status, 0);
+}
+
+static void a_dead_agent_raises_no_signal(void **state)
+{
+    struct agent_sockets sockets;
+
+    (void)state;
+    close(sockets_open(&sockets));
+    agent_sockets_report_exit(&sockets, 0, 0);
+    agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
+    agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
+    assert_int_equal(sockets.lifeline[0], -1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_agent_that_does_not_read_is_waited_for_once),
+        cmocka_unit_test(endless_heartbeats_do_not_hold_the_launcher),
+        cmocka_unit_test(a_dead_agent_raises_no_signal),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
