@@ -1,0 +1,48 @@
+"""What the installed header, library and plugin ask of a machine and offer to it."""
+
+import re
+import subprocess
+
+import pytest
+
+LIBRARY, PLUGIN = "lib/libgcoll.so", "lib/slurm/spank_gcoll.so"
+
+
+def tool(*command):
+    return subprocess.check_output(command, text=True)
+
+
+def symbols(path, which):
+    return {line.split()[-1] for line in tool("nm", "-D", which, path).splitlines()}
+
+
+@pytest.mark.parametrize("path", [LIBRARY, PLUGIN])
+def test_only_libc_is_needed(prefix, pytestconfig, path):
+    needed = set(re.findall(r"NEEDED\s+(\S+?)\.so", tool("objdump", "-p", prefix / path)))
+    if path == LIBRARY and pytestconfig.getoption("sanitize"):
+        needed -= {"libasan", "libubsan"}
+    assert {name for name in needed if not name.startswith("ld-linux")} == {"libc"}
+
+
+def test_the_library_exports_the_headers_functions_with_versions(prefix):
+    header = (prefix / "include" / "gcoll.h").read_text()
+    declared = set(re.findall(r"^\w[\w *]*?\b(gcoll_\w+)\(", header, re.MULTILINE))
+    exported = symbols(prefix / LIBRARY, "--defined-only")
+    functions = {symbol for symbol in exported if not symbol.startswith("GCOLL_")}
+    assert {symbol.split("@@GCOLL_")[0] for symbol in functions} == declared
+    assert all("@@GCOLL_" in symbol for symbol in functions)
+
+
+def test_the_plugin_exports_only_what_slurm_looks_up(prefix):
+    exported = symbols(prefix / PLUGIN, "--defined-only")
+    others = {symbol for symbol in exported if not symbol.startswith("slurm_spank_")}
+    assert others - {"spank_plugin_version"} == {"plugin_name", "plugin_type", "plugin_version"}
+
+
+@pytest.mark.parametrize(("compiler", "standard"), [("c++", "c++11"), ("cc", "c99")])
+def test_the_header_serves_other_languages(prefix, tmp_path, compiler, standard):
+    source = "#include <gcoll.h>\nint main(void) { return gcoll_rank(NULL) != GCOLL_ERR_ARGUMENT; }"
+    language = ["-x", standard[:-2], f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+    target = [f"-I{prefix}/include", "-c", "-", "-o", tmp_path / "main.o"]
+    subprocess.run([compiler, *language, *target], input=source + "\n", text=True, check=True)
+    assert "U gcoll_rank\n" in tool("nm", tmp_path / "main.o")
