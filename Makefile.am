@@ -188,6 +188,7 @@ unit_tests =
 include tests/unit/library.am
 include tests/unit/place.am
 include tests/unit/rails.am
+include tests/unit/step.am
 check_PROGRAMS = $(unit_tests) tests/bench/table_scale tests/sim/figures
 TESTS = $(unit_tests)
 LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm

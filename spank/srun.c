@@ -1,5 +1,6 @@
 /* Inside srun: choosing PMIx, and forwarding the user's choices to the nodes. */
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,10 @@
 #include "step/exported.h"
 #include "step/forwarded.h"
 
+#define OWN_PROGRAM "/proc/self/exe"
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
+/* Set beside it if the choice was gcoll's. The name lets it through --export=NONE. */
+#define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
 
@@ -61,6 +65,27 @@ static bool environment_binds(void)
            binding_is_named(bind);
 }
 
+void outer_step_forget(void)
+{
+    const char *type = getenv(MPI_VARIABLE);
+
+    if (getenv(MPI_CHOSEN_VARIABLE) && type && !strncmp(type, "pmix", 4))
+        unsetenv(MPI_VARIABLE);
+    unsetenv(MPI_CHOSEN_VARIABLE);
+    exported_forget();
+}
+
+/* "none" may be left over from a plain outer step, and asks for nothing that PMIx breaks. */
+static void pmix_choose(void)
+{
+    const char *type = getenv(MPI_VARIABLE);
+
+    if (type && strcmp(type, "none") != 0)
+        return;
+    setenv(MPI_VARIABLE, "pmix", 1);
+    setenv(MPI_CHOSEN_VARIABLE, "1", 1);
+}
+
 /* srun reads its MPI type before any option, and SPANK has no way to change it later. So guess now,
  * from a command line whose end is not yet known, and put it right in srun_options_done(). */
 void srun_init(void)
@@ -71,16 +96,16 @@ void srun_init(void)
     srun.restarted = restart != NULL;
     srun.guessed_on = restart ? *restart == '1' : guess_on();
     unsetenv(RESTART_VARIABLE);
-    exported_forget();
     srun.user_binds = environment_binds();
     if (srun.guessed_on)
-        setenv(MPI_VARIABLE, "pmix", 0);
+        pmix_choose();
 }
 
 /* Nothing has been allocated yet, so starting again is harmless. */
 static void srun_restart(void)
 {
     struct command_line *environment = &srun.environment;
+    char path[PATH_MAX];
 
     if (srun.restarted || srun.line.count == 0 ||
         !command_line_read(environment, "/proc/self/environ"))
@@ -92,7 +117,10 @@ static void srun_restart(void)
     environment->words = words;
     words[environment->count] = srun.on ? RESTART_VARIABLE "=1" : RESTART_VARIABLE "=0";
     words[environment->count + 1] = NULL;
-    execve("/proc/self/exe", srun.line.words, words);
+    /* By its real path if possible, because a process is named after the file. */
+    if (realpath(OWN_PROGRAM, path))
+        execve(path, srun.line.words, words);
+    execve(OWN_PROGRAM, srun.line.words, words);
 }
 
 static void forward(const char *name, const char *value)

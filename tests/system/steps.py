@@ -1,42 +1,61 @@
-"""Launching a step to see what its tasks were given."""
+"""What the tests of launches share."""
 
-import json
-import re
-from dataclasses import dataclass
+import contextlib
+import subprocess
+import tempfile
+from pathlib import Path
 
-# One short write for each task, so that lines do not mix.
-SHOW = """sh -c 'echo $(env | grep -E "^(GCOLL_|NCCL_|GLOO_|UCX_|FI_|OMP_|PET_|JAX_|MASTER_|CUDA_\
-|LOCAL_|RANK|WORLD_|SLURM_(PROC|NODE)ID)" | grep -v ^GCOLL_EXPORTED) \
-CPUS=$(grep Cpus_allowed_list /proc/self/status | cut -f2) \
-POLICY=$(head -1 /proc/self/numa_maps | cut -d" " -f2)'"""
+from cluster import wait_until
 
 
-@dataclass
-class Step:
-    tasks: list[dict[str, str]]
-    """By rank: the variables, and the real CPUS and memory POLICY."""
-    report: dict
-    warnings: list[str]
-
-    def values(self, name):
-        return [task.get(name) for task in self.tasks]
-
-    def rails(self):
-        return [task["rails"] for task in self.report["tasks"]]
-
-    def unused(self, node):
-        return {u["interface"]: u["reason"] for u in self.report["unused"] if u["node"] == node}
-
-
-def launch(cluster, options, env=None, around="{}", report=True):
-    """`around` is a shell command with {} where srun goes."""
-    flag = "--gcoll-report=json" if report else "--gcoll"
-    (cluster.work / "step.sh").write_text(f"srun {flag} {options} {SHOW}\n")
-    result = cluster.run(around.replace("{}", "sh step.sh"), env=env, timeout=20)
+def output_of(result):
     assert result.returncode == 0, result.stderr
-    tasks = [dict(w.split("=", 1) for w in line.split()) for line in result.stdout.splitlines()]
-    tasks.sort(key=lambda task: int(task["SLURM_PROCID"]))
-    if not report:
-        return Step(tasks, {}, re.findall("gcoll: warning: (.*)", result.stderr))
-    (parsed,) = [json.loads(line) for line in result.stderr.splitlines() if line.startswith("{")]
-    return Step(tasks, parsed, parsed["warnings"])
+    return result.stdout
+
+
+def assert_right(result, ranks):
+    assert output_of(result).count("is right") == ranks, result.stderr
+
+
+def sentences_of(result):
+    """What gcoll said about a command that failed, without Slurm's own lines."""
+    assert result.returncode != 0, result.stdout
+    return [line.split("gcoll: ", 1)[1] for line in result.stderr.splitlines() if "gcoll: " in line]
+
+
+def variables_of(text):
+    return dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
+
+
+def fresh_directory(cluster):
+    """For the gate files of one launch."""
+    directory = Path(tempfile.mkdtemp(dir=cluster.work))
+    directory.chmod(0o777)
+    return directory
+
+
+def await_file(path):
+    wait_until(path.exists, f"{path.name} to appear")
+
+
+@contextlib.contextmanager
+def running(cluster, command, **options):
+    with cluster.start(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=40)
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def run_batch(cluster, options, script):
+    """The job's output and errors together."""
+    directory = fresh_directory(cluster)
+    submission = f"sbatch -D {directory} -o output {options}"
+    output_of(cluster.run(submission, input=f"#!/bin/bash\n{script}\n"))
+    cluster.await_jobs()
+    return (directory / "output").read_text()

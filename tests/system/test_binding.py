@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from cluster.fake_gpus import pci_address
-from steps import launch
+from showing import launch
 
 SIBLINGS = Path("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list")
 

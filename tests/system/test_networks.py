@@ -1,7 +1,7 @@
 """Rails are the networks that really join the nodes, whatever their interfaces are called."""
 
 import pytest
-from steps import launch
+from showing import launch
 
 TWO = "-N2 -n2"
 NO_MANAGEMENT = "--gcoll-rails=^mgmt0"

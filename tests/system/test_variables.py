@@ -1,7 +1,7 @@
 """The variables that unmodified programs need are set, unless someone else has set them."""
 
 import pytest
-from steps import launch
+from showing import launch
 
 OPT_INS = ["NCCL_IB_HCA", "UCX_NET_DEVICES", "FI_TCP_IFACE", "OMP_NUM_THREADS"]
 
