@@ -17,11 +17,11 @@ step_sources = \
 	runtime/step/clock.h runtime/step/error.c runtime/step/error.h runtime/step/exported.c \
 	runtime/step/exported.h runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h \
 	runtime/step/message.c runtime/step/message.h runtime/step/rail_filter.c \
-	runtime/step/rail_filter.h runtime/step/sealed.c runtime/step/sealed.h \
-	runtime/step/settings.c runtime/step/settings.h runtime/step/shared.h \
-	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
-	runtime/step/task_start.c runtime/step/task_start.h runtime/step/text.c \
-	runtime/step/text.h
+	runtime/step/rail_filter.h runtime/step/roll_call.h runtime/step/sealed.c \
+	runtime/step/sealed.h runtime/step/settings.c runtime/step/settings.h \
+	runtime/step/shared.h runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c \
+	runtime/step/table.h runtime/step/task_start.c runtime/step/task_start.h \
+	runtime/step/tcp_port.c runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
@@ -72,13 +72,15 @@ agent_sources = \
 	runtime/agent/advice.c runtime/agent/advice.h runtime/agent/agent.c \
 	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
 	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
-	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/launch.c \
-	runtime/agent/launch.h runtime/agent/link.c runtime/agent/link.h runtime/agent/news.c \
-	runtime/agent/news.h runtime/agent/own_card.c runtime/agent/own_card.h \
-	runtime/agent/probe.c runtime/agent/probe.h runtime/agent/program.c \
-	runtime/agent/program.h runtime/agent/race.c runtime/agent/race.h \
-	runtime/agent/release.c runtime/agent/release.h runtime/agent/route.c \
-	runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h
+	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/handshake.c \
+	runtime/agent/handshake.h runtime/agent/launch.c runtime/agent/launch.h \
+	runtime/agent/link.c runtime/agent/link.h runtime/agent/meeting.c \
+	runtime/agent/meeting.h runtime/agent/news.c runtime/agent/news.h \
+	runtime/agent/own_card.c runtime/agent/own_card.h runtime/agent/probe.c \
+	runtime/agent/probe.h runtime/agent/program.c runtime/agent/program.h \
+	runtime/agent/race.c runtime/agent/race.h runtime/agent/release.c \
+	runtime/agent/release.h runtime/agent/route.c runtime/agent/route.h runtime/agent/tree.c \
+	runtime/agent/tree.h runtime/agent/wire.c runtime/agent/wire.h
 
 cli_sources = \
 	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
@@ -86,8 +88,8 @@ cli_sources = \
 	runtime/cli/workload.c runtime/cli/workload.h
 
 spank_sources = \
-	spank/command_line.c spank/command_line.h spank/options.c spank/plugin.c spank/plugin.h \
-	spank/srun.c spank/stepd.c
+	spank/command_line.c spank/command_line.h spank/meeting.c spank/options.c spank/plugin.c \
+	spank/plugin.h spank/srun.c spank/stepd.c
 
 include_HEADERS = include/gcoll.h
 pkgconfigdir = $(libdir)/pkgconfig
@@ -135,20 +137,18 @@ examples_hello_LDADD = libgcoll.la
 # The launch programs
 
 if LAUNCH
-noinst_LTLIBRARIES += libtask.la libnet.la libplace.la
+noinst_LTLIBRARIES += libtask.la libloop.la libplace.la
 libtask_la_SOURCES = runtime/agent/site.c runtime/agent/site.h runtime/place/gpu_id.h \
 	runtime/place/gpu_visible.c runtime/place/gpu_visible.h runtime/place/machine_file.c \
 	runtime/place/machine_file.h
 libtask_la_LIBADD = libstep.la
-libnet_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h runtime/agent/wire.c \
-	runtime/agent/wire.h runtime/agent/handshake.c runtime/agent/handshake.h
-libnet_la_LIBADD = $(SODIUM_LIBS)
+libloop_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h
 libplace_la_SOURCES = $(place_sources)
 libplace_la_LIBADD = libtask.la $(HWLOC_LIBS) $(JANSSON_LIBS) $(MNL_LIBS)
 
 pkglibexec_PROGRAMS = gcoll-agent gcoll-task
 gcoll_agent_SOURCES = $(agent_sources)
-gcoll_agent_LDADD = libnet.la libplace.la
+gcoll_agent_LDADD = libloop.la libplace.la $(SODIUM_LIBS)
 gcoll_task_SOURCES = runtime/agent/task_main.c
 gcoll_task_LDADD = libtask.la
 
@@ -157,7 +157,9 @@ gcoll_SOURCES = $(cli_sources)
 gcoll_LDADD = libplace.la libreduce.la libgcoll.la -lm
 
 if SLURM
-pkglibexec_PROGRAMS += gcoll-pmix
+pkglibexec_PROGRAMS += gcoll-meet gcoll-pmix
+gcoll_meet_SOURCES = runtime/agent/meet_main.c
+gcoll_meet_LDADD = libloop.la libstep.la
 gcoll_pmix_SOURCES = pmix/exchange.c
 gcoll_pmix_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CFLAGS:-I%=-isystem %)
 gcoll_pmix_LDADD = libstep.la $(PMIX_LIBS)

@@ -43,6 +43,10 @@ void srun_init(void);
 void srun_options_done(void);
 void srun_step_created(spank_t spank);
 
+/* meeting.c */
+
+void meeting_open(void);
+
 /* stepd.c */
 
 void stepd_init(spank_t spank);

@@ -184,14 +184,19 @@ void srun_options_done(void)
 
 void srun_step_created(spank_t spank)
 {
-    uint32_t tasks;
+    uint32_t tasks, nodes;
     struct error error;
 
+    /* Of a heterogeneous step, this hook sees one component only. */
     if (!srun.on || srun.components > 1 ||
         spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS ||
-        mesh_fit(&options.typed_mesh, tasks, &error) == 0)
+        spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS)
         return;
-    slurm_error("gcoll: %s", error.text);
-    /* Exiting here would leave the allocation behind, so the tasks are told to end at once. */
-    forward(FORWARDED_STEP, STEP_REFUSED);
+    if (mesh_fit(&options.typed_mesh, tasks, &error) < 0) {
+        slurm_error("gcoll: %s", error.text);
+        /* Exiting here would leave the allocation behind, so the tasks are told to end at once. */
+        forward(FORWARDED_STEP, STEP_REFUSED);
+    } else if (nodes > 1) {
+        meeting_open();
+    }
 }

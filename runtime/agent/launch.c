@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "agent/link.h"
+#include "agent/meeting.h"
 #include "agent/own_card.h"
 #include "agent/probe.h"
 #include "agent/program.h"
@@ -35,6 +36,7 @@ static struct phase_time phases[] = {
 };
 
 static struct timer deadline;
+static struct card *card; /* this node's */
 static struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
 static int hellos, exchanged;
 static bool linked;
@@ -188,8 +190,10 @@ static int task_compare(const void *a, const void *b)
 }
 
 /* The node's lowest rank carries its card. */
-static void card_offer(struct card *card)
+static void card_offer(void)
 {
+    if (stage != EXCHANGING)
+        return;
     int fd = sealed_create("gcoll-card", card, card->bytes);
 
     if (fd < 0)
@@ -198,7 +202,6 @@ static void card_offer(struct card *card)
         if (agent.by_rank[i]->launcher)
             client_send(agent.by_rank[i]->launcher, &(struct message){ .kind = MESSAGE_CARD },
                         i ? -1 : fd);
-    free(card);
 }
 
 static void tasks_gathered(void)
@@ -209,13 +212,12 @@ static void tasks_gathered(void)
     qsort(agent.by_rank, agent.task_count, sizeof(*agent.by_rank), task_compare);
     for (int i = 0; i < agent.task_count; i++)
         agent.by_rank[i]->local = i;
-    struct card *card = own_card_build();
-
+    card = own_card_build();
     if (!card)
         exit(EXIT_FAILURE);
     stage_advance();
     if (agent.brief.exchange == EXCHANGE_PMIX)
-        card_offer(card);
+        meeting_attend(card_offer);
     else
         cards_take(card, card->bytes);
 }

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "agent/advice.h"
-#include "agent/route.h"
 #include "place/card_build.h"
 #include "place/step_cpus.h"
 #include "place/tuning_file.h"
 #include "step/bits.h"
 #include "step/forwarded.h"
+#include "step/tcp_port.h"
 
 struct own_node own_node = { .listener = -1 };
 
@@ -34,7 +34,7 @@ void own_node_discover(void)
         rail_filter_parse(settings->rails, &filter, &problem) < 0)
         return;
     ports_filter(ports, &filter);
-    if (has_peers() && (own_node.listener = route_listen(&agent_port)) < 0)
+    if (has_peers() && (own_node.listener = tcp_port_listen(&agent_port)) < 0)
         error_format(&problem, "gcoll cannot listen for other nodes: %s", cause_text(errno));
 }
 
@@ -163,7 +163,7 @@ struct card *own_card_build(void)
         tasks_place();
     /* The agent holds them until it ends, so that nothing else is given them. */
     if (!problem.text[0] && ranks[0] == 0 && agent.brief.settings.exports &&
-        (route_reserve(&master_port) < 0 || route_reserve(&coordinator_port) < 0))
+        (tcp_port_reserve(&master_port) < 0 || tcp_port_reserve(&coordinator_port) < 0))
         error_format(&problem, "gcoll cannot find a free port: %s", cause_text(errno));
     if (!problem.text[0]) {
         advise_on_variables(&warnings);

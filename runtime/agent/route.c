@@ -28,39 +28,6 @@ static int socket_fail(int fd)
     return -1;
 }
 
-static int port_take(uint16_t *port, bool shared)
-{
-    union endpoint own = { .ipv6 = { .sin6_family = AF_INET6 } };
-    int fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    socklen_t length = sizeof(own);
-
-    if (fd < 0 && errno == EAFNOSUPPORT) {
-        own.any.sa_family = AF_INET;
-        fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    }
-    if (fd < 0)
-        return -1;
-    option_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(fd, &own.any, sizeof(own)) < 0 || getsockname(fd, &own.any, &length) < 0)
-        return socket_fail(fd);
-    /* Only now, so that the kernel did not pick a port that another step holds in the same way. */
-    option_set(fd, SOL_SOCKET, SO_REUSEADDR, shared);
-    *port = ntohs(own.ipv4.sin_port);
-    return fd;
-}
-
-int route_listen(uint16_t *port)
-{
-    int fd = port_take(port, false);
-
-    return fd < 0 || listen(fd, SOMAXCONN) == 0 ? fd : socket_fail(fd);
-}
-
-int route_reserve(uint16_t *port)
-{
-    return port_take(port, true);
-}
-
 void socket_tune(int fd)
 {
     enum {

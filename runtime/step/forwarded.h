@@ -13,3 +13,5 @@
 #define FORWARDED_USER_BINDS FORWARDED_PREFIX "USER_BINDS"
 /* The job's --cpus-per-task, where srun did not take it over. */
 #define FORWARDED_JOB_CPUS FORWARDED_PREFIX "JOB_CPUS"
+/* TOKEN:PORT of the roll call, on the machine where srun runs. */
+#define FORWARDED_MEETING FORWARDED_PREFIX "MEETING"

@@ -114,8 +114,7 @@ def test_a_death_is_known_across_the_tree_after_inner_nodes_finish(
     deep_cluster, build, victim, finishers
 ):
     directory = fresh_directory(deep_cluster)
-    # Slurm's direct PMIx connections can fail to authenticate while a slurmstepd is still forking.
-    launch = ["env", "SLURM_PMIX_DIRECT_CONN=false", "srun", "--gcoll", "-N12", "-D", directory]
+    launch = ["srun", "--gcoll", "-N12", "-D", directory]
     with running(deep_cluster, [*launch, build("desertion"), victim, "kill", *finishers]) as srun:
         await_file(directory / "waiting")
         wait_until(

@@ -1,0 +1,10 @@
+/* TCP ports on all of a machine's addresses, of both families where there are both. These return a
+ * descriptor that does not block, or -1 with errno. */
+#pragma once
+
+#include <stdint.h>
+
+int tcp_port_listen(uint16_t *port);
+
+/* Keeps a port free for the application, which may bind it while the caller holds it. */
+int tcp_port_reserve(uint16_t *port);
