@@ -60,8 +60,10 @@ static const struct algorithm *built_in_choose(const struct shape *shape, size_t
     const struct layout *layout = shape->layout;
     bool small = blocks_are_small(layout, bytes);
     bool few = layout->size <= (layout->networked ? 2 : PEER_WINDOW);
-    /* A chain is worth filling once there are more segments than links. */
-    bool long_enough = bytes / layout->nodes >= NETWORK_MESSAGE_BYTES;
+    /* A chain is worth filling once there are more segments than links. Among a few nodes it also
+     * takes no longer than a root that sends to each in turn. */
+    bool long_enough = bytes / layout->nodes >= NETWORK_MESSAGE_BYTES ||
+                       (layout->networked && layout->nodes <= 4 && bytes >= 8 * KIB);
 
     switch (collective_family(shape->collective)) {
     case COLLECTIVE_ALLREDUCE:

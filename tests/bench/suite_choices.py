@@ -1,22 +1,17 @@
 """gcoll against itself: prepared against run-now, and its own algorithm against forced ones."""
 
+import json
 from collections.abc import Iterable
+from itertools import groupby
 
 from .cases import COLLECTIVES, KEY_SIZES, MIB, Case, Layout, buffer_bytes
-from .harness import Harness, Samples
+from .harness import Harness, Samples, srun
 from .libraries import GCOLL
 from .report import at_most, format_times
 
 _LAYOUTS = (Layout(1, 2), Layout(2, 1), Layout(4, 4))
-_AUTOMATIC = "automatic"
-_ALGORITHMS = {
-    "allreduce": ("recursive-doubling", "halving-doubling", "ring", "double-tree"),
-    "allgather": ("logarithmic", "ring", "direct"),
-    "reduce_scatter": ("logarithmic", "ring", "direct"),
-    "broadcast": ("knomial", "pipeline"),
-    "reduce": ("knomial", "pipeline"),
-    "alltoall": ("bruck", "pairwise", "aggregated"),
-}
+_WITH_CHOICES = ("broadcast", "reduce", "allreduce", "reduce_scatter", "allgather", "alltoall")
+_PINNED = 'exec taskset -c $((SLURM_PROCID % $(nproc --all))) "$@"'
 
 
 def prepared(harness: Harness) -> None:
@@ -31,9 +26,9 @@ def prepared(harness: Harness) -> None:
 def algorithms(harness: Harness) -> None:
     """time of the automatic choice over that of the best forced algorithm"""
     for layout in _LAYOUTS if GCOLL in harness.libraries else ():
-        cases = _cases(harness, layout, _ALGORITHMS)
-        if cases:
-            _compare_algorithms(harness, layout, cases)
+        collectives = {case.collective for case in _cases(harness, layout, _WITH_CHOICES)}
+        if collectives:
+            _compare_algorithms(harness, layout, collectives)
 
 
 def _cases(harness: Harness, layout: Layout, collectives: Iterable[str]) -> list[Case]:
@@ -67,22 +62,29 @@ def _compare_modes(harness: Harness, layout: Layout, cases: list[Case]) -> None:
         harness.report.row(f"{layout} {case}", ratio, "x", at_most(1.02), detail, **data)
 
 
-def _compare_algorithms(harness: Harness, layout: Layout, cases: list[Case]) -> None:
-    cases_of = {_AUTOMATIC: cases}
-    for case in cases:
-        for algorithm in _ALGORITHMS[case.collective]:
-            cases_of.setdefault(algorithm, []).append(case)
-    samples = Samples()
+def _compare_algorithms(harness: Harness, layout: Layout, collectives: Iterable[str]) -> None:
+    """`gcoll bench` times them one after the other in one process: from one launch to the next,
+    the same code varies by more than the goal allows."""
+    bench = ["gcoll", "bench", "--json", "--algorithm=all", f"--collective={','.join(collectives)}"]
+    bench += ["--min=128", "--max=4M", "--factor=8", "--milliseconds=6"]
+    command = [*srun(layout), "--gcoll-bind=none", "sh", "-c", _PINNED, "sh", *bench]
+    shares, chosen = Samples(), {}
     with harness.cluster(layout) as cluster:
-        for algorithm in harness.turns([*cases_of]):
-            env = {} if algorithm == _AUTOMATIC else {"GCOLL_ALGORITHM": algorithm}
-            timed = harness.time_cases(cluster, layout, GCOLL, cases_of[algorithm], env=env)
-            for case, seconds in timed.items():
-                samples.add(case, algorithm, seconds["now"])
-    for case in cases:
-        medians = samples.medians(case)
-        forced = [value for name, value in medians.items() if name != _AUTOMATIC]
-        ratio = medians[_AUTOMATIC] / min(forced) if forced and _AUTOMATIC in medians else None
-        data = {"layout": str(layout), **case._asdict(), "seconds": medians}
-        detail = format_times(medians)
+        for _ in range(harness.runs):
+            result = cluster.run(command, harness.gcoll_environment, timeout=10 * harness.timeout)
+            if result.returncode != 0:
+                harness.report.failure(GCOLL, f"gcoll bench at {layout}: {result.stderr}")
+                return
+            rows = json.loads(result.stdout)["results"]
+            for case, group in groupby(rows, lambda row: Case(row["collective"], row["size"])):
+                automatic, *forced = group
+                chosen[case] = automatic["algorithm"]
+                for row in forced:
+                    shares.add(case, row["algorithm"], row["time_us"] / automatic["time_us"])
+    for case, algorithm in chosen.items():
+        medians = shares.medians(case)
+        detail = f"chose {algorithm}; " + ", ".join(f"{n} {x:.2f}" for n, x in medians.items())
+        data = {"layout": str(layout), **case._asdict(), "chosen": algorithm, "shares": medians}
+        # The automatic run comes first and pays for the warm-up, so its forced twin stands in.
+        ratio = medians[algorithm] / min(medians.values())
         harness.report.row(f"{layout} {case}", ratio, "x", at_most(1.1), detail, **data)
