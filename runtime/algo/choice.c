@@ -24,7 +24,8 @@ static const struct algorithm *allreduce_choose(const struct layout *layout, siz
 {
     size_t per_node = bytes / layout->nodes;
 
-    if (layout->size == 2 && (!layout->networked || bytes < 128 * KIB))
+    /* For a pair, one exchange wins while it is short, and within a node again beyond the cache. */
+    if (layout->size == 2 && (bytes < 128 * KIB || (!layout->networked && bytes >= 8 * MIB)))
         return &allreduce_recursive_doubling;
     if (bytes <= (layout->networked ? 32 * KIB : 4 * KIB))
         return &allreduce_recursive_doubling;
