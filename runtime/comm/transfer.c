@@ -26,7 +26,7 @@ int transfers_remote;
 static struct transfer *spares;
 
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
-                                      size_t total)
+                                             size_t total)
 {
     struct transfer *transfer = spares;
 
@@ -172,11 +172,17 @@ static bool target_is_busy(const struct transfer *transfer)
 static void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
                              const char *bytes, size_t length)
 {
+    /* Fetching the lane's next segment now overlaps memory's reads with these writes. */
+    uintptr_t next_operand =
+        (uintptr_t)operand +
+        (request->choice.lanes * request->choice.body_count << request->element_shift);
     _Alignas(64) char block[STREAMED_BLOCK_BYTES];
 
     for (size_t done = 0, part; done < length; done += part) {
         part = length - done < sizeof(block) ? length - done : sizeof(block);
         request->reduce(block, operand + done, bytes + done, part >> request->element_shift);
+        for (size_t line = 0; line < part; line += 64)
+            __builtin_prefetch((const void *)(next_operand + done + line), 0, 2);
         stream_copy(target + done, block, part);
     }
     stream_fence();
@@ -326,7 +332,8 @@ static bool whole_deliver(struct peer *peer, const struct frame *frame, const ch
 {
     struct transfer *transfer = TAILQ_FIRST(&peer->posted);
 
-    if (!transfer || frame->length != transfer->message.frame.total || frame->length != frame->total ||
+    if (!transfer || frame->length != transfer->message.frame.total ||
+        frame->length != frame->total ||
         memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
         target_is_busy(transfer))
         return false;
