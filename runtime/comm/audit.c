@@ -1,5 +1,7 @@
 /* Finding the requests that can never end. This runs only when a waiter has nothing else to do, so
  * whatever a rank sent before it went has been taken in, and the data path pays nothing. */
+#include <limits.h>
+
 #include "comm/comm.h"
 #include "comm/failure.h"
 #include "comm/notice.h"
@@ -11,18 +13,26 @@ enum {
     /* A rank's end is seen before its cause is known, and the cause may be another rank's death. */
     GRACE_MS = 200,
     RECHECK_MS = 50,
+    FIRST_TELLING_MS = 500,
 };
 
 struct audit {
     int64_t now_ms;
-    bool again;
+    int again_ms; /* or -1 */
 };
+
+static void audit_again_within(struct audit *audit, int64_t ms)
+{
+    if (audit->again_ms < 0 || ms < audit->again_ms)
+        audit->again_ms = ms < INT_MAX ? (int)ms : INT_MAX;
+}
 
 static bool grace_is_over(struct audit *audit, int64_t since_ms)
 {
     bool over = audit->now_ms - since_ms >= GRACE_MS;
 
-    audit->again |= !over;
+    if (!over)
+        audit_again_within(audit, RECHECK_MS);
     return over;
 }
 
@@ -104,39 +114,92 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
     }
 }
 
-/* Ranks that call different things may use different rounds, so that no message finds a receive. */
-static void early_messages_audit(const struct gcoll_request *request)
+static bool request_is_meant(const struct gcoll_request *request, const struct envelope *theirs)
+{
+    return request && request->comm->id == theirs->comm && request->number == theirs->number &&
+           !collective_is_point_to_point(request->call.collective);
+}
+
+/* The running or recent collective that the message belongs to. */
+static const struct gcoll_request *request_meant(const struct gcoll_comm *comm,
+                                                 const struct envelope *theirs)
+{
+    const struct gcoll_request *request;
+
+    LIST_FOREACH (request, &running_requests, others)
+        if (request_is_meant(request, theirs))
+            return request;
+    for (int i = 0; i < COLLECTIVE_COUNT; i++)
+        if (request_is_meant(comm->recent[i], theirs))
+            return comm->recent[i];
+    return request_is_meant(comm->recent_empty, theirs) ? comm->recent_empty : NULL;
+}
+
+void failure_compare_call(int rank, const struct envelope *theirs, bool unreceived)
+{
+    struct gcoll_comm *comm;
+
+    LIST_FOREACH (comm, &all_comms, others)
+        if (comm->id == theirs->comm)
+            break;
+    if (!comm)
+        return;
+    const struct gcoll_request *request = request_meant(comm, theirs);
+
+    if (request && signature_differs(request->signature, theirs))
+        failure_for_mismatch(request, rank, theirs);
+    else if (unreceived && !(request && request->running) && comm->prepared_requests == 0 &&
+             (int32_t)(theirs->number - comm->next_number) < 0)
+        failure_for_stray(comm, rank, theirs);
+}
+
+/* Ranks that disagree may all wait, and none send. The pauses double, so a rank that is merely late
+ * gets few of these. */
+static void waiting_tell(struct audit *audit, struct gcoll_request *request)
+{
+    if (!request->waiting_since_ms) {
+        request->waiting_since_ms = audit->now_ms;
+        request->telling_ms = audit->now_ms + FIRST_TELLING_MS;
+    }
+    if (audit->now_ms >= request->telling_ms) {
+        request->telling_ms = 2 * audit->now_ms - request->waiting_since_ms;
+        for (int i = 0; i < request->choice.lanes; i++)
+            for (const struct transfer *each = request->lanes[i].round_first; each;
+                 each = each->next_in_round)
+                if (each->state == TRANSFER_POSTED)
+                    transfer_tell_waiting(each);
+    }
+    audit_again_within(audit, request->telling_ms - audit->now_ms);
+}
+
+/* Ranks that call different things may use different rounds, so that no message finds a receive.
+ * One of them may even have finished, as with a count of 0. */
+static void early_messages_audit(void)
 {
     const struct transfer *early;
 
-    for (const struct peer *peer = peer_list; peer; peer = peer->next) {
-        TAILQ_FOREACH (early, &peer->early, waiting) {
-            const struct envelope *theirs = &early->message.frame.envelope;
-
-            if (theirs->comm == request->comm->id && theirs->number == request->number &&
-                theirs->step != STEP_POINT_TO_POINT &&
-                (theirs->call != request->signature.call ||
-                 theirs->extent != request->signature.extent))
-                failure_for_mismatch(request, peer->rank, theirs);
-        }
-    }
+    for (const struct peer *peer = peer_list; peer; peer = peer->next)
+        TAILQ_FOREACH (early, &peer->early, waiting)
+            if (early->message.frame.envelope.step != STEP_POINT_TO_POINT)
+                failure_compare_call(peer->rank, &early->message.frame.envelope, true);
 }
 
 int failure_audit(void)
 {
-    struct audit audit = { .now_ms = clock_ms() };
+    struct audit audit = { .now_ms = clock_ms(), .again_ms = -1 };
     int wedging_rank = shm_wedged_by(runtime.shm);
     struct gcoll_request *request;
 
     if (wedging_rank >= 0)
         failure_everywhere(GCOLL_ERR_PEER, "rank %d on %s died in the middle of a message",
                            wedging_rank, node_name_of(wedging_rank));
+    early_messages_audit();
     LIST_FOREACH (request, &running_requests, others) {
         if (!collective_is_point_to_point(request->call.collective)) {
-            early_messages_audit(request);
             members_audit(&audit, request->comm);
+            waiting_tell(&audit, request);
         }
         peers_audit(&audit, request);
     }
-    return audit.again ? RECHECK_MS : -1;
+    return audit.again_ms;
 }

@@ -32,6 +32,18 @@ struct signature call_signature(const struct call *call, const struct algorithm 
                                                     index << ALGORITHM_SHIFT };
 }
 
+size_t extent_count(uint64_t extent)
+{
+    return extent & count_mask;
+}
+
+bool signature_differs(struct signature own, const struct envelope *theirs)
+{
+    uint64_t ignored = (own.call & 15) == COLLECTIVE_ALLTOALLV ? count_mask : 0;
+
+    return own.call != theirs->call || ((own.extent ^ theirs->extent) & ~ignored) != 0;
+}
+
 static const char *algorithm_name(uint64_t index)
 {
     for (uint64_t i = 0; algorithms[i]; i++)
@@ -58,8 +70,8 @@ void signature_describe(struct signature signature, struct signature other,
         snprintf(op, sizeof(op), ", %s", op_name(signature.call >> OP_SHIFT & 7));
     if (collective_is_rooted(collective))
         snprintf(root, sizeof(root), ", root %u", signature.call >> ROOT_SHIFT);
-    if (signature.call == other.call && signature.extent != other.extent &&
-        !((signature.extent ^ other.extent) & count_mask))
+    if (signature.call == other.call && (signature.extent ^ other.extent) >> ALGORITHM_SHIFT &&
+        (collective == COLLECTIVE_ALLTOALLV || !((signature.extent ^ other.extent) & count_mask)))
         snprintf(algorithm, sizeof(algorithm), " with GCOLL_ALGORITHM=%s",
                  algorithm_name(signature.extent >> ALGORITHM_SHIFT));
     snprintf(text, CALL_TEXT_BYTES, "%s(%s%s%s%s)%s",

@@ -5,6 +5,7 @@
 
 #include "algo/algorithm.h"
 #include "gcoll.h"
+#include "transport/transport.h"
 
 /* As an envelope's step, which no round of a collective has. */
 #define STEP_POINT_TO_POINT UINT32_MAX
@@ -48,6 +49,12 @@ uint32_t call_word(const struct call *call);
 
 /* Equal on all ranks that make the same call. */
 struct signature call_signature(const struct call *call, const struct algorithm *algorithm);
+
+/* The count that an extent holds beside the algorithm. */
+size_t extent_count(uint64_t extent);
+
+/* Whether the message is of another call. In an alltoallv its count is only that of its block. */
+bool signature_differs(struct signature own, const struct envelope *theirs);
 
 enum {
     CALL_TEXT_BYTES = 160

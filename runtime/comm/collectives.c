@@ -1,6 +1,7 @@
 /* The public operations: each states its call and which buffers it uses, and has them checked. */
 #include <string.h>
 
+#include "comm/overlap.h"
 #include "comm/request.h"
 
 /* More than any machine addresses, and few enough for a signature. */
@@ -16,7 +17,8 @@ enum extent {
 #define reject(call, format, ...)                                                                  \
     fail(GCOLL_ERR_ARGUMENT, "gcoll_%s: " format, collective_name((call)->collective), __VA_ARGS__)
 
-__attribute__((always_inline)) static inline int kind_check(const gcoll_comm *comm, const struct call *call)
+__attribute__((always_inline)) static inline int kind_check(const gcoll_comm *comm,
+                                                            const struct call *call)
 {
     bool paired = collective_is_point_to_point(call->collective);
 
@@ -62,8 +64,9 @@ static inline void in_place_detect(struct call *call, size_t own_offset, bool sm
 }
 
 /* Inlined, so that each operation keeps only its own checks. */
-__attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct call *call, enum extent in, enum extent out,
-                         gcoll_request **request)
+__attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct call *call,
+                                                        enum extent in, enum extent out,
+                                                        gcoll_request **request)
 {
     int result = kind_check(comm, call);
     size_t block, all;
@@ -213,6 +216,18 @@ static int blocks_check(const gcoll_comm *comm, struct call *call, struct blocks
     return GCOLL_OK;
 }
 
+static int overlap_check(const struct call *call, struct block_buffer in, struct block_buffer out)
+{
+    int found = blocks_overlap(call->in_place ? &(struct block_buffer){ 0 } : &in, &out,
+                               type_bytes(call->type));
+
+    if (found < 0)
+        return fail_for_memory();
+    return found ? reject(call, "%s overlaps the input or another block; check the offsets",
+                          "a block of the output")
+                 : GCOLL_OK;
+}
+
 int gcoll_allgatherv(gcoll_comm *comm, const void *in, void *out, const size_t *counts,
                      const size_t *offsets, gcoll_type type, gcoll_request **request)
 {
@@ -226,7 +241,13 @@ int gcoll_allgatherv(gcoll_comm *comm, const void *in, void *out, const size_t *
         (result = buffers_check(&call, counts[comm->rank] * type_bytes(type), out_bytes)) < 0)
         return result;
     in_place_detect(&call, offsets[comm->rank] * type_bytes(type), true, false);
-    return request_submit(comm, &call, request);
+    struct block_buffer own = {
+        in, { counts + comm->rank, &(size_t){ 0 } }, 1, counts[comm->rank] * type_bytes(type)
+    };
+
+    result = overlap_check(&call, own,
+                           (struct block_buffer){ out, call.out_blocks, comm->size, out_bytes });
+    return result < 0 ? result : request_submit(comm, &call, request);
 }
 
 int gcoll_alltoallv(gcoll_comm *comm, const void *in, const size_t *in_counts,
@@ -255,5 +276,7 @@ int gcoll_alltoallv(gcoll_comm *comm, const void *in, const size_t *in_counts,
                           memcmp(in_offsets, out_offsets, comm->size * sizeof(size_t)) != 0))
         return reject(&call, "in place, %s must equal the output's; or use two buffers",
                       "the input's counts and offsets");
-    return request_submit(comm, &call, request);
+    result = overlap_check(&call, (struct block_buffer){ in, call.in_blocks, comm->size, in_bytes },
+                           (struct block_buffer){ out, call.out_blocks, comm->size, out_bytes });
+    return result < 0 ? result : request_submit(comm, &call, request);
 }

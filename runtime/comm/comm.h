@@ -13,7 +13,7 @@ struct gcoll_comm {
     int *members; /* NULL in the world */
     uint32_t next_number;
     int error;
-    int active_requests;
+    int active_requests, prepared_requests;
     int holders; /* the user, and each prepared request */
     bool prebuilt;
 
@@ -23,6 +23,7 @@ struct gcoll_comm {
     struct policy policy;
 
     struct gcoll_request *recent[COLLECTIVE_COUNT]; /* kept from calls that ran at once */
+    struct gcoll_request *recent_empty;             /* sent nothing, so no peer has checked it */
     struct creation *creations;
     const struct notice *audited; /* the last that is known not to concern it */
     LIST_ENTRY(gcoll_comm) others;

@@ -8,6 +8,7 @@
 #include "comm/agent_line.h"
 #include "comm/comm.h"
 #include "comm/notice.h"
+#include "comm/transfer.h"
 #include "step/text.h"
 
 bool failures_unsettled;
@@ -16,13 +17,37 @@ unsigned failures_settled;
 static int general_code;
 static struct error general_cause;
 
+static uint64_t *failed_ids;
+static size_t failed_count;
+
+bool failure_is_known(uint64_t comm)
+{
+    for (size_t i = 0; i < failed_count; i++)
+        if (failed_ids[i] == comm)
+            return true;
+    return false;
+}
+
+/* Without memory, the communicator's stray messages are merely kept. */
+static void failed_id_keep(uint64_t comm)
+{
+    uint64_t *grown =
+        failure_is_known(comm) ? NULL : realloc(failed_ids, (failed_count + 1) * sizeof(*grown));
+
+    if (grown) {
+        failed_ids = grown;
+        failed_ids[failed_count++] = comm;
+    }
+    failures_unsettled = true;
+}
+
 static bool failure_record(struct gcoll_comm *comm, int code, const char *cause)
 {
     if (comm->error)
         return false;
     comm->error = code;
     text_copy(comm->cause.text, sizeof(comm->cause.text), cause);
-    failures_unsettled = true;
+    failed_id_keep(comm->id);
     return true;
 }
 
@@ -76,6 +101,19 @@ void failure_for_mismatch(const struct gcoll_request *request, int rank,
                   other_text, strcmp(own_text, other_text) ? "" : " with other counts");
 }
 
+void failure_for_stray(struct gcoll_comm *comm, int rank, const struct envelope *theirs)
+{
+    struct signature other = { theirs->call, theirs->extent };
+    char text[CALL_TEXT_BYTES];
+
+    signature_describe(other, other, text);
+    failure_raise(comm, GCOLL_ERR_MISMATCH,
+                  "ranks disagree about collective number %u: rank %d on %s called %s, but rank %d "
+                  "on %s has finished it without that rank's data; make them call the same",
+                  theirs->number, rank, node_name_of(rank), text, runtime.rank,
+                  node_name_of(runtime.rank));
+}
+
 void failure_for_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected)
 {
     failure_raise(
@@ -92,10 +130,12 @@ void failure_note(const struct message *message)
 
     if (!notice_keep(message))
         failure_for_memory();
-    if (message->kind == MESSAGE_COMM_FAILED)
-        LIST_FOREACH (comm, &all_comms, others)
-            if (comm->id == message->comm)
-                failure_record(comm, message->code, message->text);
+    if (message->kind != MESSAGE_COMM_FAILED)
+        return;
+    failed_id_keep(message->comm);
+    LIST_FOREACH (comm, &all_comms, others)
+        if (comm->id == message->comm)
+            failure_record(comm, message->code, message->text);
 }
 
 void failure_note_unreachable(int rank, const char *cause)
@@ -126,6 +166,7 @@ void failures_cancel_requests(void)
         if (each->comm->error)
             lanes_cancel(each);
     }
+    transfers_drop_failed();
 }
 
 int failure_report(const struct gcoll_comm *comm, enum collective collective)

@@ -39,12 +39,22 @@ static struct envelope envelope_of(const struct lane *lane, int label)
     };
 }
 
+/* A block of an alltoallv that travels on its own says how long it is. Its segments' lengths would
+ * not show counts that differ by whole segments. */
+static void envelope_add_count(struct envelope *envelope, const struct lane *lane, size_t count)
+{
+    if (lane->schedule.segment.index > 0 || !lane->request->choice.algorithm->scratch)
+        envelope->extent |= count;
+}
+
 static void lane_send(struct round *round, int rank, int label, const struct span *from)
 {
     struct lane *lane = (struct lane *)round;
     struct peer *peer = peer_get(comm_world_rank(lane->request->comm, rank));
     struct envelope envelope = envelope_of(lane, label);
 
+    if (lane->request->shape.in.counts)
+        envelope_add_count(&envelope, lane, lane->request->shape.in.counts[rank]);
     if (peer)
         transfer_send(lane, peer, &envelope, span_address(lane, from),
                       from->count << lane->request->element_shift);
@@ -57,6 +67,8 @@ static void lane_recv(struct round *round, int rank, int label, const struct spa
     struct peer *peer = peer_get(comm_world_rank(lane->request->comm, rank));
     struct envelope envelope = envelope_of(lane, label);
 
+    if (lane->request->shape.in.counts)
+        envelope_add_count(&envelope, lane, lane->request->shape.out.counts[rank]);
     if (peer)
         transfer_recv(lane, peer, &envelope, span_address(lane, to),
                       operand ? span_address(lane, operand) : NULL,

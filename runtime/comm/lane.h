@@ -14,7 +14,7 @@ struct lane {
     int phase, next_round;
     uint32_t piece;
     bool streams; /* the round writes a large output, which is not read again */
-    int pending; /* transfers of the round that have not ended */
+    int pending;  /* transfers of the round that have not ended */
     struct transfer *round_first, **round_end;
     struct lane *next_ready;
     struct schedule schedule;
@@ -36,6 +36,7 @@ struct gcoll_request {
     int result;  /* of the last run */
     size_t next_segment;
     int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
+    int64_t telling_ms;       /* when next to tell the peers that it waits for */
     LIST_ENTRY(gcoll_request) others;
     char *scratch;
     size_t *block_arrays;

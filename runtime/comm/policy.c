@@ -59,12 +59,20 @@ int policy_setup(void)
     const struct tuning_rule *rules = table_rules(runtime.table);
     const char *text = getenv("GCOLL_ALGORITHM");
 
-    for (uint32_t i = 0; i < runtime.table->rule_count; i++)
-        if (!algorithm_find(collective_find(rules[i].collective), rules[i].algorithm))
+    for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
+        enum collective collective = collective_find(rules[i].collective);
+
+        if (collective_family(collective) != collective)
+            return fail(
+                GCOLL_ERR_ARGUMENT,
+                "rule %u of the tuning table is for %s, which follows the rules for %s; remove it",
+                i + 1, rules[i].collective, collective_name(collective_family(collective)));
+        if (!algorithm_find(collective, rules[i].algorithm))
             return fail(GCOLL_ERR_ARGUMENT,
                         "rule %u of the tuning table names the algorithm '%s' for '%s', which is "
                         "unknown; write the table anew with `gcoll tune`",
                         i + 1, rules[i].algorithm, rules[i].collective);
+    }
     return forcing_parse(text ? text : runtime.table->algorithm, &step_forcing);
 }
 
@@ -107,11 +115,14 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
     for (int i = 0; i < COLLECTIVE_COUNT; i++)
         if (forcing.by_collective[i])
             preferences[count++] = (struct preference){ forcing.by_collective[i], UINT64_MAX };
-    for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
-        const struct algorithm *algorithm = rule_algorithm(&rules[i], &comm->layout, rails);
+    /* Rules measured on just this many nodes come first. */
+    for (int exact = 1; exact >= 0; exact--) {
+        for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
+            const struct algorithm *algorithm = rule_algorithm(&rules[i], &comm->layout, rails);
 
-        if (algorithm)
-            preferences[count++] = (struct preference){ algorithm, rules[i].max_bytes };
+            if (algorithm && ((int)rules[i].nodes == layout_real_nodes(&comm->layout)) == exact)
+                preferences[count++] = (struct preference){ algorithm, rules[i].max_bytes };
+        }
     }
     free((void *)comm->policy.preferences);
     comm->policy = (struct policy){ rails, preferences, count, runtime.crowded };

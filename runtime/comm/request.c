@@ -7,7 +7,9 @@
 #include "comm/pool.h"
 #include "comm/progress.h"
 
-enum { STREAMED_BYTES = 8 << 20 };
+enum {
+    STREAMED_BYTES = 8 << 20
+};
 
 static void request_destroy(struct gcoll_request *request)
 {
@@ -24,6 +26,8 @@ void requests_forget(struct gcoll_comm *comm)
         request_destroy(comm->recent[i]);
         comm->recent[i] = NULL;
     }
+    request_destroy(comm->recent_empty);
+    comm->recent_empty = NULL;
 }
 
 static struct shape shape_of(const struct gcoll_comm *comm, const struct call *call)
@@ -46,8 +50,8 @@ static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call
                       !collective_is_point_to_point(call->collective);
 
     /* An average is read again to be divided. */
-    return call->op != GCOLL_AVG &&
-           call->count * type_bytes(call->type) >= STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
+    return call->op != GCOLL_AVG && call->count * type_bytes(call->type) >=
+                                        STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
 }
 
 /* Makes every decision that does not depend on the buffers' addresses. Reuses `spare` or frees it.
@@ -120,6 +124,7 @@ static int request_prepare(struct gcoll_comm *comm, const struct call *call,
         return fail_for_memory();
     }
     comm->holders++;
+    comm->prepared_requests++;
     *prepared = request;
     return GCOLL_OK;
 }
@@ -155,6 +160,18 @@ static int request_collect(struct gcoll_request *request)
     return request->result < 0 ? failure_report(request->comm, request->call.collective) : GCOLL_OK;
 }
 
+/* Takes a request that no longer fits, and gives one to reuse, or NULL. */
+static struct gcoll_request *request_retire(struct gcoll_comm *comm, struct gcoll_request *request)
+{
+    struct gcoll_request *spare = comm->recent_empty;
+
+    if (!request || request->call.count > 0 ||
+        collective_is_point_to_point(request->call.collective))
+        return request;
+    comm->recent_empty = request;
+    return spare;
+}
+
 /* A program tends to repeat its calls, so the last request of each kind is kept. */
 static int request_run(struct gcoll_comm *comm, const struct call *call)
 {
@@ -162,7 +179,7 @@ static int request_run(struct gcoll_comm *comm, const struct call *call)
 
     *kept = NULL;
     if (!request || !request_fits(request, call))
-        request = request_make(comm, call, request);
+        request = request_make(comm, call, request_retire(comm, request));
     else if (request->call.root != call->root)
         request_reroot(request, call->root);
     if (!request || !request_bind(request, call)) {
@@ -232,7 +249,8 @@ static inline int list_reserve(gcoll_request *const *requests, int n)
     return result;
 }
 
-__attribute__((always_inline)) static inline int requests_start(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int
+requests_start(const char *function, gcoll_request *const *requests, int n)
 {
     runtime_lock();
     int result = list_check(function, requests, n);
@@ -246,7 +264,8 @@ __attribute__((always_inline)) static inline int requests_start(const char *func
     return result;
 }
 
-__attribute__((always_inline)) static inline int requests_wait(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int
+requests_wait(const char *function, gcoll_request *const *requests, int n)
 {
     runtime_lock();
     int result = list_check(function, requests, n);
@@ -311,6 +330,7 @@ int gcoll_request_free(gcoll_request *request)
                       "gcoll_request_free: this %s on '%s' is active; wait for it first",
                       collective_name(request->call.collective), request->comm->name);
     } else {
+        request->comm->prepared_requests--;
         comm_release(request->comm);
         request_destroy(request);
     }

@@ -5,6 +5,7 @@
 
 #include "comm/failure.h"
 #include "comm/lane.h"
+#include "comm/overlap.h"
 #include "comm/pool.h"
 
 enum frame_kind {
@@ -12,7 +13,8 @@ enum frame_kind {
     FRAME_OFFER,
     FRAME_ASK,
     FRAME_DATA,
-    FRAME_CREDIT
+    FRAME_CREDIT,
+    FRAME_WAITING
 };
 
 enum {
@@ -26,7 +28,7 @@ int transfers_remote;
 static struct transfer *spares;
 
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
-                                      size_t total)
+                                             size_t total)
 {
     struct transfer *transfer = spares;
 
@@ -40,7 +42,8 @@ static inline struct transfer *transfer_take(struct peer *peer, const struct env
     transfer->peer = peer;
     transfer->lane = NULL;
     transfer->staging = NULL;
-    transfer->received = 0;
+    transfer->message.taken = false;
+    transfer->received = transfer->charged = 0;
     return transfer;
 }
 
@@ -143,11 +146,6 @@ static void offer_redeem(struct peer *peer, uint32_t id)
         transfer_settle(transfer, TRANSFER_DONE);
 }
 
-static bool ranges_overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes)
-{
-    return a && b && (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
-}
-
 /* Whether an earlier operation of the round has yet to use what this receive uses. */
 static bool target_is_busy(const struct transfer *transfer)
 {
@@ -199,9 +197,15 @@ static void bytes_apply(const struct transfer *transfer, size_t offset, const ch
         request->reduce(target + offset, operand + offset, bytes, length >> request->element_shift);
 }
 
-static inline void credit_return(struct peer *peer, size_t bytes)
+/* Credit is counted by the fragment, so that none is lost with a message that is cut short. */
+static size_t fragment_cost(const struct frame *frame)
 {
-    peer->owed += bytes + MESSAGE_COST_BYTES;
+    return frame->length + (frame->offset == 0 ? MESSAGE_COST_BYTES : 0);
+}
+
+static inline void credit_return(struct peer *peer, size_t cost)
+{
+    peer->owed += cost;
     if (peer->owed >= peer->window / 4) {
         control_send(peer, FRAME_CREDIT, &(struct frame){ .total = peer->owed });
         peer->owed = 0;
@@ -211,8 +215,7 @@ static inline void credit_return(struct peer *peer, size_t bytes)
 /* The whole message is here, and so is its receive. */
 static void receive_complete(struct transfer *transfer)
 {
-    if (transfer->on_credit)
-        credit_return(transfer->peer, transfer->message.frame.total);
+    credit_return(transfer->peer, transfer->charged);
     if (transfer->staging && target_is_busy(transfer)) {
         transfer_settle(transfer, TRANSFER_STAGED);
         return;
@@ -265,7 +268,13 @@ static bool calls_agree(struct lane *lane, const struct peer *peer, const struct
     if (own->call == theirs->envelope.call && own->extent == theirs->envelope.extent &&
         bytes == theirs->total)
         return true;
-    failure_for_mismatch(lane->request, peer->rank, &theirs->envelope);
+    if (lane->request->call.collective == COLLECTIVE_ALLTOALLV &&
+        own->extent != theirs->envelope.extent &&
+        !signature_differs(lane->request->signature, &theirs->envelope))
+        failure_for_count(lane->request, peer->rank, extent_count(theirs->envelope.extent),
+                          extent_count(own->extent));
+    else
+        failure_for_mismatch(lane->request, peer->rank, &theirs->envelope);
     return false;
 }
 
@@ -310,14 +319,14 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
             return NULL;
         TAILQ_REMOVE(&peer->posted, transfer, waiting);
     } else {
-        if (!(transfer = transfer_take(peer, &frame->envelope, frame->total)))
+        if (failure_is_known(frame->envelope.comm) ||
+            !(transfer = transfer_take(peer, &frame->envelope, frame->total)))
             return NULL;
         transfer->receiving = true;
         TAILQ_INSERT_TAIL(&peer->early, transfer, waiting);
     }
     transfer->state = TRANSFER_ON_OFFER;
     transfer->message.frame.id = frame->id;
-    transfer->on_credit = frame->kind == FRAME_EAGER;
     return transfer;
 }
 
@@ -326,13 +335,14 @@ static bool whole_deliver(struct peer *peer, const struct frame *frame, const ch
 {
     struct transfer *transfer = TAILQ_FIRST(&peer->posted);
 
-    if (!transfer || frame->length != transfer->message.frame.total || frame->length != frame->total ||
+    if (!transfer || frame->length != transfer->message.frame.total ||
+        frame->length != frame->total ||
         memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
         target_is_busy(transfer))
         return false;
     TAILQ_REMOVE(&peer->posted, transfer, waiting);
     bytes_apply(transfer, 0, payload, frame->length);
-    credit_return(peer, frame->length);
+    credit_return(peer, frame->length + MESSAGE_COST_BYTES);
     transfer_settle(transfer, TRANSFER_DONE);
     return true;
 }
@@ -353,7 +363,8 @@ static struct transfer *partial_find(struct peer *peer, const struct frame *fram
 
     TAILQ_FOREACH (transfer, &peer->partial, assembling)
         if (transfer->message.frame.id == frame->id &&
-            transfer->message.frame.total == frame->total)
+            transfer->message.frame.total == frame->total &&
+            transfer->message.frame.envelope.comm == frame->envelope.comm)
             break;
     return transfer;
 }
@@ -365,6 +376,8 @@ static void fragment_take(struct transfer *transfer, const struct frame *frame, 
     else if (payload)
         bytes_apply(transfer, frame->offset, payload, frame->length);
     transfer->received += frame->length;
+    if (frame->kind == FRAME_EAGER)
+        transfer->charged += fragment_cost(frame);
     if (transfer->received < frame->total)
         return;
     TAILQ_REMOVE(&transfer->peer->partial, transfer, assembling);
@@ -389,6 +402,8 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
         transfer = frame->length < frame->total ? partial_find(peer, frame) : NULL;
         if (transfer || (transfer = eager_begin(peer, frame)))
             fragment_take(transfer, frame, payload);
+        else
+            credit_return(peer, fragment_cost(frame));
         break;
     case FRAME_DATA:
         if ((transfer = partial_find(peer, frame)))
@@ -403,6 +418,9 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
         break;
     case FRAME_CREDIT:
         peer->credit += frame->total;
+        break;
+    case FRAME_WAITING:
+        failure_compare_call(rank, &frame->envelope, false);
         break;
     default:
         break;
@@ -438,19 +456,56 @@ void transfers_finish(struct lane *lane)
     round_release(lane);
 }
 
+static void send_cancel(struct transfer *transfer)
+{
+    const struct frame *frame = &transfer->message.frame;
+    struct peer *peer = transfer->peer;
+
+    if (frame->kind == FRAME_EAGER && !transfer->message.taken)
+        peer->credit +=
+            frame->total - frame->offset + (frame->offset == 0 ? MESSAGE_COST_BYTES : 0);
+    peer->channel->ops->cancel(peer->channel, &transfer->message);
+}
+
+static void arrival_drop(struct transfer *transfer)
+{
+    if (transfer->state == TRANSFER_PARTIAL)
+        TAILQ_REMOVE(&transfer->peer->partial, transfer, assembling);
+    credit_return(transfer->peer, transfer->charged);
+}
+
+void transfers_drop_failed(void)
+{
+    for (struct peer *peer = peer_list; peer; peer = peer->next) {
+        for (struct transfer *each = TAILQ_FIRST(&peer->early), *next; each; each = next) {
+            next = TAILQ_NEXT(each, waiting);
+            if (!failure_is_known(each->message.frame.envelope.comm))
+                continue;
+            TAILQ_REMOVE(&peer->early, each, waiting);
+            arrival_drop(each);
+            transfer_give(each);
+        }
+    }
+}
+
+void transfer_tell_waiting(const struct transfer *transfer)
+{
+    control_send(transfer->peer, FRAME_WAITING, &transfer->message.frame);
+}
+
 void transfers_cancel(struct lane *lane)
 {
     for (struct transfer *each = lane->round_first; each; each = each->next_in_round) {
         struct peer *peer = each->peer;
 
         if (each->state == TRANSFER_SENDING)
-            peer->channel->ops->cancel(peer->channel, &each->message);
+            send_cancel(each);
         else if (each->state == TRANSFER_OFFERED)
             TAILQ_REMOVE(&peer->offered, each, waiting);
         else if (each->state == TRANSFER_POSTED)
             TAILQ_REMOVE(&peer->posted, each, waiting);
         else if (each->state == TRANSFER_PARTIAL)
-            TAILQ_REMOVE(&peer->partial, each, assembling);
+            arrival_drop(each);
         if (transfer_is_pending(each))
             transfers_remote -= peer->remote;
     }

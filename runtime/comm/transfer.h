@@ -22,7 +22,7 @@ enum transfer_state {
 struct transfer {
     struct outgoing message; /* a receive uses the frame's envelope, total and id */
     enum transfer_state state;
-    bool receiving, on_credit;
+    bool receiving;
     struct peer *peer;
     struct lane *lane; /* NULL for an early message or a control frame */
     struct transfer *next_in_round;
@@ -31,6 +31,7 @@ struct transfer {
     const char *operand;
     char *staging;
     size_t received;
+    size_t charged; /* of the sender's credit, for what has come so far */
 };
 
 /* Transfers with other nodes that have not ended. */
@@ -47,6 +48,12 @@ void transfers_finish(struct lane *lane);
 
 /* Releases the round. Its buffers are not touched again. */
 void transfers_cancel(struct lane *lane);
+
+/* Drops the early messages of failed communicators. */
+void transfers_drop_failed(void);
+
+/* Tells the peer which call this receive waits in, in case the peer waits in another. */
+void transfer_tell_waiting(const struct transfer *transfer);
 
 static inline bool transfer_is_pending(const struct transfer *transfer)
 {
