@@ -43,6 +43,11 @@ static double network_factor(const struct workload *w)
     return (w->operation == ALLTOALL ? local : 1) * (n - local) / n;
 }
 
+static bool line_rate_is_known(const struct workload *w)
+{
+    return w->facts.nodes > 1 && w->facts.mbps > 0;
+}
+
 static void heading_print(const struct bench *bench)
 {
     const struct workload *w = &bench->workload;
@@ -50,7 +55,7 @@ static void heading_print(const struct bench *bench)
 
     printf("\n# %s%s, %s, %d ranks on %d node%s", w->prepared ? "prepared " : "", collective,
            type_name(w->type), gcoll_size(w->comm), w->facts.nodes, w->facts.nodes == 1 ? "" : "s");
-    if (w->facts.nodes > 1)
+    if (line_rate_is_known(w))
         printf(", %g Gbit/s a node", w->facts.mbps / 1000);
     printf("\n# %10s %11s %19s %12s", "size(B)", "count", "algorithm", "time(us)");
     if (!bench->compares)
@@ -67,12 +72,12 @@ static json_t *measure(struct bench *bench, const char *forced)
     long wrong = workload_check(w);
     double us = workload_time(w), algbw = (double)workload_bytes(w) / us / 1e3;
     double line = algbw * network_factor(w) * 8000 / w->facts.mbps;
-    json_t *result =
-        json_pack("{s:s, s:I, s:I, s:s, s:b, s:f, s:f, s:f, s:o, s:I}", "collective",
-                  operation_names[w->operation], "size", (json_int_t)workload_bytes(w), "count",
-                  (json_int_t)w->count, "algorithm", algorithm, "forced", forced != NULL, "time_us",
-                  us, "algbw_GBps", algbw, "busbw_GBps", algbw * bus_factor(w), "line_rate_share",
-                  w->facts.nodes > 1 ? json_real(line) : json_null(), "wrong", (json_int_t)wrong);
+    json_t *result = json_pack(
+        "{s:s, s:I, s:I, s:s, s:b, s:f, s:f, s:f, s:o, s:I}", "collective",
+        operation_names[w->operation], "size", (json_int_t)workload_bytes(w), "count",
+        (json_int_t)w->count, "algorithm", algorithm, "forced", forced != NULL, "time_us", us,
+        "algbw_GBps", algbw, "busbw_GBps", algbw * bus_factor(w), "line_rate_share",
+        line_rate_is_known(w) ? json_real(line) : json_null(), "wrong", (json_int_t)wrong);
 
     bench->wrong += wrong;
     json_array_append_new(bench->results, result);
@@ -97,7 +102,7 @@ static void row_run(struct bench *bench)
     if (!bench->compares) {
         error_append(&row, " %11.3f %11.3f", number_at(result, "algbw_GBps"),
                      number_at(result, "busbw_GBps"));
-        if (w->facts.nodes > 1)
+        if (line_rate_is_known(w))
             error_append(&row, " %7.1f", 100 * number_at(result, "line_rate_share"));
         else
             error_append(&row, " %7s", "-");
@@ -112,6 +117,26 @@ static void row_run(struct bench *bench)
         printf("%s %6ld\n", row.text, bench->wrong - wrong_before);
         fflush(stdout);
     }
+}
+
+/* A name that none of the collectives has would silently time the automatic choice. */
+static void algorithm_check(const struct bench *bench)
+{
+    struct error known = { "" };
+    const char *name, *collective = NULL;
+
+    for (int operation = 0; operation < OPERATIONS; operation++) {
+        if (!(bench->sweep.operations >> operation & 1))
+            continue;
+        collective = collective ? collective : operation_names[operation];
+        for (int i = 0; (name = gcoll_private_algorithm(operation_names[operation], i)); i++)
+            if (word_is(word_of(bench->algorithm), name))
+                return;
+    }
+    for (int i = 0; (name = gcoll_private_algorithm(collective, i)); i++)
+        error_append(&known, "%s, ", name);
+    cli_fail(EXIT_USAGE, "%s has no algorithm '%s'; use %sauto or all", collective,
+             bench->algorithm, known.text);
 }
 
 static void options_read(struct bench *bench, int argc, char **argv)
@@ -134,6 +159,8 @@ static void options_read(struct bench *bench, int argc, char **argv)
         cli_fail(EXIT_USAGE, "'%s' is not an option; name a collective with --collective",
                  argv[optind]);
     bench->compares = bench->algorithm && word_is(word_of(bench->algorithm), "all");
+    if (bench->algorithm && !bench->compares && !word_is(word_of(bench->algorithm), "auto"))
+        algorithm_check(bench);
 }
 
 int bench_main(int argc, char **argv)

@@ -96,6 +96,14 @@ size_t workload_bytes(const struct workload *workload)
     return workload->count * blocks_of(workload) * type_bytes(workload->type);
 }
 
+/* Communicators of unequal size run side by side, and must all pass over the same sizes. */
+static bool size_is_too_small(const struct workload *workload, size_t bytes)
+{
+    size_t blocks = workload->operation >= REDUCE_SCATTER ? workload->most_ranks : 1;
+
+    return workload->operation != BARRIER && bytes < blocks * type_bytes(workload->type);
+}
+
 /* A size too small for one element a block is passed over, and a barrier has only one. */
 bool workload_next(struct workload *workload, const struct sweep *sweep, size_t *bytes)
 {
@@ -113,7 +121,7 @@ bool workload_next(struct workload *workload, const struct sweep *sweep, size_t 
             *bytes = sweep->min_bytes;
         }
         workload->count = *bytes / blocks_of(workload) / type_bytes(workload->type);
-    } while (workload->count == 0 && workload->operation != BARRIER);
+    } while (size_is_too_small(workload, *bytes));
     if (workload->operation == BARRIER)
         workload->count = 0;
     return true;

@@ -15,7 +15,9 @@
 
 enum {
     MAX_ALGORITHMS = 8,
-    TRIALS = 3
+    TRIALS = 3,
+    SMALLEST_BYTES = 8,
+    LARGEST_BYTES = 32 << 20
 };
 
 /* Another algorithm takes over only if it is this much faster, so that noise makes no rules. */
@@ -116,30 +118,42 @@ static const char *fastest_find(struct workload *w, const char *incumbent)
     return best;
 }
 
-/* A rule reaches halfway, by ratio, to the size at which another algorithm won. */
+/* A rule reaches halfway, by ratio, to the size at which another algorithm won. Below --min the
+ * present choice is written down, since a rule has no lower limit. The last rule is left open only
+ * if it was measured on sizes so large that bandwidth is all that counts. */
 static void rules_measure(struct tune *tune)
 {
     struct workload *w = &tune->workload;
+    struct sweep sweep = tune->sweep;
     const char *winner = NULL;
     json_t *rule = NULL;
     int operation = -1;
 
-    for (size_t bytes = 0; workload_next(w, &tune->sweep, &bytes); operation = (int)w->operation) {
+    while (sweep.min_bytes / sweep.factor >= SMALLEST_BYTES)
+        sweep.min_bytes /= sweep.factor;
+    for (size_t bytes = 0; workload_next(w, &sweep, &bytes); operation = (int)w->operation) {
         bool continues = winner && operation == (int)w->operation;
 
         workload_progress(w);
-        const char *fastest = fastest_find(w, continues ? winner : workload_use(w, NULL));
+        const char *fastest = workload_use(w, NULL);
+        double reach = (double)(w->count * type_bytes(w->type)) * sqrt(sweep.factor);
 
-        if (continues && fastest == winner)
-            continue;
-        if (continues)
-            json_object_set_new(rule, "max_bytes",
-                                json_integer((json_int_t)((double)(w->count * type_bytes(w->type)) /
-                                                          sqrt(tune->sweep.factor))));
-        winner = fastest;
-        rule = rule_make(operation_names[w->operation], winner, w->facts);
-        json_array_append_new(tune->rules, rule);
+        if (bytes * sweep.factor > tune->sweep.min_bytes)
+            fastest = fastest_find(w, continues ? winner : fastest);
+        if (!continues || fastest != winner) {
+            winner = fastest;
+            rule = rule_make(operation_names[w->operation], winner, w->facts);
+            json_array_append_new(tune->rules, rule);
+        }
+        if (bytes >= LARGEST_BYTES && bytes * sweep.factor > sweep.max_bytes)
+            json_object_del(rule, "max_bytes");
+        else
+            json_object_set_new(rule, "max_bytes", json_integer((json_int_t)reach));
     }
+    if (!rule)
+        cli_fail(
+            EXIT_USAGE,
+            "there is nothing to measure; raise --max, or name a collective other than barrier");
 }
 
 static void table_write(const struct tune *tune, const char *draft)
@@ -166,7 +180,7 @@ int tune_main(int argc, char **argv)
                                          { "output", required_argument, NULL, 'o' },
                                          { 0 } };
     struct tune tune = {
-        .sweep = { "world", (1U << OPERATIONS) - 1, 8, 32 << 20, 4, false },
+        .sweep = { "world", (1U << OPERATIONS) - 1, SMALLEST_BYTES, LARGEST_BYTES, 4, false },
         .workload = { .type = GCOLL_FLOAT32, .milliseconds = 20 },
         .path = "tuning.json",
     };

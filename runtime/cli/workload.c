@@ -43,6 +43,9 @@ void workload_open(struct workload *workload, const struct sweep *sweep)
                  sweep->max_bytes);
     require(gcoll_comm_get(sweep->comm_name, &workload->comm));
     require(gcoll_private_facts(workload->comm, &workload->facts));
+    workload->most_ranks = gcoll_size(workload->comm);
+    require(gcoll_allreduce(world(), &workload->most_ranks, &workload->most_ranks, 1, GCOLL_INT32,
+                            GCOLL_MAX, NULL));
     workload->in = aligned_alloc(4096, (sweep->max_bytes + 4095) & ~(size_t)4095);
     workload->out = aligned_alloc(4096, (sweep->max_bytes + 4095) & ~(size_t)4095);
     if (!workload->in || !workload->out)

@@ -24,6 +24,7 @@ extern const char *const operation_names[OPERATIONS];
 struct workload {
     gcoll_comm *comm;
     struct comm_facts facts;
+    int most_ranks; /* of any communicator with this name */
     enum operation operation;
     gcoll_type type;
     size_t count; /* of one block */
