@@ -43,6 +43,10 @@ class Rail:
     def remove(self) -> None:
         self._network.disconnect(self._group)
 
+    def throttle_switch(self, rate: str) -> None:
+        """Slow the rail at the bridge, where no host can see it."""
+        self._network.throttle(self._group, rate)
+
     def __enter__(self) -> "Rail":
         return self
 
@@ -95,6 +99,10 @@ class Network:
         if all(other.bridge != rail.bridge for other in self._rails.values()):
             commands.append(f"link delete {rail.bridge}")
         _batch(self._switch, "ip", commands)
+
+    def throttle(self, group: int, rate: str) -> None:
+        ports = [link["ifname"] for link in self._links(group)]
+        _batch(self._switch, "tc", [line for port in ports for line in _shaper(port, rate)])
 
     def _links(self, group: int) -> list[dict]:
         listing = self._switch.run(["ip", "-json", "-details", "link", "show", "group", str(group)])
@@ -149,7 +157,7 @@ def _has_link_local(port: Port) -> bool:
 def _shaper(interface: str, rate: str | None) -> list[str]:
     if rate is None:
         return []
-    return [f"qdisc add dev {interface} root tbf rate {rate} burst 256k latency 20ms"]
+    return [f"qdisc replace dev {interface} root tbf rate {rate} burst 256k latency 20ms"]
 
 
 def _batch(host: Host, tool: str, commands: Sequence[str]) -> None:

@@ -1,0 +1,183 @@
+"""`gcoll bench`, `gcoll tune`, and the table that steers the choice of algorithm."""
+
+import json
+
+import pytest
+from steps import fresh_directory, output_of, sentences_of
+
+ONE_NODE = "gcoll run -n 2"
+TWO_NODES = "srun --gcoll -N2 -n4"
+QUICK = "--milliseconds 1"
+ALLREDUCES = ["recursive-doubling", "halving-doubling", "ring", "double-tree"]
+COLLECTIVES = "barrier broadcast reduce allreduce reduce_scatter allgather alltoall gather scatter"
+
+
+def bench(cluster, launcher, options, **env):
+    return cluster.run(f"{launcher} gcoll bench {QUICK} {options}", env=env, timeout=30)
+
+
+def results(cluster, launcher, options, **env):
+    return json.loads(output_of(bench(cluster, launcher, f"--json {options}", **env)))["results"]
+
+
+def rows_of(result):
+    lines = [line for line in output_of(result).splitlines() if line]
+    columns = lines[1].split()[1:]
+    return [dict(zip(columns, line.split(), strict=True)) for line in lines[2:]]
+
+
+def rule(algorithm, **changes):
+    layout = {"nodes": 1, "ranks_per_node": 2, "rails": 0}
+    return {"collective": "allreduce", "algorithm": algorithm, **layout, **changes}
+
+
+def table_with(cluster, *rules):
+    path = fresh_directory(cluster) / "tuning.json"
+    path.write_text(json.dumps({"format": 1, "rules": rules}))
+    return path
+
+
+def test_the_table_has_the_columns_of_nccl_tests(cluster):
+    rows = rows_of(bench(cluster, "gcoll run -n 4", "-b 1K -e 1M -f 32"))
+    assert [int(row["size(B)"]) for row in rows] == [1 << 10, 1 << 15, 1 << 20]
+    for row in rows:
+        algbw = int(row["size(B)"]) / float(row["time(us)"]) / 1000
+        assert float(row["algbw(GB/s)"]) == pytest.approx(algbw, rel=0.02, abs=0.001)
+        assert float(row["busbw(GB/s)"]) == pytest.approx(1.5 * algbw, rel=0.02, abs=0.001)
+        assert int(row["count"]) * 4 == int(row["size(B)"])
+        assert row["algorithm"] in ALLREDUCES and (row["line(%)"], row["wrong"]) == ("-", "0")
+
+
+def test_algorithms_are_compared_side_by_side(cluster):
+    (row,) = rows_of(bench(cluster, TWO_NODES, "-b 4K -e 4K --algorithm all"))
+    assert all(float(row[name]) > 0 for name in ALLREDUCES) and row["wrong"] == "0"
+
+
+@pytest.mark.parametrize(
+    "options", ["-d int8", "-d bfloat16 --prepared", "-d uint64 -a all", "-d float16 --comm cross"]
+)
+def test_every_collective_is_right(cluster, options):
+    measured = results(cluster, "srun --gcoll -N2 -n5", f"-c all -b 2 -e 512K -f 64 {options}")
+    assert {each["collective"] for each in measured} == set(COLLECTIVES.split())
+    assert {each["wrong"] for each in measured} == {0}
+
+
+def test_the_share_of_the_line_rate_is_given(cluster):
+    with cluster.add_rail(rate="1gbit") as rail:
+        (each,) = results(cluster, f"srun --gcoll-rails={rail.name} -N2 -n2", "-b 1M -e 1M")
+    assert each["line_rate_share"] == pytest.approx(each["algbw_GBps"] * 8, rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("-c allreduc", "allreduce, reduce_scatter"),
+        ("-b 1.5M", "such as 8, 64K"),
+        ("-b 2M -e 1M", "raise --max"),
+        ("-b 1 -e 2", "raise --max"),
+        ("-d float", "float32"),
+        ("-f 1", "from 2"),
+        ("allgather", "--collective"),
+        ("-a rign", "no algorithm 'rign'; use recursive-doubling"),
+        ("-a bruck", "allreduce has no algorithm 'bruck'"),
+    ],
+)
+def test_a_bad_option_is_explained(cluster, options, advice):
+    result = bench(cluster, "gcoll run -n 1", options)
+    assert advice in sentences_of(result)[0] and not result.stdout
+
+
+@pytest.mark.parametrize("command", ["bench", "tune"])
+def test_without_a_launcher_the_way_to_start_is_named(cluster, command):
+    result = cluster.run(f"gcoll {command}")
+    assert result.returncode == 1 and "srun --gcoll" in result.stderr
+
+
+def tune(cluster, launcher, path, options):
+    return cluster.run(f"{launcher} gcoll tune {QUICK} -o {path} {options}", timeout=30)
+
+
+def test_tuning_replaces_only_the_rules_that_it_measured(cluster):
+    kept = [rule("ring", nodes=64, rails=4, max_bytes=5), rule("bruck", collective="alltoall")]
+    path = table_with(cluster, rule("ring", max_bytes=3), *kept)
+    output_of(tune(cluster, ONE_NODE, path, "-c allreduce -e 4K"))
+    rules = json.loads(path.read_text())["rules"]
+    assert rules[:2] == kept and rule("ring", max_bytes=3) not in rules
+    assert {each["collective"] for each in rules[2:]} == {"allreduce"}
+    assert [entry.name for entry in path.parent.iterdir()] == [path.name]
+
+
+def test_a_written_table_is_followed(cluster):
+    path = fresh_directory(cluster) / "new.json"
+    output_of(tune(cluster, TWO_NODES, path, "-e 2K -f 16"))
+    rules = json.loads(path.read_text())["rules"]
+    for each in results(cluster, TWO_NODES, "-c all -b 2K -e 2K", GCOLL_TUNING=path)[1:]:
+        last = [r for r in rules if r["collective"] == each["collective"]][-1]
+        assert each["algorithm"] == last["algorithm"]
+
+
+def test_tuning_changes_nothing_at_sizes_that_it_did_not_measure(cluster):
+    path = table_with(cluster)
+    site = table_with(cluster, rule("double-tree"))
+    output_of(tune(cluster, f"GCOLL_TUNING={site} {ONE_NODE}", path, "-c allreduce -b 64K -e 64K"))
+    rules = json.loads(path.read_text())["rules"]
+    assert rules[0]["algorithm"] == "double-tree"
+    assert rules[-1]["max_bytes"] == 128 << 10
+
+
+@pytest.mark.parametrize("options", ["-c barrier", "-c allreduce -b 1 -e 2"])
+def test_tuning_nothing_keeps_the_table(cluster, options):
+    path = table_with(cluster, rule("ring"))
+    assert "nothing to measure" in "".join(sentences_of(tune(cluster, ONE_NODE, path, options)))
+    assert json.loads(path.read_text())["rules"] == [rule("ring")]
+
+
+@pytest.mark.parametrize("text", ["my notes\n", '{"rules": 3}', ""])
+def test_a_file_that_is_no_table_is_not_overwritten(cluster, text):
+    path = table_with(cluster)
+    path.write_text(text)
+    result = tune(cluster, ONE_NODE, path, "-e 8")
+    assert any("another --output" in sentence for sentence in sentences_of(result))
+    assert path.read_text() == text
+
+
+def test_the_table_steers_the_choice_and_the_variable_beats_it(cluster):
+    path = table_with(
+        cluster, rule("ring", nodes=2), rule("double-tree", max_bytes=64), rule("halving-doubling")
+    )
+
+    def chosen(**env):
+        measured = results(cluster, ONE_NODE, "-b 64 -e 128", GCOLL_TUNING=path, **env)
+        return [each["algorithm"] for each in measured]
+
+    assert chosen() == ["double-tree", "halving-doubling"]
+    assert chosen(GCOLL_ALGORITHM="allreduce:ring") == ["ring", "ring"]
+
+
+def test_nodes_with_different_tables_are_caught_at_launch(cluster):
+    for node, algorithm in [("n1", "ring"), ("n2", "double-tree")]:
+        source = table_with(cluster, rule(algorithm))
+        cluster.on_node(node, f"install -m 644 {source} /etc/slurm/tuning.json")
+    result = bench(cluster, f"{TWO_NODES} -w n1,n2", "-e 8", GCOLL_TUNING="/etc/slurm/tuning.json")
+    assert "n1 and n2 have different tuning tables" in sentences_of(result)[0]
+
+
+@pytest.mark.parametrize(
+    ("bad", "advice"),
+    [
+        (rule("rign"), "rule 2 of the tuning table names the algorithm 'rign'"),
+        (rule("ring", collective="all_reduce"), "'all_reduce'"),
+        (rule("ring", collective="barrier"), "follows the rules for allreduce"),
+        (rule("ring", maxbytes=4), "maxbytes"),
+        (rule("ring", max_bytes="4K"), "rule 2"),
+    ],
+)
+def test_a_bad_rule_is_named(cluster, bad, advice):
+    result = bench(cluster, ONE_NODE, "-e 8", GCOLL_TUNING=table_with(cluster, rule("ring"), bad))
+    assert result.returncode != 0 and advice in result.stderr, result.stderr
+
+
+def test_a_misspelt_variable_lists_the_algorithms(cluster):
+    result = bench(cluster, ONE_NODE, "-e 8", GCOLL_ALGORITHM="rign")
+    assert result.returncode != 0
+    assert "GCOLL_ALGORITHM names 'rign'" in result.stderr and "double-tree" in result.stderr
