@@ -62,6 +62,11 @@ int policy_setup(void)
     for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
         enum collective collective = collective_find(rules[i].collective);
 
+        if (collective == COLLECTIVE_COUNT)
+            return fail(GCOLL_ERR_ARGUMENT,
+                        "rule %u of the tuning table names the collective '%s', which is unknown; "
+                        "use one such as allreduce or reduce_scatter",
+                        i + 1, rules[i].collective);
         if (collective_family(collective) != collective)
             return fail(
                 GCOLL_ERR_ARGUMENT,

@@ -166,7 +166,7 @@ def test_nodes_with_different_tables_are_caught_at_launch(cluster):
     ("bad", "advice"),
     [
         (rule("rign"), "rule 2 of the tuning table names the algorithm 'rign'"),
-        (rule("ring", collective="all_reduce"), "'all_reduce'"),
+        (rule("ring", collective="all_reduce"), "the collective 'all_reduce'"),
         (rule("ring", collective="barrier"), "follows the rules for allreduce"),
         (rule("ring", maxbytes=4), "maxbytes"),
         (rule("ring", max_bytes="4K"), "rule 2"),

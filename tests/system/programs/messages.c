@@ -195,6 +195,12 @@ static void mismatch(gcoll_comm *world, int rank)
     }
 }
 
+/* The race with the progress thread is the point. */
+__attribute__((no_sanitize("thread"))) static int has_begun(const volatile uint8_t *data)
+{
+    return *data;
+}
+
 /* Rank `aborter` aborts once the first bytes of rank 0's message have come to rank 1. */
 static void abort_try(gcoll_comm *world, int aborter, size_t bytes)
 {
@@ -207,7 +213,7 @@ static void abort_try(gcoll_comm *world, int aborter, size_t bytes)
     OK(rank ? gcoll_recv(comm, data, bytes, GCOLL_UINT8, 0, 0, &request)
             : gcoll_send(comm, data, bytes, GCOLL_UINT8, 1, 0, &request));
     OK(gcoll_start(request));
-    while (!data[0])
+    while (!has_begun(data))
         OK(gcoll_test(request, &done));
     if (aborter == 0)
         OK(rank ? gcoll_send(world, NULL, 0, GCOLL_INT8, 0, 0, NULL)
@@ -216,8 +222,9 @@ static void abort_try(gcoll_comm *world, int aborter, size_t bytes)
         OK(gcoll_comm_abort(comm));
     int result = gcoll_wait(request);
 
-    /* Only a message of one window can have got through whole. */
-    CHECK(result == GCOLL_ERR_ABORTED || (result == GCOLL_OK && bytes < 8L * MIB));
+    /* A message of one window may have got through whole, and so may any while a thread sends. */
+    CHECK(result == GCOLL_ERR_ABORTED ||
+          (result == GCOLL_OK && (bytes < 8L * MIB || getenv("GCOLL_PROGRESS"))));
     OK(gcoll_request_free(request));
     OK(gcoll_comm_free(comm));
     /* A library that still read or wrote the buffer would fault, or be seen below. */
