@@ -94,8 +94,14 @@ spank_sources = \
 include_HEADERS = include/gcoll.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = etc/gcoll.pc
-EXTRA_DIST = LICENSE README.md docs examples runtime/comm/libgcoll.map spank/plugin.map \
-	etc/plugstack.conf.d/gcoll.conf.in
+EXTRA_DIST = LICENSE README.md docs examples/train.py runtime/comm/libgcoll.map spank/plugin.map \
+	etc/common.sh etc/plugstack.conf.d/gcoll.conf.in etc/setup tests/demo tests/run
+
+# EXTRA_DIST would also take what was built in directories of the same names.
+dist-hook:
+	cd $(srcdir) && tar -c --exclude=__pycache__ --exclude=.deps --exclude=.libs --exclude='*.o' \
+		--exclude=.dirstamp --exclude=table_scale tests/bench tests/cluster tests/system | \
+		tar -x -C $(abs_builddir)/$(distdir)
 
 # The library
 
@@ -103,8 +109,7 @@ noinst_LTLIBRARIES = libstep.la libalgo.la libreduce.la
 libstep_la_SOURCES = $(step_sources)
 libalgo_la_SOURCES = $(algo_sources)
 
-kernel_cflags = $(AM_CFLAGS) -ftree-vectorize -fvect-cost-model=dynamic -funroll-loops \
-	-fno-trapping-math
+kernel_cflags = $(AM_CFLAGS) -ftree-vectorize $(VECTOR_CFLAGS) -funroll-loops -fno-trapping-math
 libreduce_la_SOURCES = runtime/device/reduce.c runtime/device/reduce.h runtime/device/kernels.c \
 	runtime/device/half.h
 libreduce_la_CFLAGS = $(kernel_cflags)
@@ -121,8 +126,7 @@ lib_LTLIBRARIES = libgcoll.la
 libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) runtime/step/error.c \
 	runtime/step/mesh.c runtime/step/message.c runtime/step/table.c runtime/step/text.c
 # A short call passes through many small files, so they are optimised together.
-libgcoll_la_CFLAGS = $(AM_CFLAGS) -flto -flto-partition=one -finline-functions \
-	--param=max-inline-insns-auto=80 --param=max-inline-insns-single=200
+libgcoll_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libgcoll_la_LIBADD = libreduce.la
 # It is never unloaded, because it has a fork handler and may have a thread.
 libgcoll_la_LDFLAGS = $(AM_LDFLAGS) -pthread -version-info 0:0:0 -Wl,-z,nodelete \
@@ -194,7 +198,6 @@ include tests/unit/step.am
 check_PROGRAMS = $(unit_tests) tests/bench/table_scale tests/sim/figures
 TESTS = $(unit_tests)
 LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm
-EXTRA_DIST += tests/bench tests/cluster tests/system
 
 installcheck-local:
 	$(PYTHON) -B -m pytest -p no:cacheprovider -rs $(srcdir)/tests/system --prefix=$(prefix) \

@@ -27,6 +27,19 @@ AC_ARG_ENABLE([sanitizers],
 AC_SUBST([SANITIZE_CFLAGS])
 AC_SUBST([HARDEN_CPPFLAGS])
 
+# GCOLL_TRY_FLAGS(VARIABLE, FLAGS) sets it to FLAGS if the compiler takes them without a warning.
+AC_DEFUN([GCOLL_TRY_FLAGS], [
+    AC_MSG_CHECKING([whether $CC takes $2])
+    saved_CFLAGS=$CFLAGS
+    CFLAGS="$CFLAGS -Werror $2"
+    AC_LINK_IFELSE([AC_LANG_PROGRAM()], [$1="$2"; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
+    CFLAGS=$saved_CFLAGS
+    AC_SUBST([$1])
+])
+GCOLL_TRY_FLAGS([VECTOR_CFLAGS], [-fvect-cost-model=dynamic])
+inline_limits="--param=max-inline-insns-auto=80 --param=max-inline-insns-single=200"
+GCOLL_TRY_FLAGS([LTO_CFLAGS], [-flto -flto-partition=one -finline-functions $inline_limits])
+
 AM_CONDITIONAL([WERROR], [test "x$enable_werror" = xyes])
 AM_CONDITIONAL([X86_64], [test "x$host_cpu" = xx86_64])
 AS_IF([test "x$enable_launch" = xno], [with_slurm=no], [

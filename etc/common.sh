@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# What the set-up, test and CI scripts share. They source it from the top of the tree.
+
+# Downloaded tools live outside the checkout, so that every clone reuses them.
+# shellcheck disable=SC2034 # The callers use it.
+cache=${GCOLL_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gcoll}
+
+# The cluster's unprivileged user must be able to read what root builds.
+umask 022
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+heading() {
+    printf '\n== %s\n' "$*"
+}
+
+need_root() {
+    [ "$(id -u)" = 0 ] || fail "$1 needs root to $2: run it with sudo."
+}
+
+# build DIRECTORY [CONFIGURE-ARGUMENT...] builds gcoll there and installs it in DIRECTORY/prefix.
+build() {
+    local directory=$PWD/$1
+    local arguments=(--prefix="$directory/prefix" PYTHON=/usr/bin/python3 "${@:2}")
+
+    heading "Building in $1"
+    [ -x configure ] || autoreconf --install
+    mkdir -p "$directory"
+    if [ "$(cat "$directory/arguments" 2>/dev/null)" != "${arguments[*]}" ]; then
+        (cd "$directory" && ../configure --quiet "${arguments[@]}")
+        # make does not notice a change of flags.
+        make -s -C "$directory" clean >/dev/null
+        echo "${arguments[*]}" >"$directory/arguments"
+    fi
+    make -s -C "$directory" -j"$(nproc)" LIBTOOLFLAGS=--silent install
+}
+
+# unit_tests DIRECTORY runs `make check`, and shows cmocka's results, which that keeps in logs.
+unit_tests() {
+    local status=0
+
+    heading "Unit tests in $1"
+    find "$1/tests" -name '*_test.log' -delete
+    make -s -C "$1" -j"$(nproc)" check || status=$?
+    find "$1/tests" -name '*_test.log' -print0 | sort -z | xargs -0r cat
+    return "$status"
+}
