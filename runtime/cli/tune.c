@@ -92,7 +92,7 @@ static double median_of_three(const double t[TRIALS])
 static const char *fastest_find(struct workload *w, const char *incumbent)
 {
     const char *collective = operation_names[w->operation], *name, *best = NULL;
-    double times[MAX_ALGORITHMS][TRIALS], best_us = INFINITY;
+    double times[MAX_ALGORITHMS][TRIALS] = { { 0 } }, best_us = INFINITY;
 
     for (int trial = 0; trial < TRIALS; trial++) {
         for (int i = 0; i < MAX_ALGORITHMS && (name = gcoll_private_algorithm(collective, i));
