@@ -1,5 +1,6 @@
 #include "agent/race.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "agent/route.h"
@@ -94,6 +95,7 @@ struct race *race_to_node(enum purpose purpose, int node, int timeout_ms, dial_c
     struct way ways[MAX_RAILS];
     int count = 0;
 
+    assert(common); /* The survey refuses a step in which two nodes have none. */
     for (uint64_t set = working ? working : common; set; set &= set - 1)
         ways[count++] = (struct way){ node, bits_first(set) };
     return race_start(purpose, ways, count, timeout_ms, done, context);

@@ -32,8 +32,8 @@ struct edge {
 };
 
 struct child {
-    int node;
     struct race *race;
+    int node;
     bool ready;
 };
 

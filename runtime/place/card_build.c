@@ -40,7 +40,7 @@ static void task_add(struct card_draft *draft, const struct card_facts *facts, i
 {
     struct card_task task = { .rank = facts->ranks[local] };
 
-    if (facts->placement) {
+    if (facts->placement && facts->ports) {
         const struct task_placement *placed = &facts->placement->tasks[local];
 
         task.cpus = bitmap_text(draft, placed->cpus);

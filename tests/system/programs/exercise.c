@@ -208,6 +208,14 @@ static int trial_call(struct trial *t, gcoll_request **request)
     }
 }
 
+static void trial_prepare(struct trial *t)
+{
+    gcoll_request *request;
+
+    OK(trial_call(t, &request));
+    t->request = request;
+}
+
 static void trial_check(const struct trial *t)
 {
     if (memcmp(t->out, t->expected, memory_bytes(t, t->out_elements)) == 0 &&
@@ -288,7 +296,7 @@ int main(int argc, char **argv)
 
             trial_draw(&trials[i], comm, &state, strtoull(argv[3], NULL, 10));
             if (i > 0)
-                OK(trial_call(&trials[i], &trials[i].request));
+                trial_prepare(&trials[i]);
         }
         for (int repetition = 0; repetition < 2; repetition++)
             batch_run(trials, count, repetition, gcoll_rank(comms[0]));
