@@ -16,7 +16,8 @@ enum extent {
 #define reject(call, format, ...)                                                                  \
     fail(GCOLL_ERR_ARGUMENT, "gcoll_%s: " format, collective_name((call)->collective), __VA_ARGS__)
 
-__attribute__((always_inline)) static inline int kind_check(const gcoll_comm *comm, const struct call *call)
+__attribute__((always_inline)) static inline int kind_check(const gcoll_comm *comm,
+                                                            const struct call *call)
 {
     bool paired = collective_is_point_to_point(call->collective);
 
@@ -62,8 +63,9 @@ static inline void in_place_detect(struct call *call, size_t own_offset, bool sm
 }
 
 /* Inlined, so that each operation keeps only its own checks. */
-__attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct call *call, enum extent in, enum extent out,
-                         gcoll_request **request)
+__attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct call *call,
+                                                        enum extent in, enum extent out,
+                                                        gcoll_request **request)
 {
     int result = kind_check(comm, call);
     size_t block, all;

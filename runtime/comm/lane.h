@@ -14,7 +14,7 @@ struct lane {
     int phase, next_round;
     uint32_t piece;
     bool streams; /* the round writes a large output, which is not read again */
-    int pending; /* transfers of the round that have not ended */
+    int pending;  /* transfers of the round that have not ended */
     struct transfer *round_first, **round_end;
     struct lane *next_ready;
     struct schedule schedule;

@@ -7,7 +7,9 @@
 #include "comm/pool.h"
 #include "comm/progress.h"
 
-enum { STREAMED_BYTES = 8 << 20 };
+enum {
+    STREAMED_BYTES = 8 << 20
+};
 
 static void request_destroy(struct gcoll_request *request)
 {
@@ -46,8 +48,8 @@ static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call
                       !collective_is_point_to_point(call->collective);
 
     /* An average is read again to be divided. */
-    return call->op != GCOLL_AVG &&
-           call->count * type_bytes(call->type) >= STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
+    return call->op != GCOLL_AVG && call->count * type_bytes(call->type) >=
+                                        STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
 }
 
 /* Makes every decision that does not depend on the buffers' addresses. Reuses `spare` or frees it.
@@ -232,7 +234,8 @@ static inline int list_reserve(gcoll_request *const *requests, int n)
     return result;
 }
 
-__attribute__((always_inline)) static inline int requests_start(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int
+requests_start(const char *function, gcoll_request *const *requests, int n)
 {
     runtime_lock();
     int result = list_check(function, requests, n);
@@ -246,7 +249,8 @@ __attribute__((always_inline)) static inline int requests_start(const char *func
     return result;
 }
 
-__attribute__((always_inline)) static inline int requests_wait(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int
+requests_wait(const char *function, gcoll_request *const *requests, int n)
 {
     runtime_lock();
     int result = list_check(function, requests, n);

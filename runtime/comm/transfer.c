@@ -26,7 +26,7 @@ int transfers_remote;
 static struct transfer *spares;
 
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
-                                      size_t total)
+                                             size_t total)
 {
     struct transfer *transfer = spares;
 
@@ -326,7 +326,8 @@ static bool whole_deliver(struct peer *peer, const struct frame *frame, const ch
 {
     struct transfer *transfer = TAILQ_FIRST(&peer->posted);
 
-    if (!transfer || frame->length != transfer->message.frame.total || frame->length != frame->total ||
+    if (!transfer || frame->length != transfer->message.frame.total ||
+        frame->length != frame->total ||
         memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
         target_is_busy(transfer))
         return false;

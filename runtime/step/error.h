@@ -1,7 +1,9 @@
 /* The one error convention: a function returns -1 and leaves a sentence that says what to do. */
 #pragma once
 
-enum { ERROR_TEXT_BYTES = 1024 };
+enum {
+    ERROR_TEXT_BYTES = 1024
+};
 
 struct error {
     char text[ERROR_TEXT_BYTES];

@@ -3,9 +3,12 @@
 #include "step/clock.h"
 #include "transport/stream.h"
 
-enum { COPIES_PER_TRIAL = 32 };
+enum {
+    COPIES_PER_TRIAL = 32
+};
 
-/* Streaming must win by this many nanoseconds a byte, because it also sends the reader to memory. */
+/* Streaming must win by this many nanoseconds a byte, because it also sends the reader to memory.
+ */
 static const float streaming_handicap = 0.045F;
 
 static void copy(bool streams, char *to, const char *from, size_t bytes)

@@ -14,6 +14,8 @@ struct copy_style {
     float ns_per_byte[2]; /* by whether it streams */
 };
 
-enum { MIN_STYLED_BYTES = 4096 };
+enum {
+    MIN_STYLED_BYTES = 4096
+};
 
 void styled_copy(struct copy_style *style, char *to, const char *from, size_t bytes);
