@@ -35,7 +35,8 @@ build() {
         make -s -C "$directory" clean >/dev/null
         echo "${arguments[*]}" >"$directory/arguments"
     fi
-    make -s -C "$directory" -j"$(nproc)" LIBTOOLFLAGS=--silent install
+    make -s -C "$directory" -j"$(nproc)"
+    make -s -C "$directory" install >/dev/null
 }
 
 # unit_tests DIRECTORY runs `make check`, and shows cmocka's results, which that keeps in logs.
