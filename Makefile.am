@@ -35,14 +35,15 @@ comm_sources = \
 	runtime/comm/agent_line.c runtime/comm/agent_line.h runtime/comm/audit.c \
 	runtime/comm/call.c runtime/comm/call.h runtime/comm/collectives.c runtime/comm/comm.c \
 	runtime/comm/comm.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/inspect.c \
-	runtime/comm/inspect.h runtime/comm/lane.c runtime/comm/lane.h runtime/comm/last_error.c \
-	runtime/comm/last_error.h runtime/comm/notice.c runtime/comm/notice.h \
-	runtime/comm/overlap.c runtime/comm/overlap.h runtime/comm/peer.c runtime/comm/peer.h \
-	runtime/comm/policy.c runtime/comm/policy.h runtime/comm/pool.c runtime/comm/pool.h \
-	runtime/comm/prebuilt.c runtime/comm/progress.c runtime/comm/progress.h \
-	runtime/comm/request.c runtime/comm/request.h runtime/comm/runtime.c \
-	runtime/comm/runtime.h runtime/comm/subset.c runtime/comm/transfer.c \
-	runtime/comm/transfer.h
+	runtime/comm/inspect.h runtime/comm/lane.c runtime/comm/lane.h runtime/comm/lane_store.c \
+	runtime/comm/last_error.c runtime/comm/last_error.h runtime/comm/notice.c \
+	runtime/comm/notice.h runtime/comm/overlap.c runtime/comm/overlap.h runtime/comm/peer.c \
+	runtime/comm/peer.h runtime/comm/policy.c runtime/comm/policy.h runtime/comm/pool.c \
+	runtime/comm/pool.h runtime/comm/prebuilt.c runtime/comm/progress.c \
+	runtime/comm/progress.h runtime/comm/request.c runtime/comm/request.h \
+	runtime/comm/runtime.c runtime/comm/runtime.h runtime/comm/subset.c \
+	runtime/comm/transfer.c runtime/comm/transfer.h runtime/comm/transfer_parts.h \
+	runtime/comm/transfer_receive.c runtime/comm/transfer_send.c
 
 transport_sources = \
 	runtime/transport/rail_rate.c runtime/transport/rail_rate.h runtime/transport/shm.c \

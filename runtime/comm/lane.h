@@ -31,9 +31,10 @@ struct gcoll_request {
     uint32_t number; /* or the tag */
     uint32_t starts;
     bool outgrows_cache;
-    bool active; /* as the user sees it */
-    int running; /* lanes that have not ended */
-    int result;  /* of the last run */
+    bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
+    bool active;   /* as the user sees it */
+    int running;   /* lanes that have not ended */
+    int result;    /* of the last run */
     size_t next_segment;
     int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
     int64_t telling_ms;       /* when next to tell the peers that it waits for */
@@ -80,6 +81,23 @@ static inline void lane_store(const struct lane *lane, char *to, const char *fro
     } else {
         memcpy(to, from, bytes);
     }
+}
+
+void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
+                      const char *bytes, size_t length);
+
+/* Stores what has arrived, reduced with `operand` if there is one. */
+static inline void lane_apply(const struct lane *lane, char *target, const char *operand,
+                              const char *bytes, size_t length)
+{
+    const struct gcoll_request *request = lane->request;
+
+    if (!operand)
+        lane_store(lane, target, bytes, length);
+    else if (lane->streams && operand != target)
+        reduce_streaming(request, target, operand, bytes, length);
+    else
+        request->reduce(target, operand, bytes, length >> request->element_shift);
 }
 
 static inline size_t lane_scratch_bytes(const struct gcoll_request *request)

@@ -78,6 +78,8 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
         .reduce = runtime.kernels->reduce[call->type][call->op],
         .element_shift = __builtin_ctzll(shape.element_bytes),
         .outgrows_cache = call_outgrows_cache(comm, call),
+        .is_short = choice.segments == 1 && !comm->layout.networked && !runtime.crowded &&
+                    !collective_is_point_to_point(call->collective),
         .lane_room = lane_room,
     };
     lanes_init(request);

@@ -117,7 +117,7 @@ static bool place_take(struct shm_channel *to, uint32_t length, uint64_t *tail)
     do {
         after = position_after(*tail, length);
         if (!position_fits(after, to->known_head)) {
-            /* Pairs with the release in receive_one(): the owner has done with the room. */
+            /* Pairs with the release in shm_consume(): the owner has done with the room. */
             to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
             *tail = atomic_load_explicit(&to->inbox->tail, memory_order_relaxed);
             after = position_after(*tail, length);
@@ -161,7 +161,7 @@ static bool fragment_write(struct shm_channel *to, struct outgoing *outgoing)
     cell->kind = (uint8_t)frame->kind;
     cell->inline_length = rides_inline ? (uint8_t)length : IN_DATA_RING;
     cell->envelope = frame->envelope;
-    /* Publishes the cell and its data; receive_one() holds the matching acquire. */
+    /* Publishes the cell and its data; cell_await() holds the matching acquire. */
     atomic_store_explicit(&cell->stamp, position_cells(tail) + 1, memory_order_release);
     atomic_store_explicit(&shm->state->writing, 0, memory_order_release);
     if (tail & ASLEEP)
@@ -225,32 +225,77 @@ static void starved_wake(struct shm *shm)
         eventfd_write(shm->doorbells[__builtin_ctz(set)], 1);
 }
 
+static const struct cell *cell_next(const struct shm *shm)
+{
+    return &shm->inbox->cells[position_cells(shm->head) % CELL_COUNT];
+}
+
+static inline bool cell_await(const struct shm *shm, int turns)
+{
+    const struct cell *cell = cell_next(shm);
+    uint32_t stamp = position_cells(shm->head) + 1;
+
+    while (atomic_load_explicit(&cell->stamp, memory_order_acquire) != stamp)
+        if (--turns <= 0)
+            return false;
+    return true;
+}
+
+static uint32_t cell_data_bytes(const struct cell *cell)
+{
+    return cell->inline_length == IN_DATA_RING ? cell->fragment.length : 0;
+}
+
+static const char *cell_payload(const struct shm *shm, const struct cell *cell)
+{
+    return cell->inline_length == IN_DATA_RING
+               ? shm->inbox->data + data_start(shm->head, cell->fragment.length) % DATA_BYTES
+               : cell->payload;
+}
+
+void shm_consume(struct shm *shm)
+{
+    shm->head = position_after(shm->head, cell_data_bytes(cell_next(shm)));
+    atomic_store_explicit(&shm->inbox->head, shm->head, memory_order_release);
+    /* No fence: a writer that this misses does not sleep for long. */
+    if (atomic_load_explicit(&shm->inbox->starved, memory_order_relaxed))
+        starved_wake(shm);
+}
+
+const char *shm_peek(const struct shm *shm, const struct channel *channel,
+                     const struct frame *wanted, int turns)
+{
+    const struct cell *cell = cell_next(shm);
+
+    if (!cell_await(shm, turns) || cell->kind != wanted->kind ||
+        cell->writer != ((const struct shm_channel *)channel)->local ||
+        memcmp(&cell->envelope, &wanted->envelope, sizeof(cell->envelope)) != 0)
+        return NULL;
+    bool is_whole = cell->inline_length == IN_DATA_RING ? cell->fragment.length == wanted->total &&
+                                                              cell->fragment.total == wanted->total
+                                                        : cell->inline_length == wanted->total;
+
+    return is_whole ? cell_payload(shm, cell) : NULL;
+}
+
 static bool receive_one(struct shm *shm)
 {
-    struct inbox *inbox = shm->inbox;
-    const struct cell *cell = &inbox->cells[position_cells(shm->head) % CELL_COUNT];
+    const struct cell *cell = cell_next(shm);
 
-    if (atomic_load_explicit(&cell->stamp, memory_order_acquire) != position_cells(shm->head) + 1)
+    if (!cell_await(shm, 1))
         return false;
     struct frame frame = { .envelope = cell->envelope, .kind = cell->kind };
-    const char *payload = cell->payload;
-    uint32_t data_length = 0;
 
     if (cell->inline_length == IN_DATA_RING) {
         frame.total = cell->fragment.total;
         frame.offset = cell->fragment.offset;
         frame.id = cell->fragment.id;
-        frame.length = data_length = cell->fragment.length;
-        payload = inbox->data + data_start(shm->head, data_length) % DATA_BYTES;
+        frame.length = cell->fragment.length;
     } else {
         frame.total = frame.length = cell->inline_length;
     }
-    shm->host->deliver((int)shm->ranks[cell->writer], &frame, payload);
-    shm->head = position_after(shm->head, data_length);
-    atomic_store_explicit(&inbox->head, shm->head, memory_order_release);
-    /* No fence: a writer that this misses does not sleep for long. */
-    if (atomic_load_explicit(&inbox->starved, memory_order_relaxed))
-        starved_wake(shm);
+    shm->host->deliver((int)shm->ranks[cell->writer], &frame, cell_payload(shm, cell));
+    shm_consume(shm);
     return true;
 }
 
@@ -263,11 +308,7 @@ bool shm_poll(struct shm *shm)
 
 void shm_spin(const struct shm *shm, int turns)
 {
-    const struct cell *cell = &shm->inbox->cells[position_cells(shm->head) % CELL_COUNT];
-    uint32_t stamp = position_cells(shm->head) + 1;
-
-    while (turns-- > 0 && atomic_load_explicit(&cell->stamp, memory_order_relaxed) != stamp)
-        continue;
+    cell_await(shm, turns);
 }
 
 bool shm_arm(struct shm *shm)
@@ -295,7 +336,7 @@ bool shm_is_blocked(const struct shm *shm)
 
 int shm_wedged_by(const struct shm *shm)
 {
-    const struct cell *cell = &shm->inbox->cells[position_cells(shm->head) % CELL_COUNT];
+    const struct cell *cell = cell_next(shm);
 
     if (atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head))
         return -1;

@@ -18,6 +18,13 @@ bool shm_poll(struct shm *shm);
 /* Returns as soon as a fragment has come, or after so many looks. */
 void shm_spin(const struct shm *shm, int turns);
 
+/* Looks likewise. If the next fragment is the whole of the wanted message, returns its payload,
+ * which lasts until shm_consume(). Otherwise returns NULL, and leaves the fragment to shm_poll().
+ */
+const char *shm_peek(const struct shm *shm, const struct channel *channel,
+                     const struct frame *wanted, int turns);
+void shm_consume(struct shm *shm);
+
 /* Asks for the doorbell to be rung. False if there is something to poll first. */
 bool shm_arm(struct shm *shm);
 void shm_disarm(struct shm *shm);

@@ -1,0 +1,25 @@
+/* Reducing into an output that outgrows the cache. */
+#include "comm/lane.h"
+
+enum {
+    STREAMED_BLOCK_BYTES = 1024
+};
+
+void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
+                      const char *bytes, size_t length)
+{
+    /* Fetching the lane's next segment now overlaps memory's reads with these writes. */
+    uintptr_t next_operand =
+        (uintptr_t)operand +
+        (request->choice.lanes * request->choice.body_count << request->element_shift);
+    _Alignas(64) char block[STREAMED_BLOCK_BYTES];
+
+    for (size_t done = 0, part; done < length; done += part) {
+        part = length - done < sizeof(block) ? length - done : sizeof(block);
+        request->reduce(block, operand + done, bytes + done, part >> request->element_shift);
+        for (size_t line = 0; line < part; line += 64)
+            __builtin_prefetch((const void *)(next_operand + done + line), 0, 2);
+        stream_copy(target + done, block, part);
+    }
+    stream_fence();
+}
