@@ -28,7 +28,9 @@ def test_the_library_exports_the_headers_functions_with_versions(prefix):
     header = (prefix / "include" / "gcoll.h").read_text()
     declared = set(re.findall(r"^\w[\w *]*?\b(gcoll_\w+)\(", header, re.MULTILINE))
     exported = symbols(prefix / LIBRARY, "--defined-only")
-    functions = {symbol for symbol in exported if not symbol.startswith("GCOLL_")}
+    private = {symbol for symbol in exported if symbol.endswith("@@GCOLL_PRIVATE")}
+    assert all(symbol.startswith("gcoll_private_") for symbol in private)
+    functions = {symbol for symbol in exported - private if not symbol.startswith("GCOLL_")}
     assert {symbol.split("@@GCOLL_")[0] for symbol in functions} == declared
     assert all("@@GCOLL_" in symbol for symbol in functions)
 
