@@ -14,14 +14,15 @@ AM_LDFLAGS = $(common_ldflags)
 
 step_sources = \
 	runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c runtime/step/card.h \
-	runtime/step/clock.h runtime/step/error.c runtime/step/error.h runtime/step/exported.c \
-	runtime/step/exported.h runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h \
-	runtime/step/message.c runtime/step/message.h runtime/step/rail_filter.c \
-	runtime/step/rail_filter.h runtime/step/roll_call.h runtime/step/sealed.c \
-	runtime/step/sealed.h runtime/step/settings.c runtime/step/settings.h \
-	runtime/step/shared.h runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c \
-	runtime/step/table.h runtime/step/task_start.c runtime/step/task_start.h \
-	runtime/step/tcp_port.c runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
+	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
+	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
+	runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h runtime/step/message.c \
+	runtime/step/message.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
+	runtime/step/roll_call.h runtime/step/sealed.c runtime/step/sealed.h \
+	runtime/step/settings.c runtime/step/settings.h runtime/step/shared.h \
+	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
+	runtime/step/task_start.c runtime/step/task_start.h runtime/step/tcp_port.c \
+	runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \

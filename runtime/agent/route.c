@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "step/bits.h"
+#include "step/close_failing.h"
 
 union endpoint {
     struct sockaddr any;
@@ -17,15 +18,6 @@ union endpoint {
 static void option_set(int fd, int level, int name, int value)
 {
     setsockopt(fd, level, name, &value, sizeof(value));
-}
-
-static int socket_fail(int fd)
-{
-    int cause = errno;
-
-    close(fd);
-    errno = cause;
-    return -1;
 }
 
 void socket_tune(int fd)
@@ -99,6 +91,6 @@ int route_connect(int node, int rail)
     route_adopt(fd, rail);
     if (bind(fd, &own.any, sizeof(own)) < 0 ||
         (connect(fd, &peer.any, sizeof(peer)) < 0 && errno != EINPROGRESS))
-        return socket_fail(fd);
+        return close_failing(fd);
     return fd;
 }

@@ -12,8 +12,7 @@
 enum {
     CARD_MAGIC = 0x67636431,
     STEP_ID_BYTES = 16,
-    RELEASE_BYTES = 16,
-    MAX_CARD_BYTES = 16 << 20
+    RELEASE_BYTES = 16
 };
 
 /* An offset into the card's texts; 0 is the empty one. */

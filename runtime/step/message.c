@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "step/clock.h"
+#include "step/close_failing.h"
 
 union control {
     struct cmsghdr header;
@@ -25,15 +26,6 @@ static socklen_t abstract_address(const char *name, struct sockaddr_un *address)
     *address = (struct sockaddr_un){ .sun_family = AF_UNIX };
     memcpy(address->sun_path + 1, name, length);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
-}
-
-static int close_failing(int fd)
-{
-    int cause = errno;
-
-    close(fd);
-    errno = cause;
-    return -1;
 }
 
 int agent_socket_listen(char name[AGENT_NAME_BYTES])

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "step/close_failing.h"
+
 int sealed_create(const char *name, const void *data, size_t size)
 {
     int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -14,13 +16,8 @@ int sealed_create(const char *name, const void *data, size_t size)
     for (size_t done = 0; fd >= 0 && done < size && written >= 0; done += written)
         written = write(fd, (const char *)data + done, size - done);
     if (fd >= 0 &&
-        (written < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) < 0)) {
-        int cause = errno;
-
-        close(fd);
-        errno = cause;
-        return -1;
-    }
+        (written < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) < 0))
+        return close_failing(fd);
     return fd;
 }
 

@@ -44,7 +44,7 @@ struct step_table {
     uint64_t id; /* communicator IDs derive from it */
     uint64_t ranks_offset, nodes_offset, order_offset, rules_offset;
     uint32_t rail_mbps[MAX_RAILS];
-    uint32_t collective_timeout_ms, progress_thread;
+    uint32_t reserved, progress_thread;
     char algorithm[128];
     struct mesh mesh;
     char mesh_problem[508]; /* why an inherited mesh does not fit */

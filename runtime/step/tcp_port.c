@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "step/close_failing.h"
+
 static int port_take(uint16_t *port, bool listens)
 {
     const int type = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, off = 0, on = 1;
@@ -23,13 +25,8 @@ static int port_take(uint16_t *port, bool listens)
     if (bind(fd, (struct sockaddr *)&own, sizeof(own)) < 0 ||
         getsockname(fd, (struct sockaddr *)&own, &length) < 0 ||
         (listens ? listen(fd, SOMAXCONN)
-                 : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on))) < 0) {
-        int cause = errno;
-
-        close(fd);
-        errno = cause;
-        return -1;
-    }
+                 : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on))) < 0)
+        return close_failing(fd);
     *port = ntohs(own.sin6_port);
     return fd;
 }

@@ -405,8 +405,3 @@ struct shm *shm_create(const struct transport_host *host, void *memory, const ui
         };
     return shm;
 }
-
-void shm_destroy(struct shm *shm)
-{
-    free(shm);
-}
