@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE $(HARDEN_CPPFLAGS) -I$(srcdir) -I$(srcdir)/runtime -I$(srcdir)/include \
+	-DGCOLL_MODULEDIR='"$(pkglibdir)"' \
 	-DGCOLL_LIBEXECDIR='"$(pkglibexecdir)"' -DGCOLL_SYSCONFDIR='"$(sysconfdir)/gcoll"' \
 	$(HWLOC_CFLAGS) $(SODIUM_CFLAGS) $(JANSSON_CFLAGS) $(MNL_CFLAGS) $(SLURM_CFLAGS)
 common_cflags = -std=c11 -Wall -Wextra -Wshadow -Wmissing-prototypes -Wformat=2 \
@@ -94,11 +95,17 @@ spank_sources = \
 	spank/command_line.c spank/command_line.h spank/meeting.c spank/options.c spank/plugin.c \
 	spank/plugin.h spank/srun.c spank/stepd.c
 
+# The fragments add to these.
+unit_tests =
+CLEANFILES =
+pkglib_LTLIBRARIES =
+pkglibexec_PROGRAMS =
+
 include_HEADERS = include/gcoll.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = etc/gcoll.pc
 EXTRA_DIST = LICENSE README.md docs examples/train.py runtime/comm/libgcoll.map spank/plugin.map \
-	etc/common.sh etc/plugstack.conf.d/gcoll.conf.in etc/setup tests/demo tests/run
+	etc/common.sh etc/packages etc/plugstack.conf.d/gcoll.conf.in etc/setup tests/demo tests/run
 
 # EXTRA_DIST would also take what was built in directories of the same names.
 dist-hook:
@@ -153,7 +160,7 @@ libloop_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h
 libplace_la_SOURCES = $(place_sources)
 libplace_la_LIBADD = libtask.la $(HWLOC_LIBS) $(JANSSON_LIBS) $(MNL_LIBS)
 
-pkglibexec_PROGRAMS = gcoll-agent gcoll-task
+pkglibexec_PROGRAMS += gcoll-agent gcoll-task
 gcoll_agent_SOURCES = $(agent_sources)
 gcoll_agent_LDADD = libloop.la libplace.la $(SODIUM_LIBS)
 gcoll_task_SOURCES = runtime/agent/task_main.c
@@ -183,17 +190,21 @@ EXTRA_spank_gcoll_la_DEPENDENCIES = spank/plugin.map
 
 plugstackdir = $(pkgdatadir)/plugstack.conf.d
 plugstack_DATA = etc/plugstack.conf.d/gcoll.conf
-CLEANFILES = $(plugstack_DATA)
+CLEANFILES += $(plugstack_DATA)
 etc/plugstack.conf.d/gcoll.conf: etc/plugstack.conf.d/gcoll.conf.in Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed 's|@libdir[@]|$(libdir)|' $< >$@
 endif
 endif
 
+include runtime/transport/fabric.am
+include runtime/device/gpu.am
+include runtime/python/python.am
+include etc/packaging.am
+
 # `make check` runs the unit tests and the simulator. `make installcheck` runs the system tests on
 # the installed product, and `make bench` the benchmarks; both need root.
 
 if LAUNCH
-unit_tests =
 include tests/unit/library.am
 include tests/unit/place.am
 include tests/unit/rails.am

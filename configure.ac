@@ -63,5 +63,10 @@ AS_IF([test "x$with_slurm" != xno], [
 AC_SUBST([SLURM_CFLAGS])
 AM_CONDITIONAL([SLURM], [test "x$with_slurm" != xno])
 
+m4_include([runtime/transport/fabric.m4])
+m4_include([runtime/device/gpu.m4])
+m4_include([runtime/python/python.m4])
+m4_include([etc/packaging.m4])
+
 AC_CONFIG_FILES([Makefile etc/gcoll.pc])
 AC_OUTPUT

@@ -17,16 +17,11 @@ enum {
     PMIX_AGENT_FD = 3
 };
 
-enum exchange {
-    EXCHANGE_LOCAL,
-    EXCHANGE_PMIX
-};
-
 /* From the node's first task, which starts the agent. */
 struct brief {
     struct task_order order;
     struct settings settings;
-    enum exchange exchange;
+    enum exchange_mode exchange; /* never EXCHANGE_AUTO */
     int64_t started_ns;
 };
 

@@ -45,7 +45,7 @@ static void backstop_passed(int signal_number)
 static int exchange_choose(struct error *error)
 {
     if (brief.order.world_size == brief.order.local_count)
-        brief.exchange = EXCHANGE_LOCAL;
+        brief.exchange = EXCHANGE_DIRECT;
     else if (getenv("PMIX_NAMESPACE"))
         brief.exchange = EXCHANGE_PMIX;
     else

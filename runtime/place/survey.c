@@ -73,6 +73,8 @@ static void settings_fill(struct step_table *table, const struct settings *setti
 
     table->progress_thread = settings->progress == PROGRESS_THREAD;
     text_copy(table->algorithm, sizeof(table->algorithm), settings->algorithm);
+    text_copy(table->nccl_prebuild, sizeof(table->nccl_prebuild), settings->nccl_prebuild);
+    table->collective_timeout_ms = settings->collective_timeout_ms;
     table->mesh = settings->mesh;
     if (mesh_fit(&table->mesh, table->rank_count, &problem) < 0) {
         table->mesh.axis_count = 0;

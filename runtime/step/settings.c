@@ -141,6 +141,29 @@ static int parse_rails(const struct setting *setting, const char *text, void *fi
     return parse_text(setting, text, field, error);
 }
 
+static int parse_transport(const struct setting *setting, const char *text, void *field,
+                           struct error *error)
+{
+    struct word provider = word_of(text), kind;
+    struct transport_wish wish = { 0 };
+
+    word_split(&provider, ':', &kind);
+    wish.kind = choice_index("auto|tcp|verbs|ofi", kind);
+    if (wish.kind < 0 || (provider.start && wish.kind != TRANSPORT_OFI)) {
+        *error = (struct error){ "" };
+        return choices_offer(setting->values, error);
+    }
+    if (provider.start)
+        provider = word_of(provider.start);
+    if (provider.length >= PROVIDER_NAME_BYTES)
+        return error_set(error, "a provider's name has at most %d characters",
+                         PROVIDER_NAME_BYTES - 1);
+    for (int i = 0; provider.start && i < provider.length; i++)
+        wish.provider[i] = (char)tolower((unsigned char)provider.start[i]);
+    *(struct transport_wish *)field = wish;
+    return 0;
+}
+
 #define AT(field) offsetof(struct settings, field)
 
 const struct setting setting_table[] = {
@@ -151,6 +174,13 @@ const struct setting setting_table[] = {
       "How tasks are bound to CPUs and memory.", FLAG },
     { "rails", parse_rails, AT(rails), "auto", "auto|[^]NAME,SUBNET,...",
       "Use only these interfaces, RDMA devices or subnets; with ^, all others.", FLAG },
+    { "transport", parse_transport, AT(transport), "auto", "auto|tcp|verbs|ofi[:PROVIDER]",
+      "What carries data between nodes.", FLAG },
+    { "exchange", parse_choice, AT(exchange), "auto", "auto|pmix|direct",
+      "How the nodes learn of each other: over PMIx, or through srun.", FLAG },
+    { "nccl-net", parse_choice, AT(nccl_net), "off", "off|on",
+      "Give NCCL and RCCL all Ethernet rails, through gcoll's network plugin.",
+      FLAG_OPTIONAL_VALUE },
     { "timeout", parse_seconds, AT(timeout_ms), "120", "SECONDS", "Time allowed for the launch.",
       FLAG },
     { "report", parse_choice, AT(report), "off", "off|table|json",
@@ -165,6 +195,10 @@ const struct setting setting_table[] = {
       "Advance started requests on a thread while the program computes.", NO_FLAG },
     { "peer-timeout", parse_seconds, AT(peer_timeout_ms), "30", "SECONDS",
       "How long a node may be cut off before it counts as lost.", NO_FLAG },
+    { "collective-timeout", parse_seconds, AT(collective_timeout_ms), "0", "SECONDS",
+      "How long a rank waits in one call before it fails; 0 is for ever.", NO_FLAG },
+    { "nccl-prebuild", parse_text, AT(nccl_prebuild), "", "NAME,...",
+      "Build these NCCL communicators on a thread, from the first gcoll call on.", NO_FLAG },
 };
 
 void settings_init(struct settings *settings)

@@ -25,6 +25,23 @@ enum progress_mode {
     PROGRESS_THREAD
 };
 
+enum exchange_mode {
+    EXCHANGE_AUTO,
+    EXCHANGE_PMIX,
+    EXCHANGE_DIRECT
+};
+enum transport_kind {
+    TRANSPORT_AUTO,
+    TRANSPORT_TCP,
+    TRANSPORT_VERBS,
+    TRANSPORT_OFI
+};
+
+struct transport_wish {
+    int kind;
+    char provider[PROVIDER_NAME_BYTES]; /* of libfabric; empty for any */
+};
+
 enum {
     EXPORT_STANDARD = 1 << 0,
     EXPORT_NCCL_IB_HCA = 1 << 1,
@@ -40,9 +57,11 @@ enum {
 
 struct settings {
     struct mesh mesh;
-    int bind, report, progress;
+    int bind, report, progress, exchange, nccl_net;
     unsigned exports;
-    uint32_t timeout_ms, peer_timeout_ms;
+    uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
+    struct transport_wish transport;
+    char nccl_prebuild[SETTING_TEXT_BYTES];
     char rails[SETTING_TEXT_BYTES];
     char algorithm[SETTING_TEXT_BYTES];
     char tuning[SETTING_TEXT_BYTES];
@@ -63,7 +82,7 @@ struct setting {
 };
 
 enum {
-    SETTING_COUNT = 10
+    SETTING_COUNT = 15
 };
 
 extern const struct setting setting_table[SETTING_COUNT];

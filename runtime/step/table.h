@@ -44,14 +44,15 @@ struct step_table {
     uint64_t id; /* communicator IDs derive from it */
     uint64_t ranks_offset, nodes_offset, order_offset, rules_offset;
     uint32_t rail_mbps[MAX_RAILS];
-    uint32_t reserved, progress_thread;
+    uint32_t collective_timeout_ms, progress_thread;
     char algorithm[128];
     struct mesh mesh;
     char mesh_problem[508]; /* why an inherited mesh does not fit */
+    char nccl_prebuild[256];
 };
 
 _Static_assert(sizeof(struct table_rank) == 16 && sizeof(struct table_node) == 88 &&
-                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1256,
+                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1512,
                "the table's format changed");
 
 static inline struct table_rank *table_ranks(const struct step_table *table)

@@ -1,0 +1,1 @@
+# The manual pages, the Fortran module and the packages.
