@@ -18,7 +18,7 @@ step_sources = \
 	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
 	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
 	runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h runtime/step/message.c \
-	runtime/step/message.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
+	runtime/step/message.h runtime/step/policy.c runtime/step/policy.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
 	runtime/step/roll_call.h runtime/step/sealed.c runtime/step/sealed.h \
 	runtime/step/settings.c runtime/step/settings.h runtime/step/shared.h \
 	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \

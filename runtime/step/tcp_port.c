@@ -6,13 +6,22 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "step/clock.h"
 #include "step/close_failing.h"
 
-static int port_take(uint16_t *port, bool listens)
+static struct port_range confinement;
+
+void tcp_ports_confine(struct port_range range)
+{
+    confinement = range;
+}
+
+/* `*port` is the one wanted, or 0. */
+static int port_bind(uint16_t *port, bool listens)
 {
     const int type = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, off = 0, on = 1;
     /* The port has the same place in an IPv4 address. */
-    struct sockaddr_in6 own = { .sin6_family = AF_INET6 };
+    struct sockaddr_in6 own = { .sin6_family = AF_INET6, .sin6_port = htons(*port) };
     socklen_t length = sizeof(own);
     int fd = socket(AF_INET6, type, 0);
 
@@ -21,6 +30,9 @@ static int port_take(uint16_t *port, bool listens)
     if (fd < 0)
         return -1;
     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+    /* Or the closed connections of earlier steps would use a range up. */
+    if (listens && *port)
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     /* Shared only once bound, so that the kernel does not pick a port that another step holds. */
     if (bind(fd, (struct sockaddr *)&own, sizeof(own)) < 0 ||
         getsockname(fd, (struct sockaddr *)&own, &length) < 0 ||
@@ -28,6 +40,23 @@ static int port_take(uint16_t *port, bool listens)
                  : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on))) < 0)
         return close_failing(fd);
     *port = ntohs(own.sin6_port);
+    return fd;
+}
+
+/* A listener could take a port that is only reserved, so each kind has its half of a range. */
+static int port_take(uint16_t *port, bool listens)
+{
+    int count = (confinement.high - confinement.low + 1) / 2, fd = -1;
+    int first = confinement.low + (listens ? 0 : count);
+    int64_t start = clock_ns();
+
+    *port = 0;
+    if (count == 0)
+        return port_bind(port, listens);
+    for (int i = 0; i < count && fd < 0 && (i == 0 || errno == EADDRINUSE); i++) {
+        *port = (uint16_t)(first + (start + i) % count);
+        fd = port_bind(port, listens);
+    }
     return fd;
 }
 

@@ -4,6 +4,14 @@
 
 #include <stdint.h>
 
+struct port_range {
+    uint16_t low, high; /* both 0 for any port */
+};
+
+/* From now on this process takes its ports there, for a site's firewall. EADDRINUSE then means that
+ * the range is full. */
+void tcp_ports_confine(struct port_range range);
+
 int tcp_port_listen(uint16_t *port);
 
 /* Keeps a port free for the application, which may bind it while the caller holds it. */

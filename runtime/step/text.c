@@ -31,6 +31,14 @@ bool word_split(struct word *rest, char separator, struct word *item)
     return true;
 }
 
+struct word word_unquoted(struct word word)
+{
+    bool quoted = word.length >= 2 && (word.start[0] == '"' || word.start[0] == '\'') &&
+                  word.start[word.length - 1] == word.start[0];
+
+    return quoted ? trimmed(word.start + 1, word.length - 2) : word;
+}
+
 bool word_is(struct word word, const char *text)
 {
     return strlen(text) == (size_t)word.length &&
@@ -50,6 +58,14 @@ bool word_to_number(struct word word, long max, long *number)
     }
     *number = value;
     return word.length > 0;
+}
+
+void text_make_plain(char *text, size_t bytes)
+{
+    text[bytes - 1] = '\0';
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || (unsigned char)*text > '~')
+            *text = '?';
 }
 
 bool text_copy(char *target, size_t bytes, const char *text)
