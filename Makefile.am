@@ -18,12 +18,12 @@ step_sources = \
 	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
 	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
 	runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h runtime/step/message.c \
-	runtime/step/message.h runtime/step/policy.c runtime/step/policy.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
-	runtime/step/roll_call.h runtime/step/sealed.c runtime/step/sealed.h \
-	runtime/step/settings.c runtime/step/settings.h runtime/step/shared.h \
-	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
-	runtime/step/task_start.c runtime/step/task_start.h runtime/step/tcp_port.c \
-	runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
+	runtime/step/message.h runtime/step/policy.c runtime/step/policy.h \
+	runtime/step/rail_filter.c runtime/step/rail_filter.h runtime/step/sealed.c \
+	runtime/step/sealed.h runtime/step/settings.c runtime/step/settings.h \
+	runtime/step/shared.h runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c \
+	runtime/step/table.h runtime/step/task_start.c runtime/step/task_start.h \
+	runtime/step/tcp_port.c runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
@@ -77,14 +77,15 @@ agent_sources = \
 	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
 	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
 	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/handshake.c \
-	runtime/agent/handshake.h runtime/agent/launch.c runtime/agent/launch.h \
-	runtime/agent/link.c runtime/agent/link.h runtime/agent/meeting.c \
-	runtime/agent/meeting.h runtime/agent/news.c runtime/agent/news.h \
-	runtime/agent/own_card.c runtime/agent/own_card.h runtime/agent/probe.c \
-	runtime/agent/probe.h runtime/agent/program.c runtime/agent/program.h \
-	runtime/agent/race.c runtime/agent/race.h runtime/agent/release.c \
-	runtime/agent/release.h runtime/agent/route.c runtime/agent/route.h runtime/agent/tree.c \
-	runtime/agent/tree.h runtime/agent/wire.c runtime/agent/wire.h
+	runtime/agent/handshake.h runtime/agent/keys.c runtime/agent/keys.h \
+	runtime/agent/launch.c runtime/agent/launch.h runtime/agent/link.c runtime/agent/link.h \
+	runtime/agent/meeting.c runtime/agent/meeting.h runtime/agent/news.c \
+	runtime/agent/news.h runtime/agent/own_card.c runtime/agent/own_card.h \
+	runtime/agent/probe.c runtime/agent/probe.h runtime/agent/program.c \
+	runtime/agent/program.h runtime/agent/race.c runtime/agent/race.h runtime/agent/relay.c \
+	runtime/agent/relay.h runtime/agent/release.c runtime/agent/release.h \
+	runtime/agent/route.c runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h \
+	runtime/agent/tree_shape.h
 
 cli_sources = \
 	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
@@ -92,8 +93,8 @@ cli_sources = \
 	runtime/cli/workload.c runtime/cli/workload.h
 
 spank_sources = \
-	spank/command_line.c spank/command_line.h spank/meeting.c spank/options.c spank/plugin.c \
-	spank/plugin.h spank/srun.c spank/stepd.c
+	spank/command_line.c spank/command_line.h spank/meeting.c spank/mpi_type.c \
+	spank/options.c spank/plugin.c spank/plugin.h spank/srun.c spank/stepd.c
 
 # The fragments add to these.
 unit_tests =
@@ -156,14 +157,17 @@ libtask_la_SOURCES = runtime/agent/site.c runtime/agent/site.h runtime/place/gpu
 	runtime/place/gpu_visible.c runtime/place/gpu_visible.h runtime/place/machine_file.c \
 	runtime/place/machine_file.h
 libtask_la_LIBADD = libstep.la
-libloop_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h
+libloop_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h runtime/agent/wire.c \
+	runtime/agent/wire.h runtime/agent/meeting_record.c runtime/agent/meeting_record.h \
+	runtime/agent/node_list.c runtime/agent/node_list.h
+libloop_la_LIBADD = $(SODIUM_LIBS)
 libplace_la_SOURCES = $(place_sources)
 libplace_la_LIBADD = libtask.la $(HWLOC_LIBS) $(JANSSON_LIBS) $(MNL_LIBS)
 
 pkglibexec_PROGRAMS += gcoll-agent gcoll-task
 gcoll_agent_SOURCES = $(agent_sources)
 gcoll_agent_LDADD = libloop.la libplace.la $(SODIUM_LIBS)
-gcoll_task_SOURCES = runtime/agent/task_main.c
+gcoll_task_SOURCES = runtime/agent/task_main.c runtime/agent/terms.c runtime/agent/terms.h
 gcoll_task_LDADD = libtask.la
 
 bin_PROGRAMS = gcoll
@@ -172,7 +176,7 @@ gcoll_LDADD = libplace.la libreduce.la libgcoll.la -lm
 
 if SLURM
 pkglibexec_PROGRAMS += gcoll-meet gcoll-pmix
-gcoll_meet_SOURCES = runtime/agent/meet_main.c
+gcoll_meet_SOURCES = runtime/agent/meet_main.c runtime/agent/meet_roll.c runtime/agent/meet_roll.h
 gcoll_meet_LDADD = libloop.la libstep.la
 gcoll_pmix_SOURCES = pmix/exchange.c
 gcoll_pmix_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CFLAGS:-I%=-isystem %)
@@ -186,6 +190,7 @@ spank_gcoll_la_CFLAGS = $(common_cflags) -Wno-missing-prototypes -ffunction-sect
 # Not every Slurm program that loads it has every function that it calls, so binding is lazy.
 spank_gcoll_la_LDFLAGS = -module -avoid-version -Wl,-z,relro,-z,noexecstack,--gc-sections \
 	-Wl,--version-script=$(srcdir)/spank/plugin.map
+spank_gcoll_la_LIBADD = -ldl
 EXTRA_spank_gcoll_la_DEPENDENCIES = spank/plugin.map
 
 plugstackdir = $(pkgdatadir)/plugstack.conf.d

@@ -6,24 +6,20 @@ SPANK_PLUGIN(gcoll, 1)
 
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
-    (void)argc;
-    (void)argv;
     options_register(spank);
     if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR)
         outer_step_forget();
     if (spank_context() == S_CTX_LOCAL)
-        srun_init();
+        srun_init(argc, argv);
     return ESPANK_SUCCESS;
 }
 
 int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 {
-    (void)argc;
-    (void)argv;
     if (spank_context() == S_CTX_LOCAL)
         srun_options_done();
     else if (spank_context() == S_CTX_REMOTE)
-        stepd_init(spank);
+        stepd_init(spank, argc, argv);
     return ESPANK_SUCCESS;
 }
 

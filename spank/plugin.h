@@ -5,7 +5,9 @@
 
 #include <slurm/spank.h>
 
-#include "step/settings.h"
+#include "step/policy.h"
+
+#define DISABLED_TEXT "the site has disabled gcoll, so this step runs without it"
 
 /* options.c: the flags of srun, sbatch and salloc. */
 
@@ -39,17 +41,23 @@ _Noreturn void command_fail(const char *text);
 /* In srun, sbatch and salloc: drops what gcoll set for the task that runs the command. */
 void outer_step_forget(void);
 
-void srun_init(void);
+void srun_init(int argc, char **argv);
 void srun_options_done(void);
 void srun_step_created(spank_t spank);
 
 /* meeting.c */
 
-void meeting_open(void);
+void meeting_open(struct port_range ports);
+
+/* mpi_type.c */
+
+/* Undoes the choice that gcoll made for an outer step. */
+void mpi_type_forget(void);
+void mpi_type_select_pmix(bool over_site_default);
 
 /* stepd.c */
 
-void stepd_init(spank_t spank);
+void stepd_init(spank_t spank, int argc, char **argv);
 void stepd_task_forked(void);
 void stepd_task_init(spank_t spank, int argc, char **argv);
 void stepd_task_exited(spank_t spank);

@@ -1,4 +1,5 @@
-/* Inside srun: choosing PMIx, and forwarding the user's choices to the nodes. */
+/* Inside srun: deciding whether the step gets gcoll, and forwarding the user's choices to the
+ * nodes. */
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,9 +13,6 @@
 #include "step/forwarded.h"
 
 #define OWN_PROGRAM "/proc/self/exe"
-#define MPI_VARIABLE "SLURM_MPI_TYPE"
-/* Set beside it if the choice was gcoll's. The name lets it through --export=NONE. */
-#define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
 
@@ -22,11 +20,36 @@ static struct {
     struct command_line line, environment; /* both as srun was started */
     int component_start;                   /* an index into `line` */
     int components;
-    bool guessed_on, restarted, on;
-    bool user_binds;
+    struct site_policy policy;
+    enum wish wish; /* of the components so far */
+    enum pmix_wish {
+        PMIX_UNWANTED,
+        PMIX_WELCOME,
+        PMIX_NEEDED
+    } guess;
+    bool restarted, user_binds;
 } srun;
 
-static bool guess_on(void)
+/* `flag` is the value of --gcoll-exchange, or NULL. A bad one is reported later. */
+static enum pmix_wish pmix_wish_of(enum wish wish, const char *flag)
+{
+    const char *text = flag ? flag : getenv("GCOLL_EXCHANGE");
+    struct settings parsed = { .exchange = srun.policy.exchange };
+    struct error unused;
+
+    if (wish == WISH_NONE && srun.policy.exchange == EXCHANGE_PMIX &&
+        policy_covers(&srun.policy, getenv("SLURM_JOB_PARTITION")))
+        return PMIX_NEEDED;
+    if (wish != WISH_ON || srun.policy.disabled)
+        return PMIX_UNWANTED;
+    if (text)
+        setting_apply(&parsed, setting_find(word_of("exchange")), "", text, &unused);
+    return parsed.exchange == EXCHANGE_DIRECT ? PMIX_UNWANTED
+           : parsed.exchange == EXCHANGE_PMIX ? PMIX_NEEDED
+                                              : PMIX_WELCOME;
+}
+
+static enum pmix_wish pmix_wish_guess(void)
 {
     enum wish wish = options_inherited_wish();
     struct error unused;
@@ -40,7 +63,8 @@ static bool guess_on(void)
         else if (!strncmp(word, "--gcoll", 7))
             wish = WISH_ON;
     }
-    return wish == WISH_ON;
+    return pmix_wish_of(wish,
+                        command_line_value(&srun.line, 1, srun.line.count, "--gcoll-exchange", 9));
 }
 
 /* "verbose" and "quiet" alone ask for no binding. */
@@ -67,45 +91,33 @@ static bool environment_binds(void)
 
 void outer_step_forget(void)
 {
-    const char *type = getenv(MPI_VARIABLE);
-
-    if (getenv(MPI_CHOSEN_VARIABLE) && type && !strncmp(type, "pmix", 4))
-        unsetenv(MPI_VARIABLE);
-    unsetenv(MPI_CHOSEN_VARIABLE);
+    mpi_type_forget();
     exported_forget();
-}
-
-/* "none" may be left over from a plain outer step, and asks for nothing that PMIx breaks. */
-static void pmix_choose(void)
-{
-    const char *type = getenv(MPI_VARIABLE);
-
-    if (type && strcmp(type, "none") != 0)
-        return;
-    setenv(MPI_VARIABLE, "pmix", 1);
-    setenv(MPI_CHOSEN_VARIABLE, "1", 1);
 }
 
 /* srun reads its MPI type before any option, and SPANK has no way to change it later. So guess now,
  * from a command line whose end is not yet known, and put it right in srun_options_done(). */
-void srun_init(void)
+void srun_init(int argc, char **argv)
 {
     const char *restart = getenv(RESTART_VARIABLE);
+    struct error unused; /* The nodes report it, to the steps that it concerns. */
 
+    policy_read(&srun.policy, argc, argv, &unused);
     command_line_read(&srun.line, "/proc/self/cmdline");
     srun.restarted = restart != NULL;
-    srun.guessed_on = restart ? *restart == '1' : guess_on();
+    srun.guess = restart ? (enum pmix_wish)(*restart - '0') : pmix_wish_guess();
     unsetenv(RESTART_VARIABLE);
+    unsetenv(FORWARDED_TICKET);
     srun.user_binds = environment_binds();
-    if (srun.guessed_on)
-        pmix_choose();
+    if (srun.guess != PMIX_UNWANTED)
+        mpi_type_select_pmix(srun.guess == PMIX_NEEDED);
 }
 
 /* Nothing has been allocated yet, so starting again is harmless. */
-static void srun_restart(void)
+static void srun_restart(enum pmix_wish wish)
 {
     struct command_line *environment = &srun.environment;
-    char path[PATH_MAX];
+    char path[PATH_MAX], variable[sizeof(RESTART_VARIABLE) + 16];
 
     if (srun.restarted || srun.line.count == 0 ||
         !command_line_read(environment, "/proc/self/environ"))
@@ -115,7 +127,8 @@ static void srun_restart(void)
     if (!words)
         return;
     environment->words = words;
-    words[environment->count] = srun.on ? RESTART_VARIABLE "=1" : RESTART_VARIABLE "=0";
+    snprintf(variable, sizeof(variable), RESTART_VARIABLE "=%d", wish);
+    words[environment->count] = variable;
     words[environment->count + 1] = NULL;
     /* By its real path if possible, because a process is named after the file. */
     if (realpath(OWN_PROGRAM, path))
@@ -129,6 +142,11 @@ static void forward(const char *name, const char *value)
         command_fail("out of memory");
 }
 
+static bool step_has_asked(void)
+{
+    return srun.wish == WISH_ON && !srun.policy.disabled;
+}
+
 /* A flag beats a variable. Both are checked here, where the message is seen once. */
 static void settings_forward(void)
 {
@@ -136,7 +154,7 @@ static void settings_forward(void)
     struct settings parsed;
     struct error error;
 
-    if (settings_read_environment(&parsed, "GCOLL_", &error) < 0)
+    if (step_has_asked() && settings_read_environment(&parsed, "GCOLL_", &error) < 0)
         command_fail(error.text);
     for (int i = 0; i < SETTING_COUNT; i++) {
         setting_variable(&setting_table[i], "GCOLL_", name);
@@ -158,27 +176,56 @@ static void component_read(void)
     srun.user_binds |= bind && binding_is_named(bind);
     for (int i = first; i < end && i < srun.line.count; i++)
         cpus_given |= !strncmp(srun.line.words[i], "-c", 2);
-    forward(FORWARDED_USER_BINDS, srun.on && srun.user_binds ? "1" : NULL);
-    forward(FORWARDED_JOB_CPUS, srun.on && !cpus_given ? getenv("SLURM_CPUS_PER_TASK") : NULL);
+    forward(FORWARDED_USER_BINDS, step_has_asked() && srun.user_binds ? "1" : NULL);
+    forward(FORWARDED_JOB_CPUS,
+            step_has_asked() && !cpus_given ? getenv("SLURM_CPUS_PER_TASK") : NULL);
     for (srun.component_start = end; srun.component_start < srun.line.count; srun.component_start++)
         if (!strcmp(srun.line.words[srun.component_start], ":"))
             break;
 }
 
+/* What is forwarded cannot be taken back, once the step has been created. */
+static void default_apply(const char *partition)
+{
+    bool covered = srun.wish == WISH_NONE && policy_covers(&srun.policy, partition);
+
+    forward(FORWARDED_UNASKED, covered ? "1" : NULL);
+    if (!covered)
+        return;
+    forward(FORWARDED_USER_BINDS, srun.user_binds ? "1" : NULL);
+    settings_forward();
+}
+
+static void meeting_open_once(void)
+{
+    if ((step_has_asked() || getenv(FORWARDED_UNASKED)) && !getenv(FORWARDED_TICKET))
+        meeting_open(srun.policy.ports);
+}
+
 void srun_options_done(void)
 {
-    bool on = options.wish == WISH_ON;
+    const struct setting *exchange = setting_find(word_of("exchange"));
 
-    if (srun.components++ > 0 && on != srun.on)
+    if (srun.components++ > 0 && (options.wish == WISH_ON) != (srun.wish == WISH_ON))
         command_fail(
             "only some components of this step ask for gcoll; give --gcoll to each of them");
-    srun.on = on;
-    if (srun.on != srun.guessed_on)
-        srun_restart();
+    if (srun.wish != WISH_OFF)
+        srun.wish = options.wish;
+    enum pmix_wish wish = pmix_wish_of(srun.wish, options.texts[exchange - setting_table]);
+
+    if (wish != srun.guess)
+        srun_restart(wish);
     component_read();
-    forward(FORWARDED_STEP, srun.on ? STEP_ASKED : NULL);
-    if (srun.on)
+    forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
+    forward(FORWARDED_UNASKED, NULL);
+    if (step_has_asked())
         settings_forward();
+    /* Variables that are set any later would reach only one component of a heterogeneous step. Its
+     * partitions are not known yet. */
+    if (srun.components > 1) {
+        default_apply(NULL);
+        meeting_open_once();
+    }
     options_next_component();
 }
 
@@ -187,16 +234,18 @@ void srun_step_created(spank_t spank)
     uint32_t tasks, nodes;
     struct error error;
 
-    /* Of a heterogeneous step, this hook sees one component only. */
-    if (!srun.on || srun.components > 1 ||
+    if (srun.wish == WISH_ON && srun.policy.disabled)
+        slurm_info("gcoll: warning: " DISABLED_TEXT);
+    if (srun.components > 1 ||
         spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS)
         return;
-    if (mesh_fit(&options.typed_mesh, tasks, &error) < 0) {
+    default_apply(getenv("SLURM_JOB_PARTITION"));
+    if (step_has_asked() && mesh_fit(&options.typed_mesh, tasks, &error) < 0) {
         slurm_error("gcoll: %s", error.text);
         /* Exiting here would leave the allocation behind, so the tasks are told to end at once. */
         forward(FORWARDED_STEP, STEP_REFUSED);
     } else if (nodes > 1) {
-        meeting_open();
+        meeting_open_once();
     }
 }

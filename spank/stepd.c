@@ -1,5 +1,5 @@
-/* Inside slurmstepd. As root, this compares one variable and makes three sockets; all else happens
- * in the task, as the user, and mostly in gcoll-task. */
+/* Inside slurmstepd. As root, this compares two variables, makes three sockets and logs a line; all
+ * else happens in the task, as the user, and mostly in gcoll-task. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,35 +12,47 @@
 #include "step/task_start.h"
 
 static struct {
-    bool enabled, refused;
-    uint32_t local_count, forked, exited;
+    enum {
+        STEP_IS_PLAIN,
+        STEP_IS_DISABLED,
+        STEP_IS_REFUSED,
+        STEP_IS_SERVED
+    } kind;
+    bool asked;
+    uint32_t job, id, local_count, forked, exited;
     struct agent_sockets sockets;
     struct error problem;
 } step = { .sockets = { .listener = -1, .lifeline = { -1, -1 } } };
 
-void stepd_init(spank_t spank)
+void stepd_init(spank_t spank, int argc, char **argv)
 {
-    char wish[16];
-    uint32_t id;
+    struct site_policy policy;
+    struct error unused; /* gcoll-task reports it. */
+    char wish[16] = "";
 
     /* Batch, extern and interactive steps have the IDs at the top. */
-    if (spank_get_item(spank, S_JOB_STEPID, &id) != ESPANK_SUCCESS ||
-        id >= SLURM_MAX_NORMAL_STEP_ID ||
-        spank_getenv(spank, FORWARDED_STEP, wish, sizeof(wish)) != ESPANK_SUCCESS ||
+    if (spank_get_item(spank, S_JOB_STEPID, &step.id) != ESPANK_SUCCESS ||
+        step.id >= SLURM_MAX_NORMAL_STEP_ID ||
+        spank_get_item(spank, S_JOB_ID, &step.job) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step.local_count) != ESPANK_SUCCESS)
         return;
-    step.enabled = true;
-    step.refused = !strcmp(wish, STEP_REFUSED);
+    step.asked = spank_getenv(spank, FORWARDED_STEP, wish, sizeof(wish)) == ESPANK_SUCCESS;
+    if (!step.asked && spank_getenv(spank, FORWARDED_UNASKED, wish, sizeof(wish)) != ESPANK_SUCCESS)
+        return;
+    policy_read(&policy, argc, argv, &unused);
+    step.kind = policy.disabled               ? STEP_IS_DISABLED
+                : !strcmp(wish, STEP_REFUSED) ? STEP_IS_REFUSED
+                                              : STEP_IS_SERVED;
     if (step.local_count > MAX_LOCAL_TASKS)
         error_format(&step.problem, "gcoll takes at most %d tasks on a node; use more nodes",
                      MAX_LOCAL_TASKS);
-    else if (!step.refused)
+    else if (step.kind == STEP_IS_SERVED)
         agent_sockets_open(&step.sockets, &step.problem);
 }
 
 void stepd_task_forked(void)
 {
-    if (step.enabled && ++step.forked == step.local_count)
+    if (step.kind == STEP_IS_SERVED && ++step.forked == step.local_count)
         agent_sockets_hand_over(&step.sockets);
 }
 
@@ -60,16 +72,23 @@ static bool variable_number(spank_t spank, const char *name, uint32_t *number)
  */
 static int ranks_read(spank_t spank, struct task_order *order, struct error *error)
 {
+    uint32_t nodes = 0;
     int local;
 
     if (spank_get_item(spank, S_TASK_ID, &local) != ESPANK_SUCCESS ||
         !variable_number(spank, "SLURM_PROCID", &order->rank) ||
         !variable_number(spank, "SLURM_STEP_NUM_TASKS", &order->world_size))
         return error_set(error, "Slurm did not tell the task its rank");
-    if (order->world_size > MAX_RANKS)
-        return error_set(error, "gcoll takes at most %d tasks in a step", MAX_RANKS);
     order->local = local;
     order->local_count = step.local_count;
+    order->unasked = !step.asked;
+    order->job = order->leading_job = step.job;
+    order->step = step.id;
+    variable_number(spank, "SLURM_JOB_ID", &order->leading_job);
+    variable_number(spank, "SLURM_STEP_NUM_NODES", &nodes);
+    if (order->world_size > MAX_RANKS || nodes > MAX_NODES)
+        return error_set(error, "gcoll takes at most %d nodes and %d tasks in a step", MAX_NODES,
+                         MAX_RANKS);
     return 0;
 }
 
@@ -96,7 +115,7 @@ static int order_fill(spank_t spank, int argc, char **argv, struct task_order *o
             return error_set(
                 error, "gcoll's line in plugstack.conf is too long; ask the site to shorten it");
     }
-    return ranks_read(spank, order, error);
+    return 0;
 }
 
 static int variable_set(void *spank, const char *name, const char *value)
@@ -107,24 +126,78 @@ static int variable_set(void *spank, const char *name, const char *value)
                : -1;
 }
 
-/* Slurm drops an optional plugin's result, so a task that must not run has to end here. */
-void stepd_task_init(spank_t spank, int argc, char **argv)
+static void forwarded_remove(spank_t spank)
 {
-    struct task_order order = { 0 };
-    struct error error = step.problem;
+    char **environment = NULL, name[SETTING_VARIABLE_BYTES];
+
+    /* Each removal moves the later entries up. */
+    for (int i = 0;
+         spank_get_item(spank, S_JOB_ENV, &environment) == ESPANK_SUCCESS && environment[i];) {
+        size_t length = strcspn(environment[i], "=");
+        const char *entry = environment[i];
+
+        text_copy(name, length < sizeof(name) ? length + 1 : 1, entry);
+        if (!strncmp(name, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX)))
+            spank_unsetenv(spank, name);
+        i += environment[i] == entry;
+    }
+}
+
+static int task_serve(spank_t spank, int argc, char **argv, struct task_order *order,
+                      struct error *error)
+{
     char **environment = NULL;
 
-    if (!step.enabled)
+    spank_getenv(spank, "SLURMD_NODENAME", order->node, sizeof(order->node));
+    if (ranks_read(spank, order, error) < 0)
+        return -1;
+    if (step.kind == STEP_IS_DISABLED && step.asked && order->rank == 0)
+        dprintf(STDERR_FILENO, "gcoll: warning: " DISABLED_TEXT "\n");
+    if (step.kind != STEP_IS_SERVED)
+        return -1;
+    if (step.problem.text[0])
+        return error_set(error, "%s", step.problem.text);
+    if (order_fill(spank, argc, argv, order, error) < 0 ||
+        spank_get_item(spank, S_JOB_ENV, &environment) != ESPANK_SUCCESS)
+        return -1;
+    return task_start(GCOLL_LIBEXECDIR "/gcoll-task", order, &step.sockets, environment,
+                      variable_set, spank, error);
+}
+
+void stepd_task_init(spank_t spank, int argc, char **argv)
+{
+    struct task_order order = { .unasked = !step.asked };
+    struct error cause = { "" }, error;
+
+    if (step.kind == STEP_IS_PLAIN || task_serve(spank, argc, argv, &order, &cause) == 0)
         return;
-    spank_getenv(spank, "SLURMD_NODENAME", order.node, sizeof(order.node));
-    if (!step.refused && !error.text[0] && order_fill(spank, argc, argv, &order, &error) == 0 &&
-        spank_get_item(spank, S_JOB_ENV, &environment) == ESPANK_SUCCESS &&
-        task_start(GCOLL_LIBEXECDIR "/gcoll-task", &order, &step.sockets, environment, variable_set,
-                   spank, &error) == 0)
-        return;
-    if (error.text[0])
-        dprintf(STDERR_FILENO, "gcoll: on node %s, %s\n", order.node, error.text);
-    _exit(EXIT_FAILURE);
+    error_format(&error, "on node %s, %s", order.node, cause.text);
+    if (cause.text[0] && task_speaks_for_node(&order))
+        launch_failure_print(&order, error.text);
+    /* Slurm drops an optional plugin's result, so a task that must not run has to end here. */
+    if (step.asked && step.kind != STEP_IS_DISABLED)
+        _exit(EXIT_FAILURE);
+    forwarded_remove(spank);
+}
+
+/* One line for the whole step, in the log of its first node. */
+static void step_log(spank_t spank)
+{
+    const char *outcome = step.kind == STEP_IS_DISABLED  ? "disabled"
+                          : step.kind == STEP_IS_REFUSED ? "refused by srun"
+                          : step.problem.text[0]         ? step.problem.text
+                          : step.sockets.outcome[0]      ? step.sockets.outcome
+                                                         : "failed before its agent reported";
+    uint32_t node = 0, nodes = 0, tasks = 0;
+    uid_t user = 0;
+
+    spank_get_item(spank, S_JOB_NODEID, &node);
+    spank_get_item(spank, S_JOB_NNODES, &nodes);
+    spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks);
+    spank_get_item(spank, S_JOB_UID, &user);
+    if (node == 0)
+        slurm_info("gcoll: step=%u.%u uid=%u nodes=%u tasks=%u asked=%s: %s", step.job, step.id,
+                   user, nodes, tasks, step.asked ? "yes" : "no", outcome);
 }
 
 /* Slurm kills what is left of the step right after the last task, so the agent must finish here. */
@@ -132,13 +205,15 @@ void stepd_task_exited(spank_t spank)
 {
     int local, status;
 
-    if (!step.enabled)
+    if (step.kind == STEP_IS_PLAIN)
         return;
     if (spank_get_item(spank, S_TASK_ID, &local) == ESPANK_SUCCESS &&
         spank_get_item(spank, S_TASK_EXIT_STATUS, &status) == ESPANK_SUCCESS)
         agent_sockets_report_exit(&step.sockets, local, status);
-    if (++step.exited == step.local_count)
+    if (++step.exited == step.local_count) {
         agent_sockets_close(&step.sockets, AGENT_DELIVERY_LIMIT_MS);
+        step_log(spank);
+    }
 }
 
 void stepd_exit(void)

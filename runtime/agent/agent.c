@@ -136,6 +136,7 @@ int main(void)
     signals_ignore();
     continue_at_lifeline_news();
     descriptor_limit_raise();
+    tcp_ports_confine(agent.brief.ports);
     if (sodium_init() < 0 || loop_init() < 0)
         return EXIT_FAILURE;
     agent.task_count = (int)agent.brief.order.local_count;

@@ -36,7 +36,6 @@ struct agent {
     struct tuning tuning;
     struct survey survey;
     int node;
-    uint8_t step_id[STEP_ID_BYTES];
     int table_fd; /* -1 until the launch has succeeded */
     bool task_failed;
 };
@@ -75,5 +74,7 @@ static inline const struct card *agent_card(int node)
 /* As strerror(), with the remedy where there is one. */
 static inline const char *cause_text(int cause)
 {
+    if (cause == EADDRINUSE && agent.brief.ports.high)
+        return "its range of ports is used up; ask the site to widen ports= in plugstack.conf";
     return cause == EMFILE ? DESCRIPTORS_EXHAUSTED : strerror(cause);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "place/gpu_id.h"
-#include "step/settings.h"
+#include "step/policy.h"
 #include "step/task_start.h"
 
 /* The agent's descriptors. */
@@ -22,6 +22,8 @@ struct brief {
     struct task_order order;
     struct settings settings;
     enum exchange_mode exchange; /* never EXCHANGE_AUTO */
+    struct port_range ports;
+    struct error problem; /* why the launch must fail, which the agent lets the whole step know */
     int64_t started_ns;
 };
 

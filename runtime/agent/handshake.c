@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/keys.h"
 #include "agent/route.h"
 
 enum {
@@ -50,18 +51,28 @@ static TAILQ_HEAD(, dial) strangers = TAILQ_HEAD_INITIALIZER(strangers);
 static int stranger_count, stranger_limit;
 static const struct acceptor *acceptors;
 
-static void proof_make(const struct transcript *transcript, const uint8_t *field, uint8_t *proof)
+/* NULL if the other end is no node of the step. */
+static const uint8_t *key_of(const struct dial *dial)
 {
-    crypto_generichash(proof, PROOF_BYTES, (const uint8_t *)transcript,
-                       field - (const uint8_t *)transcript, agent.step_id, STEP_ID_BYTES);
+    const struct greeting *greeting = &dial->transcript.greeting;
+
+    if (!dial->done && greeting->purpose == PURPOSE_CARDS)
+        return keys_with_parent();
+    return keys_with_node(dial->done ? greeting->to_node : greeting->from_node);
 }
 
-static bool proof_holds(const struct transcript *transcript, const uint8_t *field)
+static bool proof_make(const struct dial *dial, const uint8_t *field, uint8_t *proof)
+{
+    const uint8_t *key = key_of(dial), *start = (const uint8_t *)&dial->transcript;
+
+    return key && crypto_generichash(proof, PROOF_BYTES, start, field - start, key, KEY_BYTES) == 0;
+}
+
+static bool proof_holds(const struct dial *dial, const uint8_t *field)
 {
     uint8_t expected[PROOF_BYTES];
 
-    proof_make(transcript, field, expected);
-    return sodium_memcmp(expected, field, PROOF_BYTES) == 0;
+    return proof_make(dial, field, expected) && sodium_memcmp(expected, field, PROOF_BYTES) == 0;
 }
 
 /* A fresh socket always has room for this little. */
@@ -141,11 +152,11 @@ static void dialer_ready(struct watch *watch, uint32_t events)
     if (result < 0) {
         dial_end(dial, result);
     } else if (result > 0 && greeted) {
-        bool holds = proof_holds(said, said->verdict_proof) && said->verdict <= VERDICT_ENDED;
+        bool holds = proof_holds(dial, said->verdict_proof) && said->verdict <= VERDICT_ENDED;
 
         dial_end(dial, holds ? (int)said->verdict : -EACCES);
     } else if (result > 0) {
-        proof_make(said, said->greeting_proof, said->greeting_proof);
+        proof_make(dial, said->greeting_proof, said->greeting_proof);
         if (!transcript_send(dial, VERDICT_AT))
             dial_end(dial, -ECONNRESET);
     }
@@ -175,27 +186,37 @@ bool dial_is_connected(const struct dial *dial)
     return dial->connected;
 }
 
-static void acceptor_ready(struct watch *watch, uint32_t events)
+static void greeting_answer(struct dial *dial)
 {
-    struct dial *dial = container_of(watch, struct dial, watch);
     struct transcript *said = &dial->transcript;
-    int result = transcript_receive(dial, VERDICT_AT);
     struct greeting greeting = said->greeting;
     int fd = -1;
 
-    (void)events;
-    if (result == 0)
+    if (greeting.purpose != PURPOSE_CARDS && !agent.survey.roster.cards) {
+        watch_for(&dial->watch, 0);
         return;
-    if (result > 0 && proof_holds(said, said->greeting_proof) && greeting.purpose < PURPOSE_COUNT &&
-        acceptors[greeting.purpose].judge) {
+    }
+    if (proof_holds(dial, said->greeting_proof) && greeting.purpose < PURPOSE_COUNT) {
         said->verdict = acceptors[greeting.purpose].judge(&greeting);
-        proof_make(said, said->verdict_proof, said->verdict_proof);
+        proof_make(dial, said->verdict_proof, said->verdict_proof);
         if (transcript_send(dial, sizeof(*said)) && said->verdict == VERDICT_ACCEPTED)
             fd = dial_release(dial);
     }
     dial_cancel(dial);
     if (fd >= 0)
         acceptors[greeting.purpose].adopt(&greeting, fd);
+}
+
+static void acceptor_ready(struct watch *watch, uint32_t events)
+{
+    struct dial *dial = container_of(watch, struct dial, watch);
+    int result = dial->known == VERDICT_AT ? 1 : transcript_receive(dial, VERDICT_AT);
+
+    (void)events;
+    if (result > 0)
+        greeting_answer(dial);
+    else if (result < 0)
+        dial_cancel(dial);
 }
 
 static void listener_ready(struct watch *watch, uint32_t events);
@@ -241,10 +262,15 @@ static void listener_ready(struct watch *watch, uint32_t events)
 void handshake_listen(int fd, const struct acceptor *table)
 {
     struct rlimit limit;
+    struct dial *dial;
 
     getrlimit(RLIMIT_NOFILE, &limit);
     stranger_limit = limit.rlim_cur / 4 < MAX_STRANGERS ? (int)(limit.rlim_cur / 4) : MAX_STRANGERS;
     acceptors = table;
     listener.fd = fd;
     watch_for(&listener, EPOLLIN);
+    /* Their sockets have room, so each is called at once. */
+    TAILQ_FOREACH (dial, &strangers, strangers)
+        if (dial->known == VERDICT_AT)
+            watch_for(&dial->watch, EPOLLOUT);
 }

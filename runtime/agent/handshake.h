@@ -1,5 +1,5 @@
-/* How a connection between agents begins. Each end proves that it knows the step's ID, by a keyed
- * hash over a fresh number from the other, and the ID itself never travels:
+/* How a connection between agents begins. Each end proves that it knows the pair's key, by a keyed
+ * hash over a fresh number from the other:
  *
  *   acceptor: a challenge;  dialer: a greeting and its proof;  acceptor: a verdict and its proof.
  */
@@ -11,6 +11,7 @@ enum purpose {
     PURPOSE_PROBE,
     PURPOSE_TREE,
     PURPOSE_LINK,
+    PURPOSE_CARDS,
     PURPOSE_COUNT
 };
 
@@ -48,5 +49,6 @@ struct acceptor {
     void (*adopt)(const struct greeting *greeting, int fd);
 };
 
-/* Begins to accept; the step's ID must be known. `acceptors` has an entry for each purpose. */
+/* Begins to accept. `acceptors` has an entry for each purpose. Before the cards have come, only the
+ * parent that brings them is answered; call this again then, for those that wait. */
 void handshake_listen(int listener, const struct acceptor *acceptors);

@@ -1,15 +1,17 @@
 #include "agent/launch.h"
 
-#include <sodium.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "agent/keys.h"
 #include "agent/link.h"
 #include "agent/meeting.h"
 #include "agent/own_card.h"
 #include "agent/probe.h"
 #include "agent/program.h"
+#include "agent/relay.h"
 #include "agent/release.h"
 #include "agent/tree.h"
 #include "step/clock.h"
@@ -25,6 +27,7 @@ static enum {
     AGREEING,
     LINKING,
     LAUNCHED,
+    FAILING, /* and waiting to hear whether it is this node that says so */
     FAILED
 } stage;
 
@@ -39,7 +42,7 @@ static struct timer deadline;
 static struct card *card; /* this node's */
 static struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
 static int hellos, exchanged;
-static bool linked;
+static bool linked, roll_called;
 
 static void stage_advance(void)
 {
@@ -60,15 +63,35 @@ static void failure_tell(const struct task *task)
     }
 }
 
-static void failure_take(const char *text)
+/* For the launcher's log. */
+static void outcome_tell(const char *text)
 {
-    if (stage >= LAUNCHED)
+    send(LIFELINE_FD, text, strnlen(text, OUTCOME_BYTES - 1), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void launch_end_in_failure(const char *text, bool speaks)
+{
+    struct error outcome;
+
+    if (stage == LAUNCHED || stage == FAILED)
         return;
     stage = FAILED;
     timer_clear(&deadline);
-    text_copy(failure.text, sizeof(failure.text), text);
+    error_format(&outcome, "failed: %s", text);
+    outcome_tell(outcome.text);
+    text_copy(failure.text, sizeof(failure.text), speaks ? text : "");
     for (int i = 0; i < agent.task_count; i++)
         failure_tell(&agent.tasks[i]);
+}
+
+/* The meeting picks one of the nodes that fail to speak. `speaks` holds if there is none. */
+static void failure_take(const char *text, bool speaks, bool overdue)
+{
+    if (stage >= LAUNCHED)
+        return;
+    stage = FAILING;
+    if (!meeting_report(text, speaks, overdue))
+        launch_end_in_failure(text, speaks);
 }
 
 void launch_fail(const char *format, ...)
@@ -83,10 +106,15 @@ void launch_fail(const char *format, ...)
         news_announce(NEWS_LAUNCH_FAILED, 0, 0, 0, 0, error.text);
 }
 
-/* For what every node finds out for itself. */
-static void launch_fail_alike(const struct error *error)
+void launch_fail_alone(const char *text)
 {
-    failure_take(agent.by_rank[0]->rank == 0 ? error->text : "");
+    failure_take(text, task_speaks_for_node(&agent.brief.order), false);
+}
+
+/* For what every node finds out for itself. */
+static void launch_fail_alike(const char *text)
+{
+    failure_take(text, agent.brief.order.rank == 0, false);
 }
 
 void launch_hear_news(const struct news *news, bool own)
@@ -96,8 +124,9 @@ void launch_hear_news(const struct news *news, bool own)
     else if (news->kind == NEWS_NEIGHBOUR_SILENT && news->epoch < RING_SIDES &&
              news->rank < (uint32_t)agent.survey.roster.node_count)
         agent.survey.ip.unreached[news->epoch][news->rank] = news->comm;
-    else if (news->kind == NEWS_LAUNCH_FAILED || news->kind == MESSAGE_NODE_LOST)
-        failure_take(own ? news->text : "");
+    else if ((news->kind == NEWS_LAUNCH_FAILED || news->kind == MESSAGE_NODE_LOST) &&
+             (own || !meeting_is_open()))
+        failure_take(news->text, own, false);
 }
 
 static void tasks_release_when_ready(void)
@@ -112,7 +141,15 @@ static void tasks_release_when_ready(void)
     if (tasks_release(phases, LAUNCHED, &error) < 0) {
         stage = LINKING;
         launch_fail("on node %s, %s", agent.brief.order.node, error.text);
+        return;
     }
+    meeting_leave();
+    error_format(&error, "launched in %.1f ms, exchange %s",
+                 (double)(clock_ns() - agent.brief.started_ns) / 1e6,
+                 agent.survey.roster.node_count == 1     ? "none"
+                 : agent.brief.exchange == EXCHANGE_PMIX ? "pmix"
+                                                         : "direct");
+    outcome_tell(error.text);
 }
 
 static void links_done(void)
@@ -121,14 +158,13 @@ static void links_done(void)
     tasks_release_when_ready();
 }
 
-/* Communicator IDs travel in the clear, so they must not give the step's ID away. */
-static uint64_t public_id(void)
+/* Communicator IDs derive from it, so it differs from step to step. It is no secret. */
+static uint64_t step_id(void)
 {
-    uint64_t digest[2];
+    uint64_t id;
 
-    crypto_generichash((void *)digest, sizeof(digest), (const void *)"table", 5, agent.step_id,
-                       STEP_ID_BYTES);
-    return digest[0];
+    memcpy(&id, agent_card(0)->public_key, sizeof(id));
+    return id;
 }
 
 void launch_go(void)
@@ -138,8 +174,8 @@ void launch_go(void)
     if (stage != AGREEING)
         return;
     stage_advance();
-    if (survey_finish(&agent.survey, &agent.brief.settings, agent.tuning, public_id(), &error) < 0)
-        launch_fail_alike(&error);
+    if (survey_finish(&agent.survey, &agent.brief.settings, agent.tuning, step_id(), &error) < 0)
+        launch_fail_alike(error.text);
     else if (programs_prepare(&error) < 0)
         launch_fail("on node %s, %s", agent.brief.order.node, error.text);
     else
@@ -153,18 +189,31 @@ static void probes_done(uint64_t silent)
     tree_ready();
 }
 
-static void cards_take(const void *cards, size_t size)
+static const struct acceptor acceptors[PURPOSE_COUNT] = {
+    [PURPOSE_PROBE] = { probe_judge, probe_adopt },
+    [PURPOSE_TREE] = { tree_judge, tree_adopt },
+    [PURPOSE_LINK] = { link_judge, link_adopt },
+    [PURPOSE_CARDS] = { relay_judge, relay_adopt },
+};
+
+void launch_await_parent(const uint8_t *public_key)
 {
-    static const struct acceptor acceptors[PURPOSE_COUNT] = {
-        [PURPOSE_PROBE] = { probe_judge, probe_adopt },
-        [PURPOSE_TREE] = { tree_judge, tree_adopt },
-        [PURPOSE_LINK] = { link_judge, link_adopt },
-    };
+    if (stage != EXCHANGING)
+        return;
+    keys_know_parent(public_key);
+    handshake_listen(own_node.listener, acceptors);
+}
+
+void launch_take_cards(const void *cards, size_t size)
+{
     struct error error;
 
+    if (stage != EXCHANGING)
+        return;
     stage_advance();
     if (survey_begin(&agent.survey, cards, size, &agent.brief.settings, &error) < 0) {
-        launch_fail_alike(&error);
+        survey_destroy(&agent.survey);
+        launch_fail_alike(error.text);
         return;
     }
     agent.node = roster_find(&agent.survey.roster, agent.by_rank[0]->rank);
@@ -174,12 +223,13 @@ static void cards_take(const void *cards, size_t size)
                     agent.survey.roster.rank_count, agent.brief.order.world_size);
         return;
     }
-    memcpy(agent.step_id, agent_card(0)->random_id, STEP_ID_BYTES);
     if (agent.survey.roster.node_count == 1) {
         launch_go();
         return;
     }
     handshake_listen(own_node.listener, acceptors);
+    if (agent.brief.exchange == EXCHANGE_DIRECT)
+        relay_start(cards, size);
     tree_start();
     probes_start(probes_done);
 }
@@ -192,7 +242,7 @@ static int task_compare(const void *a, const void *b)
 /* The node's lowest rank carries its card. */
 static void card_offer(void)
 {
-    if (stage != EXCHANGING)
+    if (stage != EXCHANGING || !roll_called)
         return;
     int fd = sealed_create("gcoll-card", card, card->bytes);
 
@@ -202,6 +252,14 @@ static void card_offer(void)
         if (agent.by_rank[i]->launcher)
             client_send(agent.by_rank[i]->launcher, &(struct message){ .kind = MESSAGE_CARD },
                         i ? -1 : fd);
+}
+
+void launch_roll_called(void)
+{
+    if (!roll_called) {
+        roll_called = true;
+        card_offer();
+    }
 }
 
 static void tasks_gathered(void)
@@ -216,10 +274,12 @@ static void tasks_gathered(void)
     if (!card)
         exit(EXIT_FAILURE);
     stage_advance();
-    if (agent.brief.exchange == EXCHANGE_PMIX)
-        meeting_attend(card_offer);
+    if (step_is_of_one_node(&agent.brief.order))
+        launch_take_cards(card, card->bytes);
+    else if (agent.brief.exchange == EXCHANGE_PMIX)
+        card_offer();
     else
-        cards_take(card, card->bytes);
+        meeting_send_card(card);
 }
 
 static void hello_take(struct client *client, int fd)
@@ -245,7 +305,7 @@ static void hello_take(struct client *client, int fd)
     client->task = task;
     if (stage == FAILED)
         failure_tell(task);
-    else if (++hellos == agent.task_count)
+    else if (stage == GATHERING && ++hellos == agent.task_count)
         tasks_gathered();
 }
 
@@ -268,7 +328,7 @@ void launch_hear(struct client *client, const struct message *message, int fd)
             launch_fail("on node %s, the cards cannot be read: %s", agent.brief.order.node,
                         cause_text(fd < 0 ? EMFILE : errno));
         else
-            cards_take(cards.data, cards.size);
+            launch_take_cards(cards.data, cards.size);
     }
 }
 
@@ -280,35 +340,57 @@ void launch_task_exited(const struct task *task, int status)
                 WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
 }
 
+/* False if this node only waits for others. */
+static bool delay_explain(struct error *cause)
+{
+    const char *node = agent.brief.order.node;
+
+    if (stage == GATHERING)
+        error_format(cause, "only %d of the %d tasks on %s have started", hellos, agent.task_count,
+                     node);
+    else if (stage == AGREEING)
+        return tree_explain(cause);
+    else if (!meeting_explain(cause))
+        return false;
+    return true;
+}
+
 static void deadline_passed(struct timer *timer)
 {
     static bool waited;
     const char *node = agent.brief.order.node;
-    struct error cause;
+    struct error cause, text;
+    bool knows = delay_explain(&cause);
 
-    if (stage == GATHERING) {
-        error_format(&cause, "only %d of the %d tasks on %s have started", hellos, agent.task_count,
-                     node);
-    } else if (stage == EXCHANGING || stage == LINKING) {
+    if (!knows && !waited && (stage == AGREEING || meeting_is_complete())) {
+        waited = true;
+        timer_set(timer, BYSTANDER_DELAY_MS);
+        return;
+    }
+    if (!knows && (stage == AGREEING || agent.brief.exchange == EXCHANGE_DIRECT))
+        error_format(&cause, "%s has not heard from all other nodes; check the network", node);
+    else if (!knows)
         error_format(&cause,
                      "%s is still waiting in the exchange; check that every node of the step "
                      "has gcoll in its plugstack.conf",
                      node);
-    } else if (!tree_explain(&cause)) {
-        if (!waited) {
-            waited = true;
-            timer_set(timer, BYSTANDER_DELAY_MS);
-            return;
-        }
-        error_format(&cause, "%s has not heard from all other nodes; check the network", node);
-    }
-    launch_fail("the launch did not finish within --gcoll-timeout=%g: %s",
-                agent.brief.settings.timeout_ms / 1000.0, cause.text);
+    error_format(&text, "the launch did not finish within %s=%g: %s",
+                 agent.brief.order.unasked ? "the site's default-timeout" : "--gcoll-timeout",
+                 agent.brief.settings.timeout_ms / 1000.0, cause.text);
+    if (stage == EXCHANGING)
+        failure_take(text.text, task_speaks_for_node(&agent.brief.order), true);
+    else
+        launch_fail("%s", text.text);
 }
 
 void launch_begin(void)
 {
     deadline.due = deadline_passed;
     timer_set(&deadline, agent.brief.settings.timeout_ms);
-    own_node_discover();
+    if (!step_is_of_one_node(&agent.brief.order))
+        meeting_attend();
+    if (agent.brief.problem.text[0])
+        launch_fail_alone(agent.brief.problem.text);
+    else
+        own_node_discover();
 }

@@ -1,56 +1,101 @@
-/* gcoll-meet: counts the step's tasks as their agents report, and ends when all have. */
+/* gcoll-meet: the helper beside srun at which a step's agents meet; see meeting_record.h. This file
+ * keeps its door. It ends when the launch has, or with srun. */
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/loop.h"
+#include "agent/meet_roll.h"
 #include "step/message.h"
-#include "step/roll_call.h"
 
-struct caller {
-    struct watch watch;
-    struct roll_call_answer answer;
-    size_t received;
+enum {
+    MAX_STRANGERS = 4096,
+    ACCEPT_PAUSE_MS = 50
 };
 
-static uint64_t token, counted;
+static struct caller_list strangers = TAILQ_HEAD_INITIALIZER(strangers); /* oldest first */
+static int stranger_count;
 
-static void caller_ready(struct watch *watch, uint32_t events)
+static void stranger_drop(struct caller *caller)
 {
-    struct caller *caller = container_of(watch, struct caller, watch);
-    struct roll_call_answer *answer = &caller->answer;
-    ssize_t bytes =
-        recv(watch->fd, (char *)answer + caller->received, sizeof(*answer) - caller->received, 0);
-
-    (void)events;
-    if (bytes > 0 ? (caller->received += bytes) < sizeof(*answer) : bytes < 0 && errno == EAGAIN)
-        return;
-    if (bytes > 0 && answer->token == token) {
-        /* The socket stays open: its end is the signal. */
-        watch_for(watch, 0);
-        if ((counted += answer->local_count) >= answer->world_size)
-            exit(EXIT_SUCCESS);
-    } else {
-        watch_close(watch);
-    }
+    TAILQ_REMOVE(&strangers, caller, others);
+    stranger_count--;
+    wire_close(&caller->wire);
     free(caller);
 }
 
+static bool stranger_admit(struct caller *caller, const void *hello, size_t bytes)
+{
+    TAILQ_REMOVE(&strangers, caller, others);
+    if (!roll_enrol(caller, hello, bytes))
+        TAILQ_INSERT_HEAD(&strangers, caller, others);
+    stranger_count -= caller->enrolled;
+    return caller->enrolled;
+}
+
+static void caller_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
+{
+    struct caller *caller = container_of(wire, struct caller, wire);
+    bool holds = meeting_record_holds(kind, data, &bytes);
+
+    if (holds && caller->enrolled)
+        roll_hear(caller, kind, data, bytes);
+    else if (!holds || kind != MEETING_HELLO || !stranger_admit(caller, data, bytes))
+        shutdown(wire->watch.fd, SHUT_RDWR);
+}
+
+static void caller_ended(struct wire *wire, int cause)
+{
+    struct caller *caller = container_of(wire, struct caller, wire);
+
+    (void)cause;
+    if (!caller->enrolled) {
+        stranger_drop(caller);
+        return;
+    }
+    wire_close(wire);
+    if (roll_lose(caller))
+        exit(EXIT_SUCCESS);
+}
+
+static void listener_ready(struct watch *watch, uint32_t events);
+
+static struct watch listener = { .fd = MEET_LISTENER_FD, .ready = listener_ready };
+
+static void listener_resume(struct timer *timer)
+{
+    (void)timer;
+    watch_for(&listener, EPOLLIN);
+}
+
+/* Strangers that say nothing make way for newer ones; an agent that is dropped dials again. */
 static void listener_ready(struct watch *watch, uint32_t events)
 {
+    static const struct wire_handler handler = { caller_record, caller_ended };
+    static struct timer pause = { .due = listener_resume };
     int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    bool exhausted = fd < 0 && (errno == EMFILE || errno == ENFILE);
 
     (void)events;
-    if (fd < 0 && (errno == EMFILE || errno == ENFILE))
-        exit(EXIT_FAILURE);
+    if (exhausted && stranger_count == 0) {
+        roll_fail("srun's limit of open files is below the number of nodes; raise `ulimit -Hn`");
+        watch_for(watch, 0);
+        timer_set(&pause, ACCEPT_PAUSE_MS);
+    } else if (exhausted || stranger_count == MAX_STRANGERS) {
+        stranger_drop(TAILQ_FIRST(&strangers));
+    }
     if (fd < 0)
         return;
     struct caller *caller = allocate(sizeof(*caller));
 
-    caller->watch = (struct watch){ .fd = fd, .ready = caller_ready };
-    watch_for(&caller->watch, EPOLLIN);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    wire_open(&caller->wire, fd, &handler, MAX_HELLO_BYTES);
+    TAILQ_INSERT_TAIL(&strangers, caller, others);
+    stranger_count++;
 }
 
 static void srun_ended(struct watch *watch, uint32_t events)
@@ -62,10 +107,10 @@ static void srun_ended(struct watch *watch, uint32_t events)
 
 int main(void)
 {
-    static struct watch listener = { .fd = MEET_LISTENER_FD, .ready = listener_ready };
     static struct watch srun = { .fd = MEET_PIPE_FD, .ready = srun_ended };
 
-    if (read(MEET_PIPE_FD, &token, sizeof(token)) != sizeof(token) || loop_init() < 0) {
+    if (read(MEET_PIPE_FD, meeting_ticket, TICKET_LETTERS) != TICKET_LETTERS || sodium_init() < 0 ||
+        loop_init() < 0) {
         fputs("gcoll-meet is started by `srun --gcoll`, not by hand\n", stderr);
         return EXIT_FAILURE;
     }

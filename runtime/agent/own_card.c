@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "agent/advice.h"
+#include "agent/keys.h"
 #include "place/card_build.h"
 #include "place/step_cpus.h"
 #include "place/tuning_file.h"
@@ -174,7 +175,7 @@ struct card *own_card_build(void)
     struct card *card = card_build(&facts);
 
     if (card) {
-        randombytes_buf(card->random_id, sizeof(card->random_id));
+        memcpy(card->public_key, keys_own_public(), KEY_BYTES);
         card->settings_id = settings_id();
         card->gpus_hidden = gpus_hidden;
         card->agent_port = agent_port;

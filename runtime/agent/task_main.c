@@ -11,8 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/brief.h"
-#include "agent/site.h"
+#include "agent/terms.h"
 #include "place/gpu_visible.h"
 #include "step/clock.h"
 #include "step/sealed.h"
@@ -28,30 +27,32 @@ static struct brief brief;
 static int launch_fail(const char *cause)
 {
     if (*cause)
-        fprintf(stderr, "gcoll: %s\n", cause);
+        launch_failure_print(&brief.order, cause);
     return EXIT_FAILURE;
 }
 
-static void backstop_passed(int signal_number)
+/* For what the agent cannot be told. */
+static int launch_fail_on_node(const char *cause)
 {
-    static const char text[] =
-        "gcoll: the launch is past its deadline, and this node's gcoll-agent or "
-        "PMIx server does not answer; check the node\n";
+    struct error error;
 
-    (void)signal_number;
-    _exit(write(STDERR_FILENO, text, sizeof(text) - 1) < 0 ? 2 : EXIT_FAILURE);
+    error_format(&error, "on node %s, %s", brief.order.node, cause);
+    return launch_fail(task_speaks_for_node(&brief.order) ? error.text : "");
 }
 
-static int exchange_choose(struct error *error)
+/* Whatever it interrupts never goes on, and holds no lock that printing needs. */
+static void backstop_passed(int signal_number)
 {
-    if (brief.order.world_size == brief.order.local_count)
-        brief.exchange = EXCHANGE_DIRECT;
-    else if (getenv("PMIX_NAMESPACE"))
-        brief.exchange = EXCHANGE_PMIX;
-    else
-        return error_set(error,
-                         "a step of several nodes needs PMIx; leave --mpi out, or use --mpi=pmix");
-    return 0;
+    (void)signal_number;
+    /* NOLINTNEXTLINE(bugprone-signal-handler) */
+    _exit(launch_fail_on_node("the launch is past its deadline, and the gcoll-agent or the PMIx "
+                              "server does not answer; check the node"));
+}
+
+static void backstop_set(void)
+{
+    signal(SIGALRM, backstop_passed);
+    alarm(brief.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
 }
 
 static int agent_start(struct error *error)
@@ -60,8 +61,9 @@ static int agent_start(struct error *error)
                   AGENT_LIFELINE_FD };
 
     if (fds[0] < 0 || spawn(GCOLL_LIBEXECDIR "/gcoll-agent", environ, fds, 3, SPAWN_DETACHED) < 0)
-        return error_set(error, "cannot run " GCOLL_LIBEXECDIR "/gcoll-agent on %s: %s",
-                         brief.order.node, strerror(errno));
+        return error_set(error,
+                         "cannot run " GCOLL_LIBEXECDIR "/gcoll-agent (%s); install gcoll there",
+                         strerror(errno));
     for (int i = 0; i < 3; i++)
         close(fds[i]);
     return 0;
@@ -128,16 +130,14 @@ static int plan_await(int agent_fd)
         if (message.kind != MESSAGE_TASK_PLAN || descriptors.count == 0)
             continue;
         alarm(0);
-        if (descriptors.count > 1 && sealed_map(descriptors.fds[1], 1, &output) == 0)
+        /* Advice is for those who asked. */
+        if (descriptors.count > 1 && (!brief.order.unasked || brief.settings.report) &&
+            sealed_map(descriptors.fds[1], 1, &output) == 0)
             fwrite(output.data, 1, output.size, stderr);
         return message_send(PLAN_FD, &message, descriptors.fds, 1) < 0 ? EXIT_FAILURE
                                                                        : EXIT_SUCCESS;
     }
-    if (brief.order.local == 0)
-        fprintf(stderr,
-                "gcoll: the gcoll-agent on %s died during the launch; look in that node's logs\n",
-                brief.order.node);
-    return EXIT_FAILURE;
+    return launch_fail_on_node("the gcoll-agent died during the launch; look in that node's logs");
 }
 
 int main(void)
@@ -151,20 +151,16 @@ int main(void)
         return launch_fail("gcoll-task " PACKAGE_VERSION
                            " must be started by the plugin of the same "
                            "release; install both together");
-    /* Every task finds the same fault in the settings, so a node's first one speaks for it. */
-    if (site_settings_load(&brief.settings, order->site_arguments, &error) < 0 ||
-        exchange_choose(&error) < 0)
-        return launch_fail(order->local == 0 ? error.text : "");
-    signal(SIGALRM, backstop_passed);
+    terms_settle(&brief);
+    backstop_set();
     signal(SIGCHLD, SIG_DFL);
-    alarm(brief.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
     if (order->local == 0 && agent_start(&error) < 0)
-        return launch_fail(error.text);
+        return launch_fail_on_node(error.text);
     int agent_fd = agent_socket_connect(order->agent);
 
     /* If the agent has gone or refused, the wait below says so. */
     if (agent_fd >= 0 && hello_send(agent_fd) == 0) {
-        if (brief.exchange == EXCHANGE_PMIX)
+        if (brief.exchange == EXCHANGE_PMIX && !brief.problem.text[0])
             pmix_join(agent_fd);
         message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_EXCHANGED }, NULL, 0);
     }

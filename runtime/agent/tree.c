@@ -6,12 +6,12 @@
 
 #include "agent/launch.h"
 #include "agent/race.h"
+#include "agent/tree_shape.h"
 #include "agent/wire.h"
 #include "gcoll.h"
 #include "step/clock.h"
 
 enum {
-    FAN_OUT = 8,
     /* Nodes tend to finish together, and then nobody needs to attach again. */
     REATTACH_DELAY_MS = 100,
     REATTACH_TIMEOUT_MS = 2000,
@@ -41,11 +41,6 @@ static LIST_HEAD(, edge) edges;
 static struct child children[FAN_OUT];
 static int child_count;
 static bool self_ready, subtree_told;
-
-static int parent_of(int node)
-{
-    return node > 0 ? (node - 1) / FAN_OUT : -1;
-}
 
 static struct edge *edge_to(int node)
 {
@@ -215,7 +210,7 @@ static void child_dialled(void *context, int fd, int verdict)
 
 void tree_start(void)
 {
-    int first = agent.node * FAN_OUT + 1;
+    int first = first_child_of(agent.node);
 
     for (; child_count < FAN_OUT && first + child_count < agent.survey.roster.node_count;
          child_count++) {

@@ -43,7 +43,7 @@ int card_check(const void *data, size_t size, struct error *error)
 {
     const struct card *card = data;
 
-    if (size < offsetof(struct card, random_id) || card->magic != CARD_MAGIC ||
+    if (size < offsetof(struct card, public_key) || card->magic != CARD_MAGIC ||
         !memchr(card->name, '\0', sizeof(card->name)) ||
         !memchr(card->release, '\0', sizeof(card->release)))
         return error_set(error, "a node sent something that is no gcoll card; install the same "

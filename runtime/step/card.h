@@ -11,7 +11,7 @@
 
 enum {
     CARD_MAGIC = 0x67636431,
-    STEP_ID_BYTES = 16,
+    KEY_BYTES = 32,
     RELEASE_BYTES = 16
 };
 
@@ -24,10 +24,10 @@ struct card {
     char release[RELEASE_BYTES];
     char name[NODE_NAME_BYTES];
 
-    uint8_t random_id[STEP_ID_BYTES]; /* the first card's is the step's ID */
-    uint64_t settings_id;             /* of what all nodes must have alike */
-    uint64_t matched_terms;           /* of the rail filter, a bit each */
-    uint32_t cpus;                    /* that its tasks have between them */
+    uint8_t public_key[KEY_BYTES]; /* of the node's agent, made for this step */
+    uint64_t settings_id;          /* of what all nodes must have alike */
+    uint64_t matched_terms;        /* of the rail filter, a bit each */
+    uint32_t cpus;                 /* that its tasks have between them */
     uint16_t task_count, port_count;
     uint16_t agent_port, master_port, coordinator_port;
     uint16_t gpus_hidden; /* 1 if a task cannot see the GPU of another */
@@ -94,7 +94,7 @@ struct card_port {
     uint16_t reserved;
 };
 
-_Static_assert(sizeof(struct card) == 144 && sizeof(struct card_task) == 16 &&
+_Static_assert(sizeof(struct card) == 160 && sizeof(struct card_task) == 16 &&
                    sizeof(struct card_port) == 56,
                "the card's format changed");
 

@@ -4,14 +4,29 @@
 
 #define FORWARDED_PREFIX "SLURM_GCOLL_"
 
-/* Set for a step that uses gcoll. */
+/* Set for a step that asked for gcoll. */
 #define FORWARDED_STEP FORWARDED_PREFIX "STEP"
 #define STEP_ASKED "asked"
 #define STEP_REFUSED "refused" /* srun has said why the tasks must not run */
+
+/* Set for a step that gets gcoll by the site's default. It has a name of its own, so that a node
+ * with an older plugin leaves such a step alone. */
+#define FORWARDED_UNASKED FORWARDED_PREFIX "UNASKED"
 
 /* Set if the user bound the tasks with --cpu-bind. */
 #define FORWARDED_USER_BINDS FORWARDED_PREFIX "USER_BINDS"
 /* The job's --cpus-per-task, where srun did not take it over. */
 #define FORWARDED_JOB_CPUS FORWARDED_PREFIX "JOB_CPUS"
-/* TOKEN:PORT of the roll call, on the machine where srun runs. */
-#define FORWARDED_MEETING FORWARDED_PREFIX "MEETING"
+
+/* PORT:TICKET of gcoll-meet, on the machine where srun runs; or else why there is none. */
+#define FORWARDED_TICKET FORWARDED_PREFIX "TICKET"
+
+enum {
+    TICKET_LETTERS = 32
+};
+
+/* gcoll-meet's descriptors. The pipe brings the ticket, and closes when srun ends. */
+enum {
+    MEET_LISTENER_FD = 3,
+    MEET_PIPE_FD
+};

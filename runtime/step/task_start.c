@@ -4,6 +4,7 @@
 #include <linux/mempolicy.h>
 #include <poll.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -14,6 +15,7 @@
 #include "step/clock.h"
 #include "step/sealed.h"
 #include "step/spawn.h"
+#include "step/text.h"
 
 enum {
     REPORT_PATIENCE_MS = 200,
@@ -32,6 +34,7 @@ int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
 {
     sockets->lifeline[0] = sockets->lifeline[1] = -1;
     sockets->stalled = false;
+    sockets->outcome[0] = '\0';
     sockets->listener = agent_socket_listen(sockets->name);
     if (sockets->listener >= 0 &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets->lifeline) == 0)
@@ -65,15 +68,21 @@ void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, in
 }
 
 /* False once the agent has ended or fallen silent. */
-static bool heartbeat_await(int fd, int timeout_ms)
+static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
 {
-    struct pollfd readable = { .fd = fd, .events = POLLIN };
+    struct pollfd readable = { .fd = sockets->lifeline[0], .events = POLLIN };
     int ready = poll(&readable, 1, timeout_ms);
-    char heartbeat;
+    char words[OUTCOME_BYTES] = "";
 
     if (ready <= 0)
         return ready < 0 && errno == EINTR;
-    return recv(fd, &heartbeat, 1, MSG_DONTWAIT) > 0;
+    ssize_t bytes = recv(readable.fd, words, sizeof(words), MSG_DONTWAIT);
+
+    text_make_plain(words, sizeof(words));
+    if (words[0])
+        memcpy(sockets->outcome, words, sizeof(words));
+    /* An agent that ended with news unread resets us once; what it sent is still queued. */
+    return bytes > 0 || (bytes < 0 && errno == ECONNRESET);
 }
 
 void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
@@ -85,10 +94,17 @@ void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
     if (fd < 0)
         return;
     shutdown(fd, SHUT_WR);
-    while ((left_ms = clock_ms_until(deadline_ms)) > 0 &&
-           heartbeat_await(fd, left_ms < HEARTBEAT_PATIENCE_MS ? left_ms : HEARTBEAT_PATIENCE_MS))
+    while (
+        (left_ms = clock_ms_until(deadline_ms)) > 0 &&
+        heartbeat_await(sockets, left_ms < HEARTBEAT_PATIENCE_MS ? left_ms : HEARTBEAT_PATIENCE_MS))
         continue;
     fd_close(&sockets->lifeline[0]);
+}
+
+void launch_failure_print(const struct task_order *order, const char *cause)
+{
+    dprintf(STDERR_FILENO, "gcoll: %s%s\n",
+            order->unasked ? "warning: this step runs without gcoll, because " : "", cause);
 }
 
 bool command_is_standalone(char *const *words, int count)

@@ -23,6 +23,9 @@ struct task_order {
     char agent[AGENT_NAME_BYTES];
     char node[NODE_NAME_BYTES];
     uint32_t rank, world_size, local, local_count;
+    uint32_t job, step;   /* 0 outside Slurm */
+    uint32_t leading_job; /* of a heterogeneous job; otherwise `job` */
+    bool unasked;       /* the step has gcoll by the site's default, and must not suffer from it */
     bool standalone;    /* the command holds torchrun's --standalone */
     uint32_t cpu_count; /* Slurm's account of the step's CPUs here */
     char alloc_cores[2048];
@@ -42,12 +45,18 @@ struct task_exit {
     int32_t status;
 };
 
+/* The agent's words over the lifeline: how the launch went, and then a NUL for each heartbeat. */
+enum {
+    OUTCOME_BYTES = 400
+};
+
 /* The sockets that a launcher makes once for each node, before it forks the tasks. */
 struct agent_sockets {
     char name[AGENT_NAME_BYTES];
     int listener;
-    int lifeline[2]; /* the launcher's end, and the agent's */
-    bool stalled;    /* the agent has stopped reading, and is not waited for again */
+    int lifeline[2];             /* the launcher's end, and the agent's */
+    bool stalled;                /* the agent has stopped reading, and is not waited for again */
+    char outcome[OUTCOME_BYTES]; /* once closed: printable, and empty if the agent gave none */
 };
 
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
@@ -64,6 +73,20 @@ enum {
 
 /* Ends the agent, and waits while it says that it is still delivering, up to the limit. */
 void agent_sockets_close(struct agent_sockets *sockets, int limit_ms);
+
+static inline bool step_is_of_one_node(const struct task_order *order)
+{
+    return order->world_size == order->local_count;
+}
+
+/* Which task prints a failure that the agent cannot: one a node, or one in all if the step runs on.
+ */
+static inline bool task_speaks_for_node(const struct task_order *order)
+{
+    return order->unasked ? order->rank == 0 : order->local == 0;
+}
+
+void launch_failure_print(const struct task_order *order, const char *cause);
 
 bool command_is_standalone(char *const *words, int count);
 

@@ -1,0 +1,112 @@
+#include "agent/terms.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/site.h"
+#include "place/machine_file.h"
+
+#define ASYNC_MODEX "pmix_base_async_modex"
+
+static int policy_load(struct site_policy *policy, const char *arguments, struct error *error)
+{
+    struct word rest = word_of(arguments), argument;
+    int result = 0;
+
+    policy_init(policy);
+    while (word_split(&rest, '\n', &argument))
+        result |= policy_argument_apply(policy, argument, error);
+    return result;
+}
+
+/* Open MPI reads many spellings as true, so whatever is not plainly off counts. */
+static bool is_switched_on(struct word value)
+{
+    char text[16];
+    struct error unused;
+    bool on = true;
+
+    text_copy(text, value.length < (int)sizeof(text) ? (size_t)value.length + 1 : sizeof(text),
+              value.start);
+    switch_parse(text, &on, &unused);
+    return on;
+}
+
+static bool file_sets_async_modex(const char *directory, const char *name)
+{
+    static char text[1 << 16];
+    struct word line, key;
+
+    if (!directory || !machine_file_read(text, sizeof(text), "%s/%s", directory, name))
+        return false;
+    for (struct word rest = word_of(text); word_split(&rest, '\n', &line);)
+        if (word_split(&line, '=', &key) && line.start && word_is(key, ASYNC_MODEX))
+            return is_switched_on(line);
+    return false;
+}
+
+/* An earlier fence breaks Open MPI's asynchronous modex, and works only with the hash store. */
+static bool pmix_would_disturb(void)
+{
+    const char *async = getenv("OMPI_MCA_" ASYNC_MODEX), *store = getenv("PMIX_MCA_gds");
+
+    if (store && strcmp(store, "hash") != 0)
+        return true;
+    if (async)
+        return is_switched_on(word_of(async));
+    return file_sets_async_modex(getenv("HOME"), ".openmpi/mca-params.conf") ||
+           file_sets_async_modex("/etc", "openmpi/openmpi-mca-params.conf");
+}
+
+/* PMIx's variables may be left over from an outer step. */
+static bool step_has_pmix(void)
+{
+    const char *type = getenv("SLURM_MPI_TYPE");
+
+    return getenv("PMIX_NAMESPACE") && type && !strncmp(type, "pmix", 4);
+}
+
+static int exchange_choose(struct brief *brief, struct error *error)
+{
+    int wanted = brief->settings.exchange;
+
+    if (step_is_of_one_node(&brief->order) || wanted == EXCHANGE_DIRECT)
+        return 0;
+    if (step_has_pmix() &&
+        (wanted == EXCHANGE_PMIX || (!brief->order.unasked && !pmix_would_disturb())))
+        brief->exchange = EXCHANGE_PMIX;
+    else if (wanted == EXCHANGE_PMIX && !brief->order.unasked)
+        return error_set(error,
+                         "the exchange is set to pmix, but this step has no PMIx; use --mpi=pmix "
+                         "if Slurm has it, or --gcoll-exchange=direct");
+    return 0;
+}
+
+/* A step that did not ask must not notice. */
+static void settings_restrain(struct settings *settings, const struct site_policy *policy)
+{
+    settings->timeout_ms = policy->default_timeout_ms;
+    settings->bind = policy->default_bind;
+    settings->exchange = policy->exchange;
+    settings->exports = 0;
+    settings->nccl_net = 0;
+}
+
+void terms_settle(struct brief *brief)
+{
+    const char *arguments = brief->order.site_arguments;
+    struct site_policy policy;
+    struct error error;
+
+    if (site_settings_load(&brief->settings, arguments, &error) < 0)
+        error_format(&brief->problem, "on node %s, %s", brief->order.node, error.text);
+    if (policy_load(&policy, arguments, &error) < 0)
+        error_format(&brief->problem, "on node %s, %s; ask the site to correct it",
+                     brief->order.node, error.text);
+    if (brief->order.unasked)
+        settings_restrain(&brief->settings, &policy);
+    brief->ports = policy.ports;
+    brief->exchange = EXCHANGE_DIRECT;
+    if (exchange_choose(brief, &error) < 0)
+        brief->problem = error;
+}

@@ -1,0 +1,16 @@
+/* The tree in which a step's nodes start out, numbered by their lowest ranks. */
+#pragma once
+
+enum {
+    FAN_OUT = 8
+};
+
+static inline int parent_of(int node)
+{
+    return node > 0 ? (node - 1) / FAN_OUT : -1;
+}
+
+static inline int first_child_of(int node)
+{
+    return node * FAN_OUT + 1;
+}
