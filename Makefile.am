@@ -17,13 +17,14 @@ step_sources = \
 	runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c runtime/step/card.h \
 	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
 	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
-	runtime/step/forwarded.h runtime/step/mesh.c runtime/step/mesh.h runtime/step/message.c \
-	runtime/step/message.h runtime/step/policy.c runtime/step/policy.h \
-	runtime/step/rail_filter.c runtime/step/rail_filter.h runtime/step/sealed.c \
-	runtime/step/sealed.h runtime/step/settings.c runtime/step/settings.h \
-	runtime/step/shared.h runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c \
-	runtime/step/table.h runtime/step/task_start.c runtime/step/task_start.h \
-	runtime/step/tcp_port.c runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
+	runtime/step/forwarded.h runtime/step/journal.h runtime/step/mesh.c runtime/step/mesh.h \
+	runtime/step/message.c runtime/step/message.h runtime/step/policy.c \
+	runtime/step/policy.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
+	runtime/step/sealed.c runtime/step/sealed.h runtime/step/settings.c \
+	runtime/step/settings.h runtime/step/shared.h runtime/step/spawn.c runtime/step/spawn.h \
+	runtime/step/table.c runtime/step/table.h runtime/step/task_start.c \
+	runtime/step/task_start.h runtime/step/tcp_port.c runtime/step/tcp_port.h \
+	runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
@@ -77,14 +78,15 @@ agent_sources = \
 	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
 	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
 	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/handshake.c \
-	runtime/agent/handshake.h runtime/agent/keys.c runtime/agent/keys.h \
-	runtime/agent/launch.c runtime/agent/launch.h runtime/agent/link.c runtime/agent/link.h \
-	runtime/agent/meeting.c runtime/agent/meeting.h runtime/agent/news.c \
-	runtime/agent/news.h runtime/agent/own_card.c runtime/agent/own_card.h \
-	runtime/agent/probe.c runtime/agent/probe.h runtime/agent/program.c \
-	runtime/agent/program.h runtime/agent/race.c runtime/agent/race.h runtime/agent/relay.c \
-	runtime/agent/relay.h runtime/agent/release.c runtime/agent/release.h \
-	runtime/agent/route.c runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h \
+	runtime/agent/handshake.h runtime/agent/journal.c runtime/agent/journal.h \
+	runtime/agent/keys.c runtime/agent/keys.h runtime/agent/launch.c runtime/agent/launch.h \
+	runtime/agent/link.c runtime/agent/link.h runtime/agent/meeting.c \
+	runtime/agent/meeting.h runtime/agent/news.c runtime/agent/news.h \
+	runtime/agent/own_card.c runtime/agent/own_card.h runtime/agent/probe.c \
+	runtime/agent/probe.h runtime/agent/program.c runtime/agent/program.h \
+	runtime/agent/race.c runtime/agent/race.h runtime/agent/relay.c runtime/agent/relay.h \
+	runtime/agent/release.c runtime/agent/release.h runtime/agent/route.c \
+	runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h \
 	runtime/agent/tree_shape.h
 
 cli_sources = \

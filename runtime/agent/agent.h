@@ -24,6 +24,7 @@ struct task {
     struct client *program;
     uint32_t programs;
     int64_t program_ended_ms;
+    int journal_fd; /* of the running program, or 0 */
     bool exited;
     LIST_HEAD(, link) links;
 };

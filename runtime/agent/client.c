@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/journal.h"
 #include "agent/launch.h"
 #include "agent/program.h"
 #include "gcoll.h"
@@ -97,7 +98,9 @@ static bool client_read(struct client *client)
             client_close(client);
         return false;
     }
-    if (is_program)
+    if (is_program && message.kind == MESSAGE_JOURNAL)
+        journal_keep(client->task, descriptors.count == 1 ? descriptors.fds[0] : -1);
+    else if (is_program)
         program_hear(client->task, &message);
     else if (message.kind == MESSAGE_CLAIM && !client->task)
         program_claim(client, &message);

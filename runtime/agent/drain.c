@@ -15,9 +15,24 @@ enum {
 struct drain {
     struct watch watch;
     LIST_ENTRY(drain) others;
+    struct bytes owed;
+    size_t written;
 };
 
 static LIST_HEAD(, drain) drains;
+
+static void drain_write(struct drain *drain)
+{
+    size_t left = drain->owed.size - drain->written;
+    ssize_t bytes = left ? send(drain->watch.fd, (char *)drain->owed.data + drain->written, left,
+                                MSG_DONTWAIT | MSG_NOSIGNAL)
+                         : 0;
+
+    drain->written += bytes >= 0 ? (size_t)bytes : errno == EAGAIN ? 0 : left;
+    if (drain->written == drain->owed.size)
+        shutdown(drain->watch.fd, SHUT_WR);
+    watch_for(&drain->watch, drain->written == drain->owed.size ? EPOLLIN : EPOLLIN | EPOLLOUT);
+}
 
 /* The end of input means that the peer has gone too, so nobody will read any more. */
 static void drain_ready(struct watch *watch, uint32_t events)
@@ -26,22 +41,24 @@ static void drain_ready(struct watch *watch, uint32_t events)
     struct drain *drain = container_of(watch, struct drain, watch);
     ssize_t bytes = recv(watch->fd, discarded, sizeof(discarded), MSG_DONTWAIT);
 
-    (void)events;
     if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
         LIST_REMOVE(drain, others);
         watch_close(watch);
+        free(drain->owed.data);
         free(drain);
+    } else if (events & EPOLLOUT) {
+        drain_write(drain);
     }
 }
 
-void drain_add(int fd)
+void drain_add(int fd, struct bytes owed)
 {
     struct drain *drain = allocate(sizeof(*drain));
 
-    shutdown(fd, SHUT_WR);
+    drain->owed = owed;
     drain->watch = (struct watch){ .fd = fd, .ready = drain_ready };
     LIST_INSERT_HEAD(&drains, drain, others);
-    watch_for(&drain->watch, EPOLLIN);
+    drain_write(drain);
 }
 
 /* A peer that only does not read still answers the probes of its closed window. */
@@ -64,7 +81,8 @@ bool drain_is_done(void)
 
         /* The end of the stream counts as one byte, and need not be waited for. */
         ioctl(drain->watch.fd, SIOCOUTQ, &unacknowledged);
-        if (unacknowledged > 1 && !peer_is_cut_off(drain->watch.fd))
+        if ((unacknowledged > 1 || drain->written < drain->owed.size) &&
+            !peer_is_cut_off(drain->watch.fd))
             return false;
     }
     return true;

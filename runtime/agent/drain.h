@@ -4,8 +4,10 @@
 
 #include <stdbool.h>
 
-/* Takes over the socket. The peer sees its end after all that was written. */
-void drain_add(int fd);
+#include "step/sealed.h"
+
+/* Takes over the socket, and allocated bytes to write to it. The peer sees its end after those. */
+void drain_add(int fd, struct bytes owed);
 
 /* Whether all that was written has arrived, or never will. */
 bool drain_is_done(void);

@@ -28,6 +28,7 @@ struct link {
     struct timer turn;
     int redials;
     bool preconnecting;
+    struct bytes owed;
 };
 
 static void *links_by_key;
@@ -231,6 +232,18 @@ void links_hand_over(struct task *task)
             link_tell(link, MESSAGE_LINK, "");
 }
 
+void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data, size_t size)
+{
+    struct link *link = link_find((struct link_key){ task->programs - 1, task->rank, rank, rail });
+
+    if (!link || link->fd < 0)
+        return;
+    if (!(link->owed.data = realloc(link->owed.data, link->owed.size + size)))
+        exit(EXIT_FAILURE);
+    memcpy((char *)link->owed.data + link->owed.size, data, size);
+    link->owed.size += size;
+}
+
 void links_retire(struct task *task)
 {
     for (struct link *link = LIST_FIRST(&task->links), *next; link; link = next) {
@@ -238,7 +251,7 @@ void links_retire(struct task *task)
         if (!task_has_ended(task, link->key.epoch))
             continue;
         if (link->fd >= 0)
-            drain_add(link->fd);
+            drain_add(link->fd, link->owed);
         link_destroy(link);
     }
 }

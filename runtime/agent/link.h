@@ -15,6 +15,9 @@ void links_preconnect(void (*done)(void));
 /* Gives a program that has just claimed its rank the links that are open. */
 void links_hand_over(struct task *task);
 
+/* Bytes to write to a link of the program that has just ended, before the link is closed. */
+void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data, size_t size);
+
 /* Closes the task's side of the links of programs that have ended. */
 void links_retire(struct task *task);
 

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/journal.h"
 #include "agent/link.h"
 #include "agent/news.h"
 #include "gcoll.h"
@@ -159,6 +160,7 @@ void program_closed(struct task *task)
 {
     task->program = NULL;
     task->program_ended_ms = clock_ms();
+    journal_settle(task);
     links_retire(task);
     epochs_update();
 }

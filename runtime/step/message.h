@@ -23,17 +23,18 @@ enum {
 
 enum message_kind {
     /* Between the library and the agent. */
-    MESSAGE_REFUSAL = 1, /* code, text */
-    MESSAGE_CLAIM,       /* rank */
-    MESSAGE_GRANT,       /* descriptors: the table, the shared memory, the doorbells */
-    MESSAGE_LINK_WANTED, /* rank, rail; asking again gets the descriptor again */
-    MESSAGE_LINK,        /* rank, rail, one descriptor */
-    MESSAGE_LINK_ENDED,  /* rank, rail: that rank is gone */
-    MESSAGE_LINK_FAILED, /* rank, rail, text */
-    MESSAGE_COMM_FAILED, /* comm, code, text; either way */
-    MESSAGE_RANK_EXITED, /* rank, text: with a status other than 0 */
-    MESSAGE_RANK_KILLED, /* rank, text */
-    MESSAGE_NODE_LOST,   /* rank: any of its ranks; text */
+    MESSAGE_REFUSAL = 1,  /* code, text */
+    MESSAGE_CLAIM,        /* rank */
+    MESSAGE_GRANT,        /* descriptors: the table, the shared memory, the doorbells */
+    MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
+    MESSAGE_LINK,         /* rank, rail, one descriptor */
+    MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
+    MESSAGE_LINK_FAILED,  /* rank, rail, text */
+    MESSAGE_COMM_FAILED,  /* comm, code, text; either way */
+    MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
+    MESSAGE_RANK_KILLED,  /* rank, text */
+    MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
+    MESSAGE_JOURNAL = 40, /* one descriptor: see step/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */

@@ -18,6 +18,8 @@ struct rank_state {
     _Alignas(128) _Atomic uint32_t ended;
     /* Set by the rank while it holds a place in another's inbox that it has not yet filled. */
     _Alignas(128) _Atomic uint32_t writing;
+    /* In the first rank's state only: set by the rank that says that a fabric did not open. */
+    _Atomic uint32_t fallback_told;
 };
 
 _Static_assert(sizeof(struct rank_state) <= SHARED_STATE_BYTES, "a rank's state outgrew its page");

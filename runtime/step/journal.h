@@ -1,0 +1,22 @@
+/* What a rank has sent over a fabric, and does not yet know to have arrived. A fabric's endpoints
+ * die with their process, so the rank sends from memory that it shares with its agent. When the
+ * rank has gone, the agent writes what is still owed to the rank's links.
+ *
+ * The memory is a row of chunks, each filled with entries from its start. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum {
+    JOURNAL_CHUNK_BYTES = 1 << 20
+};
+
+struct journal_entry {
+    uint32_t room; /* the bytes up to the next entry; 0 ends the chunk */
+    /* Of the bytes that follow. The rank stores this last, and clears it once they have arrived. */
+    _Atomic uint32_t owed;
+    uint32_t rank, rail; /* the link */
+};
+
+_Static_assert(sizeof(struct journal_entry) == 16, "the journal's format changed");
