@@ -123,6 +123,9 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
     export(exports, "GCOLL_SIZE", "%d", agent.survey.roster.rank_count);
     export(exports, "GCOLL_LOCAL_RANK", "%d", task->local);
     export(exports, "GCOLL_LOCAL_SIZE", "%d", agent.task_count);
+    /* The modules' folder is inside the library's. */
+    export(exports, "GCOLL_LIBDIR", "%.*s", (int)(strlen(GCOLL_MODULEDIR) - strlen("/gcoll")),
+           GCOLL_MODULEDIR);
     export(exports, "GCOLL_TASK_NICS", "%s", names_list(ip_rails, MAX_RAILS).text);
     export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(ip_rails, fabric_rails).text);
     export(exports, "GCOLL_TASK_GPUS", "%s", card_string(card, card_tasks(card)[task->local].gpus));
