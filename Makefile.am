@@ -14,17 +14,18 @@ AM_CFLAGS = $(common_cflags) $(SANITIZE_CFLAGS)
 AM_LDFLAGS = $(common_ldflags)
 
 step_sources = \
-	runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c runtime/step/card.h \
-	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
-	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
-	runtime/step/forwarded.h runtime/step/journal.h runtime/step/mesh.c runtime/step/mesh.h \
-	runtime/step/message.c runtime/step/message.h runtime/step/policy.c \
-	runtime/step/policy.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
+	runtime/step/activity.h runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c \
+	runtime/step/card.h runtime/step/clock.h runtime/step/close_failing.h \
+	runtime/step/error.c runtime/step/error.h runtime/step/exported.c \
+	runtime/step/exported.h runtime/step/forwarded.h runtime/step/journal.h \
+	runtime/step/mesh.c runtime/step/mesh.h runtime/step/message.c runtime/step/message.h \
+	runtime/step/policy.c runtime/step/policy.h runtime/step/rail_filter.c \
+	runtime/step/rail_filter.h runtime/step/rank_list.c runtime/step/rank_list.h \
 	runtime/step/sealed.c runtime/step/sealed.h runtime/step/settings.c \
-	runtime/step/settings.h runtime/step/shared.h runtime/step/spawn.c runtime/step/spawn.h \
-	runtime/step/table.c runtime/step/table.h runtime/step/task_start.c \
-	runtime/step/task_start.h runtime/step/tcp_port.c runtime/step/tcp_port.h \
-	runtime/step/text.c runtime/step/text.h
+	runtime/step/settings.h runtime/step/shared.h runtime/step/snapshot.h \
+	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
+	runtime/step/task_start.c runtime/step/task_start.h runtime/step/tcp_port.c \
+	runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
@@ -37,7 +38,8 @@ algo_sources = \
 comm_sources = \
 	runtime/comm/agent_line.c runtime/comm/agent_line.h runtime/comm/audit.c \
 	runtime/comm/call.c runtime/comm/call.h runtime/comm/collectives.c runtime/comm/comm.c \
-	runtime/comm/comm.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/inspect.c \
+	runtime/comm/comm.h runtime/comm/deadline.c runtime/comm/deadline.h \
+	runtime/comm/showing.c runtime/comm/showing.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/inspect.c \
 	runtime/comm/inspect.h runtime/comm/lane.c runtime/comm/lane.h runtime/comm/lane_store.c \
 	runtime/comm/last_error.c runtime/comm/last_error.h runtime/comm/notice.c \
 	runtime/comm/notice.h runtime/comm/overlap.c runtime/comm/overlap.h runtime/comm/peer.c \
@@ -75,23 +77,25 @@ place_sources = \
 
 agent_sources = \
 	runtime/agent/advice.c runtime/agent/advice.h runtime/agent/agent.c \
-	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/client.c \
-	runtime/agent/client.h runtime/agent/drain.c runtime/agent/drain.h \
-	runtime/agent/exports.c runtime/agent/exports.h runtime/agent/handshake.c \
-	runtime/agent/handshake.h runtime/agent/journal.c runtime/agent/journal.h \
-	runtime/agent/keys.c runtime/agent/keys.h runtime/agent/launch.c runtime/agent/launch.h \
-	runtime/agent/link.c runtime/agent/link.h runtime/agent/meeting.c \
-	runtime/agent/meeting.h runtime/agent/news.c runtime/agent/news.h \
-	runtime/agent/own_card.c runtime/agent/own_card.h runtime/agent/probe.c \
-	runtime/agent/probe.h runtime/agent/program.c runtime/agent/program.h \
-	runtime/agent/race.c runtime/agent/race.h runtime/agent/relay.c runtime/agent/relay.h \
-	runtime/agent/release.c runtime/agent/release.h runtime/agent/route.c \
-	runtime/agent/route.h runtime/agent/tree.c runtime/agent/tree.h \
-	runtime/agent/tree_shape.h
+	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/census.c \
+	runtime/agent/census.h runtime/agent/client.c runtime/agent/client.h \
+	runtime/agent/drain.c runtime/agent/drain.h runtime/agent/exports.c \
+	runtime/agent/exports.h runtime/agent/handshake.c runtime/agent/handshake.h \
+	runtime/agent/journal.c runtime/agent/journal.h runtime/agent/keys.c \
+	runtime/agent/keys.h runtime/agent/launch.c runtime/agent/launch.h runtime/agent/link.c \
+	runtime/agent/link.h runtime/agent/meeting.c runtime/agent/meeting.h \
+	runtime/agent/news.c runtime/agent/news.h runtime/agent/own_card.c \
+	runtime/agent/own_card.h runtime/agent/probe.c runtime/agent/probe.h \
+	runtime/agent/program.c runtime/agent/program.h runtime/agent/race.c \
+	runtime/agent/race.h runtime/agent/relay.c runtime/agent/relay.h runtime/agent/release.c \
+	runtime/agent/release.h runtime/agent/route.c runtime/agent/route.h runtime/agent/tree.c \
+	runtime/agent/tree.h runtime/agent/tree_shape.h
 
 cli_sources = \
 	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
-	runtime/cli/plan.c runtime/cli/run.c runtime/cli/sweep.c runtime/cli/tune.c \
+	runtime/cli/plan.c runtime/cli/run.c runtime/cli/status.c runtime/cli/status.h \
+	runtime/cli/status_node.c runtime/cli/status_print.c runtime/cli/status_report.c runtime/cli/status_slurm.c \
+	runtime/cli/sweep.c runtime/cli/tune.c \
 	runtime/cli/workload.c runtime/cli/workload.h
 
 spank_sources = \
@@ -137,7 +141,8 @@ endif
 
 lib_LTLIBRARIES = libgcoll.la
 libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) runtime/step/error.c \
-	runtime/step/mesh.c runtime/step/message.c runtime/step/table.c runtime/step/text.c
+	runtime/step/mesh.c runtime/step/message.c runtime/step/rank_list.c runtime/step/table.c \
+	runtime/step/text.c
 # A short call passes through many small files, so they are optimised together.
 libgcoll_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libgcoll_la_LIBADD = libreduce.la

@@ -12,7 +12,7 @@
 #include "step/sealed.h"
 
 struct task {
-    uint32_t rank;
+    uint32_t rank, pid;
     int local; /* by rank, as in the table; the launcher's own numbering may differ */
 
     /* During the launch. */

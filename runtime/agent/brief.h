@@ -29,7 +29,7 @@ struct brief {
 
 /* From every task. Its environment follows, each string with its NUL. */
 struct task_hello {
-    uint32_t rank, local;
+    uint32_t rank, local, pid;
     bool standalone, has_memory_policy;
     unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
     int gpu_count;

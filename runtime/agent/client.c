@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/census.h"
 #include "agent/journal.h"
 #include "agent/launch.h"
 #include "agent/program.h"
@@ -104,6 +105,8 @@ static bool client_read(struct client *client)
         program_hear(client->task, &message);
     else if (message.kind == MESSAGE_CLAIM && !client->task)
         program_claim(client, &message);
+    else if (message.kind == MESSAGE_SNAPSHOT && !client->task)
+        census_send_snapshot(client);
     else
         launch_hear(client, &message, descriptors.count == 1 ? descriptors.fds[0] : -1);
     descriptors_close(&descriptors);
@@ -137,7 +140,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 {
     int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     bool exhausted = fd < 0 && (errno == EMFILE || errno == ENFILE);
-    struct ucred peer;
+    struct ucred peer = { .uid = (uid_t)-1 };
     socklen_t length = sizeof(peer);
 
     (void)events;
@@ -152,7 +155,9 @@ static void listener_ready(struct watch *watch, uint32_t events)
     client->watch = (struct watch){ .fd = fd, .ready = client_ready };
     client->retry.due = outbox_retry;
     STAILQ_INIT(&client->outbox);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0 || peer.uid != geteuid())
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length);
+    client->pid = (uint32_t)peer.pid;
+    if (peer.uid != geteuid())
         client_refuse(client, GCOLL_ERR_LAUNCH, "this step belongs to another user");
     else if (exhausted)
         client_refuse(client, GCOLL_ERR_SYSTEM, "on node %s, " DESCRIPTORS_EXHAUSTED,

@@ -6,6 +6,7 @@
 struct client {
     struct watch watch;
     struct task *task; /* once it has said hello, or claimed a rank */
+    uint32_t pid;
     STAILQ_HEAD(, letter) outbox;
     struct timer retry;
 };

@@ -300,6 +300,7 @@ static void hello_take(struct client *client, int fd)
         return;
     }
     task->rank = hello->rank;
+    task->pid = hello->pid;
     task->hello = bytes;
     task->launcher = client;
     client->task = task;

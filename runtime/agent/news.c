@@ -3,13 +3,15 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "agent/client.h"
+#include "agent/census.h"
 #include "agent/launch.h"
 #include "agent/tree.h"
+#include "step/clock.h"
 
 /* When a whole job dies, the first few deaths say it all. */
 enum {
-    MAX_RANK_ENDS = 256
+    MAX_RANK_ENDS = 256,
+    MAX_ABSENT_PER_SECOND = 256
 };
 
 struct item {
@@ -20,10 +22,16 @@ struct item {
 static STAILQ_HEAD(, item) items = STAILQ_HEAD_INITIALIZER(items);
 static void *known;
 
+static bool news_is_of_census(const struct news *news)
+{
+    return news->kind == MESSAGE_CENSUS || news->kind == MESSAGE_ABSENT;
+}
+
 static int news_compare(const void *first, const void *second)
 {
     const struct news *a = first, *b = second;
-    int order = memcmp(a, b, offsetof(struct news, code));
+    int order = memcmp(
+        a, b, news_is_of_census(a) ? offsetof(struct news, comm) : offsetof(struct news, code));
 
     return order ? order : (a->comm > b->comm) - (a->comm < b->comm);
 }
@@ -36,19 +44,30 @@ static void task_tell(const struct news *news, void *context)
         .kind = (uint16_t)news->kind, .code = news->code, .rank = news->rank, .comm = news->comm
     };
 
-    if (news->kind >= NEWS_RAILS_SILENT || epoch < news->epoch ||
-        (news->kind == MESSAGE_COMM_FAILED && epoch != news->epoch))
+    if (news->kind >= NEWS_RAILS_SILENT || news->kind == MESSAGE_CENSUS || epoch < news->epoch ||
+        ((news->kind == MESSAGE_COMM_FAILED || news->kind == MESSAGE_ABSENT) &&
+         epoch != news->epoch))
         return;
     memcpy(message.text, news->text, sizeof(message.text));
     client_send(task->program, &message, -1);
 }
 
+static bool news_is_too_much(const struct news *news)
+{
+    static int rank_ends, absent;
+    static int64_t second;
+
+    if (news->kind == MESSAGE_RANK_EXITED || news->kind == MESSAGE_RANK_KILLED)
+        return rank_ends++ >= MAX_RANK_ENDS;
+    if (second != clock_ms() / 1000)
+        absent = 0;
+    second = clock_ms() / 1000;
+    return news->kind == MESSAGE_ABSENT && absent++ >= MAX_ABSENT_PER_SECOND;
+}
+
 static void news_take(const struct news *news, bool own)
 {
-    static int rank_ends;
-    bool is_rank_end = news->kind == MESSAGE_RANK_EXITED || news->kind == MESSAGE_RANK_KILLED;
-
-    if (tfind(news, &known, news_compare) || (is_rank_end && rank_ends++ >= MAX_RANK_ENDS))
+    if (tfind(news, &known, news_compare) || news_is_too_much(news))
         return;
     struct item *item = allocate(sizeof(*item));
 
@@ -60,6 +79,8 @@ static void news_take(const struct news *news, bool own)
     for (int i = 0; i < agent.task_count; i++)
         if (agent.tasks[i].program)
             task_tell(news, &agent.tasks[i]);
+    if (news->kind == MESSAGE_CENSUS)
+        census_answer(news);
     launch_hear_news(news, own);
 }
 
@@ -77,6 +98,7 @@ void news_receive(const void *data, size_t bytes)
     struct news news = { 0 };
 
     memcpy(&news, data, bytes < sizeof(news) ? bytes : sizeof(news) - 1);
+    news.text[sizeof(news.text) - 1] = '\0';
     news_take(&news, false);
 }
 

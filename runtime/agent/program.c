@@ -91,6 +91,16 @@ static struct epoch *epoch_get(uint32_t number)
     return epoch;
 }
 
+const struct activity *program_activity(const struct task *task, uint32_t number)
+{
+    const struct epoch *epoch;
+
+    LIST_FOREACH (epoch, &epochs, others)
+        if (epoch->number == number)
+            return &shared_state(epoch->states, task->local)->activity;
+    return NULL;
+}
+
 int programs_prepare(struct error *error)
 {
     bool rung = true;
@@ -151,8 +161,8 @@ void program_hear(struct task *task, const struct message *message)
 {
     if (message->kind == MESSAGE_LINK_WANTED)
         link_want(task, task->programs - 1, message->rank, message->rail);
-    else if (message->kind == MESSAGE_COMM_FAILED)
-        news_announce(MESSAGE_COMM_FAILED, task->programs - 1, 0, message->comm, message->code,
+    else if (message->kind == MESSAGE_COMM_FAILED || message->kind == MESSAGE_CENSUS)
+        news_announce(message->kind, task->programs - 1, 0, message->comm, message->code,
                       message->text);
 }
 

@@ -71,7 +71,7 @@ static int agent_start(struct error *error)
 
 static int hello_send(int agent_fd)
 {
-    struct task_hello hello = { brief.order.rank, brief.order.local,
+    struct task_hello hello = { brief.order.rank, brief.order.local, (uint32_t)getppid(),
                                 .standalone = brief.order.standalone };
     int policy = MPOL_DEFAULT;
     char *data = NULL;

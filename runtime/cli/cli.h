@@ -13,6 +13,7 @@ enum {
 int run_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 int tune_main(int argc, char **argv);
+int status_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
 
 /* Prints the sentence on standard error, and exits. */

@@ -13,6 +13,8 @@ static const struct command {
     { "plan", plan_main, "show the CPUs, GPUs and NICs that tasks would get" },
     { "bench", bench_main, "time the collectives; start it with srun --gcoll" },
     { "tune", tune_main, "find the fastest algorithms, and write a tuning table; likewise" },
+    { "status", status_main,
+      "show which call each rank of a running job is in, and who is missing" },
     { NULL, NULL, NULL },
 };
 

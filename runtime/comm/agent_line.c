@@ -22,7 +22,7 @@ static void agent_lose(void)
                        node_name_of(runtime.rank));
 }
 
-static void agent_tell(struct message *message)
+void agent_line_tell(struct message *message)
 {
     struct pollfd writable = { .fd = runtime.agent_fd, .events = POLLOUT };
 
@@ -36,7 +36,7 @@ static void agent_tell(struct message *message)
 
 void agent_line_want_link(int rank, int rail)
 {
-    agent_tell(&(struct message){ .kind = MESSAGE_LINK_WANTED, .rank = rank, .rail = rail });
+    agent_line_tell(&(struct message){ .kind = MESSAGE_LINK_WANTED, .rank = rank, .rail = rail });
 }
 
 void agent_line_report(uint64_t comm, int code, const char *cause)
@@ -44,7 +44,7 @@ void agent_line_report(uint64_t comm, int code, const char *cause)
     struct message message = { .kind = MESSAGE_COMM_FAILED, .code = code, .comm = comm };
 
     text_copy(message.text, sizeof(message.text), cause);
-    agent_tell(&message);
+    agent_line_tell(&message);
 }
 
 static void link_lost_to_limit(const struct message *message)
@@ -94,6 +94,7 @@ static void message_take(const struct message *message, struct descriptors *desc
     case MESSAGE_RANK_EXITED:
     case MESSAGE_RANK_KILLED:
     case MESSAGE_NODE_LOST:
+    case MESSAGE_ABSENT:
         failure_note(message);
         break;
     default:

@@ -6,6 +6,7 @@
 
 extern struct watcher agent_line_watcher;
 
+void agent_line_tell(struct message *message);
 void agent_line_want_link(int rank, int rail);
 
 /* Tells the communicator's other ranks. */

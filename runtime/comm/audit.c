@@ -3,8 +3,10 @@
 #include <limits.h>
 
 #include "comm/comm.h"
+#include "comm/deadline.h"
 #include "comm/failure.h"
 #include "comm/notice.h"
+#include "comm/showing.h"
 #include "comm/transfer.h"
 #include "step/clock.h"
 #include "transport/shm.h"
@@ -23,7 +25,7 @@ struct audit {
 
 static void audit_again_within(struct audit *audit, int64_t ms)
 {
-    if (audit->again_ms < 0 || ms < audit->again_ms)
+    if (ms >= 0 && (audit->again_ms < 0 || ms < audit->again_ms))
         audit->again_ms = ms < INT_MAX ? (int)ms : INT_MAX;
 }
 
@@ -42,7 +44,8 @@ static bool notice_is_about(const struct notice *notice, int rank)
 
     if (notice->kind == MESSAGE_NODE_LOST)
         return ranks[notice->rank].node == ranks[rank].node;
-    return notice->kind != MESSAGE_COMM_FAILED && notice->rank == rank;
+    return notice->kind != MESSAGE_COMM_FAILED && notice->kind != MESSAGE_ABSENT &&
+           notice->rank == rank;
 }
 
 /* A death explains more than an exit, which explains more than a broken link. */
@@ -82,13 +85,22 @@ static bool peer_is_lost(struct audit *audit, struct peer *peer)
     return false;
 }
 
-static void peers_audit(struct audit *audit, struct gcoll_request *request)
+/* Returns a rank that the request waits for, or -1. */
+static int peers_audit(struct audit *audit, struct gcoll_request *request)
 {
-    for (int i = 0; i < request->choice.lanes; i++)
+    int awaited = -1;
+
+    for (int i = 0; i < request->choice.lanes; i++) {
         for (struct transfer *each = request->lanes[i].round_first; each;
-             each = each->next_in_round)
-            if (transfer_is_pending(each) && peer_is_lost(audit, each->peer))
-                rank_blame(request->comm, each->peer->rank);
+             each = each->next_in_round) {
+            if (!transfer_is_pending(each))
+                continue;
+            awaited = each->peer->rank;
+            if (peer_is_lost(audit, each->peer))
+                rank_blame(request->comm, awaited);
+        }
+    }
+    return awaited;
 }
 
 static bool comm_is_hit(const struct gcoll_comm *comm, const struct notice *notice)
@@ -157,10 +169,6 @@ void failure_compare_call(int rank, const struct envelope *theirs, bool unreceiv
  * gets few of these. */
 static void waiting_tell(struct audit *audit, struct gcoll_request *request)
 {
-    if (!request->waiting_since_ms) {
-        request->waiting_since_ms = audit->now_ms;
-        request->telling_ms = audit->now_ms + FIRST_TELLING_MS;
-    }
     if (audit->now_ms >= request->telling_ms) {
         request->telling_ms = 2 * audit->now_ms - request->waiting_since_ms;
         for (int i = 0; i < request->choice.lanes; i++)
@@ -184,22 +192,49 @@ static void early_messages_audit(void)
                 failure_compare_call(peer->rank, &early->message.frame.envelope, true);
 }
 
+/* Returns a rank that the request waits for, or -1. */
+static int request_audit(struct audit *audit, struct gcoll_request *request)
+{
+    bool paired = collective_is_point_to_point(request->call.collective);
+
+    if (!request->waiting_since_ms) {
+        request->waiting_since_ms = audit->now_ms;
+        request->telling_ms = audit->now_ms + FIRST_TELLING_MS;
+        request->census_ms = 0;
+    }
+    if (!paired) {
+        members_audit(audit, request->comm);
+        waiting_tell(audit, request);
+    }
+    int awaited = peers_audit(audit, request);
+
+    if (!paired)
+        audit_again_within(audit, deadline_check(request, awaited, audit->now_ms));
+    return awaited;
+}
+
 int failure_audit(void)
 {
     struct audit audit = { .now_ms = clock_ms(), .again_ms = -1 };
     int wedging_rank = shm_wedged_by(runtime.shm);
-    struct gcoll_request *request;
+    struct gcoll_request *request, *oldest = NULL;
+    int awaited = -1;
 
     if (wedging_rank >= 0)
         failure_everywhere(GCOLL_ERR_PEER, "rank %d on %s died in the middle of a message",
                            wedging_rank, node_name_of(wedging_rank));
     early_messages_audit();
+    /* The newest come first. A receive may rightly wait for long, so a collective says more. */
     LIST_FOREACH (request, &running_requests, others) {
-        if (!collective_is_point_to_point(request->call.collective)) {
-            members_audit(&audit, request->comm);
-            waiting_tell(&audit, request);
+        int rank = request_audit(&audit, request);
+
+        if (!oldest || collective_is_point_to_point(oldest->call.collective) ||
+            !collective_is_point_to_point(request->call.collective)) {
+            oldest = request;
+            awaited = rank;
         }
-        peers_audit(&audit, request);
     }
+    if (oldest)
+        showing_wait(oldest, awaited, audit.now_ms - oldest->waiting_since_ms >= FIRST_TELLING_MS);
     return audit.again_ms;
 }

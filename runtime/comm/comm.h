@@ -12,6 +12,8 @@ struct gcoll_comm {
     int size, rank;
     int *members; /* NULL in the world */
     uint32_t next_number;
+    uint32_t started, ended;    /* runs of collectives */
+    struct activity_mark *mark; /* which shows them, unless another has taken it over */
     int error;
     int active_requests, prepared_requests;
     int holders; /* the user, and each prepared request */

@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "gcoll.h"
 
 struct comm_facts {
@@ -19,3 +21,6 @@ const char *gcoll_private_chosen(const gcoll_request *request);
 
 /* The names of a collective's algorithms; NULL past the last. */
 const char *gcoll_private_algorithm(const char *collective, int index);
+
+/* As in "reduce(count 8, float32, sum, root 2)", from a struct activity_mark. It needs no rank. */
+void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes);

@@ -5,6 +5,7 @@
 #include "comm/comm.h"
 #include "comm/failure.h"
 #include "comm/progress.h"
+#include "comm/showing.h"
 #include "comm/transfer.h"
 
 enum {
@@ -159,6 +160,7 @@ static void request_end(struct gcoll_request *request)
     request->running = 0;
     request->result = request->comm->error;
     LIST_REMOVE(request, others);
+    showing_end(request);
     progress_announce();
 }
 
@@ -217,6 +219,7 @@ void lanes_start(struct gcoll_request *request)
     request->next_segment = 0;
     request->waiting_since_ms = 0;
     request->running = 1;
+    showing_start(request);
     LIST_INSERT_HEAD(&running_requests, request, others);
     for (int i = 0; i < request->choice.lanes; i++) {
         struct lane *lane = &request->lanes[i];

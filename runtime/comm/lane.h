@@ -30,6 +30,7 @@ struct gcoll_request {
     int element_shift;
     uint32_t number; /* or the tag */
     uint32_t starts;
+    uint32_t place; /* of this run, among those of the communicator's collectives */
     bool outgrows_cache;
     bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
     bool active;   /* as the user sees it */
@@ -38,6 +39,7 @@ struct gcoll_request {
     size_t next_segment;
     int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
     int64_t telling_ms;       /* when next to tell the peers that it waits for */
+    int64_t census_ms;        /* when its deadline passed, or 0 */
     LIST_ENTRY(gcoll_request) others;
     char *scratch;
     size_t *block_arrays;

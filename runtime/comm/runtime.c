@@ -14,6 +14,7 @@
 #include "comm/failure.h"
 #include "comm/policy.h"
 #include "comm/progress.h"
+#include "comm/showing.h"
 #include "comm/transfer.h"
 #include "step/text.h"
 #include "transport/shm.h"
@@ -199,6 +200,7 @@ int runtime_attach(void)
         return result;
     }
     runtime.kernels = reduce_kernels(0);
+    showing_setup();
     runtime.state = RUNTIME_ATTACHED;
     pthread_atfork(runtime_lock, runtime_unlock, fork_child);
     return GCOLL_OK;

@@ -35,7 +35,8 @@ int agent_socket_listen(char name[AGENT_NAME_BYTES])
 
     if (getrandom(random, sizeof(random), 0) != sizeof(random))
         return -1;
-    snprintf(name, AGENT_NAME_BYTES, "gcoll-%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    snprintf(name, AGENT_NAME_BYTES, AGENT_NAME_PREFIX "%016" PRIx64 "%016" PRIx64, random[0],
+             random[1]);
     socklen_t length = abstract_address(name, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
@@ -48,8 +49,13 @@ int agent_socket_listen(char name[AGENT_NAME_BYTES])
 
 int agent_socket_connect(const char *name)
 {
+    return agent_socket_connect_within(name, 30);
+}
+
+int agent_socket_connect_within(const char *name, int seconds)
+{
     /* Bounds the wait for a place in the queue of an agent that is stopped. */
-    const struct timeval patience = { .tv_sec = 30 };
+    const struct timeval patience = { .tv_sec = seconds };
     struct sockaddr_un address;
     socklen_t length = abstract_address(name, &address);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);

@@ -13,6 +13,7 @@
 #include "step/shared.h"
 
 #define AGENT_VARIABLE "GCOLL_AGENT" /* the socket's name */
+#define AGENT_NAME_PREFIX "gcoll-"
 #define RANK_VARIABLE "GCOLL_RANK"
 
 enum {
@@ -34,6 +35,8 @@ enum message_kind {
     MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
     MESSAGE_RANK_KILLED,  /* rank, text */
     MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
+    MESSAGE_CENSUS,       /* comm; code: a collective's place in its count; text: the members */
+    MESSAGE_ABSENT,       /* comm and code, as asked; rank; text: what it does instead */
     MESSAGE_JOURNAL = 40, /* one descriptor: see step/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
@@ -43,6 +46,9 @@ enum message_kind {
     MESSAGE_CARD,             /* this node's */
     MESSAGE_CARDS,            /* every node's, end to end */
     MESSAGE_LAUNCH_FAILED,    /* text; from the agent, empty if another task prints it */
+
+    /* From `gcoll status`, and back with a descriptor: see step/snapshot.h. */
+    MESSAGE_SNAPSHOT = 150,
 };
 
 struct message {
@@ -66,6 +72,7 @@ struct descriptors {
 /* Listens under a fresh random name. */
 int agent_socket_listen(char name[AGENT_NAME_BYTES]);
 int agent_socket_connect(const char *name);
+int agent_socket_connect_within(const char *name, int seconds);
 
 /* Never blocks, and raises no signal. */
 int message_send(int socket, struct message *message, const int *fds, int fd_count);

@@ -196,7 +196,7 @@ const struct setting setting_table[] = {
     { "peer-timeout", parse_seconds, AT(peer_timeout_ms), "30", "SECONDS",
       "How long a node may be cut off before it counts as lost.", NO_FLAG },
     { "collective-timeout", parse_seconds, AT(collective_timeout_ms), "0", "SECONDS",
-      "How long a rank waits in one call before it fails; 0 is for ever.", NO_FLAG },
+      "How long a rank waits in a collective before it fails; 0 is for ever.", NO_FLAG },
     { "nccl-prebuild", parse_text, AT(nccl_prebuild), "", "NAME,...",
       "Build these NCCL communicators on a thread, from the first gcoll call on.", NO_FLAG },
 };

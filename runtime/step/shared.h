@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "step/activity.h"
+
 enum {
     SHARED_STATE_BYTES = 4096,
     SHARED_INBOX_BYTES = 2 << 20,
@@ -20,6 +22,7 @@ struct rank_state {
     _Alignas(128) _Atomic uint32_t writing;
     /* In the first rank's state only: set by the rank that says that a fabric did not open. */
     _Atomic uint32_t fallback_told;
+    _Alignas(128) struct activity activity;
 };
 
 _Static_assert(sizeof(struct rank_state) <= SHARED_STATE_BYTES, "a rank's state outgrew its page");

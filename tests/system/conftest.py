@@ -56,6 +56,7 @@ def build(pytestconfig, prefix):
             name if isinstance(name, Path) else HERE / "programs" / f"{name}.c" for name in names
         ]
         program = pytestconfig.getoption("programs").resolve() / sources[-1].stem
+        program = program.with_suffix(Path(compiler).suffix)
         if program not in built:
             subprocess.run([compiler, *sources, *flags, "-lm", "-o", program], check=True)
             built.add(program)

@@ -7,6 +7,14 @@ from pathlib import Path
 
 from cluster import wait_until
 
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+MPI_ENVIRONMENT = {
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader,tcp",
+    "ASAN_OPTIONS": "detect_leaks=0",
+}
+
 
 def output_of(result):
     assert result.returncode == 0, result.stderr
@@ -59,3 +67,34 @@ def run_batch(cluster, options, script):
     output_of(cluster.run(submission, input=f"#!/bin/bash\n{script}\n"))
     cluster.await_jobs()
     return (directory / "output").read_text()
+
+
+@contextlib.contextmanager
+def mounted(cluster, nodes, arguments, target):
+    for node in nodes:
+        cluster.on_node(node, f"mount -n {arguments} {target}")
+    try:
+        yield
+    finally:
+        for node in nodes:
+            cluster.on_node(node, f"umount -n --lazy {target}")
+
+
+def leftovers(cluster, nodes):
+    """gcoll's files, shared memory, sockets and processes."""
+    listing = "find /dev/shm /tmp -xdev -iname '*gcoll*'; ls -A /dev/shm; ipcs | grep ^0x"
+    listing += "; grep -o @gcoll-.* /proc/net/unix; ss -Htlnp | grep -v -e slurm -e munge"
+    things = [cluster.on_node(node, listing, check=False).stdout for node in nodes]
+    programs = ["gcoll-agent", "gcoll-task", "gcoll-pmix", "gcoll-meet"]
+    return sorted("".join(things).split()) + [n for n in programs if cluster.processes(n)]
+
+
+@contextlib.contextmanager
+def logged_outcome(cluster):
+    """A list that afterwards holds what gcoll wrote meanwhile to the nodes' logs."""
+    starts = {log: log.stat().st_size for log in map(cluster.slurmd_log, cluster.nodes)}
+    lines = []
+    yield lines
+    for log, start in starts.items():
+        fresh = log.read_bytes()[start:].decode(errors="replace").splitlines()
+        lines += [line.split("gcoll: ", 1)[1] for line in fresh if "gcoll: step=" in line]

@@ -4,9 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from steps import assert_right, await_file, finish, fresh_directory, output_of, running
-
-NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+from steps import NOBODY, assert_right, await_file, finish, fresh_directory, output_of, running
 
 
 def test_two_jobs_share_nodes(cluster, build):

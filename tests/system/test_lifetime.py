@@ -1,6 +1,5 @@
 """A launch ends, leaves nothing behind and drains no node, whatever goes wrong."""
 
-import contextlib
 import os
 import signal
 import time
@@ -12,6 +11,8 @@ from steps import (
     await_file,
     finish,
     fresh_directory,
+    leftovers,
+    mounted,
     output_of,
     run_batch,
     running,
@@ -19,24 +20,6 @@ from steps import (
 )
 
 PROGRAMS = ["gcoll-agent", "gcoll-task", "gcoll-pmix"]
-
-
-@contextlib.contextmanager
-def mounted(cluster, nodes, arguments, target):
-    for node in nodes:
-        cluster.on_node(node, f"mount -n {arguments} {target}")
-    try:
-        yield
-    finally:
-        for node in nodes:
-            cluster.on_node(node, f"umount -n --lazy {target}")
-
-
-def leftovers(cluster, nodes):
-    listing = "find /dev/shm /tmp -xdev -iname '*gcoll*'; ls -A /dev/shm; ipcs | grep ^0x"
-    listing += "; grep -o @gcoll-.* /proc/net/unix"
-    things = [cluster.on_node(node, listing, check=False).stdout for node in nodes]
-    return sorted("".join(things).split()) + [n for n in PROGRAMS if cluster.processes(n)]
 
 
 def test_a_tiny_dev_shm_does_not_matter(cluster, exercise):
@@ -77,13 +60,6 @@ def test_steps_killed_during_launch_leave_nothing(make_cluster, hello):
         cluster.cancel_jobs()
         assert leftovers(cluster, cluster.nodes) == before
         assert output_of(cluster.run(f"srun --gcoll -N2 {hello}")).count("of 2,") == 2
-
-
-def test_a_node_without_the_plugin_fails_the_launch_at_its_deadline(cluster):
-    cluster.set_plugstack("", ["n2"])
-    result = cluster.run("srun --gcoll-timeout=1 -w n1,n2 -n4 true", timeout=20)
-    [sentence] = sentences_of(result)
-    assert "--gcoll-timeout=1" in sentence and "plugstack.conf" in sentence
 
 
 @pytest.mark.parametrize("required", [False, True])

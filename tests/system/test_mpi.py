@@ -1,14 +1,8 @@
 """gcoll's exchange leaves Slurm's PMIx server fit for Open MPI."""
 
 import pytest
-from steps import output_of
+from steps import MPI_ENVIRONMENT, output_of
 
-ENVIRONMENT = {
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader,tcp",
-    "ASAN_OPTIONS": "detect_leaks=0",
-}
 LAYOUTS = [(2, 4), (3, 3), (2, 3), (1, 2)]
 
 
@@ -19,5 +13,5 @@ def test_every_launch_works(cluster, build, argument, launches):
     for launch in range(launches):
         nodes, ranks = LAYOUTS[launch % len(LAYOUTS)]
         command = f"srun --gcoll -N{nodes} -n{ranks} {program} {argument}"
-        output = output_of(cluster.run(command, env=ENVIRONMENT, timeout=30))
+        output = output_of(cluster.run(command, env=MPI_ENVIRONMENT, timeout=30))
         assert output.count(f"of {ranks} is right") == ranks

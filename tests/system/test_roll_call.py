@@ -1,7 +1,6 @@
 """The PMIx fence must not reach a slurmstepd that is still forking."""
 
 import pytest
-from cluster import wait_until
 from steps import output_of
 
 
@@ -9,12 +8,6 @@ from steps import output_of
 def test_no_launch_of_many_hangs_in_the_fence(cluster, hello):
     launches = f"for i in $(seq 60); do srun --gcoll-timeout=10 -N4 -n12 {hello} || exit; done"
     assert output_of(cluster.run(launches, timeout=180)).count(" of 12,") == 60 * 12
-
-
-def test_the_helper_ends_with_a_launch_that_fails(cluster):
-    cluster.set_plugstack("", ["n3"])
-    assert cluster.run("srun --gcoll-timeout=1 -N3 true").returncode != 0
-    wait_until(lambda: not cluster.processes("gcoll-meet"), "gcoll-meet to end", 5)
 
 
 def test_a_firewall_before_the_helper_does_not_stop_the_launch(make_cluster, hello):

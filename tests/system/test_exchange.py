@@ -1,0 +1,168 @@
+"""Which exchange a step gets, and that every kind of step is one world by either."""
+
+import contextlib
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from cluster import wait_until
+from steps import (
+    assert_right,
+    fresh_directory,
+    logged_outcome,
+    mounted,
+    output_of,
+    run_batch,
+    sentences_of,
+)
+
+EXCHANGES = ["pmix", "direct"]
+ASYNC = "OMPI_MCA_pmix_base_async_modex"
+
+
+def exchange_of(cluster, command, size, **options):
+    with logged_outcome(cluster) as lines:
+        assert output_of(cluster.run(command, **options)).count(f" of {size},") == size
+    [exchange] = {line.split()[-1] for line in lines}
+    return exchange
+
+
+@pytest.mark.parametrize(
+    ("options", "environment", "expected"),
+    [
+        ("", {}, "pmix"),
+        ("--mpi=none", {}, "direct"),
+        ("--mpi=pmi2", {}, "direct"),
+        ("--mpi=cray_shasta", {}, "direct"),
+        ("", {"SLURM_MPI_TYPE": "pmi2"}, "direct"),
+        ("--gcoll-exchange=direct", {}, "direct"),
+        ("--gcoll-exchange=direct --mpi=pmix --export=NONE", {}, "direct"),
+        ("--gcoll-exchange DIRECT", {"GCOLL_EXCHANGE": "pmix"}, "direct"),
+        ("", {"GCOLL_EXCHANGE": "direct"}, "direct"),
+        ("", {ASYNC: "1"}, "direct"),
+        ("", {ASYNC: "false"}, "pmix"),
+        ("", {"PMIX_MCA_gds": "^ds12"}, "direct"),
+        ("--gcoll-exchange=pmix", {ASYNC: "1"}, "pmix"),
+    ],
+)
+def test_the_exchange_suits_the_step(cluster, hello, options, environment, expected):
+    command = f"srun --gcoll {options} -N3 -n5 -m cyclic {hello}"
+    assert exchange_of(cluster, command, 5, env=environment) == expected
+
+
+def test_async_modex_in_the_users_file_is_seen(cluster, hello):
+    home = fresh_directory(cluster)
+    (home / ".openmpi").mkdir()
+    (home / ".openmpi" / "mca-params.conf").write_text("# mine\npmix_base_async_modex = true\r\n")
+    assert exchange_of(cluster, f"srun --gcoll -N2 {hello}", 2, env={"HOME": home}) == "direct"
+
+
+def test_an_outer_steps_pmix_is_not_mistaken_for_ones_own(cluster, hello):
+    inner = f"srun --overlap --gcoll --mpi=none -N2 -n2 {hello}"
+    assert exchange_of(cluster, f"salloc -N2 srun --mpi=pmix -N1 -n1 {inner}", 2) == "direct"
+
+
+def test_the_direct_exchange_selects_no_pmix(cluster):
+    variables = output_of(cluster.run("srun --gcoll-exchange=direct -N2 env"))
+    assert "PMIX_" not in variables
+
+
+def test_pmix_that_is_asked_for_and_absent_is_an_error(cluster):
+    [sentence] = sentences_of(cluster.run("srun --gcoll-exchange=pmix --mpi=pmi2 -N3 true"))
+    assert "this step has no PMIx" in sentence
+
+
+@pytest.mark.parametrize("missing", ["mpi_pmix_v*.so", "libpmix.so.2.*"])
+def test_a_slurm_without_pmix_goes_direct(make_cluster, hello, missing):
+    [path] = {found.resolve() for found in Path("/usr/lib").glob(f"*-linux-gnu/**/{missing}")}
+    with make_cluster(nodes=2) as cluster, mounted(cluster, ["login"], "--bind /dev/null", path):
+        assert cluster.run("srun --mpi=pmix true").returncode != 0
+        assert exchange_of(cluster, f"srun --gcoll -N2 {hello}", 2) == "direct"
+
+
+def test_the_sites_own_mpi_default_is_kept(make_cluster, hello):
+    with make_cluster(nodes=2, slurm_conf=["MpiDefault=pmi2"]) as cluster:
+        command = f"srun --gcoll -N2 sh -c '[ $PMI_FD ] && {hello}'"
+        assert exchange_of(cluster, command, 2) == "direct"
+        assert exchange_of(cluster, f"srun --gcoll-exchange=pmix -N2 {hello}", 2) == "pmix"
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+@pytest.mark.parametrize(
+    ("outer", "first", "second"),
+    [
+        ("", "-n2", "-n1"),
+        ("salloc -N2 -n2 : -N1 -n1", "", "--export=NONE"),
+        ("salloc -N3 -n6", "-N2 -n2", "-N1 -n1"),
+    ],
+)
+def test_a_heterogeneous_step_is_one_world(cluster, exercise, exchange, outer, first, second):
+    part = f"--gcoll-exchange={exchange} {exercise} 1 10 70000"
+    assert_right(cluster.run(f"{outer} srun {first} {part} : {second} {part}"), 3)
+
+
+@pytest.mark.parametrize(("first", "second"), [("--gcoll", ""), ("", "--gcoll")])
+def test_gcoll_on_only_some_components_is_an_error(cluster, first, second):
+    [sentence] = sentences_of(cluster.run(f"srun {first} -n2 true : {second} -n1 true"))
+    assert "give --gcoll to each" in sentence
+
+
+def test_a_heterogeneous_batch_job_hands_gcoll_to_every_component(cluster, hello):
+    script = f"#SBATCH --gcoll -n2\n#SBATCH hetjob\n#SBATCH -n1\nsrun {hello} : {hello}"
+    assert run_batch(cluster, "", script).count(" of 3,") == 3
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+def test_array_elements_and_overlapping_steps_keep_apart(cluster, build, exchange):
+    step = f"srun --overlap {build('token')} $SLURM_ARRAY_TASK_ID"
+    options = f"--gcoll-exchange={exchange} --array=1-3 --open-mode=append -N2 -w n1,n2"
+    assert run_batch(cluster, options, f"{step}1 & {step}2; wait").count("is right") == 12
+
+
+def test_multi_prog_is_one_world_by_the_direct_exchange(cluster, hello):
+    listing = fresh_directory(cluster) / "programs"
+    listing.write_text(f"0 {hello}\n1-2 /usr/bin/env {hello}\n")
+    command = f"srun --gcoll --mpi=none -N2 -n3 --multi-prog {listing}"
+    assert exchange_of(cluster, command, 3) == "direct"
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+@pytest.mark.parametrize("bare", [["n1"], ["n2", "n4"]])
+def test_nodes_without_the_plugin_are_named(cluster, exchange, bare):
+    cluster.set_plugstack("", bare)
+    result = cluster.run(f"srun --gcoll-exchange={exchange} --gcoll-timeout=1 -N4 -n8 true")
+    [sentence] = sentences_of(result)
+    assert re.search(rf"nodes? {', '.join(bare)} did not report", sentence)
+    wait_until(lambda: not cluster.processes("gcoll-meet"), "gcoll-meet to end", 5)
+
+
+@contextlib.contextmanager
+def another_release(cluster, node):
+    """Gives the node the same programs under another number."""
+    own = output_of(cluster.run("gcoll --version")).split()[1].encode()
+    copy = fresh_directory(cluster)
+    with contextlib.ExitStack() as mounts:
+        for directory in ("lib/slurm", "libexec/gcoll"):
+            shutil.copytree(cluster.prefix / directory, copy / directory)
+            for path in (copy / directory).iterdir():
+                path.write_bytes(path.read_bytes().replace(own, b"9" + own[1:]))
+            bind = f"--bind {copy / directory}"
+            mounts.enter_context(mounted(cluster, [node], bind, cluster.prefix / directory))
+        yield
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+def test_a_node_with_another_release_is_named_without_a_wait(cluster, exchange):
+    with another_release(cluster, "n3"):
+        result = cluster.run(f"srun --gcoll-exchange={exchange} -N4 -n8 true", timeout=30)
+    [sentence] = sentences_of(result)
+    assert sentence.startswith("node n3 has gcoll 9.")
+
+
+@pytest.mark.slow
+def test_64_nodes_launch_by_either_exchange(make_cluster, hello):
+    with make_cluster(nodes=64, cpus=1) as cluster:
+        for exchange in EXCHANGES:
+            command = f"srun --gcoll-exchange={exchange} -N64 {hello}"
+            assert exchange_of(cluster, command, 64) == exchange
