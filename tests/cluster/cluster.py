@@ -5,6 +5,7 @@ import ipaddress
 import itertools
 import os
 import pwd
+import shlex
 import shutil
 import signal
 import subprocess
@@ -237,6 +238,22 @@ class Cluster:
         for host in hosts or self._numbers:
             (self._state / host / "slurm" / "plugstack.conf").write_text(f"{text}\n")
 
+    @property
+    def site_directory(self) -> Path:
+        """Where gcoll looks for gcoll.conf. Each host has its own copy of what is installed."""
+        prefix = self.prefix or Path("/usr")
+        return Path("/etc/gcoll") if prefix == Path("/usr") else prefix / "etc" / "gcoll"
+
+    def set_gcoll_conf(self, text: str | None, hosts: Iterable[str] | None = None) -> None:
+        """Replace gcoll.conf, by default everywhere; None removes it. The next step reads it."""
+        if not self.site_directory.is_dir():
+            raise ClusterError(f"gcoll's installation has no {self.site_directory}")
+        for host in hosts or self._numbers:
+            path = self._state / host / "gcoll" / "gcoll.conf"
+            path.unlink(missing_ok=True)
+            if text is not None:
+                path.write_text(text, encoding="utf-8")
+
     def _write_files(self) -> None:
         self._state.chmod(0o755)
         for directory in ("log", "staging", "work"):
@@ -253,6 +270,8 @@ class Cluster:
             if self._gpus:
                 (home / "slurm" / "gres.conf").write_text(fake_gpus.gres_conf(self._gpus))
             self.set_plugstack(plugstack, [host])
+            if self.site_directory.is_dir():
+                shutil.copytree(self.site_directory, home / "gcoll")
 
     def _create_hosts(self) -> None:
         mounts = mount_commands(self._visible, self._state / "staging")
@@ -260,6 +279,9 @@ class Cluster:
         self._hosts["switch"] = Host("switch", network.SWITCH_SETUP)
         for name in self._numbers:
             etc = [f"mount -n --bind {self._state}/{name}/{f} /etc/{f}" for f in ("hosts", "slurm")]
+            if self.site_directory.is_dir():
+                site = shlex.quote(str(self.site_directory))
+                etc.append(f"mount -n --bind {self._state}/{name}/gcoll {site}")
             self._hosts[name] = Host(name, mounts + etc)
         for host in self._hosts.values():
             host.await_ready()
