@@ -11,14 +11,19 @@ def gres_conf(count: int) -> str:
 
 def mount_commands(count: int) -> list[str]:
     # /dev is the machine's own, so the device files go into a copy of it.
-    commands = [
-        "mkdir /tmp/dev; mount -n -t tmpfs -o mode=755 tmpfs /tmp/dev",
+    return [
+        "mkdir -p /tmp/dev; mount -n -t tmpfs -o mode=755 tmpfs /tmp/dev",
         "cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/fd /dev/std* /tmp/dev",
         "mkdir /tmp/dev/shm; mount -n --bind /dev/shm /tmp/dev/shm",
         "mount -n --move /tmp/dev /dev",
         "mount -n -t tmpfs tmpfs /proc/driver",
         "mount -n -t tmpfs tmpfs /sys/bus/pci/devices",
+        *file_commands(count),
     ]
+
+
+def file_commands(count: int) -> list[str]:
+    commands = []
     for index in range(count):
         driver = f"/proc/driver/nvidia/gpus/{pci_address(index)}"
         device = f"/sys/bus/pci/devices/{pci_address(index)}"
