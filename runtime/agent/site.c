@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <ini.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "algo/names.h"
 #include "step/forwarded.h"
@@ -220,14 +219,10 @@ int site_argument_apply(struct settings *settings, struct word argument, struct 
 int site_settings_load(struct settings *settings, const char *arguments, struct error *error)
 {
     struct word rest = word_of(arguments), argument;
-    char host[NODE_NAME_BYTES] = "";
-    struct error cause;
 
     settings_init(settings);
-    if (site_file_load(settings, &cause) < 0) {
-        gethostname(host, sizeof(host) - 1);
-        return error_set(error, "on %s, %s", host, cause.text);
-    }
+    if (site_file_load(settings, error) < 0)
+        return -1;
     while (word_split(&rest, '\n', &argument) && argument.length > 0)
         if (site_argument_apply(settings, argument, error) < 0)
             return -1;

@@ -36,11 +36,19 @@ def test_gcoll_run_reads_it_and_flags_win(site):
 def test_a_fault_names_node_file_and_line_and_spares_other_steps(site):
     site.set_gcoll_conf("# ours\nbind = sockets\n", ["n2"])
     assert sentences_of(site.run("srun --gcoll -w n2 true")) == [
-        f"on n2, {site.site_directory}/gcoll.conf:2: bind=sockets is not valid: "
+        f"on node n2, {site.site_directory}/gcoll.conf:2: bind=sockets is not valid: "
         "use auto, none, numa or cores"
     ]
     output_of(site.run("srun -w n2 true"))
     output_of(site.run("srun --gcoll -w n1 true"))
+
+
+def test_under_the_site_default_a_fault_is_one_warning(site):
+    site.set_gcoll_conf("bind = sockets")
+    site.set_plugstack(site.plugstack_line(arguments="default=on"))
+    result = site.run("srun -n2 -N1 echo ran")
+    assert output_of(result) == "ran\nran\n"
+    assert result.stderr.count("gcoll.conf:1: bind=sockets") == 1
 
 
 def test_a_file_that_users_cannot_read_is_not_passed_over(site):
