@@ -211,6 +211,7 @@ endif
 include runtime/transport/fabric.am
 include runtime/device/gpu.am
 include runtime/python/python.am
+include runtime/cli/doctor.am
 include etc/packaging.am
 
 # `make check` runs the unit tests and the simulator. `make installcheck` runs the system tests on

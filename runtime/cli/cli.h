@@ -15,6 +15,7 @@ int bench_main(int argc, char **argv);
 int tune_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
 
 /* Prints the sentence on standard error, and exits. */
 _Noreturn void cli_fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -2,55 +2,17 @@
 
 #include <stdlib.h>
 
+#include "algo/names.h"
 #include "step/bits.h"
-#include "step/text.h"
-
-struct forcing {
-    const struct algorithm *by_collective[COLLECTIVE_COUNT];
-};
 
 static struct forcing step_forcing;
 
-static int forcing_reject(struct word item)
+static int forcing_take(const char *text, struct forcing *forcing)
 {
-    struct error known = { "" };
+    struct error error;
 
-    for (const struct algorithm *const *each = algorithms; *each; each++) {
-        if (each == algorithms || each[-1]->collective != (*each)->collective)
-            error_append(&known, "%s%s: ", each == algorithms ? "" : "; ",
-                         collective_name((*each)->collective));
-        else
-            error_append(&known, ", ");
-        error_append(&known, "%s", (*each)->name);
-    }
-    return fail(GCOLL_ERR_ARGUMENT,
-                "GCOLL_ALGORITHM names '%.*s', which is unknown; use NAME or COLLECTIVE:NAME from "
-                "these (%s)",
-                item.length, item.start, known.text);
-}
-
-/* A list of NAME, for every collective that has it, or COLLECTIVE:NAME. */
-static int forcing_parse(const char *text, struct forcing *forcing)
-{
-    struct word rest = word_of(text), item;
-
-    *forcing = (struct forcing){ 0 };
-    while (word_split(&rest, ',', &item)) {
-        struct word collective, name = item;
-        bool found = item.length == 0 || word_is(item, "auto");
-
-        word_split(&name, ':', &collective);
-        for (const struct algorithm *const *each = algorithms; *each; each++) {
-            if (name.start ? word_is(collective, collective_name((*each)->collective)) &&
-                                 word_is(name, (*each)->name)
-                           : word_is(item, (*each)->name)) {
-                forcing->by_collective[(*each)->collective] = *each;
-                found = true;
-            }
-        }
-        if (!found)
-            return forcing_reject(item);
-    }
+    if (forcing_parse("GCOLL_ALGORITHM", text, forcing, &error) < 0)
+        return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
     return GCOLL_OK;
 }
 
@@ -58,27 +20,12 @@ int policy_setup(void)
 {
     const struct tuning_rule *rules = table_rules(runtime.table);
     const char *text = getenv("GCOLL_ALGORITHM");
+    struct error error;
 
-    for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
-        enum collective collective = collective_find(rules[i].collective);
-
-        if (collective == COLLECTIVE_COUNT)
-            return fail(GCOLL_ERR_ARGUMENT,
-                        "rule %u of the tuning table names the collective '%s', which is unknown; "
-                        "use one such as allreduce or reduce_scatter",
-                        i + 1, rules[i].collective);
-        if (collective_family(collective) != collective)
-            return fail(
-                GCOLL_ERR_ARGUMENT,
-                "rule %u of the tuning table is for %s, which follows the rules for %s; remove it",
-                i + 1, rules[i].collective, collective_name(collective_family(collective)));
-        if (!algorithm_find(collective, rules[i].algorithm))
-            return fail(GCOLL_ERR_ARGUMENT,
-                        "rule %u of the tuning table names the algorithm '%s' for '%s', which is "
-                        "unknown; write the table anew with `gcoll tune`",
-                        i + 1, rules[i].algorithm, rules[i].collective);
-    }
-    return forcing_parse(text ? text : runtime.table->algorithm, &step_forcing);
+    for (uint32_t i = 0; i < runtime.table->rule_count; i++)
+        if (rule_names_check(i + 1, rules[i].collective, rules[i].algorithm, &error) < 0)
+            return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
+    return forcing_take(text ? text : runtime.table->algorithm, &step_forcing);
 }
 
 static int fewest_rails(const struct gcoll_comm *comm)
@@ -110,7 +57,7 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
     struct forcing forcing = step_forcing;
     int rails = fewest_rails(comm), count = 0, result;
 
-    if (forced && (result = forcing_parse(forced, &forcing)) < 0)
+    if (forced && (result = forcing_take(forced, &forcing)) < 0)
         return result;
     struct preference *preferences =
         malloc((COLLECTIVE_COUNT + runtime.table->rule_count) * sizeof(*preferences));
