@@ -27,8 +27,19 @@ static struct {
         PMIX_WELCOME,
         PMIX_NEEDED
     } guess;
-    bool restarted, user_binds;
+    bool restarted, user_binds, heterogeneous;
 } srun;
+
+/* To srun, a lone colon always begins another component. */
+static bool line_is_heterogeneous(const struct command_line *line)
+{
+    const char *groups = command_line_value(line, 1, line->count, "--het-group", 5);
+
+    for (int i = 1; i < line->count; i++)
+        if (!strcmp(line->words[i], ":"))
+            return true;
+    return groups && strpbrk(groups, ",-");
+}
 
 /* `flag` is the value of --gcoll-exchange, or NULL. A bad one is reported later. */
 static enum pmix_wish pmix_wish_of(enum wish wish, const char *flag)
@@ -37,16 +48,17 @@ static enum pmix_wish pmix_wish_of(enum wish wish, const char *flag)
     struct settings parsed = { .exchange = srun.policy.exchange };
     struct error unused;
 
-    if (wish == WISH_NONE && srun.policy.exchange == EXCHANGE_PMIX &&
+    if (wish == WISH_NONE && srun.policy.exchange == EXCHANGE_PMIX && !srun.heterogeneous &&
         policy_covers(&srun.policy, getenv("SLURM_JOB_PARTITION")))
         return PMIX_NEEDED;
     if (wish != WISH_ON || srun.policy.disabled)
         return PMIX_UNWANTED;
     if (text)
         setting_apply(&parsed, setting_find(word_of("exchange")), "", text, &unused);
-    return parsed.exchange == EXCHANGE_DIRECT ? PMIX_UNWANTED
-           : parsed.exchange == EXCHANGE_PMIX ? PMIX_NEEDED
-                                              : PMIX_WELCOME;
+    if (parsed.exchange == EXCHANGE_PMIX)
+        return PMIX_NEEDED;
+    /* With PMIx, the srun of Slurm 22.05 may hang when two components end at the same moment. */
+    return parsed.exchange == EXCHANGE_DIRECT || srun.heterogeneous ? PMIX_UNWANTED : PMIX_WELCOME;
 }
 
 static enum pmix_wish pmix_wish_guess(void)
@@ -104,6 +116,7 @@ void srun_init(int argc, char **argv)
 
     policy_read(&srun.policy, argc, argv, &unused);
     command_line_read(&srun.line, "/proc/self/cmdline");
+    srun.heterogeneous = line_is_heterogeneous(&srun.line);
     srun.restarted = restart != NULL;
     srun.guess = restart ? (enum pmix_wish)(*restart - '0') : pmix_wish_guess();
     unsetenv(RESTART_VARIABLE);
@@ -222,7 +235,7 @@ void srun_options_done(void)
         settings_forward();
     /* Variables that are set any later would reach only one component of a heterogeneous step. Its
      * partitions are not known yet. */
-    if (srun.components > 1) {
+    if (srun.heterogeneous && srun.component_start >= srun.line.count) {
         default_apply(NULL);
         meeting_open_once();
     }
@@ -236,7 +249,7 @@ void srun_step_created(spank_t spank)
 
     if (srun.wish == WISH_ON && srun.policy.disabled)
         slurm_info("gcoll: warning: " DISABLED_TEXT);
-    if (srun.components > 1 ||
+    if (srun.heterogeneous ||
         spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS)
         return;

@@ -118,20 +118,24 @@ static void answers_join(char *output, long nodes, json_t *sightings)
     free(answers);
 }
 
-static void nodes_ask(long job, long nodes, long step, int timeout_seconds, json_t *sightings)
+/* `name` is LEADER+COMPONENT in a heterogeneous job, which srun reaches only by its leader. */
+static void nodes_ask(long job, struct word name, long nodes, long step, int timeout_seconds,
+                      json_t *sightings)
 {
     char self[PATH_MAX], job_flag[FLAG_BYTES], node_flag[FLAG_BYTES], task_flag[FLAG_BYTES];
-    char operand[FLAG_BYTES];
+    char operand[FLAG_BYTES], group_flag[FLAG_BYTES] = "--quiet";
+    struct word leader;
     bool succeeded;
     const char *const words[] = { "srun",
                                   job_flag,
+                                  group_flag,
                                   node_flag,
                                   task_flag,
                                   "--ntasks-per-node=1",
                                   "--overlap",
                                   "--gcoll=off",
                                   "--mpi=none",
-                                  "--cpu-bind=none",
+
                                   "--kill-on-bad-exit=0",
                                   "--wait=0",
                                   "--chdir=/",
@@ -147,6 +151,10 @@ static void nodes_ask(long job, long nodes, long step, int timeout_seconds, json
     if (!realpath("/proc/self/exe", self))
         cli_fail(EXIT_FAILURE, "cannot find the gcoll command's own path; mount /proc");
     snprintf(job_flag, sizeof(job_flag), "--jobid=%ld", job);
+    if (word_split(&name, '+', &leader) && name.start) {
+        snprintf(job_flag, sizeof(job_flag), "--jobid=%.*s", leader.length, leader.start);
+        snprintf(group_flag, sizeof(group_flag), "--het-group=%.*s", name.length, name.start);
+    }
     snprintf(node_flag, sizeof(node_flag), "--nodes=%ld", nodes);
     snprintf(task_flag, sizeof(task_flag), "--ntasks=%ld", nodes);
     snprintf(operand, sizeof(operand), step == ANY ? "%ld" : "%ld.%ld", job, step);
@@ -161,9 +169,9 @@ static void nodes_ask(long job, long nodes, long step, int timeout_seconds, json
 /* An array or a heterogeneous job is several jobs to Slurm. */
 void status_sight_job(const char *job, long step, int timeout_seconds, json_t *sightings)
 {
-    const char *const words[] = { "squeue", "--noheader", "--format=%A,%D,%U,%T",
+    const char *const words[] = { "squeue", "--noheader", "--format=%A,%D,%U,%i,%T",
                                   "--jobs", job,          NULL };
-    struct word state, fields[3], stopped_state = word_of("not in the queue");
+    struct word state, fields[4], stopped_state = word_of("not in the queue");
     bool succeeded, any_runs = false;
     long id, nodes, owner;
 
@@ -173,13 +181,14 @@ void status_sight_job(const char *job, long step, int timeout_seconds, json_t *s
     for (struct word rest = word_of(output); word_split(&rest, '\n', &state);) {
         if (!word_split(&state, ',', &fields[0]) || !word_to_number(fields[0], UINT32_MAX, &id) ||
             !word_split(&state, ',', &fields[1]) || !word_to_number(fields[1], MAX_NODES, &nodes) ||
-            !word_split(&state, ',', &fields[2]) || !word_to_number(fields[2], UINT32_MAX, &owner))
+            !word_split(&state, ',', &fields[2]) ||
+            !word_to_number(fields[2], UINT32_MAX, &owner) || !word_split(&state, ',', &fields[3]))
             continue;
         if (owner != getuid())
             cli_fail(EXIT_FAILURE, "job %s belongs to another user; ask as its owner", job);
         any_runs |= word_is(state, "RUNNING");
         if (word_is(state, "RUNNING"))
-            nodes_ask(id, nodes, step, timeout_seconds, sightings);
+            nodes_ask(id, fields[3], nodes, step, timeout_seconds, sightings);
         else
             stopped_state = state;
     }

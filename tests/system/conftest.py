@@ -19,6 +19,7 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=Path, required=True, help="where to build test programs")
     parser.addoption("--sanitize", default="", help="the sanitizer flags that gcoll was built with")
     parser.addoption("--torch", default="", help="a Python interpreter that has PyTorch")
+    parser.addoption("--mpich", default="", help="where MPICH is installed")
 
 
 def pytest_configure(config):
@@ -31,6 +32,8 @@ def visible_paths(config):
     paths = [config.getoption("prefix"), config.getoption("programs"), HERE.parent.parent]
     if config.getoption("torch"):
         paths.append(Path(config.getoption("torch")).parent.parent)
+    if config.getoption("mpich"):
+        paths.append(Path(config.getoption("mpich")))
     if os.environ.get("GCOLL_TEST_TOPOLOGIES"):
         paths.append(Path(os.environ["GCOLL_TEST_TOPOLOGIES"]))
     return [path.resolve() for path in paths]
@@ -51,14 +54,14 @@ def build(pytestconfig, prefix):
     flags += ["-std=c11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
     built = set()
 
-    def compile_once(*names, compiler="cc"):
+    def compile_once(*names, compiler="cc", more=(), suffix=""):
         sources = [
             name if isinstance(name, Path) else HERE / "programs" / f"{name}.c" for name in names
         ]
         program = pytestconfig.getoption("programs").resolve() / sources[-1].stem
-        program = program.with_suffix(Path(compiler).suffix)
+        program = program.with_suffix(suffix)
         if program not in built:
-            subprocess.run([compiler, *sources, *flags, "-lm", "-o", program], check=True)
+            subprocess.run([compiler, *sources, *flags, *more, "-lm", "-o", program], check=True)
             built.add(program)
         return str(program)
 
@@ -94,4 +97,5 @@ def cluster(shared_cluster):
     shared_cluster.cancel_jobs()
     shared_cluster.set_plugstack(shared_cluster.plugstack_line())
     wait_until(lambda: not shared_cluster.processes("gcoll-agent"), "the agents to end", 5)
-    assert set(shared_cluster.node_states().values()) == {"idle"}
+    # Backfill, which starts heterogeneous jobs, leaves idle nodes marked as planned for a moment.
+    assert set(shared_cluster.node_states().values()) <= {"idle", "planned"}

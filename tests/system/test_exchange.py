@@ -88,18 +88,21 @@ def test_the_sites_own_mpi_default_is_kept(make_cluster, hello):
         assert exchange_of(cluster, f"srun --gcoll-exchange=pmix -N2 {hello}", 2) == "pmix"
 
 
-@pytest.mark.parametrize("exchange", EXCHANGES)
 @pytest.mark.parametrize(
-    ("outer", "first", "second"),
+    "launch",
     [
-        ("", "-n2", "-n1"),
-        ("salloc -N2 -n2 : -N1 -n1", "", "--export=NONE"),
-        ("salloc -N3 -n6", "-N2 -n2", "-N1 -n1"),
+        "srun -n2 {0} : -n1 {0}",
+        "salloc -N2 -n2 : -N1 -n1 srun {0} : --export=NONE {0}",
+        "salloc -N2 -n2 : -N1 -n1 srun --het-group=0,1 {0}",
+        "salloc -N3 -n6 srun -N2 -n2 {0} : -N1 -n1 {0}",
     ],
 )
-def test_a_heterogeneous_step_is_one_world(cluster, exercise, exchange, outer, first, second):
-    part = f"--gcoll-exchange={exchange} {exercise} 1 10 70000"
-    assert_right(cluster.run(f"{outer} srun {first} {part} : {second} {part}"), 3)
+def test_a_heterogeneous_step_is_one_world(cluster, exercise, launch):
+    assert_right(cluster.run(launch.format(f"--gcoll {exercise} 1 10 70000"), timeout=20), 3)
+
+
+def test_a_heterogeneous_step_is_given_no_pmix(cluster):
+    assert "PMIX_" not in output_of(cluster.run("srun --gcoll env : --gcoll env"))
 
 
 @pytest.mark.parametrize(("first", "second"), [("--gcoll", ""), ("", "--gcoll")])
@@ -115,8 +118,8 @@ def test_a_heterogeneous_batch_job_hands_gcoll_to_every_component(cluster, hello
 
 @pytest.mark.parametrize("exchange", EXCHANGES)
 def test_array_elements_and_overlapping_steps_keep_apart(cluster, build, exchange):
-    step = f"srun --overlap {build('token')} $SLURM_ARRAY_TASK_ID"
-    options = f"--gcoll-exchange={exchange} --array=1-3 --open-mode=append -N2 -w n1,n2"
+    step = f"srun --overlap {build('token')} ${{SLURM_ARRAY_TASK_ID}}"
+    options = f"--gcoll-exchange={exchange} --array=1-3 --open-mode=append -N2 -n2 -w n1,n2"
     assert run_batch(cluster, options, f"{step}1 & {step}2; wait").count("is right") == 12
 
 
@@ -140,7 +143,8 @@ def test_nodes_without_the_plugin_are_named(cluster, exchange, bare):
 @contextlib.contextmanager
 def another_release(cluster, node):
     """Gives the node the same programs under another number."""
-    own = output_of(cluster.run("gcoll --version")).split()[1].encode()
+    # The compiler may keep only the first four letters together.
+    own = output_of(cluster.run("gcoll --version")).split()[1].encode()[:4]
     copy = fresh_directory(cluster)
     with contextlib.ExitStack() as mounts:
         for directory in ("lib/slurm", "libexec/gcoll"):

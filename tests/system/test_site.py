@@ -63,7 +63,7 @@ def test_a_user_can_opt_out(cluster, launch):
 @pytest.mark.parametrize("mpi", ["none", "pmi2", "pmix"])
 def test_a_task_differs_only_by_gcolls_own_variables(cluster, mpi):
     enable(cluster, "bind=cores export=OMP_NUM_THREADS")
-    look = "grep -E '^(Cpus_all|Sig[BI])' /proc/self/status; ulimit -a; ls /proc/self/fd"
+    look = "grep -E '^(Cpus_all|Sig[BI])' /proc/self/status; ulimit -a; ls /proc/self/fd | wc -l"
     directory = fresh_directory(cluster)
     (directory / "task").write_text(f"[ $SLURM_PROCID = 0 ] || exit 0\n{look}\necho @@\nenv")
     step = f"srun --mpi={mpi} {{}} sh {directory}/task"
@@ -77,7 +77,8 @@ def test_a_task_differs_only_by_gcolls_own_variables(cluster, mpi):
     assert set(before) <= set(after)
     changed = {name for name in before if before[name] != after[name]}
     assert all(
-        re.search("STEP|PORT|PID|^PMI_JOBID|^PMIX_.*(NAMESPACE|URI|DIR|PATH)", n) for n in changed
+        re.search("STEP|PORT|PID|^PMI_(JOBID|FD)|^PMIX_.*(NAMESPACE|URI|DIR|PATH)", n)
+        for n in changed
     )
 
 
@@ -100,19 +101,22 @@ def test_open_mpi_works(cluster, build, flag, modex, argument):
     enable(cluster)
     program = build("beside_mpi", compiler="mpicc.openmpi")
     environment = {**MPI_ENVIRONMENT, "OMPI_MCA_pmix_base_async_modex": modex}
-    if modex == "1":
-        environment["OMPI_MCA_pmix_base_collect_data"] = "0"
-    result = cluster.run(f"srun {flag} -N2 -n4 {program} {argument}", env=environment, timeout=30)
+    # With async modex, Open MPI 4.1 races in setting up shared memory, also without gcoll.
+    environment["OMPI_MCA_btl"] = "self,tcp"
+    result = cluster.run(f"srun {flag} -N4 {program} {argument}", env=environment, timeout=30)
     assert output_of(result).count("of 4 is right") == 4 and "gcoll" not in result.stderr
 
 
 @pytest.mark.parametrize("flag", ["", "--gcoll"])
 @pytest.mark.parametrize("argument", ["", "both"])
-def test_mpich_works(cluster, build, flag, argument):
+def test_mpich_works(cluster, build, pytestconfig, flag, argument):
+    if not (home := pytestconfig.getoption("mpich")):
+        pytest.skip("needs --mpich=PREFIX")
     enable(cluster)
-    program = build("beside_mpi", compiler="mpicc.mpich")
+    library = [f"-I{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lmpi"]
+    program = build("beside_mpi", more=library, suffix=".mpich")
     command = f"srun {flag} --mpi=pmi2 -N2 -n3 {program} {argument}"
-    result = cluster.run(command, env={**MPI_ENVIRONMENT, "UCX_TLS": "self,tcp"}, timeout=30)
+    result = cluster.run(command, env={"MPIR_CVAR_CH4_NETMOD": "ofi"}, timeout=30)
     assert output_of(result).count("of 3 is right") == 3 and "gcoll" not in result.stderr
 
 

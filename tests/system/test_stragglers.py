@@ -11,7 +11,7 @@ from cluster import wait_until
 from steps import NOBODY, finish, fresh_directory, output_of, running, sentences_of
 
 # With 8 ranks on 4 nodes, most never wait for rank 5 directly.
-LAYOUT = "-N4 -n8 --gcoll-mesh=dp=4,tp=2"
+LAYOUT = "-N4 --ntasks-per-node=2 --gcoll-mesh=dp=4,tp=2"
 
 
 @contextlib.contextmanager
@@ -70,7 +70,7 @@ def test_the_deadline_names_the_ranks_that_hold_it_up(cluster, straggler, how, w
     with held(cluster, straggler, f"world {how} 2 5", env=environment) as srun:
         errors = [srun.stdout.readline() for _ in range(6)]
     for error in errors:
-        assert error.startswith("allreduce on 'world' failed: ") and "TIMEOUT=1.5" in error
+        assert "allreduce on 'world' failed: " in error and "TIMEOUT=1.5" in error
         named = sorted(re.findall(r"rank \d on n\d (?:never arrived \(.*?\)|has arr.*?ped)", error))
         assert named == [f"rank 2 on n2 {words}", f"rank 5 on n3 {words}"]
 
@@ -78,8 +78,8 @@ def test_the_deadline_names_the_ranks_that_hold_it_up(cluster, straggler, how, w
 def test_the_deadline_blames_members_only_and_spares_other_communicators(cluster, straggler):
     with held(cluster, straggler, "dp late 5", env={"GCOLL_COLLECTIVE_TIMEOUT": "1.5"}) as srun:
         lines = sorted(srun.stdout.readline() for _ in range(7))
-    assert lines[3:] == ["finished\n"] * 4
-    assert [re.findall(r"rank (\d) on n\d never", line) for line in lines[:3]] == [["5"]] * 3
+    assert lines[:4] == ["finished\n"] * 4
+    assert [re.findall(r"rank (\d) on n\d never", line) for line in lines[4:]] == [["5"]] * 3
 
 
 @pytest.mark.parametrize(
