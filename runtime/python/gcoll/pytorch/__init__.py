@@ -1,0 +1,32 @@
+"""The torch.distributed backend "gcoll", and the init method "gcoll://".
+
+Every `import torch` calls `register`, so this file does no more than it must: a PyTorch that the
+backend does not fit fails only the programs that ask for it.
+"""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+
+def register() -> None:
+    """Needed by hand only for gcoll:// under TORCH_DEVICE_BACKEND_AUTOLOAD=0."""
+    # As Any, because PyTorch leaves these functions untyped.
+    dist: Any = importlib.import_module("torch.distributed")
+
+    # Importing PyTorch may just have called this function.
+    if dist.is_available() and "gcoll" not in dist.Backend.backend_list:
+        dist.Backend.register_backend("gcoll", _create, extended_api=True, devices=["cpu", "cuda"])
+        dist.register_rendezvous_handler("gcoll", _meet)
+
+
+def _create(options: Any, backend_options: object) -> Any:
+    from ._group import create
+
+    return create(options)
+
+
+def _meet(url: str, **options: object) -> Iterator[tuple[Any, int, int]]:
+    from ._rendezvous import rendezvous
+
+    yield rendezvous(url)

@@ -1,0 +1,61 @@
+"""One rank of tests/bench/torch-run: `torch_timing.py BACKEND INIT_METHOD`. Rank 0 prints JSON."""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+RANK, SIZE = int(os.environ["GCOLL_RANK"]), int(os.environ["GCOLL_SIZE"])
+JOB = os.environ["SLURM_JOB_ID"]
+CASES = {"8 B": (2, 100), "16 MiB": (4 << 20, 2)}  # float32 elements, and calls in a batch
+BATCHES = 11
+
+
+def common_start() -> float:
+    """Leaves out the time by which the ranks' imports differ. The nodes share a clock."""
+    Path(f"ready.{JOB}.{RANK}").touch()
+    while len(files := list(Path().glob(f"ready.{JOB}.*"))) < SIZE:
+        time.sleep(0.001)
+    start = max(file.stat().st_mtime for file in files) + 0.1
+    time.sleep(max(start - time.time() - 0.002, 0))
+    while time.time() < start:
+        pass
+    return start
+
+
+def seconds_per_call(allreduce: Callable[[torch.Tensor], object], count: int, calls: int) -> float:
+    tensor, batches = torch.empty(count), []
+    for _ in range(BATCHES):
+        tensor.fill_(1)
+        dist.barrier()
+        began = time.perf_counter()
+        for _ in range(calls):
+            allreduce(tensor)
+        batches.append((time.perf_counter() - began) / calls)
+        if not (tensor == float(SIZE) ** calls).all():
+            sys.exit("the sum is wrong")
+    return statistics.median(batches[1:])
+
+
+def main(backend: str, init_method: str) -> None:
+    first = torch.ones(2)
+    start = common_start()
+    dist.init_process_group(backend, init_method.replace("JOB", JOB), rank=RANK, world_size=SIZE)
+    dist.all_reduce(first)
+    seconds = {"init": time.time() - start}
+    for name, case in CASES.items():
+        seconds[name] = seconds_per_call(dist.all_reduce, *case)
+    slowest = torch.tensor([*seconds.values()])
+    dist.all_reduce(slowest, dist.ReduceOp.MAX)
+    if RANK == 0:
+        print(json.dumps(dict(zip(seconds, slowest.tolist(), strict=True))))
+    dist.destroy_process_group()
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,154 @@
+"""Bad input, signals, timeouts and failing ranks. It needs two ranks."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+
+import gcoll
+import numpy as np
+from python_checks import gate, raises, run_checks, until
+
+world = gcoll.comm("world")
+rank = world.rank
+
+
+def once_waiting(action):
+    """Acts from another thread, which can run only if the main thread's wait frees the GIL."""
+    main = threading.get_ident()
+
+    def act():
+        until(lambda: is_waiting(main))
+        action()
+
+    threading.Thread(target=act).start()
+
+
+def is_waiting(thread):
+    frames = traceback.extract_stack(sys._current_frames()[thread])
+    return any(frame.name == "wait" and "_request" in frame.filename for frame in frames)
+
+
+def check_bad_input_changes_nothing():
+    good, frozen, four = np.zeros(2), np.zeros(2), np.zeros(4)
+    frozen.flags.writeable = False
+    # Only one rank calls, so a rejected call that took a number would spoil the barrier.
+    for call, pattern in [
+        (lambda: world.allreduce(four[::2]), "`array` is not contiguous.*ascontiguousarray"),
+        (lambda: world.allreduce(four.reshape(2, 2).T), "not contiguous"),
+        (lambda: world.allreduce(frozen), "`array` is read-only"),
+        (lambda: world.allreduce(good, frozen), "`out` is read-only"),
+        (lambda: world.broadcast(b"text", root=1), "read-only"),
+        (lambda: world.recv(frozen, 1), "read-only"),
+        *[
+            (lambda t=dtype: world.allreduce(np.zeros(2, t)), f"unsupported type {np.dtype(dtype)}")
+            for dtype in ("complex64", "int16", "bool", "object", ">f4", "datetime64", "<U1")
+        ],
+        (lambda: world.allreduce([1.0]), "`array` is a list"),
+        (lambda: world.allreduce(good, good.astype("f")), "float64 and `out` is float32"),
+        (lambda: world.allreduce(good, four), "has 2 elements and `out` has 4"),
+        (lambda: world.allreduce(four[:3], four[1:]), "overlap"),
+        (lambda: world.allreduce(good, op="mean"), "'mean' is no operation; use one of sum"),
+        (lambda: world.allreduce(good, op="band"), "is bitwise"),
+        (lambda: world.allgather(good, np.zeros(3)), "`out` has 3 elements; give 4"),
+        (lambda: world.gather(good), "`out` is a NoneType"),
+        (lambda: world.gather(four, good), "`out` has 2 elements; give 8"),
+        (lambda: world.scatter(good, four), "`array` has 2 elements; give 8"),
+        (lambda: world.reduce_scatter(good, four), "`array` has 2 elements; give 8"),
+        (lambda: world.alltoall(np.zeros(3)), "a multiple of the 2 ranks"),
+        (lambda: world.allgatherv(good, four, [2]), "give 2 integers"),
+        (lambda: world.allgatherv(good, four, [2, -1]), "of 0 or more"),
+        (lambda: world.allgatherv(good, four, [2, 1.5]), "give 2 integers"),
+        (lambda: world.allgatherv(good, four, [3, 1]), r"`counts\[0\]` is 3"),
+        (lambda: world.allgatherv(good, four, [2, 2], [0, 3]), "reach to 5"),
+        (lambda: world.alltoallv(good, four, [1, 2], [1, 1]), "`array` has 2 .* reach to 3"),
+        (lambda: world.broadcast(good, root=2), "root 2 is no rank of 'world'"),
+        (lambda: world.broadcast(good, root=1 << 32), "at most 32 bits"),
+        (lambda: world.send(good, "1"), "`peer` is '1'; give an integer"),
+        (lambda: world.create([]), "is not listed"),
+        (lambda: gcoll.comm("tp"), "no communicator 'tp'; use world"),
+        (lambda: gcoll.comm("world\0"), "no communicator"),
+    ]:
+        if rank == 0:
+            with raises(gcoll.ArgumentError, pattern):
+                call()
+    world.barrier()
+
+
+def check_what_is_freed_or_active_is_refused():
+    alone = world.create([rank])
+    request = alone.prepare.recv(np.zeros(1), 0)
+    request.start()
+    for call in request.start, request.free, alone.free, lambda: gcoll.start_all([request]):
+        with raises(gcoll.StateError, "active"):
+            call()
+    alone.send(np.ones(1), 0)
+    request.wait()
+    for _ in range(2):
+        request.free()
+        alone.free()
+    for call in request.start, alone.barrier:
+        with raises(gcoll.StateError, "was freed"):
+            call()
+    with raises(TypeError, "belongs to its process"):
+        pickle.dumps(world)
+
+
+def check_ctrl_c_aborts_a_call():
+    pair = world.create([0, 1])
+    if rank == 0:
+        once_waiting(lambda: os.kill(os.getpid(), signal.SIGINT))
+        with raises(KeyboardInterrupt, ""):
+            pair.allreduce(np.zeros(1))
+    with raises(gcoll.AbortedError, "rank 0 on n. called gcoll_comm_abort"):
+        pair.recv(np.zeros(1), 1 - rank)
+    pair.free()
+
+
+def check_a_wait_outlives_signals_and_timeouts():
+    value = np.ones(1)
+    request = world.prepare.allreduce(value)
+    if rank == 0:
+        request.start()
+        for timeout in 0, 0.02:
+            with raises(gcoll.DeadlineError, "allreduce on 'world' did not end within"):
+                request.wait(timeout)
+        once_waiting(lambda: os.kill(os.getpid(), signal.SIGINT))
+        with raises(KeyboardInterrupt, ""):
+            request.wait()
+        # The other rank starts only after this handler has run, inside the wait.
+        signal.signal(signal.SIGUSR1, lambda *_: gate("handled").touch())
+        once_waiting(lambda: os.kill(os.getpid(), signal.SIGUSR1))
+    else:
+        until(gate("handled").exists)
+        request.start()
+    request.wait()
+    assert value == 2
+
+
+def check_disagreement_is_named():
+    for counts in (1, 2), (0, 2):
+        pair = world.create([0, 1])
+        with raises(gcoll.MismatchError, "ranks disagree about collective number 0"):
+            pair.allreduce(np.zeros(counts[rank]))
+            pair.barrier()
+
+
+def check_a_forked_child_is_refused():
+    if (child := os.fork()) == 0:
+        with raises(gcoll.ClaimedError, "--ntasks-per-node"):
+            world.barrier()
+        os._exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    world.barrier()
+
+
+def check_a_rank_that_exits_is_named():
+    if rank == 0:
+        with raises(gcoll.PeerError, "barrier on 'world' failed: rank 1 on n."):
+            world.barrier()
+
+
+run_checks(globals())

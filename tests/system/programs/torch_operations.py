@@ -1,0 +1,212 @@
+"""torch.distributed over gcoll://, on 4 ranks. Until its last check, it imports nothing of ours."""
+
+import itertools
+import os
+import warnings
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from python_checks import gate, raises, run_checks, until
+from torch.distributed import ReduceOp
+
+warnings.simplefilter("error")
+
+
+def listeners():
+    tables = [Path("/proc/net/tcp").read_text(), Path("/proc/net/tcp6").read_text()]
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    own = {os.path.basename(os.path.realpath(fd)) for fd in Path("/proc/self/fd").iterdir()}
+    return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
+
+
+inherited = listeners()
+with raises(ValueError, "world_size is given as 9, but the step's is 4"):
+    dist.init_process_group("gcoll", init_method="gcoll://", world_size=9)
+with raises(ValueError, "takes this process for rank 0 of 1"):
+    dist.init_process_group("gcoll", store=dist.HashStore(), rank=0, world_size=1)
+dist.init_process_group("gcoll", init_method="gcoll://")
+rank, size = dist.get_rank(), dist.get_world_size()
+assert dist.get_backend() == dist.group.WORLD.name() == "gcoll"
+assert listeners() == inherited
+
+
+def same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_stride=False)
+
+
+def check_every_collective():
+    types = torch.float32, torch.bfloat16, torch.int16, torch.bool, torch.complex64
+    for dtype, strided, later in itertools.product(types, (False, True), (False, True)):
+        try_one_kind(dtype, strided, later)
+
+
+def try_one_kind(dtype, strided, later):
+    def own(tensor):
+        spaced = torch.zeros(*tensor.shape, 2 if strided else 1, dtype=dtype)
+        return spaced[..., 0].copy_(tensor)
+
+    def run(function, *arguments, **named):
+        work = function(*arguments, **named, async_op=later)
+        assert not later or (work.wait() and work.is_completed() and work.is_success())
+
+    # data[r, p] goes from rank r to rank p.
+    data = torch.randint(5, (size, size, 3), generator=torch.Generator().manual_seed(1)).to(dtype)
+    total, blank = data.sum(0).to(dtype), torch.zeros(size, 3, dtype=dtype)
+
+    run(dist.all_reduce, x := own(data[rank]))
+    same(x, total)
+    run(dist.reduce, x := own(data[rank]), 1)
+    same(x, total if rank == 1 else data[rank])
+    run(dist.broadcast, x := own(data[rank]), 2)
+    same(x, data[2])
+    run(dist.all_gather, list(x := own(blank)), own(data[rank, 0]))
+    same(x, data[:, 0])
+    run(dist.all_gather_single, x := own(blank), own(data[rank, 0]))
+    same(x, data[:, 0])
+    run(dist.gather, own(data[rank, 0]), list(x := own(blank)) if rank == 3 else None, 3)
+    same(x, data[:, 0])
+    run(dist.gather_single, own(data[rank, 0]), x := own(blank), 3)
+    same(x, data[:, 0] if rank == 3 else blank)
+    run(dist.scatter, x := own(blank[0]), list(own(data[1])) if rank == 1 else None, 1)
+    same(x, data[1, rank])
+    run(dist.reduce_scatter, x := own(blank[0]), list(own(data[rank])))
+    same(x, total[rank])
+    run(dist.reduce_scatter_single, x := own(blank[0]), own(data[rank]))
+    same(x, total[rank])
+    run(dist.all_to_all, list(x := own(blank)), list(own(data[rank])))
+    same(x, data[:, rank])
+    run(dist.all_to_all_single, x := own(blank), own(data[rank]))
+    same(x, data[:, rank])
+    run(dist.barrier)
+
+    # Rank r has, or is sent, r elements.
+    x = own(blank)
+    run(dist.all_gather, [x[r, :r] for r in range(size)], own(data[rank, 0, :rank]))
+    for r in range(size):
+        same(x[r, :r], data[r, 0, :r])
+    run(dist.reduce_scatter, x[0, :rank], [own(data[rank, r, :r]) for r in range(size)])
+    same(x[0, :rank], total[rank, :rank])
+    x, rows = own(data.flatten(0, 1)[: rank * size]), data[rank, 0].expand(6, 3)
+    run(dist.all_to_all_single, x, own(rows), [rank] * size, list(range(size)))
+    same(x, data[:, 0].repeat_interleave(rank, 0))
+
+    x = own(blank)
+    ring = [
+        dist.P2POp(dist.irecv, x, (rank - 1) % size),
+        dist.P2POp(dist.isend, own(data[rank]), (rank + 1) % size),
+    ]
+    for work in dist.batch_isend_irecv(ring):
+        work.wait()
+    same(x, data[rank - 1])
+
+
+def check_every_reduction():
+    expected = {"SUM": 32, "AVG": 8, "PRODUCT": 3465, "MIN": 5, "MAX": 11}
+    for name, value in (expected | {"BAND": 1, "BOR": 15, "BXOR": 0}).items():
+        dist.all_reduce(x := torch.tensor(5 + 2 * rank), getattr(ReduceOp, name))
+        assert x == value, name
+    dist.group.WORLD.allreduce(x := torch.tensor(rank), ReduceOp.MAX).wait()
+    dist.group.WORLD.barrier().wait()
+    assert x == 3
+
+
+def check_objects():
+    dist.all_gather_object(names := [None] * size, "x" * rank)
+    dist.broadcast_object_list(chosen := [rank], 2)
+    assert names == ["", "x", "xx", "xxx"] and chosen == [2]
+    dist.monitored_barrier()
+
+
+def check_work_goes_on_in_the_background():
+    x = torch.ones(8 << 20)
+    if rank == 0:
+        work = dist.all_reduce(x, async_op=True)
+        assert not work.is_completed()
+        with raises(RuntimeError, "did not end within"):
+            work.wait(timedelta(milliseconds=10))
+        doubled = work.get_future().then(lambda done: 2 * done.value()[0][-1])
+        gate("started").touch()
+        # The others cannot finish unless this rank's part advances with no call to gcoll.
+        until(gate("finished").exists)
+        assert doubled.wait() == 2 * size
+        until(work.is_completed)
+    else:
+        until(gate("started").exists)
+        dist.all_reduce(x)
+        gate("finished").touch()
+    assert x.min() == x.max() == size
+
+
+def check_groups_need_no_other_rank():
+    if rank > 0:
+        until(gate("made").exists)
+    first, second = dist.new_group([0, 1]), dist.new_group([0, 1])
+    backwards = dist.new_group([3, 1, 0], sort_ranks=False)
+    split = dist.group.WORLD.split_group([2, 0], group_name="split")
+    gate("made").touch()
+    if rank < 2:
+        # Equal groups are ordered apart.
+        tensors = {first: torch.ones(1), second: torch.ones(2)}
+        order = (first, second) if rank else (second, first)
+        for work in [dist.all_reduce(tensors[g], group=g, async_op=True) for g in order]:
+            work.wait()
+        assert torch.cat([*tensors.values()]).tolist() == [2] * 3
+        dist.destroy_process_group(first)
+    for group, members in (backwards, [3, 1, 0]), (split, [2, 0]):
+        if rank in members:
+            x = torch.zeros(len(members), dtype=torch.int64)
+            dist.all_gather_single(x, torch.tensor([rank]), group)
+            assert x.tolist() == members
+
+
+def check_a_timeout_fails_only_its_group():
+    for later in False, True:
+        group = dist.new_group([0, 1], timeout=timedelta(seconds=0.05 if rank == 0 else 60))
+        if rank == 0:
+            with raises(RuntimeError, "allreduce on .* did not end within 0.05 s"):
+                dist.all_reduce(torch.ones(1), group=group, async_op=later).get_future().wait()
+        elif rank == 1:
+            with raises(RuntimeError, "rank 0 on n. called gcoll_comm_abort"):
+                dist.recv(torch.ones(1), 0, group)
+    dist.barrier()
+
+
+def check_bad_input():
+    x = torch.ones(4)
+    for call, pattern in [
+        (lambda: dist.recv(x), "cannot receive from any rank; give `src`"),
+        (lambda: dist.all_reduce(x.to_sparse()), "takes no torch.sparse_coo tensor"),
+        (lambda: dist.all_reduce(x.to(torch.float8_e5m2)), "unsupported type torch.float8_e5m2"),
+        (lambda: dist.all_reduce(x.bool(), ReduceOp.AVG), "has no average"),
+        (lambda: dist.all_gather([x], x), "the list has 1 tensors; give 4"),
+        (lambda: dist.all_gather_single(x, x), "has 4 elements; give 16"),
+        (lambda: dist.all_to_all_single(x, x, [1] * 4, [2] * 4), "do not add up"),
+        (lambda: dist.new_group(backend="gloo"), "has no store.*leave init_method out"),
+    ]:
+        with raises(RuntimeError, pattern):
+            call()
+    dist.barrier()
+
+
+def check_the_package_takes_tensors():
+    import gcoll
+
+    world = gcoll.comm("world")
+    world.allreduce(x := torch.ones(2, 3, dtype=torch.bfloat16, requires_grad=True))
+    assert x.tolist() == [[size] * 3] * 2
+    for tensor, pattern in [
+        (x.T, r"not contiguous.*contiguous\(\)"),
+        (torch.ones(2).to_sparse(), "dense"),
+        (torch.ones(2, device="meta"), "on the device meta"),
+        (torch.ones(2).bool(), "unsupported type torch.bool"),
+    ]:
+        with raises(gcoll.ArgumentError, pattern):
+            world.allreduce(tensor)
+
+
+run_checks(globals())
+# A receive that nobody awaits must not keep the program from ending.
+dist.irecv(torch.ones(1), rank ^ 1).get_future()
+dist.destroy_process_group()
