@@ -9,7 +9,7 @@ from steps import assert_right
 pytestmark = pytest.mark.slow
 
 EXAMPLES = manual_examples(with_torch=True)
-TWO_BY_TWO = "srun --gcoll -K -N2 --ntasks-per-node=2 python -B"
+TWO_BY_TWO = "srun --gcoll -K -N2 --ntasks-per-node=2 python -B -X faulthandler"
 
 
 @pytest.fixture(scope="module")

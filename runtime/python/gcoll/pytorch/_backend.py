@@ -16,15 +16,16 @@ from .._request import Request
 from ._staging import Staging
 from ._work import Work
 
-_OPS: dict[object, Op] = {
-    c10d.ReduceOp.SUM: "sum",
-    c10d.ReduceOp.PRODUCT: "prod",
-    c10d.ReduceOp.MIN: "min",
-    c10d.ReduceOp.MAX: "max",
-    c10d.ReduceOp.AVG: "avg",
-    c10d.ReduceOp.BAND: "band",
-    c10d.ReduceOp.BOR: "bor",
-    c10d.ReduceOp.BXOR: "bxor",
+# By number, because pybind11's enums are slow to hash.
+_OPS: dict[int, Op] = {
+    c10d.ReduceOp.SUM.value: "sum",
+    c10d.ReduceOp.PRODUCT.value: "prod",
+    c10d.ReduceOp.MIN.value: "min",
+    c10d.ReduceOp.MAX.value: "max",
+    c10d.ReduceOp.AVG.value: "avg",
+    c10d.ReduceOp.BAND.value: "band",
+    c10d.ReduceOp.BOR.value: "bor",
+    c10d.ReduceOp.BXOR.value: "bxor",
 }
 
 Tensors = list[Tensor]
@@ -32,6 +33,11 @@ Tensors = list[Tensor]
 
 class Backend(c10d.Backend):
     """The names and argument orders are PyTorch's."""
+
+    # PyTorch recurses for ever on any of these that a Python backend leaves out.
+    supports_splitting = True
+    supports_coalescing = supports_time_estimate = supports_shrinking = False
+    supports_reconfigure = supports_window = False
 
     def __init__(self, communicator: Communicator, timeout: timedelta) -> None:
         super().__init__(communicator.rank, communicator.size)
@@ -55,10 +61,6 @@ class Backend(c10d.Backend):
     # With a device_id, PyTorch makes groups through these. Members need nothing from the others.
 
     @property
-    def supports_splitting(self) -> bool:
-        return True
-
-    @property
     def options(self) -> c10d.Backend.Options:
         return c10d.Backend.Options("gcoll", self.timeout)
 
@@ -71,7 +73,7 @@ class Backend(c10d.Backend):
     def barrier(self, opts: Any) -> Work:
         # A negative timeout is one that was not given.
         timeout = opts.timeout if opts.timeout > timedelta(0) else self.timeout
-        work = Work([self._prepare.barrier()], Staging(), [], timeout.total_seconds())
+        work = Work([self._prepare.barrier()], Staging(), [], timeout)
         return work.run(opts.asyncOp)
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
@@ -197,18 +199,18 @@ class Backend(c10d.Backend):
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
         staging = Staging()
         request = self._prepare.send(staging.read(_only(tensors)), peer, tag=tag)
-        return Work([request], staging, tensors, self.timeout.total_seconds()).run(True)
+        return Work([request], staging, tensors, self.timeout).run(True)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> Work:
         staging = Staging()
         request = self._prepare.recv(staging.written(_only(tensors)), peer, tag=tag)
-        return Work([request], staging, tensors, self.timeout.total_seconds()).run(True)
+        return Work([request], staging, tensors, self.timeout).run(True)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
         raise ArgumentError("gcoll cannot receive from any rank; give `src`")
 
     def _run(self, requests: list[Request], staging: Staging, results: Tensors, opts: Any) -> Work:
-        return Work(requests, staging, results, self.timeout.total_seconds()).run(opts.asyncOp)
+        return Work(requests, staging, results, self.timeout).run(opts.asyncOp)
 
     def _per_rank(self, lists: Sequence[Tensors]) -> Tensors:
         if len(lists) != 1 or len(lists[0]) != self.size():
@@ -239,9 +241,11 @@ def _only(tensors: Tensors) -> Tensor:
 
 def _op(opts: Any, tensor: Tensor) -> Op:
     kind = opts.reduceOp.op
-    if kind not in _OPS:
+    op = _OPS.get(int(kind))
+    if op is None:
         raise ArgumentError(f"gcoll has no {kind.name}; scale the tensor first, and use SUM")
-    op = _OPS[kind]
-    if tensor.dtype is torch.bool and op == "avg":
+    if tensor.dtype is not torch.bool:
+        return op
+    if op == "avg":
         raise ArgumentError("a bool tensor has no average; convert it to a number first")
-    return "max" if tensor.dtype is torch.bool and op == "sum" else op
+    return "max" if op == "sum" else op

@@ -1,5 +1,6 @@
 """Making PyTorch's tensors fit libgcoll. A contiguous tensor of a gcoll type is used as it is."""
 
+import threading
 from collections.abc import Sequence
 
 import torch
@@ -10,6 +11,9 @@ from .._errors import ArgumentError
 
 _NATIVE = {getattr(torch, name) for name in TYPE_NAMES}
 _PLAIN = (Tensor, torch.nn.Parameter)
+
+# The program's thread and a future's may finish one operation at once.
+_copying = threading.Lock()
 
 
 class Staging:
@@ -59,10 +63,10 @@ class Staging:
     def _copy_out(self) -> None:
         if self._copies:
             # The caller may have been in this mode, which is a thread's own.
-            with torch.inference_mode():
+            with _copying, torch.inference_mode():
                 for tensor, part in self._copies:
                     tensor.copy_(part)
-            self._copies = []
+                self._copies = []
 
     def _fits(self, tensor: Tensor) -> bool:
         return (

@@ -1,7 +1,6 @@
 """An operation that is under way, as PyTorch sees it."""
 
 import contextlib
-import threading
 from datetime import timedelta
 
 import torch
@@ -19,13 +18,13 @@ class Work(dist.Work):
         requests: list[Request],
         staging: Staging,
         results: list[torch.Tensor],
-        group_seconds: float,
+        group_timeout: timedelta,
     ) -> None:
         super().__init__()
         self._requests, self._staging, self._results = requests, staging, results
-        self._group_seconds = group_seconds
-        self._lock = threading.Lock()
+        self._group_timeout = group_timeout
         self._failure: Error | None = None
+        self._ended = False
 
     def run(self, in_background: bool) -> "Work":
         try:
@@ -47,7 +46,8 @@ class Work(dist.Work):
         """The work goes on if `timeout` passes. The group's own timeout aborts the group."""
         if timeout and not self._failure:
             wait_all(self._requests, timeout.total_seconds())
-        self._await_end()
+        if not self._ended:
+            self._await_end()
         self._conclude()
         return True
 
@@ -84,11 +84,13 @@ class Work(dist.Work):
 
     def _await_end(self) -> None:
         try:
-            wait_all(self._requests, self._group_seconds)
+            for request in self._requests:
+                request.wait(self._group_timeout.total_seconds())
         except Error as error:
             self._failure = self._failure or error
             if isinstance(error, DeadlineError):
                 self._abort()
+        self._ended = True
 
     def _abort(self) -> None:
         for request in self._requests:
@@ -97,6 +99,5 @@ class Work(dist.Work):
     def _conclude(self) -> list[torch.Tensor]:
         if self._failure:
             raise self._failure
-        with self._lock:
-            self._staging.finish()
+        self._staging.finish()
         return self._results
