@@ -2,7 +2,7 @@
 #pragma once
 
 #include "place/gpu_id.h"
-#include "step/settings.h"
+#include "step/policy.h"
 #include "step/task_start.h"
 
 /* The agent's descriptors. */
@@ -22,12 +22,14 @@ struct brief {
     struct task_order order;
     struct settings settings;
     enum exchange_mode exchange; /* never EXCHANGE_AUTO */
+    struct port_range ports;
+    struct error problem; /* why the launch must fail, which the agent lets the whole step know */
     int64_t started_ns;
 };
 
 /* From every task. Its environment follows, each string with its NUL. */
 struct task_hello {
-    uint32_t rank, local;
+    uint32_t rank, local, pid;
     bool standalone, has_memory_policy;
     unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
     int gpu_count;
