@@ -5,6 +5,7 @@ waiter polls for a moment, and then leaves gcoll_wait to another thread and slee
 """
 
 import ctypes
+import math
 import os
 import threading
 import time
@@ -16,9 +17,12 @@ from ._library import check, last_error, library, set_stream
 
 # As long as libgcoll itself waits before it sleeps.
 _POLL_SECONDS = 0.001
+# A signal does not wake a sleeper if it comes just before the sleep, or to another thread.
+_SIGNAL_SECONDS = 0.1
 
-# libgcoll uses their arrays, whether or not the program still holds them.
+# libgcoll uses their arrays whether or not the program still holds them, even while Python exits.
 _running: set["Request"] = set()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_running))
 
 
 class Request:
@@ -56,24 +60,21 @@ class Request:
     def __repr__(self) -> str:
         return f"<gcoll.Request for {self._name}{', active' if self._active else ''}>"
 
+    def __reduce__(self) -> str:
+        raise TypeError("a request cannot be copied; prepare another")
+
     def start(self) -> None:
         """Its arrays are gcoll's until `wait` returns or `test` is true."""
         self._before_start()
-        check(self._library.gcoll_start(self._handle))
-        self._after_start()
+        self._mark(True)
+        if (code := self._library.gcoll_start(self._handle)) < 0:
+            self._mark(False)
+            raise last_error(code)
 
     def test(self) -> bool:
         """Advance all requests without waiting, and say whether this one has ended."""
-        if self._ended:
-            if not self._ended.is_set():
-                return False
-        elif self._active:
-            done = ctypes.c_int()
-            code = self._library.gcoll_test(self._handle, ctypes.byref(done))
-            if not done.value:
-                check(code)
-                return False
-            self._note_end(code)
+        if self._poll() or (self._ended and not self._ended.is_set()):
+            return False
         self._active = False
         if self._failure:
             raise type(self._failure)(*self._failure.args)
@@ -88,22 +89,22 @@ class Request:
             if self.test():
                 return
             os.sched_yield()
-        left = None if timeout is None else began + timeout - time.monotonic()
-        if not self._watch().wait(left if left is None else min(left, threading.TIMEOUT_MAX)):
-            raise DeadlineError(
-                f"{self._name} did not end within {timeout:.3g} s; make every rank reach this "
-                "call, or allow more time"
-            )
+        ended, deadline = self._watch(), math.inf if timeout is None else began + timeout
+        while not ended.wait(min(_SIGNAL_SECONDS, deadline - time.monotonic())):
+            if time.monotonic() >= deadline:
+                raise DeadlineError(
+                    f"{self._name} did not end within {timeout:.3g} s; make every rank reach "
+                    "this call, or allow more time"
+                )
         self.test()
 
     def detach(self) -> None:
         """Let this start go on to its end while the program does other things."""
-        if not self.test():
-            self._watch()
+        detach_all([self])
 
     def abort(self) -> None:
         """End an active request now, by failing its communicator on all ranks."""
-        if self._active and not (self._ended and self._ended.is_set()):
+        if self in _running:
             check(self._library.gcoll_comm_abort(self._comm))
             self._watch().wait()
         self._active = False
@@ -123,9 +124,24 @@ class Request:
         if self._stream is not None:
             set_stream(self._comm, self._stream)
 
-    def _after_start(self) -> None:
-        self._active, self._ended, self._failure = True, None, None
-        _running.add(self)
+    def _mark(self, active: bool) -> None:
+        """It comes before the start, because a signal's exception can follow that at once."""
+        self._active, self._ended, self._failure = active, None, None
+        if active:
+            _running.add(self)
+        else:
+            _running.discard(self)
+
+    def _poll(self) -> bool:
+        """Whether it is still running, with no thread that waits for it."""
+        if self._ended or self not in _running:
+            return False
+        done = ctypes.c_int()
+        code = self._library.gcoll_test(self._handle, ctypes.byref(done))
+        if done.value or code < 0:
+            self._note_end(code)
+            return False
+        return True
 
     def _note_end(self, code: int) -> None:
         if code < 0:
@@ -133,14 +149,25 @@ class Request:
         _running.discard(self)
 
     def _watch(self) -> threading.Event:
-        if not self._ended:
-            ended = threading.Event()
-            _background.run(
-                lambda: self._note_end(self._library.gcoll_wait(self._handle)),
-                lambda _: ended.set(),
-            )
-            self._ended = ended
-        return self._ended
+        return self._ended or _watch_all([self])
+
+
+def _watch_all(requests: list[Request]) -> threading.Event:
+    def wait() -> None:
+        for request in requests:
+            request._note_end(request._library.gcoll_wait(request._handle))
+
+    ended = threading.Event()
+    _background.run(wait, lambda _: ended.set())
+    for request in requests:
+        request._ended = ended
+    return ended
+
+
+def detach_all(requests: Iterable[Request]) -> None:
+    """Leave them to one thread. Each counts as ended only when all have."""
+    if running := [request for request in requests if request._poll()]:
+        _watch_all(running)
 
 
 def start_all(requests: Iterable[Request]) -> None:
@@ -149,9 +176,12 @@ def start_all(requests: Iterable[Request]) -> None:
     for request in listed:
         request._before_start()
     handles = (ctypes.c_void_p * len(listed))(*(request._handle for request in listed))
-    check(library().gcoll_start_all(handles, len(listed)))
     for request in listed:
-        request._after_start()
+        request._mark(True)
+    if (code := library().gcoll_start_all(handles, len(listed))) < 0:
+        for request in listed:
+            request._mark(False)
+        raise last_error(code)
 
 
 def wait_all(requests: Iterable[Request], timeout: float | None = None) -> None:

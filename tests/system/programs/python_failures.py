@@ -1,5 +1,6 @@
 """Bad input, signals, timeouts and failing ranks. It needs two ranks."""
 
+import copy
 import os
 import pickle
 import signal
@@ -80,6 +81,8 @@ def check_bad_input_changes_nothing():
 def check_what_is_freed_or_active_is_refused():
     alone = world.create([rank])
     request = alone.prepare.recv(np.zeros(1), 0)
+    with raises(gcoll.StateError, "already active"):
+        gcoll.start_all([request, request])
     request.start()
     for call in request.start, request.free, alone.free, lambda: gcoll.start_all([request]):
         with raises(gcoll.StateError, "active"):
@@ -94,6 +97,8 @@ def check_what_is_freed_or_active_is_refused():
             call()
     with raises(TypeError, "belongs to its process"):
         pickle.dumps(world)
+    with raises(TypeError, "cannot be copied"):
+        copy.copy(request)
 
 
 def check_ctrl_c_aborts_a_call():
@@ -120,12 +125,25 @@ def check_a_wait_outlives_signals_and_timeouts():
             request.wait()
         # The other rank starts only after this handler has run, inside the wait.
         signal.signal(signal.SIGUSR1, lambda *_: gate("handled").touch())
-        once_waiting(lambda: os.kill(os.getpid(), signal.SIGUSR1))
+        # This goes to the helping thread, so it interrupts no system call of the main one.
+        once_waiting(lambda: signal.raise_signal(signal.SIGUSR1))
     else:
         until(gate("handled").exists)
         request.start()
     request.wait()
     assert value == 2
+
+
+def check_a_detached_request_needs_no_further_call():
+    values = np.ones(4 << 20)
+    request = world.prepare.allreduce(values)
+    request.start()
+    if rank == 0:
+        request.detach()
+        until(gate("finished").exists)
+    request.wait()
+    gate("finished").touch()
+    assert (values == 2).all()
 
 
 def check_disagreement_is_named():

@@ -180,6 +180,7 @@ def check_bad_input():
         (lambda: dist.all_reduce(x.to_sparse()), "takes no torch.sparse_coo tensor"),
         (lambda: dist.all_reduce(x.to(torch.float8_e5m2)), "unsupported type torch.float8_e5m2"),
         (lambda: dist.all_reduce(x.bool(), ReduceOp.AVG), "has no average"),
+        (lambda: dist.reduce_scatter(x[0] * 1j, [*x * 1j], ReduceOp.MAX), "complex .* no MAX"),
         (lambda: dist.all_gather([x], x), "the list has 1 tensors; give 4"),
         (lambda: dist.all_gather_single(x, x), "has 4 elements; give 16"),
         (lambda: dist.all_to_all_single(x, x, [1] * 4, [2] * 4), "do not add up"),

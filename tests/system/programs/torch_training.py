@@ -53,11 +53,12 @@ def check_ddp_reaches_the_weights_of_gloo():
     assert_close(weights(world, bucket_cap_mb=0.0005), under_gloo)
     assert_close(weights(world, find_unused_parameters=True), under_gloo)
     mixed = dist.new_group(backend="cpu:gcoll,cuda:gloo")
-    assert [mixed._get_backend(torch.device(d)).name() for d in ("cpu", "cuda")] == [
-        "gcoll",
-        "gloo",
-    ]
+    names = [mixed._get_backend(torch.device(device)).name() for device in ("cpu", "cuda")]
+    assert names == ["gcoll", "gloo"]
     assert_close(weights(mixed), under_gloo)
+    half = mixed.split_group([rank % 2, rank % 2 + 2], group_name=f"half{rank % 2}")
+    half.allreduce(total := torch.tensor(rank)).wait()
+    assert total == 2 + rank % 2 * 2
 
 
 def check_a_failure_reaches_backward():

@@ -244,6 +244,8 @@ def _op(opts: Any, tensor: Tensor) -> Op:
     op = _OPS.get(int(kind))
     if op is None:
         raise ArgumentError(f"gcoll has no {kind.name}; scale the tensor first, and use SUM")
+    if tensor.is_complex() and op not in ("sum", "avg"):
+        raise ArgumentError(f"complex tensors have no {kind.name}; use SUM or AVG")
     if tensor.dtype is not torch.bool:
         return op
     if op == "avg":

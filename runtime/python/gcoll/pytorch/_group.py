@@ -88,8 +88,8 @@ class Group(dist.ProcessGroup):
 
 def create(options: Any) -> Group | Backend:
     """Each group gets a communicator of its own, so that it is ordered and fails by itself."""
-    if not hasattr(options, "process_group"):
-        raise LibraryError(f"the gcoll backend needs PyTorch 2.14, not {torch.__version__}")
+    if [int(number) for number in torch.__version__.split(".")[:2]] < [2, 14]:
+        raise LibraryError(f"this is PyTorch {torch.__version__}; the gcoll backend needs 2.14")
     world = comm("world")
     ranks = options.global_ranks_in_group or range(options.group_size)
     rank = ranks[options.group_rank]

@@ -1,6 +1,6 @@
 """gcoll://. The step already knows its ranks, so nothing is exchanged and nothing listens."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlparse
 
 from torch._C._distributed_c10d import Store
@@ -12,7 +12,7 @@ from .._errors import ArgumentError, Error
 class _NoStore(Store):
     """A store that only this rank saw would leave other backends waiting for each other."""
 
-    def _refuse(self, *arguments: object) -> NoReturn:
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise Error(
             "init_method='gcoll://' has no store, and something has asked for one, such as a Gloo "
             "or NCCL group; leave init_method out, since `srun --gcoll` sets all that env:// needs"

@@ -1,6 +1,5 @@
 """An operation that is under way, as PyTorch sees it."""
 
-import contextlib
 from datetime import timedelta
 
 import torch
@@ -8,7 +7,7 @@ import torch.distributed as dist
 
 from .. import _background
 from .._errors import DeadlineError, Error
-from .._request import Request, wait_all
+from .._request import Request, detach_all, wait_all
 from ._staging import Staging
 
 
@@ -30,16 +29,13 @@ class Work(dist.Work):
         try:
             for request in self._requests:
                 request.start()
-            if not in_background:
+            if in_background:
+                detach_all(self._requests)
+            else:
                 self.wait()
         except BaseException:
             self._abort()
             raise
-        if in_background:
-            for request in self._requests:
-                # The error belongs to whoever waits.
-                with contextlib.suppress(Error):
-                    request.detach()
         return self
 
     def wait(self, timeout: timedelta | None = None) -> bool:
