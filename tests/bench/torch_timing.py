@@ -1,4 +1,4 @@
-"""One rank of tests/bench/torch-run: `torch_timing.py BACKEND INIT_METHOD`. Rank 0 prints JSON."""
+"""One rank of torch-run: `torch_timing.py BACKEND INIT_METHOD LATE_MS`. Rank 0 prints JSON."""
 
 import json
 import os
@@ -17,14 +17,15 @@ CASES = {"8 B": (2, 100), "16 MiB": (4 << 20, 2)}  # float32 elements, and calls
 BATCHES = 11
 
 
-def common_start() -> float:
-    """Leaves out the time by which the ranks' imports differ. The nodes share a clock."""
+def common_start(late_seconds: float) -> float:
+    """Gives the time at which the last rank, rank 0, goes on. The nodes share a clock."""
     Path(f"ready.{JOB}.{RANK}").touch()
     while len(files := list(Path().glob(f"ready.{JOB}.*"))) < SIZE:
         time.sleep(0.001)
-    start = max(file.stat().st_mtime for file in files) + 0.1
-    time.sleep(max(start - time.time() - 0.002, 0))
-    while time.time() < start:
+    start = max(file.stat().st_mtime for file in files) + 0.1 + late_seconds
+    own = start if RANK == 0 else start - late_seconds
+    time.sleep(max(own - time.time() - 0.002, 0))
+    while time.time() < own:
         pass
     return start
 
@@ -43,9 +44,9 @@ def seconds_per_call(allreduce: Callable[[torch.Tensor], object], count: int, ca
     return statistics.median(batches[1:])
 
 
-def main(backend: str, init_method: str) -> None:
+def main(backend: str, init_method: str, late_ms: str) -> None:
     first = torch.ones(2)
-    start = common_start()
+    start = common_start(float(late_ms) / 1000)
     dist.init_process_group(backend, init_method.replace("JOB", JOB), rank=RANK, world_size=SIZE)
     dist.all_reduce(first)
     seconds = {"init": time.time() - start}
