@@ -33,6 +33,19 @@ def test_ddp_and_fsdp_reach_the_same_weights_as_gloo(cluster, env):
     assert_right(cluster.run(command, env=env, timeout=180), 4)
 
 
+def test_registering_by_hand_works_with_and_without_autoload(cluster, env):
+    program = """
+import gcoll.pytorch
+gcoll.pytorch.register()
+import torch.distributed as dist
+dist.init_process_group("gcoll", "gcoll://")
+dist.barrier()
+print(dist.get_backend(), "is right")
+"""
+    launch = "TORCH_DEVICE_BACKEND_AUTOLOAD=$SLURM_PROCID python -"
+    assert_right(cluster.run(["srun", "--gcoll", "-n2", "sh", "-c", launch], env, 120, program), 2)
+
+
 @pytest.mark.parametrize("command", EXAMPLES)
 def test_the_manual_is_right(cluster, env, command):
     run_example(cluster, command, EXAMPLES[command], env)
