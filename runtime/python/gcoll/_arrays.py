@@ -52,7 +52,7 @@ def memory_of(array: Array, name: str, written: bool) -> Memory:
 def _unsupported(name: str, dtype: object) -> ArgumentError:
     return ArgumentError(
         f"`{name}` has the unsupported type {dtype}; use one of {', '.join(TYPE_NAMES)}, in this "
-        "machine's byte order"
+        "machine's byte order. To move it unchanged, pass a view of it as uint8"
     )
 
 
@@ -77,6 +77,8 @@ def _tensor_memory(torch: Any, tensor: Any, name: str) -> Memory:
         raise ArgumentError(f"`{name}` has the layout {tensor.layout}; pass a dense tensor")
     if not tensor.is_contiguous():
         raise _not_contiguous(name, "tensor.contiguous()")
+    if tensor.is_neg():
+        raise ArgumentError(f"`{name}` is a negated view; pass tensor.resolve_neg()")
     if tensor.is_cpu:
         stream = None
     elif tensor.is_cuda:
@@ -131,8 +133,18 @@ def _buffer_memory(array: Any, name: str, written: bool) -> Memory:
     if not view.c_contiguous:
         raise _not_contiguous(name, "numpy.ascontiguousarray(array)")
     if written and view.readonly:
+        if _is_numpy_scalar(array):
+            raise ArgumentError(
+                f"`{name}` is a NumPy scalar, which cannot be written to; pass numpy.array(value), "
+                "or a slice such as values[:1]"
+            )
         raise _read_only(name)
     return Memory(_address_of(view), view.nbytes // view.itemsize, element, None, view)
+
+
+def _is_numpy_scalar(array: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(array, numpy.generic)
 
 
 def _address_of(view: memoryview) -> int:

@@ -32,6 +32,7 @@ class Request:
     """
 
     __slots__ = (
+        "__weakref__",
         "_active",
         "_arrays",
         "_comm",

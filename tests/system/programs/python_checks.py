@@ -3,7 +3,10 @@
 import contextlib
 import os
 import re
+import sys
+import threading
 import time
+import traceback
 from pathlib import Path
 
 
@@ -27,6 +30,22 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+def once_waiting(action):
+    """Acts from another thread, which can run only if the main thread's wait frees the GIL."""
+    main = threading.get_ident()
+
+    def act():
+        until(lambda: is_waiting(main))
+        action()
+
+    threading.Thread(target=act).start()
+
+
+def is_waiting(thread):
+    frames = traceback.extract_stack(sys._current_frames()[thread])
+    return any(frame.name == "wait" and "_request" in frame.filename for frame in frames)
 
 
 def run_checks(names):

@@ -4,32 +4,13 @@ import copy
 import os
 import pickle
 import signal
-import sys
-import threading
-import traceback
 
 import gcoll
 import numpy as np
-from python_checks import gate, raises, run_checks, until
+from python_checks import gate, once_waiting, raises, run_checks, until
 
 world = gcoll.comm("world")
 rank = world.rank
-
-
-def once_waiting(action):
-    """Acts from another thread, which can run only if the main thread's wait frees the GIL."""
-    main = threading.get_ident()
-
-    def act():
-        until(lambda: is_waiting(main))
-        action()
-
-    threading.Thread(target=act).start()
-
-
-def is_waiting(thread):
-    frames = traceback.extract_stack(sys._current_frames()[thread])
-    return any(frame.name == "wait" and "_request" in frame.filename for frame in frames)
 
 
 def check_bad_input_changes_nothing():
@@ -47,6 +28,7 @@ def check_bad_input_changes_nothing():
             (lambda t=dtype: world.allreduce(np.zeros(2, t)), f"unsupported type {np.dtype(dtype)}")
             for dtype in ("complex64", "int16", "bool", "object", ">f4", "datetime64", "<U1")
         ],
+        (lambda: world.allreduce(good[0]), r"is a NumPy scalar.*numpy.array\(value\)"),
         (lambda: world.allreduce([1.0]), "`array` is a list"),
         (lambda: world.allreduce(good, good.astype("f")), "float64 and `out` is float32"),
         (lambda: world.allreduce(good, four), "has 2 elements and `out` has 4"),

@@ -151,6 +151,15 @@ def check_other_buffers():
     assert out == b"ab" * size
 
 
+def check_scalars_and_views_of_other_types():
+    world.allreduce(np.float32(2), total := np.zeros((), "float32"))
+    assert total == 2 * size
+    for dtype in ">f8", "bool", "complex64":
+        values = (np.arange(3) * (rank == 0)).astype(dtype)
+        world.broadcast(values.view("uint8"), root=np.int64(0))
+        same(values, np.arange(3).astype(dtype))
+
+
 def check_other_communicators():
     assert gcoll.comm() is world
     node, cross = gcoll.comm("node"), gcoll.comm("cross")

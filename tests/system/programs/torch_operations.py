@@ -2,16 +2,21 @@
 
 import itertools
 import os
+import signal
 import warnings
 from datetime import timedelta
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from python_checks import gate, raises, run_checks, until
+from python_checks import gate, once_waiting, raises, run_checks, until
 from torch.distributed import ReduceOp
 
 warnings.simplefilter("error")
+
+OLDER = torch.__version__ < "2.14"
+all_gather_single = dist.all_gather_into_tensor if OLDER else dist.all_gather_single
+reduce_scatter_single = dist.reduce_scatter_tensor if OLDER else dist.reduce_scatter_single
 
 
 def listeners():
@@ -63,17 +68,18 @@ def try_one_kind(dtype, strided, later):
     same(x, data[2])
     run(dist.all_gather, list(x := own(blank)), own(data[rank, 0]))
     same(x, data[:, 0])
-    run(dist.all_gather_single, x := own(blank), own(data[rank, 0]))
+    run(all_gather_single, x := own(blank), own(data[rank, 0]))
     same(x, data[:, 0])
     run(dist.gather, own(data[rank, 0]), list(x := own(blank)) if rank == 3 else None, 3)
     same(x, data[:, 0])
-    run(dist.gather_single, own(data[rank, 0]), x := own(blank), 3)
-    same(x, data[:, 0] if rank == 3 else blank)
+    if not OLDER:
+        run(dist.gather_single, own(data[rank, 0]), x := own(blank), 3)
+        same(x, data[:, 0] if rank == 3 else blank)
     run(dist.scatter, x := own(blank[0]), list(own(data[1])) if rank == 1 else None, 1)
     same(x, data[1, rank])
     run(dist.reduce_scatter, x := own(blank[0]), list(own(data[rank])))
     same(x, total[rank])
-    run(dist.reduce_scatter_single, x := own(blank[0]), own(data[rank]))
+    run(reduce_scatter_single, x := own(blank[0]), own(data[rank]))
     same(x, total[rank])
     run(dist.all_to_all, list(x := own(blank)), list(own(data[rank])))
     same(x, data[:, rank])
@@ -116,7 +122,91 @@ def check_objects():
     dist.all_gather_object(names := [None] * size, "x" * rank)
     dist.broadcast_object_list(chosen := [rank], 2)
     assert names == ["", "x", "xx", "xxx"] and chosen == [2]
-    dist.monitored_barrier()
+    dist.gather_object({rank}, sets := [None] * size if rank == 1 else None, 1)
+    assert rank != 1 or sets == [{0}, {1}, {2}, {3}]
+    dist.scatter_object_list(own := [None], names, 3)
+    assert own == ["x" * rank]
+    if rank % 2:
+        dist.recv_object_list(own, rank - 1)
+    else:
+        dist.send_object_list(own, rank + 1)
+    assert own == ["x" * (rank & 2)]
+
+
+def check_barriers():
+    dist.barrier(device_ids=[0])
+    if not OLDER:
+        dist.monitored_barrier()
+
+
+def check_tensors_that_require_grad():
+    types = torch.float32, torch.complex64
+    for dtype, turned in itertools.product(types, (False, True)):
+        x = torch.ones(2, 3, dtype=dtype)
+        leaf = (x.T if turned else x).requires_grad_()
+        for tensor in leaf * 1, leaf:
+            dist.all_reduce(tensor)
+            dist.broadcast(tensor, 1)
+            dist.all_gather(blocks := [tensor * 0 for _ in range(size)], tensor)
+            assert tensor.requires_grad and (torch.stack(blocks) == size).all()
+        assert leaf.is_leaf
+
+
+def check_views_that_are_not_what_their_memory_holds():
+    def number():
+        return torch.tensor([1 + 1j * rank])
+
+    dist.group.WORLD.allreduce(x := number().conj() if rank == 1 else number()).wait()
+    assert x == 4 + 4j
+    dist.group.WORLD.broadcast(x := number().conj() if rank == 1 else number(), 1).wait()
+    assert x == 1 - 1j
+    dist.all_reduce(x := number().conj().imag, ReduceOp.MAX)
+    assert x == 0
+
+
+def check_short_forms_work_or_say_why():
+    world, x = dist.group.WORLD, torch.ones(1)
+    world.alltoall_base(out := torch.zeros(size), x.repeat(size), [], []).wait()
+    assert out.sum() == size
+    if OLDER:
+        with raises(ValueError, "before PyTorch 2.14, .* reduce needs its options"):
+            world.reduce(x, 0)
+    else:
+        world.reduce(x, 0).wait()
+        assert x == (size if rank == 0 else 1)
+
+
+def check_ctrl_c_aborts_only_its_group():
+    group = dist.new_group([0, 1])
+    if rank == 0:
+        once_waiting(lambda: os.kill(os.getpid(), signal.SIGINT))
+        with raises(KeyboardInterrupt, ""):
+            dist.all_reduce(torch.ones(1), group=group)
+    elif rank == 1:
+        with raises(RuntimeError, "rank 0 on n. called gcoll_comm_abort"):
+            dist.recv(torch.ones(1), 0, group)
+    dist.barrier()
+
+
+def check_destroying_finishes_collectives_unless_the_program_is_failing():
+    group, x = dist.new_group(), torch.ones(1 << 20)
+    if rank == 0:
+        dist.all_reduce(x, group=group, async_op=True)
+        once_waiting(gate("destroying").touch)
+        dist.destroy_process_group(group)
+    else:
+        until(gate("destroying").exists)
+        dist.all_reduce(x, group=group)
+    assert (x == size).all()
+    group = dist.new_group()
+    if rank == 0:
+        with raises(ZeroDivisionError, ""):
+            try:
+                dist.all_reduce(x, group=group, async_op=True)
+                raise ZeroDivisionError
+            finally:
+                dist.destroy_process_group(group)
+    dist.barrier()
 
 
 def check_work_goes_on_in_the_background():
@@ -143,7 +233,8 @@ def check_groups_need_no_other_rank():
     if rank > 0:
         until(gate("made").exists)
     first, second = dist.new_group([0, 1]), dist.new_group([0, 1])
-    backwards = dist.new_group([3, 1, 0], sort_ranks=False)
+    listed = [0, 1, 3] if OLDER else [3, 1, 0]
+    three = dist.new_group(listed) if OLDER else dist.new_group(listed, sort_ranks=False)
     split = dist.group.WORLD.split_group([2, 0], group_name="split")
     gate("made").touch()
     if rank < 2:
@@ -154,10 +245,10 @@ def check_groups_need_no_other_rank():
             work.wait()
         assert torch.cat([*tensors.values()]).tolist() == [2] * 3
         dist.destroy_process_group(first)
-    for group, members in (backwards, [3, 1, 0]), (split, [2, 0]):
+    for group, members in (three, listed), (split, [2, 0]):
         if rank in members:
             x = torch.zeros(len(members), dtype=torch.int64)
-            dist.all_gather_single(x, torch.tensor([rank]), group)
+            all_gather_single(x, torch.tensor([rank]), group)
             assert x.tolist() == members
 
 
@@ -174,15 +265,16 @@ def check_a_timeout_fails_only_its_group():
 
 
 def check_bad_input():
-    x = torch.ones(4)
+    x, options = torch.ones(4), dist.distributed_c10d.AllgatherOptions()
     for call, pattern in [
         (lambda: dist.recv(x), "cannot receive from any rank; give `src`"),
+        (lambda: dist.group.WORLD.allgather_coalesced([[x]], [x], options), "no all_gather_coal"),
         (lambda: dist.all_reduce(x.to_sparse()), "takes no torch.sparse_coo tensor"),
         (lambda: dist.all_reduce(x.to(torch.float8_e5m2)), "unsupported type torch.float8_e5m2"),
         (lambda: dist.all_reduce(x.bool(), ReduceOp.AVG), "has no average"),
         (lambda: dist.reduce_scatter(x[0] * 1j, [*x * 1j], ReduceOp.MAX), "complex .* no MAX"),
         (lambda: dist.all_gather([x], x), "the list has 1 tensors; give 4"),
-        (lambda: dist.all_gather_single(x, x), "has 4 elements; give 16"),
+        (lambda: all_gather_single(x, x), "has 4 elements; give 16"),
         (lambda: dist.all_to_all_single(x, x, [1] * 4, [2] * 4), "do not add up"),
         (lambda: dist.new_group(backend="gloo"), "has no store.*leave init_method out"),
     ]:
@@ -201,10 +293,21 @@ def check_the_package_takes_tensors():
         (x.T, r"not contiguous.*contiguous\(\)"),
         (torch.ones(2).to_sparse(), "dense"),
         (torch.ones(2, device="meta"), "on the device meta"),
+        (torch.tensor([1j]).conj().imag, "negated view"),
         (torch.ones(2).bool(), "unsupported type torch.bool"),
     ]:
         with raises(gcoll.ArgumentError, pattern):
             world.allreduce(tensor)
+
+
+def check_a_second_init():
+    for _ in range(2):
+        pair = dist.new_group([rank & 2, rank | 1], use_local_synchronization=True)
+        dist.all_reduce(x := torch.ones(1), group=pair)
+        dist.destroy_process_group()
+        dist.init_process_group("gcoll", init_method="gcoll://")
+        dist.all_reduce(x)
+        assert x == 2 * size
 
 
 run_checks(globals())

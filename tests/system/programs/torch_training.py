@@ -17,6 +17,10 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
+OLDER = torch.__version__ < "2.14"
+all_gather = functional.all_gather_tensor if OLDER else functional.all_gather_single
+reduce_scatter = functional.reduce_scatter_tensor if OLDER else functional.reduce_scatter_single
+
 dist.init_process_group("gcoll")
 rank, size, world = dist.get_rank(), dist.get_world_size(), dist.group.WORLD
 mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
@@ -52,6 +56,10 @@ def check_ddp_reaches_the_weights_of_gloo():
     assert_close(under_gloo, ALONE)
     assert_close(weights(world, bucket_cap_mb=0.0005), under_gloo)
     assert_close(weights(world, find_unused_parameters=True), under_gloo)
+    if OLDER:
+        with raises(ValueError, "a group of gcoll and gloo needs PyTorch 2.14"):
+            dist.new_group(backend="cpu:gcoll,cuda:gloo")
+        return
     mixed = dist.new_group(backend="cpu:gcoll,cuda:gloo")
     names = [mixed._get_backend(torch.device(device)).name() for device in ("cpu", "cuda")]
     assert names == ["gcoll", "gloo"]
@@ -108,8 +116,8 @@ def check_functional_collectives():
         (functional.all_reduce(own, "avg", world), [1.5] * size),
         (functional.all_reduce(own, "max", mesh["tp"]), [rank | 1] * size),
         (functional.broadcast(own, 2, world), [2] * size),
-        (functional.all_gather_single(own[:1], 0, world), ranks.tolist()),
-        (functional.reduce_scatter_single(ranks, "sum", 0, world), [rank * size]),
+        (all_gather(own[:1], 0, world), ranks.tolist()),
+        (reduce_scatter(ranks, "sum", 0, world), [rank * size]),
         (functional.all_to_all_single(own, None, None, world), ranks.tolist()),
         (functional.all_reduce_coalesced([own, ranks], "sum", world)[1], (size * ranks).tolist()),
     ]:

@@ -8,6 +8,8 @@ import importlib
 from collections.abc import Iterator
 from typing import Any
 
+from .._errors import LibraryError
+
 
 def register() -> None:
     """Needed by hand only for gcoll:// under TORCH_DEVICE_BACKEND_AUTOLOAD=0."""
@@ -21,9 +23,18 @@ def register() -> None:
 
 
 def _create(options: Any, backend_options: object) -> Any:
-    from ._group import create
+    import torch
 
-    return create(options)
+    version = [int(number) for number in torch.__version__.split(".")[:2]]
+    if version < [2, 10]:
+        raise LibraryError(f"this is PyTorch {torch.__version__}; the gcoll backend needs 2.10")
+    if version < [2, 14]:
+        from . import _before_2_14
+
+        return _before_2_14.create(options)
+    from . import _backend
+
+    return _backend.create(options)
 
 
 def _meet(url: str, **options: object) -> Iterator[tuple[Any, int, int]]:

@@ -6,22 +6,26 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store
+from torch._C._distributed_c10d import Backend, PrefixStore, Store
 
-from .._communicator import comm
-from .._errors import ArgumentError, LibraryError
-from ._backend import Backend
+from .._communicator import Communicator, comm
+from .._errors import ArgumentError
+from ._collectives import Collectives
 
 _CUSTOM = dist.ProcessGroup.BackendType.CUSTOM
 
 
-def _direct(name: str) -> Callable[..., Any]:
+def has_options(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    return hasattr(named.get("opts") or (arguments[-1] if arguments else None), "asyncOp")
+
+
+def direct(name: str, operation: str | None = None) -> Callable[..., Any]:
+    """The group's method `name`. `operation` is the backend's name for it, where that differs."""
     dispatched = getattr(dist.ProcessGroup, name, None)
 
     def call(group: "Group", *arguments: Any, **named: Any) -> Any:
-        last = named.get("opts") or (arguments[-1] if arguments else None)
-        if dispatched is None or hasattr(last, "asyncOp"):
-            return getattr(group.backend, name)(*arguments, **named)
+        if dispatched is None or has_options(arguments, named):
+            return getattr(group.backend, operation or name)(*arguments, **named)
         # PyTorch completes a short form, such as allreduce(tensor), and comes back here.
         return dispatched(group, *arguments, **named)
 
@@ -34,38 +38,55 @@ class Group(dist.ProcessGroup):
     PyTorch's dispatcher would wrap each Work in one whose is_completed() is never true.
     """
 
-    def __init__(self, store: Store, backend: Backend) -> None:
-        super().__init__(store, backend.rank(), backend.size())
+    def __init__(self, store: Store, backend: Collectives) -> None:
+        super().__init__(store, backend.communicator.rank, backend.communicator.size)
+        self._adopt(backend)
+
+    def _adopt(self, backend: Collectives) -> None:
         self.backend = backend
         self._set_default_backend(_CUSTOM)
+        registered = backend if isinstance(backend, Backend) else None
         for device in dist.Backend.backend_capability["gcoll"]:
-            self._register_backend(torch.device(device), _CUSTOM, backend)
+            self._register_backend(torch.device(device), _CUSTOM, registered)
 
     def getBackendName(self) -> str:
         return "gcoll"
 
-    barrier = _direct("barrier")
-    broadcast = _direct("broadcast")
-    allreduce = _direct("allreduce")
-    allreduce_coalesced = _direct("allreduce_coalesced")
-    reduce = _direct("reduce")
-    allgather = _direct("allgather")
-    all_gather_single = _direct("all_gather_single")
-    all_gather_single_coalesced = _direct("all_gather_single_coalesced")
-    gather = _direct("gather")
-    gather_single = _direct("gather_single")
-    scatter = _direct("scatter")
-    reduce_scatter = _direct("reduce_scatter")
-    reduce_scatter_single = _direct("reduce_scatter_single")
-    reduce_scatter_single_coalesced = _direct("reduce_scatter_single_coalesced")
-    alltoall = _direct("alltoall")
-    all_to_all_single = _direct("all_to_all_single")
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.backend.set_timeout(timeout)
+
+    def abort(self) -> None:
+        self.backend.abort()
+
+    def shutdown(self) -> None:
+        self.backend.shutdown()
+
+    barrier = direct("barrier")
+    broadcast = direct("broadcast")
+    allreduce = direct("allreduce")
+    allreduce_coalesced = direct("allreduce_coalesced")
+    reduce = direct("reduce")
+    allgather = direct("allgather")
+    allgather_coalesced = direct("allgather_coalesced")
+    all_gather_single = direct("all_gather_single")
+    all_gather_single_coalesced = direct("all_gather_single_coalesced")
+    gather = direct("gather")
+    gather_single = direct("gather_single")
+    scatter = direct("scatter")
+    reduce_scatter = direct("reduce_scatter")
+    reduce_scatter_single = direct("reduce_scatter_single")
+    reduce_scatter_single_coalesced = direct("reduce_scatter_single_coalesced")
+    alltoall = direct("alltoall")
+    all_to_all_single = direct("all_to_all_single")
 
     def send(self, tensors: list[torch.Tensor], dstRank: int, tag: int) -> dist.Work:
         return self.backend.send(tensors, dstRank, tag)
 
     def recv(self, tensors: list[torch.Tensor], srcRank: int, tag: int) -> dist.Work:
         return self.backend.recv(tensors, srcRank, tag)
+
+    def recv_anysource(self, tensors: list[torch.Tensor], tag: int) -> dist.Work:
+        return self.backend.recv_anysource(tensors, tag)
 
     def split_group(
         self,
@@ -79,17 +100,16 @@ class Group(dist.ProcessGroup):
         if self.rank() not in ranks:
             return None
         name: Any = group_name or f"{self.group_name}:split:{ranks}"
-        backend = Backend(self.backend.communicator.create(ranks), timeout or self.backend.timeout)
-        group = Group(PrefixStore(f"{name}/", self.get_group_store()), backend)
+        communicator = self.backend.communicator.create(ranks)
+        backend = type(self.backend)(communicator, timeout or self.backend.timeout)
+        group = type(self)(PrefixStore(f"{name}/", self.get_group_store()), backend)
         group._set_group_name(name)
         group._set_group_desc(group_desc or f"{self.group_desc}:split")
         return group
 
 
-def create(options: Any) -> Group | Backend:
+def communicator_for(options: Any) -> Communicator:
     """Each group gets a communicator of its own, so that it is ordered and fails by itself."""
-    if [int(number) for number in torch.__version__.split(".")[:2]] < [2, 14]:
-        raise LibraryError(f"this is PyTorch {torch.__version__}; the gcoll backend needs 2.14")
     world = comm("world")
     ranks = options.global_ranks_in_group or range(options.group_size)
     rank = ranks[options.group_rank]
@@ -100,9 +120,4 @@ def create(options: Any) -> Group | Backend:
             f"of {world.size} in its step; start one task per process with --ntasks-per-node, "
             "without torchrun, and leave RANK and WORLD_SIZE to gcoll"
         )
-    backend = Backend(world.create(ranks), options.timeout)
-    # As in "cpu:gcoll,cuda:nccl". A group of our own would replace the one that has the other.
-    shared = options.process_group
-    if shared._device_types or shared._get_backend_name() != "custom":
-        return backend
-    return Group(options.store, backend)
+    return world.create(ranks)

@@ -73,6 +73,7 @@ class Staging:
             type(tensor) in _PLAIN
             and tensor.layout is torch.strided
             and tensor.is_contiguous()
+            and not (tensor.is_conj() or tensor.is_neg())
             and not (self._reducing and tensor.dtype is torch.int16)
         )
 
