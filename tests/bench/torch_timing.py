@@ -1,4 +1,7 @@
-"""One rank of torch-run: `torch_timing.py BACKEND INIT_METHOD LATE_MS`. Rank 0 prints JSON."""
+"""One rank of torch-run: `torch_timing.py BACKEND INIT_METHOD [LATE_MS]`. Rank 0 prints JSON.
+
+Without LATE_MS, ranks go into init as they come from importing PyTorch, and only init is timed.
+"""
 
 import json
 import os
@@ -44,18 +47,25 @@ def seconds_per_call(allreduce: Callable[[torch.Tensor], object], count: int, ca
     return statistics.median(batches[1:])
 
 
-def main(backend: str, init_method: str, late_ms: str) -> None:
+def latest(values: list[float]) -> list[float]:
+    tensor = torch.tensor(values, dtype=torch.float64)
+    dist.all_reduce(tensor, dist.ReduceOp.MAX)
+    return tensor.tolist()
+
+
+def main(backend: str, init_method: str, late_ms: str | None = None) -> None:
     first = torch.ones(2)
-    start = common_start(float(late_ms) / 1000)
+    start = time.time() if late_ms is None else common_start(float(late_ms) / 1000)
     dist.init_process_group(backend, init_method.replace("JOB", JOB), rank=RANK, world_size=SIZE)
     dist.all_reduce(first)
-    seconds = {"init": time.time() - start}
-    for name, case in CASES.items():
-        seconds[name] = seconds_per_call(dist.all_reduce, *case)
-    slowest = torch.tensor([*seconds.values()])
-    dist.all_reduce(slowest, dist.ReduceOp.MAX)
+    # No backend can end before the last rank has come, so the time counts from then.
+    start, end = latest([start, time.time()])
+    seconds = {"init": end - start}
+    if late_ms is not None:
+        for name, case in CASES.items():
+            (seconds[name],) = latest([seconds_per_call(dist.all_reduce, *case)])
     if RANK == 0:
-        print(json.dumps(dict(zip(seconds, slowest.tolist(), strict=True))))
+        print(json.dumps(seconds))
     dist.destroy_process_group()
 
 

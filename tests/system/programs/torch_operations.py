@@ -133,6 +133,14 @@ def check_objects():
     assert own == ["x" * (rank & 2)]
 
 
+def check_tensors_with_no_elements_or_no_dimensions():
+    group = dist.new_group(backend="cpu:gcoll")
+    dist.all_reduce(torch.ones(0), group=group)
+    dist.all_gather(flags := [torch.tensor(False) for _ in range(size)], torch.tensor(rank > 1))
+    dist.all_reduce(flags[rank], ReduceOp.MIN, group)
+    assert flags == [r > 1 and r != rank for r in range(size)]
+
+
 def check_barriers():
     dist.barrier(device_ids=[0])
     if not OLDER:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from .._errors import ArgumentError
 from ._collectives import Collectives
@@ -27,14 +28,14 @@ def _full_form_only(name: str) -> Callable[..., Any]:
 
 
 class OlderGroup(Group):
-    def __init__(self, store: dist.Store, backend: Collectives) -> None:
+    def __init__(self, store: Store, backend: Collectives) -> None:
         # The constructor that takes a store cannot make a subclass.
         untyped: Any = dist.ProcessGroup
         untyped.__init__(self, backend.communicator.rank, backend.communicator.size)
         self._adopt(backend)
         self._store, self._name, self._description = store, "", ""
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._store
 
     # PyTorch would keep these in the backend.
