@@ -2,6 +2,7 @@
 
 #include <sodium.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "agent/advice.h"
 #include "place/card_build.h"
@@ -129,7 +130,8 @@ static void tasks_place(void)
     free(tasks);
 }
 
-/* Ranks that chose algorithms by different rules, or saw different meshes, would not meet. */
+/* Ranks that chose algorithms or transports by different rules, or saw different meshes, would not
+ * meet. */
 static uint64_t settings_id(void)
 {
     const struct settings *settings = &agent.brief.settings;
@@ -140,11 +142,20 @@ static uint64_t settings_id(void)
     crypto_generichash_update(&state, (const void *)&settings->mesh, sizeof(settings->mesh));
     crypto_generichash_update(&state, (const void *)settings->algorithm,
                               strlen(settings->algorithm));
+    crypto_generichash_update(&state, (const void *)&settings->transport,
+                              sizeof(settings->transport));
     if (agent.tuning.count > 0)
         crypto_generichash_update(&state, (const void *)agent.tuning.rules,
                                   agent.tuning.count * sizeof(*agent.tuning.rules));
     crypto_generichash_final(&state, (void *)digest, sizeof(digest));
     return digest[0];
+}
+
+/* Loading them would cost every step a third of a second, so a rank finds out if they work. */
+static uint8_t modules_find(void)
+{
+    return (access(GCOLL_MODULEDIR "/" VERBS_MODULE, R_OK) == 0) << FABRIC_VERBS |
+           (access(GCOLL_MODULEDIR "/" OFI_MODULE, R_OK) == 0) << FABRIC_OFI;
 }
 
 struct card *own_card_build(void)
@@ -177,6 +188,7 @@ struct card *own_card_build(void)
         randombytes_buf(card->random_id, sizeof(card->random_id));
         card->settings_id = settings_id();
         card->gpus_hidden = gpus_hidden;
+        card->modules = modules_find();
         card->agent_port = agent_port;
         card->master_port = master_port;
         card->coordinator_port = coordinator_port;

@@ -105,6 +105,7 @@ int tasks_release(const struct phase_time *phases, int phase_count, struct error
 
     if (rails_share(&agent.survey.fabric, agent.node, fabric_rails, error) < 0)
         return -1;
+    transport_plan_ports(&agent.survey.transport, agent.node, agent.survey.table);
     if ((agent.table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
         return error_set(error, "the step table cannot be stored: %s", cause_text(errno));
     for (int i = 0; i < agent.task_count; i++) {

@@ -22,11 +22,11 @@ static void agent_lose(void)
                        node_name_of(runtime.rank));
 }
 
-static void agent_tell(struct message *message)
+static void agent_tell(struct message *message, const int *fd)
 {
     struct pollfd writable = { .fd = runtime.agent_fd, .events = POLLOUT };
 
-    while (message_send(runtime.agent_fd, message, NULL, 0) < 0) {
+    while (message_send(runtime.agent_fd, message, fd, fd != NULL) < 0) {
         if (errno != EAGAIN || poll(&writable, 1, SEND_TIMEOUT_MS) == 0) {
             agent_lose();
             return;
@@ -36,7 +36,12 @@ static void agent_tell(struct message *message)
 
 void agent_line_want_link(int rank, int rail)
 {
-    agent_tell(&(struct message){ .kind = MESSAGE_LINK_WANTED, .rank = rank, .rail = rail });
+    agent_tell(&(struct message){ .kind = MESSAGE_LINK_WANTED, .rank = rank, .rail = rail }, NULL);
+}
+
+void agent_line_entrust(int journal_fd)
+{
+    agent_tell(&(struct message){ .kind = MESSAGE_JOURNAL }, &journal_fd);
 }
 
 void agent_line_report(uint64_t comm, int code, const char *cause)
@@ -44,7 +49,7 @@ void agent_line_report(uint64_t comm, int code, const char *cause)
     struct message message = { .kind = MESSAGE_COMM_FAILED, .code = code, .comm = comm };
 
     text_copy(message.text, sizeof(message.text), cause);
-    agent_tell(&message);
+    agent_tell(&message, NULL);
 }
 
 static void link_lost_to_limit(const struct message *message)
@@ -71,11 +76,11 @@ static void link_news_take(const struct message *message, struct descriptors *de
     if (!peer || !peer->remote)
         return;
     if (message->kind == MESSAGE_LINK_ENDED)
-        tcp_link_ended(peer->channel, rail);
+        tcp_link_ended(peer->link, rail);
     else if (message->kind == MESSAGE_LINK_FAILED)
-        tcp_link_failed(peer->channel, rail, message->text);
+        tcp_link_failed(peer->link, rail, message->text);
     else if (descriptors->count == 1)
-        tcp_link_opened(peer->channel, rail, descriptors->fds[--descriptors->count]);
+        tcp_link_opened(peer->link, rail, descriptors->fds[--descriptors->count]);
     else
         link_lost_to_limit(message);
 }

@@ -8,5 +8,8 @@ extern struct watcher agent_line_watcher;
 
 void agent_line_want_link(int rank, int rail);
 
+/* Gives the agent a copy of the descriptor of step/journal.h. */
+void agent_line_entrust(int journal_fd);
+
 /* Tells the communicator's other ranks. */
 void agent_line_report(uint64_t comm, int code, const char *cause);

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "comm/failure.h"
+#include "comm/network.h"
 #include "transport/shm.h"
-#include "transport/tcp.h"
 
 enum {
     ALL_WINDOWS_BYTES = 16 << 20,
@@ -27,7 +27,7 @@ struct peer *peer_create(int rank)
 
     if (peer) {
         peer->remote = ranks[rank].node != ranks[runtime.rank].node;
-        peer->channel = peer->remote ? tcp_channel_create(runtime.tcp, rank)
+        peer->channel = peer->remote ? network_channel_create(rank, &peer->link)
                                      : shm_channel(runtime.shm, (int)ranks[rank].local);
     }
     if (!peer || !peer->channel) {

@@ -7,6 +7,7 @@ TAILQ_HEAD(transfer_list, transfer);
 
 struct peer {
     struct channel *channel;
+    struct channel *link; /* TCP's, for a remote peer */
     int rank;
     bool remote;
     uint32_t last_id;

@@ -9,11 +9,14 @@
 #include "comm/failure.h"
 #include "comm/transfer.h"
 #include "step/clock.h"
+#include "transport/fabric.h"
 #include "transport/shm.h"
 #include "transport/tcp.h"
 
 enum {
     SPIN_POLLS = 32,
+    FABRIC_SPIN_POLLS = 256, /* which need no system call */
+    FABRIC_POLLS_PER_EPOLL = 64,
     SPIN_TURNS = 1024, /* about as long as a system call */
     YIELD_NS = 1000000,
     EVENT_BATCH = 32,
@@ -79,8 +82,21 @@ static bool events_poll(void)
     return moved;
 }
 
+static bool fabric_and_links_poll(void)
+{
+    static unsigned polls;
+    bool moved = fabric_poll(runtime.fabric);
+
+    if (!fabric_needs_links(runtime.fabric) && ++polls % FABRIC_POLLS_PER_EPOLL)
+        return moved;
+    tcp_measure(runtime.tcp);
+    return events_poll() || moved;
+}
+
 static bool network_poll(void)
 {
+    if (runtime.fabric)
+        return fabric_and_links_poll();
     int moved = transfers_remote == 1 && ticks % 8 ? tcp_poll_expected(runtime.tcp) : -1;
 
     tcp_measure(runtime.tcp);
@@ -120,6 +136,10 @@ static void sleep_once(void)
     }
     if (events_poll())
         return;
+    if (runtime.fabric && !fabric_arm(runtime.fabric)) {
+        lanes_run_ready();
+        return;
+    }
     int timeout_ms = sleep_limit_ms(failure_audit());
 
     if (failures_settle() || !shm_arm(runtime.shm))
@@ -153,7 +173,9 @@ static void wait_step(struct patience *patience)
         *patience = (struct patience){ 0 };
         if (atomic_load_explicit(&runtime.contenders, memory_order_relaxed))
             yield_once();
-    } else if (!runtime.crowded && patience->polls < SPIN_POLLS) {
+    } else if (!runtime.crowded &&
+               patience->polls <
+                   (runtime.fabric && transfers_remote ? FABRIC_SPIN_POLLS : SPIN_POLLS)) {
         patience->polls++;
         if (!transfers_remote)
             shm_spin(runtime.shm, SPIN_TURNS);

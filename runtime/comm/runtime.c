@@ -11,10 +11,9 @@
 #include <unistd.h>
 
 #include "comm/agent_line.h"
-#include "comm/failure.h"
+#include "comm/network.h"
 #include "comm/policy.h"
 #include "comm/progress.h"
-#include "comm/transfer.h"
 #include "step/text.h"
 #include "transport/shm.h"
 #include "transport/tcp.h"
@@ -27,14 +26,6 @@ enum {
 };
 
 struct runtime runtime = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-static const struct transport_host host = {
-    .deliver = transfer_deliver,
-    .landing = transfer_landing,
-    .sent = transfer_sent,
-    .broken = failure_note_unreachable,
-    .link_wanted = agent_line_want_link,
-};
 
 static int fail_in_system(const char *action)
 {
@@ -129,14 +120,12 @@ static int transports_open(const struct descriptors *grant)
                   &ring) < 0)
         return fail_in_system("watch the agent");
     runtime.peers = calloc(table->rank_count, sizeof(*runtime.peers));
-    runtime.shm = shm_create(&host, runtime.memory,
+    runtime.shm = shm_create(&engine_host, runtime.memory,
                              table_order(table) + table_node_of(table, runtime.rank)->first,
                              runtime.local_count, runtime.local, runtime.doorbells);
-    if (table->node_count > 1)
-        runtime.tcp = tcp_create(&host, table, runtime.rank, runtime.epoll_fd);
-    if (!runtime.peers || !runtime.shm || (table->node_count > 1 && !runtime.tcp))
+    if (!runtime.peers || !runtime.shm)
         return fail_for_memory();
-    return GCOLL_OK;
+    return table->node_count > 1 ? network_open() : GCOLL_OK;
 }
 
 /* A child must not keep the rank alive after its parent. */

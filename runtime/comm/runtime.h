@@ -28,6 +28,7 @@ struct runtime {
     int agent_fd, epoll_fd, doorbells[MAX_DOORBELLS];
     struct shm *shm;
     struct tcp *tcp;
+    struct fabric *fabric;
     struct peer **peers; /* by world rank, made on first use */
     const struct reduce_kernels *kernels;
 };

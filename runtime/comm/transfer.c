@@ -1,5 +1,6 @@
 /* How a round's transfers end: finished, or cancelled. */
 #include "comm/transfer_parts.h"
+#include "transport/fabric.h"
 
 int transfers_remote;
 struct transfer *spare_transfers;
@@ -56,6 +57,8 @@ void transfers_drop_failed(void)
 
 void transfers_cancel(struct lane *lane)
 {
+    if (runtime.fabric)
+        fabric_recall(runtime.fabric, lane->request);
     for (struct transfer *each = lane->round_first; each; each = each->next_in_round) {
         struct peer *peer = each->peer;
 

@@ -7,6 +7,7 @@
 
 #include "comm/peer.h"
 
+struct gcoll_request;
 struct lane;
 
 enum transfer_state {
@@ -49,6 +50,9 @@ void transfers_finish(struct lane *lane);
 /* Releases the round. Its buffers are not touched again. */
 void transfers_cancel(struct lane *lane);
 
+/* The request's buffers may be unmapped from now on. */
+void transfers_release_buffers(const struct gcoll_request *request);
+
 /* Drops the early messages of failed communicators. */
 void transfers_drop_failed(void);
 
@@ -63,4 +67,6 @@ static inline bool transfer_is_pending(const struct transfer *transfer)
 /* The transports' host. */
 void transfer_deliver(int rank, const struct frame *frame, const char *payload);
 char *transfer_landing(int rank, const struct frame *frame);
+bool transfer_target(int rank, const struct frame *frame, char **target,
+                     struct held_buffer *buffer);
 void transfer_sent(struct outgoing *outgoing);

@@ -24,6 +24,10 @@ enum {
 
 extern struct transfer *spare_transfers;
 
+/* The request's buffer that holds these bytes; without a holder if they are better copied. */
+struct held_buffer buffer_around(const struct gcoll_request *request, const char *start,
+                                 size_t bytes);
+
 void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about);
 
 /* The peer has asked for the message with this ID. */
@@ -45,6 +49,7 @@ static inline struct transfer *transfer_take(struct peer *peer, const struct env
     transfer->lane = NULL;
     transfer->staging = NULL;
     transfer->message.taken = false;
+    transfer->message.buffer.holder = NULL;
     transfer->received = transfer->charged = 0;
     return transfer;
 }

@@ -282,3 +282,14 @@ char *transfer_landing(int rank, const struct frame *frame)
         return transfer->staging + frame->offset;
     return transfer->operand ? NULL : transfer->target + frame->offset;
 }
+
+bool transfer_target(int rank, const struct frame *frame, char **target, struct held_buffer *buffer)
+{
+    const struct transfer *transfer = partial_find(runtime.peers[rank], frame);
+
+    if (!transfer || frame->kind != FRAME_DATA || transfer->staging || transfer->operand)
+        return false;
+    *target = transfer->target;
+    *buffer = buffer_around(transfer->lane->request, transfer->target, frame->total);
+    return buffer->holder;
+}

@@ -29,8 +29,11 @@ void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *
 
     if (!transfer)
         return;
+    if (channel->lends)
+        transfer->message.buffer = buffer_around(lane->request, data, bytes);
     bool ordered = envelope->step == STEP_POINT_TO_POINT;
-    bool eager = cost <= peer->credit && !(ordered && bytes > channel->max_ordered_bytes);
+    bool eager = cost <= peer->credit && !(ordered && bytes > channel->max_ordered_bytes) &&
+                 !transfer->message.buffer.holder;
 
     transfer->receiving = false;
     transfer->message.data = bytes ? data : NULL;

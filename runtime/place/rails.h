@@ -7,6 +7,8 @@
 
 #include "place/roster.h"
 
+#define REASON_UNADDRESSED "it has no address"
+
 enum {
     NO_PORT = 255
 };
@@ -55,6 +57,9 @@ int rails_match(struct rails *rails, const struct roster *roster, enum rail_clas
 /* Accepts zeroed rails, and those whose matching failed. */
 void rails_destroy(struct rails *rails);
 
+/* Finds two nodes that have none of `sets` in common. */
+bool rails_pair_is_apart(const struct rails *rails, const uint64_t *sets, int pair[2]);
+
 /* Fails, naming two nodes, unless every two have one of `sets` in common. */
 int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct error *error);
 
@@ -69,6 +74,9 @@ int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct e
 
 /* PORT_USABLE if it is in use, else why not. For a port of the rails' class. */
 enum port_state rails_port_state(const struct rails *rails, int node, int port);
+
+/* Why a port in that state is not used, as in "it is down". */
+const char *port_state_reason(enum port_state state);
 
 static inline const struct card_port *rail_port(const struct rails *rails, int node, int rail)
 {

@@ -5,8 +5,8 @@
 #include "place/rails.h"
 #include "step/bits.h"
 
-/* Finds two nodes with nothing in common. Few distinct sets occur, so only those are compared. */
-static bool pair_is_apart(const struct rails *rails, const uint64_t *sets, int pair[2])
+/* Few distinct sets occur, so only those are compared. */
+bool rails_pair_is_apart(const struct rails *rails, const uint64_t *sets, int pair[2])
 {
     enum {
         MAX_DISTINCT = 1024
@@ -33,7 +33,7 @@ int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct e
 {
     int pair[2];
 
-    if (!pair_is_apart(rails, sets, pair))
+    if (!rails_pair_is_apart(rails, sets, pair))
         return 0;
     error_format(error, "nodes ");
     roster_describe(rails->roster, pair[0], error);
@@ -113,7 +113,8 @@ void rails_choose(struct rails *rails)
     for (int node = 0; node < rails->roster->node_count; node++)
         chosen_anywhere |= rails->allowed[node] = rails->chosen[node] = node_choose(rails, node);
     /* A node that lacks the fast rails must still be reached. */
-    for (int attempt = 0; attempt < 2 && pair_is_apart(rails, rails->allowed, pair); attempt++)
+    for (int attempt = 0; attempt < 2 && rails_pair_is_apart(rails, rails->allowed, pair);
+         attempt++)
         for (int node = 0; node < rails->roster->node_count; node++)
             rails->allowed[node] =
                 rails_working(rails, node) & (attempt ? UINT64_MAX : chosen_anywhere);
@@ -169,4 +170,22 @@ enum port_state rails_port_state(const struct rails *rails, int node, int index)
     if (own & rails->split)
         return PORT_SPLIT;
     return !own ? PORT_ALONE : own & rails_working(rails, node) ? PORT_SLOW : PORT_SILENT;
+}
+
+const char *port_state_reason(enum port_state state)
+{
+    static const char *const reasons[PORT_STATES] = {
+        [PORT_DOWN] = "it is down",
+        [PORT_EXCLUDED] = "--gcoll-rails leaves it out",
+        [PORT_UNADDRESSED] = REASON_UNADDRESSED,
+        [PORT_LESSER] = "the machine has NICs of a faster kind",
+        [PORT_DUPLICATE] = "another node has the same address",
+        [PORT_ALONE] = "no other node has a port to pair with it",
+        [PORT_SILENT] = "no other node answered on it",
+        [PORT_SPLIT] = "some nodes in its subnet cannot reach each other",
+        [PORT_SLOW] = "it has under half the speed of the fastest rail",
+        [PORT_SAME_LINK] = "its physical link is already a rail",
+    };
+
+    return reasons[state];
 }

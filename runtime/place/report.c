@@ -9,19 +9,6 @@
 static const char *const kind_names[PORT_KINDS] = { "ethernet",  "infiniband", "roce",
                                                     "slingshot", "efa",        "unknown" };
 
-static const char *const reasons[PORT_STATES] = {
-    [PORT_DOWN] = "it is down",
-    [PORT_EXCLUDED] = "--gcoll-rails leaves it out",
-    [PORT_UNADDRESSED] = REASON_UNADDRESSED,
-    [PORT_LESSER] = "the machine has NICs of a faster kind",
-    [PORT_DUPLICATE] = "another node has the same address",
-    [PORT_ALONE] = "no other node has a port to pair with it",
-    [PORT_SILENT] = "no other node answered on it",
-    [PORT_SPLIT] = "some nodes in its subnet cannot reach each other",
-    [PORT_SLOW] = "it has under half the speed of the fastest rail",
-    [PORT_SAME_LINK] = "its physical link is already a rail",
-};
-
 /* An interface's name may hold any bytes; those that are no text would spoil JSON or a terminal. */
 static json_t *text_json(const char *text)
 {
@@ -176,7 +163,7 @@ static json_t *unused_json(const struct survey *survey)
                 json_array_append_new(array, json_pack("{s:o, s:o, s:s}", "node",
                                                        text_json(card->name), "interface",
                                                        text_json(card_string(card, ports[i].name)),
-                                                       "reason", reasons[states[i]]));
+                                                       "reason", port_state_reason(states[i])));
     }
     return array;
 }
@@ -207,7 +194,8 @@ json_t *report_build(const struct survey *survey, const struct settings *setting
     for (int i = 0; i < phase_count; i++)
         json_object_set_new(times, phases[i].name, json_real(phases[i].ms));
     survey_warnings(survey, settings, &warnings);
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails", rails,
-                     "unused", unused_json(survey), "warnings", list_json(warnings.text, "\n"),
-                     "notes", notes_json(&survey->roster), "launch_ms", times);
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails",
+                     rails, "transport", text_json(survey->transport.name), "unused",
+                     unused_json(survey), "warnings", list_json(warnings.text, "\n"), "notes",
+                     notes_json(&survey->roster), "launch_ms", times);
 }

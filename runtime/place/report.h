@@ -7,8 +7,6 @@
 
 #include "place/survey.h"
 
-#define REASON_UNADDRESSED "it has no address"
-
 struct phase_time {
     const char *name;
     double ms;

@@ -184,6 +184,8 @@ void report_print_table(const json_t *report, FILE *stream)
 
     tasks_print(json_object_get(report, "tasks"), stream);
     rails_print(json_object_get(report, "rails"), stream);
+    if (strcmp(text_at(report, "transport"), "shm") != 0)
+        fprintf(stream, "transport: %s\n", text_at(report, "transport"));
     unused_print(json_object_get(report, "unused"), stream);
     sentences_print(json_object_get(report, "warnings"), "warning", stream);
     sentences_print(json_object_get(report, "notes"), "note", stream);

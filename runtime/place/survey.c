@@ -90,8 +90,12 @@ int survey_finish(struct survey *survey, const struct settings *settings, struct
 
     rails_choose(&survey->ip);
     rails_choose(&survey->fabric);
-    if (rails_check_joined(&survey->ip, survey->ip.allowed, error) < 0)
+    if (rails_check_joined(&survey->ip, survey->ip.allowed, error) < 0 ||
+        transport_choose(&survey->transport, &survey->ip, &survey->fabric, &settings->transport,
+                         error) < 0)
         return -1;
+    if (survey->transport.kind != FABRIC_NONE)
+        table_header_add_fabric(&header);
     struct step_table *table = survey->table = calloc(1, header.bytes);
 
     if (!table)
@@ -103,12 +107,16 @@ int survey_finish(struct survey *survey, const struct settings *settings, struct
     for (uint32_t i = 0; i < tuning.count; i++)
         table_rules(table)[i] = tuning.rules[i];
     settings_fill(table, settings);
+    if (table_fabric(table) &&
+        transport_plan(&survey->transport, &settings->transport, table, error) < 0)
+        return -1;
     return nodes_fill(survey, error);
 }
 
 void survey_destroy(struct survey *survey)
 {
     free(survey->table);
+    transport_choice_destroy(&survey->transport);
     rails_destroy(&survey->fabric);
     rails_destroy(&survey->ip);
     roster_destroy(&survey->roster);
@@ -164,6 +172,8 @@ void survey_warnings(const struct survey *survey, const struct settings *setting
     const struct roster *roster = &survey->roster;
 
     *lines = (struct error){ "" };
+    if (survey->transport.downgrade.text[0])
+        error_append(lines, "%s\n", survey->transport.downgrade.text);
     for (int node = 0; node < roster->node_count; node++)
         warnings_merge(card_string(roster->cards[node], roster->cards[node]->warning), lines);
     if (term_is_unmatched(roster, settings, true, lines))

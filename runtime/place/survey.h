@@ -1,13 +1,14 @@
 /* What a step's cards add up to: the roster, its rails, and then the step table. */
 #pragma once
 
-#include "place/rails.h"
+#include "place/transport.h"
 #include "step/settings.h"
 #include "step/table.h"
 
 struct survey {
     struct roster roster;
     struct rails ip, fabric;
+    struct transport_choice transport;
     struct step_table *table;
 };
 

@@ -30,9 +30,10 @@ struct card {
     uint32_t cpus;                    /* that its tasks have between them */
     uint16_t task_count, port_count;
     uint16_t agent_port, master_port, coordinator_port;
-    uint16_t gpus_hidden; /* 1 if a task cannot see the GPU of another */
-    card_text warning;    /* lines for the user */
-    card_text problem;    /* why the node cannot take part; it then has no ports */
+    uint8_t gpus_hidden; /* 1 if a task cannot see the GPU of another */
+    uint8_t modules;     /* the transports' that are installed: a bit for each enum fabric_kind */
+    card_text warning;   /* lines for the user */
+    card_text problem;   /* why the node cannot take part; it then has no ports */
 };
 
 /* In the order of their ranks. */

@@ -19,15 +19,34 @@ struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_
     return table;
 }
 
-uint64_t table_pair_rails(const struct step_table *table, int a, int b)
+void table_header_add_fabric(struct step_table *table)
 {
-    uint64_t usable = table_node_of(table, a)->rails & table_node_of(table, b)->rails;
-    uint64_t near_a = table_ranks(table)[a].rails & usable;
-    uint64_t near_b = table_ranks(table)[b].rails & usable;
+    table->fabric_offset = (table->bytes + 7) & ~UINT64_C(7);
+    table->bytes = table->fabric_offset + sizeof(struct table_fabric) +
+                   (table->rank_count + table->node_count) * sizeof(uint64_t);
+}
 
+static uint64_t rails_between(uint64_t usable, uint64_t near_a, uint64_t near_b)
+{
+    near_a &= usable;
+    near_b &= usable;
     if (near_a & near_b)
         return near_a & near_b;
     return near_a | near_b ? near_a | near_b : usable;
+}
+
+uint64_t table_pair_rails(const struct step_table *table, int a, int b)
+{
+    return rails_between(table_node_of(table, a)->rails & table_node_of(table, b)->rails,
+                         table_ranks(table)[a].rails, table_ranks(table)[b].rails);
+}
+
+uint64_t table_pair_fabric_rails(const struct step_table *table, int a, int b)
+{
+    const uint64_t *by_rank = table_fabric(table)->rails, *by_node = by_rank + table->rank_count;
+
+    return rails_between(by_node[table_ranks(table)[a].node] & by_node[table_ranks(table)[b].node],
+                         by_rank[a], by_rank[b]);
 }
 
 int table_pair_first_rail(const struct step_table *table, int a, int b)

@@ -37,6 +37,35 @@ struct tuning_rule {
     uint64_t max_bytes;
 };
 
+#define VERBS_MODULE "transport_verbs.so"
+#define OFI_MODULE "transport_ofi.so"
+
+enum fabric_kind {
+    FABRIC_NONE,
+    FABRIC_VERBS,
+    FABRIC_OFI
+};
+
+enum {
+    TRANSPORT_NAME_BYTES = PROVIDER_NAME_BYTES + 8
+};
+
+struct table_port {
+    char name[72], device[64], pci[24]; /* the last two may be empty */
+    uint32_t number;                    /* on the RDMA device */
+    uint32_t family;                    /* AF_UNSPEC if it has no IP address */
+    uint8_t address[16];
+};
+
+/* The fabric's rails are numbered on their own, and TCP keeps its rails beside them. */
+struct table_fabric {
+    uint32_t kind, required;
+    char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
+    struct table_port
+        ports[MAX_RAILS]; /* this node's: all that differs between the agents' tables */
+    uint64_t rails[];     /* each rank's nearest, then those that work on each node */
+};
+
 struct step_table {
     uint32_t version;
     uint32_t rank_count, node_count, rule_count;
@@ -49,10 +78,11 @@ struct step_table {
     struct mesh mesh;
     char mesh_problem[508]; /* why an inherited mesh does not fit */
     char nccl_prebuild[256];
+    uint64_t fabric_offset; /* 0 if data between nodes goes over TCP */
 };
 
 _Static_assert(sizeof(struct table_rank) == 16 && sizeof(struct table_node) == 88 &&
-                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1512,
+                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1520,
                "the table's format changed");
 
 static inline struct table_rank *table_ranks(const struct step_table *table)
@@ -81,10 +111,23 @@ static inline struct table_node *table_node_of(const struct step_table *table, i
     return &table_nodes(table)[table_ranks(table)[rank].node];
 }
 
+/* NULL if there is none. An older agent's header ends before the field. */
+static inline struct table_fabric *table_fabric(const struct step_table *table)
+{
+    bool present =
+        table->ranks_offset > offsetof(struct step_table, fabric_offset) && table->fabric_offset;
+
+    return present ? (struct table_fabric *)((char *)table + table->fabric_offset) : NULL;
+}
+
 /* A header with the version, counts, offsets and size filled in. */
 struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_t rule_count);
+
+/* Makes room in such a header for a fabric. */
+void table_header_add_fabric(struct step_table *table);
 
 /* The rails between two ranks on different nodes, and the one of them that is opened first. Both
  * ends get the same answers. */
 uint64_t table_pair_rails(const struct step_table *table, int a, int b);
 int table_pair_first_rail(const struct step_table *table, int a, int b);
+uint64_t table_pair_fabric_rails(const struct step_table *table, int a, int b);

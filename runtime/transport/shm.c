@@ -377,7 +377,7 @@ struct channel *shm_channel(struct shm *shm, int local)
     struct shm_channel *to = &shm->channels[local];
 
     if (!to->shm) {
-        to->channel = (struct channel){ &shm_ops, (int)shm->ranks[local], SIZE_MAX };
+        to->channel = (struct channel){ &shm_ops, (int)shm->ranks[local], SIZE_MAX, false };
         to->shm = shm;
         to->local = local;
         to->inbox = shared_inbox(shm->memory, shm->local_count, local);

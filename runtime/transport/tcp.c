@@ -158,6 +158,11 @@ static bool tcp_has_ended(struct channel *base)
     return closed > 0 && closed + links_in_state(channel, LINK_FAILED) == channel->link_count;
 }
 
+int tcp_ordered_rail(const struct channel *channel)
+{
+    return ((const struct tcp_channel *)channel)->primary->rail;
+}
+
 int tcp_poll_expected(struct tcp *tcp)
 {
     const struct tcp_channel *channel = tcp->expected;
@@ -183,7 +188,8 @@ struct channel *tcp_channel_create(struct tcp *tcp, int rank)
     if (!channel)
         return NULL;
     channel->channel =
-        (struct channel){ &tcp_ops, rank, bits_count(rails) > 1 ? MAX_ORDERED_BYTES : SIZE_MAX };
+        (struct channel){ &tcp_ops, rank, bits_count(rails) > 1 ? MAX_ORDERED_BYTES : SIZE_MAX,
+                          false };
     channel->tcp = tcp;
     TAILQ_INIT(&channel->queue);
     for (; rails; rails &= rails - 1) {

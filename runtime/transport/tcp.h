@@ -20,6 +20,9 @@ void tcp_link_opened(struct channel *channel, int rail, int fd);
 void tcp_link_ended(struct channel *channel, int rail);
 void tcp_link_failed(struct channel *channel, int rail, const char *cause);
 
+/* Of the link that carries the ordered messages, once anything has come from the peer. */
+int tcp_ordered_rail(const struct channel *channel);
+
 /* If one link is the likely source of the next message, reads it without asking epoll first, which
  * saves a system call. Returns -1 if there is no such link, else whether anything moved. */
 int tcp_poll_expected(struct tcp *tcp);

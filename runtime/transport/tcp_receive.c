@@ -38,8 +38,7 @@ static void piece_deliver(struct link *link, const char *payload, size_t length)
 
 static bool frame_is_sound(const struct frame *frame)
 {
-    return frame->length <= TCP_MAX_FRAGMENT_BYTES && frame->offset <= frame->total &&
-           frame->length <= frame->total - frame->offset && frame->offset % ELEMENT_BYTES == 0;
+    return frame->length <= TCP_MAX_FRAGMENT_BYTES && frame_is_within(frame);
 }
 
 /* Returns how many bytes it used. */

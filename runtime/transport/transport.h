@@ -24,11 +24,24 @@ struct frame {
     uint64_t total, offset; /* of the message; an offset is a multiple of 8 */
     uint32_t length;        /* of this fragment */
     uint32_t id;            /* shared by a message's fragments */
-    uint32_t kind;          /* the engine's; below 256 */
+    uint32_t kind;          /* the engine's are below 128 */
     uint32_t reserved;
 };
 
 _Static_assert(sizeof(struct frame) == 64, "the wire format changed");
+
+static inline bool frame_is_within(const struct frame *frame)
+{
+    return frame->offset <= frame->total && frame->length <= frame->total - frame->offset &&
+           frame->offset % 8 == 0;
+}
+
+/* A buffer that stays mapped until its holder lets go of it, and is worth registering. */
+struct held_buffer {
+    const void *holder; /* NULL if there is none */
+    const char *start;
+    size_t bytes;
+};
 
 struct outgoing {
     TAILQ_ENTRY(outgoing) queued;
@@ -37,6 +50,8 @@ struct outgoing {
     bool ordered;       /* must not overtake other ordered messages */
     bool taken;         /* the transport's, like `writing` */
     int writing;        /* fragments taken and not yet fully written */
+    /* Around `data`. Only on a channel that lends, and for a message that has been asked for. */
+    struct held_buffer buffer;
 };
 
 TAILQ_HEAD(outgoing_queue, outgoing);
@@ -58,6 +73,7 @@ struct channel {
     const struct channel_ops *ops;
     int rank;
     size_t max_ordered_bytes; /* a larger message is better sent unordered */
+    bool lends;               /* it can send from a held buffer without a copy */
 };
 
 /* The `data.ptr` of everything in the host's epoll set. */

@@ -1,0 +1,13 @@
+/* Which entry of a RoCE port's GID table stands for a rail. Its index differs from node to node. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "step/table.h"
+
+/* Fills in one entry; not 0 if it is empty or cannot be read. */
+typedef int gid_reader(void *source, int index, struct ibv_gid_entry *entry);
+
+/* The RoCE v2 entry that has the port's address, or -1. */
+int gid_find(const struct table_port *port, int entry_count, gid_reader *read, void *source,
+             union ibv_gid *gid);

@@ -1,0 +1,1 @@
+"""Two virtual machines with soft-RoCE, NUMA nodes and real Slurm."""
