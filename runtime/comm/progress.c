@@ -15,7 +15,7 @@
 
 enum {
     SPIN_POLLS = 32,
-    FABRIC_SPIN_POLLS = 256, /* which need no system call */
+    VERBS_SPIN_POLLS = 256, /* which need no system call */
     FABRIC_POLLS_PER_EPOLL = 64,
     SPIN_TURNS = 1024, /* about as long as a system call */
     YIELD_NS = 1000000,
@@ -167,15 +167,20 @@ struct patience {
     int64_t yield_until_ns;
 };
 
+static int spin_polls(void)
+{
+    return transfers_remote && runtime.fabric && table_fabric(runtime.table)->kind == FABRIC_VERBS
+               ? VERBS_SPIN_POLLS
+               : SPIN_POLLS;
+}
+
 static void wait_step(struct patience *patience)
 {
     if (poll_once()) {
         *patience = (struct patience){ 0 };
         if (atomic_load_explicit(&runtime.contenders, memory_order_relaxed))
             yield_once();
-    } else if (!runtime.crowded &&
-               patience->polls <
-                   (runtime.fabric && transfers_remote ? FABRIC_SPIN_POLLS : SPIN_POLLS)) {
+    } else if (!runtime.crowded && patience->polls < spin_polls()) {
         patience->polls++;
         if (!transfers_remote)
             shm_spin(runtime.shm, SPIN_TURNS);

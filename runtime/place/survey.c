@@ -107,8 +107,7 @@ int survey_finish(struct survey *survey, const struct settings *settings, struct
     for (uint32_t i = 0; i < tuning.count; i++)
         table_rules(table)[i] = tuning.rules[i];
     settings_fill(table, settings);
-    if (table_fabric(table) &&
-        transport_plan(&survey->transport, &settings->transport, table, error) < 0)
+    if (table_fabric(table) && transport_plan(&survey->transport, settings, table, error) < 0)
         return -1;
     return nodes_fill(survey, error);
 }

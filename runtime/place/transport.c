@@ -200,7 +200,7 @@ void transport_choice_destroy(struct transport_choice *choice)
     choice->usable = NULL;
 }
 
-int transport_plan(const struct transport_choice *choice, const struct transport_wish *wish,
+int transport_plan(const struct transport_choice *choice, const struct settings *settings,
                    struct step_table *table, struct error *error)
 {
     struct table_fabric *plan = table_fabric(table);
@@ -208,7 +208,8 @@ int transport_plan(const struct transport_choice *choice, const struct transport
     uint64_t by_task[MAX_LOCAL_TASKS];
 
     plan->kind = choice->kind;
-    plan->required = wish->kind != TRANSPORT_AUTO;
+    plan->required = settings->transport.kind != TRANSPORT_AUTO;
+    plan->peer_timeout_ms = settings->peer_timeout_ms;
     memcpy(plan->name, choice->name, sizeof(plan->name));
     memcpy(plan->provider, choice->provider, sizeof(plan->provider));
     narrowed.chosen = plan->rails + table->rank_count;

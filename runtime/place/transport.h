@@ -23,7 +23,7 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
 void transport_choice_destroy(struct transport_choice *choice);
 
 /* Fills in all but the ports, which differ from node to node. */
-int transport_plan(const struct transport_choice *choice, const struct transport_wish *wish,
+int transport_plan(const struct transport_choice *choice, const struct settings *settings,
                    struct step_table *table, struct error *error);
 void transport_plan_ports(const struct transport_choice *choice, int node,
                           struct step_table *table);

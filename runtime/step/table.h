@@ -60,6 +60,7 @@ struct table_port {
 /* The fabric's rails are numbered on their own, and TCP keeps its rails beside them. */
 struct table_fabric {
     uint32_t kind, required;
+    uint32_t peer_timeout_ms, reserved;
     char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
     struct table_port
         ports[MAX_RAILS]; /* this node's: all that differs between the agents' tables */

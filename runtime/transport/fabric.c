@@ -8,6 +8,7 @@
 enum {
     COLLECT_BATCH = 16,
     WATCH_POLLS = 1024,
+    WATCH_MS = 50,
     /* A nap is this fraction of the wait so far, which bounds what it can add to the wait. */
     NAP_DIVISOR = 16,
     MIN_NAP_NS = 50000,
@@ -51,8 +52,11 @@ static void channels_watch(struct fabric *fabric)
     struct fabric_channel *channel;
     int64_t now_ms = clock_ms();
 
-    TAILQ_FOREACH (channel, &fabric->busy, busy_ones)
-        channel_watch(channel, now_ms);
+    if (now_ms - fabric->watched_ms < WATCH_MS)
+        return;
+    fabric->watched_ms = now_ms;
+    SLIST_FOREACH(channel, &fabric->all, all)
+    channel_watch(channel, now_ms);
 }
 
 static bool channel_is_idle(const struct fabric_channel *channel)

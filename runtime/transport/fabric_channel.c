@@ -16,7 +16,7 @@ enum {
     /* A peer's exit breaks its connections a moment before its link ends. */
     FAILURE_GRACE_MS = 300,
     PING_MS = 1000,
-    MAX_PONGS = 10,
+    MIN_PONGS = 3,
 };
 
 struct greeting {
@@ -132,7 +132,7 @@ void channel_fail(struct fabric_channel *channel, const char *cause)
 }
 
 /* A provider may retry for ever, and a peer may be away for hours. So a fabric counts as dead only
- * if nothing leaves while the peer, which polls it, keeps answering on the link. */
+ * if nothing is acknowledged while the peer, which polls it, keeps answering on the link. */
 void channel_watch(struct fabric_channel *channel, int64_t now_ms)
 {
     bool waiting = false;
@@ -144,12 +144,13 @@ void channel_watch(struct fabric_channel *channel, int64_t now_ms)
     if (channel->state != CHANNEL_OPEN)
         return;
     for (int i = 0; i < channel->strand_count; i++)
-        waiting |= channel->strands[i].posted > 0 || channel->strands[i].stalled;
+        waiting |= channel->strands[i].sent != channel->strands[i].confirmed;
     if (channel->moved || !waiting) {
         channel->moved = false;
         channel->pongs = 0;
         channel->due_ms = now_ms + PING_MS;
-    } else if (channel->pongs >= MAX_PONGS) {
+    } else if (channel->pongs >= MIN_PONGS &&
+               (uint32_t)channel->pongs >= channel->fabric->plan->peer_timeout_ms / PING_MS) {
         channel_fail(channel, "nothing gets through, though TCP does; check the fabric, or use "
                               "--gcoll-transport=tcp");
     } else if (!channel->pinged && now_ms >= channel->due_ms) {
@@ -241,6 +242,14 @@ static void refusal_take(struct fabric_channel *channel, const char *cause)
         channel_break(channel, text.text);
 }
 
+static void ping_answer(struct fabric_channel *channel)
+{
+    for (int i = 0; i < channel->strand_count; i++)
+        channel->strands[i].must_tell = true;
+    channel_make_busy(channel);
+    link_tell(channel, LINK_PONG, NULL, 0);
+}
+
 static void link_message_take(struct fabric_channel *channel, enum link_kind kind, const char *data,
                               size_t bytes)
 {
@@ -256,7 +265,7 @@ static void link_message_take(struct fabric_channel *channel, enum link_kind kin
         refusal_take(channel, data);
         break;
     case LINK_PING:
-        link_tell(channel, LINK_PONG, NULL, 0);
+        ping_answer(channel);
         break;
     case LINK_PONG:
         channel->pongs += channel->pinged;
@@ -347,5 +356,6 @@ struct channel *fabric_channel_create(struct fabric *fabric, struct channel *lin
         TAILQ_INIT(&strand->pulls);
     }
     fabric->channels[link->rank] = channel;
+    SLIST_INSERT_HEAD(&fabric->all, channel, all);
     return &channel->channel;
 }

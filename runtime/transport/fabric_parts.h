@@ -133,6 +133,7 @@ struct fabric_channel {
     unsigned stripes;
     bool busy;
     TAILQ_ENTRY(fabric_channel) busy_ones;
+    SLIST_ENTRY(fabric_channel) all;
 
     char *assembly; /* of a message on the link */
     size_t assembly_bytes;
@@ -163,10 +164,12 @@ struct fabric {
     struct rail *rails[MAX_RAILS];
     SLIST_HEAD(, rail) open_rails;
     struct fabric_channel **channels; /* by rank */
+    SLIST_HEAD(, fabric_channel) all;
     TAILQ_HEAD(, fabric_channel) busy;
     STAILQ_HEAD(, work) finished;
     int link_users;
     unsigned polls;
+    int64_t watched_ms;
     int64_t idle_since_ns; /* 0 until it sleeps */
 
     int journal_fd;

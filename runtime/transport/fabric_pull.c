@@ -33,7 +33,6 @@ static void read_finished(struct work *work)
 
     pull->unfinished--;
     strand_count_posted(pull->strand, -1);
-    pull->strand->channel->moved = true;
     if (work->error)
         channel_fail(pull->strand->channel, work->error);
 }

@@ -39,7 +39,7 @@ static void packet_finished(struct work *work)
     if (work->error) {
         channel_fail(strand->channel, work->error);
     } else {
-        strand->proven = strand->channel->moved = true;
+        strand->proven = true;
         outgoing_part_left(strand->channel->fabric, &packet->owner);
     }
     packet_retire(packet);
@@ -148,6 +148,7 @@ void strand_confirm(struct strand *strand, uint32_t acknowledged)
     if (news > strand->sent - strand->confirmed)
         return;
     strand->confirmed = acknowledged;
+    strand->channel->moved |= news > 0;
     for (struct packet *each = TAILQ_FIRST(&strand->packets), *next; each && news; each = next) {
         next = TAILQ_NEXT(each, others);
         if (each->owed) {

@@ -105,13 +105,14 @@ class Harness:
         mode: str = "now",
         env: Mapping[str, str] | None = None,
         longer: float = 1,
+        options: Sequence[str] = (),
     ) -> dict[Case, dict[str, float]]:
         """Seconds per call by case and mode, for the cases that finished."""
         if not cases:
             return {}
         command = ["timing", mode, str(self.milliseconds * longer)]
         command += [f"{case.collective}:{case.bytes}" for case in cases]
-        records = self.launch(cluster, layout, name, command, env=env).records
+        records = self.launch(cluster, layout, name, command, options, env).records
         return {Case(record["collective"], record["bytes"]): record for record in records}
 
     def _binary(self, library: Library, program: str) -> Path:

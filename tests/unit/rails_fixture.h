@@ -11,6 +11,7 @@ enum {
 
 struct step {
     const char *filter; /* as --gcoll-rails; may be NULL */
+    const char *transport; /* likewise */
     char *cards;
     size_t bytes;
     struct settings settings;

@@ -67,8 +67,9 @@ class Guests:
             self.work = self._state / "work"
             self._write_files()
             self._pack_initramfs()
-            for node in self.nodes:
-                self._boot(node, cleanup)
+            cables = [socket.socketpair() for _ in NETWORKS]
+            for node, ends in zip(self.nodes, zip(*cables, strict=True), strict=True):
+                self._boot(node, [cleanup.enter_context(end) for end in ends], cleanup)
             for node in self.nodes:
                 self._answer(node, timeout=300)
             self.on_node("n1", "slurmctld -c")
@@ -159,10 +160,7 @@ class Guests:
         pack = "find . | cpio --quiet --create --format=newc >../initramfs.cpio"
         subprocess.run(pack, shell=True, cwd=root, check=True)
 
-    def _boot(self, node: str, cleanup: contextlib.ExitStack) -> None:
-        if not self._lines:
-            self._cables = [socket.socketpair() for _ in NETWORKS]
-        ends = [cleanup.enter_context(cable[self.nodes.index(node)]) for cable in self._cables]
+    def _boot(self, node: str, ends: list[socket.socket], cleanup: contextlib.ExitStack) -> None:
         self._lines[node], line = socket.socketpair()
         cleanup.enter_context(self._lines[node])
         [image] = (self._kernel / "boot").glob("vmlinuz-*")
@@ -185,6 +183,7 @@ class Guests:
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
+                start_new_session=True,
                 pass_fds=[end.fileno() for end in (line, *ends)],
             )
         cleanup.enter_context(machine)

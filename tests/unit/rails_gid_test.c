@@ -1,0 +1,51 @@
+/* Finding a rail's entry in made-up GID tables. */
+#include <arpa/inet.h>
+#include <errno.h>
+
+#include "tests/unit/place_fixture.h"
+#include "transport/verbs_gid.h"
+
+enum {
+    ENTRIES = 9
+};
+
+/* As on ConnectX, where each address has a RoCE v1 entry and then a v2 one. */
+static int entry_read(void *table, int index, struct ibv_gid_entry *entry)
+{
+    const char *text = ((const char **)table)[index];
+
+    entry->gid_type = index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1;
+    return text && inet_pton(AF_INET6, text, entry->gid.raw) == 1 ? 0 : ENODATA;
+}
+
+static int index_of(const char **table, int family, const char *address)
+{
+    struct table_port port = { .family = family };
+    union ibv_gid gid;
+
+    assert_int_equal(inet_pton(family, address, port.address), 1);
+    return gid_find(&port, ENTRIES, entry_read, table, &gid);
+}
+
+static void the_index_is_each_ports_own(void **state)
+{
+    const char *plain[ENTRIES] = { "fe80::1", "fe80::1", "::ffff:10.1.0.1", "::ffff:10.1.0.1" };
+    const char *holed[ENTRIES] = {
+        [2] = "::ffff:10.7.0.2", "::ffff:10.7.0.2", "fd00::2",         "fd00::2",
+        "::ffff:10.1.0.2",       "::ffff:10.1.0.2", "::ffff:10.8.0.2",
+    };
+
+    (void)state;
+    assert_int_equal(index_of(plain, AF_INET, "10.1.0.1"), 3);
+    assert_int_equal(index_of(holed, AF_INET, "10.1.0.2"), 7);
+    assert_int_equal(index_of(holed, AF_INET6, "fd00::2"), 5);
+    assert_int_equal(index_of(holed, AF_INET, "10.8.0.2"), -1);
+    assert_int_equal(index_of(plain, AF_INET, "10.1.0.2"), -1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = { cmocka_unit_test(the_index_is_each_ports_own) };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

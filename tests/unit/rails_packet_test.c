@@ -1,0 +1,164 @@
+/* What a fabric's receiver does with packets that come twice, out of turn, malformed or from a
+ * stranger. The rest of the transport is replaced by counters. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/unit/place_fixture.h"
+#include "transport/fabric_parts.h"
+
+enum {
+    KEY = 77,
+    PEER = 1
+};
+
+struct sample {
+    struct packet_header header;
+    struct frame frame;
+    uint64_t payload;
+};
+
+static struct fabric fabric;
+static struct fabric_channel *channels[2];
+static uint64_t delivered, failures, others;
+
+static void deliver(int rank, const struct frame *frame, const char *payload)
+{
+    assert_int_equal(rank, PEER);
+    assert_int_equal(frame->length, sizeof(delivered));
+    assert_memory_equal(payload, &delivered, sizeof(delivered));
+    delivered++;
+}
+
+void channel_fail(struct fabric_channel *channel, const char *cause)
+{
+    failures += channel && cause;
+}
+
+void channel_begin(struct fabric_channel *channel)
+{
+    channel->state = CHANNEL_OPEN;
+}
+
+void strand_confirm(struct strand *strand, uint32_t acknowledged)
+{
+    strand->confirmed = acknowledged;
+}
+
+void pull_add(struct strand *strand, const struct loan_note *note)
+{
+    others += strand && note;
+}
+
+void loan_returned(struct strand *strand, uint64_t index)
+{
+    others += strand || index;
+}
+
+static int channel_make(void **state)
+{
+    static const struct transport_host engine = { .deliver = deliver };
+    static const struct fabric_host host = { .engine = &engine };
+    static const struct step_table table = { .rank_count = 2 };
+    struct fabric_channel *channel = calloc(1, sizeof(*channel) + sizeof(struct strand));
+
+    if (!channel)
+        return -1;
+    fabric = (struct fabric){ .host = &host, .table = &table, .channels = channels };
+    TAILQ_INIT(&fabric.busy);
+    *channel = (struct fabric_channel){
+        .channel.rank = PEER, .fabric = &fabric, .connected = true, .own_key = KEY, .strand_count = 1
+    };
+    channel->strands[0].channel = *state = channels[PEER] = channel;
+    delivered = failures = others = 0;
+    return 0;
+}
+
+static int channel_free(void **state)
+{
+    free(*state);
+    return 0;
+}
+
+static struct sample sample_of(uint32_t number, uint64_t payload)
+{
+    return (struct sample){ { KEY, PEER, number, .kind = PACKET_FRAGMENT },
+                            { .total = sizeof(payload), .length = sizeof(payload) },
+                            payload };
+}
+
+static void take(struct sample sample, size_t size)
+{
+    packet_take(&fabric, (const char *)&sample, size);
+}
+
+static void each_packet_is_taken_once_and_in_turn(void **state)
+{
+    enum {
+        COUNT = 5000
+    };
+    const uint32_t first = UINT32_MAX - COUNT / 2;
+    unsigned seed = 1;
+
+    ((struct fabric_channel *)*state)->strands[0].received = first;
+    while (delivered < COUNT) {
+        int64_t index = (int64_t)delivered + rand_r(&seed) % (2 * WINDOW_PACKETS) - WINDOW_PACKETS;
+
+        if (index < COUNT)
+            take(sample_of(first + (uint32_t)index, index), sizeof(struct sample));
+    }
+    assert_int_equal(delivered, COUNT);
+    assert_int_equal(failures, 0);
+    assert_true(LIST_EMPTY(&channels[PEER]->strands[0].held));
+}
+
+static void a_stranger_changes_nothing(void **state)
+{
+    struct sample samples[] = { sample_of(0, 9), sample_of(0, 9), sample_of(0, 9),
+                                sample_of(0, 9) };
+
+    (void)state;
+    samples[0].header.key++;
+    samples[1].header.rank = 0;
+    samples[2].header.rank = UINT32_MAX;
+    samples[3].header.strand = 1;
+    for (size_t i = 0; i < sizeof(samples) / sizeof(samples[0]); i++)
+        take(samples[i], sizeof(struct sample));
+    take(sample_of(0, 9), sizeof(struct packet_header) - 1);
+    take(sample_of(0, 0), sizeof(struct sample));
+    assert_int_equal(delivered, 1);
+    assert_int_equal(failures + others, 0);
+}
+
+static void a_length_that_does_not_fit_fails_the_channel(void **state)
+{
+    struct sample samples[7];
+
+    (void)state;
+    for (uint32_t i = 0; i < 7; i++)
+        samples[i] = sample_of(i, 0);
+    samples[0].frame.length = samples[0].frame.total = 1 << 30;
+    samples[1].frame.offset = 8;
+    samples[2].frame.offset = UINT64_MAX - 7;
+    samples[3].header.kind = PACKET_LOAN;
+    samples[4].header.kind = PACKET_RETURN;
+    samples[5].header.kind = UINT8_MAX;
+    samples[6].header.number = 1 << 20;
+    for (int i = 0; i < 7; i++)
+        take(samples[i], sizeof(struct sample));
+    take(sample_of(6, 0), sizeof(struct packet_header) + 8);
+    assert_int_equal(failures, 8);
+    assert_int_equal(delivered + others, 0);
+}
+
+#define CHANNEL_TEST(test) cmocka_unit_test_setup_teardown(test, channel_make, channel_free)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CHANNEL_TEST(each_packet_is_taken_once_and_in_turn),
+        CHANNEL_TEST(a_stranger_changes_nothing),
+        CHANNEL_TEST(a_length_that_does_not_fit_fails_the_channel),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,165 @@
+/* The choice of a transport, on made-up nodes. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "step/bits.h"
+#include "tests/unit/rails_fixture.h"
+
+enum {
+    BOTH = 1 << FABRIC_VERBS | 1 << FABRIC_OFI
+};
+
+static struct port *adapter(const char *name, enum port_kind kind, uint32_t mbps)
+{
+    struct port *port = port_add(&ports, name);
+
+    text_copy(port->rdma, sizeof(port->rdma), name);
+    port->card = (struct card_port){ .family = PORT_FABRIC, .kind = kind, .mbps = mbps };
+    return port;
+}
+
+static struct port *addressed(const char *name, int network, int node, enum port_kind kind)
+{
+    char subnet[ADDRESS_TEXT_BYTES];
+
+    snprintf(subnet, sizeof(subnet), "10.%d.0.%d/24", network, node + 1);
+    struct port *port = interface(name, subnet, 100000);
+
+    port->card.kind = kind;
+    return port;
+}
+
+/* Each letter is a port: InfiniBand, the same but down, EFA, RoCE or Slingshot. */
+static void node_add(struct step *step, int node, const char *letters, int modules)
+{
+    size_t start = step->bytes;
+
+    addressed("eth0", 0, node, PORT_ETHERNET);
+    if (strpbrk(letters, "Ii"))
+        adapter("mlx5_0:1", PORT_INFINIBAND, 200000)->card.state =
+            strchr(letters, 'i') ? PORT_DOWN : PORT_USABLE;
+    if (strchr(letters, 'E'))
+        adapter("rdmap0s6:1", PORT_EFA, 100000);
+    if (strchr(letters, 'R'))
+        addressed("eth1", 1, node, PORT_ROCE);
+    if (strchr(letters, 'S'))
+        addressed("hsn0", 2, node, PORT_SLINGSHOT);
+    step_add_node(step, node);
+    ((struct card *)(step->cards + start))->modules = modules;
+}
+
+static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state)
+{
+    static const struct {
+        const char *wish, *first, *second;
+        int second_modules;
+        const char *chosen; /* NULL if the launch fails */
+        const char *said;
+    } cases[] = {
+        { "auto", "", "", BOTH, "tcp", "" },
+        { "auto", "IR", "IR", BOTH, "verbs", "" },
+        { "auto", "R", "R", BOTH, "verbs", "" },
+        { "auto", "IR", "R", BOTH, "verbs", "" },
+        { "auto", "E", "E", BOTH, "ofi:efa", "" },
+        { "auto", "SR", "SR", BOTH, "ofi:cxi", "" },
+        { "auto", "I", "I", 1 << FABRIC_OFI, "ofi:verbs", "" },
+        { "auto", "I", "", BOTH, "tcp", "n0 has InfiniBand, because n1 has no InfiniBand port" },
+        { "auto", "", "I", BOTH, "tcp", "n1 has InfiniBand, because n0 has no InfiniBand port" },
+        { "auto", "I", "i", BOTH, "tcp", "the InfiniBand port of n1 is unused, as it is down" },
+        { "auto", "I", "R", BOTH, "tcp", "n1 has no InfiniBand port" },
+        { "auto", "I", "I", 0, "tcp", "gcoll on n1 lacks its module for libibverbs" },
+        { "auto", "S", "S", 1 << FABRIC_VERBS, "tcp", "on n1 lacks its module for libfabric" },
+        { "tcp", "I", "I", BOTH, "tcp", "" },
+        { "verbs", "SR", "SR", BOTH, "verbs", "" },
+        { "verbs", "I", "", BOTH, NULL, "=verbs cannot be met, because n1 has no InfiniBand" },
+        { "verbs", "E", "E", BOTH, NULL, "no node has a port for it" },
+        { "verbs", "I", "I", 1 << FABRIC_OFI, NULL, "lacks its module for libibverbs" },
+        { "ofi", "I", "I", BOTH, "ofi:verbs", "" },
+        { "ofi", "", "", BOTH, "ofi:tcp", "" },
+        { "ofi", "S", "", BOTH, "ofi:tcp", "n1 has no Slingshot port" },
+        { " OFI : TCP ", "I", "I", BOTH, "ofi:tcp", "" },
+        { "ofi:psm3", "I", "I", BOTH, "ofi:psm3", "" },
+        { "ofi:verbs;ofi_rxm", "R", "R", BOTH, "ofi:verbs;ofi_rxm", "" },
+        { "ofi:efa", "E", "I", BOTH, NULL, "=ofi:efa cannot be met, because n1 has no EFA port" },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        struct step step = { .transport = cases[i].wish };
+
+        node_add(&step, 0, cases[i].first, BOTH);
+        node_add(&step, 1, cases[i].second, cases[i].second_modules);
+        assert_int_equal(step_survey(&step), cases[i].chosen ? 0 : -1);
+        if (cases[i].chosen) {
+            assert_string_equal(step.survey.transport.name, cases[i].chosen);
+            assert_int_equal(!table_fabric(step.survey.table), !strcmp(cases[i].chosen, "tcp"));
+            survey_warnings(&step.survey, &step.settings, &step.error);
+        }
+        if (cases[i].said[0] ? !strstr(step.error.text, cases[i].said) : step.error.text[0])
+            fail_msg("case %zu says: %s", i, step.error.text);
+        step_destroy(&step);
+    }
+}
+
+static void one_node_has_no_fabric_whatever_is_asked(void **state)
+{
+    struct step step = { .transport = "ofi:cxi" };
+
+    (void)state;
+    node_add(&step, 0, "I", 0);
+    assert_int_equal(step_survey(&step), 0);
+    assert_null(table_fabric(step.survey.table));
+    step_destroy(&step);
+}
+
+static void each_node_opens_its_own_device_for_a_rail(void **state)
+{
+    static const char *const fast[] = { "mlx5_0", "mlx5_1" };
+    struct step step = { 0 };
+
+    (void)state;
+    for (int node = 0; node < 2; node++) {
+        text_copy(addressed("ib0", 1, node, PORT_INFINIBAND)->rdma, RDMA_NAME_BYTES,
+                  node ? "mlx5_1:2" : "mlx5_0:2");
+        adapter(node ? "mlx5_1:2" : "mlx5_0:2", PORT_INFINIBAND, 400000);
+        adapter(node ? "mlx5_0:1" : "mlx5_1:1", PORT_INFINIBAND, 100000);
+        node_add(&step, node, "", BOTH);
+    }
+    assert_int_equal(step_survey(&step), 0);
+    uint64_t rails = table_pair_fabric_rails(step.survey.table, 0, TASKS_PER_NODE);
+
+    assert_int_equal(bits_count(rails), 1);
+    for (int node = 0; node < 2; node++) {
+        const struct table_port *port = &table_fabric(step.survey.table)->ports[bits_first(rails)];
+
+        transport_plan_ports(&step.survey.transport, node, step.survey.table);
+        assert_string_equal(port->device, fast[node]);
+        assert_int_equal(port->number, 2);
+        assert_int_equal(port->family, AF_INET);
+        assert_int_equal(port->address[3], node + 1);
+    }
+    step_destroy(&step);
+}
+
+static void an_older_agents_table_has_no_fabric(void **state)
+{
+    struct step_table table = table_header(2, 2, 0);
+
+    (void)state;
+    table.ranks_offset = offsetof(struct step_table, fabric_offset);
+    table.fabric_offset = 1; /* the first rank's entry lies here */
+    assert_null(table_fabric(&table));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_best_that_all_share_is_chosen_and_less_is_explained),
+        cmocka_unit_test(one_node_has_no_fabric_whatever_is_asked),
+        cmocka_unit_test(each_node_opens_its_own_device_for_a_rail),
+        cmocka_unit_test(an_older_agents_table_has_no_fabric),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,85 @@
+"""libibverbs, and libfabric's provider over it, on two rails of soft-RoCE."""
+
+import re
+
+import pytest
+from conformance import Conformance, Route
+from steps import assert_right, output_of, sentences_of
+
+from vm.guests import DEVICES
+
+# By default ofi_rxm sizes a queue for more peers than soft-RoCE has room for.
+WRAPPERS = {"verbs": "", "ofi:verbs": "env FI_UNIVERSE_SIZE=16"}
+
+
+def packets_sent(guests):
+    """By n2, on each rail."""
+    files = [
+        f"/sys/class/infiniband/{device}/ports/1/hw_counters/sent_pkts"
+        for device in DEVICES["n2"].values()
+    ]
+    return [int(count) for count in guests.on_node("n2", f"cat {' '.join(files)}").stdout.split()]
+
+
+@pytest.fixture(scope="class", params=WRAPPERS)
+def route(request, guests):
+    before = packets_sent(guests)
+    yield Route(guests, request.param, WRAPPERS[request.param], emulated=True)
+    shares = [now - earlier for now, earlier in zip(packets_sent(guests), before, strict=True)]
+    assert min(shares) > sum(shares) / 10, "both rails must have carried data"
+
+
+class TestConformance(Conformance):
+    pass
+
+
+def test_the_guests_differ_in_their_devices_and_gids(guests):
+    """So that every test here shows that rails pair by network, and GIDs are chosen by port."""
+    for node, index in (("n1", 3), ("n2", 7)):
+        gids = f"/sys/class/infiniband/{DEVICES[node]['rail0']}/ports/1/gids"
+        own = guests.on_node(node, f"cat {gids}/{index}; ! cat {gids}/../gid_attrs/types/1").stdout
+        assert own == f"0000:0000:0000:0000:0000:ffff:0a01:000{node[1]}\n"
+
+
+def test_verbs_is_chosen_and_a_prepared_request_registers_once(guests, build):
+    """Under a soft limit on locked memory that is far too low."""
+    listing = "echo $RANK $(rdma resource show mr | grep -w 'mrlen 2097152' | cut -d' ' -f2,4)"
+    task = f"sh -c 'ulimit -Sl 64; exec {build('conformance')} restarts'"
+    result = guests.run(f"srun --gcoll-report -N2 {task}", env={"OBSERVER": listing})
+    assert_right(result, 2)
+    assert "transport: verbs\n" in result.stderr and "warning" not in result.stderr
+    for rank in "01":
+        seen = [line.split()[1:] for line in result.stdout.splitlines() if line[0] == rank]
+        first, second, third, freed = seen
+        assert set(first[::2]) == {"rxe0", "rxe1"} and first == second == third and not freed
+
+
+def test_a_low_hard_limit_on_locked_memory_is_named(guests, build):
+    task = f"sh -c '[ $RANK = 0 ] || ulimit -l 64; exec {build('conformance')} remapped'"
+    advice = "the limit on locked memory is 64 KiB: raise `ulimit -Hl`, or set LimitMEMLOCK"
+    result = guests.run(f"srun --gcoll -N2 {task}")
+    assert_right(result, 2)
+    assert re.search(f"rank 1 on n2 uses TCP in place of verbs, because .*{advice}", result.stderr)
+    result = guests.run(f"srun --gcoll-transport=verbs -N2 {task}")
+    assert result.returncode != 0
+    assert re.search(f"on n2: --gcoll-transport=verbs cannot be met, .*{advice}", result.stderr)
+
+
+def test_one_node_opens_no_fabric(guests, hello):
+    task = f"sh -c 'ulimit -l 0; exec {hello}'"
+    result = guests.run(f"srun --gcoll-transport=verbs -N1 -n2 {task}")
+    assert output_of(result).count("of 2,") == 2 and result.stderr == ""
+
+
+def test_a_node_without_a_device_is_named(guests, hello):
+    guests.on_node("n2", "rdma link delete rxe0; rdma link delete rxe1")
+    try:
+        fallen = guests.run(f"srun --gcoll -N2 {hello}")
+        refused = guests.run("srun --gcoll-transport=verbs -N2 true")
+    finally:
+        for rail, device in DEVICES["n2"].items():
+            guests.on_node("n2", f"rdma link add {device} type rxe netdev {rail}")
+        guests.on_node("n2", "chmod 666 /dev/infiniband/*")
+    assert output_of(fallen).count("of 2,") == 2
+    assert fallen.stderr.count("goes over TCP though n1 has RoCE, because n2 has no RoCE port") == 1
+    assert "cannot be met, because n2 has no RoCE port" in sentences_of(refused)[0]
