@@ -1,15 +1,10 @@
-/* The life of a channel: its greeting on the link, its fall back to TCP, and its end.
- *
- * Each side sends HELLO with its addresses, connects to the other's, and sends READY. Neither uses
- * the fabric before it has the other's READY, so after a REFUSAL both can still use the link. */
+/* The life of a channel: its making, its fall back to TCP, its failure and its end. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "step/bits.h"
 #include "step/clock.h"
 #include "transport/fabric_parts.h"
-#include "transport/tcp.h"
 
 enum {
     MAX_ORDERED_BYTES = 64 << 10,
@@ -19,51 +14,15 @@ enum {
     MIN_PONGS = 3,
 };
 
-struct greeting {
-    uint64_t key;
-    uint32_t reads, strand_count;
-    struct fabric_address addresses[];
-};
-
-static size_t greeting_bytes(const struct fabric_channel *channel)
-{
-    return sizeof(struct greeting) + channel->strand_count * sizeof(struct fabric_address);
-}
-
 static bool state_uses_link(enum channel_state state)
 {
     return state != CHANNEL_NEW && state != CHANNEL_OPEN && state != CHANNEL_CLOSED;
 }
 
-static void state_set(struct fabric_channel *channel, enum channel_state state)
+void channel_set_state(struct fabric_channel *channel, enum channel_state state)
 {
     channel->fabric->link_users += state_uses_link(state) - state_uses_link(channel->state);
     channel->state = state;
-}
-
-static void link_tell(struct fabric_channel *channel, enum link_kind kind, const void *data,
-                      size_t bytes)
-{
-    struct outgoing *outgoing = malloc(sizeof(*outgoing) + bytes);
-
-    if (!outgoing) {
-        channel->fabric->host->engine->broken(channel->channel.rank, "out of memory");
-        return;
-    }
-    *outgoing = (struct outgoing){ .frame = { .total = bytes, .kind = kind },
-                                   .data = bytes ? memcpy(outgoing + 1, data, bytes) : NULL,
-                                   .ordered = true };
-    if (channel->link->ops->send(channel->link, outgoing))
-        free(outgoing);
-}
-
-bool fabric_link_sent(struct outgoing *outgoing)
-{
-    bool own = outgoing->frame.kind >= LINK_HELLO;
-
-    if (own)
-        free(outgoing);
-    return own;
 }
 
 void channel_disconnect(struct fabric_channel *channel)
@@ -80,30 +39,30 @@ void channel_disconnect(struct fabric_channel *channel)
 
 void channel_close(struct fabric_channel *channel)
 {
-    state_set(channel, CHANNEL_CLOSED);
+    channel_set_state(channel, CHANNEL_CLOSED);
     channel_disconnect(channel);
     for (int i = 0; i < channel->strand_count; i++)
         strand_abandon(&channel->strands[i]);
 }
 
-static void channel_break(struct fabric_channel *channel, const char *cause)
+void channel_break(struct fabric_channel *channel, const char *cause)
 {
     struct error text;
 
     error_format(&text, "%s failed between them: %s", channel->fabric->plan->name, cause);
-    state_set(channel, CHANNEL_CLOSED);
+    channel_set_state(channel, CHANNEL_CLOSED);
     channel_disconnect(channel);
     channel->fabric->host->engine->broken(channel->channel.rank, text.text);
 }
 
 /* Before any packet has been sent. With an empty queue, this calls nothing that a send may not. */
-static void channel_give_up(struct fabric_channel *channel, const char *cause)
+void channel_give_up(struct fabric_channel *channel, const char *cause)
 {
     if (channel->fabric->plan->required) {
         channel_break(channel, cause);
         return;
     }
-    state_set(channel, CHANNEL_ON_LINK);
+    channel_set_state(channel, CHANNEL_ON_LINK);
     channel_disconnect(channel);
     channel->connected = channel->channel.lends = false;
     for (struct outgoing *outgoing; (outgoing = TAILQ_FIRST(&channel->queue));) {
@@ -113,19 +72,11 @@ static void channel_give_up(struct fabric_channel *channel, const char *cause)
     }
 }
 
-static void channel_refuse(struct fabric_channel *channel, const char *cause)
-{
-    link_tell(channel, LINK_REFUSAL, cause, strlen(cause));
-    if (!channel->fabric->plan->required)
-        channel->fabric->host->fell_back(cause);
-    channel_give_up(channel, cause);
-}
-
 void channel_fail(struct fabric_channel *channel, const char *cause)
 {
     if (channel->state != CHANNEL_OPEN)
         return;
-    state_set(channel, CHANNEL_FAILING);
+    channel_set_state(channel, CHANNEL_FAILING);
     channel->failure = cause;
     channel->due_ms = clock_ms() + FAILURE_GRACE_MS;
     channel_make_busy(channel);
@@ -158,151 +109,6 @@ void channel_watch(struct fabric_channel *channel, int64_t now_ms)
         channel->due_ms = now_ms + PING_MS;
         link_tell(channel, LINK_PING, NULL, 0);
     }
-}
-
-static int greeting_fill(struct fabric_channel *channel, struct greeting *greeting,
-                         struct error *error)
-{
-    struct fabric *fabric = channel->fabric;
-
-    if (!fabric->usable) {
-        *error = fabric->problem;
-        return -1;
-    }
-    if (!greeting || getrandom(&channel->own_key, sizeof(channel->own_key), 0) < 0)
-        return error_set(error, "out of memory or of random numbers");
-    *greeting = (struct greeting){ channel->own_key, fabric->lends, channel->strand_count };
-    for (int i = 0; i < channel->strand_count; i++) {
-        struct strand *strand = &channel->strands[i];
-
-        if (!(strand->rail = rail_get(fabric, strand->rail_index, error)) ||
-            !(strand->connection =
-                  fabric->driver->prepare(strand->rail->nic, &greeting->addresses[i], error)))
-            return -1;
-    }
-    return descriptors_reserve(fabric->driver->descriptors * channel->strand_count, error);
-}
-
-void channel_greet(struct fabric_channel *channel)
-{
-    struct greeting *greeting = calloc(1, greeting_bytes(channel));
-    struct error error;
-
-    if (greeting_fill(channel, greeting, &error) < 0) {
-        channel_refuse(channel, error.text);
-    } else {
-        state_set(channel, CHANNEL_GREETED);
-        link_tell(channel, LINK_HELLO, greeting, greeting_bytes(channel));
-    }
-    free(greeting);
-}
-
-static void greeting_take(struct fabric_channel *channel, const struct greeting *greeting,
-                          size_t bytes)
-{
-    struct error error = { "the peer's greeting is malformed" };
-    bool sound = bytes == greeting_bytes(channel);
-
-    if (channel->state == CHANNEL_NEW)
-        channel_greet(channel);
-    if (channel->state != CHANNEL_GREETED)
-        return;
-    for (int i = 0; i < channel->strand_count && sound; i++)
-        sound = greeting->addresses[i].length <= FABRIC_ADDRESS_BYTES &&
-                channel->fabric->driver->connect(channel->strands[i].connection,
-                                                 &greeting->addresses[i], &error) == 0;
-    if (!sound) {
-        channel_refuse(channel, error.text);
-        return;
-    }
-    channel->connected = true;
-    channel->peer_key = greeting->key;
-    channel->channel.lends &= greeting->reads != 0;
-    channel->link_rail = tcp_ordered_rail(channel->link);
-    state_set(channel, CHANNEL_CONNECTED);
-    link_tell(channel, LINK_READY, NULL, 0);
-}
-
-void channel_begin(struct fabric_channel *channel)
-{
-    state_set(channel, CHANNEL_OPEN);
-    channel->moved = true;
-    channel_make_busy(channel);
-}
-
-static void refusal_take(struct fabric_channel *channel, const char *cause)
-{
-    struct error text;
-
-    error_format(&text, "on %s, %s",
-                 table_node_of(channel->fabric->table, channel->channel.rank)->name, cause);
-    if (channel->state < CHANNEL_OPEN)
-        channel_give_up(channel, text.text);
-    else if (channel->state < CHANNEL_CLOSED)
-        channel_break(channel, text.text);
-}
-
-static void ping_answer(struct fabric_channel *channel)
-{
-    for (int i = 0; i < channel->strand_count; i++)
-        channel->strands[i].must_tell = true;
-    channel_make_busy(channel);
-    link_tell(channel, LINK_PONG, NULL, 0);
-}
-
-static void link_message_take(struct fabric_channel *channel, enum link_kind kind, const char *data,
-                              size_t bytes)
-{
-    switch (kind) {
-    case LINK_HELLO:
-        greeting_take(channel, (const struct greeting *)data, bytes);
-        break;
-    case LINK_READY:
-        if (channel->state == CHANNEL_CONNECTED)
-            channel_begin(channel);
-        break;
-    case LINK_REFUSAL:
-        refusal_take(channel, data);
-        break;
-    case LINK_PING:
-        ping_answer(channel);
-        break;
-    case LINK_PONG:
-        channel->pongs += channel->pinged;
-        channel->pinged = false;
-        break;
-    case LINK_REPEAT:
-        packet_take(channel->fabric, data, bytes);
-        break;
-    }
-}
-
-/* The fabric's own messages come whole and in order, though in pieces. */
-bool fabric_link_deliver(struct channel *base, const struct frame *frame, const char *payload)
-{
-    struct fabric_channel *channel = (struct fabric_channel *)base;
-
-    if (frame->kind < LINK_HELLO) {
-        if (channel->state < CHANNEL_OPEN)
-            channel_give_up(channel, "its libgcoll is too old for fabrics, or has refused");
-        return false;
-    }
-    if (frame->offset == 0 && frame->total <= JOURNAL_CHUNK_BYTES) {
-        free(channel->assembly);
-        channel->assembly = calloc(1, frame->total + 1);
-        channel->assembly_bytes = frame->total;
-    }
-    if (!channel->assembly || frame->total != channel->assembly_bytes) {
-        channel->fabric->host->engine->broken(base->rank, "a message on its link was lost");
-        return true;
-    }
-    memcpy(channel->assembly + frame->offset, payload, frame->length);
-    if (frame->offset + frame->length == frame->total) {
-        link_message_take(channel, frame->kind, channel->assembly, frame->total);
-        free(channel->assembly);
-        channel->assembly = NULL;
-    }
-    return true;
 }
 
 static void fabric_expect(struct channel *base)

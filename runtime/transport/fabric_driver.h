@@ -19,6 +19,7 @@ enum {
 /* A module's own types begin with these. */
 struct nic {
     int wake_fd; /* readable after `arm` once something has finished; -1 if it must be polled */
+    bool locks;  /* registered memory counts against RLIMIT_MEMLOCK */
     bool reads;  /* it has `read`, and a program's memory may be registered */
 };
 

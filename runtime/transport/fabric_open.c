@@ -21,6 +21,7 @@ enum {
     INBOX_HEAD_BYTES = 128,
     RAIL_DESCRIPTORS = 16,
     SPARE_DESCRIPTORS = 64,
+    MIN_LOCKED_MIB = 64,
 };
 
 struct inbox {
@@ -64,6 +65,8 @@ void limits_explain(int cause, struct error *error)
                      "; the limit on open files is %ju: raise `ulimit -Hn`, or LimitNOFILE in "
                      "slurmd's unit",
                      (uintmax_t)limit.rlim_max);
+    else if (cause == EFBIG)
+        error_append(error, "; raise `ulimit -f`");
     else if ((cause == ENOMEM || cause == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
              limit.rlim_max != RLIM_INFINITY)
         error_append(error,
@@ -92,14 +95,14 @@ int descriptors_reserve(int count, struct error *error)
     return -1;
 }
 
-static void memory_limit_raise(void)
+static rlim_t memory_limit_raise(void)
 {
-    struct rlimit limit;
+    struct rlimit limit = { 0 };
 
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_MEMLOCK, &limit);
-    }
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_max;
 }
 
 void rail_refill(struct rail *rail)
@@ -198,6 +201,12 @@ static int rail_open(struct rail *rail, struct error *error)
         limits_explain(cause, error);
         return -1;
     }
+    /* The journal grows later, when it would be too late to turn to TCP. */
+    if (rail->nic->locks && fabric->lockable_bytes < (rlim_t)MIN_LOCKED_MIB << 20) {
+        error_format(error, "it needs to lock up to %d MiB", MIN_LOCKED_MIB);
+        limits_explain(ENOMEM, error);
+        return -1;
+    }
     if (rail_furnish(rail, error) < 0)
         return -1;
     struct packet *first = slot_take(fabric, 0);
@@ -269,7 +278,7 @@ static int timer_open(struct fabric *fabric, struct error *error)
 
 int fabric_open(struct fabric *fabric, struct error *error)
 {
-    memory_limit_raise();
+    fabric->lockable_bytes = memory_limit_raise();
     if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0 || module_load(fabric, error) < 0 ||
         timer_open(fabric, error) < 0) {
         fabric->problem = *error;
@@ -280,7 +289,8 @@ int fabric_open(struct fabric *fabric, struct error *error)
 
         if (!rail)
             return -1;
-        fabric->lends = rail->nic->reads;
+        /* Under a limit, a program's buffers could leave no room for the journal. */
+        fabric->lends = rail->nic->reads && fabric->lockable_bytes == RLIM_INFINITY;
     }
     fabric->usable = true;
     return 0;

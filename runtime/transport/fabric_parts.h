@@ -16,7 +16,7 @@ enum {
     STRAND_LOANS = 8,
     MAX_LOANS = 512,
     BOUNCE_COUNT = 4,
-    SLOT_CLASSES = 6,
+    SLOT_CLASSES = 10, /* up to the largest packet of any module */
 };
 
 /* Frames on the link. The engine's kinds are below these. */
@@ -159,6 +159,7 @@ struct fabric {
     const struct fabric_driver *driver;
     int rank, epoll_fd, timer_fd;
     bool usable, lends;
+    uint64_t lockable_bytes;
     struct error problem; /* why it is not usable */
 
     struct rail *rails[MAX_RAILS];
@@ -212,9 +213,15 @@ void rail_refill(struct rail *rail);
 int descriptors_reserve(int count, struct error *error);
 void limits_explain(int cause, struct error *error);
 
-/* fabric_channel.c */
+/* fabric_greeting.c */
+void link_tell(struct fabric_channel *channel, enum link_kind kind, const void *data, size_t bytes);
 void channel_greet(struct fabric_channel *channel);
 void channel_begin(struct fabric_channel *channel);
+
+/* fabric_channel.c */
+void channel_set_state(struct fabric_channel *channel, enum channel_state state);
+void channel_give_up(struct fabric_channel *channel, const char *cause);
+void channel_break(struct fabric_channel *channel, const char *cause);
 void channel_fail(struct fabric_channel *channel, const char *cause);
 void channel_disconnect(struct fabric_channel *channel);
 void channel_close(struct fabric_channel *channel);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "transport/fabric_parts.h"
@@ -26,13 +27,20 @@ _Static_assert(sizeof(struct journal_entry) + sizeof(struct frame) + PACKET_OVER
 
 static size_t class_bytes(int class)
 {
-    return SLOT_HEAD_BYTES + ((size_t)SMALLEST_PAYLOAD_BYTES << 2 * class);
+    return SLOT_HEAD_BYTES + ((size_t)SMALLEST_PAYLOAD_BYTES << class);
 }
 
 static bool chunk_add(struct fabric *fabric)
 {
     off_t offset = (off_t)fabric->chunk_count * JOURNAL_CHUNK_BYTES;
+    struct rlimit limit;
 
+    /* Beyond `ulimit -f`, ftruncate() would end the program with a signal. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+        limit.rlim_cur < (rlim_t)offset + JOURNAL_CHUNK_BYTES) {
+        errno = EFBIG;
+        return false;
+    }
     if (fabric->chunk_count == 0 &&
         (fabric->journal_fd = memfd_create("gcoll-journal", MFD_CLOEXEC)) < 0)
         return false;

@@ -14,7 +14,7 @@
 #include "transport/fabric_driver.h"
 
 enum {
-    FRAGMENT_BYTES = 256 << 10,
+    FRAGMENT_BYTES = 128 << 10,
     MAX_PACKET_BYTES = FRAGMENT_BYTES + 256,
     RECEIVE_COUNT = 16,
     /* Below every provider's threshold for a rendezvous of its own. */
@@ -181,6 +181,7 @@ static struct nic *ofi_open(const struct table_port *port, const char *provider,
         return NULL;
     }
     nic->nic.wake_fd = -1;
+    nic->nic.locks = nic->info->domain_attr->mr_mode & FI_MR_LOCAL;
     return &nic->nic;
 }
 

@@ -165,8 +165,9 @@ static struct nic *verbs_open(const struct table_port *port, const char *provide
     }
     nic->inline_bytes = INLINE_BYTES;
     /* On an old kernel, a fork would take registered pages from under the NIC. */
-    nic->nic = (struct nic){ nic->events->fd, nic->address.reads > 0 &&
-                                                  ibv_is_fork_initialized() != IBV_FORK_DISABLED };
+    nic->nic.reads = nic->address.reads > 0 && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
+    nic->nic.locks = true;
+    nic->nic.wake_fd = nic->events->fd;
     return &nic->nic;
 }
 

@@ -165,10 +165,13 @@ def test_a_low_soft_limit_on_open_files_is_raised(route, hello):
 
 
 @on_ofi
-def test_a_low_hard_limit_on_open_files_is_named(route, hello):
-    result = route.run(f"sh -c '[ $RANK = 0 ] || ulimit -n 20; exec {hello}'")
-    advice = "rank 1 on n2: .* the limit on open files is 20: raise `ulimit -Hn`"
-    assert result.returncode != 0 and re.search(advice, result.stderr), result.stderr
+@pytest.mark.parametrize(
+    ("limit", "advice"),
+    [("-n 20", "open files is 20: raise `ulimit -Hn`"), ("-f 100", "raise `ulimit -f`")],
+)
+def test_a_low_hard_limit_is_named(route, hello, limit, advice):
+    result = route.run(f"sh -c '[ $RANK = 0 ] || ulimit {limit}; exec {hello}'")
+    assert result.returncode != 0 and re.search(f"rank 1 on n2: .*{advice}", result.stderr)
 
 
 def test_the_modules_export_one_symbol(prefix, pair):

@@ -54,7 +54,9 @@ int step_survey(struct step *step)
 {
     settings_init(&step->settings);
     if (step->transport)
-        assert_int_equal(setting_apply(&step->settings, setting_find(word_of("transport")), "", step->transport, &step->error), 0);
+        assert_int_equal(setting_apply(&step->settings, setting_find(word_of("transport")), "",
+                                       step->transport, &step->error),
+                         0);
     if (survey_begin(&step->survey, step->cards, step->bytes, &step->settings, &step->error) < 0)
         return -1;
     return survey_finish(&step->survey, &step->settings, (struct tuning){ 0 }, 0, &step->error);

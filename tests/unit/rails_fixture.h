@@ -10,7 +10,7 @@ enum {
 };
 
 struct step {
-    const char *filter; /* as --gcoll-rails; may be NULL */
+    const char *filter;    /* as --gcoll-rails; may be NULL */
     const char *transport; /* likewise */
     char *cards;
     size_t bytes;

@@ -65,9 +65,11 @@ static int channel_make(void **state)
         return -1;
     fabric = (struct fabric){ .host = &host, .table = &table, .channels = channels };
     TAILQ_INIT(&fabric.busy);
-    *channel = (struct fabric_channel){
-        .channel.rank = PEER, .fabric = &fabric, .connected = true, .own_key = KEY, .strand_count = 1
-    };
+    *channel = (struct fabric_channel){ .channel.rank = PEER,
+                                        .fabric = &fabric,
+                                        .connected = true,
+                                        .own_key = KEY,
+                                        .strand_count = 1 };
     channel->strands[0].channel = *state = channels[PEER] = channel;
     delivered = failures = others = 0;
     return 0;

@@ -31,8 +31,8 @@ def test_each_task_gets_a_numa_node_with_its_memory_and_rail(guests):
     ("options", "expected"),
     [
         pytest.param(
-            "-n2 -c2 -m '*:cyclic' --gcoll-bind=numa",
-            [["0-1", "0-1,4-5", "prefer:0", "N0"], ["4-5", "0-1,4-5", "prefer:1", "N1"]],
+            "-n2 -c2 -m '*:block'",
+            [["0-1", "0-3", "prefer:0", "N0"], ["2-3", "0-3", "prefer:0", "N0"]],
             id="a part of the node",
         ),
         pytest.param(

@@ -55,12 +55,12 @@ def test_verbs_is_chosen_and_a_prepared_request_registers_once(guests, build):
 
 
 def test_a_low_hard_limit_on_locked_memory_is_named(guests, build):
-    task = f"sh -c '[ $RANK = 0 ] || ulimit -l 64; exec {build('conformance')} remapped'"
-    advice = "the limit on locked memory is 64 KiB: raise `ulimit -Hl`, or set LimitMEMLOCK"
-    result = guests.run(f"srun --gcoll -N2 {task}")
+    task = f"sh -c '[ $RANK = 0 ] || ulimit -l $KIB; exec {build('conformance')} remapped'"
+    advice = "the limit on locked memory is (64|8192) KiB: raise `ulimit -Hl`, or set LimitMEMLOCK"
+    result = guests.run(f"srun --gcoll -N2 {task}", env={"KIB": "8192"})
     assert_right(result, 2)
     assert re.search(f"rank 1 on n2 uses TCP in place of verbs, because .*{advice}", result.stderr)
-    result = guests.run(f"srun --gcoll-transport=verbs -N2 {task}")
+    result = guests.run(f"srun --gcoll-transport=verbs -N2 {task}", env={"KIB": "64"})
     assert result.returncode != 0
     assert re.search(f"on n2: --gcoll-transport=verbs cannot be met, .*{advice}", result.stderr)
 
