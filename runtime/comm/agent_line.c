@@ -22,7 +22,7 @@ static void agent_lose(void)
                        node_name_of(runtime.rank));
 }
 
-static void agent_tell(struct message *message, const int *fd)
+static void message_tell(struct message *message, const int *fd)
 {
     struct pollfd writable = { .fd = runtime.agent_fd, .events = POLLOUT };
 
@@ -34,14 +34,19 @@ static void agent_tell(struct message *message, const int *fd)
     }
 }
 
+void agent_line_tell(struct message *message)
+{
+    message_tell(message, NULL);
+}
+
 void agent_line_want_link(int rank, int rail)
 {
-    agent_tell(&(struct message){ .kind = MESSAGE_LINK_WANTED, .rank = rank, .rail = rail }, NULL);
+    agent_line_tell(&(struct message){ .kind = MESSAGE_LINK_WANTED, .rank = rank, .rail = rail });
 }
 
 void agent_line_entrust(int journal_fd)
 {
-    agent_tell(&(struct message){ .kind = MESSAGE_JOURNAL }, &journal_fd);
+    message_tell(&(struct message){ .kind = MESSAGE_JOURNAL }, &journal_fd);
 }
 
 void agent_line_report(uint64_t comm, int code, const char *cause)
@@ -49,7 +54,7 @@ void agent_line_report(uint64_t comm, int code, const char *cause)
     struct message message = { .kind = MESSAGE_COMM_FAILED, .code = code, .comm = comm };
 
     text_copy(message.text, sizeof(message.text), cause);
-    agent_tell(&message, NULL);
+    agent_line_tell(&message);
 }
 
 static void link_lost_to_limit(const struct message *message)
@@ -99,6 +104,7 @@ static void message_take(const struct message *message, struct descriptors *desc
     case MESSAGE_RANK_EXITED:
     case MESSAGE_RANK_KILLED:
     case MESSAGE_NODE_LOST:
+    case MESSAGE_ABSENT:
         failure_note(message);
         break;
     default:

@@ -14,6 +14,7 @@
 #include "comm/network.h"
 #include "comm/policy.h"
 #include "comm/progress.h"
+#include "comm/showing.h"
 #include "step/text.h"
 #include "transport/shm.h"
 #include "transport/tcp.h"
@@ -188,6 +189,7 @@ int runtime_attach(void)
         return result;
     }
     runtime.kernels = reduce_kernels(0);
+    showing_setup();
     runtime.state = RUNTIME_ATTACHED;
     pthread_atfork(runtime_lock, runtime_unlock, fork_child);
     return GCOLL_OK;
