@@ -181,11 +181,12 @@ static void sentences_print(const json_t *sentences, const char *label, FILE *st
 void report_print_table(const json_t *report, FILE *stream)
 {
     json_t *times = json_object_get(report, "launch_ms");
+    const char *transport = text_at(report, "transport");
 
     tasks_print(json_object_get(report, "tasks"), stream);
     rails_print(json_object_get(report, "rails"), stream);
-    if (strcmp(text_at(report, "transport"), "shm") != 0)
-        fprintf(stream, "transport: %s\n", text_at(report, "transport"));
+    if (strcmp(transport, "shm") != 0 && strcmp(transport, "tcp") != 0)
+        fprintf(stream, "transport: %s\n", transport);
     unused_print(json_object_get(report, "unused"), stream);
     sentences_print(json_object_get(report, "warnings"), "warning", stream);
     sentences_print(json_object_get(report, "notes"), "note", stream);

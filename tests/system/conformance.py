@@ -25,8 +25,9 @@ class Route:
 
     def run(self, program, ranks=2, **options):
         result = self.cluster.run(self.command(program, ranks), **options)
-        used = re.findall("^transport: (.*)", result.stderr, re.MULTILINE) or ["shm"]
-        assert used == [self.transport] and "warning" not in result.stderr, result.stderr
+        used = re.findall("^transport: (.*)", result.stderr, re.MULTILINE)
+        fabrics = [] if self.transport in ("shm", "tcp") else [self.transport]
+        assert used == fabrics and "warning" not in result.stderr, result.stderr
         return result
 
 

@@ -63,7 +63,9 @@ class Guests:
 
     def __enter__(self) -> "Guests":
         with contextlib.ExitStack() as cleanup:
-            self._state = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=sandbox.STATE)))
+            self._state = Path(
+                cleanup.enter_context(tempfile.TemporaryDirectory(dir=sandbox.STATE))
+            )
             self.work = self._state / "work"
             self._write_files()
             self._pack_initramfs()

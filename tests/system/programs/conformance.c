@@ -222,18 +222,21 @@ static double seconds_on(clockid_t clock)
 static void killed(gcoll_comm *world, int rank)
 {
     const size_t bytes = 64L * MIB;
-    char *data = zeroed(bytes);
+    char *data = memset(zeroed(bytes), rank, 4096);
     gcoll_request *request;
+    int done = 0;
 
     pass(world, 1, data, bytes, &request);
     OK(gcoll_start(request));
-    sum_check(world, 1);
-    sum_check(world, 2);
+    while (rank ? access("begun", F_OK) != 0 : !*(volatile char *)data)
+        OK(gcoll_test(request, &done));
     if (rank == 1)
         raise(SIGKILL);
+    gate_open("begun");
     double began = seconds_on(CLOCK_MONOTONIC);
 
-    CHECK(gcoll_wait(request) == GCOLL_ERR_PEER);
+    /* The message may have got through before the signal. */
+    CHECK(gcoll_wait(request) == GCOLL_ERR_PEER || gcoll_barrier(world, NULL) == GCOLL_ERR_PEER);
     printf("after %.2f s: %s\n", seconds_on(CLOCK_MONOTONIC) - began, gcoll_last_error());
     OK(gcoll_request_free(request));
     free(data);
