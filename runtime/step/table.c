@@ -43,7 +43,11 @@ uint64_t table_pair_rails(const struct step_table *table, int a, int b)
 
 uint64_t table_pair_fabric_rails(const struct step_table *table, int a, int b)
 {
-    const uint64_t *by_rank = table_fabric(table)->rails, *by_node = by_rank + table->rank_count;
+    const struct table_fabric *fabric = table_fabric(table);
+
+    if (!fabric)
+        return 0;
+    const uint64_t *by_rank = fabric->rails, *by_node = by_rank + table->rank_count;
 
     return rails_between(by_node[table_ranks(table)[a].node] & by_node[table_ranks(table)[b].node],
                          by_rank[a], by_rank[b]);

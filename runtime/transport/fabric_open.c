@@ -159,6 +159,7 @@ static int rail_furnish(struct rail *rail, struct error *error)
         free(inboxes);
         return -1;
     }
+    rail->inboxes = inboxes;
     for (int i = 0; i < driver->receive_count; i++, memory += stride) {
         inboxes[i] = (struct inbox){
             .work.finished = inbox_filled,

@@ -83,6 +83,7 @@ struct rail {
     struct nic *nic;
     int posted;
     struct region *inbox_region, *token_region;
+    struct inbox *inboxes;
     STAILQ_HEAD(, work) unposted; /* receives that the NIC has not taken yet */
     char *bounces[BOUNCE_COUNT];
     int bounce_count;

@@ -107,7 +107,7 @@ bool packet_send(struct strand *strand, enum packet_kind kind, const void *head,
     };
     if (head_bytes > 0)
         memcpy(packet->header + 1, head, head_bytes);
-    if (payload_bytes > 0)
+    if (payload)
         memcpy((char *)(packet->header + 1) + head_bytes, payload, payload_bytes);
     packet->work.finished = packet_finished;
     packet->strand = strand;

@@ -204,8 +204,8 @@ def _hardware(node: str, cables: list[int]) -> list[str]:
     for index, cable in enumerate(cables):
         numa = max(index - 1, 0) % sockets
         words += [
-            f"-device pxb-pcie,id=bridge{index},bus=pcie.0,bus_nr={64 * index + 64},numa_node={numa}",
-            f"-device pcie-root-port,id=port{index},bus=bridge{index},chassis={index + 1}",
+            f"-device pxb-pcie,id=bus{index},bus=pcie.0,bus_nr={64 * index + 64},numa_node={numa}",
+            f"-device pcie-root-port,id=port{index},bus=bus{index},chassis={index + 1}",
             f"-netdev socket,id=cable{index},fd={cable}",
             f"-device virtio-net-pci,netdev=cable{index},bus=port{index},romfile=,"
             f"rx_queue_size=1024,mac=52:54:00:00:0{node[1]}:0{index}",
