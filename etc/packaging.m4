@@ -1,1 +1,7 @@
-# The manual pages, the Fortran module and the packages.
+# What packages need of the build.
+
+# The loader finds a library under /usr by itself.
+AS_IF([test "x$prefix" != x/usr], [PROGRAM_RPATH='-Wl,-rpath,${libdir}'])
+AC_SUBST([PROGRAM_RPATH])
+
+AC_SUBST([LAZY_BINDING], [-Wl,-z,lazy])

@@ -1,0 +1,49 @@
+"""A program in its own user, mount and PID namespaces, with only libc and the snippet's mounts."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from steps import fresh_directory, output_of
+
+ENTER = Path(__file__).parent / "programs" / "enter_image.sh"
+UNSHARE = "unshare --user --mount --pid --ipc --uts --fork --keep-caps"
+
+
+@pytest.fixture
+def image(cluster, hello):
+    root = fresh_directory(cluster)
+    listing = subprocess.check_output(["ldd", hello], text=True)
+    for library in re.findall(r"(/\S+) \(0x", listing):
+        if "libgcoll" not in library:
+            (root / library[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(library, root / library[1:])
+    shutil.copy(hello, root)
+    return root
+
+
+def run_inside(cluster, image, fstab, options):
+    return cluster.run(f"srun --gcoll -N2 --ntasks-per-node=2 {UNSHARE} {options} sh {ENTER} {image} {fstab} /hello")
+
+
+@pytest.fixture
+def snippet(prefix):
+    return prefix / "share" / "gcoll" / "containers" / "gcoll.fstab"
+
+
+@pytest.mark.parametrize("identity", ["--map-root-user", "--map-current-user"])
+def test_a_contained_program_gets_its_communicators(cluster, image, snippet, identity):
+    lines = output_of(run_inside(cluster, image, snippet, identity)).splitlines()
+    assert sorted(lines) == [f"rank {rank} of 4, one of 2 on its node" for rank in range(4)]
+
+
+def test_it_is_the_snippet_that_brings_the_library(cluster, image):
+    result = run_inside(cluster, image, "/dev/null", "--map-root-user")
+    assert "libgcoll.so.0: cannot open shared object file" in result.stderr
+
+
+def test_a_network_namespace_is_named_as_the_cause(cluster, image, snippet):
+    result = run_inside(cluster, image, snippet, "--map-root-user --net")
+    assert "has a network namespace of its own" in result.stderr
