@@ -121,4 +121,4 @@ def test_slurm_may_be_upgraded_only_within_its_release(new, tmp_path, version, a
     shell("mkdir -p root/var/lib/dpkg/info; cp /var/lib/dpkg/status root/var/lib/dpkg", tmp_path)
     result = attempt("dpkg --root=$PWD/root --install slurm.deb", tmp_path)
     assert (result.returncode == 0) == allowed, result.stdout[-2000:]
-    assert ("would break gcoll-slurm" in result.stdout) != allowed
+    assert ("gcoll-slurm conflicts with" in result.stdout) != allowed

@@ -5,6 +5,7 @@ from administrator import SNIPPET, assert_main_job_runs, compile_hello, shell, s
 
 def test_the_main_job_runs_from_make_install(tree):
     shell("make -j$(nproc); make install", tree)
+    SNIPPET.parent.mkdir(exist_ok=True)
     SNIPPET.symlink_to("/usr/local/share/gcoll/plugstack.conf.d/gcoll.conf")
     try:
         with site() as cluster:
