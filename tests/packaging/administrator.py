@@ -28,12 +28,13 @@ def clone(directory, flags, commit="HEAD"):
 
 
 @contextlib.contextmanager
-def site():
+def site(*visible):
     """Two nodes that read this machine's plugstack.conf.d, and cannot see the clone."""
     include = f"include /run/site/{SNIPPET.parent.name}/*.conf"
+    plugstack = dict.fromkeys(["login", "n1", "n2"], include)
     shell("mkdir -p /run/site; mount --bind /etc/slurm /run/site")
     try:
-        with Cluster(plugstack=dict.fromkeys(["login", "n1", "n2"], include)) as cluster:
+        with Cluster(plugstack=plugstack, visible=visible) as cluster:
             for host in "login", *cluster.nodes:
                 cluster.on_node(host, f"mount -t tmpfs hidden {CLONE.parent}")
             (cluster.work / "hello.c").write_text((CLONE / "examples" / "hello.c").read_text())

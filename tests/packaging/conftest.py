@@ -7,24 +7,28 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from administrator import BUNDLE, CLONE, clone, shell  # noqa: E402
+from administrator import BUNDLE, CLONE, SNIPPET, clone, shell  # noqa: E402
 from cluster import enter_sandbox  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--rpm", action="store_true", help="also build and try the RPMs")
+    parser.addoption("--apptainer", action="store_true", help="also try Apptainer's snippet")
     parser.addoption("--optimise", action="store_true", help="do not compile with -O0")
     parser.addoption("--previous", metavar="COMMIT", help="upgrade from that commit's packages")
 
 
 def pytest_configure(config):
     if shell("findmnt --noheadings --output SOURCE /") != "throwaway\n" or not BUNDLE.exists():
-        raise pytest.UsageError("these tests change the system: start them with tests/packaging/run")
+        raise pytest.UsageError(
+            "these tests change the system: start them with tests/packaging/run"
+        )
     enter_sandbox()
 
 
 def pytest_ignore_collect(collection_path, config):
-    return collection_path.name == "test_rpm.py" and not config.getoption("rpm") or None
+    subject = collection_path.stem.removeprefix("test_")
+    return True if subject in ("apptainer", "rpm") and not config.getoption(subject) else None
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +41,15 @@ def tree(flags):
     """A fresh clone, configured for /usr/local."""
     clone(CLONE, flags)
     return CLONE
+
+
+@pytest.fixture
+def installed(tree):
+    """gcoll in /usr/local, by `make install`."""
+    shell("make -j$(nproc); make install", tree)
+    SNIPPET.parent.mkdir(exist_ok=True)
+    SNIPPET.symlink_to("/usr/local/share/gcoll/plugstack.conf.d/gcoll.conf")
+    yield
+    SNIPPET.unlink()
+    shell("make uninstall", tree)
+    assert shell("find /usr/local -xdev -path '*gcoll*' ! -type d") == ""

@@ -1,20 +1,12 @@
 """The clone and the tarball."""
 
-from administrator import SNIPPET, assert_main_job_runs, compile_hello, shell, site
+from administrator import assert_main_job_runs, compile_hello, shell, site
 
 
-def test_the_main_job_runs_from_make_install(tree):
-    shell("make -j$(nproc); make install", tree)
-    SNIPPET.parent.mkdir(exist_ok=True)
-    SNIPPET.symlink_to("/usr/local/share/gcoll/plugstack.conf.d/gcoll.conf")
-    try:
-        with site() as cluster:
-            compile_hello(cluster)
-            assert_main_job_runs(cluster)
-    finally:
-        SNIPPET.unlink()
-        shell("make uninstall", tree)
-    assert shell("find /usr/local -path '*gcoll*' ! -type d") == ""
+def test_the_main_job_runs_from_make_install(tree, installed):
+    with site() as cluster:
+        compile_hello(cluster)
+        assert_main_job_runs(cluster)
     assert shell("git status --porcelain", tree) == ""
 
 

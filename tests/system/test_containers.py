@@ -25,7 +25,9 @@ def image(cluster, hello):
 
 
 def run_inside(cluster, image, fstab, options):
-    return cluster.run(f"srun --gcoll -N2 --ntasks-per-node=2 {UNSHARE} {options} sh {ENTER} {image} {fstab} /hello")
+    return cluster.run(
+        f"srun --gcoll -N2 --ntasks-per-node=2 {UNSHARE} {options} sh {ENTER} {image} {fstab} /hello"
+    )
 
 
 @pytest.fixture

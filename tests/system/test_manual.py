@@ -26,7 +26,9 @@ def page(prefix):
 def settings():
     """Name, default, values and kind of flag, from the table's source."""
     table = (STEP / "settings.c").read_text().split("setting_table[] = {")[1].split("\n};")[0]
-    rows = re.findall(r'{ "([\w-]+)",[^"]*"([^"]*)",\s*"([^"]*)",.*?(\w*FLAG\w*) }', table, re.DOTALL)
+    rows = re.findall(
+        r'{ "([\w-]+)",[^"]*"([^"]*)",\s*"([^"]*)",.*?(\w*FLAG\w*) }', table, re.DOTALL
+    )
     assert f"SETTING_COUNT = {len(rows)}\n" in (STEP / "settings.h").read_text()
     return rows
 
