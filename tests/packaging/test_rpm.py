@@ -1,4 +1,4 @@
-"""The RPMs. Debian's rpm knows nothing of what is installed, so a stand-in plays Slurm's package."""
+"""The RPMs. rpm on Debian knows nothing of what is installed, so a stand-in plays Slurm."""
 
 import shutil
 from pathlib import Path

@@ -25,9 +25,8 @@ def image(cluster, hello):
 
 
 def run_inside(cluster, image, fstab, options):
-    return cluster.run(
-        f"srun --gcoll -N2 --ntasks-per-node=2 {UNSHARE} {options} sh {ENTER} {image} {fstab} /hello"
-    )
+    task = f"{UNSHARE} {options} sh {ENTER} {image} {fstab} /hello"
+    return cluster.run(f"srun --gcoll -N2 --ntasks-per-node=2 {task}")
 
 
 @pytest.fixture
