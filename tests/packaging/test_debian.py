@@ -1,5 +1,6 @@
 """The Debian packages, through the steps of docs/installing.md."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -68,12 +69,16 @@ def purged():
 
 def test_the_main_job_runs_from_the_packages(new):
     shell(f"{APT} install {new}/*.deb")
+    assert "/etc/gcoll/gcoll.conf" in shell("dpkg-query --show --showformat='${Conffiles}' gcoll")
     assert SNIPPET.read_text().splitlines()[-1].startswith("optional /usr/lib/")
     with site() as cluster:
         compile_hello(cluster)
         assert "RUNPATH" not in output_of(cluster, "objdump -p hello /usr/bin/gcoll")
         assert "BIND_NOW" not in output_of(cluster, "readelf -d /usr/lib/*/slurm/spank_gcoll.so")
         assert_main_job_runs(cluster)
+        findings = json.loads(cluster.run("gcoll doctor --json").stdout)["findings"]
+        levels = {f["level"] for f in findings if f["check"] in ("plugstack", "plugin", "helpers")}
+        assert levels == {"ok"}, findings
         shell(f"{APT} remove {NAMES}")
         assert SNIPPET.exists()
         assert_slurm_runs_without_gcoll(cluster)
