@@ -1,6 +1,6 @@
 ! gcoll for Fortran. Compile this file with the program: a .mod file would serve one compiler only.
 !
-! The functions, their arguments and their rules are those of gcoll.h, except that:
+! The functions, their arguments and their rules are those of the C headers, except that:
 !  - `request` is optional, and so is a buffer that C allows to be NULL;
 !  - a buffer is a scalar or a contiguous array of any type and rank;
 !  - an array of ranks or requests brings its own length.
@@ -17,7 +17,7 @@ module gcoll
     public :: gcoll_allgather, gcoll_alltoall, gcoll_gather, gcoll_scatter
     public :: gcoll_allgatherv, gcoll_alltoallv, gcoll_send, gcoll_recv
     public :: gcoll_start, gcoll_test, gcoll_wait, gcoll_start_all, gcoll_wait_all
-    public :: gcoll_request_free
+    public :: gcoll_request_free, gcoll_comm_set_stream, gcoll_nccl_get, gcoll_nccl_of
 
     ! Each handle is C's pointer.
     type, public :: gcoll_comm
@@ -206,6 +206,21 @@ module gcoll
         integer(c_int) function c_request_free(request) bind(c, name='gcoll_request_free')
             import
             type(c_ptr), value :: request
+        end function
+        integer(c_int) function c_comm_set_stream(comm, stream) &
+            bind(c, name='gcoll_comm_set_stream')
+            import
+            type(c_ptr), value :: comm, stream
+        end function
+        integer(c_int) function c_nccl_get(name, nccl_comm) bind(c, name='gcoll_nccl_get')
+            import
+            character(kind=c_char), intent(in) :: name(*)
+            type(c_ptr) :: nccl_comm
+        end function
+        integer(c_int) function c_nccl_of(comm, nccl_comm) bind(c, name='gcoll_nccl_of')
+            import
+            type(c_ptr), value :: comm
+            type(c_ptr) :: nccl_comm
         end function
     end interface
 
@@ -493,6 +508,27 @@ contains
         type(gcoll_request), intent(in) :: request
 
         status = noted(c_request_free(request%handle))
+    end function
+
+    integer function gcoll_comm_set_stream(comm, stream) result(status)
+        type(gcoll_comm), intent(in) :: comm
+        type(c_ptr), intent(in) :: stream
+
+        status = noted(c_comm_set_stream(comm%handle, stream))
+    end function
+
+    integer function gcoll_nccl_get(name, nccl_comm) result(status)
+        character(len=*), intent(in) :: name
+        type(c_ptr), intent(out) :: nccl_comm
+
+        status = noted(c_nccl_get(trim(name)//c_null_char, nccl_comm))
+    end function
+
+    integer function gcoll_nccl_of(comm, nccl_comm) result(status)
+        type(gcoll_comm), intent(in) :: comm
+        type(c_ptr), intent(out) :: nccl_comm
+
+        status = noted(c_nccl_of(comm%handle, nccl_comm))
     end function
 
     integer function noted(outcome) result(status)

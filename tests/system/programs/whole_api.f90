@@ -1,6 +1,6 @@
 ! Calls every function of the Fortran module, on at least 3 ranks, and checks the answers.
 program whole_api
-    use, intrinsic :: iso_c_binding, only: c_associated
+    use, intrinsic :: iso_c_binding, only: c_associated, c_null_ptr, c_ptr
     use, intrinsic :: iso_fortran_env, only: int64, real32
     use gcoll
     implicit none
@@ -17,6 +17,7 @@ program whole_api
     call blocks()
     call uneven_blocks()
     call requests()
+    call without_gpus()
     call rejections()
     print '(a, i0, a)', 'rank ', me, ' is right'
 
@@ -150,6 +151,16 @@ contains
         end do
         call ok(gcoll_request_free(summing))
         call ok(gcoll_send(world, mine, one, GCOLL_INT32, GCOLL_RANK_NONE, 0))
+    end subroutine
+
+    subroutine without_gpus()
+        type(gcoll_comm) :: unset
+        type(c_ptr) :: nccl
+
+        call ok(gcoll_comm_set_stream(world, c_null_ptr))
+        call refused(gcoll_comm_set_stream(unset, c_null_ptr), GCOLL_ERR_ARGUMENT, 'NULL')
+        call refused(gcoll_nccl_get('elsewhere ', nccl), GCOLL_ERR_ARGUMENT, "'elsewhere'")
+        call refused(gcoll_nccl_of(unset, nccl), GCOLL_ERR_ARGUMENT, 'NULL')
     end subroutine
 
     subroutine rejections()
