@@ -1,5 +1,6 @@
 """These tests install into /, so they run only in the overlay that tests/packaging/run makes."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from cluster import enter_sandbox  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--rpm", action="store_true", help="also build and try the RPMs")
     parser.addoption("--apptainer", action="store_true", help="also try Apptainer's snippet")
-    parser.addoption("--optimise", action="store_true", help="do not compile with -O0")
+    parser.addoption("--optimise", action="store_true", help="compile as for a release")
     parser.addoption("--previous", metavar="COMMIT", help="upgrade from that commit's packages")
 
 
@@ -24,6 +25,8 @@ def pytest_configure(config):
             "these tests change the system: start them with tests/packaging/run"
         )
     enter_sandbox()
+    if not config.getoption("optimise"):
+        os.environ.update(CUDA_ARCHS="", HIP_ARCHS="gfx90a")
 
 
 def pytest_ignore_collect(collection_path, config):

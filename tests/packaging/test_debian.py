@@ -42,6 +42,8 @@ def installed_versions():
 @pytest.fixture(scope="module")
 def new(tree, pytestconfig):
     STORE.mkdir()
+    # apt would index all of Debian, and man-db all pages, at each step.
+    shell("rm -rf /var/lib/apt/lists/* /var/lib/man-db/auto-update")
     return build(tree, pytestconfig, "new", 2)
 
 
