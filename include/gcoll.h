@@ -109,6 +109,10 @@ int gcoll_comm_abort(gcoll_comm *comm);
  * until they are freed. Does nothing for NULL or a prebuilt communicator. */
 int gcoll_comm_free(gcoll_comm *comm);
 
+/* Local. Sets the cudaStream_t or hipStream_t on which operations on device buffers are ordered,
+ * from the next call or gcoll_start on. At first it is NULL, the default stream. */
+int gcoll_comm_set_stream(gcoll_comm *comm, void *stream);
+
 int gcoll_barrier(gcoll_comm *comm, gcoll_request **request);
 int gcoll_broadcast(gcoll_comm *comm, void *buf, size_t count, gcoll_type type, int root,
                     gcoll_request **request);

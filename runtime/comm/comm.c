@@ -97,6 +97,14 @@ int gcoll_world_rank(const gcoll_comm *comm, int rank)
     return comm_world_rank(comm, rank);
 }
 
+int gcoll_comm_set_stream(gcoll_comm *comm, void *stream)
+{
+    if (!comm)
+        return fail_for_null("gcoll_comm_set_stream", "the communicator");
+    comm->stream = stream;
+    return GCOLL_OK;
+}
+
 int gcoll_comm_abort(gcoll_comm *comm)
 {
     if (!comm)

@@ -16,6 +16,7 @@ struct gcoll_comm {
     int active_requests, prepared_requests;
     int holders; /* the user, and each prepared request */
     bool prebuilt;
+    void *stream;
 
     /* Made for the first operation, so that fetching a communicator stays cheap. */
     int *layout_storage;
