@@ -24,6 +24,7 @@ struct task {
     struct client *program;
     uint32_t programs;
     int64_t program_ended_ms;
+    int journal_fd; /* of the running program, or 0 */
     bool exited;
     LIST_HEAD(, link) links;
 };
@@ -36,7 +37,6 @@ struct agent {
     struct tuning tuning;
     struct survey survey;
     int node;
-    uint8_t step_id[STEP_ID_BYTES];
     int table_fd; /* -1 until the launch has succeeded */
     bool task_failed;
 };
@@ -75,5 +75,7 @@ static inline const struct card *agent_card(int node)
 /* As strerror(), with the remedy where there is one. */
 static inline const char *cause_text(int cause)
 {
+    if (cause == EADDRINUSE && agent.brief.ports.high)
+        return "its range of ports is used up; ask the site to widen ports= in plugstack.conf";
     return cause == EMFILE ? DESCRIPTORS_EXHAUSTED : strerror(cause);
 }
