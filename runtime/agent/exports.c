@@ -1,9 +1,11 @@
 #include "agent/exports.h"
 
+#include <arpa/inet.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
 #include "agent/own_card.h"
+#include "device/net/variable.h"
 #include "place/machine_file.h"
 #include "step/bits.h"
 #include "step/exported.h"
@@ -30,6 +32,12 @@ static void list_add(struct list *list, const char *item)
         snprintf(list->text + used, sizeof(list->text) - used, "%s%s", used ? "," : "", item);
 }
 
+static void export_always(struct exports *exports, const char *name, const char *value)
+{
+    fprintf(exports->plan, "%s=%s%c", name, value, '\0');
+    fprintf(exports->record, "%s=%s ", name, value);
+}
+
 /* Whatever is not gcoll's own is set only if the task lacks it. */
 __attribute__((format(printf, 3, 4))) static void export(struct exports *exports, const char *name,
                                                          const char *format, ...)
@@ -42,8 +50,7 @@ __attribute__((format(printf, 3, 4))) static void export(struct exports *exports
     va_start(arguments, format);
     vsnprintf(value, sizeof(value), format, arguments);
     va_end(arguments);
-    fprintf(exports->plan, "%s=%s%c", name, value, '\0');
-    fprintf(exports->record, "%s=%s ", name, value);
+    export_always(exports, name, value);
 }
 
 static const struct task_placement *placement_of(const struct task *task)
@@ -223,6 +230,41 @@ static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t
         export(exports, "OMP_NUM_THREADS", "%d", cores > 1 ? cores : 1);
 }
 
+/* A step of one node has no rails, but NCCL may still be told to use its network there. */
+static struct list net_rails_list(void)
+{
+    const struct rails *rails = &agent.survey.ip;
+    const int tied = PORT_CROWDED | PORT_STRICT_ARP;
+    struct list list = { "" };
+
+    if (agent.survey.roster.node_count == 1)
+        return (struct list){ "0/lo/127.0.0.1/0/10000" };
+    for (uint64_t set = rails->allowed[agent.node]; set; set &= set - 1) {
+        const struct rail *rail = &rails->rails[bits_first(set)];
+        const struct card_port *port = rail_port(rails, agent.node, bits_first(set));
+        char address[INET6_ADDRSTRLEN], item[128];
+
+        inet_ntop(rail->link_local || port->family == PORT_IPV6 ? AF_INET6 : AF_INET,
+                  rail->link_local ? &port->link_local : &port->address, address, sizeof(address));
+        snprintf(item, sizeof(item), "%d/%s/%s/%d/%u", bits_first(set),
+                 card_string(agent_card(agent.node), port->name), address,
+                 !rail->link_local && (port->flags & tied) == tied, port_mbps(port));
+        list_add(&list, item);
+    }
+    return list;
+}
+
+/* The option outranks a site's plugin. NCCL_NET makes a plugin that fails to load an error, and
+ * older releases find one only through the library path. */
+static void net_plugin_export(struct exports *exports)
+{
+    export_always(exports, NET_RAILS_VARIABLE, net_rails_list().text);
+    export_always(exports, "NCCL_NET_PLUGIN", NET_NAME);
+    export_always(exports, "NCCL_NET", NET_NAME);
+    /* Not recorded, because an inner step would unset all of it. */
+    fprintf(exports->plan, LIBRARY_PATH_ADDITION "=%s%c", GCOLL_MODULEDIR, '\0');
+}
+
 void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan)
 {
     uint64_t ip_rails = table_ranks(agent.survey.table)[task->rank].rails;
@@ -242,6 +284,8 @@ void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan)
     if (agent.brief.settings.exports)
         standard_export(&exports);
     optional_export(&exports, ip_rails, fabric_rails);
+    if (agent.brief.settings.nccl_net)
+        net_plugin_export(&exports);
     fclose(exports.record);
     fprintf(plan, EXPORTED_VARIABLE "=%s%c", record, '\0');
     free(record);

@@ -1,0 +1,11 @@
+/* ncclResult_t. No header of NCCL's or RCCL's is needed to build gcoll. */
+#pragma once
+
+enum nccl_result {
+    NCCL_SUCCESS = 0,
+    NCCL_SYSTEM_ERROR = 2,
+    NCCL_INTERNAL_ERROR = 3,
+    NCCL_INVALID_USAGE = 5,
+    NCCL_REMOTE_ERROR = 6,
+    NCCL_IN_PROGRESS = 7
+};
