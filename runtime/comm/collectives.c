@@ -1,8 +1,8 @@
 /* The public operations: each states its call and which buffers it uses, and has them checked. */
 #include <string.h>
 
+#include "comm/gpu/buffers.h"
 #include "comm/overlap.h"
-#include "comm/request.h"
 
 /* More than any machine addresses, and few enough for a signature. */
 #define MAX_BUFFER_BYTES ((size_t)1 << 55)
@@ -13,9 +13,6 @@ enum extent {
     ONE_BLOCK,
     ALL_BLOCKS
 };
-
-#define reject(call, format, ...)                                                                  \
-    fail(GCOLL_ERR_ARGUMENT, "gcoll_%s: " format, collective_name((call)->collective), __VA_ARGS__)
 
 __attribute__((always_inline)) static inline int kind_check(const gcoll_comm *comm,
                                                             const struct call *call)
@@ -89,7 +86,7 @@ __attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct
         (uintptr_t)call->out < (uintptr_t)call->in + bytes[in])
         return reject(call, "%s overlap; keep them apart, or pass one address to work in place",
                       "the input and output");
-    return request_submit(comm, call, request);
+    return buffers_submit(comm, call, bytes[in], bytes[out], request);
 }
 
 static enum extent at_root(const gcoll_comm *comm, int root, enum extent extent)
@@ -247,7 +244,7 @@ int gcoll_allgatherv(gcoll_comm *comm, const void *in, void *out, const size_t *
 
     result = overlap_check(&call, own,
                            (struct block_buffer){ out, call.out_blocks, comm->size, out_bytes });
-    return result < 0 ? result : request_submit(comm, &call, request);
+    return result < 0 ? result : buffers_submit(comm, &call, own.bytes, out_bytes, request);
 }
 
 int gcoll_alltoallv(gcoll_comm *comm, const void *in, const size_t *in_counts,
@@ -278,5 +275,5 @@ int gcoll_alltoallv(gcoll_comm *comm, const void *in, const size_t *in_counts,
                       "the input's counts and offsets");
     result = overlap_check(&call, (struct block_buffer){ in, call.in_blocks, comm->size, in_bytes },
                            (struct block_buffer){ out, call.out_blocks, comm->size, out_bytes });
-    return result < 0 ? result : request_submit(comm, &call, request);
+    return result < 0 ? result : buffers_submit(comm, &call, in_bytes, out_bytes, request);
 }

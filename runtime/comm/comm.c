@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "comm/failure.h"
+#include "comm/gpu/job.h"
 #include "comm/policy.h"
 #include "comm/progress.h"
 #include "comm/request.h"
@@ -67,6 +68,7 @@ void comm_release(struct gcoll_comm *comm)
         return;
     LIST_REMOVE(comm, others);
     requests_forget(comm);
+    gpu_state_release(comm);
     for (struct creation *each = comm->creations, *next; each; each = next) {
         next = each->next;
         free(each);
@@ -95,14 +97,6 @@ int gcoll_world_rank(const gcoll_comm *comm, int rank)
         return fail(GCOLL_ERR_ARGUMENT, "gcoll_world_rank: '%s' has no rank %d; use 0 to %d",
                     comm->name, rank, comm->size - 1);
     return comm_world_rank(comm, rank);
-}
-
-int gcoll_comm_set_stream(gcoll_comm *comm, void *stream)
-{
-    if (!comm)
-        return fail_for_null("gcoll_comm_set_stream", "the communicator");
-    comm->stream = stream;
-    return GCOLL_OK;
 }
 
 int gcoll_comm_abort(gcoll_comm *comm)

@@ -1,6 +1,7 @@
 /* A communicator: a list of world ranks and an ID that all its members derive alike. */
 #pragma once
 
+#include "comm/gpu/state.h"
 #include "comm/lane.h"
 
 enum {
@@ -16,7 +17,6 @@ struct gcoll_comm {
     int active_requests, prepared_requests;
     int holders; /* the user, and each prepared request */
     bool prebuilt;
-    void *stream;
 
     /* Made for the first operation, so that fetching a communicator stays cheap. */
     int *layout_storage;
@@ -30,6 +30,11 @@ struct gcoll_comm {
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];
     struct error cause;
+
+    void *stream;
+    bool has_stream;
+    bool leans_to_device; /* for a call that has no buffer to tell by */
+    struct gpu_state gpu;
 };
 
 LIST_HEAD(comm_list, gcoll_comm);

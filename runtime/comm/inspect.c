@@ -1,5 +1,6 @@
 #include "comm/inspect.h"
 
+#include "comm/gpu/nccl_job.h"
 #include "comm/policy.h"
 #include "comm/request.h"
 #include "step/bits.h"
@@ -32,8 +33,20 @@ int gcoll_private_force(gcoll_comm *comm, const char *forced)
     return result;
 }
 
+int gcoll_private_gpu(const struct gpu **opened)
+{
+    struct error error;
+
+    if (gpu_open(NULL, -1, runtime.local, &error) < 0 || gpu_kernels_load(&error) < 0)
+        return fail(GCOLL_ERR_SYSTEM, "%s", error.text);
+    *opened = &gpu;
+    return GCOLL_OK;
+}
+
 const char *gcoll_private_chosen(const gcoll_request *request)
 {
+    if (request->call.on_device && request->comm->gpu.nccl)
+        return nccl_job_algorithm(request);
     return request->choice.algorithm->name;
 }
 

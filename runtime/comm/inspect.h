@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "device/gpu.h"
 #include "gcoll.h"
 
 struct comm_facts {
@@ -14,6 +15,9 @@ int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts);
 
 /* As GCOLL_ALGORITHM, for later calls on one communicator. NULL goes back to the variable. */
 int gcoll_private_force(gcoll_comm *comm, const char *algorithms);
+
+/* Opens the rank's GPU, with the kernels. Only after gcoll_comm_get(). */
+int gcoll_private_gpu(const struct gpu **opened);
 
 const char *gcoll_private_chosen(const gcoll_request *request);
 

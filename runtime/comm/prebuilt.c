@@ -1,7 +1,9 @@
 /* The communicators that have names. Each is worked out from the step table alone. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "comm/comm.h"
+#include "comm/gpu/nccl_comm.h"
 #include "step/bits.h"
 #include "step/text.h"
 
@@ -15,18 +17,20 @@ enum {
 
 static struct gcoll_comm *prebuilt[PREBUILT_COUNT];
 
-static int name_reject(const char *name)
+/* `origin` follows the name in the sentence. */
+static int name_reject(const char *name, const char *origin)
 {
     const struct mesh *mesh = &runtime.table->mesh;
     struct error known = { "" };
 
     if (runtime.table->mesh_problem[0])
-        return fail(GCOLL_ERR_ARGUMENT, "there is no communicator '%.100s', because %s", name,
-                    runtime.table->mesh_problem);
+        return fail(GCOLL_ERR_ARGUMENT, "there is no communicator '%.100s'%s, because %s", name,
+                    origin, runtime.table->mesh_problem);
     for (uint32_t i = 0; i < mesh->axis_count; i++)
         error_append(&known, ", %s", mesh->axes[i].name);
-    return fail(GCOLL_ERR_ARGUMENT, "there is no communicator '%.100s'; use world, node, cross%s%s",
-                name, known.text,
+    return fail(GCOLL_ERR_ARGUMENT,
+                "there is no communicator '%.100s'%s; use world, node, cross%s%s", name, origin,
+                known.text,
                 mesh->axis_count == 0   ? ", or name axes with --gcoll-mesh"
                 : mesh->axis_count == 1 ? ""
                                         : ", or axes joined by '+'");
@@ -82,7 +86,7 @@ static int prebuilt_make(unsigned which, const char *name)
     return comm_make(id_derive(id, members[0]), name, members, size, &prebuilt[which]);
 }
 
-static int prebuilt_get(const char *name, gcoll_comm **comm)
+static int prebuilt_get(const char *name, const char *origin, gcoll_comm **comm)
 {
     struct word word = word_of(name);
     unsigned which = word_is(word, "world")   ? PREBUILT_WORLD
@@ -92,7 +96,7 @@ static int prebuilt_get(const char *name, gcoll_comm **comm)
     int result;
 
     if (which == 0)
-        return name_reject(name);
+        return name_reject(name, origin);
     if (!prebuilt[which]) {
         if ((result = prebuilt_make(which, name)) < 0)
             return result;
@@ -102,6 +106,44 @@ static int prebuilt_get(const char *name, gcoll_comm **comm)
     return GCOLL_OK;
 }
 
+static int prebuild_list(gcoll_comm **comms, int *count)
+{
+    struct word rest = word_of(runtime.table->nccl_prebuild), item;
+    char name[sizeof(runtime.table->nccl_prebuild)];
+    int result;
+
+    while (word_split(&rest, ',', &item)) {
+        int earlier = 0;
+
+        if (item.length == 0)
+            continue;
+        snprintf(name, sizeof(name), "%.*s", item.length, item.start);
+        if ((result = prebuilt_get(name, " for GCOLL_NCCL_PREBUILD", &comms[*count])) < 0)
+            return result;
+        while (comms[earlier] != comms[*count])
+            earlier++;
+        *count += earlier == *count;
+    }
+    return GCOLL_OK;
+}
+
+static int prebuild_begin(void)
+{
+    static bool begun;
+
+    if (begun || !runtime.table->nccl_prebuild[0])
+        return GCOLL_OK;
+    gcoll_comm **comms = calloc(PREBUILT_COUNT, sizeof(*comms));
+    int count = 0, result = comms ? prebuild_list(comms, &count) : fail_for_memory();
+
+    if (result == GCOLL_OK)
+        result = nccl_comms_prebuild(comms, count);
+    else
+        free(comms);
+    begun = result == GCOLL_OK;
+    return result;
+}
+
 int gcoll_comm_get(const char *name, gcoll_comm **comm)
 {
     if (!name || !comm)
@@ -109,8 +151,8 @@ int gcoll_comm_get(const char *name, gcoll_comm **comm)
     runtime_lock();
     int result = runtime_check();
 
-    if (result == GCOLL_OK)
-        result = prebuilt_get(name, comm);
+    if (result == GCOLL_OK && (result = prebuild_begin()) == GCOLL_OK)
+        result = prebuilt_get(name, "", comm);
     runtime_unlock();
     return result;
 }

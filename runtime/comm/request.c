@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/failure.h"
+#include "comm/gpu/job.h"
 #include "comm/pool.h"
 #include "comm/progress.h"
 
@@ -61,6 +62,9 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
 {
     struct shape shape = shape_of(comm, call);
     struct choice choice = choice_make(&shape, &comm->policy);
+
+    if (call->on_device)
+        choice = (struct choice){ .algorithm = choice.algorithm, .head_count = choice.head_count };
     struct gcoll_request *request = spare;
     int lane_room = spare && spare->lane_room >= choice.lanes ? spare->lane_room : choice.lanes;
 
@@ -152,14 +156,46 @@ static void request_start(struct gcoll_request *request)
 {
     request->active = true;
     request->comm->active_requests++;
-    lanes_start(request);
+    if (request->call.on_device)
+        gpu_job_start(request);
+    else
+        lanes_start(request);
 }
 
 static int request_collect(struct gcoll_request *request)
 {
     request->active = false;
     request->comm->active_requests--;
-    return request->result < 0 ? failure_report(request->comm, request->call.collective) : GCOLL_OK;
+    if (request->result == GCOLL_OK)
+        return GCOLL_OK;
+    if (request->job)
+        gpu_job_clear(request);
+    return failure_report(request->comm, request->call.collective);
+}
+
+void request_dispose(struct gcoll_request *request)
+{
+    request->comm->prepared_requests--;
+    comm_release(request->comm);
+    request_destroy(request);
+}
+
+static int request_run_on_device(struct gcoll_comm *comm, const struct call *call)
+{
+    struct gcoll_request *request;
+    int result = request_prepare(comm, call, &request);
+
+    if (result < 0)
+        return result;
+    request_start(request);
+    if (gpu_job_detach(request)) {
+        comm->active_requests--;
+        return GCOLL_OK;
+    }
+    progress_wait(&request, 1);
+    result = request_collect(request);
+    request_dispose(request);
+    return result;
 }
 
 /* Takes a request that no longer fits, and gives one to reuse, or NULL. */
@@ -212,7 +248,9 @@ int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_reque
     if (result == GCOLL_OK && !comm->layout_storage)
         result = comm_lay_out(comm);
     if (result == GCOLL_OK)
-        result = prepared ? request_prepare(comm, call, prepared) : request_run(comm, call);
+        result = prepared          ? request_prepare(comm, call, prepared)
+                 : call->on_device ? request_run_on_device(comm, call)
+                                   : request_run(comm, call);
     runtime_unlock();
     return result;
 }
@@ -242,6 +280,11 @@ static inline int list_reserve(gcoll_request *const *requests, int n)
                           collective_name(request->call.collective), request->comm->name);
         else if (request->comm->error)
             result = failure_report(request->comm, request->call.collective);
+        else if (request->call.on_device && gpu_job_is_captured(request->comm))
+            result = fail(GCOLL_ERR_STATE,
+                          "gcoll_start: the stream of '%s' is being captured, and a graph cannot "
+                          "hold a request; make the call with NULL for the request",
+                          request->comm->name);
         if (result < 0)
             break;
         request->active = true;
@@ -332,9 +375,7 @@ int gcoll_request_free(gcoll_request *request)
                       "gcoll_request_free: this %s on '%s' is active; wait for it first",
                       collective_name(request->call.collective), request->comm->name);
     } else {
-        request->comm->prepared_requests--;
-        comm_release(request->comm);
-        request_destroy(request);
+        request_dispose(request);
     }
     runtime_unlock();
     return result;

@@ -3,45 +3,49 @@
 #pragma once
 
 #include <stdint.h>
-#include <string.h>
 
-static inline uint32_t float_bits(float value)
+/* The GPU kernels use them too. */
+#ifndef HALF_FUNCTION
+#define HALF_FUNCTION static inline
+#endif
+
+HALF_FUNCTION uint32_t float_bits(float value)
 {
     uint32_t bits;
 
-    memcpy(&bits, &value, sizeof(bits));
+    __builtin_memcpy(&bits, &value, sizeof(bits));
     return bits;
 }
 
-static inline float float_from_bits(uint32_t bits)
+HALF_FUNCTION float float_from_bits(uint32_t bits)
 {
     float value;
 
-    memcpy(&value, &bits, sizeof(value));
+    __builtin_memcpy(&value, &bits, sizeof(value));
     return value;
 }
 
-static inline uint32_t bits_select(int condition, uint32_t if_true, uint32_t if_false)
+HALF_FUNCTION uint32_t bits_select(int condition, uint32_t if_true, uint32_t if_false)
 {
     uint32_t mask = -(uint32_t)condition;
 
     return (if_true & mask) | (if_false & ~mask);
 }
 
-static inline float bfloat16_widen(uint16_t value)
+HALF_FUNCTION float bfloat16_widen(uint16_t value)
 {
     return float_from_bits((uint32_t)value << 16);
 }
 
 /* A NaN must be the quiet one without a payload, as the kernels make it. */
-static inline uint16_t bfloat16_narrow(float value)
+HALF_FUNCTION uint16_t bfloat16_narrow(float value)
 {
     uint32_t bits = float_bits(value);
 
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-static inline float float16_widen(uint16_t value)
+HALF_FUNCTION float float16_widen(uint16_t value)
 {
     int32_t magnitude = value & 0x7fff;
     uint32_t rebias = bits_select(magnitude >= 0x7c00, 255 - 31, 127 - 15) << 23;
@@ -52,7 +56,7 @@ static inline float float16_widen(uint16_t value)
                            bits_select(magnitude < 0x400, subnormal, normal));
 }
 
-static inline uint16_t float16_narrow(float value)
+HALF_FUNCTION uint16_t float16_narrow(float value)
 {
     int32_t magnitude = (int32_t)(float_bits(value) & 0x7fffffff);
     uint32_t rounded = (uint32_t)magnitude + 0xfff + (magnitude >> 13 & 1);

@@ -1,0 +1,169 @@
+#include "comm/gpu/nccl_job.h"
+
+#include "comm/failure.h"
+#include "comm/gpu/nccl_schedule.h"
+#include "comm/gpu/parcel.h"
+#include "comm/gpu/thread.h"
+#include "comm/gpu/walk.h"
+#include "comm/progress.h"
+#include "comm/request.h"
+
+struct nccl_job {
+    struct gpu_job job;
+    struct gpu_token *end;
+    bool reached;
+    struct gcoll_request *telling, *hearing;
+    uint32_t place, previous_place; /* among the starts of this rank, and of the one before it */
+};
+
+static bool call_is_native(const struct call *call)
+{
+    if (collective_reduces(call->collective))
+        return nccl_op(call->type, call->op) >= 0;
+    return call->collective == COLLECTIVE_BROADCAST ||
+           collective_family(call->collective) == COLLECTIVE_ALLGATHER;
+}
+
+const char *nccl_job_algorithm(const struct gcoll_request *request)
+{
+    return call_is_native(&request->call) ? "nccl" : nccl_schedule_algorithm(request)->name;
+}
+
+static enum nccl_result blocks_broadcast(const struct gcoll_comm *comm, const struct call *call,
+                                         struct blocks blocks, void *stream)
+{
+    enum nccl_result result = nccl.group_start(), ending;
+
+    if (result != NCCL_SUCCESS)
+        return result;
+    for (int rank = 0; rank < comm->size && result == NCCL_SUCCESS; rank++) {
+        if (blocks.counts[rank] == 0)
+            continue;
+        char *block = (char *)call->out + blocks.offsets[rank] * type_bytes(call->type);
+
+        result = nccl.broadcast(rank == comm->rank && !call->in_place ? call->in : block, block,
+                                blocks.counts[rank], nccl_type(call->type), rank,
+                                comm->gpu.nccl->comm, stream);
+    }
+    ending = nccl.group_end();
+    return result == NCCL_SUCCESS ? ending : result;
+}
+
+/* In place, NCCL wants the small buffer by its own address within the large one. */
+static enum nccl_result native_call(const struct gcoll_comm *comm, const struct call *call,
+                                    struct blocks blocks, void *stream)
+{
+    struct ncclComm *own = comm->gpu.nccl->comm;
+    int type = nccl_type(call->type), op = nccl_op(call->type, call->op);
+    size_t offset = call->in_place ? comm->rank * call->count * type_bytes(call->type) : 0;
+
+    switch (call->collective) {
+    case COLLECTIVE_BROADCAST:
+        return nccl.broadcast(call->out, call->out, call->count, type, call->root, own, stream);
+    case COLLECTIVE_REDUCE:
+        return nccl.reduce(call->in, comm->rank == call->root ? call->out : NULL, call->count, type,
+                           op, call->root, own, stream);
+    case COLLECTIVE_ALLREDUCE:
+        return nccl.allreduce(call->in, call->out, call->count, type, op, own, stream);
+    case COLLECTIVE_REDUCE_SCATTER:
+        return nccl.reduce_scatter(call->in, (char *)call->out + offset, call->count, type, op, own,
+                                   stream);
+    case COLLECTIVE_ALLGATHER:
+        return nccl.allgather((const char *)call->in + offset, call->out, call->count, type, own,
+                              stream);
+    default:
+        return blocks_broadcast(comm, call, blocks, stream);
+    }
+}
+
+static void native_queue(struct gcoll_comm *comm, const struct call *call, struct blocks blocks,
+                         void *stream)
+{
+    if (nccl_use_enter(comm) &&
+        nccl_use_leave(comm, gpu.maker->collectives, native_call(comm, call, blocks, stream)))
+        average_divide(comm, call, 0, call->count, stream);
+}
+
+int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
+{
+    if (!comm->gpu.nccl || !call_is_native(call))
+        return fail(GCOLL_ERR_STATE,
+                    "gcoll_%s: the stream is being captured, and a graph can hold only what NCCL "
+                    "runs itself, after a first collective on '%s'; call it outside the capture",
+                    collective_name(call->collective), comm->name);
+    runtime_lock();
+    struct gpu_visit visit = gpu.driver->enter();
+
+    native_queue(comm, call, call->out_blocks, comm->stream);
+    gpu.driver->leave(visit);
+    failures_settle();
+    int result = comm->error ? failure_report(comm, call->collective) : GCOLL_OK;
+
+    runtime_unlock();
+    return result;
+}
+
+static void nccl_job_begin(struct gpu_job *job)
+{
+    struct nccl_job *own = (struct nccl_job *)job;
+    struct gcoll_request *request = job->request;
+    struct gcoll_comm *comm = request->comm;
+    struct parcel_label label = { wrap(comm->rank + 1, comm->size), 0, request->starts, 0 };
+
+    if (!gpu_watch())
+        failure_for_memory();
+    own->place = comm->gpu.nccl->starts++;
+    own->telling = parcel_send(request, label, &own->place, sizeof(own->place));
+    label.rank = wrap(comm->rank - 1, comm->size);
+    own->hearing = parcel_recv(request, label, &own->previous_place, sizeof(own->previous_place));
+    if (call_is_native(&request->call))
+        native_queue(comm, &request->call, request->shape.out, job->stream);
+    else
+        nccl_schedule_queue(request, job->stream);
+    gpu_mark(comm, &own->end, job->stream);
+    /* Clears away earlier jobs, while the GPU works. */
+    gpu_progress();
+    /* The program may exit as soon as its stream is done. */
+    if (!parcel_has_ended(own->telling))
+        progress_wait(&own->telling, 1);
+}
+
+static bool nccl_job_advance(struct gpu_job *job)
+{
+    struct nccl_job *own = (struct nccl_job *)job;
+    struct gcoll_comm *comm = job->request->comm;
+    struct nccl_use *use = comm->gpu.nccl;
+
+    if (parcel_has_ended(own->hearing) && own->previous_place != own->place)
+        failure_raise(comm, GCOLL_ERR_MISMATCH,
+                      "ranks disagree about collective number %u: ranks %d and %d start it at "
+                      "different points; on NCCL, start collectives in one order",
+                      job->request->number, comm_world_rank(comm, wrap(comm->rank - 1, comm->size)),
+                      runtime.rank);
+    if (use->stalled_poll == gpu_polls)
+        return false;
+    own->reached = own->reached || gpu_has_reached(comm, own->end);
+    job->done = own->reached && parcel_has_ended(own->hearing);
+    if (!own->reached) {
+        use->stalled_poll = gpu_polls;
+        nccl_use_check(comm);
+    }
+    return false;
+}
+
+static void nccl_job_release(struct gpu_job *job)
+{
+    struct nccl_job *own = (struct nccl_job *)job;
+
+    parcel_free(&own->telling);
+    parcel_free(&own->hearing);
+    gpu_token_give(own->end);
+    nccl_use_check(job->request->comm);
+}
+
+const struct gpu_job_kind nccl_job_kind = {
+    .bytes = sizeof(struct nccl_job),
+    .begin = nccl_job_begin,
+    .advance = nccl_job_advance,
+    .release = nccl_job_release,
+};

@@ -1,0 +1,34 @@
+/* The NCCL communicator that runs a gcoll communicator's collectives. The program never sees it, so
+ * gcoll may abort it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "comm/gpu/job.h"
+#include "device/nccl.h"
+
+struct nccl_use {
+    struct ncclComm *comm;
+    _Atomic int holders; /* the gcoll communicator, and a thread that ends this one */
+    _Atomic bool calling;
+    bool ending, aborts;
+    uint32_t starts;
+    unsigned stalled_poll; /* in which a job was found unfinished, so later ones need no look */
+    int64_t checked_ms;
+    /* For schedules, the largest first. The event follows their last use. */
+    struct gpu_block *scratch, *landing;
+    struct gpu_token *scratch_free;
+};
+
+/* NULL without memory. */
+struct nccl_use *nccl_use_create(struct ncclComm *comm);
+
+/* Go round calls of NCCL, which may block, and let go of the lock in between. The first is false,
+ * and keeps the lock, if the communicator has failed. */
+bool nccl_use_enter(struct gcoll_comm *comm);
+bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result);
+
+/* Passes a failure on, from NCCL to the gcoll communicator or the other way. */
+void nccl_use_check(struct gcoll_comm *comm);
+
+void nccl_use_release(struct gcoll_comm *comm);

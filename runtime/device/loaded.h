@@ -1,0 +1,28 @@
+/* Which libraries the program has loaded. Device memory cannot exist without a GPU's driver, so a
+ * program without one is never asked about its pointers. */
+#pragma once
+
+#include <link.h>
+#include <stdbool.h>
+
+/* The link that follows the last library that was there at the start, or one that is never NULL. */
+extern struct link_map *const *loaded_watch __attribute__((visibility("hidden")));
+
+/* True only if loaded_rest() was called, and nothing has been loaded since the start. */
+static inline bool loaded_is_at_rest(void)
+{
+    return !__atomic_load_n(__atomic_load_n(&loaded_watch, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
+}
+
+/* Says whether the libraries that were there at the start are free of drivers. */
+void loaded_rest(bool driverless);
+
+/* Changes whenever a library is loaded. */
+unsigned long long loaded_generation(void);
+
+/* A handle of the first library whose file name begins so, or NULL. It stays loaded. */
+void *loaded_find(const char *prefix);
+
+/* One of gcoll's modules: from gcoll/ beside libgcoll, or from where it was installed. NULL leaves
+ * the cause in dlerror(). */
+void *loaded_module(const char *file);
