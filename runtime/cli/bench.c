@@ -10,7 +10,8 @@ static const char usage[] =
     "usage: srun --gcoll gcoll bench [OPTION]...\n\n"
     "Times collectives, by default allreduce from 8 bytes to 64 MiB.\n\n" SWEEP_USAGE
     "  -a, --algorithm=NAME|all\n      With all, compares them side by side.\n"
-    "  --prepared\n      Times gcoll_start and gcoll_wait.\n";
+    "  --prepared\n      Times gcoll_start and gcoll_wait.\n"
+    "  --device\n      Puts the buffers on each task's GPU.\n";
 
 struct bench {
     struct sweep sweep;
@@ -55,6 +56,8 @@ static void heading_print(const struct bench *bench)
 
     printf("\n# %s%s, %s, %d ranks on %d node%s", w->prepared ? "prepared " : "", collective,
            type_name(w->type), gcoll_size(w->comm), w->facts.nodes, w->facts.nodes == 1 ? "" : "s");
+    if (w->gpu)
+        printf(", %s buffers", w->gpu->maker->name);
     if (line_rate_is_known(w))
         printf(", %g Gbit/s a node", w->facts.mbps / 1000);
     printf("\n# %10s %11s %19s %12s", "size(B)", "count", "algorithm", "time(us)");
@@ -145,6 +148,7 @@ static void options_read(struct bench *bench, int argc, char **argv)
         SWEEP_OPTIONS,
         { "algorithm", required_argument, NULL, 'a' },
         { "prepared", no_argument, NULL, 'p' },
+        { "device", no_argument, NULL, 'g' },
         { 0 },
     };
 
@@ -152,6 +156,8 @@ static void options_read(struct bench *bench, int argc, char **argv)
          (option = cli_option(argc, argv, SWEEP_LETTERS "a:", own, usage, false)) != -1;) {
         if (option == 'a')
             bench->algorithm = optarg;
+        else if (option == 'g')
+            bench->workload.on_device = true;
         else if (!sweep_option(&bench->sweep, &bench->workload, option, optarg))
             bench->workload.prepared = true;
     }
@@ -172,6 +178,7 @@ int bench_main(int argc, char **argv)
     struct workload *w = &bench.workload;
     int headed = -1;
 
+    cli_join_step();
     options_read(&bench, argc, argv);
     workload_open(w, &bench.sweep);
     bench.prints = workload_leads() && !bench.sweep.json;
@@ -186,9 +193,10 @@ int bench_main(int argc, char **argv)
     if (json_array_size(bench.results) == 0)
         cli_fail(EXIT_USAGE, "no size up to --max gives every rank an element; raise --max");
     if (workload_leads() && bench.sweep.json)
-        cli_print_json(json_pack("{s:i, s:i, s:s, s:b, s:O}", "ranks", gcoll_size(w->comm), "nodes",
-                                 w->facts.nodes, "type", type_name(w->type), "prepared",
-                                 w->prepared, "results", bench.results));
+        cli_print_json(json_pack("{s:i, s:i, s:s, s:b, s:s?, s:O}", "ranks", gcoll_size(w->comm),
+                                 "nodes", w->facts.nodes, "type", type_name(w->type), "prepared",
+                                 w->prepared, "device", w->gpu ? w->gpu->maker->name : NULL,
+                                 "results", bench.results));
     json_decref(bench.results);
     workload_close(w);
     return bench.wrong ? EXIT_FAILURE : EXIT_SUCCESS;

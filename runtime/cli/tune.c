@@ -186,6 +186,7 @@ int tune_main(int argc, char **argv)
     };
     char draft[PATH_MAX];
 
+    cli_join_step();
     for (int option;
          (option = cli_option(argc, argv, SWEEP_LETTERS "o:", own, usage, false)) != -1;)
         if (!sweep_option(&tune.sweep, &tune.workload, option, optarg))

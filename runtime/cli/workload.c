@@ -36,16 +36,62 @@ bool workload_leads(void)
     return gcoll_rank(world()) == 0;
 }
 
+static void gpu_require(const struct workload *w, int code, const char *action)
+{
+    if (code != 0)
+        cli_fail(EXIT_FAILURE, "cannot %s: %s reports %s", action, w->gpu->maker->name,
+                 w->gpu->driver->error_name(code));
+}
+
+/* The GPU stays current, and its memory is kept, until the process ends. */
+static void device_buffers_open(struct workload *w, size_t bytes)
+{
+    require(gcoll_private_gpu(&w->gpu));
+    const struct gpu_driver *driver = w->gpu->driver;
+    void *in, *out;
+
+    driver->enter();
+    gpu_require(w, driver->stream_create(&w->stream), "create a stream");
+    gpu_require(w, driver->allocate(bytes, false, &w->device_in), "allocate --max bytes");
+    gpu_require(w, driver->allocate(bytes, false, &w->device_out), "allocate --max bytes");
+    gpu_require(w, driver->allocate(bytes, true, &in), "pin --max bytes");
+    gpu_require(w, driver->allocate(bytes, true, &out), "pin --max bytes");
+    w->in = in;
+    w->out = out;
+    require(gcoll_comm_set_stream(w->comm, w->stream));
+}
+
+static void device_finish(const struct workload *w)
+{
+    if (w->gpu)
+        gpu_require(w, w->gpu->driver->stream_finish(w->stream), "finish on the GPU");
+}
+
+static void device_copy(const struct workload *w, void *to, const void *from)
+{
+    if (w->gpu && workload_bytes(w) > 0)
+        gpu_require(w, w->gpu->driver->copy(to, from, workload_bytes(w), w->stream), "copy");
+}
+
 void workload_open(struct workload *workload, const struct sweep *sweep)
 {
     if (sweep->min_bytes > sweep->max_bytes)
         cli_fail(EXIT_USAGE, "--min is %zu bytes and --max only %zu; raise --max", sweep->min_bytes,
                  sweep->max_bytes);
-    require(gcoll_comm_get(sweep->comm_name, &workload->comm));
+    bool leads = workload_leads();
+    int result = gcoll_comm_get(sweep->comm_name, &workload->comm);
+
+    if (result == GCOLL_ERR_ARGUMENT && !leads)
+        exit(EXIT_FAILURE);
+    require(result);
     require(gcoll_private_facts(workload->comm, &workload->facts));
     workload->most_ranks = gcoll_size(workload->comm);
     require(gcoll_allreduce(world(), &workload->most_ranks, &workload->most_ranks, 1, GCOLL_INT32,
                             GCOLL_MAX, NULL));
+    if (workload->on_device) {
+        device_buffers_open(workload, sweep->max_bytes);
+        return;
+    }
     workload->in = aligned_alloc(4096, (sweep->max_bytes + 4095) & ~(size_t)4095);
     workload->out = aligned_alloc(4096, (sweep->max_bytes + 4095) & ~(size_t)4095);
     if (!workload->in || !workload->out)
@@ -55,30 +101,34 @@ void workload_open(struct workload *workload, const struct sweep *sweep)
 
 void workload_close(struct workload *workload)
 {
+    if (workload->on_device)
+        return;
     free(workload->in);
     free(workload->out);
 }
 
 static int call(const struct workload *w, gcoll_request **request)
 {
+    void *in = w->gpu ? w->device_in : w->in, *out = w->gpu ? w->device_out : w->out;
+
     switch (w->operation) {
     case BROADCAST:
-        return gcoll_broadcast(w->comm, gcoll_rank(w->comm) == ROOT ? w->in : w->out, w->count,
-                               w->type, ROOT, request);
+        return gcoll_broadcast(w->comm, gcoll_rank(w->comm) == ROOT ? in : out, w->count, w->type,
+                               ROOT, request);
     case REDUCE:
-        return gcoll_reduce(w->comm, w->in, w->out, w->count, w->type, GCOLL_SUM, ROOT, request);
+        return gcoll_reduce(w->comm, in, out, w->count, w->type, GCOLL_SUM, ROOT, request);
     case ALLREDUCE:
-        return gcoll_allreduce(w->comm, w->in, w->out, w->count, w->type, GCOLL_SUM, request);
+        return gcoll_allreduce(w->comm, in, out, w->count, w->type, GCOLL_SUM, request);
     case REDUCE_SCATTER:
-        return gcoll_reduce_scatter(w->comm, w->in, w->out, w->count, w->type, GCOLL_SUM, request);
+        return gcoll_reduce_scatter(w->comm, in, out, w->count, w->type, GCOLL_SUM, request);
     case ALLGATHER:
-        return gcoll_allgather(w->comm, w->in, w->out, w->count, w->type, request);
+        return gcoll_allgather(w->comm, in, out, w->count, w->type, request);
     case ALLTOALL:
-        return gcoll_alltoall(w->comm, w->in, w->out, w->count, w->type, request);
+        return gcoll_alltoall(w->comm, in, out, w->count, w->type, request);
     case GATHER:
-        return gcoll_gather(w->comm, w->in, w->out, w->count, w->type, ROOT, request);
+        return gcoll_gather(w->comm, in, out, w->count, w->type, ROOT, request);
     case SCATTER:
-        return gcoll_scatter(w->comm, w->in, w->out, w->count, w->type, ROOT, request);
+        return gcoll_scatter(w->comm, in, out, w->count, w->type, ROOT, request);
     default:
         return gcoll_barrier(w->comm, request);
     }
@@ -160,7 +210,11 @@ long workload_check(struct workload *w)
     for (size_t i = 0; i < workload_bytes(w) / width; i++)
         element_store(w->type, w->in, i, input_value(w, gcoll_rank(w->comm), i));
     memset(w->out, 0, workload_bytes(w));
+    device_copy(w, w->device_in, w->in);
+    device_copy(w, w->device_out, w->out);
     require(call(w, NULL));
+    device_copy(w, w->out, w->device_out);
+    device_finish(w);
     for (size_t i = 0, count = output_count(w); i < count; i++) {
         _Alignas(8) char element[8];
 
@@ -181,6 +235,7 @@ static double calls_time(const struct workload *w, gcoll_request *request, long 
         if (request)
             require(gcoll_wait(request));
     }
+    device_finish(w);
     double us = (double)(clock_ns() - began_ns) / 1e3 / (double)calls;
 
     require(gcoll_allreduce(world(), &us, &us, 1, GCOLL_FLOAT64, GCOLL_MAX, NULL));

@@ -31,6 +31,10 @@ struct workload {
     bool prepared;
     int milliseconds; /* to spend on one timing */
     char *in, *out;
+    /* With --device, the calls use these, and the two above are their pinned copies. */
+    bool on_device;
+    const struct gpu *gpu;
+    void *device_in, *device_out, *stream;
 };
 
 /* The options that both commands take. */

@@ -88,6 +88,16 @@ def test_a_bad_option_is_explained(cluster, options, advice):
 
 
 @pytest.mark.parametrize("command", ["bench", "tune"])
+@pytest.mark.parametrize("options", ["--colour", "-f 1", "-b 2K -e 1K", "--comm nowhere", "--help"])
+def test_one_rank_speaks_for_all_about_options(cluster, command, options):
+    alone = cluster.run(f"gcoll run -n 1 gcoll {command} {options}")
+    three = cluster.run(f"gcoll run -n 3 gcoll {command} {options}")
+    assert alone.stdout or alone.stderr
+    assert (three.returncode, three.stdout) == (alone.returncode, alone.stdout)
+    assert three.stderr == alone.stderr
+
+
+@pytest.mark.parametrize("command", ["bench", "tune"])
 def test_without_a_launcher_the_way_to_start_is_named(cluster, command):
     result = cluster.run(f"gcoll {command}")
     assert result.returncode == 1 and "srun --gcoll" in result.stderr

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 LIBRARY, PLUGIN = "lib/libgcoll.so", "lib/slurm/spank_gcoll.so"
+NET_TABLES = {"ncclNetPlugin_v6", "ncclNetPlugin_v8"}
 
 
 def tool(*command):
@@ -24,8 +25,18 @@ def test_only_libc_is_needed(prefix, pytestconfig, path):
     assert {name for name in needed if not name.startswith("ld-linux")} == {"libc"}
 
 
+def test_no_gpu_module_links_a_vendors_library(prefix):
+    modules = [*prefix.glob("lib/gcoll/gpu-*.so"), *prefix.glob("lib/gcoll/lib?ccl-net-gcoll.so")]
+    assert len(modules) >= 2
+    for module in modules:
+        assert not re.findall(r"NEEDED\s+lib(cu|amd|[nr]ccl)", tool("objdump", "-p", module))
+        tables = {"gcoll_gpu_driver"} if "gpu-" in module.name else NET_TABLES
+        exported = symbols(module, "--defined-only")
+        assert {name for name in exported if not name.startswith("__odr_asan")} == tables
+
+
 def test_the_library_exports_the_headers_functions_with_versions(prefix):
-    header = (prefix / "include" / "gcoll.h").read_text()
+    header = "".join(path.read_text() for path in (prefix / "include").glob("gcoll*.h"))
     declared = set(re.findall(r"^\w[\w *]*?\b(gcoll_\w+)\(", header, re.MULTILINE))
     exported = symbols(prefix / LIBRARY, "--defined-only")
     private = {symbol for symbol in exported if symbol.endswith("@@GCOLL_PRIVATE")}
@@ -43,7 +54,7 @@ def test_the_plugin_exports_only_what_slurm_looks_up(prefix):
 
 @pytest.mark.parametrize(("compiler", "standard"), [("c++", "c++11"), ("cc", "c99")])
 def test_the_header_serves_other_languages(prefix, tmp_path, compiler, standard):
-    source = "#include <gcoll.h>\nint main(void) { return gcoll_rank(NULL) != GCOLL_ERR_ARGUMENT; }"
+    source = "#include <gcoll_nccl.h>\nint main(void) { return gcoll_rank(NULL) != GCOLL_OK; }"
     language = ["-x", standard[:-2], f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror"]
     target = [f"-I{prefix}/include", "-c", "-", "-o", tmp_path / "main.o"]
     subprocess.run([compiler, *language, *target], input=source + "\n", text=True, check=True)

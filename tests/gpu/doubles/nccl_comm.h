@@ -1,0 +1,42 @@
+/* A double of NCCL and RCCL. Ranks meet in a file in DOUBLE_NCCL_DIR. A send ends only when it has
+ * been received, and must have its receive's size. With NCCL_NET_PLUGIN, the data goes through that
+ * plugin. DOUBLE_FAIL takes `init`, `hang` and `late`. */
+#pragma once
+
+#include <nccl.h>
+#include <stdatomic.h>
+
+#include "device/net/abi.h"
+#include "tests/gpu/doubles/gpu.h"
+
+enum {
+    DOUBLE_MAX_RANKS = 16,
+    DOUBLE_CHUNK_BYTES = 512 << 10
+};
+
+struct mailbox {
+    _Atomic bool full;
+    size_t total;
+    char handle[NET_HANDLE_BYTES];
+    char chunk[DOUBLE_CHUNK_BYTES];
+};
+
+struct meeting {
+    _Atomic int arrivals;
+    struct member {
+        char gpu[160];
+        int color, key;
+    } members[DOUBLE_MAX_RANKS];
+    struct mailbox mailboxes[DOUBLE_MAX_RANKS][DOUBLE_MAX_RANKS]; /* from, to */
+};
+
+struct ncclComm {
+    char name[NCCL_UNIQUE_ID_BYTES];
+    int size, rank, ordinal, barriers;
+    _Atomic bool ended, aborted;
+    struct meeting *meeting;
+    struct double_event last;
+    const struct net_table_v8 *plugin;
+    void *flows[2][DOUBLE_MAX_RANKS]; /* that receive, and that send */
+    struct ncclComm *next;
+};

@@ -1,0 +1,356 @@
+/* Mistakes and failures with device buffers, for the doubles. Each scenario prints what its ranks
+ * were told. */
+#include <dlfcn.h>
+#include <gcoll_nccl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/gpu/device.h"
+#include "tests/gpu/doubles/gpu.h"
+
+enum {
+    COUNT = 100000,
+    BYTES = COUNT * sizeof(int32_t),
+    MAX_RANKS_TRIED = 8
+};
+
+static gcoll_comm *world;
+static int rank, size;
+static struct mirror a, b;
+
+static void tell(int result)
+{
+    printf("%d: %d %s\n", rank, result, result ? gcoll_last_error() : "");
+    fflush(stdout);
+}
+
+static void *double_named(const char *name)
+{
+    void *symbol = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
+
+    CHECK(symbol);
+    return symbol;
+}
+
+static void *allocate(enum double_kind kind)
+{
+    return ((__typeof__(&double_allocate))double_named("double_allocate"))(BYTES, kind);
+}
+
+static int sum(gcoll_comm *comm, void *in, void *out, gcoll_request **request)
+{
+    return gcoll_allreduce(comm, in, out, COUNT, GCOLL_INT32, GCOLL_SUM, request);
+}
+
+static void ones_upload(struct mirror buffer)
+{
+    for (int i = 0; i < COUNT; i++)
+        ((int32_t *)buffer.host)[i] = 1;
+    mirror_upload(buffer, BYTES);
+}
+
+static void sums_check(struct mirror buffer, int expected)
+{
+    mirror_download(buffer, BYTES);
+    GPU(driver->stream_finish(stream));
+    for (int i = 0; i < COUNT; i++)
+        CHECK(((int32_t *)buffer.host)[i] == expected);
+}
+
+static void sum_check(void)
+{
+    ones_upload(a);
+    OK(sum(world, a.device, b.device, NULL));
+    sums_check(b, size);
+}
+
+/* On NCCL a call returns once it is queued. The stream must still end, and the next call tell. */
+static void outcome_tell(int result)
+{
+    GPU(driver->stream_finish(stream));
+    for (int i = 0; i < 500 && result == GCOLL_OK; i++) {
+        usleep(10000);
+        result = gcoll_send(world, NULL, 0, GCOLL_INT8, GCOLL_RANK_NONE, 0, NULL);
+    }
+    tell(result);
+}
+
+/* Only one rank errs, so the sum afterwards shows that the calls took no number. */
+static void rejections(void)
+{
+    int *current = double_named("double_current"), own = *current;
+
+    *current = own + 1;
+    void *elsewhere = allocate(DOUBLE_DEVICE);
+
+    *current = own;
+    if (rank == 0) {
+        tell(sum(world, a.host, b.device, NULL));
+        tell(sum(world, a.device, b.host, NULL));
+        tell(sum(world, a.device, elsewhere, NULL));
+        tell(sum(world, a.device + 1, b.device, NULL));
+    }
+    sum_check();
+}
+
+static void host_first(void)
+{
+    outcome_tell(rank == 1 ? sum(world, a.host, b.host, NULL)
+                           : sum(world, a.device, b.device, NULL));
+}
+
+static void host_later(void)
+{
+    sum_check();
+    OK(gcoll_barrier(world, NULL));
+    host_first();
+}
+
+static void counts(void)
+{
+    sum_check();
+    OK(gcoll_barrier(world, NULL));
+    outcome_tell(
+        gcoll_allreduce(world, a.device, b.device, COUNT - rank, GCOLL_INT32, GCOLL_SUM, NULL));
+}
+
+static void block_counts(void)
+{
+    size_t sent[MAX_RANKS_TRIED], expected[MAX_RANKS_TRIED], offsets[MAX_RANKS_TRIED];
+
+    for (int peer = 0; peer < size; peer++) {
+        expected[peer] = 5;
+        sent[peer] = rank == 0 && peer == size - 1 ? 4 : 5;
+        offsets[peer] = 5 * peer;
+    }
+    int result = gcoll_alltoallv(world, a.device, sent, offsets, b.device, expected, offsets,
+                                 GCOLL_INT32, NULL);
+
+    /* Only the receiver finds out, and the others may be done by then. */
+    while (result == GCOLL_OK)
+        result = gcoll_barrier(world, NULL);
+    tell(result);
+}
+
+/* Rank 0 has nothing, and says so with NULL. */
+static void idle_rank(void)
+{
+    size_t blocks[MAX_RANKS_TRIED], offsets[MAX_RANKS_TRIED];
+
+    for (int peer = 0; peer < size; peer++) {
+        blocks[peer] = rank && peer ? COUNT / (size - 1) : 0;
+        offsets[peer] = (peer - 1) * blocks[peer];
+    }
+    ones_upload(a);
+    tell(gcoll_alltoallv(world, rank ? a.device : NULL, blocks, offsets, rank ? b.device : NULL,
+                         blocks, offsets, GCOLL_INT32, NULL));
+    sums_check(rank ? b : a, 1);
+}
+
+static void order(void)
+{
+    gcoll_request *requests[2];
+
+    ones_upload(a);
+    ones_upload(b);
+    OK(sum(world, a.device, a.device, &requests[rank]));
+    OK(sum(world, b.device, b.device, &requests[1 - rank]));
+    int result = gcoll_start_all(requests, 2);
+
+    result = result ? result : gcoll_wait_all(requests, 2);
+    tell(result);
+    if (result == GCOLL_OK)
+        sums_check(b, size);
+}
+
+static void ending(bool killed)
+{
+    sum_check();
+    OK(gcoll_barrier(world, NULL));
+    if (rank == 1 && killed)
+        raise(SIGKILL);
+    if (rank != 1)
+        outcome_tell(sum(world, a.device, b.device, NULL));
+}
+
+static void death(void)
+{
+    ending(true);
+}
+
+static void desertion(void)
+{
+    ending(false);
+}
+
+static void plain(void)
+{
+    if (rank == 1)
+        usleep(200000);
+    outcome_tell(sum(world, a.device, b.device, NULL));
+}
+
+/* Rank 0 is in a host call that rank 1 makes only after its device request has ended. */
+static void background(void)
+{
+    gcoll_request *request;
+
+    ones_upload(a);
+    OK(sum(world, a.device, b.device, &request));
+    OK(gcoll_start(request));
+    if (rank == 1)
+        OK(gcoll_wait(request));
+    OK(gcoll_barrier(comm_named("node"), NULL));
+    tell(gcoll_wait(request));
+    sums_check(b, size);
+    OK(gcoll_request_free(request));
+}
+
+/* Many calls with no wait between them, on a communicator that is freed at once. */
+static void queued(void)
+{
+    gcoll_comm *copy;
+
+    OK(gcoll_comm_split(world, 0, 0, &copy));
+    OK(gcoll_comm_set_stream(copy, stream));
+    ones_upload(a);
+    for (int i = 0; i < 10; i++) {
+        OK(sum(copy, a.device, b.device, NULL));
+        OK(gcoll_allreduce(copy, b.device, a.device, COUNT, GCOLL_INT32, GCOLL_BOR, NULL));
+    }
+    OK(gcoll_comm_free(copy));
+    sums_check(a, 1 << 10);
+    usleep(300000);
+    tell(gcoll_barrier(world, NULL));
+}
+
+static void not_a_number(void)
+{
+    float *values = (float *)a.host;
+
+    values[0] = rank ? __builtin_nanf("") : 1;
+    mirror_upload(a, sizeof(float));
+    tell(gcoll_allreduce(world, a.device, a.device, 1, GCOLL_FLOAT32, GCOLL_MAX, NULL));
+    mirror_download(a, sizeof(float));
+    GPU(driver->stream_finish(stream));
+    CHECK(__builtin_isnan(values[0]));
+}
+
+static void capture(void)
+{
+    bool *capturing = ((__typeof__(&double_capturing))double_named("double_capturing"))(stream);
+    gcoll_request *request;
+
+    sum_check();
+    OK(sum(world, a.device, b.device, &request));
+    *capturing = true;
+    CHECK(gcoll_start(request) == GCOLL_ERR_STATE);
+    CHECK(gcoll_alltoall(world, a.device, b.device, 1, GCOLL_INT32, NULL) == GCOLL_ERR_STATE);
+    int result = sum(world, a.device, a.device, NULL);
+
+    *capturing = false;
+    tell(result);
+    sums_check(a, result ? 1 : size);
+    OK(gcoll_request_free(request));
+}
+
+/* The driver comes after the first calls, and nothing tells gcoll of it. */
+static void late_driver(void)
+{
+    int32_t *values = zeroed(BYTES);
+
+    OK(sum(world, values, values, NULL));
+    CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+    int (*copy)(void *, const void *, size_t, int) = double_named("cudaMemcpy");
+
+    OK(sum(world, values, values, NULL));
+    ((int (*)(int))double_named("cudaSetDevice"))(0);
+    int32_t *memory = allocate(DOUBLE_DEVICE), *managed = allocate(DOUBLE_MANAGED);
+
+    values[COUNT - 1] = managed[COUNT - 1] = 1;
+    copy(memory, values, BYTES, 1);
+    tell(sum(world, memory, memory, NULL));
+    copy(values, memory, BYTES, 2);
+    CHECK(values[COUNT - 1] == size);
+    /* Without a stream, managed memory is the host's. */
+    OK(sum(world, managed, values, NULL));
+    CHECK(values[COUNT - 1] == size);
+    OK(gcoll_comm_set_stream(world, NULL));
+    CHECK(sum(world, managed, values, NULL) == GCOLL_ERR_ARGUMENT);
+    free(values);
+}
+
+static void get(void)
+{
+    struct ncclComm *nccl;
+
+    tell(gcoll_nccl_get("world", &nccl));
+    OK(gcoll_barrier(world, NULL));
+}
+
+static void get_again(void)
+{
+    get();
+    unsetenv("DOUBLE_FAIL");
+    get();
+}
+
+/* The communicators are built while the program does something else. */
+static void get_late(void)
+{
+    struct ncclComm *nccl;
+
+    usleep(1000000);
+    fputs("double: the program asks\n", stderr);
+    OK(gcoll_nccl_get("tp", &nccl));
+    get();
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+        bool bare;
+    } scenarios[] = {
+        { "rejections", rejections, false },
+        { "host-first", host_first, false },
+        { "host-later", host_later, false },
+        { "counts", counts, false },
+        { "block-counts", block_counts, false },
+        { "idle-rank", idle_rank, false },
+        { "order", order, false },
+        { "death", death, false },
+        { "desertion", desertion, false },
+        { "plain", plain, false },
+        { "background", background, false },
+        { "queued", queued, false },
+        { "not-a-number", not_a_number, false },
+        { "capture", capture, false },
+        { "late-driver", late_driver, true },
+        { "get", get, true },
+        { "get-again", get_again, true },
+        { "get-late", get_late, true },
+    };
+
+    CHECK(argc >= 2);
+    if (argc > 2)
+        CHECK(dlopen(argv[2], RTLD_LAZY));
+    world = comm_named("world");
+    rank = gcoll_rank(world);
+    size = gcoll_size(world);
+    for (size_t i = 0; i < sizeof(scenarios) / sizeof(scenarios[0]); i++) {
+        if (strcmp(argv[1], scenarios[i].name) != 0)
+            continue;
+        if (!scenarios[i].bare) {
+            device_open();
+            a = mirror_make(BYTES + 8);
+            b = mirror_make(BYTES + 8);
+            OK(gcoll_comm_set_stream(world, stream));
+        }
+        scenarios[i].run();
+        return EXIT_SUCCESS;
+    }
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,283 @@
+"""Device buffers and NCCL communicators: the real modules, against the doubles in tests/gpu."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from gpu_doubles import TOP, bundle, cuda_root, doubles, workshop  # noqa: F401
+from steps import fresh_directory, output_of
+
+ARGUMENT, STATE, SYSTEM, PEER, MISMATCH, TIMEOUT = -1, -2, -5, -6, -7, -9
+ENGINE, NCCL, HIP_ENGINE, RCCL = "cuda none", "cuda nccl", "hip none", "hip rccl"
+BOTH_PATHS = pytest.mark.parametrize("libraries", [ENGINE, NCCL])
+TWO = "gcoll run -n 2"
+OWN_GPU = "sh -c 'GCOLL_TASK_DEVICE=$GCOLL_LOCAL_RANK exec \"$@\"' sh"
+
+
+@pytest.fixture
+def launch(cluster, doubles):  # noqa: F811
+    """Gives each rank a GPU of its own, unless it is `shared`."""
+
+    def run(launcher, command, libraries, *, shared=False, **variables):
+        env = {
+            "LD_LIBRARY_PATH": ":".join(str(doubles / name) for name in libraries.split()),
+            "DOUBLE_NCCL_DIR": str(fresh_directory(cluster)),
+            "DOUBLE_GPUS": "1" if shared else "8",
+            "DOUBLE_TRACE": "1",
+            **variables,
+        }
+        result = cluster.run(f"{launcher} {'' if shared else OWN_GPU} {command}", env=env)
+        assert "misuse" not in result.stderr, result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def rules(workshop):  # noqa: F811
+    return workshop.program("gpu_rules", "rules.c", "device.c")
+
+
+@pytest.fixture(scope="session")
+def check(bundle):  # noqa: F811
+    return bundle / "check"
+
+
+def used(result):
+    return set(re.findall(r"double: used (.*)", result.stderr))
+
+
+def told(result):
+    """(code, sentence) for each line, rank by rank."""
+    lines = sorted(result.stdout.splitlines(), key=lambda line: line.split(":")[0])
+    return [(int(line.split(" ", 2)[1]), line.split(" ", 2)[2]) for line in lines]
+
+
+def assert_told(result, count, code, *words):
+    assert [each for each, _ in told(result)] == [code] * count, result.stdout + result.stderr
+    assert all(word in sentence for _, sentence in told(result) for word in words), result.stdout
+
+
+def test_the_check_passes_on_the_doubles_wherever_it_is_put(launch, bundle):  # noqa: F811
+    result = launch("", f"{bundle}/run --quick", NCCL, shared=True)
+    assert output_of(result).endswith("\n0 stages failed\n")
+    assert result.stdout.count("are right") == 8 and result.stdout.count("% of the copy") == 10
+    assert {"IPC", "the plugin", "ncclCommSplit", "ncclCommInitRankScalable"} <= used(result)
+
+
+@pytest.mark.parametrize("program", ["check", "gcoll", "gcoll-agent", "gcoll-task"])
+def test_the_check_needs_only_the_c_library(bundle, program):  # noqa: F811
+    """The last two are started without the loader's variables."""
+    environment = {} if "-" in program else {"LD_LIBRARY_PATH": str(bundle / "lib")}
+    listing = subprocess.check_output(["ldd", bundle / program], env=environment, text=True)
+    outside = {name for name, path in re.findall(r"(\S+) => (\S+)", listing) if "moved" not in path}
+    assert outside <= {"libc.so.6", "libm.so.6"}
+
+
+def test_the_check_fails_without_a_gpu(launch, bundle):  # noqa: F811
+    result = launch("", f"{bundle}/run", ENGINE, shared=True, DOUBLE_GPUS="0")
+    assert result.returncode == 1 and "finds no GPU (CUDA_ERROR_NO_DEVICE)" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("launcher", "libraries", "path", "variables", "expected"),
+    [
+        ("srun --gcoll -N2 -n5", ENGINE, "engine", {}, {"IPC", "a reduction kernel"}),
+        ("srun --gcoll -N3 -n5 -m cyclic", NCCL, "nccl", {}, {"ncclAllReduce", "ncclSend"}),
+        (TWO, HIP_ENGINE, "engine", {"DOUBLE_HIP_6": "1"}, {"IPC", "the move kernel"}),
+        ("srun --gcoll-nccl-net -N2 -n3", RCCL, "nccl", {}, {"ncclCommInitRank", "the plugin"}),
+    ],
+)
+def test_every_collective_is_right(launch, check, launcher, libraries, path, variables, expected):
+    result = launch(launcher, f"{check} collectives {path} --quick", libraries, **variables)
+    assert "are right" in output_of(result) and expected <= used(result)
+
+
+@pytest.mark.parametrize("failure", ["share", "borrow"])
+def test_data_is_staged_where_ipc_is_refused(launch, failure):
+    options = "--device --json -c all -b 256K -e 256K --milliseconds 1"
+    result = launch(TWO, f"gcoll bench {options}", ENGINE, DOUBLE_FAIL=failure)
+    assert {row["wrong"] for row in json.loads(output_of(result))["results"]} == {0}
+    assert "IPC" not in used(result)
+
+
+def test_one_rank_without_nccl_takes_all_to_the_engine(launch, doubles):  # noqa: F811
+    hiding = f"[ $GCOLL_RANK = 0 ] || LD_LIBRARY_PATH={doubles}/none:$LD_LIBRARY_PATH"
+    bench = "gcoll bench --device -b 8 -e 8 --milliseconds 1"
+    result = launch(TWO, f"sh -c '{hiding}; exec {bench}'", NCCL)
+    assert "CUDA buffers" in output_of(result) and "recursive-doubling" in result.stdout
+    assert not any(name.startswith("nccl") for name in used(result))
+
+
+def test_the_bench_names_what_runs_on_nccl(launch):
+    options = "--device --json --prepared -c allreduce,alltoall -b 64 -e 64K -f 1024"
+    result = launch("srun --gcoll -N2 -n4", f"gcoll bench {options} --milliseconds 1", NCCL)
+    report = json.loads(output_of(result))
+    assert report["device"] == "CUDA" and {row["wrong"] for row in report["results"]} == {0}
+    chosen = [row["algorithm"] for row in report["results"]]
+    assert chosen == ["nccl", "nccl", "aggregated", "pairwise"]
+
+
+def test_bad_buffers_are_rejected_by_name(launch, rules):
+    result = launch(TWO, f"{rules} rejections", ENGINE)
+    assert output_of(result) and [code for code, _ in told(result)] == [ARGUMENT] * 4
+    causes = ["input is in host memory", "output is in host memory"]
+    causes += ["output is on GPU 1, but this rank's GPU is 0", "aligned to its 4-byte"]
+    assert all(cause in line for cause, (_, line) in zip(causes, told(result), strict=True))
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize(
+    ("scenario", "words"),
+    [
+        ("host-first", ["sum) on device buffers", "sum) on host buffers"]),
+        ("host-later", ["sum) on device buffers", "sum) on host buffers"]),
+        ("counts", ["count 100000", "count 99999"]),
+    ],
+)
+def test_ranks_that_disagree_are_told(launch, rules, libraries, scenario, words):
+    assert_told(launch(TWO, f"{rules} {scenario}", libraries), 2, MISMATCH, *words)
+
+
+@BOTH_PATHS
+def test_a_bundled_block_of_another_count_is_found(launch, rules, libraries):
+    result = launch("srun --gcoll -N2 -n4", f"{rules} block-counts", libraries)
+    assert_told(result, 4, MISMATCH, "in alltoallv, rank 0 on n1 sends rank 3")
+
+
+@BOTH_PATHS
+def test_a_rank_without_buffers_still_carries_bundles(launch, rules, libraries):
+    result = launch("srun --gcoll -N2 -n3", f"{rules} idle-rank", libraries)
+    assert output_of(result)
+    assert_told(result, 3, 0)
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("scenario", ["background", "queued", "not-a-number"])
+def test_the_hosts_rules_hold(launch, rules, libraries, scenario):
+    result = launch(TWO, f"{rules} {scenario}", libraries)
+    assert output_of(result)
+    assert_told(result, 2, 0)
+    assert ("ncclCommDestroy" in used(result)) == ((libraries, scenario) == (NCCL, "queued"))
+
+
+@pytest.mark.parametrize(
+    ("libraries", "scenario", "code", "words"),
+    [
+        (ENGINE, "order", 0, ""),
+        (NCCL, "order", MISMATCH, "start collectives in one order"),
+        (ENGINE, "capture", STATE, "the stream is being captured"),
+        (NCCL, "capture", 0, ""),
+    ],
+)
+def test_where_the_paths_differ(launch, rules, libraries, scenario, code, words):
+    result = launch(TWO, f"{rules} {scenario}", libraries)
+    assert output_of(result)
+    assert_told(result, 2, code, words)
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize(("scenario", "cause"), [("death", "signal 9"), ("desertion", "exited")])
+def test_a_lost_rank_ends_the_stream_and_is_named(launch, rules, libraries, scenario, cause):
+    result = launch("gcoll run -n 3", f"{rules} {scenario}", libraries)
+    assert_told(result, 2, PEER, "rank 1", cause)
+    assert ("ncclCommAbort" in used(result)) == (libraries == NCCL)
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"), [("late:0", "NCCL failed"), ("init:0", "ncclCommInitRank failed")]
+)
+def test_nccls_failure_on_one_rank_reaches_all(launch, rules, failure, cause):
+    result = launch(TWO, f"{rules} plain", NCCL, DOUBLE_FAIL=failure)
+    assert_told(result, 2, SYSTEM, "on rank 0", cause)
+
+
+def test_a_driver_that_is_loaded_late_is_noticed(launch, rules):
+    result = launch(TWO, f"{rules} late-driver", ENGINE, shared=True)
+    assert output_of(result)
+    assert_told(result, 2, 0)
+
+
+def test_a_host_program_loads_no_gpu_library(launch, hello):
+    variables = {"LD_DEBUG": "files", "GCOLL_NCCL_PREBUILD": "world"}
+    result = launch(f"{TWO} --nccl-net", hello, NCCL, **variables)
+    loaded = set(re.findall(r"file=(\S+)", result.stderr))
+    assert output_of(result) and "libgcoll.so.0" in loaded
+    assert not [name for name in loaded if re.search("cuda|hip|[nr]ccl", name)]
+
+
+@pytest.mark.parametrize(
+    ("library", "variables", "code", "words"),
+    [
+        ("", {}, SYSTEM, "has loaded neither NCCL nor RCCL"),
+        ("libnccl.so.2", {"shared": True}, STATE, "ranks 0 and 1 share a GPU"),
+        ("libnccl.so.2", {"DOUBLE_GPUS": "1"}, SYSTEM, "is 1, but CUDA shows 1 GPUs"),
+        ("libnccl.so.2", {"shared": True, "GCOLL_TASK_DEVICE": "one"}, SYSTEM, "=one is not valid"),
+        ("libnccl.so.2", {"DOUBLE_FAIL": "hang:1", "GCOLL_COLLECTIVE_TIMEOUT": "1"}, TIMEOUT, ""),
+    ],
+)
+def test_a_communicator_that_cannot_be_had_is_an_error_on_all(
+    launch, rules, library, variables, code, words
+):
+    result = launch(TWO, f"{rules} get {library}", NCCL, **variables)
+    assert output_of(result)
+    assert_told(result, 2, code, words)
+
+
+def test_a_failed_build_can_be_tried_again(launch, rules):
+    result = launch(TWO, f"{rules} get-again libnccl.so.2", NCCL, DOUBLE_FAIL="init:1")
+    assert output_of(result) and [code for code, _ in told(result)] == [SYSTEM, 0] * 2
+
+
+@pytest.mark.parametrize(
+    ("libraries", "library", "function"),
+    [(NCCL, "libnccl.so.2", "ncclCommSplit"), (RCCL, "librccl.so.1", "ncclCommInitRank")],
+)
+def test_communicators_are_built_while_the_program_starts(
+    launch, rules, libraries, library, function
+):
+    launcher = "srun --gcoll-mesh=dp=2,tp=2 -N2 -n4"
+    command = f"{rules} get-late {library}"
+    result = launch(launcher, command, libraries, GCOLL_NCCL_PREBUILD=" tp, World,,tp ")
+    assert_told(result, 4, 0)
+    assert result.stderr.split("the program asks")[0].count(f"used {function}\n") == 4
+
+
+def test_an_unknown_name_to_build_ahead_is_an_error(launch, hello):
+    result = launch(TWO, hello, NCCL, GCOLL_NCCL_PREBUILD="world,tp")
+    assert result.returncode != 0 and "'tp' for GCOLL_NCCL_PREBUILD" in result.stderr
+
+
+def test_the_example_needs_no_preamble(launch, workshop, doubles):  # noqa: F811
+    source, libraries = TOP / "examples/nccl.c", cuda_root() / "lib64"
+    workshop.program("nccl_real", source, f"-L{libraries}", "-lnccl", "-lcudart")
+    linked = [doubles / "nccl/libnccl.so.2", doubles / "cuda/libcuda.so.1"]
+    result = launch("srun --gcoll -N2 --ntasks-per-node=2", workshop.program("nccl", source, *linked), NCCL)
+    expected = [f"rank {rank} on GPU {rank % 2}: the ranks add up to 6" for rank in range(4)]
+    assert sorted(output_of(result).splitlines()) == expected
+
+
+def test_kernels_for_another_gpu_are_explained(launch):
+    result = launch("gcoll run -n 1", "gcoll bench --device", ENGINE, DOUBLE_FAIL="load")
+    assert result.returncode == 1 and "with this GPU in CUDA_ARCHS" in result.stderr
+
+
+def test_a_missing_driver_is_named(launch, rules, workshop):  # noqa: F811
+    """With the real NCCL and the real HIP runtime, which sees no GPU in the cluster."""
+    (workshop.folder / "doubles/driverless").mkdir(exist_ok=True)
+    (workshop.folder / "doubles/driverless/libcuda.so.1").touch()
+    result = launch(TWO, f"{rules} get {cuda_root()}/lib64/libnccl.so.2", "driverless")
+    assert_told(result, 2, SYSTEM, "the CUDA driver is missing")
+    result = launch("gcoll run -n 1", "gcoll bench --device", "driverless", HIP_VISIBLE_DEVICES="-1")
+    assert result.returncode == 1 and "the HIP driver finds no GPU" in result.stderr
+
+
+def test_the_module_finds_its_functions_in_cudas_own_stub(launch, workshop):  # noqa: F811
+    link = workshop.folder / "doubles/stub/libcuda.so.1"
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(cuda_root() / "lib64/stubs/libcuda.so")
+    result = launch("gcoll run -n 1", "gcoll bench --device", "stub", HIP_VISIBLE_DEVICES="-1")
+    assert "the CUDA driver finds no GPU" in result.stderr
