@@ -152,7 +152,7 @@ static void request_reroot(struct gcoll_request *request, int root)
     lanes_forget_schedules(request);
 }
 
-static void request_start(struct gcoll_request *request)
+__attribute__((always_inline)) static inline void request_start(struct gcoll_request *request)
 {
     request->active = true;
     request->comm->active_requests++;
@@ -162,7 +162,7 @@ static void request_start(struct gcoll_request *request)
         lanes_start(request);
 }
 
-static int request_collect(struct gcoll_request *request)
+__attribute__((always_inline)) static inline int request_collect(struct gcoll_request *request)
 {
     request->active = false;
     request->comm->active_requests--;
@@ -180,7 +180,7 @@ void request_dispose(struct gcoll_request *request)
     request_destroy(request);
 }
 
-static int request_run_on_device(struct gcoll_comm *comm, const struct call *call)
+OFF_HOST_PATH static int request_run_on_device(struct gcoll_comm *comm, const struct call *call)
 {
     struct gcoll_request *request;
     int result = request_prepare(comm, call, &request);

@@ -75,6 +75,7 @@ bool gpu_drivers_notice(void)
 
     if (generation != noticed_generation) {
         pthread_mutex_lock(&lock);
+        loaded_mark();
         for (int vendor = 0; vendor < GPU_VENDORS; vendor++) {
             void *library =
                 driver_is_known(vendor) ? NULL : loaded_find(gpu_makers[vendor].driver_prefix);

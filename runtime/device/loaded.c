@@ -11,7 +11,7 @@
 static struct link_map *const restless = (struct link_map *)&restless;
 struct link_map *const *loaded_watch = &restless;
 
-static char last_at_start[PATH_MAX];
+static struct link_map *marked;
 
 static int name_note(struct dl_phdr_info *library, size_t size, void *name)
 {
@@ -20,24 +20,23 @@ static int name_note(struct dl_phdr_info *library, size_t size, void *name)
     return 0;
 }
 
-__attribute__((constructor)) static void start_note(void)
+/* The handle is kept, so that the link stays valid. */
+void loaded_mark(void)
 {
-    dl_iterate_phdr(name_note, last_at_start);
+    char name[PATH_MAX];
+
+    if (marked)
+        return;
+    dl_iterate_phdr(name_note, name);
+    void *handle = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+
+    if (handle)
+        dlinfo(handle, RTLD_DI_LINKMAP, &marked);
 }
 
-/* The handle is kept, so that the link stays valid. That library came with libgcoll or before it,
- * and is no plugin that the program may want to unload. */
 void loaded_rest(bool driverless)
 {
-    static struct link_map *last;
-
-    if (driverless && !last) {
-        void *handle = dlopen(last_at_start, RTLD_LAZY | RTLD_NOLOAD);
-
-        if (handle)
-            dlinfo(handle, RTLD_DI_LINKMAP, &last);
-    }
-    __atomic_store_n(&loaded_watch, driverless && last ? &last->l_next : &restless,
+    __atomic_store_n(&loaded_watch, driverless && marked ? &marked->l_next : &restless,
                      __ATOMIC_RELAXED);
 }
 

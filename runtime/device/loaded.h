@@ -5,16 +5,19 @@
 #include <link.h>
 #include <stdbool.h>
 
-/* The link that follows the last library that was there at the start, or one that is never NULL. */
+/* The link that follows the marked library, or one that is never NULL. */
 extern struct link_map *const *loaded_watch __attribute__((visibility("hidden")));
 
-/* True only if loaded_rest() was called, and nothing has been loaded since the start. */
-static inline bool loaded_is_at_rest(void)
+/* True only if no driver was found, and nothing has been loaded since the mark. */
+__attribute__((always_inline)) static inline bool loaded_is_at_rest(void)
 {
     return !__atomic_load_n(__atomic_load_n(&loaded_watch, __ATOMIC_RELAXED), __ATOMIC_RELAXED);
 }
 
-/* Says whether the libraries that were there at the start are free of drivers. */
+/* Before the first search: marks the newest library. That one then stays loaded. */
+void loaded_mark(void);
+
+/* After a search. One thread at a time may call these two. */
 void loaded_rest(bool driverless);
 
 /* Changes whenever a library is loaded. */

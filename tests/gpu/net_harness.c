@@ -254,6 +254,8 @@ int main(int argc, char **argv)
     flows_open();
     if (!strcmp(argv[2], "speed"))
         speed_measure();
+    else if (!strcmp(argv[2], "bulk"))
+        messages_pass(400, NCCL_STEPS, false);
     else
         messages_pass(600, NET_MAX_REQUESTS, true);
     NET(net->close_send(flows[1]));

@@ -29,7 +29,7 @@ def test_four_nics_in_one_subnet_all_send_and_receive(make_cluster, harness, ipv
     with make_cluster(rails=4, one_subnet=True, rate="1gbit", management_rate="100mbit") as cluster:
         if not ipv6:
             everywhere(cluster, NO_IPV6 + "".join(f" net.ipv4.conf.all.{s}" for s in ARP_SYSCTLS))
-        assert_right(cluster.run(f"{TWO} {harness} v8 messages"))
+        assert_right(cluster.run(f"{TWO} {harness} v8 bulk"))
         ports = [(node, name) for node in cluster.nodes for name in RAILS]
         assert_all_carry({port: cluster.counters(*port) for port in ports})
 

@@ -38,20 +38,23 @@ static inline bool gpu_jobs_exist(void)
     return !TAILQ_EMPTY(&gpu_jobs);
 }
 
+/* Keeps a function out of the code of short host calls. */
+#define OFF_HOST_PATH __attribute__((cold, noinline))
+
 /* True if anything moved. */
-bool gpu_jobs_poll(void);
+OFF_HOST_PATH bool gpu_jobs_poll(void);
 
 /* In place of lanes_start(). */
-void gpu_job_start(struct gcoll_request *request);
+OFF_HOST_PATH void gpu_job_start(struct gcoll_request *request);
 
 /* True if the stream itself sees the started request through. The request is then the job's. */
 bool gpu_job_detach(struct gcoll_request *request);
 
 /* For a request that has ended: a job that failed lets go of its buffers. */
-void gpu_job_clear(struct gcoll_request *request);
+OFF_HOST_PATH void gpu_job_clear(struct gcoll_request *request);
 
 /* Whether the communicator's stream is being captured into a graph. */
-bool gpu_job_is_captured(const struct gcoll_comm *comm);
+OFF_HOST_PATH bool gpu_job_is_captured(const struct gcoll_comm *comm);
 
 /* False, and the communicator failed, unless `code` is 0. */
 bool gpu_check(struct gcoll_comm *comm, int code, const char *action);
