@@ -9,6 +9,12 @@
  * and the small one is this rank's block of it. Any other overlap is an error. A buffer may be
  * NULL where it holds no elements, or where only the root uses it.
  *
+ * Device buffers. Buffers may be in CUDA or HIP device memory, on the task's GPU and aligned to
+ * their elements. All buffers of an operation, on all its ranks, are then device buffers. Such an
+ * operation sees what was queued on the communicator's stream before its call or start, and what is
+ * queued there after the call or the wait sees its result. The call may return before that. On
+ * NCCL, ranks must also start a communicator's prepared collectives in the same order.
+ *
  * Calling modes. The last argument of every operation is NULL to run it now, or receives a
  * prepared request that has not started. A request can be started and awaited any number of times.
  *

@@ -2,9 +2,9 @@
  */
 #pragma once
 
-#include "device/gpu.h"
 #include <stdint.h>
 
+#include "device/gpu.h"
 #include "gcoll.h"
 
 struct comm_facts {

@@ -106,7 +106,7 @@ int gpu_drivers_check(struct error *error)
 
 struct gpu_place gpu_locate(const void *pointer)
 {
-    struct gpu_place place = { GPU_MEMORY_HOST };
+    struct gpu_place place = { .memory = GPU_MEMORY_HOST };
 
     for (int vendor = 0; vendor < GPU_VENDORS && place.memory == GPU_MEMORY_HOST; vendor++) {
         const struct gpu_driver *driver = drivers[vendor];

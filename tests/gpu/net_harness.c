@@ -214,7 +214,7 @@ static int receive_await(int room)
 /* A sender that has the key, and whose fragment does not fit its message. */
 static void fragment_send(struct net_fragment fragment)
 {
-    char rail_and_count[] = { (char)strtol(getenv("GCOLL_TASK_NCCL_RAILS"), NULL, 10), 1 };
+    const char rail_and_count[] = { 0, 1 };
     int fd = own_listener_dial();
 
     CHECK(write(fd, own_handle, KEY_BYTES) > 0 && write(fd, rail_and_count, 2) > 0);

@@ -184,6 +184,47 @@ static void desertion(void)
     ending(false);
 }
 
+/* Rank 1 stays away, and alive. */
+static void absence(void)
+{
+    sum_check();
+    if (rank != 1)
+        outcome_tell(sum(world, a.device, b.device, NULL));
+    OK(gcoll_barrier(comm_named("node"), NULL));
+}
+
+/* The root exits without waiting for its stream. */
+static void hasty_exit(void)
+{
+    sum_check();
+    if (rank == 0)
+        ones_upload(b);
+    else
+        usleep(300000);
+    tell(gcoll_broadcast(world, b.device, COUNT, GCOLL_INT32, 0, NULL));
+    if (rank > 0)
+        sums_check(b, 1);
+}
+
+/* What the other scenarios rest on. The kernel reports the fault that the program would get. */
+static void strictness(void)
+{
+    int ends[2], seen = 0;
+
+    CHECK(pipe(ends) == 0 && write(ends[1], a.device, 1) < 0 && write(ends[1], a.host, 1) == 1);
+    for (int i = 0; i < 10; i++) {
+        ones_upload(a);
+        GPU(driver->stream_finish(stream));
+        a.host[0] = 0;
+        mirror_download(a, BYTES);
+        usleep(1000);
+        seen += a.host[0];
+        GPU(driver->stream_finish(stream));
+        CHECK(a.host[0] == 1);
+    }
+    tell(seen == 10);
+}
+
 static void plain(void)
 {
     if (rank == 1)
@@ -323,6 +364,9 @@ int main(int argc, char **argv)
         { "order", order, false },
         { "death", death, false },
         { "desertion", desertion, false },
+        { "absence", absence, false },
+        { "hasty-exit", hasty_exit, false },
+        { "strictness", strictness, false },
         { "plain", plain, false },
         { "background", background, false },
         { "queued", queued, false },

@@ -59,6 +59,11 @@ def assert_told(result, count, code, *words):
     assert all(word in sentence for _, sentence in told(result) for word in words), result.stdout
 
 
+@pytest.mark.parametrize("libraries", [ENGINE, HIP_ENGINE])
+def test_the_doubles_guard_their_memory_and_defer_their_work(launch, rules, libraries):
+    assert_told(launch("gcoll run -n 1", f"{rules} strictness", libraries), 1, 0)
+
+
 def test_the_check_passes_on_the_doubles_wherever_it_is_put(launch, bundle):  # noqa: F811
     result = launch("", f"{bundle}/run --quick", NCCL, shared=True)
     assert output_of(result).endswith("\n0 stages failed\n")
@@ -155,7 +160,7 @@ def test_a_rank_without_buffers_still_carries_bundles(launch, rules, libraries):
 
 
 @BOTH_PATHS
-@pytest.mark.parametrize("scenario", ["background", "queued", "not-a-number"])
+@pytest.mark.parametrize("scenario", ["background", "queued", "not-a-number", "hasty-exit"])
 def test_the_hosts_rules_hold(launch, rules, libraries, scenario):
     result = launch(TWO, f"{rules} {scenario}", libraries)
     assert output_of(result)
@@ -184,6 +189,12 @@ def test_a_lost_rank_ends_the_stream_and_is_named(launch, rules, libraries, scen
     result = launch("gcoll run -n 3", f"{rules} {scenario}", libraries)
     assert_told(result, 2, PEER, "rank 1", cause)
     assert ("ncclCommAbort" in used(result)) == (libraries == NCCL)
+
+
+@BOTH_PATHS
+def test_the_deadline_ends_the_stream_and_names_the_absent_rank(launch, rules, libraries):
+    result = launch(TWO, f"{rules} absence", libraries, GCOLL_COLLECTIVE_TIMEOUT="1")
+    assert_told(result, 1, TIMEOUT, "seconds: rank 1 on")
 
 
 @pytest.mark.parametrize(
@@ -254,7 +265,9 @@ def test_the_example_needs_no_preamble(launch, workshop, doubles):  # noqa: F811
     source, libraries = TOP / "examples/nccl.c", cuda_root() / "lib64"
     workshop.program("nccl_real", source, f"-L{libraries}", "-lnccl", "-lcudart")
     linked = [doubles / "nccl/libnccl.so.2", doubles / "cuda/libcuda.so.1"]
-    result = launch("srun --gcoll -N2 --ntasks-per-node=2", workshop.program("nccl", source, *linked), NCCL)
+    result = launch(
+        "srun --gcoll -N2 --ntasks-per-node=2", workshop.program("nccl", source, *linked), NCCL
+    )
     expected = [f"rank {rank} on GPU {rank % 2}: the ranks add up to 6" for rank in range(4)]
     assert sorted(output_of(result).splitlines()) == expected
 
@@ -270,8 +283,17 @@ def test_a_missing_driver_is_named(launch, rules, workshop):  # noqa: F811
     (workshop.folder / "doubles/driverless/libcuda.so.1").touch()
     result = launch(TWO, f"{rules} get {cuda_root()}/lib64/libnccl.so.2", "driverless")
     assert_told(result, 2, SYSTEM, "the CUDA driver is missing")
-    result = launch("gcoll run -n 1", "gcoll bench --device", "driverless", HIP_VISIBLE_DEVICES="-1")
+    result = launch(
+        "gcoll run -n 1", "gcoll bench --device", "driverless", HIP_VISIBLE_DEVICES="-1"
+    )
     assert result.returncode == 1 and "the HIP driver finds no GPU" in result.stderr
+
+
+@pytest.mark.usefixtures("doubles")
+def test_host_buffers_work_beside_the_real_hip_runtime(cluster, hello):
+    loading = "env LD_PRELOAD=libamdhip64.so LD_DEBUG=files HIP_VISIBLE_DEVICES=-1"
+    result = cluster.run(f"{TWO} {loading} {hello}")
+    assert output_of(result) and "gpu-hip.so" in result.stderr
 
 
 def test_the_module_finds_its_functions_in_cudas_own_stub(launch, workshop):  # noqa: F811

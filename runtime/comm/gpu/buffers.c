@@ -51,7 +51,7 @@ int buffers_sort_and_submit(struct gcoll_comm *comm, struct call *call, size_t i
                             size_t out_bytes, gcoll_request **prepared)
 {
     bool idle = !in_bytes && !out_bytes;
-    struct gpu_place in = { GPU_MEMORY_HOST }, out = in;
+    struct gpu_place in = { .memory = GPU_MEMORY_HOST }, out = in;
     int result;
 
     if ((idle && call->collective != COLLECTIVE_ALLTOALLV) || !gpu_drivers_notice())

@@ -6,6 +6,7 @@
 #include "comm/gpu/engine.h"
 #include "comm/gpu/nccl_job.h"
 #include "comm/request.h"
+#include "comm/showing.h"
 
 struct gpu_job_list gpu_jobs = TAILQ_HEAD_INITIALIZER(gpu_jobs);
 unsigned gpu_polls;
@@ -116,6 +117,7 @@ void gpu_job_start(struct gcoll_request *request)
     request->waiting_since_ms = 0;
     request->running = 1;
     LIST_INSERT_HEAD(&running_requests, request, others);
+    showing_start(request);
     if (!job) {
         failure_for_memory();
         lanes_cancel(request);

@@ -56,6 +56,8 @@ static struct gcoll_request *parcel_post(const struct gcoll_request *owner,
         .choice = { .algorithm = &algorithm, .segments = 1, .lanes = 1 },
         .signature = owner->signature,
         .number = owner->number,
+        .place = owner->place,
+        .is_parcel = true,
     };
     contents.envelope = (struct envelope){
         .comm = owner->comm->id,

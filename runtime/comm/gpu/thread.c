@@ -11,7 +11,7 @@ enum {
     WATCH_MS = 50
 };
 
-static bool exiting;
+static _Atomic bool exiting;
 
 bool gpu_thread_start(const char *name, void *(*function)(void *), void *argument)
 {
@@ -56,11 +56,33 @@ static void *watcher_run(void *unused)
     return unused;
 }
 
-/* The driver is about to shut down, and its errors would fail ranks that are still at work. */
-static void watcher_stop(void)
+static bool detached_jobs_exist(void)
 {
-    runtime_lock();
+    const struct gpu_job *job;
+
+    TAILQ_FOREACH (job, &gpu_jobs, others)
+        if (job->detached)
+            return true;
+    return false;
+}
+
+/* There is no finalize, so a program that succeeds sees its queued collectives through. After that
+ * the driver shuts down, and its errors would fail ranks that are still at work. The lock may be
+ * this thread's own, if a signal handler exits. */
+static void watcher_stop(int status, void *unused)
+{
+    struct timespec limit;
+
+    (void)unused;
     exiting = true;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec++;
+    if (pthread_mutex_timedlock(&runtime.lock, &limit) != 0)
+        return;
+    while (status == 0 && runtime.state == RUNTIME_ATTACHED && detached_jobs_exist()) {
+        gpu_progress();
+        gpu_nap(1);
+    }
     runtime_unlock();
 }
 
@@ -69,6 +91,6 @@ bool gpu_watch(void)
     static bool watching;
 
     if (!watching && (watching = gpu_thread_start("gcoll-watch", watcher_run, NULL)))
-        atexit(watcher_stop);
+        on_exit(watcher_stop, NULL);
     return watching;
 }

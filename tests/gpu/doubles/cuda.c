@@ -187,7 +187,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
     DEMAND(double_current >= 0 && flags == CU_EVENT_DISABLE_TIMING);
-    *event = calloc(1, sizeof(struct double_event));
+    *event = double_event_create();
     return CUDA_SUCCESS;
 }
 

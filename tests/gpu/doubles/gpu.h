@@ -56,6 +56,7 @@ void double_share(void *memory, char *handle);
 void *double_borrow(const char *handle);
 
 struct double_stream *double_stream_create(void);
+void *double_event_create(void);
 
 /* These take NULL for the default stream. The stream frees the argument. */
 void double_queue(void *stream, void (*work)(void *argument), void *argument);

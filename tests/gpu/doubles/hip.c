@@ -173,7 +173,7 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *stat
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags)
 {
-    *event = calloc(1, sizeof(struct double_event));
+    *event = double_event_create();
     return answer(flags == hipEventDisableTiming ? hipSuccess : hipErrorInvalidValue);
 }
 

@@ -51,14 +51,15 @@ plugin_log(int level, unsigned long subsystems, const char *file, int line, cons
 static void plugin_connect(struct ncclComm *comm, const char *name)
 {
     struct mailbox(*boxes)[DOUBLE_MAX_RANKS] = comm->meeting->mailboxes;
-    void *listeners[DOUBLE_MAX_RANKS], *library, *offload = NULL;
+    void *listeners[DOUBLE_MAX_RANKS] = { NULL }, *library, *offload = NULL;
+    const char *wanted = getenv("NCCL_NET");
     char file[128];
 
     snprintf(file, sizeof(file), PLUGIN_PREFIX "-%s.so", name);
     DEMAND((library = dlopen(file, RTLD_NOW)));
     const struct net_table_v8 *net = comm->plugin = dlsym(library, "ncclNetPlugin_v8");
 
-    DEMAND(net && !strcmp(net->name, getenv("NCCL_NET")) && net->init(plugin_log) == 0);
+    DEMAND(net && wanted && !strcmp(net->name, wanted) && net->init(plugin_log) == 0);
     for (int peer = 0; peer < comm->size; peer++)
         DEMAND(net->listen(0, boxes[peer][comm->rank].handle, &listeners[peer]) == 0);
     barrier(comm);

@@ -112,7 +112,7 @@ static void transfers_run(struct operation *operation)
     COMBINE(stored, uint64_t, (uint64_t), (stored),                                                \
             (stored)a<(stored)b ? a : b, (stored)a>(stored) b ? a : b)
 #define FLOATS(stored, wide, widen, narrow)                                                        \
-    COMBINE(stored, wide, widen, narrow, (wide)fmin(a, b), (wide)fmax(a, b))
+    COMBINE(stored, wide, widen, narrow, isnan(a) || b < a ? b : a, isnan(a) || b > a ? b : a)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static void combine(const struct operation *operation, void *to, const void *from)
@@ -290,7 +290,7 @@ static ncclResult_t reduction_add(struct operation *operation, const char *in, s
     DEMAND(group_depth == 0 && op >= ncclSum && op < ncclAvg);
     if (root == EVERY_RANK || root == comm->rank) {
         placement_check(out, in, bytes, stride ? comm->rank : 0, stride ? comm->size : 1);
-        operation->parts = malloc(comm->size * bytes);
+        operation->parts = malloc(comm->size * bytes + 1);
         operation->result = buffer_reach(out, count, type);
     }
     operation->elements = count;

@@ -117,6 +117,11 @@ static void *copy_of(const void *data, size_t bytes)
     return memcpy(copy, data, bytes);
 }
 
+void *double_event_create(void)
+{
+    return calloc(1, sizeof(struct double_event));
+}
+
 void double_record(struct double_event *event, void *handle)
 {
     struct double_stream *stream = stream_of(handle);
