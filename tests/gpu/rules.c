@@ -38,6 +38,15 @@ static void *allocate(enum double_kind kind)
     return ((__typeof__(&double_allocate))double_named("double_allocate"))(BYTES, kind);
 }
 
+/* Without a call to gcoll. */
+static void live_comms_await(int count)
+{
+    const _Atomic int *live = dlsym(nccl_load(), "double_live_comms");
+
+    while (live && *live != count)
+        usleep(1000);
+}
+
 static int sum(gcoll_comm *comm, void *in, void *out, gcoll_request **request)
 {
     return gcoll_allreduce(comm, in, out, COUNT, GCOLL_INT32, GCOLL_SUM, request);
@@ -227,8 +236,6 @@ static void strictness(void)
 
 static void plain(void)
 {
-    if (rank == 1)
-        usleep(200000);
     outcome_tell(sum(world, a.device, b.device, NULL));
 }
 
@@ -262,7 +269,7 @@ static void queued(void)
     }
     OK(gcoll_comm_free(copy));
     sums_check(a, 1 << 10);
-    usleep(300000);
+    live_comms_await(0);
     tell(gcoll_barrier(world, NULL));
 }
 
@@ -342,10 +349,10 @@ static void get_late(void)
 {
     struct ncclComm *nccl;
 
-    usleep(1000000);
-    fputs("double: the program asks\n", stderr);
+    live_comms_await(2);
     OK(gcoll_nccl_get("tp", &nccl));
     get();
+    live_comms_await(2);
 }
 
 int main(int argc, char **argv)

@@ -24,6 +24,8 @@ class Workshop:
         self.libdir = prefix / "lib"
         self.flags = [f"-I{TOP}", f"-I{TOP}/runtime", f"-I{prefix}/include", "-D_GNU_SOURCE"]
         self.flags += ["-O1", "-g", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"]
+        # LeakSanitizer trips over the dynamic thread-local storage of a loaded library.
+        self.flags += ["-ftls-model=initial-exec"]
         self.flags += shlex.split(config.getoption("sanitize"))
         if cuda_root():
             self.flags += ["-isystem", cuda_root() / "include"]

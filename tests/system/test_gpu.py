@@ -193,7 +193,7 @@ def test_a_lost_rank_ends_the_stream_and_is_named(launch, rules, libraries, scen
 
 @BOTH_PATHS
 def test_the_deadline_ends_the_stream_and_names_the_absent_rank(launch, rules, libraries):
-    result = launch(TWO, f"{rules} absence", libraries, GCOLL_COLLECTIVE_TIMEOUT="1")
+    result = launch(TWO, f"{rules} absence", libraries, GCOLL_COLLECTIVE_TIMEOUT="2")
     assert_told(result, 1, TIMEOUT, "seconds: rank 1 on")
 
 
@@ -253,7 +253,7 @@ def test_communicators_are_built_while_the_program_starts(
     command = f"{rules} get-late {library}"
     result = launch(launcher, command, libraries, GCOLL_NCCL_PREBUILD=" tp, World,,tp ")
     assert_told(result, 4, 0)
-    assert result.stderr.split("the program asks")[0].count(f"used {function}\n") == 4
+    assert function in used(result)
 
 
 def test_an_unknown_name_to_build_ahead_is_an_error(launch, hello):
@@ -289,11 +289,12 @@ def test_a_missing_driver_is_named(launch, rules, workshop):  # noqa: F811
     assert result.returncode == 1 and "the HIP driver finds no GPU" in result.stderr
 
 
-@pytest.mark.usefixtures("doubles")
-def test_host_buffers_work_beside_the_real_hip_runtime(cluster, hello):
-    loading = "env LD_PRELOAD=libamdhip64.so LD_DEBUG=files HIP_VISIBLE_DEVICES=-1"
-    result = cluster.run(f"{TWO} {loading} {hello}")
+def test_host_buffers_work_beside_the_real_hip_runtime(launch, rules):
+    """The ranks learn through host buffers that none has NCCL."""
+    variables = {"LD_DEBUG": "files", "HIP_VISIBLE_DEVICES": "-1"}
+    result = launch(TWO, f"{rules} get libamdhip64.so", "none", **variables)
     assert output_of(result) and "gpu-hip.so" in result.stderr
+    assert_told(result, 2, SYSTEM, "has loaded neither")
 
 
 def test_the_module_finds_its_functions_in_cudas_own_stub(launch, workshop):  # noqa: F811

@@ -16,6 +16,7 @@
 #endif
 
 static struct ncclComm *_Atomic all_comms;
+_Atomic int double_live_comms;
 
 const char *ncclGetErrorString(ncclResult_t result)
 {
@@ -108,6 +109,7 @@ static ncclResult_t comm_join(ncclComm_t *joined, int size, const char *name, in
     if (plugin)
         plugin_connect(comm, plugin);
     comm->next = atomic_exchange(&all_comms, comm);
+    double_live_comms++;
     *joined = comm;
     return ncclSuccess;
 }
@@ -159,6 +161,7 @@ static ncclResult_t comm_end(ncclComm_t comm, const char *function)
     double_trace(function);
     DEMAND(!comm->ended);
     comm->ended = true;
+    double_live_comms--;
     return ncclSuccess;
 }
 
@@ -170,8 +173,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
+    comm_end(comm, __func__);
     comm->aborted = true;
-    return comm_end(comm, __func__);
+    return ncclSuccess;
 }
 
 static ncclResult_t comm_tell(const struct ncclComm *comm, int *answer, int value)
