@@ -7,12 +7,22 @@
 
 #include "agent/site.h"
 #include "step/forwarded.h"
+#include "step/message.h"
 
 enum {
     MAX_OWN_OPTIONS = 16,
     HELP = 1000,
     FIRST_SETTING
 };
+
+static bool follows;
+
+void cli_join_step(void)
+{
+    const char *rank = getenv(RANK_VARIABLE);
+
+    follows = rank && strcmp(rank, "0") != 0;
+}
 
 void cli_fail(int status, const char *format, ...)
 {
@@ -22,7 +32,8 @@ void cli_fail(int status, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(error.text, sizeof(error.text), format, arguments);
     va_end(arguments);
-    fprintf(stderr, "gcoll: %s\n", error.text);
+    if (!follows || status != EXIT_USAGE)
+        fprintf(stderr, "gcoll: %s\n", error.text);
     exit(status);
 }
 
@@ -46,6 +57,8 @@ static void options_list(struct option *all, const struct option *own, bool sett
 
 static _Noreturn void help_print(const char *usage, bool settings)
 {
+    if (follows)
+        exit(EXIT_SUCCESS);
     fputs(usage, stdout);
     for (int i = 0; settings && i < SETTING_COUNT; i++)
         if (setting_table[i].flag != NO_FLAG)

@@ -20,6 +20,9 @@ int doctor_main(int argc, char **argv);
 /* Prints the sentence on standard error, and exits. */
 _Noreturn void cli_fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* For a command that every rank runs: only the first prints help, or a mistake in the options. */
+void cli_join_step(void);
+
 /* Like getopt_long(), but stops at the first operand, and handles --help and mistakes itself. With
  * `settings`, also takes the settings' flags, with or without "gcoll-", and puts them into the
  * environment. */

@@ -13,6 +13,7 @@ enum {
 };
 
 static const uint64_t count_mask = (UINT64_C(1) << ALGORITHM_SHIFT) - 1;
+static const uint64_t device_bit = UINT64_C(1) << 63;
 
 uint32_t call_word(const struct call *call)
 {
@@ -28,6 +29,8 @@ struct signature call_signature(const struct call *call, const struct algorithm 
 
     while (algorithms[index] && algorithms[index] != algorithm)
         index++;
+    if (call->on_device)
+        index |= device_bit >> ALGORITHM_SHIFT;
     return (struct signature){ call_word(call), (call->in_blocks.counts ? 0 : call->count) |
                                                     index << ALGORITHM_SHIFT };
 }
@@ -70,10 +73,14 @@ void signature_describe(struct signature signature, struct signature other,
         snprintf(op, sizeof(op), ", %s", op_name(signature.call >> OP_SHIFT & 7));
     if (collective_is_rooted(collective))
         snprintf(root, sizeof(root), ", root %u", signature.call >> ROOT_SHIFT);
-    if (signature.call == other.call && (signature.extent ^ other.extent) >> ALGORITHM_SHIFT &&
-        (collective == COLLECTIVE_ALLTOALLV || !((signature.extent ^ other.extent) & count_mask)))
+    if ((signature.extent ^ other.extent) & device_bit)
+        snprintf(algorithm, sizeof(algorithm), " on %s buffers",
+                 signature.extent & device_bit ? "device" : "host");
+    else if (signature.call == other.call && (signature.extent ^ other.extent) >> ALGORITHM_SHIFT &&
+             (collective == COLLECTIVE_ALLTOALLV ||
+              !((signature.extent ^ other.extent) & count_mask)))
         snprintf(algorithm, sizeof(algorithm), " with GCOLL_ALGORITHM=%s",
-                 algorithm_name(signature.extent >> ALGORITHM_SHIFT));
+                 algorithm_name((signature.extent & ~device_bit) >> ALGORITHM_SHIFT));
     snprintf(text, CALL_TEXT_BYTES, "%s(%s%s%s%s)%s",
              collective == COLLECTIVE_SEND ? "send/recv" : collective_name(collective), count,
              type_name(signature.call >> TYPE_SHIFT & 15), op, root, algorithm);

@@ -17,7 +17,7 @@ struct call {
     int root;     /* or the peer */
     int tag;      /* of a send or receive */
     size_t count; /* of the largest block */
-    bool in_place;
+    bool in_place, on_device;
     const void *in;
     void *out;
     struct blocks in_blocks, out_blocks;

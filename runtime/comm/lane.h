@@ -32,10 +32,11 @@ struct gcoll_request {
     uint32_t starts;
     uint32_t place; /* of this run, among those of the communicator's collectives */
     bool outgrows_cache;
-    bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
-    bool active;   /* as the user sees it */
-    int running;   /* lanes that have not ended */
-    int result;    /* of the last run */
+    bool is_parcel; /* one message of another request, and no call of its own */
+    bool is_short;  /* a collective of one segment, within a node whose ranks have a CPU each */
+    bool active;    /* as the user sees it */
+    int running;    /* lanes that have not ended */
+    int result;     /* of the last run */
     size_t next_segment;
     int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
     int64_t telling_ms;       /* when next to tell the peers that it waits for */
@@ -43,7 +44,8 @@ struct gcoll_request {
     LIST_ENTRY(gcoll_request) others;
     char *scratch;
     size_t *block_arrays;
-    char token; /* what a barrier reduces */
+    struct gpu_job *job; /* of a run on device buffers, which has no lanes */
+    char token;          /* what a barrier reduces */
     int lane_room;
     struct lane lanes[];
 };

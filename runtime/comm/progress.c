@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 
 #include "comm/failure.h"
+#include "comm/gpu/job.h"
 #include "comm/transfer.h"
 #include "step/clock.h"
 #include "transport/fabric.h"
@@ -111,12 +112,14 @@ static bool poll_once(void)
     if (transfers_remote ? !moved || ticks % 16 == 0 : runtime.tcp && ticks % 64 == 0)
         moved |= network_poll();
     lanes_run_ready();
+    if (gpu_jobs_exist())
+        moved |= gpu_jobs_poll();
     return failures_settle() || moved;
 }
 
 static int sleep_limit_ms(int audit_ms)
 {
-    if (runtime.tcp && tcp_measure(runtime.tcp))
+    if ((runtime.tcp && tcp_measure(runtime.tcp)) || gpu_jobs_exist())
         return 1;
     if (shm_is_blocked(runtime.shm) && (audit_ms < 0 || audit_ms > BLOCKED_SLEEP_MS))
         return BLOCKED_SLEEP_MS;

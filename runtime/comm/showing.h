@@ -13,7 +13,7 @@ static inline void showing_start(struct gcoll_request *request)
     struct gcoll_comm *comm = request->comm;
     struct activity_mark *mark = comm->mark;
 
-    if (collective_is_point_to_point(request->call.collective))
+    if (collective_is_point_to_point(request->call.collective) || request->is_parcel)
         return;
     if (!mark || mark->comm != comm->id)
         mark = showing_take_mark(comm);
@@ -31,7 +31,7 @@ static inline void showing_end(const struct gcoll_request *request)
 
     if (request->waiting_since_ms)
         showing_wait_over(request);
-    if (collective_is_point_to_point(request->call.collective))
+    if (collective_is_point_to_point(request->call.collective) || request->is_parcel)
         return;
     comm->ended++;
     if (comm->mark->comm == comm->id)

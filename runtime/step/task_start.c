@@ -126,7 +126,31 @@ static void memory_prefer(const struct task_plan *plan)
             8 * sizeof(plan->numa));
 }
 
-static int plan_apply(struct bytes bytes, variable_setter *set, void *context, struct error *error)
+static const char *library_path_of(char *const *environment)
+{
+    static const char prefix[] = "LD_LIBRARY_PATH=";
+
+    for (; *environment; environment++)
+        if (!strncmp(*environment, prefix, strlen(prefix)))
+            return *environment + strlen(prefix);
+    return "";
+}
+
+static int library_path_extend(const char *path, const char *directory, variable_setter *set,
+                               void *context)
+{
+    char *extended;
+
+    if (asprintf(&extended, "%s%s%s", path, *path ? ":" : "", directory) < 0)
+        return -1;
+    int result = set(context, "LD_LIBRARY_PATH", extended);
+
+    free(extended);
+    return result;
+}
+
+static int plan_apply(struct bytes bytes, const char *library_path, variable_setter *set,
+                      void *context, struct error *error)
 {
     const struct task_plan *plan = bytes.data;
     const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
@@ -141,7 +165,11 @@ static int plan_apply(struct bytes bytes, variable_setter *set, void *context, s
         char name[128];
 
         text_copy(name, length < sizeof(name) ? length + 1 : sizeof(name), entry);
-        if (set(context, name, entry[length] ? entry + length + 1 : NULL) < 0)
+        const char *value = entry[length] ? entry + length + 1 : NULL;
+
+        if ((value && !strcmp(name, LIBRARY_PATH_ADDITION)
+                 ? library_path_extend(library_path, value, set, context)
+                 : set(context, name, value)) < 0)
             return error_set(error, "cannot set %s in the task's environment", name);
     }
     return 0;
@@ -211,7 +239,7 @@ int task_start(const char *helper, struct task_order *order, struct agent_socket
     fd_close(&order_fd);
     fd_close(&channel[1]);
     if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)
-        result = plan_apply(plan, set, context, error);
+        result = plan_apply(plan, library_path_of(environment), set, context, error);
     fd_close(&channel[0]);
     sealed_unmap(&plan);
     return result;

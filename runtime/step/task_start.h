@@ -39,6 +39,9 @@ struct task_plan {
     unsigned long numa[1024 / (8 * sizeof(long))];
 };
 
+/* As a name in the plan: a directory to append. The agent never sees the loader's variables. */
+#define LIBRARY_PATH_ADDITION "LD_LIBRARY_PATH+"
+
 /* What the launcher tells the agent over the lifeline. The agent ends when that closes. */
 struct task_exit {
     uint32_t local;
