@@ -7,13 +7,17 @@
 #include <sys/eventfd.h>
 
 #include "comm/failure.h"
+#include "comm/gpu/job.h"
 #include "comm/transfer.h"
 #include "step/clock.h"
+#include "transport/fabric.h"
 #include "transport/shm.h"
 #include "transport/tcp.h"
 
 enum {
     SPIN_POLLS = 32,
+    VERBS_SPIN_POLLS = 256, /* which need no system call */
+    FABRIC_POLLS_PER_EPOLL = 64,
     SPIN_TURNS = 1024, /* about as long as a system call */
     YIELD_NS = 1000000,
     EVENT_BATCH = 32,
@@ -79,8 +83,21 @@ static bool events_poll(void)
     return moved;
 }
 
+static bool fabric_and_links_poll(void)
+{
+    static unsigned polls;
+    bool moved = fabric_poll(runtime.fabric);
+
+    if (!fabric_needs_links(runtime.fabric) && ++polls % FABRIC_POLLS_PER_EPOLL)
+        return moved;
+    tcp_measure(runtime.tcp);
+    return events_poll() || moved;
+}
+
 static bool network_poll(void)
 {
+    if (runtime.fabric)
+        return fabric_and_links_poll();
     int moved = transfers_remote == 1 && ticks % 8 ? tcp_poll_expected(runtime.tcp) : -1;
 
     tcp_measure(runtime.tcp);
@@ -95,12 +112,14 @@ static bool poll_once(void)
     if (transfers_remote ? !moved || ticks % 16 == 0 : runtime.tcp && ticks % 64 == 0)
         moved |= network_poll();
     lanes_run_ready();
+    if (gpu_jobs_exist())
+        moved |= gpu_jobs_poll();
     return failures_settle() || moved;
 }
 
 static int sleep_limit_ms(int audit_ms)
 {
-    if (runtime.tcp && tcp_measure(runtime.tcp))
+    if ((runtime.tcp && tcp_measure(runtime.tcp)) || gpu_jobs_exist())
         return 1;
     if (shm_is_blocked(runtime.shm) && (audit_ms < 0 || audit_ms > BLOCKED_SLEEP_MS))
         return BLOCKED_SLEEP_MS;
@@ -120,6 +139,10 @@ static void sleep_once(void)
     }
     if (events_poll())
         return;
+    if (runtime.fabric && !fabric_arm(runtime.fabric)) {
+        lanes_run_ready();
+        return;
+    }
     int timeout_ms = sleep_limit_ms(failure_audit());
 
     if (failures_settle() || !shm_arm(runtime.shm))
@@ -147,13 +170,20 @@ struct patience {
     int64_t yield_until_ns;
 };
 
+static int spin_polls(void)
+{
+    return transfers_remote && runtime.fabric && table_fabric(runtime.table)->kind == FABRIC_VERBS
+               ? VERBS_SPIN_POLLS
+               : SPIN_POLLS;
+}
+
 static void wait_step(struct patience *patience)
 {
     if (poll_once()) {
         *patience = (struct patience){ 0 };
         if (atomic_load_explicit(&runtime.contenders, memory_order_relaxed))
             yield_once();
-    } else if (!runtime.crowded && patience->polls < SPIN_POLLS) {
+    } else if (!runtime.crowded && patience->polls < spin_polls()) {
         patience->polls++;
         if (!transfers_remote)
             shm_spin(runtime.shm, SPIN_TURNS);
