@@ -1,0 +1,40 @@
+# Builds the targets in the current folder; `run` calls it. A target takes from the archive only what
+# it does not define itself.
+
+top := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
+vpath %.c $(top)
+
+libraries := hwloc jansson libsodium inih
+version := $(shell sed -n 's/^AC_INIT.*\[\([0-9.]*\)\].*/\1/p' $(top)/configure.ac)
+CC := clang
+CFLAGS := -std=c11 -O0 -gline-tables-only -Wall -Wextra -Wno-missing-field-initializers -Werror \
+	-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -ffunction-sections -fdata-sections
+CPPFLAGS := -MMD -MP -D_GNU_SOURCE -I$(top) -I$(top)/runtime -I$(top)/include \
+	-DPACKAGE_VERSION='"$(version)"' -DGCOLL_MODULEDIR='"/nonexistent"' \
+	-DGCOLL_LIBEXECDIR='"/nonexistent"' -DGCOLL_SYSCONFDIR='"/nonexistent"' \
+	$(shell pkg-config --cflags $(libraries))
+LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
+
+patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/device/reduce \
+	$(addprefix runtime/transport/,tcp* shm* rail_rate fabric*) \
+	$(addprefix runtime/agent/,census journal loop meeting_record node_list site wire) \
+	$(addprefix runtime/place/,gpu_visible machine_cpu_list machine_file name_ranges nic_share \
+		rails_* report* roster survey transport tuning_file) \
+	runtime/cli/doctor_plugstack spank/command_line tests/fuzz/no_kernels
+objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
+targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))
+
+all: $(targets)
+
+$(targets): %: tests/fuzz/%_fuzz.o tests/fuzz/fuzz.o gcoll.a
+	$(CC) $(CFLAGS) $^ $(LDLIBS) -o $@
+
+gcoll.a: $(objects)
+	rm -f $@
+	$(AR) qcs $@ $^
+
+%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+
+-include $(objects:.o=.d) $(wildcard tests/fuzz/*.d)

@@ -1,0 +1,87 @@
+/* News from another agent, through to the census and to the message for a rank. */
+#include "agent/news.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
+#include "agent/program.h"
+#include "tests/fuzz/fuzz.h"
+
+static struct client program;
+static struct task task = { .rank = 1, .program = &program, .programs = 1 };
+static struct task *by_rank[] = { &task };
+static bool told;
+
+struct agent agent = {
+    .brief.order.world_size = 64, .task_count = 1, .tasks = &task, .by_rank = by_rank
+};
+
+void fuzz_seeds(void)
+{
+    static const struct news seeds[] = {
+        { MESSAGE_RANK_KILLED, 0, 3, -4, 0, "rank 3 on n1 was killed by signal 9" },
+        { MESSAGE_COMM_FAILED, 0, 2, -5, 7, "rank 2 called gcoll_comm_abort" },
+        { MESSAGE_CENSUS, 0, 0, 5, 7, "0-7,12,16-64:8" },
+        { NEWS_RAILS_SILENT, 0, 1, 0, 2, "" },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(seeds); i++) {
+        seed_append_record(0, &seeds[i], news_bytes(&seeds[i]));
+        seed_append_record(0, &seeds[i], news_bytes(&seeds[i]));
+        seed_end();
+    }
+}
+
+struct task *task_of_rank(uint32_t rank)
+{
+    return rank == task.rank ? &task : NULL;
+}
+
+const struct activity *program_activity(const struct task *of, uint32_t epoch)
+{
+    static const struct activity activity = { 1, 1, .marks = { { 7, 4, 4 } } };
+
+    return epoch < of->programs ? &activity : NULL;
+}
+
+void tree_spread(const struct news *news)
+{
+    assert(news_bytes(news) <= sizeof(*news));
+}
+
+void launch_hear_news(const struct news *news, bool own)
+{
+    (void)own;
+    text_touch(news->text);
+}
+
+void client_send(struct client *client, const struct message *message, int fd)
+{
+    assert(client == &program && fd < 0 && memchr(message->text, '\0', sizeof(message->text)));
+    told = true;
+}
+
+void client_close(struct client *client)
+{
+    assert(client != &program);
+}
+
+static bool record_take(struct record record)
+{
+    news_receive(record.data, record.size);
+    return told;
+}
+
+static void key_keep(void *key)
+{
+    (void)key;
+}
+
+bool fuzz_input(void *data, size_t size)
+{
+    tdestroy(known, key_keep);
+    known = NULL;
+    for (struct item *item; (item = STAILQ_FIRST(&items)); free(item))
+        STAILQ_REMOVE_HEAD(&items, next);
+    told = false;
+    bool heard = records_each(data, size, record_take);
+
+    news_hand_over(&task);
+    return heard;
+}

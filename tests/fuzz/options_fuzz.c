@@ -1,0 +1,65 @@
+/* NAME=VALUE as a flag, a variable and an argument in plugstack.conf, and what is made of it. */
+#include "agent/site.h"
+#include "algo/names.h"
+#include "step/policy.h"
+#include "step/rail_filter.h"
+#include "tests/fuzz/fuzz.h"
+
+void fuzz_seeds(void)
+{
+    for (const struct setting *each = setting_table; each < setting_table + SETTING_COUNT; each++) {
+        seed_append(each->name, strlen(each->name));
+        seed_append("=", 1);
+        seed_append(each->initial, strlen(each->initial));
+        seed_end();
+    }
+    seed_texts(
+        (const char *[]){ "mesh=dp=*, tp=4,pp=2", "mesh=a=1,b=2,c=3,d=4,e=1,f=1,g=1,h=1",
+                          "rails=eth0,10.1.0.0/16,^fd00::/64,ib*", "algorithm=ring,allreduce:ring",
+                          "timeout=1.5m", "collective_timeout=250ms", "transport=ofi:cxi",
+                          "export=all,OMP_NUM_THREADS", "nccl-prebuild=world,tp+dp",
+                          "report='json'", "default=on", "disable", "partitions=debug, gpu",
+                          "ports=50000-50999", "default_timeout=5s", "default-bind=cores", NULL });
+}
+
+static void mesh_use(struct mesh mesh, const char *name)
+{
+    enum {
+        TASKS = 24
+    };
+    struct error error;
+
+    if (mesh.axis_count == 0 || mesh_fit(&mesh, TASKS, &error) < 0)
+        return;
+    unsigned axes = mesh_find(&mesh, name) | 1;
+
+    assert(mesh_group_size(&mesh, ~0U) == TASKS);
+    for (int i = 0; i < mesh_group_size(&mesh, axes); i++)
+        assert((unsigned)mesh_group_member(&mesh, axes, TASKS - 1, i) < TASKS);
+}
+
+bool fuzz_input(void *data, size_t size)
+{
+    char *text = text_of(data, size);
+    const char *value = strchr(text, '=') ? strchr(text, '=') + 1 : text;
+    struct settings settings;
+    struct site_policy policy;
+    struct rail_filter filter;
+    struct forcing forcing;
+    struct error error = { "" };
+
+    settings_init(&settings);
+    bool valid = policy_read(&policy, 1, &text, &error) == 0 &&
+                 site_argument_apply(&settings, word_of(text), &error) == 0;
+
+    assert(valid || error.text[0]);
+    assert(rail_filter_parse(settings.rails, &filter, &error) == 0);
+    mesh_use(settings.mesh, value);
+    policy.by_default = true;
+    policy_covers(&policy, "gpu");
+    forcing_parse("GCOLL_ALGORITHM", value, &forcing, &error);
+    for (int i = 0; i < SETTING_COUNT; i++)
+        setting_apply(&settings, &setting_table[i], "a flag", value, &error);
+    free(text);
+    return valid;
+}
