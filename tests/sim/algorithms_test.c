@@ -10,6 +10,19 @@
 #include "step/bits.h"
 #include "tests/sim/sim.h"
 
+/* The sanitizers look for faults in memory, which need every path but not every size. */
+#ifdef __SANITIZE_ADDRESS__
+enum {
+    EVERY_SIZE_UP_TO = 34,
+    LARGE_SIZE = 256
+};
+#else
+enum {
+    EVERY_SIZE_UP_TO = 130,
+    LARGE_SIZE = 4096
+};
+#endif
+
 static void case_check(struct sim_case c)
 {
     struct sim_result result = sim_run(&c);
@@ -45,26 +58,28 @@ static struct sim_case case_draw(const struct algorithm *algorithm, enum collect
     };
 }
 
-static void every_algorithm_is_right_from_1_to_130_ranks(void **state)
+static void every_algorithm_is_right_at_every_small_size(void **state)
 {
     (void)state;
     for (const struct algorithm *const *each = algorithms; *each; each++)
         for (int collective = COLLECTIVE_BROADCAST; collective < COLLECTIVE_SEND; collective++)
-            for (int size = 1; size <= 130 && collective_family(collective) == (*each)->collective;
+            for (int size = 1;
+                 size <= EVERY_SIZE_UP_TO && collective_family(collective) == (*each)->collective;
                  size++)
                 for (int layout = 0; layout < SIM_LAYOUTS; layout++)
                     case_check(case_draw(*each, collective, size, layout));
 }
 
-/* Algorithms over blocks move 17 million of them here, so each gets one of the three sizes. */
-static void every_algorithm_is_right_around_4096_ranks(void **state)
+/* Algorithms over blocks move 17 million of them at 4,096 ranks, so each gets one of the three
+ * sizes. */
+static void every_algorithm_is_right_around_a_large_size(void **state)
 {
     (void)state;
     for (const struct algorithm *const *each = algorithms; *each; each++) {
         enum collective collective = (*each)->collective;
         bool has_blocks = collective > COLLECTIVE_ALLREDUCE;
 
-        for (int size = 4095; size <= 4097; size++) {
+        for (int size = LARGE_SIZE - 1; size <= LARGE_SIZE + 1; size++) {
             struct sim_case c = case_draw(*each, collective, size, SIM_BLOCKS + size % 2);
 
             c.per_node = 8;
@@ -156,8 +171,8 @@ int main(void)
         cmocka_unit_test(the_simulator_catches_flawed_algorithms),
         cmocka_unit_test(an_aggregated_alltoall_sends_one_message_per_pair_of_nodes),
         cmocka_unit_test(scratch_does_not_grow_with_the_message),
-        cmocka_unit_test(every_algorithm_is_right_from_1_to_130_ranks),
-        cmocka_unit_test(every_algorithm_is_right_around_4096_ranks),
+        cmocka_unit_test(every_algorithm_is_right_at_every_small_size),
+        cmocka_unit_test(every_algorithm_is_right_around_a_large_size),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
