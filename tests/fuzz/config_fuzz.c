@@ -6,13 +6,14 @@
 
 void fuzz_seeds(void)
 {
+    static const char tuning[] =
+        "{\"format\": 1, \"rules\": [{\"collective\": \"allreduce\", \"algorithm\": \"ring\", "
+        "\"nodes\": 4, \"ranks_per_node\": 8, \"rails\": 2, \"max_bytes\": 65536}]}";
+
     seed_texts((const char *[]){
         "# The site's defaults.\nbind = cores\nrails = ^eth0 ; not for data\ntimeout: 2m\n",
         "\xef\xbb\xbf[gcoll]\r\n  Mesh = \"dp=*,tp=4\"\r\nGCOLL_ALGORITHM=ring # why\r\n",
-        "tuning = tuning.json\ndefault = on\nreport =\n",
-        "{\"format\": 1, \"rules\": [{\"collective\": \"allreduce\", \"algorithm\": \"ring\", "
-        "\"nodes\": 4, \"ranks_per_node\": 8, \"rails\": 2, \"max_bytes\": 65536}]}",
-        NULL });
+        "tuning = tuning.json\ndefault = on\nreport =\n", tuning, NULL });
 }
 
 static bool site_file_read(const char *path)
