@@ -1,6 +1,7 @@
 /* A communicator: a list of world ranks and an ID that all its members derive alike. */
 #pragma once
 
+#include "comm/gpu/state.h"
 #include "comm/lane.h"
 
 enum {
@@ -31,6 +32,11 @@ struct gcoll_comm {
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];
     struct error cause;
+
+    void *stream;
+    bool has_stream;
+    bool leans_to_device; /* for a call that has no buffer to tell by */
+    struct gpu_state gpu;
 };
 
 LIST_HEAD(comm_list, gcoll_comm);
