@@ -86,9 +86,27 @@ static bool nodes_are_joined(const struct step_table *table, const struct table_
     return true;
 }
 
+static bool fabric_is_sound(const struct step_table *table)
+{
+    uint64_t set_count = table->rank_count + table->node_count;
+
+    if (!HEADER_HAS(table, fabric_offset) || table->fabric_offset == 0)
+        return true;
+    if (!part_fits(table, table->fabric_offset,
+                   sizeof(struct table_fabric) + set_count * sizeof(uint64_t)))
+        return false;
+    const struct table_fabric *fabric = table_fabric(table);
+
+    for (const struct table_port *port = fabric->ports; port < fabric->ports + MAX_RAILS; port++)
+        if (!TEXT_ENDS(port->name) || !TEXT_ENDS(port->device) || !TEXT_ENDS(port->pci))
+            return false;
+    return TEXT_ENDS(fabric->name) && TEXT_ENDS(fabric->provider);
+}
+
 bool table_is_sound(const struct step_table *table, size_t size, uint32_t rank)
 {
     return header_is_sound(table, size) && rank < table->rank_count &&
            mesh_is_sound(&table->mesh, table->rank_count) && rules_are_sound(table) &&
-           nodes_are_sound(table) && nodes_are_joined(table, table_node_of(table, (int)rank));
+           fabric_is_sound(table) && nodes_are_sound(table) &&
+           nodes_are_joined(table, table_node_of(table, (int)rank));
 }

@@ -10,12 +10,13 @@ static void card_seed(int node, int node_count, int port_count, bool routed)
 
     card_draft_begin(&draft, (char[]){ 'n', (char)('0' + node), '\0' }, 2, port_count);
     card_text cpus = card_draft_text(&draft, "0-3"), name = card_draft_text(&draft, "eth0");
-    card_text rdma = card_draft_text(&draft, "mlx5_0");
+    card_text rdma = card_draft_text(&draft, "mlx5_0:1");
     card_text warning = card_draft_text(&draft, "only 2 CPUs\n");
     struct card *card = card_draft_end(&draft);
 
     card->warning = warning;
     card->cpus = 4;
+    card->modules = 1 << FABRIC_VERBS | 1 << FABRIC_OFI;
     for (int i = 0; i < card->task_count; i++)
         card_tasks(card)[i] = (struct card_task){ node + i * node_count, cpus, cpus, 0 };
     for (int i = 0; i < port_count; i++)
@@ -87,6 +88,7 @@ bool fuzz_input(void *data, size_t size)
         valid = survey_finish(&survey, &settings, (struct tuning){ 0 }, 1, &error) == 0;
     }
     if (valid) {
+        transport_plan_ports(&survey.transport, 0, survey.table);
         assert(table_is_sound(survey.table, survey.table->bytes, 0));
         survey_warnings(&survey, &settings, &error);
         report_make(&survey, &settings);

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "comm/network.h"
 #include "comm/transfer_parts.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
@@ -94,6 +95,11 @@ void pool_give(void *buffer, size_t bytes)
 {
     (void)bytes;
     free(buffer);
+}
+
+struct channel *network_channel_create(int rank, struct channel **link)
+{
+    return *link = tcp_channel_create(runtime.tcp, rank);
 }
 
 static void call_describe(const struct envelope *theirs)

@@ -26,7 +26,7 @@ static void communicators_make(void)
     gcoll_comm *comm;
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        prebuilt_get(names[i], &comm);
+        prebuilt_get(names[i], "", &comm);
     for (int i = 0; i < PREBUILT_COUNT; i++) {
         if (prebuilt[i]) {
             prebuilt[i]->prebuilt = false;
@@ -51,6 +51,8 @@ bool fuzz_input(void *data, size_t size)
         text_touch(node_name_of(rank));
         if (table_node_of(table, rank) != table_node_of(table, OWN_RANK))
             assert(table_pair_first_rail(table, OWN_RANK, rank) < MAX_RAILS);
+        if (table_fabric(table))
+            table_pair_fabric_rails(table, OWN_RANK, rank);
     }
     if (policy_setup() == GCOLL_OK)
         communicators_make();

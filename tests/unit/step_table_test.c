@@ -58,6 +58,8 @@ static void damage_is_refused(void **state)
     assert_refused_after(table_ranks(table)[5].local = 2);
     assert_refused_after(table_order(table)[5] = 6);
     assert_refused_after(table_rules(table)[0].nodes = 0);
+    assert_refused_after(table->fabric_offset += 8);
+    assert_refused_after(memset(table_fabric(table)->provider, 'p', PROVIDER_NAME_BYTES));
 }
 
 int main(void)

@@ -5,10 +5,13 @@
 
 #include "step/table.h"
 
-/* The caller frees it. */
+/* The caller frees it. With more than two nodes it has a fabric. */
 static inline struct step_table *table_make(uint32_t node_count, uint32_t per_node)
 {
     struct step_table header = table_header(node_count * per_node, node_count, 1);
+
+    if (node_count > 2)
+        table_header_add_fabric(&header);
     struct step_table *table = calloc(1, header.bytes);
 
     if (!table)

@@ -1,0 +1,208 @@
+/* What a rank hears of a fabric: its messages on the link, in pieces, and its packets. What would
+ * touch a NIC is replaced. */
+#include "tests/fuzz/fuzz.h"
+#include "tests/unit/table_fixture.h"
+#include "transport/fabric_parts.h"
+#include "transport/tcp.h"
+
+enum {
+    PEER = 1,
+    KEY = 77,
+    STRAND_COUNT = 2
+};
+
+/* A record of another kind is a frame on the link, and its payload. */
+enum {
+    ON_FABRIC = 0,
+    ON_LINK
+};
+
+static struct fabric fabric;
+static struct fabric_channel *channel;
+static bool delivered;
+
+static void link_seed(enum link_kind kind, const void *data, size_t bytes)
+{
+    struct {
+        struct frame frame;
+        char payload[1024];
+    } piece = { { .total = bytes, .length = bytes, .kind = kind } };
+
+    memcpy(piece.payload, data, bytes);
+    seed_append_record(ON_LINK, &piece, sizeof(piece.frame) + bytes);
+}
+
+void fuzz_seeds(void)
+{
+    static const uint64_t greeting[2 + STRAND_COUNT * sizeof(struct fabric_address) / 8] = { 5 };
+    struct {
+        struct packet_header header;
+        struct loan_note note;
+    } packet = { { KEY, PEER }, { { .total = 8, .length = 8 } } };
+    const size_t sizes[] = { PACKET_OVERHEAD_BYTES + 8, sizeof(packet), sizeof(packet.header) + 8,
+                             sizeof(packet.header) };
+
+    link_seed(LINK_HELLO, greeting, sizeof(greeting));
+    link_seed(LINK_READY, "", 0);
+    for (int kind = PACKET_ACK; kind >= PACKET_FRAGMENT; kind--) {
+        packet.header.number = packet.header.kind = kind;
+        seed_append_record(ON_FABRIC, &packet, sizes[kind]);
+    }
+    link_seed(LINK_REPEAT, &packet, sizes[PACKET_FRAGMENT]);
+    seed_end();
+    link_seed(LINK_PING, "", 0);
+    link_seed(LINK_REFUSAL, "no device", 9);
+    seed_end();
+}
+
+void channel_set_state(struct fabric_channel *of, enum channel_state state)
+{
+    of->state = state;
+    of->own_key = KEY;
+}
+
+void channel_give_up(struct fabric_channel *of, const char *cause)
+{
+    text_touch(cause);
+    of->state = CHANNEL_ON_LINK;
+}
+
+void channel_break(struct fabric_channel *of, const char *cause)
+{
+    text_touch(cause);
+    of->state = CHANNEL_CLOSED;
+}
+
+void channel_fail(struct fabric_channel *of, const char *cause)
+{
+    text_touch(cause);
+    of->state = CHANNEL_FAILING;
+}
+
+void strand_confirm(struct strand *strand, uint32_t acknowledged)
+{
+    strand->confirmed = acknowledged;
+}
+
+void pull_add(struct strand *strand, const struct loan_note *note)
+{
+    assert(++strand->pull_count <= STRAND_LOANS && note->frame.length <= LOAN_BYTES);
+    bytes_touch(note, sizeof(*note));
+}
+
+void loan_returned(struct strand *strand, uint64_t index)
+{
+    (void)index;
+    assert(strand->channel == channel);
+}
+
+struct rail *rail_get(struct fabric *of, int index, struct error *error)
+{
+    static struct nic nic = { .reads = true };
+    static struct rail rail = { .nic = &nic };
+
+    assert(of == &fabric && index == 0 && error);
+    return &rail;
+}
+
+int descriptors_reserve(int count, struct error *error)
+{
+    return count == 0 ? 0 : error_set(error, "too many");
+}
+
+int tcp_ordered_rail(const struct channel *link)
+{
+    return link->rank - PEER;
+}
+
+static struct connection *connection_prepare(struct nic *nic, struct fabric_address *own,
+                                             struct error *error)
+{
+    assert(own && error);
+    return (struct connection *)nic;
+}
+
+static int connection_make(struct connection *connection, const struct fabric_address *theirs,
+                           struct error *error)
+{
+    assert(connection && theirs->length <= sizeof(theirs->bytes));
+    bytes_touch(theirs, sizeof(*theirs));
+    return theirs->bytes[0] ? error_set(error, "it does not answer") : 0;
+}
+
+static bool link_send(struct channel *link, struct outgoing *outgoing)
+{
+    return link && outgoing;
+}
+
+static void fragment_deliver(int rank, const struct frame *frame, const char *payload)
+{
+    assert(rank == PEER && frame->offset <= frame->total &&
+           frame->length <= frame->total - frame->offset);
+    bytes_touch(payload, frame->length);
+    delivered = true;
+}
+
+static void link_broken(int rank, const char *cause)
+{
+    assert(rank == PEER && *cause);
+}
+
+/* TCP has checked a frame on the link before the fabric sees it. */
+static bool record_take(struct record record)
+{
+    const struct frame *frame = record.data;
+
+    if (record.kind == ON_FABRIC)
+        packet_take(&fabric, record.data, record.size);
+    else if (record.size >= sizeof(*frame) && frame->length <= record.size - sizeof(*frame) &&
+             frame_is_within(frame))
+        fabric_link_deliver(&channel->channel, frame, (const char *)(frame + 1));
+    return delivered;
+}
+
+static void channel_make(void)
+{
+    static const struct transport_host engine = { fragment_deliver, .broken = link_broken };
+    static const struct fabric_host host = { &engine, .fell_back = text_touch };
+    static const struct fabric_driver driver = { .prepare = connection_prepare,
+                                                 .connect = connection_make };
+    static const struct channel_ops link_ops = { .send = link_send };
+    static struct channel link = { &link_ops, PEER };
+    static struct fabric_channel *channels[3];
+
+    if (!fabric.table) {
+        fabric = (struct fabric){ &host, table_make(COUNT_OF(channels), 1), .driver = &driver,
+                                  .usable = true, .channels = channels };
+        fabric.plan = table_fabric(fabric.table);
+    }
+    TAILQ_INIT(&fabric.busy);
+    channel = channels[PEER] = calloc(1, sizeof(*channel) + STRAND_COUNT * sizeof(struct strand));
+    assert(channel);
+    *channel = (struct fabric_channel){
+        .channel.rank = PEER, .fabric = &fabric, .link = &link, .strand_count = STRAND_COUNT
+    };
+    for (int i = 0; i < STRAND_COUNT; i++)
+        channel->strands[i].channel = channel;
+}
+
+bool fuzz_input(void *data, size_t size)
+{
+    struct held_packet { /* as it begins in fabric_receive.c */
+        LIST_ENTRY(held_packet) others;
+    };
+
+    channel_make();
+    delivered = false;
+    records_each(data, size, record_take);
+    for (int i = 0; i < STRAND_COUNT; i++) {
+        for (struct held_packet *held = (void *)LIST_FIRST(&channel->strands[i].held), *next; held;
+             held = next) {
+            next = LIST_NEXT(held, others);
+            free(held);
+        }
+    }
+    free(channel->assembly);
+    free(channel);
+    return delivered;
+}
