@@ -1,5 +1,6 @@
 #include "tests/fuzz/fuzz.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -103,6 +104,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
 {
     (void)count;
     (void)arguments;
+    json_object_seed(1);
     if ((seed_folder = getenv("GCOLL_FUZZ_SEEDS")))
         fuzz_seeds();
     return atexit(outcomes_print);

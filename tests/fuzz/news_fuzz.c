@@ -1,4 +1,10 @@
 /* News from another agent, through to the census and to the message for a rank. */
+#include "step/clock.h"
+
+/* Each input has a second of its own, so that a run can be repeated. */
+static int64_t now_ms;
+#define clock_ms() now_ms
+
 #include "agent/news.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
 #include "agent/program.h"
 #include "tests/fuzz/fuzz.h"
@@ -80,6 +86,7 @@ bool fuzz_input(void *data, size_t size)
     for (struct item *item; (item = STAILQ_FIRST(&items)); free(item))
         STAILQ_REMOVE_HEAD(&items, next);
     told = false;
+    now_ms += 1000;
     bool heard = records_each(data, size, record_take);
 
     news_hand_over(&task);
