@@ -26,7 +26,7 @@ static void link_seed(enum link_kind kind, const void *data, size_t bytes)
     struct {
         struct frame frame;
         char payload[1024];
-    } piece = { { .total = bytes, .length = bytes, .kind = kind } };
+    } piece = { .frame = { .total = bytes, .length = bytes, .kind = kind } };
 
     memcpy(piece.payload, data, bytes);
     seed_append_record(ON_LINK, &piece, sizeof(piece.frame) + bytes);
@@ -38,7 +38,7 @@ void fuzz_seeds(void)
     struct {
         struct packet_header header;
         struct loan_note note;
-    } packet = { { KEY, PEER }, { { .total = 8, .length = 8 } } };
+    } packet = { { .key = KEY, .rank = PEER }, { .frame = { .total = 8, .length = 8 } } };
     const size_t sizes[] = { PACKET_OVERHEAD_BYTES + 8, sizeof(packet), sizeof(packet.header) + 8,
                              sizeof(packet.header) };
 
@@ -168,7 +168,7 @@ static void channel_make(void)
     static const struct fabric_driver driver = { .prepare = connection_prepare,
                                                  .connect = connection_make };
     static const struct channel_ops link_ops = { .send = link_send };
-    static struct channel link = { &link_ops, PEER };
+    static struct channel link = { .ops = &link_ops, .rank = PEER };
     static struct fabric_channel *channels[3];
 
     if (!fabric.table) {
