@@ -2,8 +2,7 @@
 # What the set-up, test and CI scripts share. They source it from the top of the tree.
 
 # Downloaded tools live outside the checkout, so that every clone reuses them.
-# shellcheck disable=SC2034 # The callers use it.
-cache=${GCOLL_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gcoll}
+cache=$(realpath -m "${GCOLL_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gcoll}")
 
 # The cluster's unprivileged user must be able to read what root builds.
 umask 022
@@ -19,6 +18,21 @@ heading() {
 
 need_root() {
     [ "$(id -u)" = 0 ] || fail "$1 needs root to $2: run it with sudo."
+}
+
+# conda_install NAME PACKAGE... puts conda-forge's packages in $cache/NAME, once. It fails only for
+# lack of micromamba.
+conda_install() {
+    [ ! -e "$cache/$1/.complete" ] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "The tests that need $1 will be skipped: micromamba installs it, and is not on PATH."
+        return 1
+    fi
+    heading "Installing ${*:2} in $cache/$1"
+    rm -rf "${cache:?}/$1"
+    micromamba create --quiet --yes --prefix "$cache/$1" --override-channels -c conda-forge \
+        "${@:2}" || fail "micromamba could not install ${*:2}."
+    touch "$cache/$1/.complete"
 }
 
 # build DIRECTORY [CONFIGURE-ARGUMENT...] builds gcoll there and installs it in DIRECTORY/prefix.
