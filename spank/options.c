@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "spank/plugin.h"
 
@@ -17,6 +18,7 @@ struct options options;
 
 static char names[OPTION_COUNT][NAME_BYTES];
 static bool replay_due[OPTION_COUNT];
+static int component, typed_in[SETTING_COUNT]; /* both count from 1 */
 static enum wish inherited_switch, typed_switch;
 
 void command_fail(const char *text)
@@ -58,6 +60,7 @@ void options_next_component(void)
 {
     for (int i = 0; i < OPTION_COUNT; i++)
         replay_due[i] = spank_context() == S_CTX_LOCAL && inherited_value(i);
+    component++;
     inherited_switch = typed_switch = options.wish = WISH_NONE;
 }
 
@@ -71,6 +74,27 @@ static void switch_take(const char *text, bool inherited)
         command_fail(error.text);
     }
     options.wish = *(inherited ? &inherited_switch : &typed_switch) = on ? WISH_ON : WISH_OFF;
+}
+
+/* The components of a heterogeneous step are one world, and so share their settings. */
+static void text_keep(int option, const char *text, bool inherited)
+{
+    bool settled = typed_in[option] && typed_in[option] != component;
+    struct error error;
+
+    if (settled && !inherited && strcasecmp(text, options.texts[option]) != 0) {
+        error_format(&error,
+                     "the components of this step differ in --%s; give one value, which holds for "
+                     "all of them",
+                     names[option]);
+        command_fail(error.text);
+    }
+    if (settled)
+        return;
+    typed_in[option] = inherited ? 0 : component;
+    free(options.texts[option]);
+    if (!(options.texts[option] = strdup(text)))
+        command_fail("out of memory");
 }
 
 /* Any setting implies --gcoll, unless --gcoll=off stands beside it. */
@@ -87,9 +111,8 @@ static void setting_take(int option, const char *text, bool inherited)
         command_fail(error.text);
     if (!inherited && setting->offset == offsetof(struct settings, mesh))
         options.typed_mesh = parsed.mesh;
-    free(options.texts[option]);
-    if (!(options.texts[option] = strdup(text)))
-        command_fail("out of memory");
+    if (spank_context() == S_CTX_LOCAL)
+        text_keep(option, text, inherited);
     if ((inherited ? inherited_switch : typed_switch) == WISH_NONE)
         options.wish = WISH_ON;
 }

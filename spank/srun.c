@@ -35,6 +35,8 @@ static bool line_is_heterogeneous(const struct command_line *line)
 {
     const char *groups = command_line_value(line, 1, line->count, "--het-group", 5);
 
+    if (!groups)
+        groups = command_line_value(line, 1, line->count, "--pack-group", 5);
     for (int i = 1; i < line->count; i++)
         if (!strcmp(line->words[i], ":"))
             return true;

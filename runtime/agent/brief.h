@@ -31,6 +31,7 @@ struct brief {
 struct task_hello {
     uint32_t rank, local, pid;
     bool standalone, has_memory_policy;
+    bool has_only_terminal; /* as rank 0 under srun --pty */
     unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
     int gpu_count;
     struct gpu_id gpus[GPU_MAX]; /* by the ordinal that the task sees */

@@ -42,7 +42,7 @@ static struct timer deadline;
 static struct card *card; /* this node's */
 static struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
 static int hellos, exchanged;
-static bool linked, roll_called;
+static bool linked, roll_called, sentence_is_due;
 
 static void stage_advance(void)
 {
@@ -54,13 +54,17 @@ static void stage_advance(void)
     stage++;
 }
 
-/* Only one task prints the sentence. */
-static void failure_tell(const struct task *task)
+/* Only one task prints the sentence. Under --pty, whatever any but rank 0 prints is lost. */
+static void failure_tell(struct client *client)
 {
-    if (task->launcher) {
-        client_send(task->launcher, &failure, -1);
-        failure.text[0] = '\0';
-    }
+    if (!client)
+        return;
+    const struct task *task = client->task;
+    bool prints =
+        sentence_is_due || (task && task->hello.data && task_hello(task)->has_only_terminal);
+
+    client_send(client, prints ? &failure : &(struct message){ .kind = MESSAGE_LAUNCH_FAILED }, -1);
+    sentence_is_due = false;
 }
 
 /* For the launcher's log. */
@@ -79,9 +83,10 @@ void launch_end_in_failure(const char *text, bool speaks)
     timer_clear(&deadline);
     error_format(&outcome, "failed: %s", text);
     outcome_tell(outcome.text);
-    text_copy(failure.text, sizeof(failure.text), speaks ? text : "");
+    text_copy(failure.text, sizeof(failure.text), text);
+    sentence_is_due = speaks;
     for (int i = 0; i < agent.task_count; i++)
-        failure_tell(&agent.tasks[i]);
+        failure_tell(agent.tasks[i].launcher);
 }
 
 /* The meeting picks one of the nodes that fail to speak. `speaks` holds if there is none. */
@@ -288,7 +293,7 @@ static void hello_take(struct client *client, int fd)
 
     if (sealed_map(fd, sizeof(struct task_hello), &bytes) < 0) {
         launch_fail("on node %s, %s", agent.brief.order.node, cause_text(fd < 0 ? EMFILE : errno));
-        client_send(client, &failure, -1);
+        failure_tell(client);
         return;
     }
     const struct task_hello *hello = bytes.data;
@@ -305,7 +310,7 @@ static void hello_take(struct client *client, int fd)
     task->launcher = client;
     client->task = task;
     if (stage == FAILED)
-        failure_tell(task);
+        failure_tell(client);
     else if (stage == GATHERING && ++hellos == agent.task_count)
         tasks_gathered();
 }

@@ -24,6 +24,7 @@ enum {
 
 static struct brief brief;
 
+/* NOLINTBEGIN(bugprone-signal-handler): see backstop_passed(). */
 static int launch_fail(const char *cause)
 {
     if (*cause)
@@ -44,10 +45,10 @@ static int launch_fail_on_node(const char *cause)
 static void backstop_passed(int signal_number)
 {
     (void)signal_number;
-    /* NOLINTNEXTLINE(bugprone-signal-handler) */
     _exit(launch_fail_on_node("the launch is past its deadline, and the gcoll-agent or the PMIx "
                               "server does not answer; check the node"));
 }
+/* NOLINTEND(bugprone-signal-handler) */
 
 static void backstop_set(void)
 {
@@ -83,6 +84,7 @@ static int hello_send(int agent_fd)
     sched_getaffinity(0, sizeof(hello.cpus), (cpu_set_t *)hello.cpus);
     syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0);
     hello.has_memory_policy = policy != MPOL_DEFAULT || getenv("SLURM_MEM_BIND_TYPE");
+    hello.has_only_terminal = brief.order.job && brief.order.rank == 0 && isatty(STDERR_FILENO);
     hello.gpu_count = gpu_visible_list("", environ, hello.gpus);
     fwrite(&hello, sizeof(hello), 1, stream);
     for (char **entry = environ; *entry; entry++)

@@ -1,5 +1,6 @@
 #include "step/task_start.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <linux/mempolicy.h>
 #include <poll.h>
@@ -101,10 +102,17 @@ void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
     fd_close(&sockets->lifeline[0]);
 }
 
+/* The cause may quote names, whose control characters would reach a terminal. */
 void launch_failure_print(const struct task_order *order, const char *cause)
 {
+    struct error plain;
+
+    text_copy(plain.text, sizeof(plain.text), cause);
+    for (char *c = plain.text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
     dprintf(STDERR_FILENO, "gcoll: %s%s\n",
-            order->unasked ? "warning: this step runs without gcoll, because " : "", cause);
+            order->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
 }
 
 bool command_is_standalone(char *const *words, int count)

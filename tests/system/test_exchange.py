@@ -94,6 +94,7 @@ def test_the_sites_own_mpi_default_is_kept(make_cluster, hello):
         "srun -n2 {0} : -n1 {0}",
         "salloc -N2 -n2 : -N1 -n1 srun {0} : --export=NONE {0}",
         "salloc -N2 -n2 : -N1 -n1 srun --het-group=0,1 {0}",
+        "salloc -N2 -n2 : -N1 -n1 srun --mpi=none --pack-group=0,1 {0}",
         "salloc -N3 -n6 srun -N2 -n2 {0} : -N1 -n1 {0}",
     ],
 )
@@ -109,6 +110,23 @@ def test_a_heterogeneous_step_is_given_no_pmix(cluster):
 def test_gcoll_on_only_some_components_is_an_error(cluster, first, second):
     [sentence] = sentences_of(cluster.run(f"srun {first} -n2 true : {second} -n1 true"))
     assert "give --gcoll to each" in sentence
+
+
+def test_components_share_their_settings(cluster):
+    step = "srun -N1 -n1 --gcoll-rails=nonesuch0 true : -N1 -n1 {} true"
+    [sentence] = sentences_of(cluster.run(f"salloc -N2 {step.format('--gcoll-rails=mgmt0')}"))
+    assert "differ in --gcoll-rails" in sentence
+    # What is typed for one beats what the next inherits.
+    [sentence] = sentences_of(cluster.run(f"salloc -N2 --gcoll-rails=mgmt0 {step.format('')}"))
+    assert "'nonesuch0'" in sentence
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+def test_a_failed_launch_is_explained_under_pty(cluster, exchange):
+    cluster.set_plugstack(cluster.plugstack_line(arguments="colour=red"), ["n3"])
+    terminal = ["python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"]
+    srun = ["srun", "--pty", f"--gcoll-exchange={exchange}", "-N3", "-n6", "-w", "n[1-3]", "true"]
+    assert cluster.run([*terminal, *srun]).stdout.count("gcoll: on node n3, ") == 1
 
 
 def test_a_heterogeneous_batch_job_hands_gcoll_to_every_component(cluster, hello):
