@@ -15,18 +15,34 @@ enum {
     JOB_NAME_BYTES = 32
 };
 
-/* A job is a number, with _INDEX in an array or +COMPONENT in a heterogeneous job. */
+/* A component of a heterogeneous job or step stands for the whole, because all are one world. */
+static bool component_drop(struct word *word)
+{
+    struct word component = *word;
+    long number;
+
+    word_split(&component, '+', word);
+    return !component.start || word_to_number(component, UINT32_MAX, &number);
+}
+
+/* A job is a number, with _INDEX in an array. */
 static void operand_parse(const char *operand, char job[JOB_NAME_BYTES], long *step)
 {
-    struct word step_text = word_of(operand), job_text, part, number_text;
+    struct word step_text = word_of(operand), job_text, index, number_text;
     long number;
 
     word_split(&step_text, '.', &job_text);
+    bool valid = component_drop(&job_text) && component_drop(&step_text);
+
     snprintf(job, JOB_NAME_BYTES, "%.*s", job_text.length, job_text.start);
-    part = job_text;
-    word_split(&part, strchr(job, '_') ? '_' : '+', &number_text);
-    if (!word_to_number(number_text, UINT32_MAX, &number) ||
-        (part.start && !word_to_number(part, UINT32_MAX, &number)) ||
+    index = job_text;
+    word_split(&index, '_', &number_text);
+    if (valid && (word_is(step_text, "batch") || word_is(step_text, "extern") ||
+                  word_is(step_text, "interactive")))
+        cli_fail(EXIT_USAGE, "step '%s' has no ranks; write JOB or JOB.STEP, with a step's number",
+                 operand);
+    if (!valid || !word_to_number(number_text, UINT32_MAX, &number) ||
+        (index.start && !word_to_number(index, UINT32_MAX, &number)) ||
         (step_text.start && !word_to_number(step_text, UINT32_MAX, step)))
         cli_fail(EXIT_USAGE, "'%s' names no job; write JOB or JOB.STEP, as `squeue -s` shows them",
                  operand);

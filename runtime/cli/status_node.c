@@ -3,10 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/status.h"
 #include "comm/inspect.h"
+#include "step/clock.h"
+#include "step/close_failing.h"
 #include "step/message.h"
 #include "step/sealed.h"
 #include "step/snapshot.h"
@@ -105,22 +108,32 @@ static void snapshot_take(struct bytes bytes, long job, long step, json_t *sight
                                     plain_string(node->node, sizeof(node->node)), "ranks", ranks));
 }
 
-/* Anybody can listen under such a name. slurmstepd does so as root, and `gcoll run` as the user. */
-static void agent_ask(const char *name, long job, long step, json_t *sightings)
+/* Anybody can listen under such a name. slurmstepd does so as root, and `gcoll run` as the user.
+ * Returns the socket on which the answer will come, or -1. */
+static int agent_ask(const char *name)
 {
-    struct message message = { .kind = MESSAGE_SNAPSHOT };
-    struct descriptors descriptors = { 0 };
-    struct bytes bytes = { 0 };
     struct ucred peer;
     socklen_t length = sizeof(peer);
-    int fd = agent_socket_connect_within(name, ANSWER_TIMEOUT_MS / 1000);
+    int fd = agent_socket_connect_within(name, 0);
 
-    if (fd < 0)
-        return;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-        (peer.uid == 0 || peer.uid == geteuid()) && message_send(fd, &message, NULL, 0) == 0 &&
-        message_receive(fd, &message, &descriptors, ANSWER_TIMEOUT_MS) > 0 &&
+    if (fd >= 0 && (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0 ||
+                    (peer.uid != 0 && peer.uid != geteuid()) ||
+                    message_send(fd, &(struct message){ .kind = MESSAGE_SNAPSHOT }, NULL, 0) < 0))
+        return close_failing(fd);
+    return fd;
+}
+
+/* Another user's agent runs as that user, who could have it say anything. */
+static void answer_take(int fd, int timeout_ms, long job, long step, json_t *sightings)
+{
+    struct descriptors descriptors = { 0 };
+    struct bytes bytes = { 0 };
+    struct message message;
+    struct stat status;
+
+    if (message_receive(fd, &message, &descriptors, timeout_ms) > 0 &&
         message.kind == MESSAGE_SNAPSHOT && descriptors.count == 1 &&
+        fstat(descriptors.fds[0], &status) == 0 && status.st_uid == geteuid() &&
         sealed_map(descriptors.fds[0], sizeof(struct node_snapshot), &bytes) == 0)
         snapshot_take(bytes, job, step, sightings);
     sealed_unmap(&bytes);
@@ -131,7 +144,7 @@ static void agent_ask(const char *name, long job, long step, json_t *sightings)
 void status_sight_here(long job, long step, json_t *sightings)
 {
     FILE *sockets = fopen("/proc/net/unix", "re");
-    json_t *names = json_object(), *unused;
+    json_t *names = json_object(), *fd;
     char line[512];
     const char *name;
 
@@ -141,10 +154,17 @@ void status_sight_here(long job, long step, json_t *sightings)
     while (fgets(line, sizeof(line), sockets)) {
         line[strcspn(line, "\n")] = '\0';
         if ((name = strstr(line, " @" AGENT_NAME_PREFIX)))
-            json_object_set_new(names, name + 2, json_null());
+            json_object_set_new(names, name + 2, json_integer(-1));
     }
     fclose(sockets);
-    json_object_foreach (names, name, unused)
-        agent_ask(name, job, step, sightings);
+    /* All at once, so that those of suspended jobs share one wait. */
+    json_object_foreach (names, name, fd)
+        json_integer_set(fd, agent_ask(name));
+    int64_t deadline_ms = clock_ms() + ANSWER_TIMEOUT_MS;
+
+    json_object_foreach (names, name, fd)
+        if (json_integer_value(fd) >= 0)
+            answer_take((int)json_integer_value(fd), clock_ms_until(deadline_ms), job, step,
+                        sightings);
     json_decref(names);
 }

@@ -89,8 +89,29 @@ static void member_examine(uint32_t number, void *context)
         missing_add(search, number);
 }
 
-/* Of a send or receive, that is its peer. */
-static json_t *missing_find(const struct step *step, const json_t *waiter)
+/* All have come, so whoever is awaited and has left the call saw it differently. */
+static void leavers_add(struct search *search, const json_t *waiters)
+{
+    const struct step *step = search->step;
+    const json_t *each;
+    size_t i;
+
+    json_array_foreach (waiters, i, each) {
+        const json_t *call = json_object_get(step->ranks[json_integer_value(each)], "call");
+        json_int_t awaited = json_number_at(call, "awaited");
+
+        if (!json_object_get(call, "awaited") || awaited < 0 || awaited >= step->size)
+            continue;
+        const json_t *theirs = json_object_get(step->ranks[awaited], "call");
+
+        if (!json_equal(json_object_get(theirs, "comm"), json_object_get(call, "comm")) ||
+            !json_equal(json_object_get(theirs, "place"), json_object_get(call, "place")))
+            missing_add(search, (uint32_t)awaited);
+    }
+}
+
+/* Of a send or receive, that is its peer. `waiter` is one of `waiters`. */
+static json_t *missing_find(const struct step *step, const json_t *waiter, const json_t *waiters)
 {
     const json_t *call = json_object_get(waiter, "call");
     struct search search = { step, waiter, call, json_object() };
@@ -103,6 +124,8 @@ static json_t *missing_find(const struct step *step, const json_t *waiter)
         rank_list_each(json_text_at(call, "members"), step->size, member_examine, &search);
         json_array_foreach (json_object_get(step->by_comm, json_text_at(call, "comm")), i, each)
             member_examine((uint32_t)json_integer_value(each), &search);
+        if (json_object_size(search.missing) == 0)
+            leavers_add(&search, waiters);
     } else if (awaited >= 0 && awaited < step->size) {
         missing_add(&search, (uint32_t)awaited);
     }
@@ -150,7 +173,7 @@ static json_t *calls_summary(const struct step *step)
         json_t *call = call_summary(json_object_get(longest, "call"));
 
         json_object_set(call, "ranks", members);
-        json_object_set_new(call, "missing", missing_find(step, longest));
+        json_object_set_new(call, "missing", missing_find(step, longest, members));
         json_array_append_new(calls, call);
     }
     json_decref(groups);

@@ -109,7 +109,9 @@ static void answers_join(char *output, long nodes, json_t *sightings)
         if (!answer->stream)
             continue;
         fclose(answer->stream);
-        json_t *more = json_loads(answer->text, 0, NULL);
+        /* A site's TaskProlog may have printed first. */
+        const char *start = strstr(answer->text, "[{\"job\":");
+        json_t *more = start ? json_loads(start, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
 
         json_array_extend(sightings, more);
         json_decref(more);
@@ -135,7 +137,6 @@ static void nodes_ask(long job, struct word name, long nodes, long step, int tim
                                   "--overlap",
                                   "--gcoll=off",
                                   "--mpi=none",
-
                                   "--kill-on-bad-exit=0",
                                   "--wait=0",
                                   "--chdir=/",
@@ -169,26 +170,27 @@ static void nodes_ask(long job, struct word name, long nodes, long step, int tim
 /* An array or a heterogeneous job is several jobs to Slurm. */
 void status_sight_job(const char *job, long step, int timeout_seconds, json_t *sightings)
 {
-    const char *const words[] = { "squeue", "--noheader", "--format=%A,%D,%U,%i,%T",
+    const char *const words[] = { "squeue", "--noheader", "--format=%A,%D,%U,%T,%i",
                                   "--jobs", job,          NULL };
-    struct word state, fields[4], stopped_state = word_of("not in the queue");
+    struct word name, state, fields[3], stopped_state = word_of("not in the queue");
     bool succeeded, any_runs = false;
     long id, nodes, owner;
 
     slurm_variables_forget();
     char *output = command_output(words, timeout_seconds, &succeeded);
 
-    for (struct word rest = word_of(output); word_split(&rest, '\n', &state);) {
-        if (!word_split(&state, ',', &fields[0]) || !word_to_number(fields[0], UINT32_MAX, &id) ||
-            !word_split(&state, ',', &fields[1]) || !word_to_number(fields[1], MAX_NODES, &nodes) ||
-            !word_split(&state, ',', &fields[2]) ||
-            !word_to_number(fields[2], UINT32_MAX, &owner) || !word_split(&state, ',', &fields[3]))
+    /* The name comes last, because that of an array's waiting elements may hold commas. */
+    for (struct word rest = word_of(output); word_split(&rest, '\n', &name);) {
+        if (!word_split(&name, ',', &fields[0]) || !word_to_number(fields[0], UINT32_MAX, &id) ||
+            !word_split(&name, ',', &fields[1]) || !word_to_number(fields[1], MAX_NODES, &nodes) ||
+            !word_split(&name, ',', &fields[2]) || !word_to_number(fields[2], UINT32_MAX, &owner) ||
+            !word_split(&name, ',', &state))
             continue;
         if (owner != getuid())
             cli_fail(EXIT_FAILURE, "job %s belongs to another user; ask as its owner", job);
         any_runs |= word_is(state, "RUNNING");
         if (word_is(state, "RUNNING"))
-            nodes_ask(id, fields[3], nodes, step, timeout_seconds, sightings);
+            nodes_ask(id, name, nodes, step, timeout_seconds, sightings);
         else
             stopped_state = state;
     }

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 from cluster import wait_until
@@ -131,7 +132,32 @@ def test_status_joins_the_components_of_a_heterogeneous_job(cluster, straggler):
         job_of(cluster)
         leader = min(output_of(cluster.run("squeue -h -o %A")).split(), key=int)
         [step] = settled_status(cluster, leader, 2)
+        # As `squeue -s` shows a component of a job, and of a step.
+        for operand in (f"{leader}+1.0", f"{leader}.0+1"):
+            [same] = settled_status(cluster, operand, 2)
+            assert [rank["node"] for rank in same["ranks"]] == [r["node"] for r in step["ranks"]]
     assert [(r["rank"], r["state"]) for r in step["calls"][0]["missing"]] == [(2, "running")]
+
+
+def test_status_names_a_rank_that_left_a_call_without_sending(cluster, straggler):
+    with held(cluster, straggler, "world stingy 1", "srun --gcoll -N2"):
+        [step] = settled_status(cluster, job_of(cluster), 1)
+    [call] = step["calls"]
+    assert call["call"] == "alltoallv(float32)"
+    assert [(rank["rank"], rank["state"]) for rank in call["missing"]] == [(1, "running")]
+
+
+def test_status_works_in_a_job_that_holds_everything_and_past_a_prolog(make_cluster, straggler):
+    prolog = Path(straggler).with_name("chatty_prolog")
+    prolog.write_text("#!/bin/sh\necho 'print [site] welcome'\n")
+    prolog.chmod(0o755)
+    launcher = "srun --gcoll -N2 --exclusive --mem=0 --gpus-per-node=2"
+    with (
+        make_cluster(nodes=2, gpus=2, slurm_conf=[f"TaskProlog={prolog}"]) as cluster,
+        held(cluster, straggler, "world busy 1", launcher),
+    ):
+        [step] = settled_status(cluster, job_of(cluster), 1)
+    assert [rank["rank"] for rank in step["calls"][0]["missing"]] == [1]
 
 
 def test_status_without_a_job_shows_this_machine(cluster, straggler):
@@ -155,7 +181,9 @@ def test_status_is_for_the_owner_and_a_running_step(cluster, straggler):
     assert "name a running job" in sentences_of(cluster.run("gcoll status 999999"))[0]
 
 
-@pytest.mark.parametrize("operand", ["", "x", "1.x", "1.2.3", "1_", "1;id", "9" * 40])
+@pytest.mark.parametrize(
+    "operand", ["", "x", "1.x", "1.2.3", "1_", "1+x", "1.batch", "1;id", "9" * 40]
+)
 def test_status_refuses_what_names_no_job(shared_cluster, operand):
     result = shared_cluster.run(["gcoll", "status", operand])
     assert result.returncode == 2 and "write JOB or JOB.STEP" in result.stderr
