@@ -101,27 +101,54 @@ void failure_for_mismatch(const struct gcoll_request *request, int rank,
                   other_text, strcmp(own_text, other_text) ? "" : " with other counts");
 }
 
+/* Only the last call of each kind is kept, which in a loop is as wrong as the first. */
+static void last_call_describe(const struct gcoll_comm *comm, struct signature other,
+                               struct error *words)
+{
+    enum collective collective = other.call & 15;
+    const struct gcoll_request *last =
+        collective < COLLECTIVE_COUNT ? comm->recent[collective] : NULL;
+    char text[CALL_TEXT_BYTES];
+
+    if (!last)
+        return;
+    signature_describe(last->signature, other, text);
+    error_format(words, ", and as number %u called %s", last->number, text);
+}
+
 void failure_for_stray(struct gcoll_comm *comm, int rank, const struct envelope *theirs)
 {
     struct signature other = { theirs->call, theirs->extent };
     char text[CALL_TEXT_BYTES];
+    struct error own = { "" };
 
     signature_describe(other, other, text);
+    last_call_describe(comm, other, &own);
     failure_raise(comm, GCOLL_ERR_MISMATCH,
                   "ranks disagree about collective number %u: rank %d on %s called %s, but rank %d "
-                  "on %s has finished it without that rank's data; make them call the same",
+                  "on %s has finished it without that rank's data%s; make them call the same",
                   theirs->number, rank, node_name_of(rank), text, runtime.rank,
-                  node_name_of(runtime.rank));
+                  node_name_of(runtime.rank), own.text);
+}
+
+static void counts_differ(struct gcoll_comm *comm, uint32_t number, int sender, size_t sent,
+                          int receiver, size_t expected)
+{
+    failure_raise(
+        comm, GCOLL_ERR_MISMATCH,
+        "ranks disagree about collective number %u: in alltoallv, rank %d on %s sends %zu "
+        "elements to rank %d on %s, which expects %zu; make the counts match",
+        number, sender, node_name_of(sender), sent, receiver, node_name_of(receiver), expected);
 }
 
 void failure_for_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected)
 {
-    failure_raise(
-        request->comm, GCOLL_ERR_MISMATCH,
-        "ranks disagree about collective number %u: in alltoallv, rank %d on %s sends %zu "
-        "elements to rank %d on %s, which expects %zu; make the counts match",
-        request->number, rank, node_name_of(rank), sent, runtime.rank, node_name_of(runtime.rank),
-        expected);
+    counts_differ(request->comm, request->number, rank, sent, runtime.rank, expected);
+}
+
+void failure_for_omission(struct gcoll_comm *comm, int rank, const struct envelope *awaited)
+{
+    counts_differ(comm, awaited->number, runtime.rank, 0, rank, extent_count(awaited->extent));
 }
 
 void failure_note(const struct message *message)

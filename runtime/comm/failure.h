@@ -17,6 +17,7 @@ void failure_for_mismatch(const struct gcoll_request *request, int rank,
                           const struct envelope *theirs);
 void failure_for_stray(struct gcoll_comm *comm, int rank, const struct envelope *theirs);
 void failure_for_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected);
+void failure_for_omission(struct gcoll_comm *comm, int rank, const struct envelope *awaited);
 
 /* Fails the communicator if this rank's collective with the envelope's number is another call, or
  * has ended though the message is still `unreceived`. */

@@ -11,7 +11,7 @@ ACCEPTED_OR_REJECTED = [
     "split",
     "create",
 ]
-DISAGREEMENTS = ["other-collective", "other-count", "other-root"]
+DISAGREEMENTS = ["other-collective", "other-count", "other-root", "all-roots"]
 LAUNCHERS = ["gcoll run -n 4", "srun --gcoll -N2 -n4"]
 
 
@@ -31,3 +31,9 @@ def test_ranks_that_disagree_are_told_both_calls(cluster, build, launcher, scena
 def test_alltoallv_counts_that_disagree_are_caught(cluster, build, launcher, algorithm):
     command = f"{launcher} {build('arguments')} other-block"
     assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": algorithm}, timeout=10), 4)
+
+
+@pytest.mark.parametrize("scenario", ["block-left-out", "sparse-and-late"])
+def test_a_pairwise_alltoallv_tells_a_missing_block_from_a_late_one(cluster, build, scenario):
+    command = f"{LAUNCHERS[1]} {build('arguments')} {scenario}"
+    assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": "pairwise"}, timeout=10), 4)

@@ -1,6 +1,7 @@
 /* arguments SCENARIO: calls that are wrong, unusual, or not the same on all of four ranks. */
 #include <limits.h>
 #include <stdint.h>
+#include <unistd.h>
 
 #include "scenario.h"
 
@@ -228,16 +229,13 @@ static void other_root(gcoll_comm *world, int rank)
 /* Rank 0 sends rank 3 another count than it expects, also by a whole number of segments. */
 static void other_block(gcoll_comm *world, int rank)
 {
-    const char *algorithm = getenv("GCOLL_ALGORITHM");
-    /* Pairwise sends nothing for an empty block, so that a sparse exchange stays cheap. */
-    size_t first = algorithm && !strcmp(algorithm, "pairwise") ? 2 : 0;
     const size_t pairs[][2] = {
         { 0, 4 },        { 4, 0 },       { 5, 4 }, { 1 << 18, 1 << 19 }, { 1 << 19, 1 << 18 },
         { 64, 1 << 18 }, { 1 << 18, 64 }
     };
     const size_t offsets[RANKS] = { 0, MAX_COUNT, 2L * MAX_COUNT, 3L * MAX_COUNT };
 
-    for (size_t i = first; i < sizeof(pairs) / sizeof(*pairs); i++) {
+    for (size_t i = 0; i < sizeof(pairs) / sizeof(*pairs); i++) {
         size_t sent[RANKS] = { 1, 1, 1, rank == 0 ? pairs[i][0] : 1 };
         size_t expected[RANKS] = { rank == 3 ? pairs[i][1] : 1, 1, 1, 1 };
         gcoll_comm *comm = copy_of(world);
@@ -246,9 +244,57 @@ static void other_block(gcoll_comm *world, int rank)
         int result =
             gcoll_alltoallv(comm, in, sent, offsets, out, expected, offsets, GCOLL_INT32, NULL);
 
-        CHECK(out[expected[0]] == -1 && (rank != 3 || result != GCOLL_OK));
+        /* A call that expects nothing may end before the block comes. */
+        CHECK(out[expected[0]] == -1 && (rank != 3 || result != GCOLL_OK || expected[0] == 0));
         mismatch_check(comm, result, "alltoallv", "disagree");
     }
+}
+
+/* Rank 0 has gone on to its next exchange, in which it has something for rank 3. */
+static void block_left_out(gcoll_comm *world, int rank)
+{
+    const size_t sent[RANKS] = { 1, 1, 1, rank != 0 };
+    gcoll_comm *comm = copy_of(world);
+    int result = gcoll_alltoallv(comm, in, sent, steps, out, ones, steps, GCOLL_INT32, NULL);
+
+    if (result == GCOLL_OK)
+        result = gcoll_alltoallv(comm, in, ones, steps, out, ones, steps, GCOLL_INT32, NULL);
+    CHECK(result != GCOLL_OK);
+    mismatch_check(comm, result, "sends 0 elements to rank 3", "which expects 1");
+}
+
+/* The same blocks are rightly empty, and a late rank makes the others ask. */
+static void sparse_and_late(gcoll_comm *world, int rank)
+{
+    size_t sent[RANKS], expected[RANKS];
+
+    for (int turn = 0; turn < 2; turn++) {
+        for (int peer = 0; peer < RANKS; peer++) {
+            sent[peer] = (peer > rank) == turn;
+            expected[peer] = (rank > peer) == turn;
+        }
+        if (rank == 1 && turn == 1)
+            usleep(700000);
+        OK(gcoll_alltoallv(world, in, sent, steps, out, expected, steps, GCOLL_INT32, NULL));
+    }
+    sum_check(world, 1);
+}
+
+/* Nobody receives, so each call ends, with its buffer as it was. The next wait tells. */
+static void all_roots(gcoll_comm *world, int rank)
+{
+    gcoll_comm *comm = copy_of(world);
+    int result = GCOLL_OK, value = -1;
+
+    for (int i = 0; i < 3 && result == GCOLL_OK; i++) {
+        value = rank;
+        result = gcoll_broadcast(comm, &value, 1, GCOLL_INT32, rank, NULL);
+        CHECK(value == rank);
+    }
+    if (result == GCOLL_OK)
+        result = gcoll_barrier(comm, NULL);
+    mismatch_check(comm, result, "called broadcast(count 1, int32, root", "), but rank");
+    CHECK(strstr(strstr(gcoll_last_error(), "), but rank"), "called broadcast("));
 }
 
 int main(int argc, char **argv)
@@ -264,6 +310,9 @@ int main(int argc, char **argv)
         { "other-count", other_count },
         { "other-root", other_root },
         { "other-block", other_block },
+        { "block-left-out", block_left_out },
+        { "sparse-and-late", sparse_and_late },
+        { "all-roots", all_roots },
         { NULL, NULL },
     };
 
