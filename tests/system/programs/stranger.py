@@ -1,4 +1,4 @@
-"""stranger.py ADDRESS PORT: greets an agent without the step's ID, in each role and with rubbish,
+"""stranger.py ADDRESS PORT: greets an agent without a node's key, in each role and with rubbish,
 and prints how many bytes each attempt got back after the challenge."""
 
 import socket
