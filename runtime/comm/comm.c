@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "comm/failure.h"
+#include "comm/gpu/job.h"
 #include "comm/policy.h"
 #include "comm/progress.h"
 #include "comm/request.h"
@@ -67,6 +68,7 @@ void comm_release(struct gcoll_comm *comm)
         return;
     LIST_REMOVE(comm, others);
     requests_forget(comm);
+    gpu_state_release(comm);
     for (struct creation *each = comm->creations, *next; each; each = next) {
         next = each->next;
         free(each);
