@@ -4,6 +4,7 @@
 
 #include "comm/comm.h"
 #include "comm/failure.h"
+#include "comm/omission.h"
 #include "comm/progress.h"
 #include "comm/showing.h"
 #include "comm/transfer.h"
@@ -220,6 +221,8 @@ void lanes_start(struct gcoll_request *request)
     request->waiting_since_ms = 0;
     request->running = 1;
     showing_start(request);
+    if (request->shape.in.counts)
+        omissions_note(request);
     LIST_INSERT_HEAD(&running_requests, request, others);
     for (int i = 0; i < request->choice.lanes; i++) {
         struct lane *lane = &request->lanes[i];

@@ -50,6 +50,15 @@ static int agent_connect(const char *name)
     return fd;
 }
 
+/* Anybody can take the name of an agent that has ended. The socket's owner does not tell: it is
+ * root, whom a user namespace hides. */
+static bool descriptor_is_own(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && status.st_uid == geteuid();
+}
+
 static int grant_receive(int fd, int rank, struct descriptors *grant)
 {
     struct message message = { .kind = MESSAGE_CLAIM, .rank = rank };
@@ -68,6 +77,9 @@ static int grant_receive(int fd, int rank, struct descriptors *grant)
     if (message.kind != MESSAGE_GRANT || grant->count <= GRANT_DOORBELLS)
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
                                       "not know; use the libgcoll that the site installed");
+    if (!descriptor_is_own(grant->fds[GRANT_TABLE]))
+        return fail(GCOLL_ERR_LAUNCH, "another user's process answers in place of the step's "
+                                      "agent, which has ended; start the program in a new step");
     return GCOLL_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Matching what arrives with the receives that are posted. */
 #include <string.h>
 
+#include "comm/omission.h"
 #include "comm/overlap.h"
 #include "comm/transfer_parts.h"
 #include "transport/shm.h"
@@ -266,6 +267,7 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
         break;
     case FRAME_WAITING:
         failure_compare_call(rank, &frame->envelope, false);
+        omissions_check(rank, &frame->envelope);
         break;
     default:
         break;

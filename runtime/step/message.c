@@ -58,7 +58,7 @@ int agent_socket_connect_within(const char *name, int seconds)
     const struct timeval patience = { .tv_sec = seconds };
     struct sockaddr_un address;
     socklen_t length = abstract_address(name, &address);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (seconds ? 0 : SOCK_NONBLOCK), 0);
 
     if (fd < 0)
         return -1;

@@ -72,6 +72,7 @@ struct descriptors {
 /* Listens under a fresh random name. */
 int agent_socket_listen(char name[AGENT_NAME_BYTES]);
 int agent_socket_connect(const char *name);
+/* With 0 seconds, neither this nor the socket ever blocks. */
 int agent_socket_connect_within(const char *name, int seconds);
 
 /* Never blocks, and raises no signal. */
