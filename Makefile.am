@@ -143,7 +143,7 @@ endif
 lib_LTLIBRARIES = libgcoll.la
 libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) runtime/step/error.c \
 	runtime/step/mesh.c runtime/step/message.c runtime/step/rank_list.c runtime/step/table.c \
-	runtime/step/text.c
+	runtime/step/table_check.c runtime/step/table_check.h runtime/step/text.c
 # A short call passes through many small files, so they are optimised together.
 libgcoll_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libgcoll_la_LIBADD = libreduce.la

@@ -15,6 +15,7 @@
 #include "comm/policy.h"
 #include "comm/progress.h"
 #include "comm/showing.h"
+#include "step/table_check.h"
 #include "step/text.h"
 #include "transport/shm.h"
 #include "transport/tcp.h"
@@ -83,7 +84,7 @@ static int grant_receive(int fd, int rank, struct descriptors *grant)
     return GCOLL_OK;
 }
 
-static void *descriptor_map(int fd, int protection)
+static void *descriptor_map(int fd, int protection, size_t *size)
 {
     struct stat status;
 
@@ -92,12 +93,14 @@ static void *descriptor_map(int fd, int protection)
     void *memory = mmap(NULL, status.st_size, protection,
                         protection & PROT_WRITE ? MAP_SHARED : MAP_PRIVATE, fd, 0);
 
+    *size = (size_t)status.st_size;
     return memory == MAP_FAILED ? NULL : memory;
 }
 
 static int table_adopt(int fd, int rank)
 {
-    struct step_table *table = descriptor_map(fd, PROT_READ);
+    size_t size;
+    struct step_table *table = descriptor_map(fd, PROT_READ, &size);
 
     if (!table)
         return fail_in_system("map the step table");
@@ -106,6 +109,9 @@ static int table_adopt(int fd, int rank)
                     "the step table has version %u and this libgcoll reads %d; use the libgcoll "
                     "that the site installed",
                     table->version, TABLE_VERSION);
+    if (!table_is_sound(table, size, (uint32_t)rank))
+        return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
+                                      "installation with `gcoll doctor`");
     runtime.rank = rank;
     runtime.local = (int)table_ranks(table)[rank].local;
     runtime.local_count = (int)table_node_of(table, rank)->count;
@@ -120,10 +126,15 @@ static int transports_open(const struct descriptors *grant)
     /* Edge-triggered and never read, because ranks may share a doorbell. */
     struct epoll_event ring = { EPOLLIN | EPOLLET, { .ptr = NULL } };
     struct epoll_event mail = { EPOLLIN, { .ptr = &agent_line_watcher } };
+    size_t size;
 
-    runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE);
+    runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE, &size);
     if (!runtime.memory)
         return fail_in_system("map the node's shared memory");
+    if (size < shared_bytes(runtime.local_count) ||
+        grant->count - GRANT_DOORBELLS < shared_doorbell_count(runtime.local_count))
+        return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
+                                      "ranks; use the libgcoll that the site installed");
     memcpy(runtime.doorbells, grant->fds + GRANT_DOORBELLS,
            (grant->count - GRANT_DOORBELLS) * sizeof(int));
     runtime.epoll_fd = epoll_create1(EPOLL_CLOEXEC);

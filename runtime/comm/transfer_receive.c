@@ -238,14 +238,16 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
 {
     struct peer *peer = peer_get(rank);
     struct transfer *transfer;
+    /* It is then in a message that has begun, even if it claims to be a whole one. */
+    bool has_landed = !payload && frame->length > 0;
 
     if (!peer)
         return;
     switch (frame->kind) {
     case FRAME_EAGER:
-        if (whole_deliver(peer, frame, payload))
+        if (!has_landed && whole_deliver(peer, frame, payload))
             break;
-        transfer = frame->length < frame->total ? partial_find(peer, frame) : NULL;
+        transfer = has_landed || frame->length < frame->total ? partial_find(peer, frame) : NULL;
         if (transfer || (transfer = eager_begin(peer, frame)))
             fragment_take(transfer, frame, payload);
         else

@@ -195,6 +195,13 @@ static void mismatch(gcoll_comm *world, int rank)
     }
 }
 
+/* ThreadSanitizer takes seconds over the longest messages. */
+#ifdef __SANITIZE_THREAD__
+#define SHRINKING 8
+#else
+#define SHRINKING 1
+#endif
+
 /* The race with the progress thread is the point. */
 __attribute__((no_sanitize("thread"))) static int has_begun(const volatile uint8_t *data)
 {
@@ -243,7 +250,7 @@ static void abort_midway(gcoll_comm *world, int rank)
 {
     (void)rank;
     for (int aborter = 0; aborter < 2; aborter++) {
-        abort_try(world, aborter, 128L * MIB);
+        abort_try(world, aborter, 128L * MIB / SHRINKING);
         abort_try(world, aborter, 7L * MIB);
     }
 }
@@ -298,7 +305,7 @@ __attribute__((no_sanitize("thread"))) static int is_filled(const volatile int32
 
 static void unattended(gcoll_comm *world, int rank)
 {
-    const size_t count = 8L * MIB;
+    const size_t count = 8L * MIB / SHRINKING;
     int threaded = getenv("GCOLL_PROGRESS") != NULL;
     int32_t *in = zeroed(count * sizeof(*in)), *out = zeroed(count * sizeof(*out));
     gcoll_request *request;
