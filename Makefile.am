@@ -24,8 +24,9 @@ step_sources = \
 	runtime/step/sealed.c runtime/step/sealed.h runtime/step/settings.c \
 	runtime/step/settings.h runtime/step/shared.h runtime/step/snapshot.h \
 	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
-	runtime/step/task_start.c runtime/step/task_start.h runtime/step/tcp_port.c \
-	runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
+	runtime/step/table_check.c runtime/step/table_check.h runtime/step/task_start.c \
+	runtime/step/task_start.h runtime/step/tcp_port.c runtime/step/tcp_port.h \
+	runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \

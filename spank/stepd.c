@@ -95,7 +95,7 @@ static int ranks_read(spank_t spank, struct task_order *order, struct error *err
 static int order_fill(spank_t spank, int argc, char **argv, struct task_order *order,
                       struct error *error)
 {
-    char *cores = NULL, **command = NULL;
+    char *cores = NULL, **command = NULL, argument[POLICY_ARGUMENT_BYTES];
     uint16_t cpu_count = 0;
     int words = 0;
     size_t used = 0;
@@ -108,9 +108,9 @@ static int order_fill(spank_t spank, int argc, char **argv, struct task_order *o
     order->cpu_count = cpu_count;
     spank_get_item(spank, S_JOB_ARGV, &words, &command);
     order->standalone = command_is_standalone(command, words);
-    for (int i = 0; i < argc; i++) {
+    for (int at = 0; policy_argument_next(argc, argv, &at, argument);) {
         used += snprintf(order->site_arguments + used, sizeof(order->site_arguments) - used, "%s\n",
-                         argv[i]);
+                         argument);
         if (used >= sizeof(order->site_arguments))
             return error_set(
                 error, "gcoll's line in plugstack.conf is too long; ask the site to shorten it");

@@ -112,15 +112,18 @@ int programs_prepare(struct error *error)
     return 0;
 }
 
-static bool grant_send(struct client *client, uint32_t number)
+static bool grant_send(struct client *client, const struct task *task)
 {
-    const struct epoch *epoch = epoch_get(number);
+    struct message grant = { .kind = MESSAGE_GRANT };
+    const struct epoch *epoch = epoch_get(task->programs);
     int fds[MESSAGE_MAX_FDS] = { agent.table_fd, epoch ? epoch->memory_fd : -1 };
     int count = shared_doorbell_count(agent.task_count);
 
+    /* The launch keeps quiet in a step that did not ask, but this one turns out to use gcoll. */
+    if (agent.brief.order.unasked && task->rank == 0 && task->programs == 0)
+        text_copy(grant.text, sizeof(grant.text), agent.survey.transport.downgrade.text);
     memcpy(fds + 2, doorbells, count * sizeof(int));
-    return epoch && message_send(client->watch.fd, &(struct message){ .kind = MESSAGE_GRANT }, fds,
-                                 2 + count) == 0;
+    return epoch && message_send(client->watch.fd, &grant, fds, 2 + count) == 0;
 }
 
 void program_claim(struct client *client, const struct message *claim)
@@ -145,7 +148,7 @@ void program_claim(struct client *client, const struct message *claim)
                       "another process on %s is already rank %u; start one task per process, with "
                       "--ntasks-per-node, in place of a launcher such as torchrun",
                       node, claim->rank);
-    } else if (!grant_send(client, task->programs)) {
+    } else if (!grant_send(client, task)) {
         client_refuse(client, GCOLL_ERR_SYSTEM, "cannot hand over the shared memory on %s: %s",
                       node, cause_text(errno));
     } else {

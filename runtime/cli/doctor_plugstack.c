@@ -35,10 +35,14 @@ static void fault_add(struct stack *stack, const char *place, const char *fix, c
 static void arguments_check(struct stack *stack, const char *place, char *rest)
 {
     struct site_policy policy;
+    char *words[POLICY_ARGUMENT_BYTES / 2], argument[POLICY_ARGUMENT_BYTES];
     struct error error;
+    int count = 0;
 
     policy_init(&policy);
-    for (const char *argument; (argument = strtok_r(NULL, SEPARATORS, &rest));) {
+    while (count < POLICY_ARGUMENT_BYTES / 2 && (words[count] = strtok_r(NULL, SEPARATORS, &rest)))
+        count++;
+    for (int at = 0; policy_argument_next(count, words, &at, argument);) {
         if (policy_argument_apply(&policy, word_of(argument), &error) < 0 ||
             site_argument_apply(stack->settings, word_of(argument), &error) < 0) {
             finding_add_error("plugstack", place, &error);

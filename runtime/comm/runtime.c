@@ -2,6 +2,7 @@
 #include "comm/runtime.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -81,6 +82,8 @@ static int grant_receive(int fd, int rank, struct descriptors *grant)
     if (!descriptor_is_own(grant->fds[GRANT_TABLE]))
         return fail(GCOLL_ERR_LAUNCH, "another user's process answers in place of the step's "
                                       "agent, which has ended; start the program in a new step");
+    if (message.text[0])
+        fprintf(stderr, "gcoll: warning: %s\n", message.text);
     return GCOLL_OK;
 }
 

@@ -32,13 +32,13 @@ struct activity_wait {
 };
 
 struct activity {
-    uint32_t is_kept;     /* 0 with a libgcoll from before this existed */
-    uint32_t marks_taken; /* the oldest make way for new ones */
     _Alignas(64) struct activity_mark marks[ACTIVITY_MARKS];
     struct activity_wait wait;
+    uint32_t is_kept;     /* 0 with a libgcoll from before this existed */
+    uint32_t marks_taken; /* the oldest make way for new ones */
 };
 
-_Static_assert(sizeof(struct activity) == 3712, "the format of a rank's activity changed");
+_Static_assert(sizeof(struct activity) == 3648, "the format of a rank's activity changed");
 
 static inline const struct activity_mark *activity_mark_of(const struct activity *activity,
                                                            uint64_t comm)

@@ -97,6 +97,27 @@ static int value_apply(struct site_policy *policy, enum key key, const char *tex
     }
 }
 
+static bool word_goes_on(const char *before, const char *next)
+{
+    struct word value = word_of(next), key;
+
+    if (*next == '=' || *next == ',')
+        return true;
+    word_split(&value, '=', &key);
+    return *before && strchr("=,", before[strlen(before) - 1]) && key_find(key) == KEY_NONE &&
+           !setting_find(key);
+}
+
+bool policy_argument_next(int count, char *const *words, int *at, char text[POLICY_ARGUMENT_BYTES])
+{
+    int first = *at;
+
+    text[0] = '\0';
+    for (; *at < count && (*at == first || word_goes_on(words[*at - 1], words[*at])); ++*at)
+        text_copy(text + strlen(text), POLICY_ARGUMENT_BYTES - strlen(text), words[*at]);
+    return *at > first;
+}
+
 int policy_argument_apply(struct site_policy *policy, struct word argument, struct error *error)
 {
     struct word value = argument, key;
@@ -115,11 +136,12 @@ int policy_argument_apply(struct site_policy *policy, struct word argument, stru
 
 int policy_read(struct site_policy *policy, int count, char *const *arguments, struct error *error)
 {
+    char argument[POLICY_ARGUMENT_BYTES];
     int result = 0;
 
     policy_init(policy);
-    for (int i = 0; i < count; i++)
-        result |= policy_argument_apply(policy, word_of(arguments[i]), error);
+    for (int at = 0; policy_argument_next(count, arguments, &at, argument);)
+        result |= policy_argument_apply(policy, word_of(argument), error);
     return result;
 }
 

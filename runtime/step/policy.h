@@ -19,6 +19,14 @@ void policy_init(struct site_policy *policy);
 /* Whether the key is the policy's alone, and no setting. */
 bool policy_has_key(struct word key);
 
+enum {
+    POLICY_ARGUMENT_BYTES = 4 * SETTING_TEXT_BYTES
+};
+
+/* Slurm splits the line at every space, also in `default = off` and `partitions=a, b`. Joins the
+ * words of the argument that begins at `*at`, and moves past them. False if none is left. */
+bool policy_argument_next(int count, char *const *words, int *at, char text[POLICY_ARGUMENT_BYTES]);
+
 /* Takes one KEY=VALUE, and passes over what is not the policy's. */
 int policy_argument_apply(struct site_policy *policy, struct word argument, struct error *error);
 

@@ -40,6 +40,17 @@ static void arguments_are_read_as_people_type_them(void **state)
                  policy_covers(&policy, "gpu2") || policy_covers(&policy, NULL));
 }
 
+static void spaces_inside_an_argument_do_not_split_it(void **state)
+{
+    char *words[] = { "default", "=",      "off",       "partitions=a,", "b",
+                      ",c,",     "ports=", "2000-2999", "tuning=",       "disable" };
+
+    (void)state;
+    assert_int_equal(policy_read(&policy, 10, words, &error), 0);
+    assert_true(!policy.by_default && policy.disabled && policy.ports.low == 2000);
+    assert_string_equal(policy.partitions, "a,b,c,");
+}
+
 static void a_faulty_argument_is_named(void **state)
 {
     (void)state;
@@ -77,6 +88,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_step_is_covered_until_the_site_says_so),
         cmocka_unit_test(arguments_are_read_as_people_type_them),
+        cmocka_unit_test(spaces_inside_an_argument_do_not_split_it),
         cmocka_unit_test(a_faulty_argument_is_named),
         cmocka_unit_test(no_slip_undoes_disable),
         cmocka_unit_test(only_the_exchange_is_also_a_setting),
