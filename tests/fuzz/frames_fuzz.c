@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "comm/network.h"
+#include "comm/omission.h"
 #include "comm/transfer_parts.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
@@ -126,6 +127,11 @@ void failure_compare_call(int rank, const struct envelope *theirs, bool unreceiv
 {
     assert(rank == peer->rank && !unreceived);
     call_describe(theirs);
+}
+
+void omissions_check(int rank, const struct envelope *awaited)
+{
+    assert(rank == peer->rank && awaited);
 }
 
 void failure_for_memory(void)
