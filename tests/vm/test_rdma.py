@@ -71,15 +71,24 @@ def test_one_node_opens_no_fabric(guests, hello):
     assert output_of(result).count("of 2,") == 2 and result.stderr == ""
 
 
+def plugstack_edit(guests, script):
+    for node in guests.nodes:
+        guests.on_node(node, f"sed -i '{script}' /etc/slurm/plugstack.conf")
+
+
 def test_a_node_without_a_device_is_named(guests, hello):
     guests.on_node("n2", "rdma link delete rxe0; rdma link delete rxe1")
     try:
         fallen = guests.run(f"srun --gcoll -N2 {hello}")
         refused = guests.run("srun --gcoll-transport=verbs -N2 true")
+        plugstack_edit(guests, "s/$/ default=on/")
+        unasked = guests.run(f"srun -N2 sh -c '[ $GCOLL_RANK = 1 ] || echo began >&2; {hello}'")
     finally:
+        plugstack_edit(guests, "s/ default=on//")
         for rail, device in DEVICES["n2"].items():
             guests.on_node("n2", f"rdma link add {device} type rxe netdev {rail}")
         guests.on_node("n2", "chmod 666 /dev/infiniband/*")
     assert output_of(fallen).count("of 2,") == 2
     assert fallen.stderr.count("goes over TCP though n1 has RoCE, because n2 has no RoCE port") == 1
+    assert unasked.stderr == f"began\n{fallen.stderr}", "the program says it, not the launch"
     assert "cannot be met, because n2 has no RoCE port" in sentences_of(refused)[0]
