@@ -7,6 +7,7 @@
 #include "comm/gpu/job.h"
 #include "comm/pool.h"
 #include "comm/progress.h"
+#include "comm/transfer.h"
 
 enum {
     STREAMED_BYTES = 8 << 20
@@ -15,6 +16,7 @@ enum {
 static void request_destroy(struct gcoll_request *request)
 {
     if (request) {
+        transfers_release_buffers(request);
         pool_give(request->scratch, request_scratch_bytes(request));
         free(request->block_arrays);
         free(request);
@@ -229,6 +231,7 @@ static int request_run(struct gcoll_comm *comm, const struct call *call)
         progress_wait(&request, 1);
     int result = request_collect(request);
 
+    transfers_release_buffers(request);
     if (request->scratch)
         pool_give(request->scratch, request_scratch_bytes(request));
     request->scratch = NULL;

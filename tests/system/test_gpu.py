@@ -108,6 +108,13 @@ def test_data_is_staged_where_ipc_is_refused(launch, failure):
     assert "IPC" not in used(result)
 
 
+def test_staged_messages_cross_a_fabric(launch):
+    """Some are large enough to be registered."""
+    options = "--device --json -c allreduce,allgather -a all -b 16M -e 16M --milliseconds 1"
+    result = launch("srun --gcoll-transport=ofi:tcp -N2 -n2", f"gcoll bench {options}", ENGINE)
+    assert {row["wrong"] for row in json.loads(output_of(result))["results"]} == {0}
+
+
 def test_one_rank_without_nccl_takes_all_to_the_engine(launch, doubles):  # noqa: F811
     hiding = f"[ $GCOLL_RANK = 0 ] || LD_LIBRARY_PATH={doubles}/none:$LD_LIBRARY_PATH"
     bench = "gcoll bench --device -b 8 -e 8 --milliseconds 1"

@@ -88,10 +88,13 @@ struct gcoll_request *parcel_recv(const struct gcoll_request *owner, struct parc
 
 void parcel_free(struct gcoll_request **parcel)
 {
-    if (!parcel_has_ended(*parcel))
+    if (!*parcel)
+        return;
+    if ((*parcel)->running)
         lanes_run_ready();
-    if (!parcel_has_ended(*parcel))
+    if ((*parcel)->running)
         lanes_cancel(*parcel);
+    transfers_release_buffers(*parcel);
     pool_give(*parcel, PARCEL_BYTES);
     *parcel = NULL;
 }
