@@ -39,8 +39,8 @@ int main(void)
 
 # The doubles cannot launch an application's kernels, so these are copies on the same stream.
 KERNELS = {
-    "produce": "cudaMemcpyAsync(data, in, 4, cudaMemcpyHostToDevice, stream);",
-    "consume": "cudaMemcpyAsync(out, data, 4, cudaMemcpyDeviceToHost, stream);",
+    "produce": "cuMemcpyAsync((CUdeviceptr)data, (CUdeviceptr)in, 4, stream);",
+    "consume": "cuMemcpyAsync((CUdeviceptr)out, (CUdeviceptr)data, 4, stream);",
 }
 WITH_STREAM = """gcoll_comm *world; void *data; cudaStream_t stream = NULL;
     gcoll_comm_get("world", &world);
@@ -56,11 +56,11 @@ def test_c(launch, workshop, doubles, text):  # noqa: F811
     )
     before = after = ""
     if "nccl" in text or "stream" in text:
-        includes += "#include <stdlib.h>\n#include <cuda_runtime_api.h>\n#include <nccl.h>\n"
+        includes += "#include <stdlib.h>\n#include <cuda.h>\n#include <cuda_runtime_api.h>\n#include <nccl.h>\n"
     if "nccl" in text:
         body += "int size = 0; ncclCommCount(comm, &size); out[0] = size;"
     if "stream" in text:
-        before, after = WITH_STREAM, "cudaStreamSynchronize(stream);"
+        before, after = WITH_STREAM, "cuStreamSynchronize(stream);"
     source = workshop.folder / "manual_example.c"
     source.write_text(C_PROGRAM % (includes, before, body, after))
     linked = [doubles / "nccl/libnccl.so.2", doubles / "cuda/libcuda.so.1"]
