@@ -100,16 +100,12 @@ static int task_release(struct task *task, int plan_fd, int output_fd)
 
 int tasks_release(const struct phase_time *phases, int phase_count, struct error *error)
 {
-    struct step_table *table = agent.survey.table;
+    const struct step_table *table = agent.survey.table;
     uint64_t fabric_rails[MAX_LOCAL_TASKS];
 
     if (rails_share(&agent.survey.fabric, agent.node, fabric_rails, error) < 0)
         return -1;
-    transport_plan_ports(&agent.survey.transport, agent.node, table);
-    /* The launch of such a step is silent, and only a program that uses gcoll is slowed. */
-    if (agent.brief.order.unasked && !agent.brief.settings.report)
-        text_copy(table->downgrade, sizeof(table->downgrade),
-                  agent.survey.transport.downgrade.text);
+    transport_plan_ports(&agent.survey.transport, agent.node, agent.survey.table);
     if ((agent.table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
         return error_set(error, "the step table cannot be stored: %s", cause_text(errno));
     for (int i = 0; i < agent.task_count; i++) {

@@ -56,8 +56,6 @@ int network_open(void)
     const struct table_fabric *plan = table_fabric(runtime.table);
     struct error error;
 
-    if (runtime.rank == 0 && table_knows_fabrics(runtime.table) && runtime.table->downgrade[0])
-        fprintf(stderr, "gcoll: warning: %s\n", runtime.table->downgrade);
     runtime.tcp =
         tcp_create(plan ? &link_host : &engine_host, runtime.table, runtime.rank, runtime.epoll_fd);
     if (plan)

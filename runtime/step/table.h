@@ -80,11 +80,10 @@ struct step_table {
     char mesh_problem[508]; /* why an inherited mesh does not fit */
     char nccl_prebuild[256];
     uint64_t fabric_offset; /* 0 if data between nodes goes over TCP */
-    char downgrade[512];    /* why it does, if the launch has not said so */
 };
 
 _Static_assert(sizeof(struct table_rank) == 16 && sizeof(struct table_node) == 88 &&
-                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 2032,
+                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1520,
                "the table's format changed");
 
 static inline struct table_rank *table_ranks(const struct step_table *table)
@@ -113,16 +112,11 @@ static inline struct table_node *table_node_of(const struct step_table *table, i
     return &table_nodes(table)[table_ranks(table)[rank].node];
 }
 
-/* An older agent's header ends before these fields. */
-static inline bool table_knows_fabrics(const struct step_table *table)
-{
-    return table->ranks_offset > offsetof(struct step_table, downgrade);
-}
-
-/* NULL if there is none. */
+/* NULL if there is none. An older agent's header ends before the field. */
 static inline struct table_fabric *table_fabric(const struct step_table *table)
 {
-    bool present = table_knows_fabrics(table) && table->fabric_offset;
+    bool present =
+        table->ranks_offset > offsetof(struct step_table, fabric_offset) && table->fabric_offset;
 
     return present ? (struct table_fabric *)((char *)table + table->fabric_offset) : NULL;
 }
