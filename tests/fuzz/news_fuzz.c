@@ -1,4 +1,10 @@
 /* News from another agent, through to the census and to the message for a rank. */
+#include "step/clock.h"
+
+/* Each input has a second of its own, so that a run can be repeated. */
+static int64_t now_ms;
+#define clock_ms() now_ms
+
 #include "agent/news.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
 #include "agent/program.h"
 #include "tests/fuzz/fuzz.h"
@@ -35,7 +41,9 @@ struct task *task_of_rank(uint32_t rank)
 
 const struct activity *program_activity(const struct task *of, uint32_t epoch)
 {
-    static const struct activity activity = { 1, 1, .marks = { { 7, 4, 4 } } };
+    static const struct activity activity = { .is_kept = 1,
+                                              .marks_taken = 1,
+                                              .marks = { { 7, .started = 4, .ended = 4 } } };
 
     return epoch < of->programs ? &activity : NULL;
 }
@@ -80,6 +88,7 @@ bool fuzz_input(void *data, size_t size)
     for (struct item *item; (item = STAILQ_FIRST(&items)); free(item))
         STAILQ_REMOVE_HEAD(&items, next);
     told = false;
+    now_ms += 1000;
     bool heard = records_each(data, size, record_take);
 
     news_hand_over(&task);
