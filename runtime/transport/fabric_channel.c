@@ -8,8 +8,9 @@
 
 enum {
     MAX_ORDERED_BYTES = 64 << 10,
-    /* A peer's exit breaks its connections a moment before its link ends. */
-    FAILURE_GRACE_MS = 300,
+    /* A peer's exit breaks its connections before its link ends, and releasing its GPU and its
+     * pinned memory may come in between. */
+    FAILURE_GRACE_MS = 10000,
     PING_MS = 1000,
     MIN_PONGS = 3,
 };
@@ -79,7 +80,26 @@ void channel_fail(struct fabric_channel *channel, const char *cause)
     channel_set_state(channel, CHANNEL_FAILING);
     channel->failure = cause;
     channel->due_ms = clock_ms() + FAILURE_GRACE_MS;
+    /* The answer to an earlier ping may be older than the failure. */
+    channel->pongs = channel->pinged ? -1 : 0;
     channel_make_busy(channel);
+}
+
+static void channel_ping(struct fabric_channel *channel)
+{
+    channel->pinged = true;
+    link_tell(channel, LINK_PING, NULL, 0);
+}
+
+/* A peer that still answers has not exited, so the fabric is to blame. */
+static void failure_confirm(struct fabric_channel *channel, int64_t now_ms)
+{
+    if (channel->pongs > 0 || now_ms >= channel->due_ms) {
+        link_tell(channel, LINK_REFUSAL, channel->failure, strlen(channel->failure));
+        channel_break(channel, channel->failure);
+    } else if (!channel->pinged) {
+        channel_ping(channel);
+    }
 }
 
 /* A provider may retry for ever, and a peer may be away for hours. So a fabric counts as dead only
@@ -88,10 +108,8 @@ void channel_watch(struct fabric_channel *channel, int64_t now_ms)
 {
     bool waiting = false;
 
-    if (channel->state == CHANNEL_FAILING && now_ms >= channel->due_ms) {
-        link_tell(channel, LINK_REFUSAL, channel->failure, strlen(channel->failure));
-        channel_break(channel, channel->failure);
-    }
+    if (channel->state == CHANNEL_FAILING)
+        failure_confirm(channel, now_ms);
     if (channel->state != CHANNEL_OPEN)
         return;
     for (int i = 0; i < channel->strand_count; i++)
@@ -105,9 +123,8 @@ void channel_watch(struct fabric_channel *channel, int64_t now_ms)
         channel_fail(channel, "nothing gets through, though TCP does; check the fabric, or use "
                               "--gcoll-transport=tcp");
     } else if (!channel->pinged && now_ms >= channel->due_ms) {
-        channel->pinged = true;
         channel->due_ms = now_ms + PING_MS;
-        link_tell(channel, LINK_PING, NULL, 0);
+        channel_ping(channel);
     }
 }
 

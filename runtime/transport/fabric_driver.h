@@ -18,6 +18,8 @@ enum {
 
 /* A module's own types begin with these. */
 struct nic {
+    size_t fragment_bytes; /* the largest payload of a packet, the same at both ends */
+    int receive_count;     /* buffers to keep posted */
     int wake_fd; /* readable after `arm` once something has finished; -1 if it must be polled */
     bool locks;  /* registered memory counts against RLIMIT_MEMLOCK */
     bool reads;  /* it has `read`, and a program's memory may be registered */
@@ -62,10 +64,8 @@ enum region_use {
 /* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". */
 struct fabric_driver {
     char release[16];
-    size_t fragment_bytes; /* the largest payload that is worth one packet */
-    size_t prompt_bytes;   /* up to here, a packet leaves without further polls */
-    int receive_count;     /* buffers to keep posted on a NIC */
-    int descriptors;       /* that a connection may need */
+    size_t prompt_bytes; /* up to here, a packet leaves without further polls */
+    int descriptors;     /* that a connection may need */
 
     /* NULL, with errno and a phrase that says what failed. */
     struct nic *(*open)(const struct table_port *port, const char *provider, struct error *error);

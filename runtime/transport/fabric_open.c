@@ -139,12 +139,12 @@ static int rail_furnish(struct rail *rail, struct error *error)
 {
     struct fabric *fabric = rail->fabric;
     const struct fabric_driver *driver = fabric->driver;
-    size_t stride = INBOX_HEAD_BYTES + driver->fragment_bytes;
+    size_t stride = INBOX_HEAD_BYTES + rail->nic->fragment_bytes;
     size_t copies_bytes = FABRIC_CONNECTION_DEPTH * sizeof(uint64_t);
-    size_t bytes = driver->receive_count * stride +
+    size_t bytes = rail->nic->receive_count * stride +
                    (rail->nic->reads ? BOUNCE_COUNT * LOAN_BYTES + copies_bytes : 0);
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct inbox *inboxes = calloc(driver->receive_count, sizeof(*inboxes));
+    struct inbox *inboxes = calloc(rail->nic->receive_count, sizeof(*inboxes));
 
     if (memory == MAP_FAILED || !inboxes ||
         !(rail->inbox_region = driver->pin(rail->nic, memory, bytes, REGION_FILLED)) ||
@@ -160,12 +160,12 @@ static int rail_furnish(struct rail *rail, struct error *error)
         return -1;
     }
     rail->inboxes = inboxes;
-    for (int i = 0; i < driver->receive_count; i++, memory += stride) {
+    for (int i = 0; i < rail->nic->receive_count; i++, memory += stride) {
         inboxes[i] = (struct inbox){
             .work.finished = inbox_filled,
             .rail = rail,
             .extent = { memory + INBOX_HEAD_BYTES - PACKET_OVERHEAD_BYTES,
-                        PACKET_OVERHEAD_BYTES + driver->fragment_bytes, rail->inbox_region },
+                        PACKET_OVERHEAD_BYTES + rail->nic->fragment_bytes, rail->inbox_region },
         };
         STAILQ_INSERT_TAIL(&rail->unposted, &inboxes[i].work, next);
     }

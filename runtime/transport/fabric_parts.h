@@ -140,7 +140,7 @@ struct fabric_channel {
     size_t assembly_bytes;
     const char *failure;
     bool moved, pinged;
-    int pongs;
+    int pongs;      /* since the last acknowledgement, or since the failure */
     int64_t due_ms; /* of the next ping, or of reporting the failure */
 
     int strand_count;

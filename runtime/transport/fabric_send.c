@@ -196,7 +196,6 @@ static bool message_dispatch(struct fabric_channel *channel, struct outgoing *ou
 {
     struct frame *frame = &outgoing->frame;
     size_t total = outgoing->data ? frame->total : 0;
-    size_t limit = channel->fabric->driver->fragment_bytes;
     bool striped = channel->strand_count > 1 && !outgoing->ordered && total >= MIN_STRIPED_BYTES;
 
     do {
@@ -207,6 +206,8 @@ static bool message_dispatch(struct fabric_channel *channel, struct outgoing *ou
         if (!strand)
             return false;
         if (!outgoing->buffer.holder || !loan_offer(strand, outgoing)) {
+            size_t limit = strand->rail->nic->fragment_bytes;
+
             frame->length = (uint32_t)(left < limit ? left : limit);
             if (!packet_send(strand, PACKET_FRAGMENT, frame, sizeof(*frame),
                              left ? outgoing->data + frame->offset : NULL, frame->length, outgoing))

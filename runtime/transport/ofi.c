@@ -16,7 +16,10 @@
 enum {
     FRAGMENT_BYTES = 128 << 10,
     MAX_PACKET_BYTES = FRAGMENT_BYTES + 256,
-    RECEIVE_COUNT = 16,
+    /* Beyond 64 KiB, EFA's provider holds a receive until the sender's next poll. A few senders
+     * that compute or have died would then take all receives from the other peers. */
+    EFA_FRAGMENT_BYTES = 32 << 10,
+    RECEIVE_BYTES = 2 << 20,
     /* Below every provider's threshold for a rendezvous of its own. */
     PROMPT_BYTES = 2048,
     POLL_BATCH = 16,
@@ -36,7 +39,6 @@ struct ofi_nic {
 struct connection {
     struct ofi_nic *nic;
     fi_addr_t peer;
-    size_t address_bytes;
 };
 
 struct ofi_region {
@@ -135,9 +137,13 @@ static int info_find(struct ofi_nic *nic, const struct table_port *port, const c
 
 static int endpoint_open(struct ofi_nic *nic, struct error *error)
 {
+    bool efa = strcasecmp(nic->info->fabric_attr->prov_name, "efa") == 0;
+
+    nic->nic.fragment_bytes = efa ? EFA_FRAGMENT_BYTES : FRAGMENT_BYTES;
+    nic->nic.receive_count = (int)(RECEIVE_BYTES / nic->nic.fragment_bytes);
     struct fi_av_attr addresses = { .type = nic->info->domain_attr->av_type };
     /* A wait object would cost every message a system call, and not every provider has one. */
-    struct fi_cq_attr completions = { .size = FABRIC_NIC_DEPTH + RECEIVE_COUNT,
+    struct fi_cq_attr completions = { .size = FABRIC_NIC_DEPTH + nic->nic.receive_count,
                                       .format = FI_CQ_FORMAT_MSG,
                                       .wait_obj = FI_WAIT_NONE };
 
@@ -198,7 +204,7 @@ static struct connection *ofi_prepare(struct nic *base, struct fabric_address *o
         free(connection);
         return NULL;
     }
-    *connection = (struct connection){ nic, FI_ADDR_NOTAVAIL, length };
+    *connection = (struct connection){ nic, FI_ADDR_NOTAVAIL };
     own->length = length;
     return connection;
 }
@@ -293,9 +299,7 @@ static int ofi_poll(struct nic *base, struct work **finished, int room)
 
 const struct fabric_driver gcoll_fabric_driver = {
     .release = PACKAGE_VERSION,
-    .fragment_bytes = FRAGMENT_BYTES,
     .prompt_bytes = PROMPT_BYTES,
-    .receive_count = RECEIVE_COUNT,
     .descriptors = 2,
     .open = ofi_open,
     .prepare = ofi_prepare,

@@ -1,5 +1,6 @@
 /* The module for libibverbs: a reliable connection for each peer, and on each NIC one completion
  * queue and one shared receive queue. NICs and connections last as long as the process. */
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@ enum {
     MAX_GIDS = 256, /* an address handle has one byte for the index */
     SEQUENCE_MASK = 0xffffff,
     /* In the encodings of the InfiniBand specification. */
+    FULL_MEMBER = 0x8000, /* in a partition key */
     ACK_TIMEOUT_1_S = 18,
     RETRIES = 7,
     RNR_DELAY_640_US = 12,
@@ -39,7 +41,7 @@ struct verbs_nic {
     struct ibv_cq *completions;
     struct ibv_srq *receives;
     struct verbs_address address; /* without a connection's part */
-    int port, gid_index;
+    int port, gid_index, partition_index;
     bool global; /* packets need a global route header */
     uint32_t inline_bytes;
 };
@@ -94,6 +96,18 @@ static int least(int a, int b)
     return a < b ? a : b;
 }
 
+/* Limited members cannot talk to each other, and a partitioned fabric makes nodes such members of
+ * the default partition. */
+static int partition_find(const struct verbs_nic *nic, int key_count)
+{
+    __be16 key;
+
+    for (int index = 0; index < key_count; index++)
+        if (ibv_query_pkey(nic->context, nic->port, index, &key) == 0 && be16toh(key) > FULL_MEMBER)
+            return index;
+    return 0;
+}
+
 static int port_describe(struct verbs_nic *nic, const struct table_port *port, struct error *error)
 {
     struct ibv_device_attr device;
@@ -113,10 +127,12 @@ static int port_describe(struct verbs_nic *nic, const struct table_port *port, s
     nic->address.lid = state.lid;
     nic->address.mtu = state.active_mtu;
     nic->address.reads = least(MAX_READS, least(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
-    if (!roce)
+    if (!roce) {
+        nic->partition_index = partition_find(nic, state.pkey_tbl_len);
         return ibv_query_gid(nic->context, port->number, 0, &nic->address.gid)
                    ? call_fail(error, "ibv_query_gid", errno)
                    : 0;
+    }
     nic->gid_index =
         gid_find(port, least(state.gid_tbl_len, MAX_GIDS), gid_read, nic, &nic->address.gid);
     errno = EADDRNOTAVAIL;
@@ -166,6 +182,8 @@ static struct nic *verbs_open(const struct table_port *port, const char *provide
     nic->inline_bytes = INLINE_BYTES;
     /* On an old kernel, a fork would take registered pages from under the NIC. */
     nic->nic.reads = nic->address.reads > 0 && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
+    nic->nic.fragment_bytes = FRAGMENT_BYTES;
+    nic->nic.receive_count = RECEIVE_COUNT;
     nic->nic.locks = true;
     nic->nic.wake_fd = nic->events->fd;
     return &nic->nic;
@@ -232,6 +250,7 @@ static int verbs_connect(struct connection *connection, const struct fabric_addr
     memcpy(&peer, theirs->bytes, sizeof(peer));
     struct ibv_qp_attr attributes = {
         .port_num = nic->port,
+        .pkey_index = nic->partition_index,
         .qp_access_flags = IBV_ACCESS_REMOTE_READ,
         .path_mtu = least(nic->address.mtu, peer.mtu),
         .dest_qp_num = peer.queue_pair,
@@ -371,9 +390,7 @@ static void verbs_disarm(struct nic *base)
 
 const struct fabric_driver gcoll_fabric_driver = {
     .release = PACKAGE_VERSION,
-    .fragment_bytes = FRAGMENT_BYTES,
     .prompt_bytes = SIZE_MAX,
-    .receive_count = RECEIVE_COUNT,
     .open = verbs_open,
     .prepare = verbs_prepare,
     .connect = verbs_connect,
