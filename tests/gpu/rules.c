@@ -273,6 +273,17 @@ static void queued(void)
     tell(gcoll_barrier(world, NULL));
 }
 
+/* The program exits while its last call is queued on a communicator that it has freed. */
+static void hasty_free(void)
+{
+    gcoll_comm *copy;
+
+    OK(gcoll_comm_split(world, 0, 0, &copy));
+    OK(gcoll_comm_set_stream(copy, stream));
+    OK(sum(copy, a.device, b.device, NULL));
+    tell(gcoll_comm_free(copy));
+}
+
 static void not_a_number(void)
 {
     float *values = (float *)a.host;
@@ -373,6 +384,7 @@ int main(int argc, char **argv)
         { "desertion", desertion, false },
         { "absence", absence, false },
         { "hasty-exit", hasty_exit, false },
+        { "hasty-free", hasty_free, false },
         { "strictness", strictness, false },
         { "plain", plain, false },
         { "background", background, false },

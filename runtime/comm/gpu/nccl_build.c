@@ -130,6 +130,7 @@ static void *abort_run(void *built)
 
     nccl.abort(built);
     gpu.driver->leave(visit);
+    gpu_ending_done();
     return NULL;
 }
 
@@ -146,7 +147,7 @@ static int attempt_make(struct gcoll_comm *twin, struct attempt *attempt, struct
     if (result == GCOLL_OK)
         *built = attempt->built;
     else if (attempt->built)
-        gpu_thread_start("gcoll-nccl-end", abort_run, attempt->built);
+        gpu_ending_start(abort_run, attempt->built);
     free(attempt);
     return result;
 }

@@ -40,6 +40,7 @@ static void *ending_run(void *argument)
     (use->aborts ? nccl.abort : nccl.destroy)(use->comm);
     gpu.driver->leave(visit);
     use_drop(use);
+    gpu_ending_done();
     return NULL;
 }
 
@@ -50,7 +51,7 @@ static void use_end(struct nccl_use *use, bool aborts)
         return;
     use->aborts = aborts;
     use->holders++;
-    use->ending = gpu_thread_start("gcoll-nccl-end", ending_run, use);
+    use->ending = gpu_ending_start(ending_run, use);
     use->holders -= !use->ending;
 }
 

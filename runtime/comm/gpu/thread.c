@@ -2,16 +2,21 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "comm/gpu/job.h"
 #include "comm/progress.h"
+#include "step/clock.h"
 
 enum {
-    WATCH_MS = 50
+    WATCH_MS = 50,
+    /* NCCL may wait for a peer, or for a graph that the program never destroys. */
+    ENDING_PATIENCE_MS = 3000
 };
 
 static _Atomic bool exiting;
+static _Atomic int endings;
 
 bool gpu_thread_start(const char *name, void *(*function)(void *), void *argument)
 {
@@ -28,6 +33,35 @@ bool gpu_thread_start(const char *name, void *(*function)(void *), void *argumen
         pthread_detach(thread);
     }
     return started;
+}
+
+static void endings_await(void)
+{
+    static int64_t deadline_ms;
+
+    if (endings > 0 && !deadline_ms)
+        deadline_ms = clock_ms() + ENDING_PATIENCE_MS;
+    while (endings > 0 && runtime.state == RUNTIME_ATTACHED && clock_ms() < deadline_ms)
+        poll(NULL, 0, 1);
+}
+
+bool gpu_ending_start(void *(*function)(void *), void *argument)
+{
+    static atomic_flag registered = ATOMIC_FLAG_INIT;
+
+    /* NCCL is in use by now, so this runs before its handlers and the runtime's. */
+    if (!atomic_flag_test_and_set(&registered))
+        atexit(endings_await);
+    endings++;
+    bool started = gpu_thread_start("gcoll-nccl-end", function, argument);
+
+    endings -= !started;
+    return started;
+}
+
+void gpu_ending_done(void)
+{
+    endings--;
 }
 
 void gpu_progress(void)
@@ -84,6 +118,8 @@ static void watcher_stop(int status, void *unused)
         gpu_nap(1);
     }
     runtime_unlock();
+    /* A job may have been the last to hold a communicator that was freed. */
+    endings_await();
 }
 
 bool gpu_watch(void)

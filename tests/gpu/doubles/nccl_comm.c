@@ -168,6 +168,8 @@ static ncclResult_t comm_end(ncclComm_t comm, const char *function)
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
     DEMAND(!comm->last.stream || double_query(&comm->last));
+    /* The real one takes its time too. */
+    usleep(50000);
     return comm_end(comm, __func__);
 }
 
