@@ -24,8 +24,9 @@ step_sources = \
 	runtime/step/sealed.c runtime/step/sealed.h runtime/step/settings.c \
 	runtime/step/settings.h runtime/step/shared.h runtime/step/snapshot.h \
 	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
-	runtime/step/task_start.c runtime/step/task_start.h runtime/step/tcp_port.c \
-	runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
+	runtime/step/table_check.c runtime/step/table_check.h runtime/step/task_start.c \
+	runtime/step/task_start.h runtime/step/tcp_port.c runtime/step/tcp_port.h \
+	runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
@@ -37,6 +38,7 @@ algo_sources = \
 
 comm_sources = \
 	runtime/comm/agent_line.c runtime/comm/agent_line.h runtime/comm/audit.c \
+	runtime/comm/omission.c runtime/comm/omission.h \
 	runtime/comm/call.c runtime/comm/call.h runtime/comm/collectives.c runtime/comm/comm.c \
 	runtime/comm/comm.h runtime/comm/deadline.c runtime/comm/deadline.h \
 	runtime/comm/showing.c runtime/comm/showing.h runtime/comm/failure.c runtime/comm/failure.h runtime/comm/inspect.c \
@@ -142,7 +144,7 @@ endif
 lib_LTLIBRARIES = libgcoll.la
 libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) runtime/step/error.c \
 	runtime/step/mesh.c runtime/step/message.c runtime/step/rank_list.c runtime/step/table.c \
-	runtime/step/text.c
+	runtime/step/table_check.c runtime/step/table_check.h runtime/step/text.c
 # A short call passes through many small files, so they are optimised together.
 libgcoll_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libgcoll_la_LIBADD = libreduce.la

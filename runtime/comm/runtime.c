@@ -2,6 +2,7 @@
 #include "comm/runtime.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -15,6 +16,7 @@
 #include "comm/policy.h"
 #include "comm/progress.h"
 #include "comm/showing.h"
+#include "step/table_check.h"
 #include "step/text.h"
 #include "transport/shm.h"
 #include "transport/tcp.h"
@@ -50,6 +52,15 @@ static int agent_connect(const char *name)
     return fd;
 }
 
+/* Anybody can take the name of an agent that has ended. The socket's owner does not tell: it is
+ * root, whom a user namespace hides. */
+static bool descriptor_is_own(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && status.st_uid == geteuid();
+}
+
 static int grant_receive(int fd, int rank, struct descriptors *grant)
 {
     struct message message = { .kind = MESSAGE_CLAIM, .rank = rank };
@@ -68,10 +79,15 @@ static int grant_receive(int fd, int rank, struct descriptors *grant)
     if (message.kind != MESSAGE_GRANT || grant->count <= GRANT_DOORBELLS)
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
                                       "not know; use the libgcoll that the site installed");
+    if (!descriptor_is_own(grant->fds[GRANT_TABLE]))
+        return fail(GCOLL_ERR_LAUNCH, "another user's process answers in place of the step's "
+                                      "agent, which has ended; start the program in a new step");
+    if (message.text[0])
+        fprintf(stderr, "gcoll: warning: %s\n", message.text);
     return GCOLL_OK;
 }
 
-static void *descriptor_map(int fd, int protection)
+static void *descriptor_map(int fd, int protection, size_t *size)
 {
     struct stat status;
 
@@ -80,12 +96,14 @@ static void *descriptor_map(int fd, int protection)
     void *memory = mmap(NULL, status.st_size, protection,
                         protection & PROT_WRITE ? MAP_SHARED : MAP_PRIVATE, fd, 0);
 
+    *size = (size_t)status.st_size;
     return memory == MAP_FAILED ? NULL : memory;
 }
 
 static int table_adopt(int fd, int rank)
 {
-    struct step_table *table = descriptor_map(fd, PROT_READ);
+    size_t size;
+    struct step_table *table = descriptor_map(fd, PROT_READ, &size);
 
     if (!table)
         return fail_in_system("map the step table");
@@ -94,6 +112,9 @@ static int table_adopt(int fd, int rank)
                     "the step table has version %u and this libgcoll reads %d; use the libgcoll "
                     "that the site installed",
                     table->version, TABLE_VERSION);
+    if (!table_is_sound(table, size, (uint32_t)rank))
+        return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
+                                      "installation with `gcoll doctor`");
     runtime.rank = rank;
     runtime.local = (int)table_ranks(table)[rank].local;
     runtime.local_count = (int)table_node_of(table, rank)->count;
@@ -108,10 +129,15 @@ static int transports_open(const struct descriptors *grant)
     /* Edge-triggered and never read, because ranks may share a doorbell. */
     struct epoll_event ring = { EPOLLIN | EPOLLET, { .ptr = NULL } };
     struct epoll_event mail = { EPOLLIN, { .ptr = &agent_line_watcher } };
+    size_t size;
 
-    runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE);
+    runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE, &size);
     if (!runtime.memory)
         return fail_in_system("map the node's shared memory");
+    if (size < shared_bytes(runtime.local_count) ||
+        grant->count - GRANT_DOORBELLS < shared_doorbell_count(runtime.local_count))
+        return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
+                                      "ranks; use the libgcoll that the site installed");
     memcpy(runtime.doorbells, grant->fds + GRANT_DOORBELLS,
            (grant->count - GRANT_DOORBELLS) * sizeof(int));
     runtime.epoll_fd = epoll_create1(EPOLL_CLOEXEC);

@@ -26,7 +26,7 @@ enum message_kind {
     /* Between the library and the agent. */
     MESSAGE_REFUSAL = 1,  /* code, text */
     MESSAGE_CLAIM,        /* rank */
-    MESSAGE_GRANT,        /* descriptors: the table, the shared memory, the doorbells */
+    MESSAGE_GRANT,        /* descriptors: the table, the memory, the doorbells; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
     MESSAGE_LINK,         /* rank, rail, one descriptor */
     MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
@@ -72,6 +72,7 @@ struct descriptors {
 /* Listens under a fresh random name. */
 int agent_socket_listen(char name[AGENT_NAME_BYTES]);
 int agent_socket_connect(const char *name);
+/* With 0 seconds, neither this nor the socket ever blocks. */
 int agent_socket_connect_within(const char *name, int seconds);
 
 /* Never blocks, and raises no signal. */
