@@ -121,6 +121,13 @@ static inline struct table_fabric *table_fabric(const struct step_table *table)
     return present ? (struct table_fabric *)((char *)table + table->fabric_offset) : NULL;
 }
 
+/* Empty too if an older agent's header ends before the field. */
+static inline const char *table_nccl_prebuild(const struct step_table *table)
+{
+    return table->ranks_offset >= offsetof(struct step_table, fabric_offset) ? table->nccl_prebuild
+                                                                             : "";
+}
+
 /* A header with the version, counts, offsets and size filled in. */
 struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_t rule_count);
 

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 from gpu_doubles import TOP, bundle, cuda_root, doubles, workshop  # noqa: F401
@@ -173,6 +174,18 @@ def test_the_hosts_rules_hold(launch, rules, libraries, scenario):
     assert output_of(result)
     assert_told(result, 2, 0)
     assert ("ncclCommDestroy" in used(result)) == ((libraries, scenario) == (NCCL, "queued"))
+
+
+def test_an_exit_waits_until_nccl_has_destroyed_a_communicator(launch, rules):
+    result = launch(TWO, f"{rules} hasty-free", NCCL)
+    assert output_of(result) and result.stderr.count("used ncclCommDestroy") == 2
+
+
+@BOTH_PATHS
+def test_pythons_managed_and_empty_arrays_take_the_right_path(launch, libraries):
+    command = f"{sys.executable} -B {TOP}/tests/gpu/arrays.py"
+    result = launch("gcoll run -n 3", command, libraries, PYTHONPATH=f"{TOP}/runtime/python")
+    assert output_of(result).count("right") == 3
 
 
 @pytest.mark.parametrize(

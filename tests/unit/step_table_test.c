@@ -37,6 +37,9 @@ static void an_older_agents_shorter_header_is_sound(void **state)
     table->order_offset -= lacking;
     table->bytes -= lacking;
     assert_true(table_is_sound(table, table->bytes, 1));
+    /* What lies in the missing field's place is rank 0's node. */
+    table_ranks(table)[0].node = 1;
+    assert_string_equal(table_nccl_prebuild(table), "");
     free(table);
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ._arrays import Memory
 from ._errors import ArgumentError, StateError
-from ._library import check, integer, library
+from ._library import check, integer, library, set_stream
 from ._operations import Operations
 from ._request import Request
 
@@ -76,6 +76,9 @@ class Communicator(Operations[None]):
     def _request(self, name: str, arrays: Sequence[Memory], arguments: Sequence[object]) -> Request:
         handle, prepared = self._live_handle(), ctypes.c_void_p()
         stream = arrays[0].stream if arrays else None
+        if stream is not None:
+            # Only so does libgcoll take managed memory, and arrays with no address, for a GPU's.
+            set_stream(handle, stream)
         check(getattr(library(), f"gcoll_{name}")(handle, *arguments, ctypes.byref(prepared)))
         return Request(prepared.value, handle, f"{name} on '{self.name}'", arrays, stream)
 

@@ -16,6 +16,7 @@ Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor
 _OPS = {name: number for number, name in enumerate(get_args(Op))}
 
 _RANK_NONE = -1
+_ON_HOST = ctypes.c_int64()
 
 Result = TypeVar("Result")
 _Sizes: TypeAlias = "ctypes.Array[ctypes.c_size_t]"
@@ -124,7 +125,9 @@ class Operations(abc.ABC, Generic[Result]):
     ) -> Result:
         """Rank r is sent `in_counts[r]` elements, and `out_counts[r]` come from it."""
         source, target = both = _pair(array, out)
-        sent = source.address, *self._blocks(source, "array", "in_", in_counts, in_offsets)
+        # With no address at all, libgcoll would guess between the host and a GPU.
+        address = source.address or (ctypes.addressof(_ON_HOST) if source.stream is None else 0)
+        sent = address, *self._blocks(source, "array", "in_", in_counts, in_offsets)
         received = target.address, *self._blocks(target, "out", "out_", out_counts, out_offsets)
         return self._submit("alltoallv", both, *sent, *received, source.type)
 
