@@ -60,7 +60,8 @@ transport_sources = \
 	runtime/transport/tcp_send.c runtime/transport/transport.h
 
 place_sources = \
-	runtime/place/card_build.c runtime/place/card_build.h runtime/place/machine.c \
+	runtime/place/card_build.c runtime/place/card_build.h runtime/place/json_at.h \
+	runtime/place/machine.c \
 	runtime/place/machine.h runtime/place/machine_cpu_list.c \
 	runtime/place/machine_cpu_list.h runtime/place/machine_devices.c \
 	runtime/place/machine_devices.h runtime/place/machine_sysfs.c \

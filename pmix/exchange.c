@@ -14,8 +14,8 @@
 
 #include <pmix.h>
 
-#include "agent/brief.h"
 #include "step/sealed.h"
+#include "step/task_start.h"
 
 #define CARD_KEY "gcoll.card"
 

@@ -33,6 +33,8 @@ static const char *inherited_value(int option)
 
     snprintf(name, sizeof(name), INHERITED_PREFIX "%s%s", option == SWITCH ? "" : "_",
              option == SWITCH ? "" : setting_table[option].name);
+    for (char *c = name; (c = strchr(c, '-'));)
+        *c = '_';
     return getenv(name);
 }
 

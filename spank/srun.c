@@ -233,6 +233,7 @@ void srun_options_done(void)
     component_read();
     forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
     forward(FORWARDED_UNASKED, NULL);
+    forward(FORWARDED_MESH_TYPED, step_has_asked() && options.typed_mesh.axis_count ? "1" : NULL);
     if (step_has_asked())
         settings_forward();
     /* Variables that are set any later would reach only one component of a heterogeneous step. Its

@@ -12,11 +12,6 @@ enum {
     LIFELINE_FD
 };
 
-/* gcoll-pmix's descriptor: the task's connection to the agent. */
-enum {
-    PMIX_AGENT_FD = 3
-};
-
 /* From the node's first task, which starts the agent. */
 struct brief {
     struct task_order order;

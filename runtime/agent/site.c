@@ -3,11 +3,13 @@
 #include <ctype.h>
 #include <errno.h>
 #include <ini.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "algo/names.h"
 #include "step/forwarded.h"
 #include "step/policy.h"
+#include "step/table.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0" /* as pasted from a web page */
@@ -216,6 +218,27 @@ int site_argument_apply(struct settings *settings, struct word argument, struct 
     return setting_apply(settings, setting, origin, text, error);
 }
 
+static int length_check(const char *name, const char *text, size_t bytes, struct error *error)
+{
+    return strlen(text) < bytes
+               ? 0
+               : error_set(error, "the setting %s is too long; use at most %zu characters", name,
+                           bytes - 1);
+}
+
+int site_settings_check(const struct settings *settings, struct error *error)
+{
+    const struct step_table *table = NULL;
+    const char *variable = getenv("GCOLL_ALGORITHM");
+
+    /* libgcoll reads that variable itself, at any length. */
+    if (!(variable && *variable) &&
+        length_check("algorithm", settings->algorithm, sizeof(table->algorithm), error) < 0)
+        return -1;
+    return length_check("nccl-prebuild", settings->nccl_prebuild, sizeof(table->nccl_prebuild),
+                        error);
+}
+
 int site_settings_load(struct settings *settings, const char *arguments, struct error *error)
 {
     struct word rest = word_of(arguments), argument;
@@ -226,7 +249,8 @@ int site_settings_load(struct settings *settings, const char *arguments, struct 
     while (word_split(&rest, '\n', &argument) && argument.length > 0)
         if (site_argument_apply(settings, argument, error) < 0)
             return -1;
-    if (settings_read_environment(settings, "GCOLL_", error) < 0)
+    if (settings_read_environment(settings, "GCOLL_", error) < 0 ||
+        settings_read_environment(settings, FORWARDED_PREFIX, error) < 0)
         return -1;
-    return settings_read_environment(settings, FORWARDED_PREFIX, error);
+    return site_settings_check(settings, error);
 }

@@ -5,6 +5,7 @@
 
 #include "agent/site.h"
 #include "place/machine_file.h"
+#include "step/forwarded.h"
 
 #define ASYNC_MODEX "pmix_base_async_modex"
 
@@ -92,6 +93,14 @@ static void settings_restrain(struct settings *settings, const struct site_polic
     settings->nccl_net = 0;
 }
 
+/* srun checks this too, but cannot count the tasks of a heterogeneous step. */
+static int typed_mesh_check(const struct brief *brief, struct error *error)
+{
+    struct mesh mesh = brief->settings.mesh;
+
+    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, brief->order.world_size, error) : 0;
+}
+
 void terms_settle(struct brief *brief)
 {
     const char *arguments = brief->order.site_arguments;
@@ -107,6 +116,6 @@ void terms_settle(struct brief *brief)
         settings_restrain(&brief->settings, &policy);
     brief->ports = policy.ports;
     brief->exchange = EXCHANGE_DIRECT;
-    if (exchange_choose(brief, &error) < 0)
+    if (exchange_choose(brief, &error) < 0 || typed_mesh_check(brief, &error) < 0)
         brief->problem = error;
 }

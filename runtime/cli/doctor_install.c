@@ -106,6 +106,7 @@ void variables_check(struct settings *settings)
     struct error error;
 
     if (settings_read_environment(settings, "GCOLL_", &error) < 0 ||
+        site_settings_check(settings, &error) < 0 ||
         forcing_parse("algorithm", settings->algorithm, &unused, &error) < 0)
         finding_add_error("settings", "", &error);
 }

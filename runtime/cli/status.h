@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
+#include "place/json_at.h"
 
 enum {
     ANY = -1
@@ -21,16 +22,3 @@ json_t *status_report(const json_t *sightings);
 
 /* status_print.c */
 void status_print(const json_t *report, FILE *stream);
-
-static inline json_int_t json_number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-/* Never NULL. */
-static inline const char *json_text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
-}

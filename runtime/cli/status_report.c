@@ -10,13 +10,6 @@ struct step {
     json_t *by_comm; /* the numbers of the ranks that have a mark on each */
 };
 
-static json_t *array_at(json_t *object, const char *key)
-{
-    if (!json_object_get(object, key))
-        json_object_set_new(object, key, json_array());
-    return json_object_get(object, key);
-}
-
 static void rank_add(struct step *step, json_t *rank, json_t *node)
 {
     json_int_t number = json_number_at(rank, "rank");
@@ -28,7 +21,7 @@ static void rank_add(struct step *step, json_t *rank, json_t *node)
     json_object_set(rank, "node", node);
     step->ranks[number] = rank;
     json_object_foreach (json_object_get(rank, "started"), comm, unused)
-        json_array_append_new(array_at(step->by_comm, comm), json_integer(number));
+        json_array_append_new(json_array_at(step->by_comm, comm), json_integer(number));
 }
 
 static json_t *rank_summary(const struct step *step, uint32_t number)
@@ -162,7 +155,7 @@ static json_t *calls_summary(const struct step *step)
         if (!json_is_object(json_object_get(step->ranks[number], "call")))
             continue;
         call_key(step->ranks[number], &text);
-        json_array_append_new(array_at(groups, text.text), json_integer(number));
+        json_array_append_new(json_array_at(groups, text.text), json_integer(number));
     }
     json_object_foreach (groups, key, members) {
         const json_t *longest = NULL;
@@ -219,7 +212,7 @@ json_t *status_report(const json_t *sightings)
     json_array_foreach (sightings, i, each) {
         error_format(&text, "%lld.%lld %lld", json_number_at(each, "job"),
                      json_number_at(each, "step"), json_number_at(each, "agent"));
-        json_array_append(array_at(by_step, text.text), each);
+        json_array_append(json_array_at(by_step, text.text), each);
     }
     json_object_foreach (by_step, key, each)
         json_array_append_new(steps, step_summary(each));

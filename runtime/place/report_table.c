@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "place/json_at.h"
 #include "place/name_ranges.h"
 #include "place/report.h"
 
@@ -10,20 +11,6 @@ enum {
     /* Containers' interfaces have other names on every node, and do not fold. */
     MAX_UNUSED_LINES = 16
 };
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
-}
-
-static json_t *array_under(json_t *object, const char *key)
-{
-    if (!json_object_get(object, key))
-        json_object_set_new(object, key, json_array());
-    return json_object_get(object, key);
-}
 
 static json_t *cell_of(const json_t *value)
 {
@@ -49,7 +36,7 @@ static json_t *tasks_fold(const json_t *tasks)
 
     for (size_t i = 0; i < json_array_size(tasks); i++) {
         const json_t *task = json_array_get(tasks, i);
-        json_t *seen = array_under(seen_by_node, text_at(task, "node"));
+        json_t *seen = json_array_at(seen_by_node, json_text_at(task, "node"));
         json_t *cells = json_pack(
             "[o, o, o, o, i]", cell_of(json_object_get(task, "cpus")),
             cell_of(json_object_get(task, "numa")), cell_of(json_object_get(task, "gpus")),
@@ -59,9 +46,9 @@ static json_t *tasks_fold(const json_t *tasks)
         json_array_append_new(seen, json_null());
         if (key && !json_object_get(rows, key))
             json_object_set_new(rows, key, json_pack("{s:O}", "cells", cells));
-        json_array_append(array_under(json_object_get(rows, key), "nodes"),
+        json_array_append(json_array_at(json_object_get(rows, key), "nodes"),
                           json_object_get(task, "node"));
-        json_array_append(array_under(json_object_get(rows, key), "ranks"),
+        json_array_append(json_array_at(json_object_get(rows, key), "ranks"),
                           json_object_get(task, "rank"));
         json_decref(cells);
         free(key);
@@ -120,11 +107,11 @@ static void rails_print(const json_t *rails, FILE *stream)
         int nodes = (int)json_integer_value(json_object_get(rail, "nodes"));
 
         /* A saved machine tells nothing beyond the names, which the table has. */
-        if (!strcmp(text_at(rail, "kind"), "unknown"))
+        if (!strcmp(json_text_at(rail, "kind"), "unknown"))
             continue;
-        fprintf(stream, "rail %s: %s", text_at(rail, "interface"), text_at(rail, "kind"));
+        fprintf(stream, "rail %s: %s", json_text_at(rail, "interface"), json_text_at(rail, "kind"));
         if (json_is_true(json_object_get(rail, "tcp")))
-            fprintf(stream, ", %s", text_at(rail, "network"));
+            fprintf(stream, ", %s", json_text_at(rail, "network"));
         if (json_is_true(json_object_get(rail, "link_local")))
             fprintf(stream, " by link-local addresses");
         if (mbps > 0)
@@ -143,10 +130,11 @@ static json_t *unused_fold(const json_t *unused)
             const json_t *item = json_array_get(unused, i);
             struct error key;
 
-            if ((strcmp(text_at(item, "reason"), REASON_UNADDRESSED) == 0) != unaddressed)
+            if ((strcmp(json_text_at(item, "reason"), REASON_UNADDRESSED) == 0) != unaddressed)
                 continue;
-            error_format(&key, "%s\n%s", text_at(item, "interface"), text_at(item, "reason"));
-            json_array_append(array_under(groups, key.text), json_object_get(item, "node"));
+            error_format(&key, "%s\n%s", json_text_at(item, "interface"),
+                         json_text_at(item, "reason"));
+            json_array_append(json_array_at(groups, key.text), json_object_get(item, "node"));
         }
     }
     return groups;
@@ -181,7 +169,7 @@ static void sentences_print(const json_t *sentences, const char *label, FILE *st
 void report_print_table(const json_t *report, FILE *stream)
 {
     json_t *times = json_object_get(report, "launch_ms");
-    const char *transport = text_at(report, "transport");
+    const char *transport = json_text_at(report, "transport");
 
     tasks_print(json_object_get(report, "tasks"), stream);
     rails_print(json_object_get(report, "rails"), stream);

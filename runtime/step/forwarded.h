@@ -15,6 +15,9 @@
 
 /* Set if the user bound the tasks with --cpu-bind. */
 #define FORWARDED_USER_BINDS FORWARDED_PREFIX "USER_BINDS"
+/* Set if the mesh was typed on srun's command line, and so must fit the step. */
+#define FORWARDED_MESH_TYPED FORWARDED_PREFIX "MESH_TYPED"
+
 /* The job's --cpus-per-task, where srun did not take it over. */
 #define FORWARDED_JOB_CPUS FORWARDED_PREFIX "JOB_CPUS"
 

@@ -239,8 +239,9 @@ int task_start(const char *helper, struct task_order *order, struct agent_socket
         pid = spawn(helper, clean, fds, order->local == 0 ? 4 : 2, SPAWN_CHILD);
     }
     if (pid < 0)
-        error_format(error, "cannot run %s (%s); install gcoll on this node", helper,
-                     strerror(errno));
+        error_format(
+            error, "cannot run %s (%s); install gcoll on this node%s", helper, strerror(errno),
+            order->job ? ", and list it before any container plugin in plugstack.conf" : "");
     free(clean);
     agent_sockets_hand_over(sockets);
     fd_close(&sockets->lifeline[0]);

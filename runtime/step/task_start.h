@@ -18,6 +18,11 @@ enum {
     AGENT_LIFELINE_FD
 };
 
+/* gcoll-pmix's descriptor: the task's connection to the agent. */
+enum {
+    PMIX_AGENT_FD = 3
+};
+
 struct task_order {
     char release[RELEASE_BYTES];
     char agent[AGENT_NAME_BYTES];
