@@ -119,6 +119,9 @@ static bool grant_send(struct client *client, const struct task *task)
     int fds[MESSAGE_MAX_FDS] = { agent.table_fd, epoch ? epoch->memory_fd : -1 };
     int count = shared_doorbell_count(agent.task_count);
 
+    /* The launch keeps quiet in a step that did not ask, but this one turns out to use gcoll. */
+    if (agent.brief.order.unasked && task->rank == 0 && task->programs == 0)
+        text_copy(grant.text, sizeof(grant.text), agent.survey.transport.downgrade.text);
     memcpy(fds + 2, doorbells, count * sizeof(int));
     return epoch && message_send(client->watch.fd, &grant, fds, 2 + count) == 0;
 }

@@ -26,7 +26,7 @@ enum message_kind {
     /* Between the library and the agent. */
     MESSAGE_REFUSAL = 1,  /* code, text */
     MESSAGE_CLAIM,        /* rank */
-    MESSAGE_GRANT,        /* descriptors: the table, the shared memory, the doorbells */
+    MESSAGE_GRANT,        /* descriptors: the table, the memory, the doorbells; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
     MESSAGE_LINK,         /* rank, rail, one descriptor */
     MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */

@@ -26,9 +26,7 @@ static bool header_is_sound(const struct step_table *table, size_t size)
            part_fits(table, table->rules_offset, table->rule_count * sizeof(struct tuning_rule)) &&
            part_fits(table, table->order_offset, table->rank_count * sizeof(uint32_t)) &&
            TEXT_ENDS(table->algorithm) && TEXT_ENDS(table->mesh_problem) &&
-           (!HEADER_HAS(table, nccl_prebuild) || TEXT_ENDS(table->nccl_prebuild)) &&
-           (!table_knows_fabrics(table) ||
-            (HEADER_HAS(table, downgrade) && TEXT_ENDS(table->downgrade)));
+           (!HEADER_HAS(table, nccl_prebuild) || TEXT_ENDS(table->nccl_prebuild));
 }
 
 static bool mesh_is_sound(const struct mesh *mesh, uint32_t rank_count)
@@ -92,7 +90,7 @@ static bool fabric_is_sound(const struct step_table *table)
 {
     uint64_t set_count = table->rank_count + table->node_count;
 
-    if (!table_knows_fabrics(table) || table->fabric_offset == 0)
+    if (!HEADER_HAS(table, fabric_offset) || table->fabric_offset == 0)
         return true;
     if (!part_fits(table, table->fabric_offset,
                    sizeof(struct table_fabric) + set_count * sizeof(uint64_t)))
