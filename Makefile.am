@@ -163,7 +163,7 @@ examples_hello_LDADD = libgcoll.la
 
 if LAUNCH
 noinst_LTLIBRARIES += libtask.la libloop.la libplace.la
-libtask_la_SOURCES = runtime/agent/site.c runtime/agent/site.h runtime/place/gpu_id.h \
+libtask_la_SOURCES = runtime/place/site.c runtime/place/site.h runtime/place/gpu_id.h \
 	runtime/place/gpu_visible.c runtime/place/gpu_visible.h runtime/place/machine_file.c \
 	runtime/place/machine_file.h
 libtask_la_LIBADD = libstep.la
@@ -214,6 +214,7 @@ endif
 include runtime/transport/fabric.am
 include runtime/device/gpu.am
 include runtime/python/python.am
+include runtime/place/site.am
 include runtime/cli/doctor.am
 include etc/packaging.am
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/site.h"
 #include "place/machine_file.h"
+#include "place/site.h"
 #include "step/forwarded.h"
 
 #define ASYNC_MODEX "pmix_base_async_modex"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/site.h"
+#include "place/site.h"
 #include "step/forwarded.h"
 #include "step/message.h"
 

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/doctor.h"
-#include "cli/doctor_note.h"
+#include "step/release_note.h"
 
 static void text_take(char *target, size_t bytes, const char *text, size_t length)
 {

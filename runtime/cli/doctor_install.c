@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/site.h"
 #include "algo/names.h"
 #include "cli/doctor.h"
+#include "place/site.h"
 #include "place/tuning_file.h"
 
 #define REINSTALL "install all of gcoll from one build, on every node"

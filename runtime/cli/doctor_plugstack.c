@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/site.h"
 #include "cli/doctor.h"
+#include "place/site.h"
 #include "step/policy.h"
 
 #define SEPARATORS " \t\n"

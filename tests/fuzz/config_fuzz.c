@@ -1,6 +1,6 @@
 /* gcoll.conf and the tuning table. Every input is read as both. */
-#include "agent/site.h"
 #include "algo/names.h"
+#include "place/site.h"
 #include "place/tuning_file.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -18,9 +18,9 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/comm/gpu/* \
 	$(addprefix runtime/device/,reduce gpu gpu_pool loaded nccl net/flow) \
 	$(addprefix runtime/transport/,tcp* shm* rail_rate fabric*) \
-	$(addprefix runtime/agent/,census journal loop meeting_record node_list site wire) \
+	$(addprefix runtime/agent/,census journal loop meeting_record node_list wire) \
 	$(addprefix runtime/place/,gpu_visible machine_cpu_list machine_file name_ranges nic_share \
-		rails_* report* roster survey transport tuning_file) \
+		rails_* report* roster site survey transport tuning_file) \
 	runtime/cli/doctor_plugstack spank/command_line tests/fuzz/no_kernels
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))

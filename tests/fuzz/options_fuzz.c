@@ -1,6 +1,6 @@
 /* NAME=VALUE as a flag, a variable and an argument in plugstack.conf, and what is made of it. */
-#include "agent/site.h"
 #include "algo/names.h"
+#include "place/site.h"
 #include "step/policy.h"
 #include "step/rail_filter.h"
 #include "tests/fuzz/fuzz.h"

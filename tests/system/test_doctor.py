@@ -140,8 +140,7 @@ def test_a_plugin_for_another_slurm_is_named_and_not_loaded(site, folder):
     flags += [f'-DGCOLL_{name}DIR="/"' for name in ("LIBEXEC", "SYSCONF", "MODULE")]
     flags += [f"-I{path}" for path in (folder, ROOT, ROOT / "runtime", ROOT / "include")]
     stale = folder / "spank_gcoll.so"
-    note = ROOT / "runtime/cli/doctor_note.c"
-    subprocess.run(["cc", *flags, *sources, note, "-o", stale], check=True)
+    subprocess.run(["cc", *flags, *sources, "-o", stale], check=True)
     site.set_plugstack(f"optional {stale}")
 
     assert_found(examine(site), [r"built for Slurm 20\.11, so Slurm \d+\.\d\d does not .*rebuild"])

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "agent/site.h"
+#include "place/site.h"
 #include "step/exported.h"
 #include "step/settings.h"
 #include "step_fixture.h"

@@ -1,4 +1,4 @@
-#include "agent/site.h"
+#include "place/site.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "cli/doctor_note.h"
+#include "step/release_note.h"
 
 #include <elf.h>
 
