@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/site.h"
 #include "algo/names.h"
 #include "cli/doctor.h"
+#include "place/site.h"
 #include "place/tuning_file.h"
 
 #define REINSTALL "install all of gcoll from one build, on every node"
@@ -106,6 +106,7 @@ void variables_check(struct settings *settings)
     struct error error;
 
     if (settings_read_environment(settings, "GCOLL_", &error) < 0 ||
+        site_settings_check(settings, &error) < 0 ||
         forcing_parse("algorithm", settings->algorithm, &unused, &error) < 0)
         finding_add_error("settings", "", &error);
 }
