@@ -25,7 +25,7 @@ int policy_setup(void)
     for (uint32_t i = 0; i < runtime.table->rule_count; i++)
         if (rule_names_check(i + 1, rules[i].collective, rules[i].algorithm, &error) < 0)
             return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
-    return forcing_take(text ? text : runtime.table->algorithm, &step_forcing);
+    return forcing_take(text && *text ? text : runtime.table->algorithm, &step_forcing);
 }
 
 static int fewest_rails(const struct gcoll_comm *comm)
