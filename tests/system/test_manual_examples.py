@@ -32,15 +32,14 @@ int main(void)
     size_t count = 1;
     %s
     { %s }
-    %s
     printf("%%g [%%s]\\n", out[0] + 0 * in[0] * count, gcoll_last_error());
 }
 """
 
-# The doubles cannot launch an application's kernels, so these are copies on the same stream.
+# The doubles cannot launch an application's kernels, so these are copies on the default stream.
 KERNELS = {
-    "produce": "cuMemcpyAsync((CUdeviceptr)data, (CUdeviceptr)in, 4, stream);",
-    "consume": "cuMemcpyAsync((CUdeviceptr)out, (CUdeviceptr)data, 4, stream);",
+    "produce": "cudaMemcpy(data, in, 4, cudaMemcpyHostToDevice);",
+    "consume": "cudaMemcpy(out, data, 4, cudaMemcpyDeviceToHost);",
 }
 WITH_STREAM = """gcoll_comm *world; void *data; cudaStream_t stream = NULL;
     gcoll_comm_get("world", &world);
@@ -54,15 +53,15 @@ def test_c(launch, workshop, doubles, text):  # noqa: F811
     body = re.sub(
         r"^(\w+)<<<.*", lambda call: KERNELS[call[1]], text.replace(includes, ""), flags=re.M
     )
-    before = after = ""
+    before = ""
     if "nccl" in text or "stream" in text:
-        includes += "#include <stdlib.h>\n#include <cuda.h>\n#include <cuda_runtime_api.h>\n#include <nccl.h>\n"
+        includes += "#include <stdlib.h>\n#include <cuda_runtime_api.h>\n#include <nccl.h>\n"
     if "nccl" in text:
         body += "int size = 0; ncclCommCount(comm, &size); out[0] = size;"
     if "stream" in text:
-        before, after = WITH_STREAM, "cuStreamSynchronize(stream);"
+        before = WITH_STREAM
     source = workshop.folder / "manual_example.c"
-    source.write_text(C_PROGRAM % (includes, before, body, after))
+    source.write_text(C_PROGRAM % (includes, before, body))
     linked = [doubles / "nccl/libnccl.so.2", doubles / "cuda/libcuda.so.1"]
     program = workshop.program("manual_example", source, *linked)
     assert output_of(launch("srun --gcoll-mesh=tp=2 -N2", program, NCCL)) == "2 []\n" * 2
