@@ -4,8 +4,8 @@
 
 #include "agent/agent.h"
 
-_Static_assert(KEY_BYTES == crypto_box_PUBLICKEYBYTES && KEY_BYTES == crypto_box_BEFORENMBYTES,
-               "libsodium's keys have another size");
+_Static_assert(KEY_BYTES == crypto_box_PUBLICKEYBYTES, "a public key has another size");
+_Static_assert(KEY_BYTES == crypto_box_BEFORENMBYTES, "a shared key has another size");
 
 struct shared_key {
     bool known;

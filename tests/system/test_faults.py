@@ -37,7 +37,7 @@ def cut_off(cluster, node):
 
 
 def strike(cluster, fault, choices, nodes, victim):
-    """Returns when the fault struck, and whether it can only have struck a step that was running."""
+    """Returns when the fault struck, and whether the launch was over by then for certain."""
     late = fault == "rank" or choices.random() < 0.5
     for node in nodes if late else []:
         await_process(cluster, "churn", node)

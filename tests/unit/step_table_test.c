@@ -62,7 +62,9 @@ static void damage_is_refused(void **state)
     assert_refused_after(table_order(table)[5] = 6);
     assert_refused_after(table_rules(table)[0].nodes = 0);
     assert_refused_after(table->fabric_offset += 8);
-    assert_refused_after(memset(table_fabric(table)->provider, 'p', PROVIDER_NAME_BYTES));
+    assert_refused_after(
+        memset((char *)table + table->fabric_offset + offsetof(struct table_fabric, provider), 'p',
+               PROVIDER_NAME_BYTES));
 }
 
 int main(void)
