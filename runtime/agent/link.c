@@ -208,8 +208,10 @@ void links_preconnect(void (*done)(void))
 {
     const struct step_table *table = agent.survey.table;
     int distances = 64 - __builtin_clzll(table->node_count);
+    /* Most steps that did not ask will never use a link. */
+    int most = agent.brief.order.unasked ? 0 : MAX_PRECONNECTS / distances;
 
-    for (int local = 0; local < agent.task_count && local < MAX_PRECONNECTS / distances; local++) {
+    for (int local = 0; local < agent.task_count && local < most; local++) {
         for (uint32_t distance = 1; distance < table->node_count; distance *= 2) {
             uint32_t node = agent.node ^ distance;
 
