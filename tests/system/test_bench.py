@@ -163,7 +163,8 @@ def test_the_table_steers_the_choice_and_the_variable_beats_it(cluster):
     assert chosen() == ["double-tree", "halving-doubling"]
     assert chosen(GCOLL_ALGORITHM="allreduce:ring") == ["ring", "ring"]
     cluster.set_plugstack(cluster.plugstack_line(arguments="algorithm=allreduce:ring"))
-    assert chosen(GCOLL_ALGORITHM="") == ["ring", "ring"]
+    measured = results(cluster, TWO_NODES, "-b 64 -e 64", GCOLL_ALGORITHM="")
+    assert [each["algorithm"] for each in measured] == ["ring"]
 
 
 def test_nodes_with_different_tables_are_caught_at_launch(cluster):
