@@ -203,7 +203,9 @@ static const struct acceptor acceptors[PURPOSE_COUNT] = {
 
 void launch_await_parent(const uint8_t *public_key)
 {
-    if (stage != EXCHANGING)
+    /* A node with a problem has no listener. Its card tells the first node, which ends the launch.
+     */
+    if (stage != EXCHANGING || own_node.listener < 0)
         return;
     keys_know_parent(public_key);
     handshake_listen(own_node.listener, acceptors);

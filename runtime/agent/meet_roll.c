@@ -41,7 +41,8 @@ static void failure_tell(struct caller *caller)
     caller_send(caller, MEETING_FAILED, &failure, sizeof(failure));
 }
 
-/* A node that has reported is sure to be listening for the verdict, so it is the one to speak. */
+/* A node that has reported is sure to be listening for the verdict, so it is the one to speak.
+ * Otherwise it is rank 0's, whose task says so itself if its agent dies too. */
 static void failure_spread(struct caller *reporter, const char *text)
 {
     struct caller *caller;
@@ -50,6 +51,9 @@ static void failure_spread(struct caller *reporter, const char *text)
         return;
     failed = true;
     text_copy(failure.cause.text, sizeof(failure.cause.text), text);
+    TAILQ_FOREACH (caller, &roll, others)
+        if (!reporter && caller->hello.rank == 0)
+            reporter = caller;
     if (reporter)
         failure_tell(reporter);
     TAILQ_FOREACH (caller, &roll, others)

@@ -68,6 +68,13 @@ def test_the_direct_exchange_selects_no_pmix(cluster):
     assert "PMIX_" not in variables
 
 
+def test_a_nodes_own_problem_is_named_in_the_direct_exchange(cluster):
+    cluster.set_plugstack(cluster.plugstack_line(arguments="tuning=/nonesuch"), ["n2", "n3"])
+    for _ in range(10):
+        [sentence] = sentences_of(cluster.run("srun --gcoll-exchange=direct -w n[1-3] true"))
+        assert sentence.startswith("on node n2, ") and "/nonesuch" in sentence
+
+
 def test_pmix_that_is_asked_for_and_absent_is_an_error(cluster):
     [sentence] = sentences_of(cluster.run("srun --gcoll-exchange=pmix --mpi=pmi2 -N3 true"))
     assert "this step has no PMIx" in sentence
