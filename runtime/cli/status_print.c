@@ -64,12 +64,9 @@ static void others_print(const json_t *ranks, FILE *stream)
     size_t i;
 
     json_array_foreach (ranks, i, each) {
-        state = json_text_at(each, "state");
-        if (json_is_object(json_object_get(each, "in")))
-            continue;
-        if (!json_object_get(by_state, state))
-            json_object_set_new(by_state, state, json_array());
-        json_array_append(json_object_get(by_state, state), json_object_get(each, "rank"));
+        if (!json_is_object(json_object_get(each, "in")))
+            json_array_append(json_array_at(by_state, json_text_at(each, "state")),
+                              json_object_get(each, "rank"));
     }
     json_object_foreach (by_state, state, each) {
         ranks_print(each, stream);
