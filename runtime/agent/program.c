@@ -14,9 +14,7 @@
 #include "step/clock.h"
 
 enum {
-    /* A program that closed this shortly before its task ended is taken to have ended with it. */
-    SAME_END_MS = 250,
-    MAX_EXITS_TOLD = 8,
+    MAX_EXITS_TOLD = 8
 };
 
 struct epoch {
@@ -181,7 +179,8 @@ void program_closed(struct task *task)
 static void exit_announce(const struct task *task, int status)
 {
     static int told;
-    bool ended_with_it = task->programs > 0 && clock_ms() - task->program_ended_ms < SAME_END_MS;
+    bool ended_with_it =
+        task->programs > 0 && clock_ms() - task->program_ended_ms < EXIT_STATUS_WAIT_MS;
     uint32_t epoch = task->programs - (task->program || ended_with_it);
     const char *node = agent.brief.order.node;
     struct error text;

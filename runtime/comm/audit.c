@@ -12,7 +12,7 @@
 #include "transport/shm.h"
 
 enum {
-    /* A rank's end is seen before its cause is known, and the cause may be another rank's death. */
+    /* The cause of a rank's end may be another rank's death. */
     GRACE_MS = 200,
     RECHECK_MS = 50,
     FIRST_TELLING_MS = 500,
@@ -29,9 +29,9 @@ static void audit_again_within(struct audit *audit, int64_t ms)
         audit->again_ms = ms < INT_MAX ? (int)ms : INT_MAX;
 }
 
-static bool grace_is_over(struct audit *audit, int64_t since_ms)
+static bool wait_is_over(struct audit *audit, int64_t since_ms, int wait_ms)
 {
-    bool over = audit->now_ms - since_ms >= GRACE_MS;
+    bool over = audit->now_ms - since_ms >= wait_ms;
 
     if (!over)
         audit_again_within(audit, RECHECK_MS);
@@ -72,16 +72,25 @@ static void rank_blame(struct gcoll_comm *comm, int rank)
             node_name_of(rank));
 }
 
+/* A rank's end is seen before slurmstepd has told the agent its cause. */
+static bool blame_is_due(struct audit *audit, int rank, int64_t since_ms)
+{
+    const struct notice *notice = notice_about(rank);
+    bool explained = notice && notice->kind != MESSAGE_LINK_FAILED;
+
+    return wait_is_over(audit, since_ms, explained ? GRACE_MS : EXIT_STATUS_WAIT_MS);
+}
+
 static bool peer_is_lost(struct audit *audit, struct peer *peer)
 {
     if (!peer->ended_ms && peer->channel->ops->has_ended(peer->channel))
         peer->ended_ms = audit->now_ms;
     if (peer->ended_ms)
-        return grace_is_over(audit, peer->ended_ms);
+        return blame_is_due(audit, peer->rank, peer->ended_ms);
     for (const struct notice *notice = notices; notice; notice = notice->next)
         if ((notice->kind == MESSAGE_LINK_FAILED || notice->kind == MESSAGE_NODE_LOST) &&
             notice_is_about(notice, peer->rank))
-            return grace_is_over(audit, notice->heard_ms);
+            return blame_is_due(audit, peer->rank, notice->heard_ms);
     return false;
 }
 
@@ -120,7 +129,7 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
         if ((notice->kind != MESSAGE_RANK_KILLED && notice->kind != MESSAGE_NODE_LOST) ||
             !comm_is_hit(comm, notice))
             continue;
-        if (grace_is_over(audit, notice->heard_ms))
+        if (wait_is_over(audit, notice->heard_ms, GRACE_MS))
             failure_raise(comm, GCOLL_ERR_PEER, "%s", notice->text);
         return;
     }
@@ -213,16 +222,33 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
     return awaited;
 }
 
+/* Nothing passes a message that a dead rank left half written, on any communicator. */
+static void inbox_audit(struct audit *audit)
+{
+    static int64_t wedged_ms;
+    int rank = shm_wedged_by(runtime.shm);
+
+    if (rank < 0)
+        return;
+    if (!wedged_ms)
+        wedged_ms = audit->now_ms;
+    const struct notice *notice = notice_about(rank);
+
+    if (notice)
+        failure_everywhere(GCOLL_ERR_PEER, "%s", notice->text);
+    else if (wait_is_over(audit, wedged_ms, EXIT_STATUS_WAIT_MS))
+        failure_everywhere(GCOLL_ERR_PEER,
+                           "rank %d on %s ended in the middle of a message; see that rank's output",
+                           rank, node_name_of(rank));
+}
+
 int failure_audit(void)
 {
     struct audit audit = { .now_ms = clock_ms(), .again_ms = -1 };
-    int wedging_rank = shm_wedged_by(runtime.shm);
     struct gcoll_request *request, *oldest = NULL;
     int awaited = -1;
 
-    if (wedging_rank >= 0)
-        failure_everywhere(GCOLL_ERR_PEER, "rank %d on %s died in the middle of a message",
-                           wedging_rank, node_name_of(wedging_rank));
+    inbox_audit(&audit);
     early_messages_audit();
     /* The newest come first. A receive may rightly wait for long, so a collective says more. */
     LIST_FOREACH (request, &running_requests, others) {

@@ -19,7 +19,9 @@
 enum {
     PROTOCOL_VERSION = 1,
     AGENT_NAME_BYTES = 40,
-    MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS
+    MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS,
+    /* A program that left this shortly before its task ended is taken to have ended with it. */
+    EXIT_STATUS_WAIT_MS = 600,
 };
 
 enum message_kind {

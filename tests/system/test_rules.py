@@ -96,6 +96,15 @@ def test_a_rank_that_ends_early_is_named(cluster, build, layout, node, ending, c
     assert_all_blame(result, 3, f"rank 2 on {node} {cause}")
 
 
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [("exec {}", "was killed by signal 11"), ("{}; true", "ended in the middle of a message")],
+)
+def test_a_rank_that_dies_inside_a_send_is_named(cluster, build, task, cause):
+    command = ["srun", "--gcoll", "-N1", "-n2", "bash", "-c", task.format(build("torn_message"))]
+    assert f"rank 1 on n1 {cause}" in cluster.run(command, timeout=30).stdout
+
+
 @pytest.mark.parametrize("layout", ["-N1 -n4", "-N2 -n4", "-N4 -n4"])
 def test_a_rank_that_never_uses_gcoll_is_named(cluster, hello, layout):
     result = cluster.run(f"srun --gcoll {layout} sh -c '[ $RANK = 3 ] || exec {hello}'", timeout=30)
