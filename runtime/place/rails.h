@@ -38,7 +38,7 @@ struct rail {
 
 struct rails {
     const struct roster *roster;
-    int count;
+    int count, surplus;           /* the second did not fit */
     struct rail rails[MAX_RAILS]; /* the preferred first */
     uint8_t *ports;               /* [node * count + rail]: an index into the card's, or NO_PORT */
     uint64_t *present;            /* by node */

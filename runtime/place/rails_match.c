@@ -175,6 +175,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
             m->candidates[at] = m->candidates[at - 1];
     if (at < MAX_RAILS)
         m->candidates[at] = candidate;
+    m->rails->surplus += m->rails->count == MAX_RAILS;
     m->rails->count += m->rails->count < MAX_RAILS;
 }
 

@@ -177,6 +177,11 @@ void survey_warnings(const struct survey *survey, const struct settings *setting
         warnings_merge(card_string(roster->cards[node], roster->cards[node]->warning), lines);
     if (term_is_unmatched(roster, settings, true, lines))
         error_append(lines, "\n");
+    if (roster->node_count > 1 && (survey->ip.surplus || survey->fabric.surplus))
+        error_append(lines,
+                     "the nodes share more than %d rails, and only the best %d are considered; "
+                     "choose among them with --gcoll-rails\n",
+                     MAX_RAILS, MAX_RAILS);
     if (roster->node_count > 1 && subnet_is_shared(&survey->ip, lines))
         error_append(lines, "\n");
 }

@@ -52,6 +52,29 @@ static void a_thousand_like_nodes_fit_a_screen(void **state)
     free(table);
 }
 
+static void rails_beyond_the_limit_are_not_dropped_in_silence(void **state)
+{
+    char name[16], subnet[ADDRESS_TEXT_BYTES];
+
+    (void)state;
+    for (int count = MAX_RAILS; count <= MAX_RAILS + 1; count++) {
+        struct step step = { 0 };
+
+        for (int node = 0; node < 2; node++) {
+            for (int rail = 0; rail < count; rail++) {
+                snprintf(name, sizeof(name), "eth%d", rail);
+                snprintf(subnet, sizeof(subnet), "10.1.%d.%d/24", rail, node + 1);
+                interface(name, subnet, 1000);
+            }
+            step_add_node(&step, node);
+        }
+        char *table = table_of(&step);
+
+        assert_int_equal(strstr(table, "share more than 64 rails") != NULL, count > MAX_RAILS);
+        free(table);
+    }
+}
+
 static void odd_names_spoil_neither_json_nor_the_terminal(void **state)
 {
     struct step step = { 0 };
@@ -95,6 +118,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_thousand_like_nodes_fit_a_screen),
+        cmocka_unit_test(rails_beyond_the_limit_are_not_dropped_in_silence),
         cmocka_unit_test(odd_names_spoil_neither_json_nor_the_terminal),
         cmocka_unit_test(names_fold_as_in_slurm),
     };
