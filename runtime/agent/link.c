@@ -2,11 +2,13 @@
 
 #include <search.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "agent/client.h"
 #include "agent/drain.h"
 #include "agent/route.h"
 #include "step/bits.h"
+#include "step/frame.h"
 
 enum {
     /* How long the peer's own dial is waited for, when it is that side's turn. */
@@ -27,7 +29,7 @@ struct link {
     struct dial *dial;
     struct timer turn;
     int redials;
-    bool preconnecting;
+    bool preconnecting, handed_over;
     struct bytes owed;
 };
 
@@ -69,14 +71,27 @@ static void link_destroy(struct link *link)
     free(link);
 }
 
-static void link_tell(const struct link *link, enum message_kind kind, const char *cause)
+/* An older libgcoll ignores its peer's greeting, so the peer would wait for ever. The socket is
+ * still empty, and takes the frame whole. */
+static void link_mark_outdated(const struct link *link)
+{
+    const struct frame frame = { .kind = LINK_OUTDATED };
+
+    send(link->fd, &frame, sizeof(frame), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void link_tell(struct link *link, enum message_kind kind, const char *cause)
 {
     const struct task *task = link->task;
     struct message message = { .kind = kind, .rank = link->key.peer_rank, .rail = link->key.rail };
 
     text_copy(message.text, sizeof(message.text), cause);
-    if (task->program && link->key.epoch + 1 == task->programs)
-        client_send(task->program, &message, link->fd);
+    if (!task->program || link->key.epoch + 1 != task->programs)
+        return;
+    if (link->fd >= 0 && !link->handed_over && task->outdated)
+        link_mark_outdated(link);
+    link->handed_over = link->fd >= 0;
+    client_send(task->program, &message, link->fd);
 }
 
 static void link_open(struct link *link, int fd)
@@ -227,7 +242,7 @@ void links_preconnect(void (*done)(void))
 
 void links_hand_over(struct task *task)
 {
-    const struct link *link;
+    struct link *link;
 
     LIST_FOREACH (link, &task->links, siblings)
         if (link->fd >= 0)

@@ -63,7 +63,7 @@ static bool descriptor_is_own(int fd)
 
 static int grant_receive(int fd, int rank, struct descriptors *grant)
 {
-    struct message message = { .kind = MESSAGE_CLAIM, .rank = rank };
+    struct message message = { .kind = MESSAGE_CLAIM, .code = CLAIM_KNOWS_FABRICS, .rank = rank };
 
     /* An agent that refuses at once has closed already, so only the answer counts. */
     message_send(fd, &message, NULL, 0);

@@ -27,7 +27,7 @@ enum {
 enum message_kind {
     /* Between the library and the agent. */
     MESSAGE_REFUSAL = 1,  /* code, text */
-    MESSAGE_CLAIM,        /* rank */
+    MESSAGE_CLAIM,        /* rank; code: CLAIM_ flags */
     MESSAGE_GRANT,        /* descriptors: the table, the memory, the doorbells; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
     MESSAGE_LINK,         /* rank, rail, one descriptor */
@@ -51,6 +51,10 @@ enum message_kind {
 
     /* From `gcoll status`, and back with a descriptor: see step/snapshot.h. */
     MESSAGE_SNAPSHOT = 150,
+};
+
+enum {
+    CLAIM_KNOWS_FABRICS = 1
 };
 
 struct message {

@@ -62,7 +62,7 @@ static void channels_watch(struct fabric *fabric)
 static bool channel_is_idle(const struct fabric_channel *channel)
 {
     if (channel->state != CHANNEL_OPEN)
-        return channel->state != CHANNEL_FAILING;
+        return channel->state != CHANNEL_PROBING && channel->state != CHANNEL_FAILING;
     for (int i = 0; i < channel->strand_count; i++) {
         const struct strand *strand = &channel->strands[i];
 

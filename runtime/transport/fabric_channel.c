@@ -56,7 +56,7 @@ void channel_break(struct fabric_channel *channel, const char *cause)
     channel->fabric->host->engine->broken(channel->channel.rank, text.text);
 }
 
-/* Before any packet has been sent. With an empty queue, this calls nothing that a send may not. */
+/* Before any data has been sent. With an empty queue, this calls nothing that a send may not. */
 void channel_give_up(struct fabric_channel *channel, const char *cause)
 {
     if (channel->fabric->plan->required) {
@@ -75,7 +75,7 @@ void channel_give_up(struct fabric_channel *channel, const char *cause)
 
 void channel_fail(struct fabric_channel *channel, const char *cause)
 {
-    if (channel->state != CHANNEL_OPEN)
+    if (!channel_sends(channel))
         return;
     channel_set_state(channel, CHANNEL_FAILING);
     channel->failure = cause;
@@ -94,11 +94,19 @@ static void channel_ping(struct fabric_channel *channel)
 /* A peer that still answers has not exited, so the fabric is to blame. */
 static void failure_confirm(struct fabric_channel *channel, int64_t now_ms)
 {
-    if (channel->pongs > 0 || now_ms >= channel->due_ms) {
+    if (channel->pongs <= 0 && now_ms < channel->due_ms) {
+        if (!channel->pinged)
+            channel_ping(channel);
+    } else if (channel->proven) {
         link_tell(channel, LINK_REFUSAL, channel->failure, strlen(channel->failure));
         channel_break(channel, channel->failure);
-    } else if (!channel->pinged) {
-        channel_ping(channel);
+    } else {
+        struct error cause;
+
+        error_format(&cause, "a probe to %s failed: %s",
+                     table_node_of(channel->fabric->table, channel->channel.rank)->name,
+                     channel->failure);
+        channel_refuse(channel, cause.text);
     }
 }
 
@@ -106,11 +114,11 @@ static void failure_confirm(struct fabric_channel *channel, int64_t now_ms)
  * if nothing is acknowledged while the peer, which polls it, keeps answering on the link. */
 void channel_watch(struct fabric_channel *channel, int64_t now_ms)
 {
-    bool waiting = false;
+    bool waiting = !channel->proven;
 
     if (channel->state == CHANNEL_FAILING)
         failure_confirm(channel, now_ms);
-    if (channel->state != CHANNEL_OPEN)
+    if (!channel_sends(channel))
         return;
     for (int i = 0; i < channel->strand_count; i++)
         waiting |= channel->strands[i].sent != channel->strands[i].confirmed;

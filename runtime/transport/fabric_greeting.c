@@ -1,7 +1,8 @@
 /* What two ranks say about the fabric on their link.
  *
- * Each side sends HELLO with its addresses, connects to the other's, and sends READY. Neither uses
- * the fabric before it has the other's READY, so after a REFUSAL both can still use the link. */
+ * Each side sends HELLO with its addresses, connects to the other's, and sends READY. Both then
+ * send a probe on each strand, and PROVEN once the probes have crossed. Neither sends data before
+ * it has the other's PROVEN, so after an earlier REFUSAL both can still use the link. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -44,7 +45,7 @@ bool fabric_link_sent(struct outgoing *outgoing)
     return own;
 }
 
-static void channel_refuse(struct fabric_channel *channel, const char *cause)
+void channel_refuse(struct fabric_channel *channel, const char *cause)
 {
     link_tell(channel, LINK_REFUSAL, cause, strlen(cause));
     if (!channel->fabric->plan->required)
@@ -115,11 +116,31 @@ static void greeting_take(struct fabric_channel *channel, const struct greeting 
     link_tell(channel, LINK_READY, NULL, 0);
 }
 
-void channel_begin(struct fabric_channel *channel)
+void channel_probe(struct fabric_channel *channel)
 {
-    channel_set_state(channel, CHANNEL_OPEN);
+    if (channel->state != CHANNEL_CONNECTED)
+        return;
+    for (int i = 0; i < channel->strand_count; i++)
+        channel->strands[i].must_tell = true;
+    channel_set_state(channel, CHANNEL_PROBING);
     channel->moved = true;
     channel_make_busy(channel);
+}
+
+/* True once the channel has opened. */
+bool channel_prove(struct fabric_channel *channel)
+{
+    for (int i = 0; i < channel->strand_count; i++)
+        if (!channel->strands[i].proven || !channel->strands[i].heard)
+            return false;
+    if (!channel->proven)
+        link_tell(channel, LINK_PROVEN, NULL, 0);
+    channel->proven = true;
+    if (channel->peer_proven) {
+        channel_set_state(channel, CHANNEL_OPEN);
+        channel->moved = true;
+    }
+    return channel->peer_proven;
 }
 
 static void refusal_take(struct fabric_channel *channel, const char *cause)
@@ -128,15 +149,27 @@ static void refusal_take(struct fabric_channel *channel, const char *cause)
 
     error_format(&text, "on %s, %s",
                  table_node_of(channel->fabric->table, channel->channel.rank)->name, cause);
-    if (channel->state < CHANNEL_OPEN)
-        channel_give_up(channel, text.text);
-    else if (channel->state < CHANNEL_CLOSED)
+    if (channel->state >= CHANNEL_CLOSED)
+        return;
+    if (channel->proven && channel->peer_proven)
         channel_break(channel, text.text);
+    else
+        channel_give_up(channel, text.text);
+}
+
+static void outdated_take(struct fabric_channel *channel)
+{
+    struct error cause;
+
+    error_format(&cause, "rank %d on %s has a libgcoll older than 0.2", channel->channel.rank,
+                 table_node_of(channel->fabric->table, channel->channel.rank)->name);
+    if (channel->state < CHANNEL_OPEN)
+        channel_refuse(channel, cause.text);
 }
 
 static void ping_answer(struct fabric_channel *channel)
 {
-    for (int i = 0; i < channel->strand_count; i++)
+    for (int i = 0; i < channel->strand_count && channel->state == CHANNEL_OPEN; i++)
         channel->strands[i].must_tell = true;
     channel_make_busy(channel);
     link_tell(channel, LINK_PONG, NULL, 0);
@@ -150,11 +183,16 @@ static void link_message_take(struct fabric_channel *channel, enum link_kind kin
         greeting_take(channel, (const struct greeting *)data, bytes);
         break;
     case LINK_READY:
-        if (channel->state == CHANNEL_CONNECTED)
-            channel_begin(channel);
+        channel_probe(channel);
+        break;
+    case LINK_PROVEN:
+        channel->peer_proven = true;
         break;
     case LINK_REFUSAL:
         refusal_take(channel, data);
+        break;
+    case LINK_OUTDATED:
+        outdated_take(channel);
         break;
     case LINK_PING:
         ping_answer(channel);
@@ -175,8 +213,9 @@ bool fabric_link_deliver(struct channel *base, const struct frame *frame, const 
     struct fabric_channel *channel = (struct fabric_channel *)base;
 
     if (frame->kind < LINK_HELLO) {
+        /* Data on another rail may overtake the refusal. */
         if (channel->state < CHANNEL_OPEN)
-            channel_give_up(channel, "its libgcoll is too old for fabrics, or has refused");
+            channel_give_up(channel, "the peer has refused it");
         return false;
     }
     if (frame->offset == 0 && frame->total <= JOURNAL_CHUNK_BYTES) {

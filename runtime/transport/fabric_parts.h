@@ -19,21 +19,11 @@ enum {
     SLOT_CLASSES = 10, /* up to the largest packet of any module */
 };
 
-/* Frames on the link. The engine's kinds are below these. */
-enum link_kind {
-    LINK_HELLO = 128, /* a struct greeting */
-    LINK_READY,       /* the sender has connected its strands */
-    LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
-    LINK_PING,
-    LINK_PONG,
-    LINK_REPEAT, /* a packet from the sender's journal */
-};
-
 enum packet_kind {
     PACKET_FRAGMENT, /* a frame and its payload */
     PACKET_LOAN,     /* a struct loan_note */
     PACKET_RETURN,   /* the loan's index */
-    PACKET_ACK,      /* nothing; the only kind that has no number */
+    PACKET_ACK,      /* nothing; the only kind that has no number, and so also the probe */
 };
 
 struct packet_header {
@@ -97,7 +87,7 @@ struct strand {
     struct rail *rail;
     struct connection *connection;
     int rail_index, posted, loans;
-    bool proven; /* a packet has left on it, so its connection is made */
+    bool proven, heard; /* a packet has left on it, and one has come */
 
     uint32_t sent, confirmed;
     size_t unconfirmed_bytes;
@@ -116,6 +106,7 @@ enum channel_state {
     CHANNEL_NEW,
     CHANNEL_GREETED,
     CHANNEL_CONNECTED,
+    CHANNEL_PROBING,
     CHANNEL_OPEN,
     CHANNEL_FAILING, /* which may only mean that the peer has exited */
     CHANNEL_CLOSED,
@@ -127,7 +118,8 @@ struct fabric_channel {
     struct fabric *fabric;
     struct channel *link;
     enum channel_state state;
-    bool connected; /* at some time, so that packets are taken */
+    bool connected;           /* at some time, so that packets are taken */
+    bool proven, peer_proven; /* LINK_PROVEN has been sent, and has come */
     uint64_t own_key, peer_key;
     uint32_t link_rail;
     struct outgoing_queue queue;
@@ -193,6 +185,11 @@ static inline void channel_make_busy(struct fabric_channel *channel)
     channel->busy = true;
 }
 
+static inline bool channel_sends(const struct fabric_channel *channel)
+{
+    return channel->state == CHANNEL_PROBING || channel->state == CHANNEL_OPEN;
+}
+
 static inline bool strand_may_post(const struct strand *strand, int count)
 {
     return !strand->stalled && strand->posted + count <= FABRIC_CONNECTION_DEPTH &&
@@ -217,7 +214,9 @@ void limits_explain(int cause, struct error *error);
 /* fabric_greeting.c */
 void link_tell(struct fabric_channel *channel, enum link_kind kind, const void *data, size_t bytes);
 void channel_greet(struct fabric_channel *channel);
-void channel_begin(struct fabric_channel *channel);
+void channel_refuse(struct fabric_channel *channel, const char *cause);
+void channel_probe(struct fabric_channel *channel);
+bool channel_prove(struct fabric_channel *channel);
 
 /* fabric_channel.c */
 void channel_set_state(struct fabric_channel *channel, enum channel_state state);

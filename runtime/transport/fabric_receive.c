@@ -98,8 +98,10 @@ void packet_take(struct fabric *fabric, const char *bytes, size_t size)
         return;
     struct strand *strand = &channel->strands[header->strand];
 
-    if (channel->state == CHANNEL_CONNECTED)
-        channel_begin(channel);
+    /* A packet may overtake what its sender said on the link. */
+    channel_probe(channel);
+    strand->heard = true;
+    channel->peer_proven |= header->kind != PACKET_ACK;
     strand_confirm(strand, header->acknowledged);
     if (header->kind != PACKET_ACK)
         packet_order(strand, header, size);

@@ -65,8 +65,8 @@ static bool packet_is_prompt(const struct packet *packet)
     size_t limit = strand->channel->fabric->driver->prompt_bytes;
 
     return !strand->stalled &&
-           (limit == SIZE_MAX || (strand->proven && packet->bytes <= limit &&
-                                  strand->unconfirmed_bytes <= PROMPT_BACKLOG_BYTES));
+           (limit == SIZE_MAX ||
+            (packet->bytes <= limit && strand->unconfirmed_bytes <= PROMPT_BACKLOG_BYTES));
 }
 
 static struct packet *packet_make(struct strand *strand, size_t payload_bytes)
@@ -264,7 +264,9 @@ bool channel_advance(struct fabric_channel *channel)
     struct outgoing *outgoing;
     bool moved = false;
 
-    for (int i = 0; i < channel->strand_count && channel->state == CHANNEL_OPEN; i++) {
+    if (channel->state == CHANNEL_PROBING)
+        moved = channel_prove(channel);
+    for (int i = 0; i < channel->strand_count && channel_sends(channel); i++) {
         struct strand *strand = &channel->strands[i];
 
         if (strand->stalled)
@@ -278,7 +280,7 @@ bool channel_advance(struct fabric_channel *channel)
             channel->fabric->host->engine->sent(outgoing);
         moved = true;
     }
-    for (int i = 0; i < channel->strand_count && channel->state == CHANNEL_OPEN; i++)
+    for (int i = 0; i < channel->strand_count && channel_sends(channel); i++)
         if (channel->strands[i].must_tell && strand_may_post(&channel->strands[i], 1))
             packet_send(&channel->strands[i], PACKET_ACK, NULL, 0, NULL, 0, NULL);
     return moved;

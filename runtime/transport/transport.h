@@ -10,31 +10,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-/* Which message of which call. Transports do not look inside. */
-struct envelope {
-    uint64_t comm;
-    uint32_t number, step, piece;
-    uint32_t call;
-    uint64_t extent;
-};
-
-/* This is also TCP's wire format. Nodes of one step have the same byte order. */
-struct frame {
-    struct envelope envelope;
-    uint64_t total, offset; /* of the message; an offset is a multiple of 8 */
-    uint32_t length;        /* of this fragment */
-    uint32_t id;            /* shared by a message's fragments */
-    uint32_t kind;          /* the engine's are below 128 */
-    uint32_t reserved;
-};
-
-_Static_assert(sizeof(struct frame) == 64, "the wire format changed");
-
-static inline bool frame_is_within(const struct frame *frame)
-{
-    return frame->offset <= frame->total && frame->length <= frame->total - frame->offset &&
-           frame->offset % 8 == 0;
-}
+#include "step/frame.h"
 
 /* A buffer that stays mapped until its holder lets go of it, and is worth registering. */
 struct held_buffer {

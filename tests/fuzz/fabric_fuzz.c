@@ -44,11 +44,14 @@ void fuzz_seeds(void)
 
     link_seed(LINK_HELLO, greeting, sizeof(greeting));
     link_seed(LINK_READY, "", 0);
+    link_seed(LINK_PROVEN, "", 0);
     for (int kind = PACKET_ACK; kind >= PACKET_FRAGMENT; kind--) {
         packet.header.number = packet.header.kind = kind;
         seed_append_record(ON_FABRIC, &packet, sizes[kind]);
     }
     link_seed(LINK_REPEAT, &packet, sizes[PACKET_FRAGMENT]);
+    seed_end();
+    link_seed(LINK_OUTDATED, "", 0);
     seed_end();
     link_seed(LINK_PING, "", 0);
     link_seed(LINK_REFUSAL, "no device", 9);

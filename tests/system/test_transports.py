@@ -8,6 +8,7 @@ import pytest
 from cluster import Cluster
 from conformance import Conformance, Route
 from steps import (
+    EARLIER_LIBRARY,
     assert_right,
     await_file,
     finish,
@@ -112,11 +113,18 @@ def test_the_agent_delivers_what_the_fabric_had_not_when_the_sender_exited(route
 
 @pytest.mark.slow
 @pytest.mark.parametrize("route", OFI[:1], indirect=True)
-def test_a_fabric_that_drops_everything_is_named(route, build):
-    program = f"{build('conformance')} handlers pause handlers handlers"
+@pytest.mark.parametrize(("before", "when"), [("handlers", ""), ("", "failed: ")])
+def test_a_fabric_that_drops_everything_is_named(route, build, before, when):
+    program = f"{build('conformance')} {before} pause handlers handlers"
     with cut_midway(route, program, env={"GCOLL_PEER_TIMEOUT": "3"}) as srun:
         result = finish(srun)
-    assert result.returncode != 0 and "nothing gets through, though TCP does" in result.stderr
+    assert result.returncode != 0
+    assert f"{when}nothing gets through, though TCP does" in result.stderr
+
+
+def test_a_libgcoll_without_fabrics_cannot_meet_a_named_one(pair):
+    result = pair.run(f"srun -N2 --gcoll-transport=ofi {EARLIER_LIBRARY}")
+    assert "cannot be met, because rank 1 on n2 has a libgcoll older than 0.2" in result.stderr
 
 
 @on_ofi

@@ -1,0 +1,43 @@
+/* What crosses a link between two ranks. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Which message of which call. Transports do not look inside. */
+struct envelope {
+    uint64_t comm;
+    uint32_t number, step, piece;
+    uint32_t call;
+    uint64_t extent;
+};
+
+/* Nodes of one step have the same byte order. */
+struct frame {
+    struct envelope envelope;
+    uint64_t total, offset; /* of the message; an offset is a multiple of 8 */
+    uint32_t length;        /* of this fragment */
+    uint32_t id;            /* shared by a message's fragments */
+    uint32_t kind;          /* the engine's are below 128 */
+    uint32_t reserved;
+};
+
+_Static_assert(sizeof(struct frame) == 64, "the wire format changed");
+
+static inline bool frame_is_within(const struct frame *frame)
+{
+    return frame->offset <= frame->total && frame->length <= frame->total - frame->offset &&
+           frame->offset % 8 == 0;
+}
+
+/* A fabric's own frames on a link. The engine's kinds are below these. */
+enum link_kind {
+    LINK_HELLO = 128, /* a struct greeting */
+    LINK_READY,       /* the sender has connected its strands */
+    LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
+    LINK_PING,
+    LINK_PONG,
+    LINK_REPEAT,   /* a packet from the sender's journal */
+    LINK_PROVEN,   /* the sender's probes have left on all strands, and the peer's have come */
+    LINK_OUTDATED, /* from the agent of a rank whose libgcoll knows no fabrics */
+};
