@@ -14,19 +14,19 @@ AM_CFLAGS = $(common_cflags) $(SANITIZE_CFLAGS)
 AM_LDFLAGS = $(common_ldflags)
 
 step_sources = \
-	runtime/step/activity.h runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c \
-	runtime/step/card.h runtime/step/clock.h runtime/step/close_failing.h \
-	runtime/step/error.c runtime/step/error.h runtime/step/exported.c \
-	runtime/step/exported.h runtime/step/forwarded.h runtime/step/journal.h \
-	runtime/step/mesh.c runtime/step/mesh.h runtime/step/message.c runtime/step/message.h \
-	runtime/step/policy.c runtime/step/policy.h runtime/step/rail_filter.c \
-	runtime/step/rail_filter.h runtime/step/rank_list.c runtime/step/rank_list.h \
-	runtime/step/sealed.c runtime/step/sealed.h runtime/step/settings.c \
-	runtime/step/settings.h runtime/step/shared.h runtime/step/snapshot.h \
-	runtime/step/spawn.c runtime/step/spawn.h runtime/step/table.c runtime/step/table.h \
-	runtime/step/table_check.c runtime/step/table_check.h runtime/step/task_start.c \
-	runtime/step/task_start.h runtime/step/tcp_port.c runtime/step/tcp_port.h \
-	runtime/step/text.c runtime/step/text.h
+	runtime/step/activity.h runtime/step/algorithm_names.c runtime/step/algorithm_names.h \
+	runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c runtime/step/card.h \
+	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
+	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
+	runtime/step/forwarded.h runtime/step/frame.h runtime/step/journal.h runtime/step/mesh.c \
+	runtime/step/mesh.h runtime/step/message.c runtime/step/message.h runtime/step/policy.c \
+	runtime/step/policy.h runtime/step/rail_filter.c runtime/step/rail_filter.h \
+	runtime/step/rank_list.c runtime/step/rank_list.h runtime/step/sealed.c \
+	runtime/step/sealed.h runtime/step/settings.c runtime/step/settings.h \
+	runtime/step/shared.h runtime/step/snapshot.h runtime/step/spawn.c runtime/step/spawn.h \
+	runtime/step/table.c runtime/step/table.h runtime/step/table_check.c \
+	runtime/step/table_check.h runtime/step/task_start.c runtime/step/task_start.h \
+	runtime/step/tcp_port.c runtime/step/tcp_port.h runtime/step/text.c runtime/step/text.h
 
 algo_sources = \
 	runtime/algo/algorithm.c runtime/algo/algorithm.h runtime/algo/allreduce.c \
@@ -143,8 +143,9 @@ libavx512_la_CFLAGS = $(kernel_cflags) -DKERNELS_AVX512 -mavx512bw -mavx512dq -m
 endif
 
 lib_LTLIBRARIES = libgcoll.la
-libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) runtime/step/error.c \
-	runtime/step/mesh.c runtime/step/message.c runtime/step/rank_list.c runtime/step/table.c \
+libgcoll_la_SOURCES = $(algo_sources) $(comm_sources) $(transport_sources) \
+	runtime/step/algorithm_names.c runtime/step/error.c runtime/step/mesh.c \
+	runtime/step/message.c runtime/step/rank_list.c runtime/step/table.c \
 	runtime/step/table_check.c runtime/step/table_check.h runtime/step/text.c
 # A short call passes through many small files, so they are optimised together.
 libgcoll_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "algo/names.h"
 #include "cli/doctor.h"
 #include "place/site.h"
 #include "place/tuning_file.h"
+#include "step/algorithm_names.h"
 
 #define REINSTALL "install all of gcoll from one build, on every node"
 
@@ -102,7 +102,7 @@ void site_file_check(struct settings *settings)
 
 void variables_check(struct settings *settings)
 {
-    struct forcing unused;
+    uint64_t unused;
     struct error error;
 
     if (settings_read_environment(settings, "GCOLL_", &error) < 0 ||

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "algo/names.h"
+#include "step/algorithm_names.h"
 #include "step/bits.h"
 
-static struct forcing step_forcing;
+static uint64_t step_forcing;
 
-static int forcing_take(const char *text, struct forcing *forcing)
+static int forcing_take(const char *text, uint64_t *forcing)
 {
     struct error error;
 
@@ -54,7 +54,7 @@ static const struct algorithm *rule_algorithm(const struct tuning_rule *rule,
 int policy_make(struct gcoll_comm *comm, const char *forced)
 {
     const struct tuning_rule *rules = table_rules(runtime.table);
-    struct forcing forcing = step_forcing;
+    uint64_t forcing = step_forcing;
     int rails = fewest_rails(comm), count = 0, result;
 
     if (forced && (result = forcing_take(forced, &forcing)) < 0)
@@ -64,9 +64,13 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
 
     if (!preferences)
         return fail_for_memory();
-    for (int i = 0; i < COLLECTIVE_COUNT; i++)
-        if (forcing.by_collective[i])
-            preferences[count++] = (struct preference){ forcing.by_collective[i], UINT64_MAX };
+    for (; forcing; forcing &= forcing - 1) {
+        const struct algorithm_name *named = &algorithm_names[bits_first(forcing)];
+
+        preferences[count++] =
+            (struct preference){ algorithm_find(collective_find(named->collective), named->name),
+                                 UINT64_MAX };
+    }
     /* Rules measured on just this many nodes come first. */
     for (int exact = 1; exact >= 0; exact--) {
         for (uint32_t i = 0; i < runtime.table->rule_count; i++) {

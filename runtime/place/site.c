@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "algo/names.h"
+#include "step/algorithm_names.h"
 #include "step/forwarded.h"
 #include "step/policy.h"
 #include "step/table.h"
@@ -135,7 +135,7 @@ static int entry_apply(struct reading *reading, const char *section, const char 
     const struct setting *setting = setting_find(word_of(name));
     char path[sizeof(GCOLL_SYSCONFDIR) + LINE_BYTES];
     struct error *fault = &reading->fault;
-    struct forcing unused;
+    uint64_t unused;
 
     if (*section && !word_is(word_of(section), "gcoll"))
         return error_set(fault, "this line is in the section [%s]; use [gcoll], or none", section);

@@ -7,18 +7,33 @@ enum {
     MEMORY_NS = 50000000,
     STALL_NS = 50000000,
     UNKNOWN_MBPS = 10000,
+    /* Longer pauses between looks mean that no rail had work. */
+    MAX_PASSED_OVER_NS = 5000000,
+    /* A link that is passed over is tried again after 32 times what 256 KiB are thought to take. */
+    RETRY_BYTES = 32 * (256 << 10),
 };
 
 void rail_rate_init(struct rail_rate *rate, uint32_t nominal_mbps)
 {
     double bytes_per_ns = (nominal_mbps ? nominal_mbps : UNKNOWN_MBPS) / 8000.0;
 
-    *rate = (struct rail_rate){ .bytes = bytes_per_ns * GUESS_WEIGHT_NS, .ns = GUESS_WEIGHT_NS };
+    *rate = (struct rail_rate){ .bytes = bytes_per_ns * GUESS_WEIGHT_NS,
+                                .ns = GUESS_WEIGHT_NS,
+                                .nominal_ns_per_byte = 1 / bytes_per_ns };
 }
 
 bool rail_rate_is_moving(const struct rail_rate *rate)
 {
     return rate->looked_ns - rate->moved_ns < STALL_NS;
+}
+
+/* A link that gets no data is never measured again, so one bad moment would lose it for good. */
+static void rate_forgive(struct rail_rate *rate, double idle_ns)
+{
+    double ns = rate->ns - rate->bytes * idle_ns / RETRY_BYTES;
+
+    if (ns > rate->bytes * rate->nominal_ns_per_byte)
+        rate->ns = ns;
 }
 
 void rail_rate_observe(struct rail_rate *rate, uint64_t backlog, int64_t now_ns)
@@ -39,6 +54,8 @@ void rail_rate_observe(struct rail_rate *rate, uint64_t backlog, int64_t now_ns)
         rate->bytes = rate->bytes * kept + (double)drained + 1;
         rate->ns = rate->ns * kept + ns;
     }
+    if (rate->acknowledged == rate->written && ns < MAX_PASSED_OVER_NS)
+        rate_forgive(rate, ns);
     rate->acknowledged += drained;
     rate->backlog = backlog;
     rate->looked_ns = now_ns;

@@ -10,6 +10,7 @@ struct rail_rate {
     uint64_t backlog;               /* at the last look */
     int64_t looked_ns, moved_ns;
     double bytes, ns; /* a decaying sum of samples */
+    double nominal_ns_per_byte;
 };
 
 void rail_rate_init(struct rail_rate *rate, uint32_t nominal_mbps);

@@ -1,6 +1,6 @@
 /* NAME=VALUE as a flag, a variable and an argument in plugstack.conf, and what is made of it. */
-#include "algo/names.h"
 #include "place/site.h"
+#include "step/algorithm_names.h"
 #include "step/policy.h"
 #include "step/rail_filter.h"
 #include "tests/fuzz/fuzz.h"
@@ -45,7 +45,7 @@ bool fuzz_input(void *data, size_t size)
     struct settings settings;
     struct site_policy policy;
     struct rail_filter filter;
-    struct forcing forcing;
+    uint64_t forcing;
     struct error error = { "" };
 
     settings_init(&settings);
