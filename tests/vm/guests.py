@@ -15,6 +15,7 @@ import socket
 import stat
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -25,7 +26,7 @@ NETWORKS = ["mgmt0", "rail0", "rail1"]
 DEVICES = {"n1": {"rail0": "rxe0", "rail1": "rxe1"}, "n2": {"rail0": "rxe1", "rail1": "rxe0"}}
 
 _MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_net", "crc32_generic"]
-_MODULES += ["rdma_rxe", "rdma_ucm", "ib_uverbs"]
+_MODULES += ["rdma_rxe", "rdma_ucm", "ib_uverbs", "nf_tables"]
 _SHAPES = {"n1": (2, 2, 2), "n2": (1, 4, 1)}
 _SLURM_CONF = """\
 ClusterName=guests
@@ -69,11 +70,12 @@ class Guests:
             self.work = self._state / "work"
             self._write_files()
             self._pack_initramfs()
-            cables = [socket.socketpair() for _ in NETWORKS]
-            for node, ends in zip(self.nodes, zip(*cables, strict=True), strict=True):
-                self._boot(node, [cleanup.enter_context(end) for end in ends], cleanup)
-            for node in self.nodes:
-                self._answer(node, timeout=300)
+            try:
+                cleanup.enter_context(self._boot_both(timeout=100))
+            except ClusterError as error:
+                # QEMU's emulation of several CPUs now and then hangs, before any of gcoll has run.
+                warnings.warn(f"booting again, because {error}", stacklevel=1)
+                cleanup.enter_context(self._boot_both(timeout=300))
             self.on_node("n1", "slurmctld -c")
             for node in self.nodes:
                 self.on_node(node, "slurmd")
@@ -162,11 +164,20 @@ class Guests:
         pack = "find . | cpio --quiet --create --format=newc >../initramfs.cpio"
         subprocess.run(pack, shell=True, cwd=root, check=True)
 
+    def _boot_both(self, timeout: float) -> contextlib.ExitStack:
+        with contextlib.ExitStack() as cleanup:
+            cables = [socket.socketpair() for _ in NETWORKS]
+            for node, ends in zip(self.nodes, zip(*cables, strict=True), strict=True):
+                self._boot(node, [cleanup.enter_context(end) for end in ends], cleanup)
+            for node in self.nodes:
+                self._answer(node, timeout)
+            return cleanup.pop_all()
+
     def _boot(self, node: str, ends: list[socket.socket], cleanup: contextlib.ExitStack) -> None:
         self._lines[node], line = socket.socketpair()
         cleanup.enter_context(self._lines[node])
         [image] = (self._kernel / "boot").glob("vmlinuz-*")
-        options = f"console=ttyS0 quiet panic=-1 mitigations=off number={node[1]}"
+        options = f"console=ttyS0 panic=-1 mitigations=off number={node[1]}"
         share = "local,security_model=none,multidevs=remap"
         argv = [
             *"qemu-system-x86_64 -accel tcg,thread=multi -M q35 -cpu Nehalem -m 2G".split(),

@@ -66,11 +66,12 @@ def test_a_low_hard_limit_on_locked_memory_is_named(guests, build):
 
 
 def test_a_fabric_behind_a_firewall_gives_way_to_tcp(guests, hello):
-    guests.on_node("n2", "ip rule add ipproto udp blackhole")
+    chain = "chain in { type filter hook input priority 0; udp dport 4791 drop; }"
+    guests.on_node("n2", f"nft 'table ip cut {{ {chain}; }}'")
     try:
         result = guests.run(f"srun --gcoll -N2 {hello}")
     finally:
-        guests.on_node("n2", "ip rule delete ipproto udp blackhole")
+        guests.on_node("n2", "nft delete table ip cut")
     assert output_of(result).count("of 2,") == 2
     assert re.search("uses TCP in place of verbs, because a probe to n. failed", result.stderr)
 
