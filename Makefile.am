@@ -165,7 +165,7 @@ if LAUNCH
 noinst_LTLIBRARIES += libtask.la libloop.la libplace.la
 libtask_la_SOURCES = runtime/place/site.c runtime/place/site.h runtime/place/gpu_id.h \
 	runtime/place/gpu_visible.c runtime/place/gpu_visible.h runtime/place/machine_file.c \
-	runtime/place/machine_file.h
+	runtime/place/machine_file.h runtime/place/foreign_setting.c runtime/place/foreign_setting.h
 libtask_la_LIBADD = libstep.la
 libloop_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h runtime/agent/wire.c \
 	runtime/agent/wire.h runtime/agent/meeting_record.c runtime/agent/meeting_record.h \

@@ -6,7 +6,7 @@
 
 #include "agent/own_card.h"
 #include "device/net/variable.h"
-#include "place/machine_file.h"
+#include "place/foreign_setting.h"
 #include "step/bits.h"
 #include "step/exported.h"
 #include "step/forwarded.h"
@@ -143,23 +143,15 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
 /* A variable overrides these files, so it must not be set where they set it. */
 static bool nccl_files_set(const struct task *task, const char *name)
 {
-    static char text[1 << 16];
     const char *home = task_variable(task, "HOME"), *chosen = task_variable(task, "NCCL_CONF_FILE");
     const char *const files[][2] = {
         { "", "/etc/nccl.conf" }, { "", "/etc/rccl.conf" }, { home, "/.nccl.conf" },
         { home, "/.rccl.conf" },  { chosen, "" },
     };
 
-    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++) {
-        if (!files[i][0] ||
-            !machine_file_read(text, sizeof(text), "%s%s", files[i][0], files[i][1]))
-            continue;
-        struct word rest = word_of(text), line, key;
-
-        while (word_split(&rest, '\n', &line))
-            if (word_split(&line, '=', &key) && line.start && word_is(key, name))
-                return true;
-    }
+    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++)
+        if (foreign_setting(files[i][0], files[i][1], name).start)
+            return true;
     return false;
 }
 

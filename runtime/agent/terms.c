@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "place/machine_file.h"
+#include "place/foreign_setting.h"
 #include "place/site.h"
 #include "step/forwarded.h"
 
@@ -35,15 +35,9 @@ static bool is_switched_on(struct word value)
 
 static bool file_sets_async_modex(const char *directory, const char *name)
 {
-    static char text[1 << 16];
-    struct word line, key;
+    struct word value = foreign_setting(directory, name, ASYNC_MODEX);
 
-    if (!directory || !machine_file_read(text, sizeof(text), "%s/%s", directory, name))
-        return false;
-    for (struct word rest = word_of(text); word_split(&rest, '\n', &line);)
-        if (word_split(&line, '=', &key) && line.start && word_is(key, ASYNC_MODEX))
-            return is_switched_on(line);
-    return false;
+    return value.start && is_switched_on(value);
 }
 
 /* An earlier fence breaks Open MPI's asynchronous modex, and works only with the hash store. */
@@ -55,8 +49,8 @@ static bool pmix_would_disturb(void)
         return true;
     if (async)
         return is_switched_on(word_of(async));
-    return file_sets_async_modex(getenv("HOME"), ".openmpi/mca-params.conf") ||
-           file_sets_async_modex("/etc", "openmpi/openmpi-mca-params.conf");
+    return file_sets_async_modex(getenv("HOME"), "/.openmpi/mca-params.conf") ||
+           file_sets_async_modex("/etc", "/openmpi/openmpi-mca-params.conf");
 }
 
 /* PMIx's variables may be left over from an outer step. */

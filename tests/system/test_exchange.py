@@ -54,7 +54,8 @@ def test_the_exchange_suits_the_step(cluster, hello, options, environment, expec
 def test_async_modex_in_the_users_file_is_seen(cluster, hello):
     home = fresh_directory(cluster)
     (home / ".openmpi").mkdir()
-    (home / ".openmpi" / "mca-params.conf").write_text("# mine\npmix_base_async_modex = true\r\n")
+    lines = "# mine\npmix_base_async_modex = 0\npmix_base_async_modex = true\r\n"
+    (home / ".openmpi" / "mca-params.conf").write_text(lines)
     assert exchange_of(cluster, f"srun --gcoll -N2 {hello}", 2, env={"HOME": home}) == "direct"
 
 
