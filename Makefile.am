@@ -98,7 +98,7 @@ cli_sources = \
 	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
 	runtime/cli/plan.c runtime/cli/run.c runtime/cli/status.c runtime/cli/status.h \
 	runtime/cli/status_node.c runtime/cli/status_print.c runtime/cli/status_report.c runtime/cli/status_slurm.c \
-	runtime/cli/sweep.c runtime/cli/tune.c \
+	runtime/cli/status_command.c runtime/cli/sweep.c runtime/cli/tune.c \
 	runtime/cli/workload.c runtime/cli/workload.h
 
 spank_sources = \

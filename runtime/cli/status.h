@@ -17,6 +17,10 @@ void status_sight_here(long job, long step, json_t *sightings);
 /* status_slurm.c: the same from all nodes of a job, which is named as Slurm's commands take it. */
 void status_sight_job(const char *job, long step, int timeout_seconds, json_t *sightings);
 
+/* status_command.c: what the command has printed by the deadline; the caller frees it. Its errors
+ * pass through. */
+char *status_command_output(const char *const *words, int timeout_seconds, bool *succeeded);
+
 /* status_report.c: the public form. */
 json_t *status_report(const json_t *sightings);
 
