@@ -13,20 +13,25 @@
 #include "place/machine_devices.h"
 #include "place/machine_file.h"
 
-/* Decimal, hexadecimal or fractional, as sysfs has all three; -1 if absent. */
+enum {
+    MAX_GIGATRANSFERS = 4096 /* far above any generation of PCI Express */
+};
+
+/* Decimal, hexadecimal or fractional, as sysfs has all three; -1 if absent or absurd. */
 static double read_number(const char *device, const char *attribute)
 {
     char text[64];
+    bool exists = machine_file_read(text, sizeof(text), "%s/%s", device, attribute);
+    double number = strtod(text, NULL);
 
-    return machine_file_read(text, sizeof(text), "%s/%s", device, attribute) ? strtod(text, NULL)
-                                                                             : -1;
+    return exists && number >= 0 && number < UINT_MAX ? number : -1;
 }
 
 static unsigned read_id(const char *device, const char *attribute)
 {
     double id = read_number(device, attribute);
 
-    return id > 0 && id < UINT_MAX ? (unsigned)id : 0;
+    return id > 0 ? (unsigned)id : 0;
 }
 
 static int read_link_mbps(const char *device)
@@ -36,7 +41,7 @@ static int read_link_mbps(const char *device)
     double payload = gigatransfers < 8 ? 8.0 / 10 : 128.0 / 130;
 
     /* 255 lanes is what a device that has no link of its own reports. */
-    if (gigatransfers <= 0 || lanes <= 0 || lanes > 32)
+    if (gigatransfers <= 0 || gigatransfers > MAX_GIGATRANSFERS || lanes <= 0 || lanes > 32)
         return 0;
     return (int)(gigatransfers * payload * lanes * 1000);
 }

@@ -44,6 +44,8 @@ static const struct nlattr *attribute_find(const void *payload, size_t bytes, in
 static const struct nlattr *message_attribute(const struct nlmsghdr *message, size_t header_bytes,
                                               int type, size_t min_bytes)
 {
+    if (mnl_nlmsg_get_payload_len(message) < header_bytes)
+        return NULL;
     return attribute_find(mnl_nlmsg_get_payload_offset(message, header_bytes),
                           mnl_nlmsg_get_payload_len(message) - header_bytes, type, min_bytes);
 }
@@ -51,11 +53,11 @@ static const struct nlattr *message_attribute(const struct nlmsghdr *message, si
 static int qdisc_take(const struct nlmsghdr *message, void *facts)
 {
     const struct tcmsg *qdisc = mnl_nlmsg_get_payload(message);
-    const struct nlattr *kind = message_attribute(message, sizeof(*qdisc), TCA_KIND, 1);
+    const struct nlattr *kind = message_attribute(message, sizeof(*qdisc), TCA_KIND, sizeof("tbf"));
     const struct nlattr *options = message_attribute(message, sizeof(*qdisc), TCA_OPTIONS, 0);
 
-    if (qdisc->tcm_parent != TC_H_ROOT || !kind || !options ||
-        strcmp(mnl_attr_get_str(kind), "tbf") != 0)
+    if (!kind || !options || qdisc->tcm_parent != TC_H_ROOT ||
+        memcmp(mnl_attr_get_payload(kind), "tbf", sizeof("tbf")) != 0)
         return MNL_CB_OK;
     const void *nested = mnl_attr_get_payload(options);
     size_t bytes = mnl_attr_get_payload_len(options);

@@ -47,7 +47,7 @@ static bool interface_is_on(const struct rdma_port *rdma, const struct port *por
     snprintf(folder, sizeof(folder), "%s/sys/class/net/%s", root, port->link_name);
     return gid_table_names(rdma, port->link_name) ||
            (rdma->pci[0] && !strcmp(rdma->pci, port->pci) &&
-            number_read(folder, "dev_port", 10) + 1 == rdma->number);
+            number_read(folder, "dev_port", 10) == rdma->number - 1);
 }
 
 static void fabric_port_add(struct port_list *list, const struct rdma_port *rdma, int kind)
@@ -66,7 +66,9 @@ static void fabric_port_add(struct port_list *list, const struct rdma_port *rdma
     text[strcspn(text, "\n")] = '\0';
     inet_pton(AF_INET6, text, port->card.address.bytes);
     machine_file_read(text, sizeof(text), "%s/rate", rdma->folder);
-    port->card.mbps = (uint32_t)(strtod(text, NULL) * 1000);
+    double mbps = strtod(text, NULL) * 1000;
+
+    port->card.mbps = mbps > 0 && mbps < UINT32_MAX ? (uint32_t)mbps : 0;
     machine_file_read(text, sizeof(text), "%s/state", rdma->folder);
     port->card.state = strstr(text, "ACTIVE") ? PORT_USABLE : PORT_DOWN;
 }
