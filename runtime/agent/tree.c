@@ -17,7 +17,7 @@ enum {
     REATTACH_TIMEOUT_MS = 2000,
 };
 
-enum record {
+enum record_kind {
     RECORD_NEWS,
     RECORD_READY,
     RECORD_GO,

@@ -4,7 +4,7 @@
 top := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
 vpath %.c $(top)
 
-libraries := hwloc jansson libsodium inih
+libraries := hwloc jansson libsodium libmnl inih
 version := $(shell sed -n 's/^AC_INIT.*\[\([0-9.]*\)\].*/\1/p' $(top)/configure.ac)
 CC := clang
 CFLAGS := -std=c11 -O0 -gline-tables-only -Wall -Wextra -Wno-missing-field-initializers -Werror \
@@ -18,10 +18,12 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/comm/gpu/* \
 	$(addprefix runtime/device/,reduce gpu gpu_pool loaded nccl net/flow) \
 	$(addprefix runtime/transport/,tcp* shm* rail_rate fabric*) \
-	$(addprefix runtime/agent/,census journal loop meeting_record node_list wire) \
+	$(addprefix runtime/agent/,census journal meeting_record node_list wire) \
 	$(addprefix runtime/place/,gpu_visible machine_cpu_list machine_file name_ranges nic_share \
-		rails_* report* roster site survey transport tuning_file) \
-	runtime/cli/doctor_plugstack spank/command_line tests/fuzz/no_kernels
+		rails_* report* roster site survey transport tuning_file \
+		foreign_setting machine_devices ports*) \
+	$(addprefix runtime/cli/,doctor_plugstack status_print status_report) \
+	spank/command_line tests/fuzz/no_kernels tests/fuzz/stepped_loop
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))
 

@@ -1,0 +1,140 @@
+/* What sysfs says of a PCI function and of its RDMA port. `run` makes the folders, and a record is
+ * the content of the file that its kind names. */
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "place/ports.h"
+#include "tests/fuzz/fuzz.h"
+
+static ssize_t link_read(const char *path, char *target, size_t bytes);
+#define readlink link_read
+
+#include "place/machine_sysfs.c" /* NOLINT(bugprone-suspicious-include): for the line above */
+
+#define ROOT "machines/nic"
+
+static struct file {
+    const char *name, *seeds[2];
+    char *text;
+} files[] = {
+    { "/link", { "../../../devices/pci0000:00/0000:00:01.0/0000:01:00.0", "/pcie/pci0:1/a" } },
+    { "/class", { "0x020700\n", "0x030200\n" } },
+    { "/vendor", { "0x1d0f\n", "0x10de\n" } },
+    { "/device", { "0xefa1\n", "0x2330\n" } },
+    { "/numa_node", { "1\n", "-1\n" } },
+    { "/current_link_speed", { "16.0 GT/s PCIe\n", "Unknown\n" } },
+    { "/current_link_width", { "16\n", "255\n" } },
+    { "/link_layer", { "InfiniBand\n", "Ethernet\n" } },
+    { "/gids/0", { "fe80:0000:0000:0000:0002:c903:0000:0001\n", "\n" } },
+    { "/rate", { "2.5 Gb/sec (1X SDR)\n", "400 Gb/sec (4X NDR)\n" } },
+    { "/state", { "4: ACTIVE\n", "1: DOWN\n" } },
+    { "/ndevs/0", { "ib1\n", "eth0\n" } },
+    { "/dev_port", { "0\n", "1\n" } },
+};
+
+void fuzz_seeds(void)
+{
+    static const char *const extremes[] = { "nan", "1e99", "-5", "1e9", "9223372036854775807" };
+
+    for (size_t seed = 0; seed < 2 + COUNT_OF(extremes); seed++) {
+        for (size_t i = 0; i < COUNT_OF(files); i++) {
+            bool is_measure = strstr("/numa_node/current_link_speed/rate/dev_port", files[i].name);
+            const char *text =
+                seed >= 2 && is_measure ? extremes[seed - 2] : files[i].seeds[seed == 1];
+
+            seed_append_record(i, text, strlen(text));
+        }
+        seed_end();
+    }
+}
+
+bool machine_file_read(char *text, size_t text_bytes, const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+
+    va_start(arguments, path_format);
+    size_t length = vsnprintf(path, sizeof(path), path_format, arguments);
+    va_end(arguments);
+
+    for (const struct file *file = files; file < files + COUNT_OF(files); file++) {
+        if (!strcmp(path + length - strlen(file->name), file->name)) {
+            text_copy(text, text_bytes, file->text ? file->text : "");
+            return file->text;
+        }
+    }
+    abort(); /* the table lacks a file that is read */
+}
+
+static ssize_t link_read(const char *path, char *target, size_t bytes)
+{
+    return machine_file_read(target, bytes, "%s/link", path) ? (ssize_t)strlen(target) : -1;
+}
+
+static bool file_take(struct record record)
+{
+    struct file *file = &files[record.kind % COUNT_OF(files)];
+
+    free(file->text);
+    file->text = text_of(record.data, record.size);
+    return true;
+}
+
+static void place_check(const struct pci_place *place)
+{
+    size_t length = strlen(place->bridges);
+
+    assert(place->home && !hwloc_obj_type_is_memory(place->home->type));
+    assert(length == 0 || length == PCI_PATH_BYTES - 1 || place->bridges[length - 1] == '/');
+}
+
+static bool function_read(void)
+{
+    static hwloc_topology_t topology;
+    struct error error;
+
+    if (!topology &&
+        (setenv("HWLOC_PLUGINS_PATH", "", 1) || hwloc_topology_init(&topology) ||
+         hwloc_topology_set_synthetic(topology, "numa:2 pu:2") || hwloc_topology_load(topology)))
+        abort();
+    struct machine machine = { .topology = topology };
+    int result = machine_add_sysfs_devices(&machine, ROOT, &error);
+
+    assert(result == 0 && machine.gpu_count + machine.nic_count <= 1);
+    if (machine.gpu_count)
+        place_check(&machine.gpus->place);
+    if (machine.nic_count) {
+        place_check(&machine.nics->place);
+        assert(machine.nics->link_mbps >= 0 && !strcmp(machine.nics->name, "eth0"));
+    }
+    free(machine.gpus);
+    free(machine.nics);
+    return machine.gpu_count + machine.nic_count > 0;
+}
+
+static void port_read(void)
+{
+    static struct port_list list;
+
+    list.count = 0;
+    struct port *interface = port_add(&list, "eth0"), *fabric = interface + 1;
+
+    interface->card.family = PORT_IPV4;
+    text_copy(interface->pci, sizeof(interface->pci), "0000:01:00.0");
+    ports_add_rdma(&list, ROOT);
+    assert(!*interface->rdma || !strcmp(interface->rdma, "mlx5_0:1"));
+    if (list.count > 1)
+        assert(list.count == 2 && interface->card.kind != PORT_ROCE &&
+               !strcmp(fabric->name, "mlx5_0:1") && !strcmp(fabric->pci, interface->pci));
+}
+
+bool fuzz_input(void *data, size_t size)
+{
+    for (struct file *file = files; file < files + COUNT_OF(files); file++) {
+        free(file->text);
+        file->text = NULL;
+    }
+    records_each(data, size, file_take);
+    port_read();
+    return function_read();
+}
