@@ -143,7 +143,8 @@ static bool action_take(struct record record)
         loop_skip();
     }
     loop_drain();
-    assert(proven || (!meeting_is_complete() && meeting.wire.max_bytes <= MAX_HELLO_BYTES));
+    assert(proven || !meeting_is_complete());
+    assert(proven || meeting.wire.max_bytes <= sizeof(meeting.failure) + MEETING_PROOF_BYTES);
     /* ASan takes long over room for all the cards that there may be. */
     if (meeting.wire.max_bytes > UINT16_MAX)
         meeting.wire.max_bytes = UINT16_MAX;

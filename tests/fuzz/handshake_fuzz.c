@@ -32,7 +32,7 @@ struct agent agent;
 
 static const uint8_t keys[NODE_COUNT + 1][KEY_BYTES] = { { 1 }, { 2 }, { 3 }, { 4 } };
 static const struct greeting own_greeting = { PURPOSE_LINK, .to_node = 1 };
-static struct sockaddr_un address = { AF_UNIX };
+static struct sockaddr_un address = { .sun_family = AF_UNIX };
 static socklen_t address_bytes = sizeof(address);
 static int listening, dials_open;
 static bool joined;
@@ -44,25 +44,40 @@ static struct {
     size_t said, heard;
 } peer;
 
+static void proof_seed(bool right)
+{
+    seed_append_record(right ? PROVE : SAY, "a made-up proof.", right ? 0 : PROOF_BYTES);
+    seed_append_record(SAY, "the ranks'", 10);
+}
+
+static void both_ends_seed(uint32_t number, bool right)
+{
+    struct greeting greeting = { .purpose = number,
+                                 .rail = number == PURPOSE_TREE,
+                                 .from_node = 2 };
+
+    seed_append_record(CALL, NULL, 0);
+    seed_append_record(SAY, &greeting, sizeof(greeting));
+    seed_append_record(SAY, "a nonce, in full", NONCE_BYTES);
+    proof_seed(right);
+    seed_append_record(CARDS_COME, NULL, 0);
+    seed_append_record(CROWD, NULL, 0);
+    seed_append_record(WAIT, NULL, 0);
+    seed_end();
+    seed_append_record(CARDS_COME, NULL, 0);
+    seed_append_record(ANSWER, NULL, 0);
+    seed_append_record(SAY, "the challenge...", NONCE_BYTES);
+    seed_append_record(SAY, &number, sizeof(number));
+    proof_seed(right);
+    seed_end();
+}
+
+/* Each purpose and each verdict, and one beyond. */
 void fuzz_seeds(void)
 {
-    for (uint32_t purpose = 0; purpose <= PURPOSE_COUNT; purpose++) {
-        seed_append_record(CALL, NULL, 0);
-        seed_append_record(SAY, &(struct greeting){ purpose, purpose == PURPOSE_TREE, 2 },
-                           sizeof(struct greeting));
-        seed_append_record(SAY, "a nonce, in full", NONCE_BYTES);
-        seed_append_record(PROVE, NULL, 0);
-        seed_append_record(SAY, "the ranks'", 10);
-        seed_append_record(CARDS_COME, NULL, 0);
-        seed_append_record(CROWD, NULL, 0);
-        seed_append_record(WAIT, NULL, 0);
-        seed_end();
-        seed_append_record(CARDS_COME, NULL, 0);
-        seed_append_record(ANSWER, NULL, 0);
-        seed_append_record(SAY, "the challenge...", NONCE_BYTES);
-        seed_append_record(SAY, &purpose, sizeof(purpose));
-        seed_append_record(PROVE, NULL, 0);
-        seed_end();
+    for (uint32_t number = 0; number <= PURPOSE_COUNT; number++) {
+        both_ends_seed(number, true);
+        both_ends_seed(number, false);
     }
 }
 

@@ -17,19 +17,20 @@ static struct file {
     const char *name, *seeds[2];
     char *text;
 } files[] = {
-    { "/link", { "../../../devices/pci0000:00/0000:00:01.0/0000:01:00.0", "/pcie/pci0:1/a" } },
-    { "/class", { "0x020700\n", "0x030200\n" } },
-    { "/vendor", { "0x1d0f\n", "0x10de\n" } },
-    { "/device", { "0xefa1\n", "0x2330\n" } },
-    { "/numa_node", { "1\n", "-1\n" } },
-    { "/current_link_speed", { "16.0 GT/s PCIe\n", "Unknown\n" } },
-    { "/current_link_width", { "16\n", "255\n" } },
-    { "/link_layer", { "InfiniBand\n", "Ethernet\n" } },
-    { "/gids/0", { "fe80:0000:0000:0000:0002:c903:0000:0001\n", "\n" } },
-    { "/rate", { "2.5 Gb/sec (1X SDR)\n", "400 Gb/sec (4X NDR)\n" } },
-    { "/state", { "4: ACTIVE\n", "1: DOWN\n" } },
-    { "/ndevs/0", { "ib1\n", "eth0\n" } },
-    { "/dev_port", { "0\n", "1\n" } },
+    { "/link",
+      .seeds = { "../../../devices/pci0000:00/0000:00:01.0/0000:01:00.0", "/pcie/pci0:1/a" } },
+    { "/class", .seeds = { "0x020700\n", "0x030200\n" } },
+    { "/vendor", .seeds = { "0x1d0f\n", "0x10de\n" } },
+    { "/device", .seeds = { "0xefa1\n", "0x2330\n" } },
+    { "/numa_node", .seeds = { "1\n", "-1\n" } },
+    { "/current_link_speed", .seeds = { "16.0 GT/s PCIe\n", "Unknown\n" } },
+    { "/current_link_width", .seeds = { "16\n", "255\n" } },
+    { "/link_layer", .seeds = { "InfiniBand\n", "Ethernet\n" } },
+    { "/gids/0", .seeds = { "fe80:0000:0000:0000:0002:c903:0000:0001\n", "\n" } },
+    { "/rate", .seeds = { "2.5 Gb/sec (1X SDR)\n", "400 Gb/sec (4X NDR)\n" } },
+    { "/state", .seeds = { "4: ACTIVE\n", "1: DOWN\n" } },
+    { "/ndevs/0", .seeds = { "ib1\n", "eth0\n" } },
+    { "/dev_port", .seeds = { "0\n", "1\n" } },
 };
 
 void fuzz_seeds(void)

@@ -162,7 +162,7 @@ static void neighbour_hang_up(struct neighbour *neighbour)
 static bool action_take(struct record record)
 {
     int node = record.kind / ACTION_COUNT, action = record.kind % ACTION_COUNT;
-    struct greeting greeting = { PURPOSE_TREE, 0, node, agent.node + (record.size > 0) };
+    struct greeting greeting = { .from_node = node, .to_node = agent.node + (record.size > 0) };
     struct neighbour *neighbour = &neighbours[node % NODE_COUNT];
     bool connected = neighbour->wire.watch.fd >= 0, fits = record.size <= sizeof(struct news);
     dial_callback *dialled = neighbour->dialled;
