@@ -98,7 +98,7 @@ cli_sources = \
 	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
 	runtime/cli/plan.c runtime/cli/run.c runtime/cli/status.c runtime/cli/status.h \
 	runtime/cli/status_node.c runtime/cli/status_print.c runtime/cli/status_report.c runtime/cli/status_slurm.c \
-	runtime/cli/sweep.c runtime/cli/tune.c \
+	runtime/cli/status_command.c runtime/cli/sweep.c runtime/cli/tune.c \
 	runtime/cli/workload.c runtime/cli/workload.h
 
 spank_sources = \
@@ -166,7 +166,7 @@ if LAUNCH
 noinst_LTLIBRARIES += libtask.la libloop.la libplace.la
 libtask_la_SOURCES = runtime/place/site.c runtime/place/site.h runtime/place/gpu_id.h \
 	runtime/place/gpu_visible.c runtime/place/gpu_visible.h runtime/place/machine_file.c \
-	runtime/place/machine_file.h
+	runtime/place/machine_file.h runtime/place/foreign_setting.c runtime/place/foreign_setting.h
 libtask_la_LIBADD = libstep.la
 libloop_la_SOURCES = runtime/agent/loop.c runtime/agent/loop.h runtime/agent/wire.c \
 	runtime/agent/wire.h runtime/agent/meeting_record.c runtime/agent/meeting_record.h \
