@@ -259,6 +259,8 @@ static struct list net_rails_list(void)
 static void net_plugin_export(struct exports *exports)
 {
     export_always(exports, NET_RAILS_VARIABLE, net_rails_list().text);
+    if (agent.brief.ports.high)
+        export(exports, NET_PORTS_VARIABLE, "%u-%u", agent.brief.ports.low, agent.brief.ports.high);
     export_always(exports, "NCCL_NET_PLUGIN", NET_NAME);
     export_always(exports, "NCCL_NET", NET_NAME);
     /* Not recorded, because an inner step would unset all of it. */

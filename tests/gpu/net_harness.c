@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "device/net/flow.h"
+#include "device/net/door.h"
 #include "step/bits.h"
 #include "step/clock.h"
 #include "tests/system/programs/check.h"
@@ -19,8 +19,8 @@ enum {
     NCCL_STEPS = 8,
     STEP_BYTES = 512 << 10,
     ROOM = 2 * STEP_BYTES,
-    KEY_BYTES = 16,
-    STRANGERS = 300
+    STRANGERS = 300,
+    CROWD = 200
 };
 
 static const struct net_table_v6 *v6;
@@ -172,14 +172,21 @@ static void speed_measure(void)
            1e3 * TIMED * STEP_BYTES / (double)(clock_ns() - began_ns));
 }
 
+static uint16_t port_of(const char *handle)
+{
+    uint16_t port;
+
+    memcpy(&port, handle + NET_KEY_BYTES, sizeof(port));
+    return port;
+}
+
 /* To this rank's own listener. */
 static int own_listener_dial(void)
 {
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
     int fd = socket(AF_INET, SOCK_STREAM, 0);
 
-    memcpy(&address.sin_port, own_handle + KEY_BYTES, sizeof(address.sin_port));
-    address.sin_port = htons(address.sin_port);
+    address.sin_port = htons(port_of(own_handle));
     CHECK(connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
     return fd;
 }
@@ -217,7 +224,7 @@ static void fragment_send(struct net_fragment fragment)
     const char rail_and_count[] = { 0, 1 };
     int fd = own_listener_dial();
 
-    CHECK(write(fd, own_handle, KEY_BYTES) > 0 && write(fd, rail_and_count, 2) > 0);
+    CHECK(write(fd, own_handle, NET_KEY_BYTES) > 0 && write(fd, rail_and_count, 2) > 0);
     CHECK(write(fd, &fragment, sizeof(fragment)) > 0 && write(fd, buffers[1][0], 4096) > 0);
     while (!flows[0])
         accept_try();
@@ -240,6 +247,41 @@ static void fragments_send(void)
     NET(net->close_listen(listener));
 }
 
+/* NCCL listens for all its peers and channels before any connects, and they may all dial before
+ * any greets. Each sends its number, the last first. */
+static void crowd_connect(void)
+{
+    static char handles[CROWD][NET_HANDLE_BYTES];
+    void *listeners[CROWD];
+    int fds[CROWD];
+
+    for (int i = 0; i < CROWD; i++) {
+        NET(CALL(listen, 0, handles[i], &listeners[i]));
+        CHECK(port_of(handles[i]) == port_of(own_handle));
+    }
+    for (int i = 0; i < CROWD; i++) {
+        fds[i] = own_listener_dial();
+        accept_try();
+    }
+    NET(net->close_listen(listener));
+    for (int i = CROWD - 1; i >= 0; i--) {
+        const struct net_fragment fragment = { 0, sizeof(i), 0, sizeof(i) };
+
+        CHECK(write(fds[i], handles[i], NET_KEY_BYTES) > 0 && write(fds[i], "\0\1", 2) > 0);
+        CHECK(write(fds[i], &fragment, sizeof(fragment)) > 0 && write(fds[i], &i, sizeof(i)) > 0);
+    }
+    for (int i = 0; i < CROWD; i++) {
+        for (listener = listeners[i], flows[0] = NULL; !flows[0];)
+            accept_try();
+        NET(net->close_listen(listener));
+        NET(receive_await(sizeof(i)));
+        CHECK(memcmp(buffers[0][0], &i, sizeof(i)) == 0);
+        NET(net->close_receive(flows[0]));
+        close(fds[i]);
+    }
+    printf("%u\n", port_of(own_handle));
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 3);
@@ -247,6 +289,11 @@ int main(int argc, char **argv)
     world = comm_named("world");
     if (!strcmp(argv[2], "bad-fragments")) {
         fragments_send();
+        return EXIT_SUCCESS;
+    }
+    if (!strcmp(argv[2], "crowd")) {
+        crowd_connect();
+        OK(gcoll_barrier(world, NULL));
         return EXIT_SUCCESS;
     }
     if (!strcmp(argv[2], "strangers"))

@@ -38,6 +38,21 @@ def test_strangers_do_not_keep_a_peer_out(cluster, harness):
     assert_right(cluster.run(f"{TWO} {harness} v8 strangers"))
 
 
+def test_all_listeners_of_a_process_share_one_port_in_the_sites_range(cluster, harness):
+    cluster.set_plugstack(cluster.plugstack_line(True, "ports=20000-20015"))
+    ports = output_of(cluster.run(f"srun --gcoll-nccl-net -N1 -n2 {harness} v8 crowd")).split()
+    assert len(set(ports)) == 2 and all(20000 <= int(port) <= 20007 for port in ports)
+    assert_right(cluster.run(f"{TWO} {harness} v8 messages"))
+
+
+def test_a_range_that_is_used_up_is_named(cluster, harness):
+    """The range has one port for listeners."""
+    command = f"env GCOLL_TASK_NCCL_PORTS=20100-20101 {harness} v8 messages"
+    result = cluster.run(f"gcoll run -n 2 --nccl-net {command}")
+    assert result.returncode != 0
+    assert "ports 20100-20101 is used up; ask the site to widen ports=" in result.stderr
+
+
 def test_a_fragment_never_lands_outside_its_receive(cluster, harness):
     result = cluster.run(f"gcoll run -n 1 --nccl-net {harness} v8 bad-fragments")
     assert output_of(result).split() == [REMOTE_ERROR] * 4 + [INVALID_USAGE]
@@ -58,6 +73,7 @@ def test_the_option_outranks_another_plugin_and_keeps_the_library_path(cluster, 
     [
         ("-u GCOLL_TASK_NCCL_RAILS", "srun --gcoll-nccl-net"),
         ("GCOLL_TASK_NCCL_RAILS=0/lo", "is not as gcoll set it"),
+        ("GCOLL_TASK_NCCL_PORTS=20000", "=20000 is not as gcoll set it"),
         ("GCOLL_TASK_NCCL_RAILS=0/absent0/10.0.0.1/0/1000", "has no interface absent0"),
     ],
 )

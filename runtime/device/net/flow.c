@@ -34,6 +34,14 @@ void net_flow_add(struct net_flow *flow, const struct net_rail *rail, int fd)
     rail_rate_init(&link->rate, rail->mbps);
 }
 
+bool net_flow_has(const struct net_flow *flow, const struct net_rail *rail)
+{
+    for (int i = 0; i < flow->link_count; i++)
+        if (flow->links[i].rail == rail)
+            return true;
+    return false;
+}
+
 void net_flow_destroy(struct net_flow *flow)
 {
     for (int i = 0; flow && i < flow->link_count; i++)

@@ -42,6 +42,7 @@ struct net_flow {
 /* With room for a link on each rail. NULL without memory. */
 struct net_flow *net_flow_create(bool sends);
 void net_flow_add(struct net_flow *flow, const struct net_rail *rail, int fd);
+bool net_flow_has(const struct net_flow *flow, const struct net_rail *rail);
 
 /* Accepts NULL. */
 void net_flow_destroy(struct net_flow *flow);

@@ -1,6 +1,6 @@
 /* libnccl-net-gcoll.so. NCCL sees one NIC that is as fast as all rails together, so it needs to
  * know nothing of them. It stages GPU data in host memory itself. */
-#include "device/net/flow.h"
+#include "device/net/door.h"
 #include "device/net/meeting.h"
 #include "device/net/variable.h"
 #include "step/message.h"
@@ -14,6 +14,8 @@ static enum nccl_result plugin_init(net_logger *logger)
     net_log = logger;
     enum nccl_result result = net_rails_read();
 
+    if (result == NCCL_SUCCESS)
+        result = net_door_confine();
     for (int i = 0; i < net_rails.count; i++)
         net_log(NET_LOG_INFO, NET_LOG_INIT_AND_NET, __func__, __LINE__,
                 "NET/gcoll: using %s at %u Mbit/s", net_rails.each[i].interface,

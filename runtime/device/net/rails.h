@@ -1,9 +1,11 @@
 /* The node's rails, as the plugin uses them. */
 #pragma once
 
+#include <errno.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "device/net/abi.h"
 #include "step/bounds.h"
@@ -31,6 +33,12 @@ extern net_logger *net_log;
 
 #define net_fail(result, ...)                                                                      \
     (net_log(NET_LOG_WARN, ~0UL, __FILE__, __LINE__, "NET/gcoll: " __VA_ARGS__), (result))
+
+static inline enum nccl_result net_fail_in_system(const char *action, const char *place)
+{
+    return net_fail(NCCL_SYSTEM_ERROR, "cannot %s on %s: %s", action, place,
+                    errno == EMFILE ? "too many open files; raise `ulimit -Hn`" : strerror(errno));
+}
 
 enum nccl_result net_rails_read(void);
 

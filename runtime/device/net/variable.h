@@ -7,3 +7,6 @@
 /* RAIL/INTERFACE/ADDRESS/TIED/MBPS for each, with commas between. RAIL is the same number on all
  * nodes, and TIED is 1 if sockets must be tied to the interface. */
 #define NET_RAILS_VARIABLE "GCOLL_TASK_NCCL_RAILS"
+
+/* LOW-HIGH, the site's range of ports. Unset if there is none. */
+#define NET_PORTS_VARIABLE "GCOLL_TASK_NCCL_PORTS"
