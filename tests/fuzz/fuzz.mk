@@ -16,7 +16,7 @@ CPPFLAGS := -MMD -MP -D_GNU_SOURCE -I$(top) -I$(top)/runtime -I$(top)/include \
 LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 
 patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/comm/gpu/* \
-	$(addprefix runtime/device/,reduce gpu gpu_pool loaded nccl net/flow) \
+	$(addprefix runtime/device/,reduce gpu gpu_pool loaded nccl net/door net/flow net/meeting) \
 	$(addprefix runtime/transport/,tcp* shm* rail_rate fabric*) \
 	$(addprefix runtime/agent/,census journal loop meeting_record node_list wire) \
 	$(addprefix runtime/place/,gpu_visible machine_cpu_list machine_file name_ranges nic_share \
