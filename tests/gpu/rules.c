@@ -366,6 +366,42 @@ static void get_late(void)
     live_comms_await(2);
 }
 
+static void builder_await(void)
+{
+    const _Atomic int *builders = dlsym(nccl_load(), "double_builders");
+
+    while (*builders == 0)
+        usleep(1000);
+}
+
+/* Rank 0 exits while its thread is inside NCCL. The others still get that communicator. */
+static void exit_in_build(void)
+{
+    if (rank == 0) {
+        builder_await();
+        return;
+    }
+    struct ncclComm *nccl;
+
+    tell(gcoll_nccl_get("node", &nccl));
+}
+
+static void exit_at_once(void)
+{
+    tell(GCOLL_OK);
+}
+
+/* The world has an NCCL communicator to split, but only one half of it asks for its own. */
+static void get_part(void)
+{
+    struct ncclComm *nccl;
+
+    OK(gcoll_nccl_get("world", &nccl));
+    if (rank < size / 2)
+        tell(gcoll_nccl_get("tp", &nccl));
+    OK(gcoll_barrier(world, NULL));
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -395,6 +431,9 @@ int main(int argc, char **argv)
         { "get", get, true },
         { "get-again", get_again, true },
         { "get-late", get_late, true },
+        { "get-part", get_part, true },
+        { "exit-in-build", exit_in_build, true },
+        { "exit-at-once", exit_at_once, true },
     };
 
     CHECK(argc >= 2);

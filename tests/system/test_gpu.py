@@ -276,6 +276,41 @@ def test_communicators_are_built_while_the_program_starts(
     assert function in used(result)
 
 
+def test_an_exit_lets_a_build_leave_nccl(launch, rules):
+    command = f"{rules} exit-in-build libnccl.so.2"
+    result = launch(TWO, command, NCCL, GCOLL_NCCL_PREBUILD="node,cross", DOUBLE_FAIL="slow")
+    assert output_of(result)
+    assert_told(result, 1, 0)
+
+
+def test_a_build_that_hangs_does_not_hold_an_exit_beyond_its_deadline(launch, rules):
+    variables = {"DOUBLE_FAIL": "hang", "GCOLL_COLLECTIVE_TIMEOUT": "1"}
+    command = f"timeout 20 {rules} exit-in-build libnccl.so.2"
+    result = launch("gcoll run -n 1", command, NCCL, GCOLL_NCCL_PREBUILD="world", **variables)
+    assert result.returncode == 0 and "ncclCommInitRankScalable" in used(result)
+
+
+def test_an_exit_does_not_wait_for_a_rank_that_has_not_begun_to_build(launch, rules, cluster):
+    gone = fresh_directory(cluster) / "gone"
+    script = f"[ $GCOLL_RANK = 0 ] || until [ -e {gone} ]; do sleep 0.01; done; "
+    script += f"timeout 20 {rules} exit-at-once libnccl.so.2 && touch {gone}"
+    result = launch(TWO, f"sh -c '{script}'", NCCL, GCOLL_NCCL_PREBUILD="world,node")
+    assert output_of(result) and not used(result)
+    assert_told(result, 2, 0)
+
+
+def test_a_part_does_not_wait_for_the_rest_of_the_world(launch, rules):
+    result = launch("srun --gcoll-mesh=dp=2,tp=2 -N2 -n4", f"{rules} get-part libnccl.so.2", NCCL)
+    assert output_of(result)
+    assert_told(result, 2, 0)
+
+
+def test_nccl_gets_its_stack_whatever_the_limit(launch, rules):
+    """A thread's stack is as small under `ulimit -s unlimited`."""
+    result = launch(TWO, f"prlimit --stack=2097152 {rules} get libnccl.so.2", NCCL)
+    assert_told(result, 2, 0)
+
+
 def test_an_unknown_name_to_build_ahead_is_an_error(launch, hello):
     result = launch(TWO, hello, NCCL, GCOLL_NCCL_PREBUILD="world,tp")
     assert result.returncode != 0 and "'tp' for GCOLL_NCCL_PREBUILD" in result.stderr

@@ -7,6 +7,7 @@
 #include "comm/gpu/census.h"
 #include "comm/gpu/parcel.h"
 #include "comm/gpu/thread.h"
+#include "comm/progress.h"
 #include "step/bits.h"
 #include "step/clock.h"
 
@@ -22,10 +23,29 @@ struct attempt {
     struct ncclComm *parent, *built;
     int size, rank, color, id_count;
     bool scalable;
-    bool ended, abandoned; /* under the lock */
+    bool ended, abandoned, holds_exit; /* under the lock */
     struct error cause;
     struct nccl_id ids[];
 };
+
+/* Under the lock. */
+static bool stopped;
+static struct gcoll_comm *gathering; /* the latest twin, while it waits for its ranks */
+
+static void twin_stop(struct gcoll_comm *twin)
+{
+    failure_raise(twin, GCOLL_ERR_PEER, "rank %d on %s is exiting", runtime.rank,
+                  node_name_of(runtime.rank));
+    failures_settle();
+}
+
+void nccl_builds_stop(void)
+{
+    stopped = true;
+    if (gathering)
+        twin_stop(gathering);
+    progress_wake();
+}
 
 /* The same ranks under a fresh ID. Its failure tells them all, and leaves the original alone. */
 static int twin_make(struct gcoll_comm *comm, struct gcoll_comm **twin)
@@ -40,8 +60,29 @@ static int twin_make(struct gcoll_comm *comm, struct gcoll_comm **twin)
     int result = comm_make(id_derive(id_derive(comm->id, DERIVED_FOR_NCCL), comm->gpu.builds++),
                            comm->name, members, comm->size, twin);
 
+    if (result == GCOLL_OK && stopped) {
+        twin_stop(*twin);
+        result = GCOLL_ERR_PEER;
+    } else if (result == GCOLL_OK) {
+        gathering = *twin;
+    }
     runtime_unlock();
     return result;
+}
+
+static void gathering_end(const struct gcoll_comm *twin)
+{
+    runtime_lock();
+    if (gathering == twin)
+        gathering = NULL;
+    runtime_unlock();
+}
+
+/* No rank enters NCCL until it knows that every other will follow, even one that exits. */
+static int twin_commit(struct gcoll_comm *twin)
+{
+    gathering_end(twin);
+    return gcoll_barrier(twin, NULL);
 }
 
 static int twin_fail(struct gcoll_comm *twin, int code, const char *cause)
@@ -61,6 +102,7 @@ static int twin_finish(struct gcoll_comm *twin, int result, struct error *error)
         error_format(error, "%s", twin ? twin->cause.text : "out of memory");
         result = twin ? twin->error : result;
     }
+    gathering_end(twin);
     gcoll_comm_free(twin);
     return result;
 }
@@ -87,9 +129,11 @@ static void *attempt_run(void *argument)
     runtime_unlock();
     if (abandoned && result == NCCL_SUCCESS)
         nccl.abort(built);
+    gpu.driver->leave(visit);
+    if (abandoned && attempt->holds_exit)
+        gpu_ending_done();
     if (abandoned)
         free(attempt);
-    gpu.driver->leave(visit);
     return NULL;
 }
 
@@ -120,6 +164,10 @@ static bool attempt_await(struct gcoll_comm *twin, struct attempt *attempt)
     bool ended = attempt->ended;
 
     attempt->abandoned = !ended;
+    /* One that has missed its deadline is stuck, but any other may be in the midst of its work. */
+    attempt->holds_exit = !ended && twin->error != GCOLL_ERR_TIMEOUT;
+    if (attempt->holds_exit)
+        gpu_ending_begin();
     runtime_unlock();
     return ended;
 }
@@ -248,7 +296,8 @@ int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, s
 
     error->text[0] = '\0';
     if ((result = twin_make(comm, &twin)) == GCOLL_OK &&
-        (result = readiness_agree(twin, &census, error)) == GCOLL_OK)
+        (result = readiness_agree(twin, &census, error)) == GCOLL_OK &&
+        (result = twin_commit(twin)) == GCOLL_OK)
         result = twin_build(twin, census.scalable, built);
     if (splits)
         *splits = census.splits;
@@ -259,10 +308,13 @@ int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct g
                struct ncclComm **built, struct error *error)
 {
     struct gcoll_comm *twin = NULL;
-    int result = twin_make(whole, &twin);
-    struct attempt *attempt = result == GCOLL_OK ? malloc(sizeof(*attempt)) : NULL;
+    int result;
 
     error->text[0] = '\0';
+    if ((result = twin_make(whole, &twin)) < 0 || (result = twin_commit(twin)) < 0)
+        return twin_finish(twin, result, error);
+    struct attempt *attempt = malloc(sizeof(*attempt));
+
     if (!attempt)
         return twin_finish(twin, GCOLL_ERR_SYSTEM, error);
     *attempt =

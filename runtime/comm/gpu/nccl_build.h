@@ -13,3 +13,7 @@ int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, s
  * this fails. `part` is the caller's share of its ranks. */
 int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct gcoll_comm *part,
                struct ncclComm **built, struct error *error);
+
+/* For an exit. Builds fail from now on, except one for which all ranks are already there: they
+ * would be left inside NCCL. Expects the lock. */
+void nccl_builds_stop(void);

@@ -5,9 +5,11 @@
 #include "comm/gpu/nccl_build.h"
 #include "comm/gpu/thread.h"
 #include "gcoll_nccl.h"
+#include "step/clock.h"
 
 enum {
-    LOOK_MS = 2
+    LOOK_MS = 2,
+    EXIT_PATIENCE_MS = 30000
 };
 
 static struct {
@@ -44,12 +46,31 @@ static void *prebuild_run(void *unused)
     return unused;
 }
 
+/* NCCL and the GPU's runtime would shut down beneath the thread. */
+static void prebuild_stop(void)
+{
+    static int64_t deadline_ms;
+
+    if (runtime.state != RUNTIME_ATTACHED || deadline_ms)
+        return;
+    deadline_ms = clock_ms() + EXIT_PATIENCE_MS;
+    if (!gpu_lock_at_exit())
+        return;
+    if (ahead.comms)
+        nccl_builds_stop();
+    while (ahead.comms && clock_ms() < deadline_ms)
+        gpu_nap(LOOK_MS);
+    runtime_unlock();
+}
+
 int nccl_comms_prebuild(struct gcoll_comm **comms, int count)
 {
     ahead.comms = comms;
     ahead.count = count;
-    if (gpu_thread_start("gcoll-prebuild", prebuild_run, NULL))
+    if (gpu_thread_start("gcoll-prebuild", prebuild_run, NULL)) {
+        gpu_at_exit(prebuild_stop);
         return GCOLL_OK;
+    }
     free(comms);
     ahead.comms = NULL;
     return fail(GCOLL_ERR_SYSTEM, "cannot start a thread; unset GCOLL_NCCL_PREBUILD");

@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "comm/gpu/job.h"
 #include "comm/progress.h"
@@ -11,6 +13,9 @@
 
 enum {
     WATCH_MS = 50,
+    /* NCCL searches the topology on its caller's stack, and counts on this much. Under
+     * `ulimit -s unlimited` a thread would get 2 MiB. */
+    STACK_BYTES = 8 << 20,
     /* NCCL may wait for a peer, or for a graph that the program never destroys. */
     ENDING_PATIENCE_MS = 3000
 };
@@ -21,13 +26,20 @@ static _Atomic int endings;
 bool gpu_thread_start(const char *name, void *(*function)(void *), void *argument)
 {
     sigset_t all, before;
+    pthread_attr_t attributes;
     pthread_t thread;
+    size_t stack_bytes = 0;
 
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &stack_bytes);
+    if (stack_bytes < STACK_BYTES)
+        pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, function, argument) == 0;
+    bool started = pthread_create(&thread, &attributes, function, argument) == 0;
 
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     if (started) {
         pthread_setname_np(thread, name);
         pthread_detach(thread);
@@ -45,7 +57,7 @@ static void endings_await(void)
         poll(NULL, 0, 1);
 }
 
-bool gpu_ending_start(void *(*function)(void *), void *argument)
+void gpu_ending_begin(void)
 {
     static atomic_flag registered = ATOMIC_FLAG_INIT;
 
@@ -53,6 +65,11 @@ bool gpu_ending_start(void *(*function)(void *), void *argument)
     if (!atomic_flag_test_and_set(&registered))
         atexit(endings_await);
     endings++;
+}
+
+bool gpu_ending_start(void *(*function)(void *), void *argument)
+{
+    gpu_ending_begin();
     bool started = gpu_thread_start("gcoll-nccl-end", function, argument);
 
     endings -= !started;
@@ -62,6 +79,34 @@ bool gpu_ending_start(void *(*function)(void *), void *argument)
 void gpu_ending_done(void)
 {
     endings--;
+}
+
+/* How C++ destroys a thread's own objects, which exit() does first. */
+int thread_destructor_add(void (*destructor)(void *), void *argument,
+                          void *library) __asm__("__cxa_thread_atexit_impl");
+
+static void handler_call(void *handler)
+{
+    ((void (*)(void))handler)();
+}
+
+void gpu_at_exit(void (*handler)(void))
+{
+    atexit(handler);
+    if (syscall(SYS_gettid) == getpid())
+        thread_destructor_add(handler_call, (void *)handler, &exiting);
+}
+
+bool gpu_lock_at_exit(void)
+{
+    struct timespec limit;
+
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec++;
+    if (pthread_mutex_timedlock(&runtime.lock, &limit) != 0)
+        return false;
+    runtime.held = true;
+    return true;
 }
 
 void gpu_progress(void)
@@ -101,17 +146,12 @@ static bool detached_jobs_exist(void)
 }
 
 /* There is no finalize, so a program that succeeds sees its queued collectives through. After that
- * the driver shuts down, and its errors would fail ranks that are still at work. The lock may be
- * this thread's own, if a signal handler exits. */
+ * the driver shuts down, and its errors would fail ranks that are still at work. */
 static void watcher_stop(int status, void *unused)
 {
-    struct timespec limit;
-
     (void)unused;
     exiting = true;
-    clock_gettime(CLOCK_REALTIME, &limit);
-    limit.tv_sec++;
-    if (pthread_mutex_timedlock(&runtime.lock, &limit) != 0)
+    if (!gpu_lock_at_exit())
         return;
     while (status == 0 && runtime.state == RUNTIME_ATTACHED && detached_jobs_exist()) {
         gpu_progress();

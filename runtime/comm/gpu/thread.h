@@ -9,7 +9,18 @@ bool gpu_thread_start(const char *name, void *(*function)(void *), void *argumen
 /* Starts one that destroys or aborts an NCCL communicator, and calls gpu_ending_done() last. An
  * exit waits a little for it, because the GPU's runtime would shut down beneath it. */
 bool gpu_ending_start(void *(*function)(void *), void *argument);
+
+/* The same wait for a thread that already runs. */
+void gpu_ending_begin(void);
 void gpu_ending_done(void);
+
+/* Has exit() call the handler, perhaps twice. If this thread is the main one, and exits, that is
+ * before all others, even those that a library has yet to register. */
+void gpu_at_exit(void (*handler)(void));
+
+/* For exit handlers. False if the lock cannot be had: it may be this thread's own, if a signal
+ * handler exits. */
+bool gpu_lock_at_exit(void);
 
 /* Advances all requests as far as they go without waiting, and looks for failures. */
 void gpu_progress(void);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +17,40 @@
 #endif
 
 static struct ncclComm *_Atomic all_comms;
-_Atomic int double_live_comms;
+_Atomic int double_live_comms, double_builders;
+static _Atomic bool shut_down;
+
+static void shut_down_now(void)
+{
+    const char *failure = getenv("DOUBLE_FAIL");
+
+    shut_down = true;
+    DEMAND(double_builders == 0 || (failure && strstr(failure, "hang")));
+}
+
+/* As in the real one, the first build sets up what an exit destroys, so that comes before any
+ * handler that was registered earlier. And it needs a deep stack. */
+static void build_enter(void)
+{
+    static atomic_flag registered = ATOMIC_FLAG_INIT;
+    pthread_attr_t attributes;
+    size_t stack_bytes;
+
+    if (!atomic_flag_test_and_set(&registered))
+        atexit(shut_down_now);
+    double_builders++;
+    DEMAND(!shut_down && pthread_getattr_np(pthread_self(), &attributes) == 0);
+    DEMAND(pthread_attr_getstacksize(&attributes, &stack_bytes) == 0 && stack_bytes >= 8 << 20);
+    pthread_attr_destroy(&attributes);
+    if (double_fails("slow"))
+        usleep(300000);
+}
+
+static ncclResult_t build_leave(ncclResult_t result)
+{
+    double_builders--;
+    return result;
+}
 
 const char *ncclGetErrorString(ncclResult_t result)
 {
@@ -79,6 +113,7 @@ static void plugin_connect(struct ncclComm *comm, const char *name)
 
 static ncclResult_t comm_join(ncclComm_t *joined, int size, const char *name, int rank)
 {
+    const char *failure = getenv("DOUBLE_FAIL");
     const char *host = getenv("NCCL_HOSTID"), *plugin = getenv("NCCL_NET_PLUGIN");
     char path[4096], own_host[64] = "";
 
@@ -86,6 +121,11 @@ static ncclResult_t comm_join(ncclComm_t *joined, int size, const char *name, in
         pause();
     if (double_fails("init"))
         return ncclSystemError;
+    /* The others work on for a while, until they find that rank gone. */
+    if (failure && strstr(failure, "init")) {
+        sleep(1);
+        return ncclRemoteError;
+    }
     DEMAND(double_current >= 0 && rank >= 0 && rank < size && size <= DOUBLE_MAX_RANKS);
     snprintf(path, sizeof(path), "%s/%s", getenv("DOUBLE_NCCL_DIR"), name);
     struct ncclComm *comm = calloc(1, sizeof(*comm));
@@ -118,7 +158,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int r
 {
     double_trace(__func__);
     DEMAND(id.internal[sizeof(id) - 1] == '#');
-    return comm_join(comm, size, id.internal, rank);
+    build_enter();
+    return build_leave(comm_join(comm, size, id.internal, rank));
 }
 
 /* The double of RCCL stands for a release that has neither of these. */
@@ -130,7 +171,8 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int 
     DEMAND(id_count >= 1 && id_count <= size && !config);
     for (int i = 0; i < id_count; i++)
         DEMAND(ids[i].internal[sizeof(ids[i]) - 1] == '#');
-    return comm_join(comm, size, ids[0].internal, rank);
+    build_enter();
+    return build_leave(comm_join(comm, size, ids[0].internal, rank));
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part,
@@ -142,6 +184,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
 
     double_trace(__func__);
     DEMAND(!comm->ended && color >= 0 && !config && double_current == comm->ordinal);
+    build_enter();
     members[comm->rank].color = color;
     members[comm->rank].key = key;
     barrier(comm);
@@ -152,14 +195,14 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
     }
     barrier(comm);
     snprintf(name, sizeof(name), "%s.%d.%d", comm->name, comm->barriers, color);
-    return comm_join(part, size, name, rank);
+    return build_leave(comm_join(part, size, name, rank));
 }
 #endif
 
 static ncclResult_t comm_end(ncclComm_t comm, const char *function)
 {
     double_trace(function);
-    DEMAND(!comm->ended);
+    DEMAND(!comm->ended && !shut_down);
     comm->ended = true;
     double_live_comms--;
     return ncclSuccess;
