@@ -13,6 +13,7 @@ ARGUMENT, STATE, SYSTEM, PEER, MISMATCH, TIMEOUT = -1, -2, -5, -6, -7, -9
 ENGINE, NCCL, HIP_ENGINE, RCCL = "cuda none", "cuda nccl", "hip none", "hip rccl"
 BOTH_PATHS = pytest.mark.parametrize("libraries", [ENGINE, NCCL])
 TWO = "gcoll run -n 2"
+RECONNECT = {"DOUBLE_RECONNECT": "1"}
 OWN_GPU = "sh -c 'GCOLL_TASK_DEVICE=$GCOLL_LOCAL_RANK exec \"$@\"' sh"
 
 
@@ -91,7 +92,7 @@ def test_the_check_fails_without_a_gpu(launch, bundle):  # noqa: F811
     ("launcher", "libraries", "path", "variables", "expected"),
     [
         ("srun --gcoll -N2 -n5", ENGINE, "engine", {}, {"IPC", "a reduction kernel"}),
-        ("srun --gcoll -N3 -n5 -m cyclic", NCCL, "nccl", {}, {"ncclAllReduce", "ncclSend"}),
+        ("srun --gcoll -N3 -n5 -m cyclic", NCCL, "nccl", RECONNECT, {"ncclAllReduce", "ncclSend"}),
         (TWO, HIP_ENGINE, "engine", {"DOUBLE_HIP_6": "1"}, {"IPC", "the move kernel"}),
         ("srun --gcoll-nccl-net -N2 -n3", RCCL, "nccl", {}, {"ncclCommInitRank", "the plugin"}),
     ],
@@ -295,7 +296,7 @@ def test_an_exit_does_not_wait_for_a_rank_that_has_not_begun_to_build(launch, ru
     script = f"[ $GCOLL_RANK = 0 ] || until [ -e {gone} ]; do sleep 0.01; done; "
     script += f"timeout 20 {rules} exit-at-once libnccl.so.2 && touch {gone}"
     result = launch(TWO, f"sh -c '{script}'", NCCL, GCOLL_NCCL_PREBUILD="world,node")
-    assert output_of(result) and not used(result)
+    assert output_of(result) and result.stderr == ""
     assert_told(result, 2, 0)
 
 

@@ -1,6 +1,7 @@
 /* A double of NCCL and RCCL. Ranks meet in a file in DOUBLE_NCCL_DIR. A send ends only when it has
  * been received, and must have its receive's size. With NCCL_NET_PLUGIN, the data goes through that
- * plugin. DOUBLE_FAIL takes `init`, `hang` and `late`. */
+ * plugin. DOUBLE_FAIL takes `init`, `hang`, `slow` and `late`. With DOUBLE_RECONNECT=1, every group
+ * connects its peers as if it were the first. */
 #pragma once
 
 #include <nccl.h>
@@ -16,6 +17,7 @@ enum {
 
 struct mailbox {
     _Atomic bool full;
+    _Atomic unsigned handshakes[2]; /* steps of the receiver, and of the sender */
     size_t total;
     char handle[NET_HANDLE_BYTES];
     char chunk[DOUBLE_CHUNK_BYTES];

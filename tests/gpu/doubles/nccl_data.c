@@ -23,6 +23,7 @@ struct transfer {
 struct operation {
     struct ncclComm *comm;
     void *stream;
+    bool paired;
     int count;
     struct transfer transfers[MAX_TRANSFERS];
     char *parts, *result;
@@ -170,6 +171,39 @@ static struct operation *operation_begin(ncclComm_t comm, void *stream, const ch
     return operation;
 }
 
+static _Atomic unsigned *handshakes_of(const struct ncclComm *comm, bool sends, int peer)
+{
+    return comm->meeting->mailboxes[sends ? comm->rank : peer][sends ? peer : comm->rank]
+        .handshakes;
+}
+
+/* The first send or receive with a peer holds the host until that peer is in the matching group,
+ * and has met all its own new peers there. */
+static void peers_connect(const struct operation *operation)
+{
+    const struct ncclComm *comm = operation->comm;
+    const struct transfer *end = operation->transfers + operation->count, *fresh[MAX_TRANSFERS];
+    bool seen[2][DOUBLE_MAX_RANKS] = { { false } }, again = getenv("DOUBLE_RECONNECT");
+    int count = 0;
+
+    for (const struct transfer *t = operation->transfers; t < end; t++) {
+        if (!seen[t->sends][t->peer] &&
+            (again || !handshakes_of(comm, t->sends, t->peer)[t->sends]))
+            fresh[count++] = t;
+        seen[t->sends][t->peer] = true;
+    }
+    for (int step = 0; step < 2; step++) {
+        for (int i = 0; i < count; i++)
+            handshakes_of(comm, fresh[i]->sends, fresh[i]->peer)[fresh[i]->sends]++;
+        for (int i = 0; i < count; i++) {
+            _Atomic unsigned *steps = handshakes_of(comm, fresh[i]->sends, fresh[i]->peer);
+
+            while (steps[!fresh[i]->sends] < steps[fresh[i]->sends] && !comm->aborted)
+                usleep(20);
+        }
+    }
+}
+
 /* A communicator's operations run in order, whatever their streams. */
 static ncclResult_t operation_end(struct operation *operation)
 {
@@ -179,6 +213,8 @@ static ncclResult_t operation_end(struct operation *operation)
     group = group_depth ? operation : NULL;
     if (group)
         return ncclSuccess;
+    if (operation->paired)
+        peers_connect(operation);
     if (comm->last.stream)
         double_await(stream, &comm->last);
     double_queue(stream, operation_run, operation);
@@ -223,6 +259,7 @@ static ncclResult_t paired_add(bool sends, const void *buffer, size_t count, ncc
     for (const struct transfer *t = operation->transfers;
          t < operation->transfers + operation->count; t++)
         DEMAND((sends && t->sends) || data + bytes <= t->data || t->data + t->bytes <= data);
+    operation->paired = true;
     transfer_add(operation, sends, peer, data, bytes);
     return operation_end(operation);
 }
