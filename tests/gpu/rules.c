@@ -386,8 +386,10 @@ static void exit_in_build(void)
     tell(gcoll_nccl_get("node", &nccl));
 }
 
-static void exit_at_once(void)
+/* By then the thread waits for the other ranks. */
+static void exit_soon(void)
 {
+    usleep(200000);
     tell(GCOLL_OK);
 }
 
@@ -433,7 +435,7 @@ int main(int argc, char **argv)
         { "get-late", get_late, true },
         { "get-part", get_part, true },
         { "exit-in-build", exit_in_build, true },
-        { "exit-at-once", exit_at_once, true },
+        { "exit-soon", exit_soon, true },
     };
 
     CHECK(argc >= 2);
