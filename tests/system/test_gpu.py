@@ -294,7 +294,7 @@ def test_a_build_that_hangs_does_not_hold_an_exit_beyond_its_deadline(launch, ru
 def test_an_exit_does_not_wait_for_a_rank_that_has_not_begun_to_build(launch, rules, cluster):
     gone = fresh_directory(cluster) / "gone"
     script = f"[ $GCOLL_RANK = 0 ] || until [ -e {gone} ]; do sleep 0.01; done; "
-    script += f"timeout 20 {rules} exit-soon libnccl.so.2 && touch {gone}"
+    script += f"timeout 20 {rules} exit-soon libnccl.so.2; s=$?; touch {gone}; exit $s"
     result = launch(TWO, f"sh -c '{script}'", NCCL, GCOLL_NCCL_PREBUILD="world,node")
     assert output_of(result) and result.stderr == ""
     assert_told(result, 2, 0)

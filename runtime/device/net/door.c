@@ -139,19 +139,20 @@ static bool caller_admit(struct caller *caller)
     return true;
 }
 
-/* Drops the caller, unless its greeting is still to come. False without memory. */
-static bool caller_hear(struct caller *caller)
+/* Drops the caller, unless it `may_wait` and has yet to greet. False without memory. */
+static bool caller_hear(struct caller *caller, bool may_wait)
 {
-    size_t missing = sizeof(caller->greeting) - caller->received;
-    ssize_t bytes = recv(caller->fd, (char *)&caller->greeting + caller->received, missing, 0);
+    ssize_t bytes = recv(caller->fd, (char *)&caller->greeting + caller->received,
+                         sizeof(caller->greeting) - caller->received, 0);
+    bool is_open = bytes > 0 || (bytes < 0 && (errno == EAGAIN || errno == EINTR));
 
     if (bytes > 0)
         caller->received += bytes;
-    if (bytes > 0 ? (size_t)bytes < missing : bytes < 0 && (errno == EAGAIN || errno == EINTR))
-        return true;
-    bool served = bytes <= 0 || caller_admit(caller);
+    bool greeted = caller->received == sizeof(caller->greeting);
+    bool served = !greeted || caller_admit(caller);
 
-    caller_drop(caller);
+    if (greeted || !is_open || !may_wait)
+        caller_drop(caller);
     return served;
 }
 
@@ -182,13 +183,9 @@ static bool callers_hear(void)
     int excess = caller_count - listener_count * net_rails.count - MAX_STRANGERS;
 
     for (struct caller *each = TAILQ_FIRST(&callers), *next; each; each = next) {
-        int before = caller_count;
-
         next = TAILQ_NEXT(each, others);
-        if (!caller_hear(each))
+        if (!caller_hear(each, excess-- <= 0))
             return false;
-        if (excess-- > 0 && caller_count == before)
-            caller_drop(each);
     }
     return true;
 }
