@@ -49,41 +49,89 @@ static int descriptors_arrange(const int *fds, int count, int *report, enum spaw
     return 0;
 }
 
-static _Noreturn void child_run(const char *path, char *const *environment, const int *fds,
-                                int fd_count, int report, enum spawn_kind kind)
-{
-    char *arguments[] = { (char *)path, NULL };
-    pid_t grandchild = 0;
-    sigset_t none;
+struct child {
+    const char *path;
+    char *const *environment;
+    const int *fds;
+    int fd_count, report;
+    enum spawn_kind kind;
+};
 
-    if (kind == SPAWN_CHILD)
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-    else if ((grandchild = fork()) > 0)
-        _exit(0);
-    else
-        setsid();
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    if (grandchild == 0 && descriptors_arrange(fds, fd_count, &report, kind) == 0)
-        execve(path, arguments, environment);
+static _Noreturn void child_fail(int report)
+{
     int cause = errno;
 
     _exit(write(report, &cause, sizeof(cause)) < 0 ? 126 : 127);
+}
+
+/* A handler of the parent's would run on the parent's memory. */
+static void signals_release(void)
+{
+    struct sigaction action;
+    sigset_t none;
+
+    for (int number = 1; number < NSIG; number++)
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_DFL &&
+            action.sa_handler != SIG_IGN)
+            sigaction(number, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static _Noreturn void child_exec(const struct child *child)
+{
+    char *arguments[] = { (char *)child->path, NULL };
+    int report = child->report;
+
+    if (child->kind == SPAWN_CHILD)
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    else
+        setsid();
+    signals_release();
+    if (descriptors_arrange(child->fds, child->fd_count, &report, child->kind) == 0)
+        execve(child->path, arguments, child->environment);
+    child_fail(report);
+}
+
+/* Copying srun's and slurmstepd's memory is a fifth of what gcoll adds to a short launch, and
+ * posix_spawn() can set no death signal. So `run` shares this memory, and only makes system calls.
+ */
+static __attribute__((noinline)) pid_t child_start(void (*run)(const struct child *),
+                                                   const struct child *child)
+{
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    pid_t pid = vfork();
+
+    if (pid == 0)
+        run(child);
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    return pid;
+}
+
+static _Noreturn void child_detach(const struct child *child)
+{
+    if (child_start(child_exec, child) < 0)
+        child_fail(child->report);
+    _exit(0);
 }
 
 pid_t spawn(const char *path, char *const *environment, const int *fds, int fd_count,
             enum spawn_kind kind)
 {
     int report[2], cause = 0;
+    sigset_t all, before;
 
     if (pipe2(report, O_CLOEXEC) < 0)
         return -1;
-    pid_t pid = fork();
+    const struct child child = { path, environment, fds, fd_count, report[1], kind };
 
-    if (pid == 0)
-        child_run(path, environment, fds, fd_count, report[1], kind);
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t pid = child_start(kind == SPAWN_CHILD ? child_exec : child_detach, &child);
+
     if (pid < 0)
         cause = errno;
+    sigprocmask(SIG_SETMASK, &before, NULL);
     close(report[1]);
     while (read(report[0], &cause, sizeof(cause)) < 0 && errno == EINTR)
         continue;
