@@ -9,8 +9,7 @@ enum {
     UNKNOWN_MBPS = 10000,
     /* Longer pauses between looks mean that no rail had work. */
     MAX_PASSED_OVER_NS = 5000000,
-    /* A link that is passed over is tried again after 32 times what 256 KiB are thought to take. */
-    RETRY_BYTES = 32 * (256 << 10),
+    MAX_EVIDENCE_BYTES = 8 << 20,
 };
 
 void rail_rate_init(struct rail_rate *rate, uint32_t nominal_mbps)
@@ -27,10 +26,13 @@ bool rail_rate_is_moving(const struct rail_rate *rate)
     return rate->looked_ns - rate->moved_ns < STALL_NS;
 }
 
-/* A link that gets no data is never measured again, so one bad moment would lose it for good. */
+/* A link that gets no data is never measured again, so one bad moment would lose it for good. Its
+ * slowness wears off in the time that it would need for the bytes that showed it. */
 static void rate_forgive(struct rail_rate *rate, double idle_ns)
 {
-    double ns = rate->ns - rate->bytes * idle_ns / RETRY_BYTES;
+    uint64_t evidence =
+        rate->acknowledged < MAX_EVIDENCE_BYTES ? rate->acknowledged + 1 : MAX_EVIDENCE_BYTES;
+    double ns = rate->ns - rate->bytes * idle_ns / (double)evidence;
 
     if (ns > rate->bytes * rate->nominal_ns_per_byte)
         rate->ns = ns;

@@ -70,6 +70,5 @@ def test_a_rail_that_is_slower_than_it_says_gets_less(make_cluster, build):
         output_of(pair.run(f"srun --gcoll -n2 {PATHS['four rails']} {build('flood')}"))
         for node in pair.nodes:
             sent = {rail: pair.counters(node, rail)[1] for rail in RAILS}
-            # Its true share is 1 in 13, and an even one 1 in 4. One slow measurement at the start
-            # can leave it with far less, so the lower bound only shows that it was tried.
-            assert 100_000 < sent["rail2"] < 0.17 * sum(sent.values()), sent
+            # Its true share is 1 in 13, and an even one 1 in 4.
+            assert 0.01 < sent["rail2"] / sum(sent.values()) < 0.17, sent
