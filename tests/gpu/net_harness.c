@@ -180,14 +180,19 @@ static uint16_t port_of(const char *handle)
     return port;
 }
 
-/* To this rank's own listener. */
-static int own_listener_dial(void)
+static int own_port_connect(int fd)
 {
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } };
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
 
     address.sin_port = htons(port_of(own_handle));
-    CHECK(connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
+    return connect(fd, (struct sockaddr *)&address, sizeof(address));
+}
+
+static int own_listener_dial(void)
+{
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+    CHECK(own_port_connect(fd) == 0);
     return fd;
 }
 
@@ -245,6 +250,7 @@ static void fragments_send(void)
     fragment_send((struct net_fragment){ UINT32_MAX, 100, 0, 100 });
     fragment_send((struct net_fragment){ 0, 101, 0, 101 });
     NET(net->close_listen(listener));
+    CHECK(own_port_connect(socket(AF_INET, SOCK_STREAM, 0)) < 0);
 }
 
 /* NCCL listens for all its peers and channels before any connects, and they may all dial before
@@ -292,8 +298,8 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (!strcmp(argv[2], "crowd")) {
-        crowd_connect();
         OK(gcoll_barrier(world, NULL));
+        crowd_connect();
         return EXIT_SUCCESS;
     }
     if (!strcmp(argv[2], "strangers"))

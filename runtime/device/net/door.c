@@ -48,7 +48,6 @@ enum nccl_result net_door_confine(void)
     return NCCL_SUCCESS;
 }
 
-/* It stays open, because a forked worker would keep a closed one's port all the same. */
 static enum nccl_result door_open(void)
 {
     if (door_fd >= 0 || (door_fd = tcp_port_listen(&door_port)) >= 0)
@@ -85,16 +84,25 @@ static void caller_drop(struct caller *caller)
     free(caller);
 }
 
+/* So that a late caller is refused, and does not wait. A forked worker has a copy of the socket,
+ * which only the shutdown stops. */
+static void door_close(void)
+{
+    for (struct caller *each = TAILQ_FIRST(&callers), *next; each; each = next) {
+        next = TAILQ_NEXT(each, others);
+        caller_drop(each);
+    }
+    shutdown(door_fd, SHUT_RDWR);
+    close(door_fd);
+    door_fd = -1;
+}
+
 void net_door_remove(struct net_listener *listener)
 {
     pthread_mutex_lock(&lock);
     LIST_REMOVE(listener, others);
-    if (--listener_count == 0) {
-        for (struct caller *each = TAILQ_FIRST(&callers), *next; each; each = next) {
-            next = TAILQ_NEXT(each, others);
-            caller_drop(each);
-        }
-    }
+    if (--listener_count == 0)
+        door_close();
     pthread_mutex_unlock(&lock);
     net_flow_destroy(listener->flow);
 }
