@@ -33,9 +33,10 @@ static void rate_forgive(struct rail_rate *rate, double idle_ns)
     uint64_t evidence =
         rate->acknowledged < MAX_EVIDENCE_BYTES ? rate->acknowledged + 1 : MAX_EVIDENCE_BYTES;
     double ns = rate->ns - rate->bytes * idle_ns / (double)evidence;
+    double nominal_ns = rate->bytes * rate->nominal_ns_per_byte;
 
-    if (ns > rate->bytes * rate->nominal_ns_per_byte)
-        rate->ns = ns;
+    if (rate->ns > nominal_ns)
+        rate->ns = ns > nominal_ns ? ns : nominal_ns;
 }
 
 void rail_rate_observe(struct rail_rate *rate, uint64_t backlog, int64_t now_ns)

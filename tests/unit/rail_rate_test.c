@@ -37,7 +37,7 @@ static void one_bad_moment_is_soon_forgiven(void **state)
     struct rail_rate rate = rate_after_slow_ms(40);
 
     (void)state;
-    look(&rate, 50, MS);
+    look(&rate, 10, 4L * MS);
     assert_int_equal(fragment_ms(&rate), 2);
 }
 
