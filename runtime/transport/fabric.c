@@ -47,16 +47,23 @@ void rail_collect(struct rail *rail)
     }
 }
 
-static void channels_watch(struct fabric *fabric)
+/* True if a channel's state has changed, which may have ended a send. */
+static bool channels_watch(struct fabric *fabric)
 {
     struct fabric_channel *channel;
     int64_t now_ms = clock_ms();
+    bool changed = false;
 
     if (now_ms - fabric->watched_ms < WATCH_MS)
-        return;
+        return false;
     fabric->watched_ms = now_ms;
-    SLIST_FOREACH(channel, &fabric->all, all)
-    channel_watch(channel, now_ms);
+    SLIST_FOREACH (channel, &fabric->all, all) {
+        enum channel_state before = channel->state;
+
+        channel_watch(channel, now_ms);
+        changed |= channel->state != before;
+    }
+    return changed;
 }
 
 static bool channel_is_idle(const struct fabric_channel *channel)
@@ -96,8 +103,7 @@ bool fabric_poll(struct fabric *fabric)
     struct rail *rail;
     bool moved = false;
 
-    SLIST_FOREACH(rail, &fabric->open_rails, others)
-    {
+    SLIST_FOREACH (rail, &fabric->open_rails, others) {
         rail_refill(rail);
         rail_collect(rail);
     }
@@ -106,7 +112,7 @@ bool fabric_poll(struct fabric *fabric)
         work->finished(work);
     }
     if (++fabric->polls % WATCH_POLLS == 0)
-        channels_watch(fabric);
+        moved |= channels_watch(fabric);
     moved |= channels_pump(fabric);
     if (moved)
         fabric->idle_since_ns = 0;
@@ -135,15 +141,13 @@ bool fabric_arm(struct fabric *fabric)
     bool must_poll = false;
     struct rail *rail;
 
-    SLIST_FOREACH(rail, &fabric->open_rails, others)
-    {
+    SLIST_FOREACH (rail, &fabric->open_rails, others) {
         if (rail->nic->wake_fd >= 0)
             fabric->driver->arm(rail->nic);
         must_poll |= rail->nic->wake_fd < 0 || !STAILQ_EMPTY(&rail->unposted);
     }
-    channels_watch(fabric);
     /* What finished before the arming wakes nobody. */
-    if (fabric_poll(fabric))
+    if (channels_watch(fabric) || fabric_poll(fabric))
         return false;
     if (must_poll || !TAILQ_EMPTY(&fabric->busy))
         nap_set(fabric);

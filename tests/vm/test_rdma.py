@@ -65,14 +65,15 @@ def test_a_low_hard_limit_on_locked_memory_is_named(guests, build):
     assert re.search(f"on n2: --gcoll-transport=verbs cannot be met, .*{advice}", result.stderr)
 
 
-def test_a_fabric_behind_a_firewall_gives_way_to_tcp(guests, hello):
+def test_a_fabric_behind_a_firewall_gives_way_to_tcp(guests, build):
     chain = "chain in { type filter hook input priority 0; udp dport 4791 drop; }"
     guests.on_node("n2", f"nft 'table ip cut {{ {chain}; }}'")
     try:
-        result = guests.run(f"srun --gcoll -N2 {hello}")
+        command = f"srun --gcoll -N2 {build('conformance')} one-way"
+        result = guests.run(command, env={"GCOLL_PEER_TIMEOUT": "10"})
     finally:
         guests.on_node("n2", "nft delete table ip cut")
-    assert output_of(result).count("of 2,") == 2
+    assert_right(result, 2)
     assert re.search("uses TCP in place of verbs, because a probe to n. failed", result.stderr)
 
 

@@ -184,6 +184,17 @@ static void aborts(gcoll_comm *world, int rank)
     abort_once(world, rank, 1);
 }
 
+/* Nothing comes back that could wake the sender. */
+static void one_way(gcoll_comm *world, int rank)
+{
+    for (int i = 0; i < 2; i++) {
+        int word = rank ? -1 : i;
+
+        pass(world, 0, (char *)&word, sizeof(word), NULL);
+        CHECK(word == i);
+    }
+}
+
 /* As many as a sender can finish alone, sent to a rank that does not look until the sender is gone.
  * The two must have met before. */
 static void last_words(gcoll_comm *world, int rank)
@@ -289,10 +300,19 @@ static void restarts(gcoll_comm *world, int rank)
 }
 
 static const struct scenario scenarios[] = {
-    { "sizes", sizes },           { "unexpected", unexpected }, { "remapped", remapped },
-    { "reductions", reductions }, { "aborts", aborts },         { "last-words", last_words },
-    { "killed", killed },         { "sleeps", sleeps },         { "handlers", handlers },
-    { "restarts", restarts },     { "pause", pause_for_test },  { NULL, NULL },
+    { "sizes", sizes },
+    { "unexpected", unexpected },
+    { "remapped", remapped },
+    { "reductions", reductions },
+    { "aborts", aborts },
+    { "last-words", last_words },
+    { "killed", killed },
+    { "sleeps", sleeps },
+    { "handlers", handlers },
+    { "restarts", restarts },
+    { "pause", pause_for_test },
+    { "one-way", one_way },
+    { NULL, NULL },
 };
 
 /* Several scenarios share a process where starting one is slow. */
