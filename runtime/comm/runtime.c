@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "comm/agent_line.h"
@@ -29,6 +30,16 @@ enum {
 };
 
 struct runtime runtime = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+/* Slurm's name for this node, before there is a table to tell it. */
+static const char *own_node_name(void)
+{
+    static struct utsname host;
+    const char *name = getenv("SLURMD_NODENAME");
+
+    uname(&host);
+    return name ? name : host.nodename;
+}
 
 static int fail_in_system(const char *action)
 {
@@ -68,8 +79,10 @@ static int grant_receive(int fd, int rank, struct descriptors *grant)
     /* An agent that refuses at once has closed already, so only the answer counts. */
     message_send(fd, &message, NULL, 0);
     if (message_receive(fd, &message, grant, CLAIM_TIMEOUT_MS) <= 0)
-        return fail(GCOLL_ERR_LAUNCH, "the step's agent does not answer; look for a stopped or "
-                                      "killed gcoll-agent on this node");
+        return fail(GCOLL_ERR_LAUNCH,
+                    "the step's agent on %s does not answer; look for a stopped or killed "
+                    "gcoll-agent there",
+                    own_node_name());
     if (message.kind == MESSAGE_REFUSAL)
         return fail(message.code < 0 ? message.code : GCOLL_ERR_LAUNCH, "%s", message.text);
     if (grant->truncated) {
@@ -176,9 +189,10 @@ static int rank_claim(const char *agent, int rank)
     runtime.agent_fd = agent_connect(agent);
     if (runtime.agent_fd < 0 && errno == ECONNREFUSED)
         return fail(GCOLL_ERR_LAUNCH,
-                    "no agent listens at " AGENT_VARIABLE "=%s: its step is over, or this program "
+                    "no agent listens at " AGENT_VARIABLE
+                    "=%s on %s: it has died, its step is over, or this program "
                     "has a network namespace of its own; start it with `srun --gcoll`",
-                    agent);
+                    agent, own_node_name());
     if (runtime.agent_fd < 0)
         return fail_in_system("reach the step's agent");
     if ((result = grant_receive(runtime.agent_fd, rank, &grant)) < 0 ||

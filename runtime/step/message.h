@@ -21,7 +21,7 @@ enum {
     AGENT_NAME_BYTES = 40,
     MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS,
     /* A program that left this shortly before its task ended is taken to have ended with it. */
-    EXIT_STATUS_WAIT_MS = 600,
+    EXIT_STATUS_WAIT_MS = 800,
 };
 
 enum message_kind {

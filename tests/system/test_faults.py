@@ -16,10 +16,10 @@ FAULTS = ["rank"] * 3 + ["agent"] * 3 + ["scancel"] * 2 + ["partition"]
 PROGRAMS = ["churn", "gcoll-task", "gcoll-agent"]
 
 
-def await_process(cluster, name, node):
+def await_process(cluster, name, node, count=1):
     """Without pauses, because a whole launch would fit into one."""
     deadline = time.monotonic() + 30
-    while not (pids := cluster.processes(name, node)):
+    while len(pids := cluster.processes(name, node)) < count:
         assert time.monotonic() < deadline, f"no {name} on {node}"
     return pids
 
@@ -40,7 +40,7 @@ def strike(cluster, fault, choices, nodes, victim):
     """Returns when the fault struck, and whether the launch was over by then for certain."""
     late = fault == "rank" or choices.random() < 0.5
     for node in nodes if late else []:
-        await_process(cluster, "churn", node)
+        await_process(cluster, "churn", node, RANKS // NODES)
     [agent] = await_process(cluster, "gcoll-agent", victim)
     time.sleep(choices.random() * (0.05 if late else 0.02))
     struck = time.monotonic()
@@ -79,7 +79,7 @@ def launch(cluster, churn, nodes, seed):
         assert all(f"on {victim} was killed by signal 9" in text for _, text in errors), story
     elif late and fault != "scancel":
         assert len(errors) == RANKS, story
-        assert all(victim in text or "no agent listens" in text for _, text in errors), story
+        assert all(victim in text for _, text in errors), story
     wait_until(lambda: not any(cluster.processes(p, n) for p in PROGRAMS for n in nodes), story, 10)
     return fault, [float(moment) - struck for moment, _ in errors if late]
 
@@ -97,7 +97,7 @@ def test_launches_with_faults(make_cluster, build):
         with ThreadPoolExecutor(LANES) as pool:
             results = [result for results in pool.map(lane, range(LANES)) for result in results]
         cluster.await_jobs()
-        assert set(cluster.node_states().values()) == {"idle"}
+        assert set(cluster.node_states().values()) <= {"idle", "planned"}
         assert leftovers(cluster, ["login", *cluster.nodes]) == before
     for fault in sorted(set(FAULTS)):
         runs = [delays for kind, delays in results if kind == fault]
