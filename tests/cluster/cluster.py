@@ -5,6 +5,7 @@ import ipaddress
 import itertools
 import os
 import pwd
+import re
 import shlex
 import shutil
 import signal
@@ -25,6 +26,12 @@ Command = str | Sequence[str | int | Path]
 Rate = str | Mapping[str, str] | None
 
 _LOGIN_NUMBER = 254
+# What srun says by chance, when the job or step before it is still ending.
+_WAITING = re.compile(
+    r"^srun: (job \d+ (queued and waiting|has been allocated)"
+    r"|Job \d+ step creation|Step created for job).*\n",
+    re.MULTILINE,
+)
 
 
 class Cluster:
@@ -151,7 +158,9 @@ class Cluster:
             except BaseException:
                 _end_group(process)
                 raise
-        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+        return subprocess.CompletedProcess(
+            command, process.returncode, output, _WAITING.sub("", errors)
+        )
 
     def on_node(
         self, node: str, command: Command, check: bool = True, timeout: float = 60

@@ -32,6 +32,12 @@ def sentences_of(result):
     return [line.split("gcoll: ", 1)[1] for line in result.stderr.splitlines() if "gcoll: " in line]
 
 
+def errors_without_pmix(result):
+    """Slurm 22.05 now and then complains of its own PMIx messages."""
+    lines = result.stderr.splitlines()
+    return [line for line in lines if not line.startswith("slurmstepd") or "gcoll" in line]
+
+
 def variables_of(text):
     return dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
 

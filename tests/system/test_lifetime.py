@@ -67,7 +67,9 @@ def test_steps_killed_during_launch_leave_nothing(make_cluster, hello):
 def test_a_missing_helper_fails_the_launch_and_drains_nothing(cluster, prefix, program, required):
     cluster.set_plugstack(cluster.plugstack_line(required))
     with mounted(cluster, ["n2"], "--bind /dev/null", prefix / "libexec" / "gcoll" / program):
-        result = cluster.run("srun --gcoll-timeout=0.5 -w n1,n2 -n4 echo ran", timeout=20)
+        # Only a node that never reports makes the others wait for the deadline.
+        seconds = 10 if program == "gcoll-pmix" else 0.5
+        result = cluster.run(f"srun --gcoll-timeout={seconds} -w n1,n2 -n4 echo ran", timeout=20)
     assert [s for s in sentences_of(result) if program in s and "n2" in s], result.stderr
     assert result.stdout == ""
 

@@ -2,6 +2,7 @@
 
 import pytest
 from showing import launch
+from steps import errors_without_pmix
 
 TWO = "-N2 -n2"
 NO_MANAGEMENT = "--gcoll-rails=^mgmt0"
@@ -293,9 +294,7 @@ def test_a_rail_that_matches_nothing_lists_what_exists(cluster):
 
 
 def test_the_table_folds_like_nodes(cluster):
-    output = cluster.run("srun --gcoll-report -N4 -n4 true").stderr
-    # Slurm 22.05 now and then complains of its own PMIx messages.
-    lines = [line for line in output.splitlines() if not line.startswith("slurmstepd")]
+    lines = errors_without_pmix(cluster.run("srun --gcoll-report -N4 -n4 true"))
     assert lines[0].split() == ["RANK", "NODE", "CPUS", "NUMA", "GPU", "RAILS"]
     assert lines[1].split()[:2] == ["0-3", "n[1-4]"]
     assert lines[2] == "rail mgmt0: ethernet, 10.0.0.0/24, 10 Gbit/s, 4 nodes"

@@ -3,6 +3,7 @@
 import pytest
 from steps import (
     await_file,
+    errors_without_pmix,
     finish,
     fresh_directory,
     output_of,
@@ -51,7 +52,7 @@ def test_options_switch_gcoll_and_pmix_together(cluster, options, expected):
 )
 def test_the_programs_arguments_are_not_sruns(cluster, own, programs, expected):
     result = cluster.run(f"srun -N2 {own} {PROBE} {programs}")
-    assert (output_of(result).splitlines(), result.stderr) == (expected, "")
+    assert (output_of(result).splitlines(), errors_without_pmix(result)) == (expected, [])
 
 
 def test_a_restarted_srun_keeps_its_name_arguments_and_input(cluster):
