@@ -4,7 +4,7 @@
 top := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
 vpath %.c $(top)
 
-libraries := hwloc jansson libsodium libmnl inih
+libraries := hwloc jansson libsodium libmnl inih libelf
 version := $(shell sed -n 's/^AC_INIT.*\[\([0-9.]*\)\].*/\1/p' $(top)/configure.ac)
 CC := clang
 CFLAGS := -std=c11 -O0 -gline-tables-only -Wall -Wextra -Wno-missing-field-initializers -Werror \
@@ -22,7 +22,7 @@ patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/comm/gpu/* \
 	$(addprefix runtime/place/,gpu_visible machine_cpu_list machine_file name_ranges nic_share \
 		rails_* report* roster site survey transport tuning_file \
 		foreign_setting machine_devices ports*) \
-	$(addprefix runtime/cli/,doctor_plugstack status_print status_report) \
+	$(addprefix runtime/cli/,doctor_binary doctor_plugstack status_print status_report) \
 	spank/command_line tests/fuzz/no_kernels tests/fuzz/stepped_loop
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))
