@@ -19,7 +19,6 @@ enum {
     MAX_GIDS = 256, /* an address handle has one byte for the index */
     SEQUENCE_MASK = 0xffffff,
     /* In the encodings of the InfiniBand specification. */
-    FULL_MEMBER = 0x8000, /* in a partition key */
     ACK_TIMEOUT_1_S = 18,
     RETRIES = 7,
     RNR_DELAY_640_US = 12,
@@ -96,16 +95,12 @@ static int least(int a, int b)
     return a < b ? a : b;
 }
 
-/* Limited members cannot talk to each other, and a partitioned fabric makes nodes such members of
- * the default partition. */
-static int partition_find(const struct verbs_nic *nic, int key_count)
+static uint16_t partition_key_read(void *source, int index)
 {
+    const struct verbs_nic *nic = source;
     __be16 key;
 
-    for (int index = 0; index < key_count; index++)
-        if (ibv_query_pkey(nic->context, nic->port, index, &key) == 0 && be16toh(key) > FULL_MEMBER)
-            return index;
-    return 0;
+    return ibv_query_pkey(nic->context, nic->port, index, &key) == 0 ? be16toh(key) : 0;
 }
 
 static int port_describe(struct verbs_nic *nic, const struct table_port *port, struct error *error)
@@ -128,7 +123,7 @@ static int port_describe(struct verbs_nic *nic, const struct table_port *port, s
     nic->address.mtu = state.active_mtu;
     nic->address.reads = least(MAX_READS, least(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
     if (!roce) {
-        nic->partition_index = partition_find(nic, state.pkey_tbl_len);
+        nic->partition_index = partition_find(state.pkey_tbl_len, partition_key_read, nic);
         return ibv_query_gid(nic->context, port->number, 0, &nic->address.gid)
                    ? call_fail(error, "ibv_query_gid", errno)
                    : 0;

@@ -3,6 +3,10 @@
 #include <string.h>
 #include <sys/socket.h>
 
+enum {
+    FULL_MEMBER = 0x8000 /* in a partition key */
+};
+
 int gid_find(const struct table_port *port, int entry_count, gid_reader *read, void *source,
              union ibv_gid *gid)
 {
@@ -18,4 +22,14 @@ int gid_find(const struct table_port *port, int entry_count, gid_reader *read, v
             memcmp(entry.gid.raw, gid->raw, sizeof(gid->raw)) == 0)
             return index;
     return -1;
+}
+
+/* Limited members cannot talk to each other, and a partitioned fabric makes nodes such members of
+ * the default partition. */
+int partition_find(int entry_count, uint16_t (*read)(void *source, int index), void *source)
+{
+    for (int index = 0; index < entry_count; index++)
+        if (read(source, index) > FULL_MEMBER)
+            return index;
+    return 0;
 }

@@ -1,4 +1,4 @@
-/* Finding a rail's entry in made-up GID tables. */
+/* Finding a rail's entry in made-up tables of GIDs and partitions. */
 #include <arpa/inet.h>
 #include <errno.h>
 
@@ -43,9 +43,25 @@ static void the_index_is_each_ports_own(void **state)
     assert_int_equal(index_of(plain, AF_INET, "10.1.0.2"), -1);
 }
 
+static uint16_t key_read(void *keys, int index)
+{
+    return ((const uint16_t *)keys)[index];
+}
+
+static void the_partition_is_the_first_with_full_membership(void **state)
+{
+    (void)state;
+    assert_int_equal(partition_find(2, key_read, (uint16_t[]){ 0xffff, 0x8001 }), 0);
+    assert_int_equal(partition_find(4, key_read, (uint16_t[]){ 0x7fff, 0, 0x8000, 0x8001 }), 3);
+    assert_int_equal(partition_find(2, key_read, (uint16_t[]){ 0x7fff, 0 }), 0);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(the_index_is_each_ports_own) };
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_index_is_each_ports_own),
+        cmocka_unit_test(the_partition_is_the_first_with_full_membership),
+    };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -34,9 +34,9 @@ void channel_fail(struct fabric_channel *channel, const char *cause)
     failures += channel && cause;
 }
 
-void channel_begin(struct fabric_channel *channel)
+void channel_probe(struct fabric_channel *channel)
 {
-    channel->state = CHANNEL_OPEN;
+    channel->state = CHANNEL_PROBING;
 }
 
 void strand_confirm(struct strand *strand, uint32_t acknowledged)
