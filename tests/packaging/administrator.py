@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cluster import Cluster
 
-BUNDLE = Path(__file__).resolve().parent.parent / "gcoll.bundle"
+REPOSITORY = Path(__file__).resolve().parent.parent / "gcoll.git"
 CLONE = Path("/srv/gcoll")
 SNIPPET = Path("/etc/slurm/plugstack.conf.d/gcoll.conf")
 
@@ -23,7 +23,7 @@ def shell(command, directory="/"):
 
 
 def clone(directory, flags, commit="HEAD"):
-    shell(f"git clone {BUNDLE} {directory}")
+    shell(f"git clone {REPOSITORY} {directory}")
     shell(f"git checkout {commit}; autoreconf -i; ./configure {flags}", directory)
 
 

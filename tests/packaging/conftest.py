@@ -8,7 +8,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from administrator import BUNDLE, CLONE, SNIPPET, clone, shell  # noqa: E402
+from administrator import CLONE, REPOSITORY, SNIPPET, clone, shell  # noqa: E402
 from cluster import enter_sandbox  # noqa: E402
 
 
@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if shell("findmnt --noheadings --output SOURCE /") != "throwaway\n" or not BUNDLE.exists():
+    if shell("findmnt --noheadings --output SOURCE /") != "throwaway\n" or not REPOSITORY.exists():
         raise pytest.UsageError(
             "these tests change the system: start them with tests/packaging/run"
         )
