@@ -40,6 +40,9 @@ class Samples:
     def medians(self, subject: Hashable) -> dict[str, float]:
         return {name: statistics.median(values) for name, values in self._values[subject].items()}
 
+    def minima(self, subject: Hashable) -> dict[str, float]:
+        return {name: min(values) for name, values in self._values[subject].items()}
+
 
 @dataclass
 class Harness:

@@ -63,7 +63,10 @@ def _compare(
             own = [case for case in cases if not _is_outclassed(name, samples.medians(case))]
             for case, seconds in harness.time_cases(cluster, layout, name, own).items():
                 samples.add(case, name, seconds["now"])
-    ratios = [_report(harness, layout, c, samples.medians(c), goal(c.bytes)) for c in cases]
+    # A virtual machine's cores share a cache in some runs and not in others. Within a node that
+    # halves the time, so medians would compare one library's lucky runs with another's unlucky.
+    times = samples.minima if layout.nodes == 1 else samples.medians
+    ratios = [_report(harness, layout, case, times(case), goal(case.bytes)) for case in cases]
     return [ratio for ratio in ratios if ratio is not None]
 
 
