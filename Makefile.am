@@ -117,6 +117,9 @@ pkgconfig_DATA = etc/gcoll.pc
 EXTRA_DIST = LICENSE README.md docs examples/train.py runtime/comm/libgcoll.map spank/plugin.map \
 	etc/common.sh etc/packages etc/plugstack.conf.d/gcoll.conf.in etc/setup tests/demo tests/run
 
+# Its tests need the interpreter that has pytest, which may not be the first on PATH.
+AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON='$(PYTHON)'
+
 # EXTRA_DIST would also take what was built in directories of the same names.
 dist-hook:
 	cd $(srcdir) && tar -c --exclude=__pycache__ --exclude=.deps --exclude=.libs --exclude='*.o' \
