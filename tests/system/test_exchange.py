@@ -171,12 +171,15 @@ def another_release(cluster, node):
     """Gives the node the same programs under another number."""
     # The compiler may keep only the first four letters together.
     own = output_of(cluster.run("gcoll --version")).split()[1].encode()[:4]
+    # The prefix may have the number in its name.
+    prefix = bytes(cluster.prefix)
     copy = fresh_directory(cluster)
     with contextlib.ExitStack() as mounts:
         for directory in ("lib/slurm", "libexec/gcoll"):
             shutil.copytree(cluster.prefix / directory, copy / directory)
             for path in (copy / directory).iterdir():
-                path.write_bytes(path.read_bytes().replace(own, b"9" + own[1:]))
+                parts = path.read_bytes().split(prefix)
+                path.write_bytes(prefix.join(part.replace(own, b"9" + own[1:]) for part in parts))
             bind = f"--bind {copy / directory}"
             mounts.enter_context(mounted(cluster, [node], bind, cluster.prefix / directory))
         yield

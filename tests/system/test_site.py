@@ -126,7 +126,7 @@ def assert_ran_with_one_warning(result, *words):
     assert warning.startswith(WARNING) and all(word in warning for word in words)
 
 
-SURVIVOR = "-N3 -n6 sh -c 'env | grep -i gcoll || echo off'"
+SURVIVOR = "-N3 -n6 sh -c 'env | grep -v ^PATH= | grep -i gcoll || echo off'"
 
 
 @pytest.mark.parametrize("program", ["gcoll-agent", "gcoll-task"])
