@@ -34,14 +34,6 @@ static void log_drop(int level, unsigned long flags, const char *file, int line,
 struct net_rails net_rails = { 3, { { .number = 4 }, { .number = 8 }, { .number = 16 } } };
 net_logger *net_log = log_drop;
 
-const struct net_rail *net_rail_find(int number)
-{
-    for (int i = 0; i < net_rails.count; i++)
-        if (net_rails.each[i].number == number)
-            return &net_rails.each[i];
-    return NULL;
-}
-
 uint8_t *net_rail_suffix(union net_endpoint *endpoint, size_t *bytes)
 {
     *bytes = endpoint->ipv6.sin6_scope_id;

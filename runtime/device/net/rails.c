@@ -75,14 +75,6 @@ enum nccl_result net_rails_read(void)
     return NCCL_SUCCESS;
 }
 
-const struct net_rail *net_rail_find(int number)
-{
-    for (int i = 0; i < net_rails.count; i++)
-        if (net_rails.each[i].number == number)
-            return &net_rails.each[i];
-    return NULL;
-}
-
 uint8_t *net_rail_suffix(union net_endpoint *endpoint, size_t *bytes)
 {
     if (endpoint->any.sa_family == AF_INET) {

@@ -43,7 +43,13 @@ static inline enum nccl_result net_fail_in_system(const char *action, const char
 enum nccl_result net_rails_read(void);
 
 /* NULL if this node lacks it. */
-const struct net_rail *net_rail_find(int number);
+static inline const struct net_rail *net_rail_find(int number)
+{
+    for (int i = 0; i < net_rails.count; i++)
+        if (net_rails.each[i].number == number)
+            return &net_rails.each[i];
+    return NULL;
+}
 
 /* The last bytes of an address on the rail, which are all that differs between nodes. */
 uint8_t *net_rail_suffix(union net_endpoint *endpoint, size_t *bytes);
