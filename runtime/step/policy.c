@@ -49,16 +49,13 @@ bool policy_has_key(struct word key)
 
 static int ports_parse(const char *text, struct port_range *range, struct error *error)
 {
-    struct word high_text = word_of(text), low_text;
-    long low, high;
+    struct port_range read;
 
-    word_split(&high_text, '-', &low_text);
-    if (!word_to_number(low_text, UINT16_MAX, &low) ||
-        !word_to_number(high_text, UINT16_MAX, &high) || low < LOWEST_PORT ||
-        high - low + 1 < FEWEST_PORTS)
+    if (!port_range_read(text, &read) || read.low < LOWEST_PORT ||
+        read.high - read.low + 1 < FEWEST_PORTS)
         return error_set(error, "use a range of %d or more ports from %d on, such as 50000-50999",
                          FEWEST_PORTS, LOWEST_PORT);
-    *range = (struct port_range){ (uint16_t)low, (uint16_t)high };
+    *range = read;
     return 0;
 }
 

@@ -2,7 +2,10 @@
  * descriptor that does not block, or -1 with errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
+
+#include "step/text.h"
 
 struct port_range {
     uint16_t low, high; /* both 0 for any port */
@@ -16,3 +19,16 @@ int tcp_port_listen(uint16_t *port);
 
 /* Keeps a port free for the application, which may bind it while the caller holds it. */
 int tcp_port_reserve(uint16_t *port);
+
+/* From "LOW-HIGH". The caller judges the numbers. */
+static inline bool port_range_read(const char *text, struct port_range *range)
+{
+    struct word high_text = word_of(text), low_text;
+    long low, high;
+
+    if (!word_split(&high_text, '-', &low_text) || !word_to_number(low_text, UINT16_MAX, &low) ||
+        !word_to_number(high_text, UINT16_MAX, &high))
+        return false;
+    *range = (struct port_range){ (uint16_t)low, (uint16_t)high };
+    return true;
+}

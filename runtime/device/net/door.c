@@ -7,7 +7,6 @@
 
 #include "device/net/variable.h"
 #include "step/tcp_port.h"
-#include "step/text.h"
 
 enum {
     MAX_STRANGERS = 128,
@@ -32,17 +31,14 @@ static TAILQ_HEAD(, caller) callers = TAILQ_HEAD_INITIALIZER(callers); /* the ol
 enum nccl_result net_door_confine(void)
 {
     const char *text = getenv(NET_PORTS_VARIABLE);
-    long low, high;
+    struct port_range read;
 
     if (!text)
         return NCCL_SUCCESS;
-    struct word high_text = word_of(text), low_text;
-
-    if (!word_split(&high_text, '-', &low_text) || !word_to_number(low_text, UINT16_MAX, &low) ||
-        !word_to_number(high_text, UINT16_MAX, &high) || low == 0 || high <= low)
+    if (!port_range_read(text, &read) || read.low == 0 || read.high <= read.low)
         return net_fail(NCCL_INVALID_USAGE, NET_PORTS_VARIABLE "=%s is not as gcoll set it", text);
     pthread_mutex_lock(&lock);
-    range = (struct port_range){ (uint16_t)low, (uint16_t)high };
+    range = read;
     tcp_ports_confine(range);
     pthread_mutex_unlock(&lock);
     return NCCL_SUCCESS;
