@@ -16,6 +16,7 @@ AM_LDFLAGS = $(common_ldflags)
 step_sources = \
 	runtime/step/activity.h runtime/step/algorithm_names.c runtime/step/algorithm_names.h \
 	runtime/step/bits.h runtime/step/bounds.h runtime/step/card.c runtime/step/card.h \
+	runtime/step/command.c runtime/step/command.h \
 	runtime/step/clock.h runtime/step/close_failing.h runtime/step/error.c \
 	runtime/step/error.h runtime/step/exported.c runtime/step/exported.h \
 	runtime/step/forwarded.h runtime/step/frame.h runtime/step/journal.h runtime/step/mesh.c \
@@ -59,41 +60,6 @@ transport_sources = \
 	runtime/transport/tcp_link.h runtime/transport/tcp_receive.c \
 	runtime/transport/tcp_send.c runtime/transport/transport.h
 
-place_sources = \
-	runtime/place/card_build.c runtime/place/card_build.h runtime/place/json_at.h \
-	runtime/place/machine.c \
-	runtime/place/machine.h runtime/place/machine_cpu_list.c \
-	runtime/place/machine_cpu_list.h runtime/place/machine_devices.c \
-	runtime/place/machine_devices.h runtime/place/machine_sysfs.c \
-	runtime/place/machine_topology.c runtime/place/name_ranges.c runtime/place/name_ranges.h \
-	runtime/place/nic_share.c runtime/place/nic_share.h runtime/place/placement.c \
-	runtime/place/placement.h runtime/place/placement_cores.c \
-	runtime/place/placement_distance.c runtime/place/placement_gpus.c \
-	runtime/place/placement_homes.c runtime/place/placement_parts.h \
-	runtime/place/placement_slots.c runtime/place/ports.c runtime/place/ports.h \
-	runtime/place/ports_ip.c runtime/place/ports_netlink.c runtime/place/ports_netlink.h \
-	runtime/place/ports_rdma.c runtime/place/rails.h runtime/place/rails_choose.c \
-	runtime/place/rails_match.c runtime/place/report.c runtime/place/report.h \
-	runtime/place/report_table.c runtime/place/roster.c runtime/place/roster.h \
-	runtime/place/step_cpus.c runtime/place/step_cpus.h runtime/place/survey.c \
-	runtime/place/survey.h runtime/place/tuning_file.c runtime/place/tuning_file.h
-
-agent_sources = \
-	runtime/agent/advice.c runtime/agent/advice.h runtime/agent/agent.c \
-	runtime/agent/agent.h runtime/agent/brief.h runtime/agent/census.c \
-	runtime/agent/census.h runtime/agent/client.c runtime/agent/client.h \
-	runtime/agent/drain.c runtime/agent/drain.h runtime/agent/exports.c \
-	runtime/agent/exports.h runtime/agent/handshake.c runtime/agent/handshake.h \
-	runtime/agent/journal.c runtime/agent/journal.h runtime/agent/keys.c \
-	runtime/agent/keys.h runtime/agent/launch.c runtime/agent/launch.h runtime/agent/link.c \
-	runtime/agent/link.h runtime/agent/meeting.c runtime/agent/meeting.h \
-	runtime/agent/news.c runtime/agent/news.h runtime/agent/own_card.c \
-	runtime/agent/own_card.h runtime/agent/probe.c runtime/agent/probe.h \
-	runtime/agent/program.c runtime/agent/program.h runtime/agent/race.c \
-	runtime/agent/race.h runtime/agent/relay.c runtime/agent/relay.h runtime/agent/release.c \
-	runtime/agent/release.h runtime/agent/route.c runtime/agent/route.h runtime/agent/tree.c \
-	runtime/agent/tree.h runtime/agent/tree_shape.h
-
 cli_sources = \
 	runtime/cli/bench.c runtime/cli/cli.c runtime/cli/cli.h runtime/cli/main.c \
 	runtime/cli/plan.c runtime/cli/run.c runtime/cli/status.c runtime/cli/status.h \
@@ -101,9 +67,9 @@ cli_sources = \
 	runtime/cli/status_command.c runtime/cli/sweep.c runtime/cli/tune.c \
 	runtime/cli/workload.c runtime/cli/workload.h
 
-spank_sources = \
-	spank/command_line.c spank/command_line.h spank/meeting.c spank/mpi_type.c \
-	spank/options.c spank/plugin.c spank/plugin.h spank/srun.c spank/stepd.c
+include runtime/agent/agent.am
+include runtime/place/place.am
+include spank/spank.am
 
 # The fragments add to these.
 unit_tests =

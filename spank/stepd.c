@@ -107,7 +107,7 @@ static int order_fill(spank_t spank, int argc, char **argv, struct task_order *o
     spank_get_item(spank, S_JOB_NCPUS, &cpu_count);
     order->cpu_count = cpu_count;
     spank_get_item(spank, S_JOB_ARGV, &words, &command);
-    order->standalone = command_is_standalone(command, words);
+    order->command = command_examine(command, words);
     for (int at = 0; policy_argument_next(argc, argv, &at, argument);) {
         used += snprintf(order->site_arguments + used, sizeof(order->site_arguments) - used, "%s\n",
                          argument);

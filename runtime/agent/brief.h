@@ -25,7 +25,8 @@ struct brief {
 /* From every task. Its environment follows, each string with its NUL. */
 struct task_hello {
     uint32_t rank, local, pid;
-    bool standalone, has_memory_policy;
+    struct command_traits command;
+    bool has_memory_policy;
     bool has_only_terminal; /* as rank 0 under srun --pty */
     unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
     int gpu_count;

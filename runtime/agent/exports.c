@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "agent/advertise.h"
 #include "agent/own_card.h"
 #include "device/net/variable.h"
 #include "place/foreign_setting.h"
@@ -104,21 +105,6 @@ static struct list ordinals_list(const struct task *task)
     return list;
 }
 
-/* The rails that every node uses, or failing that may use. Other libraries cannot choose by peer.
- */
-static uint64_t common_rails(void)
-{
-    const struct rails *rails = &agent.survey.ip;
-    uint64_t chosen = UINT64_MAX, allowed = UINT64_MAX, working = UINT64_MAX;
-
-    for (int node = 0; node < rails->roster->node_count; node++) {
-        chosen &= rails->chosen[node];
-        allowed &= rails->allowed[node];
-        working &= rails->present[node] & ~rails->silent[node];
-    }
-    return chosen ? chosen : allowed ? allowed : working & -working;
-}
-
 static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
 {
     const struct task *task = exports->task;
@@ -155,23 +141,17 @@ static bool nccl_files_set(const struct task *task, const char *name)
     return false;
 }
 
-static void master_export(struct exports *exports, uint64_t common)
+static void master_export(struct exports *exports, const struct advertised *network)
 {
     const struct card *master = agent_card(0);
     int nodes = agent.survey.roster.node_count;
-    char address[ADDRESS_TEXT_BYTES] = "127.0.0.1";
+    const char *address = network->master;
 
-    if (nodes > 1) {
-        const struct card_port *port = rail_port(
-            &agent.survey.ip, 0, bits_first(common ? common : agent.survey.ip.allowed[0]));
-
-        port_address_text(port, port->address, address);
-    }
     export(exports, "MASTER_ADDR", "%s", address);
     export(exports, "MASTER_PORT", "%u", master->master_port);
-    export(exports, "JAX_COORDINATOR_ADDRESS", strchr(address, ':') ? "[%s]:%u" : "%s:%u", address,
+    export(exports, "JAX_COORDINATOR_ADDRESS", "%s:%u", network->coordinator,
            master->coordinator_port);
-    if (agent.survey.roster.rank_count != nodes || task_hello(exports->task)->standalone ||
+    if (agent.survey.roster.rank_count != nodes || task_hello(exports->task)->command.standalone ||
         task_variable(exports->task, "PET_STANDALONE"))
         return;
     /* torchrun's default rendezvous takes the upper bound. The lower one lets a --standalone that
@@ -185,22 +165,19 @@ static void master_export(struct exports *exports, uint64_t common)
 static void standard_export(struct exports *exports)
 {
     const struct task *task = exports->task;
-    uint64_t common = common_rails();
-    struct list names = names_list(common, MAX_RAILS);
+    struct advertised network = advertised_for(task);
 
     export(exports, "RANK", "%u", task->rank);
     export(exports, "WORLD_SIZE", "%d", agent.survey.roster.rank_count);
     export(exports, "LOCAL_RANK", "%d", own_local_rank(task));
     export(exports, "LOCAL_WORLD_SIZE", "%d", agent.task_count);
-    master_export(exports, common);
+    master_export(exports, &network);
     if (placement_of(task)->gpus)
         export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals_list(task).text);
-    /* A step of one node may be part of a larger job that the program joins by itself. */
-    if (agent.survey.roster.node_count == 1 || !common)
-        return;
-    export(exports, "GLOO_SOCKET_IFNAME", "%s", names.text);
-    if (!nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
-        export(exports, "NCCL_SOCKET_IFNAME", "=%s", names.text);
+    if (network.gloo[0])
+        export(exports, "GLOO_SOCKET_IFNAME", "%s", network.gloo);
+    if (network.nccl[0] && !nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
+        export(exports, "NCCL_SOCKET_IFNAME", "=%s", network.nccl);
 }
 
 static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)

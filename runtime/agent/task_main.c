@@ -73,7 +73,7 @@ static int agent_start(struct error *error)
 static int hello_send(int agent_fd)
 {
     struct task_hello hello = { brief.order.rank, brief.order.local, (uint32_t)getppid(),
-                                .standalone = brief.order.standalone };
+                                .command = brief.order.command };
     int policy = MPOL_DEFAULT;
     char *data = NULL;
     size_t size;

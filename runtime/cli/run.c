@@ -149,6 +149,6 @@ int run_main(int argc, char **argv)
     if (mesh_fit(&settings.mesh, order.world_size, &error) < 0)
         cli_fail(EXIT_USAGE, "%s", error.text);
     gethostname(order.node, sizeof(order.node) - 1);
-    order.standalone = command_is_standalone(argv + optind, argc - optind);
+    order.command = command_examine(argv + optind, argc - optind);
     return tasks_run(&order, argv + optind);
 }

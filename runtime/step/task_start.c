@@ -115,14 +115,6 @@ void launch_failure_print(const struct task_order *order, const char *cause)
             order->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
 }
 
-bool command_is_standalone(char *const *words, int count)
-{
-    for (int i = 0; i < count; i++)
-        if (words[i] && strstr(words[i], "--standalone"))
-            return true;
-    return false;
-}
-
 /* A preference only: if the kernel refuses, memory is still local to the CPUs by default. */
 static void memory_prefer(const struct task_plan *plan)
 {

@@ -8,6 +8,7 @@
 
 #include "step/bounds.h"
 #include "step/card.h"
+#include "step/command.h"
 #include "step/message.h"
 
 /* gcoll-task's descriptors. Only a node's first task has the last two, which are for the agent. */
@@ -30,8 +31,8 @@ struct task_order {
     uint32_t rank, world_size, local, local_count;
     uint32_t job, step;   /* 0 outside Slurm */
     uint32_t leading_job; /* of a heterogeneous job; otherwise `job` */
-    bool unasked;       /* the step has gcoll by the site's default, and must not suffer from it */
-    bool standalone;    /* the command holds torchrun's --standalone */
+    bool unasked; /* the step has gcoll by the site's default, and must not suffer from it */
+    struct command_traits command;
     uint32_t cpu_count; /* Slurm's account of the step's CPUs here */
     char alloc_cores[2048];
     char site_arguments[4096]; /* from plugstack.conf, a line each */
@@ -95,8 +96,6 @@ static inline bool task_speaks_for_node(const struct task_order *order)
 }
 
 void launch_failure_print(const struct task_order *order, const char *cause);
-
-bool command_is_standalone(char *const *words, int count);
 
 /* `value` is NULL to unset. */
 typedef int variable_setter(void *context, const char *name, const char *value);
