@@ -124,11 +124,8 @@ static void launch_fail_alike(const char *text)
 
 void launch_hear_news(const struct news *news, bool own)
 {
-    if (news->kind == NEWS_RAILS_SILENT && news->rank < (uint32_t)agent.survey.roster.node_count)
-        agent.survey.ip.silent[news->rank] = news->comm;
-    else if (news->kind == NEWS_NEIGHBOUR_SILENT && news->epoch < RING_SIDES &&
-             news->rank < (uint32_t)agent.survey.roster.node_count)
-        agent.survey.ip.unreached[news->epoch][news->rank] = news->comm;
+    if (news->kind == NEWS_PROBED)
+        probes_hear(news);
     else if ((news->kind == NEWS_LAUNCH_FAILED || news->kind == MESSAGE_NODE_LOST) &&
              (own || !meeting_is_open()))
         failure_take(news->text, own, false);
@@ -187,13 +184,6 @@ void launch_go(void)
         links_preconnect(links_done);
 }
 
-static void probes_done(uint64_t silent)
-{
-    if (silent)
-        news_announce(NEWS_RAILS_SILENT, 0, agent.node, silent, 0, "");
-    tree_ready();
-}
-
 static const struct acceptor acceptors[PURPOSE_COUNT] = {
     [PURPOSE_PROBE] = { probe_judge, probe_adopt },
     [PURPOSE_TREE] = { tree_judge, tree_adopt },
@@ -238,7 +228,7 @@ void launch_take_cards(const void *cards, size_t size)
     if (agent.brief.exchange == EXCHANGE_DIRECT)
         relay_start(cards, size);
     tree_start();
-    probes_start(probes_done);
+    probes_start(tree_ready);
 }
 
 static int task_compare(const void *a, const void *b)

@@ -44,7 +44,7 @@ static void task_tell(const struct news *news, void *context)
         .kind = (uint16_t)news->kind, .code = news->code, .rank = news->rank, .comm = news->comm
     };
 
-    if (news->kind >= NEWS_RAILS_SILENT || news->kind == MESSAGE_CENSUS || epoch < news->epoch ||
+    if (news->kind >= NEWS_PROBED || news->kind == MESSAGE_CENSUS || epoch < news->epoch ||
         ((news->kind == MESSAGE_COMM_FAILED || news->kind == MESSAGE_ABSENT) &&
          epoch != news->epoch))
         return;

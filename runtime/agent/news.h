@@ -6,8 +6,7 @@
 
 /* Beside those of enum message_kind that are for ranks. */
 enum {
-    NEWS_RAILS_SILENT = 200, /* rank: the node; comm: the rails */
-    NEWS_NEIGHBOUR_SILENT,   /* likewise; epoch: an enum ring_side */
+    NEWS_PROBED = 200, /* rank: the node; epoch: what its probes found; comm: on which rails */
     NEWS_LAUNCH_FAILED,
 };
 

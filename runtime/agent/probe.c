@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "agent/news.h"
 #include "agent/race.h"
 #include "step/bits.h"
 
@@ -22,7 +21,7 @@ static struct probe {
 
 static int pending;
 static bool any_answered;
-static void (*report)(uint64_t silent);
+static void (*report)(void);
 
 static void patience_over(struct timer *timer);
 
@@ -51,9 +50,20 @@ static void probes_check(void)
         working |= rails_answered(target);
     for (int side = 0; side < RING_SIDES; side++)
         if (working & ~rails_answered(side))
-            news_announce(NEWS_NEIGHBOUR_SILENT, side, agent.node, working & ~rails_answered(side),
-                          0, "");
-    report(agent.survey.ip.present[agent.node] & ~working);
+            news_announce(NEWS_PROBED, side, agent.node, working & ~rails_answered(side), 0, "");
+    if (agent.survey.ip.present[agent.node] & ~working)
+        news_announce(NEWS_PROBED, RING_SIDES, agent.node,
+                      agent.survey.ip.present[agent.node] & ~working, 0, "");
+    report();
+}
+
+void probes_hear(const struct news *news)
+{
+    struct rails *rails = &agent.survey.ip;
+
+    if (news->rank < (uint32_t)agent.survey.roster.node_count && news->epoch <= RING_SIDES)
+        (news->epoch < RING_SIDES ? rails->unreached[news->epoch] : rails->silent)[news->rank] =
+            news->comm;
 }
 
 /* A peer that has connected is only slow, and is waited for. */
@@ -111,11 +121,11 @@ static void rail_probe(int rail)
     }
 }
 
-void probes_start(void (*done)(uint64_t silent))
+void probes_start(void (*done)(void))
 {
     /* With no choice to make, the tree's own connections are proof enough. */
     if (agent.survey.ip.count == 1) {
-        done(0);
+        done();
         return;
     }
     report = done;

@@ -3,9 +3,13 @@
 #pragma once
 
 #include "agent/handshake.h"
+#include "agent/news.h"
 
-/* Calls back with the rails on which nobody answered, perhaps before it returns. */
-void probes_start(void (*done)(uint64_t silent));
+/* Calls back once the findings are announced, perhaps before it returns. */
+void probes_start(void (*done)(void));
+
+/* Notes what a node, this one included, has found. */
+void probes_hear(const struct news *news);
 
 enum verdict probe_judge(const struct greeting *greeting);
 void probe_adopt(const struct greeting *greeting, int fd);

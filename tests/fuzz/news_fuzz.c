@@ -24,7 +24,7 @@ void fuzz_seeds(void)
         { MESSAGE_RANK_KILLED, 0, 3, -4, 0, "rank 3 on n1 was killed by signal 9" },
         { MESSAGE_COMM_FAILED, 0, 2, -5, 7, "rank 2 called gcoll_comm_abort" },
         { MESSAGE_CENSUS, 0, 0, 5, 7, "0-7,12,16-64:8" },
-        { NEWS_RAILS_SILENT, 0, 1, 0, 2, "" },
+        { NEWS_PROBED, 0, 1, 0, 2, "" },
     };
 
     for (size_t i = 0; i < COUNT_OF(seeds); i++) {
