@@ -28,6 +28,17 @@ def test_every_operation_works_with_no_address_port_or_store(cluster, env):
     assert_right(cluster.run(command, env=env, timeout=120), 4)
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_operations_take_effect_in_order(cluster, env, nodes):
+    command = f"srun --gcoll -K -N{nodes} -n2 python -B -X faulthandler {PROGRAMS}/torch_order.py"
+    assert_right(cluster.run(command, env=env, timeout=180), 2)
+
+
+def test_no_disagreement_is_hidden(cluster, env):
+    command = f"srun --gcoll -K -N2 -n3 python -B -X faulthandler {PROGRAMS}/torch_mismatch.py"
+    assert_right(cluster.run(command, env=env, timeout=180), 3)
+
+
 def test_ddp_and_fsdp_reach_the_same_weights_as_gloo(cluster, env):
     command = f"{TWO_BY_TWO} {PROGRAMS}/torch_training.py"
     assert_right(cluster.run(command, env=env, timeout=180), 4)

@@ -1,7 +1,7 @@
 """Threads that wait inside libgcoll, so that the program's own need not.
 
 There is one for each wait that is under way, since one that never ends must not hold up another.
-They are daemons for the same reason, which rules out concurrent.futures.
+They are daemons for the same reason, which rules out concurrent.futures. A few stay for later use.
 """
 
 import atexit
@@ -16,6 +16,7 @@ T = TypeVar("T")
 _Job = tuple[Callable[[], Any], Callable[[Any], object]]
 
 _EXIT_SECONDS = 5
+_IDLE_THREADS = 4
 
 _idle: list[queue.SimpleQueue[_Job]] = []
 _concluding: set[queue.SimpleQueue[_Job]] = set()
@@ -41,6 +42,8 @@ def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
         finally:
             del wait, then, outcome
             _concluding.discard(inbox)
+        if len(_idle) >= _IDLE_THREADS:
+            return
         _idle.append(inbox)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import operator
 import os
+import threading
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from typing import SupportsIndex
 
@@ -93,6 +94,12 @@ def check(result: int) -> int:
     return result
 
 
+@functools.cache
+def stream_lock(comm: int) -> "threading.RLock":
+    """A communicator has one stream. This keeps it from set_stream until the start that uses it."""
+    return threading.RLock()
+
+
 def set_stream(comm: int, stream: int) -> None:
     function = getattr(library(), "gcoll_comm_set_stream", None)
     if function is None:
@@ -100,7 +107,8 @@ def set_stream(comm: int, stream: int) -> None:
             f"{library()._name} takes only host memory; move the array to the CPU, or install a "
             "newer libgcoll"
         )
-    check(function(c_void_p(comm), c_void_p(stream)))
+    with stream_lock(comm):
+        check(function(c_void_p(comm), c_void_p(stream)))
 
 
 def integer(value: SupportsIndex, name: str) -> int:

@@ -5,20 +5,18 @@ waiter polls for a moment, and then leaves gcoll_wait to another thread and slee
 """
 
 import ctypes
-import math
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from . import _background
 from ._errors import DeadlineError, Error, StateError
-from ._library import check, last_error, library, set_stream
+from ._library import check, last_error, library, set_stream, stream_lock
+from ._timer import Timer
 
 # As long as libgcoll itself waits before it sleeps.
-_POLL_SECONDS = 0.001
-# A signal does not wake a sleeper if it comes just before the sleep, or to another thread.
-_SIGNAL_SECONDS = 0.1
+POLL_SECONDS = 0.001
 
 # libgcoll uses their arrays whether or not the program still holds them, even while Python exits.
 _running: set["Request"] = set()
@@ -66,11 +64,11 @@ class Request:
 
     def start(self) -> None:
         """Its arrays are gcoll's until `wait` returns or `test` is true."""
-        self._before_start()
-        self._mark(True)
-        if (code := self._library.gcoll_start(self._handle)) < 0:
-            self._mark(False)
-            raise last_error(code)
+        if self._stream is None:
+            self._start()
+            return
+        with stream_lock(self._comm):
+            self._start()
 
     def test(self) -> bool:
         """Advance all requests without waiting, and say whether this one has ended."""
@@ -83,25 +81,19 @@ class Request:
 
     def wait(self, timeout: float | None = None) -> None:
         """After a DeadlineError or a KeyboardInterrupt, the request is still active."""
-        if self.test():
-            return
-        began = time.monotonic()
-        while not self._ended and time.monotonic() - began < _POLL_SECONDS:
-            if self.test():
-                return
-            os.sched_yield()
-        ended, deadline = self._watch(), math.inf if timeout is None else began + timeout
-        while not ended.wait(min(_SIGNAL_SECONDS, deadline - time.monotonic())):
-            if time.monotonic() >= deadline:
-                raise DeadlineError(
-                    f"{self._name} did not end within {timeout:.3g} s; make every rank reach "
-                    "this call, or allow more time"
-                )
-        self.test()
+        if not self.test():
+            self._wait(Timer(timeout))
+
+    def _overdue(self, seconds: float) -> DeadlineError:
+        return DeadlineError(
+            f"{self._name} did not end within {seconds:.3g} s; make every rank reach this call, "
+            "or allow more time"
+        )
 
     def detach(self) -> None:
         """Let this start go on to its end while the program does other things."""
-        detach_all([self])
+        if self._poll():
+            self._watch()
 
     def abort(self) -> None:
         """End an active request now, by failing its communicator on all ranks."""
@@ -116,6 +108,25 @@ class Request:
             raise StateError(f"this {self._name} is active; wait for it before freeing it")
         check(self._library.gcoll_request_free(self._handle))
         self._handle = self._arrays = None
+
+    def _start(self) -> None:
+        self._before_start()
+        self._mark(True)
+        if (code := self._library.gcoll_start(self._handle)) < 0:
+            self._mark(False)
+            raise last_error(code)
+
+    def _wait(self, timer: Timer) -> None:
+        began = time.monotonic()
+        while not self._ended and time.monotonic() - began < POLL_SECONDS:
+            if self.test():
+                return
+            os.sched_yield()
+        ended = self._watch()
+        while not ended.wait(timer.nap()):
+            if not timer.left():
+                raise self._overdue(timer.seconds)
+        self.test()
 
     def _before_start(self) -> None:
         if self._active:
@@ -150,25 +161,29 @@ class Request:
         _running.discard(self)
 
     def _watch(self) -> threading.Event:
-        return self._ended or _watch_all([self])
+        return self._ended or _hand_over([self], lambda: None)
 
 
-def _watch_all(requests: list[Request]) -> threading.Event:
+def _hand_over(requests: list[Request], then: Callable[[], None]) -> threading.Event:
     def wait() -> None:
         for request in requests:
             request._note_end(request._library.gcoll_wait(request._handle))
 
+    def conclude(_: None) -> None:
+        ended.set()
+        then()
+
     ended = threading.Event()
-    _background.run(wait, lambda _: ended.set())
+    _background.run(wait, conclude)
     for request in requests:
         request._ended = ended
     return ended
 
 
-def detach_all(requests: Iterable[Request]) -> None:
-    """Leave them to one thread. Each counts as ended only when all have."""
-    if running := [request for request in requests if request._poll()]:
-        _watch_all(running)
+def watch_all(requests: Iterable[Request], then: Callable[[], None]) -> None:
+    """Leave those that run unwatched, if any, to one thread, which calls `then` after the last."""
+    if unwatched := [each for each in requests if each in _running and not each._ended]:
+        _hand_over(unwatched, then)
 
 
 def start_all(requests: Iterable[Request]) -> None:
@@ -187,6 +202,7 @@ def start_all(requests: Iterable[Request]) -> None:
 
 def wait_all(requests: Iterable[Request], timeout: float | None = None) -> None:
     """Wait for each in turn, while all advance. An error leaves the later ones active."""
-    began = time.monotonic()
+    timer = Timer(timeout)
     for request in requests:
-        request.wait(None if timeout is None else max(began + timeout - time.monotonic(), 0))
+        if not request.test():
+            request._wait(timer)

@@ -45,7 +45,7 @@ def once_waiting(action):
 
 def is_waiting(thread):
     frames = traceback.extract_stack(sys._current_frames()[thread])
-    return any(frame.name == "wait" and "_request" in frame.filename for frame in frames)
+    return any(frame.name == "wait" and "/gcoll/" in frame.filename for frame in frames)
 
 
 def run_checks(names):

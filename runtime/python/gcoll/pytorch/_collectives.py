@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import weakref
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -14,8 +13,8 @@ from torch._C import _distributed_c10d as c10d
 from .._communicator import Communicator
 from .._errors import ArgumentError, Error, StateError
 from .._operations import Op
-from .._request import Request, wait_all
-from ._staging import Staging
+from ._call import Call
+from ._order import Operation, Order
 from ._work import Work
 
 # By number, because pybind11's enums are slow to hash.
@@ -40,9 +39,8 @@ class Collectives:
 
     def __init__(self, communicator: Communicator, timeout: timedelta) -> None:
         self.communicator, self.timeout = communicator, timeout
-        self._prepare = communicator.prepare
         self._rank, self._size = communicator.rank, communicator.size
-        self._unawaited: weakref.WeakSet[Request] = weakref.WeakSet()
+        self._order = Order()
 
     def getBackendName(self) -> str:
         return "gcoll"
@@ -58,117 +56,108 @@ class Collectives:
         if sys.exc_info()[0] is None:
             # A failure is for those who wait for the work.
             with contextlib.suppress(Error):
-                wait_all(list(self._unawaited), self.timeout.total_seconds())
+                self._order.finish_collectives(self.timeout.total_seconds())
         # What is still active keeps the communicator.
         with contextlib.suppress(StateError):
             self.communicator.free()
 
     def barrier(self, opts: Any) -> Work:
+        call = Call(self.communicator)
+        call.barrier()
         # A negative timeout is one that was not given.
-        timeout = opts.timeout if opts.timeout > timedelta(0) else self.timeout
-        return self._run([self._prepare.barrier()], Staging(), [], opts, timeout)
+        return self._run(call, [], opts, opts.timeout if opts.timeout > timedelta(0) else None)
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool) -> None:
         self.barrier(opts).wait()
 
     def broadcast(self, tensors: Tensors, opts: Any) -> Work:
-        staging, root, tensor = Staging(), opts.rootRank, _only(tensors)
-        data = staging.read(tensor) if root == self._rank else staging.written(tensor)
-        return self._run([self._prepare.broadcast(data, root=root)], staging, tensors, opts)
+        call, root, tensor = Call(self.communicator), opts.rootRank, _only(tensors)
+        call.broadcast(call.read(tensor) if root == self._rank else call.written(tensor), root=root)
+        return self._run(call, tensors, opts)
 
     def allreduce(self, tensors: Tensors, opts: Any) -> Work:
-        staging, tensor = Staging(reducing=True), _only(tensors)
-        request = self._prepare.allreduce(staging.written(tensor, True), op=_op(opts, tensor))
-        return self._run([request], staging, tensors, opts)
+        return self.allreduce_coalesced([_only(tensors)], opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work:
-        staging = Staging(reducing=True)
-        requests = [
-            self._prepare.allreduce(staging.written(tensor, True), op=_op(opts, tensor))
-            for tensor in tensors
-        ]
-        return self._run(requests, staging, tensors, opts)
+        call = Call(self.communicator, op := _op(opts), len(tensors))
+        for tensor in tensors:
+            call.allreduce(call.written(tensor, True), op=_op_for(op, tensor))
+        return self._run(call, tensors, opts)
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        staging, root, tensor = Staging(reducing=True), opts.rootRank, _only(tensors)
-        data = staging.written(tensor, True) if root == self._rank else staging.read(tensor)
-        request = self._prepare.reduce(data, op=_op(opts, tensor), root=root)
-        return self._run([request], staging, tensors, opts)
+        call, root, tensor = Call(self.communicator, op := _op(opts)), opts.rootRank, _only(tensors)
+        data = call.written(tensor, True) if root == self._rank else call.read(tensor)
+        call.reduce(data, op=_op_for(op, tensor), root=root)
+        return self._run(call, tensors, opts)
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work:
-        staging, blocks = Staging(), self._per_rank(outputs)
-        own, whole = staging.read(_only(inputs)), staging.written_as_one(blocks)
-        counts = [staging.count(block) for block in blocks]
+        call, blocks = Call(self.communicator), self._per_rank(outputs)
+        own, whole = call.read(_only(inputs)), call.written_as_one(blocks)
+        counts = [call.count(block) for block in blocks]
         if len(set(counts)) == 1:
-            request = self._prepare.allgather(own, whole)
+            call.allgather(own, whole)
         else:
-            request = self._prepare.allgatherv(own, whole, counts)
-        return self._run([request], staging, blocks, opts)
+            call.allgatherv(own, whole, counts)
+        return self._run(call, blocks, opts)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
-        staging = Staging()
-        requests = [
-            self._prepare.allgather(staging.read(input), staging.written(output))
-            for output, input in zip(outputs, inputs, strict=True)
-        ]
-        return self._run(requests, staging, outputs, opts)
+        call = Call(self.communicator, parts=len(inputs))
+        for output, input in zip(outputs, inputs, strict=True):
+            call.allgather(call.read(input), call.written(output))
+        return self._run(call, outputs, opts)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work:
-        staging, root = Staging(), opts.rootRank
+        call, root = Call(self.communicator), opts.rootRank
         blocks = self._equal_per_rank(outputs) if root == self._rank else []
-        whole = staging.written_as_one(blocks) if blocks else None
-        request = self._prepare.gather(staging.read(_only(inputs)), whole, root=root)
-        return self._run([request], staging, blocks, opts)
+        whole = call.written_as_one(blocks) if blocks else None
+        call.gather(call.read(_only(inputs)), whole, root=root)
+        return self._run(call, blocks, opts)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
-        staging = Staging()
-        own, whole = staging.read(input), staging.written(output)
-        request = self._prepare.gather(own, whole, root=opts.rootRank)
-        return self._run([request], staging, [output], opts)
+        call, root = Call(self.communicator), opts.rootRank
+        whole = call.written(output) if root == self._rank else None
+        call.gather(call.read(input), whole, root=root)
+        return self._run(call, [output], opts)
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work:
-        staging, root = Staging(), opts.rootRank
-        whole = staging.read_as_one(self._equal_per_rank(inputs)) if root == self._rank else None
-        request = self._prepare.scatter(whole, staging.written(_only(outputs)), root=root)
-        return self._run([request], staging, outputs, opts)
+        call, root = Call(self.communicator), opts.rootRank
+        whole = call.read_as_one(self._equal_per_rank(inputs)) if root == self._rank else None
+        call.scatter(whole, call.written(_only(outputs)), root=root)
+        return self._run(call, outputs, opts)
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work:
-        staging, blocks = Staging(reducing=True), self._per_rank(inputs)
-        own, op = staging.written(_only(outputs)), _op(opts, blocks[0])
-        if len({block.numel() for block in blocks}) == 1:
-            requests = [self._prepare.reduce_scatter(staging.read_as_one(blocks), own, op=op)]
+        blocks, output, op = self._per_rank(inputs), _only(outputs), _op(opts)
+        even = len({block.numel() for block in blocks}) == 1
+        call, op = Call(self.communicator, op, 1 if even else self._size), _op_for(op, blocks[0])
+        if even:
+            call.reduce_scatter(call.read_as_one(blocks), call.written(output), op=op)
         else:
-            requests = [
-                self._prepare.reduce(staging.read(block), own, op=op, root=root)
-                for root, block in enumerate(blocks)
-            ]
-        return self._run(requests, staging, outputs, opts)
+            for root, block in enumerate(blocks):
+                own = call.written(output) if root == self._rank else None
+                call.reduce(call.read(block), own, op=op, root=root)
+        return self._run(call, outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
-        staging = Staging(reducing=True)
-        requests = [
-            self._prepare.reduce_scatter(
-                staging.read(input), staging.written(output), op=_op(opts, input)
-            )
-            for output, input in zip(outputs, inputs, strict=True)
-        ]
-        return self._run(requests, staging, outputs, opts)
+        call = Call(self.communicator, op := _op(opts), len(inputs))
+        for output, input in zip(outputs, inputs, strict=True):
+            call.reduce_scatter(call.read(input), call.written(output), op=_op_for(op, input))
+        return self._run(call, outputs, opts)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
-        staging = Staging()
-        request = self._prepare.alltoallv(
-            staging.read_as_one(self._per_rank([inputs])),
-            staging.written_as_one(self._per_rank([outputs])),
-            [staging.count(block) for block in inputs],
-            [staging.count(block) for block in outputs],
+        call = Call(self.communicator)
+        call.alltoallv(
+            call.read_as_one(self._per_rank([inputs])),
+            call.written_as_one(self._per_rank([outputs])),
+            [call.count(block) for block in inputs],
+            [call.count(block) for block in outputs],
         )
-        return self._run([request], staging, outputs, opts)
+        return self._run(call, outputs, opts)
 
     def all_to_all_single(
         self,
@@ -178,25 +167,25 @@ class Collectives:
         input_rows: list[int] | None,
         opts: Any,
     ) -> Work:
-        staging = Staging()
-        source, target = staging.read(input), staging.written(output)
+        call = Call(self.communicator)
+        source, target = call.read(input), call.written(output)
         if output_rows or input_rows:
             in_counts = self._counts(source.numel(), len(input), input_rows)
             out_counts = self._counts(target.numel(), len(output), output_rows)
-            request = self._prepare.alltoallv(source, target, in_counts, out_counts)
+            call.alltoallv(source, target, in_counts, out_counts)
         else:
-            request = self._prepare.alltoall(source, target)
-        return self._run([request], staging, [output], opts)
+            call.alltoall(source, target)
+        return self._run(call, [output], opts)
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
-        staging = Staging()
-        request = self._prepare.send(staging.read(_only(tensors)), peer, tag=tag)
-        return Work([request], staging, tensors, self.timeout).run(True)
+        call = Call(self.communicator)
+        call.send(call.read(_only(tensors)), peer, tag=tag)
+        return self._issue(Operation(call, ("send", peer, tag)), tensors, self.timeout)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> Work:
-        staging = Staging()
-        request = self._prepare.recv(staging.written(_only(tensors)), peer, tag=tag)
-        return Work([request], staging, tensors, self.timeout).run(True)
+        call = Call(self.communicator)
+        call.recv(call.written(_only(tensors)), peer, tag=tag)
+        return self._issue(Operation(call, ("recv", peer, tag)), tensors, self.timeout)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
         raise ArgumentError("gcoll cannot receive from any rank; give `src`")
@@ -205,16 +194,20 @@ class Collectives:
         raise ArgumentError("gcoll has no all_gather_coalesced; call all_gather for each tensor")
 
     def _run(
-        self,
-        requests: list[Request],
-        staging: Staging,
-        results: Tensors,
-        opts: Any,
-        timeout: timedelta | None = None,
+        self, call: Call, results: Tensors, opts: Any, timeout: timedelta | None = None
     ) -> Work:
-        if later := opts.asyncOp:
-            self._unawaited.update(requests)
-        return Work(requests, staging, results, timeout or self.timeout).run(later)
+        operation, timeout = Operation(call), timeout or self.timeout
+        if opts.asyncOp:
+            return self._issue(operation, results, timeout)
+        seconds = timeout.total_seconds()
+        self._order.run(operation, seconds)
+        work = Work(self._order, operation, results, seconds)
+        work.wait()
+        return work
+
+    def _issue(self, operation: Operation, results: Tensors, timeout: timedelta) -> Work:
+        self._order.issue(operation)
+        return Work(self._order, operation, results, timeout.total_seconds())
 
     def _per_rank(self, lists: Sequence[Tensors]) -> Tensors:
         if len(lists) != 1 or len(lists[0]) != self._size:
@@ -243,13 +236,18 @@ def _only(tensors: Tensors) -> Tensor:
     return tensors[0]
 
 
-def _op(opts: Any, tensor: Tensor) -> Op:
+def _op(opts: Any) -> Op:
     kind = opts.reduceOp.op
     op = _OPS.get(int(kind))
     if op is None:
         raise ArgumentError(f"gcoll has no {kind.name}; scale the tensor first, and use SUM")
+    return op
+
+
+def _op_for(op: Op, tensor: Tensor) -> Op:
+    """What libgcoll must do to the tensor as it sees it."""
     if tensor.is_complex() and op not in ("sum", "avg"):
-        raise ArgumentError(f"complex tensors have no {kind.name}; use SUM or AVG")
+        raise ArgumentError(f"complex tensors have no {op.upper()}; use SUM or AVG")
     if tensor.dtype is not torch.bool:
         return op
     if op == "avg":

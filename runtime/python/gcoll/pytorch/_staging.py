@@ -1,6 +1,5 @@
 """Making PyTorch's tensors fit libgcoll. A contiguous tensor of a gcoll type is used as it is."""
 
-import threading
 from collections.abc import Sequence
 
 import torch
@@ -9,21 +8,19 @@ from torch import Tensor
 from .._arrays import TYPE_NAMES
 from .._errors import ArgumentError
 
-_NATIVE = {getattr(torch, name) for name in TYPE_NAMES}
+NATIVE = {getattr(torch, name) for name in TYPE_NAMES}
 _PLAIN = (Tensor, torch.nn.Parameter)
-
-# The program's thread and a future's may finish one operation at once.
-_copying = threading.Lock()
 
 
 class Staging:
-    """The tensors of one operation, and the copies that remain to be made after it."""
+    """The tensors of one operation, and the copies to make just before it and just after it."""
 
-    __slots__ = ("_copies", "_reducing", "_stream")
-
-    def __init__(self, reducing: bool = False) -> None:
+    def __init__(self, reducing: bool) -> None:
+        # The program's tensors, each with whether the operation writes it.
+        self.tensors: list[tuple[Tensor, bool]] = []
         self._reducing = reducing
-        self._copies: list[tuple[Tensor, Tensor]] = []
+        self._copies_in: list[tuple[Tensor, Tensor]] = []
+        self._copies_out: list[tuple[Tensor, Tensor]] = []
         self._stream: torch.cuda.Stream | None = None
 
     @property
@@ -32,41 +29,47 @@ class Staging:
         return [self._stream.device] if self._stream else []
 
     def read(self, tensor: Tensor) -> Tensor:
-        return self._typed(tensor if self._fits(tensor) else self._joined([tensor], True))
+        if not self._fits(tensor):
+            return self.read_as_one([tensor])
+        self.tensors.append((tensor, False))
+        return self._typed(tensor)
 
     def written(self, tensor: Tensor, read: bool = False) -> Tensor:
-        if self._fits(tensor):
-            return self._typed(tensor)
-        return self.written_as_one([tensor], read)
+        if not self._fits(tensor):
+            return self._joined([tensor], read, True)
+        self.tensors.append((tensor, True))
+        return self._typed(tensor)
 
     def read_as_one(self, tensors: Sequence[Tensor]) -> Tensor:
-        return self._typed(self._joined(tensors, True))
+        return self._joined(tensors, True, False)
 
-    def written_as_one(self, tensors: Sequence[Tensor], read: bool = False) -> Tensor:
-        whole = self._joined(tensors, read)
-        self._copies += zip(tensors, _parts(whole, tensors), strict=True)
-        return self._typed(whole)
+    def written_as_one(self, tensors: Sequence[Tensor]) -> Tensor:
+        return self._joined(tensors, False, True)
 
     def count(self, tensor: Tensor) -> int:
         """The number of elements that libgcoll sees in a tensor that is only moved."""
-        return tensor.numel() * (1 if tensor.dtype in _NATIVE else tensor.element_size())
+        return tensor.numel() * (1 if tensor.dtype in NATIVE else tensor.element_size())
 
-    def finish(self) -> None:
-        """Call it when the operation has ended, on a thread that wants the results."""
+    def copy_in(self) -> None:
+        if self._copies_in:
+            self._copy(self._copies_in)
+
+    def copy_out(self) -> None:
+        if self._copies_out:
+            self._copy(self._copies_out)
+
+    def join_stream(self) -> None:
+        """Let the calling thread's stream see the results."""
+        if self._stream:
+            torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)
+
+    def _copy(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
         if self._stream is None:
-            self._copy_out()
+            _copy_all(pairs)
             return
-        with torch.cuda.stream(self._stream):
-            self._copy_out()
-        torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)
-
-    def _copy_out(self) -> None:
-        if self._copies:
-            # The caller may have been in this mode, which is a thread's own.
-            with _copying, torch.inference_mode():
-                for tensor, part in self._copies:
-                    tensor.copy_(part)
-                self._copies = []
+        # A new thread is on GPU 0, and would make a context there when it leaves the stream.
+        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
+            _copy_all(pairs)
 
     def _fits(self, tensor: Tensor) -> bool:
         return (
@@ -77,7 +80,7 @@ class Staging:
             and not (self._reducing and tensor.dtype is torch.int16)
         )
 
-    def _joined(self, tensors: Sequence[Tensor], filled: bool) -> Tensor:
+    def _joined(self, tensors: Sequence[Tensor], read: bool, written: bool) -> Tensor:
         first = tensors[0]
         for tensor in tensors:
             if tensor.layout is not torch.strided:
@@ -85,16 +88,21 @@ class Staging:
             if tensor.dtype != first.dtype:
                 raise ArgumentError(f"the list mixes {first.dtype} and {tensor.dtype}; use one")
         dtype = torch.int32 if self._reducing and first.dtype is torch.int16 else first.dtype
-        whole = torch.empty(sum(t.numel() for t in tensors), dtype=dtype, device=first.device)
-        if filled:
-            for tensor, part in zip(tensors, _parts(whole, tensors), strict=True):
-                part.copy_(tensor.detach())
-        return whole
+        sizes = [tensor.numel() for tensor in tensors]
+        whole = torch.empty(sum(sizes), dtype=dtype, device=first.device)
+        for tensor, part in zip(tensors, whole.split_with_sizes(sizes), strict=True):
+            shaped = part.view(tensor.shape)
+            self.tensors.append((tensor, written))
+            if read:
+                self._copies_in.append((shaped, tensor))
+            if written:
+                self._copies_out.append((tensor, shaped))
+        return self._typed(whole)
 
     def _typed(self, tensor: Tensor) -> Tensor:
         if tensor.is_cuda:
             self._stream = torch.cuda.current_stream(tensor.device)
-        if tensor.dtype in _NATIVE:
+        if tensor.dtype in NATIVE:
             return tensor
         if self._reducing and tensor.dtype is not torch.bool:
             # Any other type is left for the communicator to refuse.
@@ -102,6 +110,9 @@ class Staging:
         return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 
-def _parts(whole: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
-    parts = whole.split_with_sizes([tensor.numel() for tensor in tensors])
-    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+def _copy_all(pairs: list[tuple[Tensor, Tensor]]) -> None:
+    # The caller may have been in this mode, which is a thread's own.
+    with torch.inference_mode():
+        for target, source in pairs:
+            target.copy_(source)
+    pairs.clear()
