@@ -5,12 +5,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "device/loaded.h"
 #include "step/bits.h"
+#include "step/exported.h"
 #include "step/text.h"
 
 #define DEVICE_VARIABLE "GCOLL_TASK_DEVICE"
+#define ADDRESSES_VARIABLE "GCOLL_TASK_GPUS"
 
 const struct gpu_maker gpu_makers[GPU_VENDORS] = {
     { "CUDA",
@@ -118,14 +121,50 @@ struct gpu_place gpu_locate(const void *pointer)
     return place;
 }
 
-int gpu_assigned(void)
+static int variable_ordinal(void)
 {
-    if (is_open)
-        return gpu.ordinal;
     const char *text = getenv(DEVICE_VARIABLE);
     long ordinal;
 
     return text && word_to_number(word_of(text), INT32_MAX, &ordinal) ? (int)ordinal : -1;
+}
+
+int gpu_assigned(void)
+{
+    if (is_open)
+        return gpu.ordinal;
+    return exported_is_unchanged(DEVICE_VARIABLE) ? -1 : variable_ordinal();
+}
+
+/* The function number does not count: some releases of HIP give 0 for that of every partition. */
+static bool is_the_tasks(const struct gpu_driver *driver, int ordinal)
+{
+    const char *addresses = getenv(ADDRESSES_VARIABLE);
+    struct word rest = word_of(addresses ? addresses : ""), address;
+    char pci[GPU_PCI_BYTES] = "";
+
+    if (driver->address(ordinal, pci) != 0)
+        return false;
+    int length = (int)strcspn(pci, ".") + 1;
+
+    while (word_split(&rest, ',', &address))
+        if (address.length > length && strncasecmp(address.start, pci, length) == 0)
+            return true;
+    return false;
+}
+
+/* The launch's ordinal may be stale: a wrapper or a task prolog can change what is visible, and
+ * CUDA may number GPUs in another order. -1 if none of the launch's GPUs is visible. */
+static int launched_ordinal(const struct gpu_driver *driver, int count)
+{
+    int told = variable_ordinal();
+
+    if (told >= 0 && told < count && is_the_tasks(driver, told))
+        return told;
+    for (int ordinal = 0; ordinal < count && told >= 0; ordinal++)
+        if (is_the_tasks(driver, ordinal))
+            return ordinal;
+    return -1;
 }
 
 static int driver_load(int vendor, struct error *error)
@@ -163,14 +202,16 @@ static int vendor_open(int vendor, int ordinal, int local, struct error *error)
     if ((code = driver->start(&count, &current)) != 0 || count == 0)
         return error_set(error, "the %s driver finds no GPU (%s)", maker->name,
                          driver->error_name(code));
-    ordinal = gpu_assigned() >= 0 ? gpu_assigned()
-              : ordinal >= 0      ? ordinal
-              : current >= 0      ? current
-                                  : local % count;
+    if (gpu_assigned() >= 0)
+        ordinal = gpu_assigned();
+    if (ordinal < 0)
+        ordinal = launched_ordinal(driver, count);
+    if (ordinal < 0)
+        ordinal = current >= 0 ? current : local % count;
     if (ordinal >= count)
         return error_set(error, DEVICE_VARIABLE " is %d, but %s shows %d GPUs", ordinal,
                          maker->name, count);
-    if ((code = driver->open(ordinal, pci)) != 0)
+    if ((code = driver->address(ordinal, pci)) != 0 || (code = driver->open(ordinal)) != 0)
         return error_set(error, "%s cannot open GPU %d (%s)", maker->name, ordinal,
                          driver->error_name(code));
     gpu = (struct gpu){ maker, driver, ordinal, text_mix(text_mix(0, pci), getenv("NCCL_HOSTID")) };
@@ -183,7 +224,7 @@ int gpu_open(const struct gpu_maker *maker, int ordinal, int local, struct error
     const char *text = is_open ? NULL : getenv(DEVICE_VARIABLE);
     struct error cause;
 
-    if (text && word_of(text).length > 0 && gpu_assigned() < 0)
+    if (text && word_of(text).length > 0 && variable_ordinal() < 0)
         return error_set(error, DEVICE_VARIABLE "=%.100s is not valid: give a GPU's ordinal", text);
     error->text[0] = '\0';
     if (is_open)

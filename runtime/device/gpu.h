@@ -43,11 +43,12 @@ int gpu_drivers_check(struct error *error);
 /* After gpu_drivers_notice(). */
 struct gpu_place gpu_locate(const void *pointer);
 
-/* GCOLL_TASK_DEVICE, or the GPU that is open; -1 if the rank has none yet. */
+/* The GPU that is open, or GCOLL_TASK_DEVICE if the user has set it; otherwise -1. */
 int gpu_assigned(void);
 
 /* Opens the assigned GPU, if that has not been done. A rank without one takes `ordinal`, or for -1
- * the thread's current GPU, or one by its `local` rank. A NULL maker is whichever has a driver. */
+ * the launch's GPU, found by its address, or else the thread's current GPU, or one by its `local`
+ * rank. A NULL maker is whichever has a driver. */
 int gpu_open(const struct gpu_maker *maker, int ordinal, int local, struct error *error);
 
 /* After gpu_open(). */

@@ -38,7 +38,8 @@ struct gpu_driver {
     enum gpu_memory (*locate)(const void *pointer, int *ordinal);
     /* `current` is the calling thread's GPU, or -1. */
     int (*start)(int *count, int *current);
-    int (*open)(int ordinal, char pci[GPU_PCI_BYTES]);
+    int (*address)(int ordinal, char pci[GPU_PCI_BYTES]);
+    int (*open)(int ordinal);
 
     /* Makes the GPU current, and lets the thread work beside the capture of a graph. */
     struct gpu_visit (*enter)(void);

@@ -258,6 +258,45 @@ def test_a_communicator_that_cannot_be_had_is_an_error_on_all(
     assert_told(result, 2, code, words)
 
 
+@pytest.fixture(scope="module")
+def gpu_cluster(make_cluster):
+    with make_cluster(nodes=1, cpus=4, gpus=2) as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("visible", "chosen", "gpus"),
+    [
+        ("0,1", "", ["0 0000:c1:00.0", "1 0000:c2:00.0"]),
+        ("1,0", "", ["1 0000:c1:00.0", "0 0000:c2:00.0"]),
+        ("$SLURM_LOCALID", "", ["0 0000:c1:00.0", "0 0000:c2:00.0"]),
+        ("$((1 - SLURM_LOCALID))", "", ["0 0000:c2:00.0", "0 0000:c1:00.0"]),
+        ("0,1", "GCOLL_TASK_DEVICE=$((1 - SLURM_LOCALID))", ["1 0000:c2:00.0", "0 0000:c1:00.0"]),
+    ],
+)
+def test_a_rank_finds_its_gpu_behind_a_wrapper(gpu_cluster, doubles, which, visible, chosen, gpus):  # noqa: F811
+    wrapper = f'export CUDA_VISIBLE_DEVICES={visible} {chosen}\nexec "$@"\n'
+    (gpu_cluster.work / "wrapper").write_text(wrapper)
+    assert opened(gpu_cluster, doubles, f"sh wrapper {which}") == gpus
+
+
+def test_a_rank_takes_the_gpu_that_its_program_chose(gpu_cluster, doubles, which):  # noqa: F811
+    command = f"sh -c '{which} $((1 - SLURM_LOCALID))'"
+    assert opened(gpu_cluster, doubles, command) == ["1 0000:c2:00.0", "0 0000:c1:00.0"]
+
+
+@pytest.fixture(scope="module")
+def which(workshop, doubles):  # noqa: F811
+    source = TOP / "tests/system/programs/which_gpu.c"
+    return workshop.program("which_gpu", source, doubles / "cuda/libcuda.so.1")
+
+
+def opened(cluster, libraries, command):
+    env = {"LD_LIBRARY_PATH": f"{libraries}/cuda:{libraries}/none", "DOUBLE_GPUS": "2"}
+    result = cluster.run(f"srun --gcoll -l -n2 --gpus-per-node=2 {command}", env=env)
+    return [line.split(": ")[1] for line in sorted(output_of(result).splitlines())]
+
+
 def test_a_failed_build_can_be_tried_again(launch, rules):
     result = launch(TWO, f"{rules} get-again libnccl.so.2", NCCL, DOUBLE_FAIL="init:1")
     assert output_of(result) and [code for code, _ in told(result)] == [SYSTEM, 0] * 2

@@ -11,10 +11,33 @@
 static _Atomic bool initialised;
 static char contexts[16];
 
+/* The machine's GPU behind an ordinal, or -1. CUDA_VISIBLE_DEVICES may list indexes. */
+static int visible_gpu(int ordinal)
+{
+    char *list = getenv("CUDA_VISIBLE_DEVICES"), *end;
+    long gpu = ordinal;
+
+    for (int i = 0; list && i <= ordinal && (i == 0 || gpu >= 0); i++) {
+        gpu = strtol(list, &end, 10);
+        gpu = end > list && gpu < double_count() ? gpu : -1;
+        list = end + (*end == ',');
+    }
+    return gpu < double_count() ? (int)gpu : -1;
+}
+
+static int visible_count(void)
+{
+    int count = 0;
+
+    while (visible_gpu(count) >= 0)
+        count++;
+    return count;
+}
+
 CUresult cuInit(unsigned flags)
 {
     DEMAND(flags == 0);
-    initialised = double_count() > 0;
+    initialised = visible_count() > 0;
     return initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -30,20 +53,20 @@ CUresult cuGetErrorName(CUresult error, const char **name)
 CUresult cuDeviceGetCount(int *count)
 {
     DEMAND(initialised);
-    *count = double_count();
+    *count = visible_count();
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
-    DEMAND(initialised && ordinal >= 0 && ordinal < double_count());
+    DEMAND(initialised && ordinal >= 0 && ordinal < visible_count());
     *device = ordinal;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetPCIBusId(char *text, int bytes, CUdevice device)
 {
-    double_pci(text, bytes, device);
+    double_pci(text, bytes, visible_gpu(device));
     return CUDA_SUCCESS;
 }
 
@@ -205,7 +228,7 @@ CUresult cuEventQuery(CUevent event)
 
 cudaError_t cudaSetDevice(int ordinal)
 {
-    DEMAND(cuInit(0) == CUDA_SUCCESS && ordinal < double_count());
+    DEMAND(cuInit(0) == CUDA_SUCCESS && ordinal < visible_count());
     double_current = ordinal;
     return cudaSuccess;
 }
