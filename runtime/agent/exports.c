@@ -65,9 +65,9 @@ enum port_field {
 };
 
 static void rails_list(struct list *list, const struct rails *rails, uint64_t set,
-                       enum port_field field, int limit)
+                       enum port_field field)
 {
-    for (; set && limit > 0; set &= set - 1, limit--) {
+    for (; set; set &= set - 1) {
         const struct card_port *port = rail_port(rails, agent.node, bits_first(set));
 
         list_add(list,
@@ -81,15 +81,15 @@ static struct list rdma_list(uint64_t ip_rails, uint64_t fabric_rails)
     struct list list = { "" };
 
     rails_list(&list, fabric_rails ? &agent.survey.fabric : &agent.survey.ip,
-               fabric_rails ? fabric_rails : ip_rails, PORT_RDMA, MAX_RAILS);
+               fabric_rails ? fabric_rails : ip_rails, PORT_RDMA);
     return list;
 }
 
-static struct list names_list(uint64_t ip_rails, int limit)
+static struct list names_list(uint64_t ip_rails)
 {
     struct list list = { "" };
 
-    rails_list(&list, &agent.survey.ip, ip_rails, PORT_NAME, limit);
+    rails_list(&list, &agent.survey.ip, ip_rails, PORT_NAME);
     return list;
 }
 
@@ -109,7 +109,7 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
 {
     const struct task *task = exports->task;
     const struct card *card = agent_card(agent.node);
-    int ordinal = own_gpu_ordinal(task, placement_of(task)->main_gpu);
+    int ordinal = own_main_ordinal(task);
 
     export(exports, AGENT_VARIABLE, "%s", agent.brief.order.agent);
     export(exports, RANK_VARIABLE, "%u", task->rank);
@@ -119,7 +119,7 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
     /* The modules' folder is inside the library's. */
     export(exports, "GCOLL_LIBDIR", "%.*s", (int)(strlen(GCOLL_MODULEDIR) - strlen("/gcoll")),
            GCOLL_MODULEDIR);
-    export(exports, "GCOLL_TASK_NICS", "%s", names_list(ip_rails, MAX_RAILS).text);
+    export(exports, "GCOLL_TASK_NICS", "%s", names_list(ip_rails).text);
     export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(ip_rails, fabric_rails).text);
     export(exports, "GCOLL_TASK_GPUS", "%s", card_string(card, card_tasks(card)[task->local].gpus));
     if (ordinal >= 0)
@@ -141,46 +141,89 @@ static bool nccl_files_set(const struct task *task, const char *name)
     return false;
 }
 
-static void master_export(struct exports *exports, const struct advertised *network)
+/* submitit is known by the variable that it needs itself, since its helpers can be called from any
+ * program. They refuse to overwrite these variables. */
+static bool launcher_sets_ranks(const struct task *task)
 {
-    const struct card *master = agent_card(0);
-    int nodes = agent.survey.roster.node_count;
-    const char *address = network->master;
+    const struct command_traits *command = &task_hello(task)->command;
 
-    export(exports, "MASTER_ADDR", "%s", address);
+    return !command->names_ranks &&
+           (command->launcher == LAUNCHER_OTHER ||
+            (command->launcher == LAUNCHER_UNSEEN && task_variable(task, "SUBMITIT_EXECUTOR")));
+}
+
+/* Frameworks start a worker for each of a lone task's GPUs, unless they find that it has a rank. */
+static bool program_starts_workers(const struct task *task)
+{
+    const struct task_hello *hello = task_hello(task);
+
+    return agent.survey.roster.rank_count == 1 && hello->gpu_count > 1 &&
+           !hello->command.picks_gpus && !hello->command.names_ranks;
+}
+
+/* PET_* would also join the nodes of any torchrun that a script or another launcher runs, so they
+ * are set only where the command shows torchrun, or the user has given PET_NNODES. */
+static bool torchrun_spans_step(const struct task *task)
+{
+    const struct command_traits *command = &task_hello(task)->command;
+    const char *given = task_variable(task, "PET_NNODES");
+    int nodes = agent.survey.roster.node_count, wanted = command->torchrun_nodes;
+
+    if (agent.survey.roster.rank_count != nodes || task_variable(task, "PET_STANDALONE"))
+        return false;
+    if (given && (wanted == NNODES_UNSAID || wanted == NNODES_OWN))
+        wanted = command_nnodes_read(given);
+    if (wanted == NNODES_UNSAID)
+        return command->launcher == LAUNCHER_TORCHRUN;
+    return wanted == nodes || wanted == NNODES_OF_STEP;
+}
+
+static void torchrun_export(struct exports *exports, const struct advertised *network)
+{
+    /* torchrun's default rendezvous takes the upper bound. With the lower one, a c10d rendezvous
+     * that is the node's own goes on after a pause, where it would otherwise wait for ever. */
+    export(exports, "PET_NNODES", "1:%d", agent.survey.roster.node_count);
+    export(exports, "PET_NODE_RANK", "%d", agent.node);
+    export(exports, "PET_MASTER_ADDR", "%s", network->master);
+    export(exports, "PET_MASTER_PORT", "%u", agent_card(0)->master_port);
+}
+
+static void world_export(struct exports *exports, const struct advertised *network)
+{
+    const struct task *task = exports->task;
+    const struct card *master = agent_card(0);
+
+    if (!program_starts_workers(task)) {
+        export(exports, "RANK", "%u", task->rank);
+        export(exports, "WORLD_SIZE", "%d", agent.survey.roster.rank_count);
+        export(exports, "LOCAL_RANK", "%d", own_local_rank(task));
+        export(exports, "LOCAL_WORLD_SIZE", "%d", agent.task_count);
+    }
+    export(exports, "MASTER_ADDR", "%s", network->master);
     export(exports, "MASTER_PORT", "%u", master->master_port);
     export(exports, "JAX_COORDINATOR_ADDRESS", "%s:%u", network->coordinator,
            master->coordinator_port);
-    if (agent.survey.roster.rank_count != nodes || task_hello(exports->task)->command.standalone ||
-        task_variable(exports->task, "PET_STANDALONE"))
-        return;
-    /* torchrun's default rendezvous takes the upper bound. The lower one lets a --standalone that
-     * is hidden in a script go on alone after a pause, where it would otherwise wait for ever. */
-    export(exports, "PET_NNODES", "1:%d", nodes);
-    export(exports, "PET_NODE_RANK", "%d", agent.node);
-    export(exports, "PET_MASTER_ADDR", "%s", address);
-    export(exports, "PET_MASTER_PORT", "%u", master->master_port);
+    if (placement_of(task)->gpus)
+        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s",
+               task_hello(task)->command.picks_gpus ? "0" : ordinals_list(task).text);
 }
 
-static void standard_export(struct exports *exports)
+static void standard_export(struct exports *exports, const struct advertised *network)
 {
     const struct task *task = exports->task;
-    struct advertised network = advertised_for(task);
 
-    export(exports, "RANK", "%u", task->rank);
-    export(exports, "WORLD_SIZE", "%d", agent.survey.roster.rank_count);
-    export(exports, "LOCAL_RANK", "%d", own_local_rank(task));
-    export(exports, "LOCAL_WORLD_SIZE", "%d", agent.task_count);
-    master_export(exports, &network);
-    if (placement_of(task)->gpus)
-        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals_list(task).text);
-    if (network.gloo[0])
-        export(exports, "GLOO_SOCKET_IFNAME", "%s", network.gloo);
-    if (network.nccl[0] && !nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
-        export(exports, "NCCL_SOCKET_IFNAME", "=%s", network.nccl);
+    if (!launcher_sets_ranks(task))
+        world_export(exports, network);
+    if (torchrun_spans_step(task))
+        torchrun_export(exports, network);
+    if (network->gloo[0])
+        export(exports, "GLOO_SOCKET_IFNAME", "%s", network->gloo);
+    if (network->nccl[0] && !nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
+        export(exports, "NCCL_SOCKET_IFNAME", "=%s", network->nccl);
 }
 
-static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+static void optional_export(struct exports *exports, const struct advertised *network,
+                            uint64_t ip_rails, uint64_t fabric_rails)
 {
     unsigned wanted = agent.brief.settings.exports;
     struct list rdma = rdma_list(ip_rails, fabric_rails);
@@ -190,11 +233,10 @@ static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t
     if (wanted & EXPORT_NCCL_IB_HCA && rdma.text[0] &&
         !nccl_files_set(exports->task, "NCCL_IB_HCA"))
         export(exports, "NCCL_IB_HCA", "=%s", rdma.text);
-    if (wanted & EXPORT_UCX_NET_DEVICES && (ip_rails || rdma.text[0]))
-        export(exports, "UCX_NET_DEVICES", "%s",
-               rdma.text[0] ? rdma.text : names_list(ip_rails, MAX_RAILS).text);
-    if (wanted & EXPORT_FI_TCP_IFACE && ip_rails)
-        export(exports, "FI_TCP_IFACE", "%s", names_list(ip_rails, 1).text);
+    if (wanted & EXPORT_UCX_NET_DEVICES && (rdma.text[0] || network->nccl[0]))
+        export(exports, "UCX_NET_DEVICES", "%s", rdma.text[0] ? rdma.text : network->nccl);
+    if (wanted & EXPORT_FI_TCP_IFACE && network->gloo[0])
+        export(exports, "FI_TCP_IFACE", "%s", network->gloo);
     if (wanted & EXPORT_OMP_NUM_THREADS)
         export(exports, "OMP_NUM_THREADS", "%d", cores > 1 ? cores : 1);
 }
@@ -252,9 +294,12 @@ void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan)
     /* A second client of a rank cannot use PMIx's shared-memory store. */
     if (agent.brief.exchange == EXCHANGE_PMIX)
         export(&exports, "PMIX_MCA_gds", "hash");
-    if (agent.brief.settings.exports)
-        standard_export(&exports);
-    optional_export(&exports, ip_rails, fabric_rails);
+    if (agent.brief.settings.exports) {
+        struct advertised network = advertised_for(task);
+
+        standard_export(&exports, &network);
+        optional_export(&exports, &network, ip_rails, fabric_rails);
+    }
     if (agent.brief.settings.nccl_net)
         net_plugin_export(&exports);
     fclose(exports.record);

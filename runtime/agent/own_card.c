@@ -45,14 +45,32 @@ int own_gpu_ordinal(const struct task *task, int gpu)
     const struct task_hello *hello = task_hello(task);
 
     for (int ordinal = 0; ordinal < hello->gpu_count && gpu >= 0; ordinal++)
-        if (machine_find_gpu(&own_node.machine, hello->gpus[ordinal].pci) == gpu)
+        if (machine_find_visible(&own_node.machine, &hello->gpus[ordinal]) == gpu)
             return ordinal;
     return -1;
 }
 
+int own_main_ordinal(const struct task *task)
+{
+    const struct task_placement *placed = &own_node.placement.tasks[task->local];
+    const struct task_hello *hello = task_hello(task);
+
+    if (hello->gpu_count == 0)
+        return -1;
+    if (hello->command.picks_gpus)
+        return 0;
+    /* The machine has no such GPU where the parent of a MIG instance cannot be told. */
+    if (!placed->gpus)
+        return task->local % hello->gpu_count;
+    int first = machine_find_visible(&own_node.machine, &hello->gpus[0]);
+
+    /* Programs leave a node's chores to the task with 0, so one must have it, however far. */
+    return first >= 0 && placed->gpus & bit(first) ? 0 : own_gpu_ordinal(task, placed->main_gpu);
+}
+
 int own_local_rank(const struct task *task)
 {
-    int ordinal = own_gpu_ordinal(task, own_node.placement.tasks[task->local].main_gpu);
+    int ordinal = own_main_ordinal(task);
 
     return ordinal >= 0 ? ordinal : task->local;
 }
@@ -64,7 +82,7 @@ static struct task_request request_of(const struct task *task, hwloc_cpuset_t cp
 
     hwloc_bitmap_from_ulongs(cpus, sizeof(hello->cpus) / sizeof(hello->cpus[0]), hello->cpus);
     for (int ordinal = 0; ordinal < hello->gpu_count; ordinal++) {
-        int gpu = machine_find_gpu(&own_node.machine, hello->gpus[ordinal].pci);
+        int gpu = machine_find_visible(&own_node.machine, &hello->gpus[ordinal]);
 
         request.visible_gpus |= gpu >= 0 ? bit(gpu) : 0;
     }
@@ -105,6 +123,15 @@ static hwloc_bitmap_t bitmap_new(void)
     if (!bitmap)
         exit(EXIT_FAILURE);
     return bitmap;
+}
+
+static void partitions_add(void)
+{
+    for (int i = 0; i < agent.task_count && !problem.text[0]; i++) {
+        const struct task_hello *hello = task_hello(agent.by_rank[i]);
+
+        machine_add_partitions(&own_node.machine, hello->gpus, hello->gpu_count, &problem);
+    }
 }
 
 static void tasks_place(void)
@@ -171,6 +198,7 @@ struct card *own_card_build(void)
 
     for (int i = 0; i < agent.task_count; i++)
         ranks[i] = agent.by_rank[i]->rank;
+    partitions_add();
     if (!problem.text[0])
         tasks_place();
     /* The agent holds them until it ends, so that nothing else is given them. */

@@ -22,6 +22,9 @@ struct card *own_card_build(void);
 /* The ordinal under which the task sees one of the machine's GPUs, or -1. */
 int own_gpu_ordinal(const struct task *task, int gpu);
 
+/* The ordinal of the GPU that a task uses if it uses only one, or -1. */
+int own_main_ordinal(const struct task *task);
+
 /* Programs hand LOCAL_RANK to set_device(), so with a GPU it is that GPU's ordinal. */
 int own_local_rank(const struct task *task);
 

@@ -16,4 +16,5 @@ struct gpu_id {
     char pci[PCI_ADDRESS_BYTES]; /* "0000:c1:00.0" */
     char uuid[GPU_UUID_BYTES];   /* "GPU-...", or empty if unknown */
     enum gpu_vendor vendor;
+    unsigned render_minor; /* of AMD's device file, which tells partitions apart; else 0 */
 };

@@ -80,7 +80,8 @@ static bool amd_describe(const char *root, const char *entry, const char *text, 
     unsigned long long unique_id = field_number(text, "unique_id ");
 
     (void)entry;
-    *gpu = (struct gpu_id){ .vendor = GPU_AMD };
+    *gpu = (struct gpu_id){ .vendor = GPU_AMD,
+                            .render_minor = field_number(text, "drm_render_minor ") };
     snprintf(gpu->pci, sizeof(gpu->pci), "%04x:%02x:%02x.%x",
              (unsigned)field_number(text, "domain "), (location >> 8) & 0xff,
              (location >> 3) & 0x1f, location & 7);
@@ -88,7 +89,7 @@ static bool amd_describe(const char *root, const char *entry, const char *text, 
         snprintf(gpu->uuid, sizeof(gpu->uuid), "GPU-%016llx", unique_id);
     /* The CPUs are nodes too, without SIMD units. */
     return field_number(text, "simd_count ") > 0 &&
-           device_is_usable(root, "dri/renderD", field_number(text, "drm_render_minor "));
+           device_is_usable(root, "dri/renderD", gpu->render_minor);
 }
 
 /* Numeric order, for node numbers and for PCI addresses alike. */

@@ -66,6 +66,16 @@ int machine_find_gpu(const struct machine *machine, const char *pci);
 int machine_find_nic(const struct machine *machine, const char *pci);
 
 /*
+ * HIP shows each partition of an AMD GPU as a GPU. This makes those of a gpu_visible_list() GPUs of
+ * the machine too, in the place of their whole one, and so changes the GPUs' indexes.
+ */
+int machine_add_partitions(struct machine *machine, const struct gpu_id *visible, int count,
+                           struct error *error);
+
+/* The index of a GPU of gpu_visible_list(), or -1. */
+int machine_find_visible(const struct machine *machine, const struct gpu_id *visible);
+
+/*
  * The NICs that would be rails when no addresses are known: all of the best kind, or the fastest
  * plain ones. Writes up to `capacity` indexes into machine->nics and returns how many it wrote.
  */

@@ -70,23 +70,38 @@ static bool pci_precedes(const char *a, const char *b)
     return strlen(a) != strlen(b) ? strlen(a) < strlen(b) : strcmp(a, b) < 0;
 }
 
-static int add_gpu(struct machine *machine, const struct pci_function *function)
+static int gpu_compare(const void *first, const void *second)
+{
+    const struct gpu_id *a = &((const struct machine_gpu *)first)->id;
+    const struct gpu_id *b = &((const struct machine_gpu *)second)->id;
+
+    if (strcmp(a->pci, b->pci) != 0)
+        return pci_precedes(a->pci, b->pci) ? -1 : 1;
+    return (a->render_minor > b->render_minor) - (a->render_minor < b->render_minor);
+}
+
+static int gpu_insert(struct machine *machine, struct machine_gpu gpu)
 {
     struct machine_gpu *gpus = reallocarray(machine->gpus, machine->gpu_count + 1, sizeof(*gpus));
-    int at = machine->gpu_count;
 
     if (!gpus)
         return -1;
-    for (; at > 0 && pci_precedes(function->address, gpus[at - 1].id.pci); at--)
-        gpus[at] = gpus[at - 1];
-    gpus[at].id.vendor = function->vendor_id == VENDOR_NVIDIA ? GPU_NVIDIA : GPU_AMD;
-    gpus[at].place = function->place;
-    memcpy(gpus[at].id.pci, function->address, PCI_ADDRESS_BYTES);
-    memcpy(gpus[at].id.uuid, function->uuid, GPU_UUID_BYTES);
+    gpus[machine->gpu_count] = gpu;
+    qsort(gpus, machine->gpu_count + 1, sizeof(*gpus), gpu_compare);
     machine->gpus = gpus;
     if (machine->gpu_count < GPU_MAX)
         machine->gpu_count++;
     return 0;
+}
+
+static int add_gpu(struct machine *machine, const struct pci_function *function)
+{
+    struct machine_gpu gpu = { .place = function->place };
+
+    gpu.id.vendor = function->vendor_id == VENDOR_NVIDIA ? GPU_NVIDIA : GPU_AMD;
+    memcpy(gpu.id.pci, function->address, PCI_ADDRESS_BYTES);
+    memcpy(gpu.id.uuid, function->uuid, GPU_UUID_BYTES);
+    return gpu_insert(machine, gpu);
 }
 
 static int add_nic(struct machine *machine, const struct pci_function *function)
@@ -131,6 +146,40 @@ int machine_find_gpu(const struct machine *machine, const char *pci)
             same_device = gpu;
     }
     return same_device;
+}
+
+static int partition_find(const struct machine *machine, const struct gpu_id *visible)
+{
+    for (int gpu = 0; gpu < machine->gpu_count && visible->render_minor; gpu++)
+        if (machine->gpus[gpu].id.render_minor == visible->render_minor)
+            return gpu;
+    return -1;
+}
+
+int machine_find_visible(const struct machine *machine, const struct gpu_id *visible)
+{
+    int gpu = partition_find(machine, visible);
+
+    return gpu >= 0 ? gpu : machine_find_gpu(machine, visible->pci);
+}
+
+int machine_add_partitions(struct machine *machine, const struct gpu_id *visible, int count,
+                           struct error *error)
+{
+    for (const struct gpu_id *id = visible; id < visible + count; id++) {
+        int whole = machine_find_gpu(machine, id->pci);
+
+        if (!id->render_minor || whole < 0 || partition_find(machine, id) >= 0)
+            continue;
+        struct machine_gpu partition = { *id, machine->gpus[whole].place };
+
+        /* The first one replaces the whole GPU. */
+        if (!machine->gpus[whole].id.render_minor)
+            machine->gpus[whole] = machine->gpus[--machine->gpu_count];
+        if (gpu_insert(machine, partition) < 0)
+            return error_set(error, "out of memory while listing GPUs");
+    }
+    return 0;
 }
 
 int machine_find_nic(const struct machine *machine, const char *pci)

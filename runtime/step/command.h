@@ -1,10 +1,31 @@
-/* What a step's command tells about the program that it starts. */
+/* What a step's command tells about the program that it starts. It sees into `sh -c '...'`, but not
+ * into a script's file. */
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
+
+enum launcher {
+    LAUNCHER_UNSEEN,
+    LAUNCHER_TORCHRUN, /* it takes the defaults of its options from PET_* */
+    LAUNCHER_OTHER,    /* it numbers its processes by its own options alone */
+};
+
+/* Besides a number of nodes. */
+enum {
+    NNODES_UNSAID = 0,
+    NNODES_OF_STEP = -1, /* by a variable of Slurm's */
+    NNODES_OWN = -2      /* its options make a rendezvous of their own, or cannot be read */
+};
 
 struct command_traits {
-    bool standalone; /* it holds torchrun's --standalone */
+    int32_t torchrun_nodes; /* the most that its options allow */
+    uint8_t launcher;       /* enum launcher */
+    bool names_ranks;       /* it expands $RANK, $MASTER_ADDR or another of that family */
+    bool picks_gpus;        /* it narrows each task's visible GPUs, to ones that are its own */
 };
 
 struct command_traits command_examine(char *const *words, int count);
+
+/* Reads a value of torchrun's --nnodes, such as "2" or "1:4". */
+int command_nnodes_read(const char *value);

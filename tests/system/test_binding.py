@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from cluster import fake_gpus
 from cluster.fake_gpus import pci_address
 from showing import launch
 
@@ -121,9 +122,59 @@ def test_tasks_that_see_one_gpu_use_device_zero(gpu_cluster):
     assert "gres-flags" not in gpu_cluster.run(f"srun --gcoll {options} true").stderr
 
 
-def test_a_lone_task_gets_all_gpus(gpu_cluster):
+def test_a_lone_task_gets_all_gpus_and_no_rank(gpu_cluster):
     (task,) = launch(gpu_cluster, "-n1 --gpus-per-node=2").tasks
-    assert (task["LOCAL_RANK"], task["JAX_LOCAL_DEVICE_IDS"]) == ("0", "0,1")
+    assert (task["GCOLL_TASK_DEVICE"], task["JAX_LOCAL_DEVICE_IDS"]) == ("0", "0,1")
+    assert not {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"} & task.keys()
+    assert launch(gpu_cluster, "-n1 --gpus-per-node=1").values("RANK") == ["0"]
+    assert launch(gpu_cluster, "-N2 --gpus-per-node=2").values("LOCAL_RANK") == ["0", "0"]
+
+
+def test_ordinals_are_valid_where_the_command_narrows_the_gpus(gpu_cluster):
+    options = """-N1 -n2 --gpus-per-node=2 sh -c 'CUDA_VISIBLE_DEVICES=$SLURM_LOCALID "$@"' sh"""
+    step = launch(gpu_cluster, options)
+    assert step.values("CUDA_VISIBLE_DEVICES") == ["0", "1"]
+    for name in ("LOCAL_RANK", "JAX_LOCAL_DEVICE_IDS", "GCOLL_TASK_DEVICE"):
+        assert step.values(name) == ["0", "0"]
+
+
+@pytest.fixture(scope="module")
+def imitated(make_cluster):
+    """Gives a function that replaces the node's GPUs, of which Slurm knows nothing."""
+    with make_cluster(nodes=1, cpus=8) as running:
+        running.on_node("n1", "\n".join(fake_gpus.mount_commands(0) + fake_gpus.AMD_MOUNTS))
+
+        def with_gpus(commands):
+            running.on_node("n1", "\n".join([fake_gpus.REMOVAL, *commands]))
+            return running
+
+        yield with_gpus
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_each_partition_is_an_ordinal(imitated, numbered):
+    cluster = imitated(fake_gpus.partition_commands([4, 1], numbered))
+    step = launch(cluster, "-n5")
+    for name in ("LOCAL_RANK", "JAX_LOCAL_DEVICE_IDS", "GCOLL_TASK_DEVICE"):
+        assert step.values(name) == ["0", "1", "2", "3", "4"]
+    assert [gpus[:-1] for gpus in step.values("GCOLL_TASK_GPUS")] == [
+        pci_address(gpu)[:-1] for gpu in (0, 0, 0, 0, 1)
+    ]
+    assert launch(cluster, "-n2").values("JAX_LOCAL_DEVICE_IDS") == ["0,1", "2,3,4"]
+
+
+def test_some_task_has_ordinal_zero(imitated):
+    cluster = imitated(fake_gpus.file_commands(4))
+    assert launch(cluster, "-n2").values("LOCAL_RANK") == ["0", "2"]
+    # As with CPUs that are far from it, ordinal 0 is not its task's first choice.
+    step = launch(cluster, "-n2", env={"CUDA_VISIBLE_DEVICES": "3,2,1,0"})
+    assert step.values("LOCAL_RANK") == step.values("GCOLL_TASK_DEVICE") == ["3", "0"]
+
+
+def test_a_mig_instance_of_an_unknown_gpu_is_ordinal_zero(imitated):
+    cluster = imitated(fake_gpus.file_commands(2))
+    step = launch(cluster, "-n2", env={"CUDA_VISIBLE_DEVICES": "MIG-1234"})
+    assert step.values("LOCAL_RANK") == ["0", "0"]
 
 
 def test_tasks_that_share_gpus_get_valid_ordinals(gpu_cluster):

@@ -1,9 +1,12 @@
 """A stock PyTorch script trains with no variables set by hand."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
+from cluster import wait_until
+from steps import output_of
 
 TRAIN = Path(__file__).resolve().parents[2] / "examples" / "train.py"
 TORCHRUN = "srun --gcoll -N2 --ntasks-per-node=1 torchrun"
@@ -46,14 +49,49 @@ def test_torchrun_forms_one_world(cluster, env):
     assert trained(result.stdout) == [f"{rank} of 4" for rank in range(4)], result.stderr
 
 
-def test_standalone_keeps_the_nodes_apart(cluster, env):
-    result = cluster.run(f"{TORCHRUN} --standalone {TRAIN}", env=env, timeout=120)
+@pytest.mark.parametrize("option", ["--standalone", "--nnodes=1"])
+def test_an_option_keeps_the_nodes_apart(cluster, env, option):
+    result = cluster.run(f"{TORCHRUN} {option} {TRAIN}", env=env, timeout=120)
     assert trained(result.stdout) == ["0 of 1"] * 2, result.stderr
 
 
-def test_standalone_may_be_hidden_in_a_script(cluster, env):
-    # torchrun would otherwise give a second node 30 s to join.
-    torchrun = f"torchrun --standalone --rdzv-conf=last_call_timeout=1 {TRAIN}"
-    (cluster.work / "wrapper.sh").write_text(f"{torchrun}\n")
-    result = cluster.run("srun --gcoll -N2 sh wrapper.sh", env=env, timeout=120)
-    assert trained(result.stdout) == ["0 of 1"] * 2, result.stderr
+@pytest.mark.parametrize(
+    ("variable", "ranks"), [("", ["0 of 1"] * 2), ("PET_NNODES=2", ["0 of 2", "1 of 2"])]
+)
+def test_torchrun_in_a_script_joins_the_nodes_only_if_asked(cluster, env, variable, ranks):
+    (cluster.work / "wrapper.sh").write_text(f"torchrun {TRAIN}\n")
+    result = cluster.run(f"{variable} srun --gcoll -N2 sh wrapper.sh", env=env, timeout=120)
+    assert trained(result.stdout) == ranks, result.stderr
+
+
+@pytest.fixture
+def frameworks(pytestconfig, env):
+    find = "import importlib.util as u; exit(not all(map(u.find_spec, ['accelerate', 'submitit'])))"
+    if subprocess.run([pytestconfig.getoption("torch"), "-c", find]).returncode:
+        pytest.skip("needs accelerate and submitit beside PyTorch")
+    return env
+
+
+def test_accelerate_on_one_machine_stays_there(cluster, frameworks):
+    launcher = "accelerate launch --multi_gpu --num_machines 1 --num_processes 2"
+    result = cluster.run(f"srun --gcoll -N2 {launcher} {TRAIN}", env=frameworks, timeout=180)
+    assert trained(result.stdout) == ["0 of 2"] * 2 + ["1 of 2"] * 2, result.stderr
+
+
+def test_submitit_exports_its_own_variables(cluster, frameworks):
+    program = f"""
+import runpy, submitit
+
+def train():
+    submitit.helpers.TorchDistributedEnvironment().export()
+    runpy.run_path("{TRAIN}")
+
+executor = submitit.SlurmExecutor("submitted")
+executor.update_parameters(nodes=2, ntasks_per_node=1, srun_args=["--gcoll"])
+job = executor.submit(train)
+print(job.paths.folder, job.job_id)
+"""
+    folder, job = output_of(cluster.run("python -", frameworks, 120, program)).split()
+    wait_until(lambda: not cluster.run(f"squeue -h -j {job}").stdout, "the job to end", 120)
+    logs = "".join(path.read_text() for path in Path(folder).glob(f"{job}_*_log.*"))
+    assert trained(logs) == ["0 of 2", "1 of 2"], logs

@@ -1,7 +1,8 @@
 """The variables that unmodified programs need are set, unless someone else has set them."""
 
 import pytest
-from showing import launch
+from showing import SHOW, Step, launch
+from steps import fresh_directory, output_of, variables_of
 
 OPT_INS = ["NCCL_IB_HCA", "UCX_NET_DEVICES", "FI_TCP_IFACE", "OMP_NUM_THREADS"]
 
@@ -29,12 +30,65 @@ def test_one_node_needs_no_network(cluster):
     assert not {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} & task.keys()
 
 
-def test_torchrun_is_told_of_the_nodes(cluster):
-    step = launch(cluster, "-N3 --ntasks-per-node=1")
-    assert step.values("PET_NODE_RANK") == ["0", "1", "2"]
-    assert step.values("PET_NNODES") == ["1:3"] * 3
+def told(cluster, command, env):
+    """What each task finds, by node. Every launcher is a program that only shows its variables."""
+    folder = fresh_directory(cluster)
+    for name in "torchrun", "accelerate", "deepspeed", "mpirun", "python", "hidden.sh":
+        (folder / name).write_text(f"#!/bin/sh\n{SHOW}\n")
+        (folder / name).chmod(0o755)
+    result = cluster.run(f"PATH={folder}:$PATH srun --gcoll -N2 {command}", env=env)
+    tasks = [variables_of(line.replace(" ", "\n")) for line in output_of(result).splitlines()]
+    return Step(sorted(tasks, key=lambda task: task["SLURM_PROCID"]), {}, [])
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [
+        ("torchrun --nproc-per-node=4 train.py --nnodes=1", {}),
+        ("python -m torch.distributed.run --nnodes 2 train.py", {}),
+        ("sh -c 'cd .; torchrun --nnodes=$SLURM_NNODES train.py'", {}),
+        ("hidden.sh", {"PET_NNODES": "1:2"}),
+    ],
+)
+def test_torchrun_is_told_of_the_nodes(cluster, command, env):
+    step = told(cluster, command, env)
+    assert step.values("PET_NODE_RANK") == step.values("RANK") == ["0", "1"]
+    assert step.values("PET_NNODES") == ["1:2"] * 2
     assert step.values("PET_MASTER_PORT") == step.values("MASTER_PORT")
-    assert launch(cluster, "-N2", env={"PET_STANDALONE": "1"}).values("PET_NNODES") == [None] * 2
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [
+        ("torchrun --nnodes=1 train.py", {}),
+        ("torchrun --nnodes=4 --node-rank=3 --master-addr=elsewhere train.py", {}),
+        ("torchrun train.py", {"PET_STANDALONE": "1"}),
+        ("torchrun train.py", {"PET_NNODES": "1"}),
+        ("hidden.sh", {}),
+        ("python train.py --strategy deepspeed", {}),
+        ("sh -c 'accelerate launch --machine_rank $RANK train.py'", {}),
+    ],
+)
+def test_no_other_torchrun_is_told_of_the_nodes(cluster, command, env):
+    step = told(cluster, command, env)
+    assert step.values("RANK") == ["0", "1"]
+    assert {name for task in step.tasks for name in task if name.startswith("PET_")} == set(env)
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [
+        ("accelerate launch --num_machines 1 train.py", {}),
+        ("deepspeed train.py", {}),
+        ("mpirun ./app", {}),
+        ("python train.py", {"SUBMITIT_EXECUTOR": "slurm"}),
+    ],
+)
+def test_a_launcher_that_sets_the_ranks_is_left_to_it(cluster, command, env):
+    step = told(cluster, command, env)
+    assert step.values("GCOLL_RANK") == ["0", "1"]
+    family = ("RANK", "WORLD_", "LOCAL_", "MASTER_", "PET_", "JAX_")
+    assert not [name for task in step.tasks for name in task if name.startswith(family)]
 
 
 def test_the_users_values_are_kept(cluster):
@@ -61,7 +115,7 @@ def test_an_outer_steps_values_are_not_the_users(cluster):
     step = launch(cluster, "--overlap -N2 -n4 --gcoll-bind=none", around=outer)
     assert step.values("RANK") == ["0", "1", "2", "3"] and not step.warnings
     assert step.values("MASTER_ADDR") == ["10.0.0.1"] * 4
-    assert step.values("PET_NNODES") == [None] * 4
+    assert step.values("WORLD_SIZE") == ["4"] * 4
     assert step.values("MASTER_PORT") == ["1234"] * 4
 
 
