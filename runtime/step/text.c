@@ -23,7 +23,8 @@ bool word_split(struct word *rest, char separator, struct word *item)
 {
     if (!rest->start)
         return false;
-    const char *end = memchr(rest->start, separator, rest->length);
+    /* No length is negative, but without the cast GCC 14 warns that one might be. */
+    const char *end = memchr(rest->start, separator, (unsigned)rest->length);
     int length = end ? (int)(end - rest->start) : rest->length;
 
     *item = trimmed(rest->start, length);
