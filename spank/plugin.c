@@ -31,15 +31,6 @@ int slurm_spank_local_user_init(spank_t spank, int argc, char **argv)
     return ESPANK_SUCCESS;
 }
 
-int slurm_spank_task_post_fork(spank_t spank, int argc, char **argv)
-{
-    (void)spank;
-    (void)argc;
-    (void)argv;
-    stepd_task_forked();
-    return ESPANK_SUCCESS;
-}
-
 int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
     stepd_task_init(spank, argc, argv);

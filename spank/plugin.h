@@ -58,7 +58,6 @@ void mpi_type_select_pmix(bool over_site_default);
 /* stepd.c */
 
 void stepd_init(spank_t spank, int argc, char **argv);
-void stepd_task_forked(void);
 void stepd_task_init(spank_t spank, int argc, char **argv);
 void stepd_task_exited(spank_t spank);
 void stepd_exit(void);

@@ -1,4 +1,4 @@
-/* Inside slurmstepd. As root, this compares two variables, makes three sockets and logs a line; all
+/* Inside slurmstepd. As root, this compares two variables, makes Unix sockets and logs a line; all
  * else happens in the task, as the user, and mostly in gcoll-task. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,10 +19,10 @@ static struct {
         STEP_IS_SERVED
     } kind;
     bool asked;
-    uint32_t job, id, local_count, forked, exited;
+    uint32_t job, id, local_count, exited;
     struct agent_sockets sockets;
     struct error problem;
-} step = { .sockets = { .listener = -1, .lifeline = { -1, -1 } } };
+} step = { .sockets = { .handover = -1, .lifeline = -1 } };
 
 void stepd_init(spank_t spank, int argc, char **argv)
 {
@@ -48,12 +48,6 @@ void stepd_init(spank_t spank, int argc, char **argv)
                      MAX_LOCAL_TASKS);
     else if (step.kind == STEP_IS_SERVED)
         agent_sockets_open(&step.sockets, &step.problem);
-}
-
-void stepd_task_forked(void)
-{
-    if (step.kind == STEP_IS_SERVED && ++step.forked == step.local_count)
-        agent_sockets_hand_over(&step.sockets);
 }
 
 static bool variable_number(spank_t spank, const char *name, uint32_t *number)
@@ -177,6 +171,8 @@ void stepd_task_init(spank_t spank, int argc, char **argv)
     /* Slurm drops an optional plugin's result, so a task that must not run has to end here. */
     if (step.asked && step.kind != STEP_IS_DISABLED)
         _exit(EXIT_FAILURE);
+    if (order.local == 0)
+        agent_sockets_drop(&step.sockets);
     forwarded_remove(spank);
 }
 

@@ -110,7 +110,6 @@ static int tasks_run(struct task_order *order, char **command)
         if (tasks.pids[tasks.count] == 0)
             task_become(order, &tasks.sockets, command, &before);
     }
-    agent_sockets_hand_over(&tasks.sockets);
     while (tasks.running > 0) {
         /* What the terminal sends has reached the ranks already. */
         if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD &&

@@ -33,22 +33,42 @@ static void fd_close(int *fd)
 
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
 {
-    sockets->lifeline[0] = sockets->lifeline[1] = -1;
-    sockets->stalled = false;
-    sockets->outcome[0] = '\0';
-    sockets->listener = agent_socket_listen(sockets->name);
-    if (sockets->listener >= 0 &&
-        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets->lifeline) == 0)
-        return 0;
-    error_format(error, "cannot make the agent's sockets: %s", strerror(errno));
-    fd_close(&sockets->listener);
-    return -1;
+    const int type = SOCK_SEQPACKET | SOCK_CLOEXEC;
+    int lifeline[2] = { -1, -1 }, handover[2] = { -1, -1 }, result = 0;
+
+    *sockets = (struct agent_sockets){ 0 };
+    int listener = agent_socket_listen(sockets->name);
+
+    if (listener < 0 || socketpair(AF_UNIX, type, 0, lifeline) < 0 ||
+        socketpair(AF_UNIX, type, 0, handover) < 0 ||
+        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, lifeline[1] }, 2) < 0) {
+        result = error_set(error, "cannot make the agent's sockets: %s", strerror(errno));
+        fd_close(&lifeline[0]);
+        fd_close(&handover[0]);
+    }
+    fd_close(&listener);
+    fd_close(&lifeline[1]);
+    fd_close(&handover[1]);
+    sockets->lifeline = lifeline[0];
+    sockets->handover = handover[0];
+    return result;
 }
 
-void agent_sockets_hand_over(struct agent_sockets *sockets)
+struct descriptors agent_sockets_take(const struct agent_sockets *sockets)
 {
-    fd_close(&sockets->listener);
-    fd_close(&sockets->lifeline[1]);
+    struct descriptors taken;
+    struct message unused;
+
+    if (sockets->handover < 0 || message_receive(sockets->handover, &unused, &taken, 0) <= 0)
+        return (struct descriptors){ 0 };
+    return taken;
+}
+
+void agent_sockets_drop(const struct agent_sockets *sockets)
+{
+    struct descriptors taken = agent_sockets_take(sockets);
+
+    descriptors_close(&taken);
 }
 
 static bool exit_send(int fd, struct task_exit news)
@@ -58,9 +78,11 @@ static bool exit_send(int fd, struct task_exit news)
 
 void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status)
 {
-    struct pollfd writable = { .fd = sockets->lifeline[0], .events = POLLOUT };
+    struct pollfd writable = { .fd = sockets->lifeline, .events = POLLOUT };
     struct task_exit news = { local, status };
 
+    if (local == 0)
+        agent_sockets_drop(sockets);
     if (writable.fd < 0 || exit_send(writable.fd, news))
         sockets->stalled = false;
     else if (errno == EAGAIN && !sockets->stalled)
@@ -71,7 +93,7 @@ void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, in
 /* False once the agent has ended or fallen silent. */
 static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
 {
-    struct pollfd readable = { .fd = sockets->lifeline[0], .events = POLLIN };
+    struct pollfd readable = { .fd = sockets->lifeline, .events = POLLIN };
     int ready = poll(&readable, 1, timeout_ms);
     char words[OUTCOME_BYTES] = "";
 
@@ -89,9 +111,10 @@ static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
 void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
 {
     int64_t deadline_ms = clock_ms() + limit_ms;
-    int fd = sockets->lifeline[0], left_ms;
+    int fd = sockets->lifeline, left_ms;
 
-    agent_sockets_hand_over(sockets);
+    agent_sockets_drop(sockets);
+    fd_close(&sockets->handover);
     if (fd < 0)
         return;
     shutdown(fd, SHUT_WR);
@@ -99,7 +122,9 @@ void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
         (left_ms = clock_ms_until(deadline_ms)) > 0 &&
         heartbeat_await(sockets, left_ms < HEARTBEAT_PATIENCE_MS ? left_ms : HEARTBEAT_PATIENCE_MS))
         continue;
-    fd_close(&sockets->lifeline[0]);
+    /* Unlike closing, this reaches the agent also from a child of slurmstepd. */
+    shutdown(fd, SHUT_RD);
+    fd_close(&sockets->lifeline);
 }
 
 /* The cause may quote names, whose control characters would reach a terminal. */
@@ -217,26 +242,30 @@ int task_start(const char *helper, struct task_order *order, struct agent_socket
                char *const *environment, variable_setter *set, void *context, struct error *error)
 {
     int channel[2] = { -1, -1 }, order_fd, result = -1;
+    struct descriptors agents = { 0 };
     struct bytes plan = { 0 };
     char **clean = environment_without_loader(environment);
     pid_t pid = -1;
 
     text_copy(order->release, sizeof(order->release), PACKAGE_VERSION);
     text_copy(order->agent, sizeof(order->agent), sockets->name);
+    if (order->local == 0)
+        agents = agent_sockets_take(sockets);
     order_fd = sealed_create("gcoll-order", order, sizeof(*order));
     if (clean && order_fd >= 0 &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0) {
-        int fds[] = { order_fd, channel[1], sockets->listener, sockets->lifeline[1] };
+        int fds[] = { order_fd, channel[1], agents.fds[0], agents.fds[1] };
 
-        pid = spawn(helper, clean, fds, order->local == 0 ? 4 : 2, SPAWN_CHILD);
+        pid = spawn(helper, clean, fds, 2 + agents.count, SPAWN_CHILD);
     }
     if (pid < 0)
         error_format(
             error, "cannot run %s (%s); install gcoll on this node%s", helper, strerror(errno),
             order->job ? ", and list it before any container plugin in plugstack.conf" : "");
     free(clean);
-    agent_sockets_hand_over(sockets);
-    fd_close(&sockets->lifeline[0]);
+    descriptors_close(&agents);
+    fd_close(&sockets->handover);
+    fd_close(&sockets->lifeline);
     fd_close(&order_fd);
     fd_close(&channel[1]);
     if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)

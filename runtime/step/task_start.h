@@ -59,19 +59,26 @@ enum {
     OUTCOME_BYTES = 400
 };
 
-/* The sockets that a launcher makes once for each node, before it forks the tasks. */
+/* The sockets that a launcher makes once for each node, before it forks the tasks.
+ *
+ * The launcher must keep no copy of the agent's two, or nobody would notice the agent's end. It
+ * cannot close them after the forks: with contain_spank, slurmstepd runs those hooks in children
+ * that have their own descriptors. So the two wait in a message, which the first task receives. */
 struct agent_sockets {
     char name[AGENT_NAME_BYTES];
-    int listener;
-    int lifeline[2];             /* the launcher's end, and the agent's */
+    int handover;                /* where that message waits */
+    int lifeline;                /* the launcher's end */
     bool stalled;                /* the agent has stopped reading, and is not waited for again */
     char outcome[OUTCOME_BYTES]; /* once closed: printable, and empty if the agent gave none */
 };
 
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
 
-/* After the last fork: leaves the launcher only its end of the lifeline. */
-void agent_sockets_hand_over(struct agent_sockets *sockets);
+/* Gives the agent's listener and its end of the lifeline, once. The count is 0 afterwards. */
+struct descriptors agent_sockets_take(const struct agent_sockets *sockets);
+
+/* For when the first task will start no agent, so that the other tasks do not wait for one. */
+void agent_sockets_drop(const struct agent_sockets *sockets);
 
 void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status);
 

@@ -17,10 +17,11 @@ static int sockets_open(struct agent_sockets *sockets)
 
     alarm(HANG_SECONDS);
     assert_int_equal(agent_sockets_open(sockets, &error), 0);
-    int agent = dup(sockets->lifeline[1]);
+    struct descriptors taken = agent_sockets_take(sockets);
 
-    agent_sockets_hand_over(sockets);
-    return agent;
+    assert_int_equal(taken.count, 2);
+    close(taken.fds[0]);
+    return taken.fds[1];
 }
 
 static void an_agent_that_does_not_read_is_waited_for_once(void **state)
@@ -49,7 +50,7 @@ static void endless_heartbeats_do_not_hold_the_launcher(void **state)
 
     (void)state;
     if (pid == 0) {
-        close(sockets.lifeline[0]);
+        close(sockets.lifeline);
         while (send(agent, "", 1, MSG_NOSIGNAL) > 0)
             usleep(1000);
         _exit(0);
@@ -69,7 +70,29 @@ static void a_dead_agent_raises_no_signal(void **state)
     agent_sockets_report_exit(&sockets, 0, 0);
     agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
     agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
-    assert_int_equal(sockets.lifeline[0], -1);
+    assert_int_equal(sockets.lifeline, -1);
+}
+
+/* The child stands for a hook under contain_spank. */
+static void tasks_are_refused_once_the_first_has_ended_without_an_agent(void **state)
+{
+    struct agent_sockets sockets;
+    struct error error;
+
+    (void)state;
+    assert_int_equal(agent_sockets_open(&sockets, &error), 0);
+    int early = agent_socket_connect(sockets.name);
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        agent_sockets_report_exit(&sockets, 0, 1);
+        _exit(0);
+    }
+    assert_int_equal(waitpid(pid, NULL, 0), pid);
+    assert_true(early >= 0);
+    assert_int_equal(agent_socket_connect(sockets.name), -1);
+    close(early);
+    agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
 }
 
 int main(void)
@@ -78,6 +101,7 @@ int main(void)
         cmocka_unit_test(an_agent_that_does_not_read_is_waited_for_once),
         cmocka_unit_test(endless_heartbeats_do_not_hold_the_launcher),
         cmocka_unit_test(a_dead_agent_raises_no_signal),
+        cmocka_unit_test(tasks_are_refused_once_the_first_has_ended_without_an_agent),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
