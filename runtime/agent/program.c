@@ -143,6 +143,14 @@ void program_claim(struct client *client, const struct message *claim)
         client_refuse(client, GCOLL_ERR_LAUNCH,
                       "no task with rank %u runs on %s; leave " RANK_VARIABLE " as gcoll sets it",
                       claim->rank, node);
+    } else if (claim->rail > 1 && !getenv(claim->text)) {
+        /* The text names the launcher's variable. If the agent has it too, the step inherited it.
+         */
+        client_refuse(client, GCOLL_ERR_CLAIMED,
+                      "this process is one of %u workers that a launcher started in the task of "
+                      "rank %u on %s, and a task is only one rank; start one task per process, "
+                      "with --ntasks-per-node, in place of a launcher such as torchrun",
+                      claim->rail, claim->rank, node);
     } else if (task->program) {
         client_refuse(client, GCOLL_ERR_CLAIMED,
                       "another process on %s is already rank %u; start one task per process, with "
