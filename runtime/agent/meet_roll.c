@@ -9,6 +9,7 @@
 
 #include "agent/node_list.h"
 #include "agent/tree_shape.h"
+#include "step/settings.h"
 #include "step/text.h"
 
 enum {
@@ -93,7 +94,8 @@ static void hello_judge(const struct meeting_hello *hello)
         roll_fail("node %s has gcoll %s and srun has " PACKAGE_VERSION
                   "; install the same release on all nodes",
                   hello->node, hello->release);
-    else if (hello->exchange != first->exchange)
+    else if (hello->exchange != first->exchange && hello->exchange != EXCHANGE_AUTO &&
+             first->exchange != EXCHANGE_AUTO)
         roll_fail("nodes %s and %s chose different exchanges; use --gcoll-exchange=direct",
                   first->node, hello->node);
     else if (roll_is_complete())

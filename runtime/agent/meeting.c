@@ -66,10 +66,11 @@ static void meeting_lose(const char *cause)
 
 static void unreachable_describe(struct error *cause, int number)
 {
-    error_format(cause,
-                 "node %s cannot reach srun at %s, port %s (%s); open the firewall to the range of "
-                 "ports= in plugstack.conf, or use PMIx",
-                 agent.brief.order.node, meeting.host, meeting.port, cause_text(number));
+    error_format(
+        cause,
+        "node %s cannot reach srun at %s, port %s (%s); open the firewall to SrunPortRange "
+        "or to the range of ports= in plugstack.conf",
+        agent.brief.order.node, meeting.host, meeting.port, cause_text(number));
 }
 
 static void failure_take(void *data, size_t bytes)
@@ -157,6 +158,8 @@ static void meeting_dial(void)
     int fd = socket_dial();
     struct error cause;
 
+    if (agent.brief.problem.text[0])
+        hello.exchange = EXCHANGE_AUTO;
     if (fd < 0) {
         unreachable_describe(&cause, errno);
         meeting_lose(cause.text);

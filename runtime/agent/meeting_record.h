@@ -39,7 +39,7 @@ struct meeting_hello {
 
     uint32_t rank; /* any of the node's; two components of a step may share a name */
     uint32_t local_count, world_size;
-    uint32_t exchange;
+    uint32_t exchange; /* EXCHANGE_AUTO from a node that is about to report why it has none */
 };
 
 struct meeting_failure {
