@@ -46,3 +46,48 @@ const char *command_line_value(const struct command_line *line, int first, int e
     }
     return value;
 }
+
+/* The value is optional, so it is never a word of its own: -K, -lK0, --kill-on-bad-exit=1. */
+bool command_line_kills(const struct command_line *line, int first, int end, bool otherwise)
+{
+    static const char plain_letters[] = "EHlOQsuvXZ";
+    bool kills = otherwise;
+
+    for (int i = first; i < end && i < line->count; i++) {
+        const char *word = line->words[i];
+        size_t length = strcspn(word, "=");
+
+        if (length > 2 && !strncmp(word, "--kill-on-bad-exit", length))
+            kills = strcmp(word + length, "=0") != 0;
+        else if (*word == '-' && *(word += 1 + strspn(word + 1, plain_letters)) == 'K')
+            kills = strcmp(word, "K0") != 0;
+    }
+    return kills;
+}
+
+static bool program_is_among(const char *path, const char *ends, const char *const *names)
+{
+    const char *name = basename(path);
+    size_t length = strcspn(name, ends);
+
+    for (; *names; names++)
+        if (strlen(*names) == length && !strncmp(name, *names, length))
+            return true;
+    return false;
+}
+
+/* A launcher may have a suffix, as in mpirun.openmpi. A daemon may stand behind a wrapper. */
+bool command_line_runs_launcher(const struct command_line *line, int first, int end)
+{
+    static const char *const launchers[] = { "mpirun",  "mpiexec", "mpirun_rsh", "orterun",
+                                             "prterun", "oshrun",  "flux",       NULL };
+    static const char *const daemons[] = { "orted",     "prted",    "hydra_pmi_proxy",
+                                           "pmi_proxy", "mpispawn", "hydra_bstrap_proxy",
+                                           NULL };
+
+    for (int i = first; i < end && i < line->count; i++)
+        if (program_is_among(line->words[i], "", daemons) ||
+            (i == first && program_is_among(line->words[i], ".", launchers)))
+            return true;
+    return false;
+}

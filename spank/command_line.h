@@ -15,3 +15,12 @@ bool command_line_read(struct command_line *line, const char *path);
  * none. An abbreviation counts from `shortest` letters on. */
 const char *command_line_value(const struct command_line *line, int first, int end,
                                const char *name, int shortest);
+
+/* Whether srun's options from `first` to before `end` switch --kill-on-bad-exit on; `otherwise` if
+ * they do not name it. */
+bool command_line_kills(const struct command_line *line, int first, int end, bool otherwise);
+
+/* Whether the command from `first` to before `end` is an MPI launcher, or starts the daemons of
+ * one.
+ */
+bool command_line_runs_launcher(const struct command_line *line, int first, int end);

@@ -40,6 +40,8 @@ void meeting_open(struct port_range ports)
     struct error text;
     uint16_t port;
 
+    /* The nodes must reach srun itself in Slurm's range, so no firewall hides that. */
+    tcp_ports_prefer(slurm_settings_get().srun_ports);
     tcp_ports_confine(ports);
     int listener = tcp_port_listen(&port);
 

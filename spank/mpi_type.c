@@ -1,4 +1,6 @@
-/* Inside srun: selecting --mpi=pmix, where the site has it and nobody has chosen otherwise. */
+/* The MPI type of a step that asks for gcoll: PMIx, where the site has it and nobody has chosen
+ * another. Scripts count on that for Open MPI, which without PMIx may silently run each task as a
+ * world of one. So the choice holds whatever gcoll's settings are, and also under `disable`. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
@@ -15,9 +17,6 @@
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
 /* Set beside it if the choice was gcoll's. The name lets it through --export=NONE. */
 #define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
-
-/* srun's copy of slurm.conf. The public call for it would ask the controller at every launch. */
-extern slurm_conf_t slurm_conf __attribute__((weak));
 
 static bool type_is_pmix(const char *type)
 {
@@ -57,9 +56,9 @@ static bool plugin_starts(const char *path)
 }
 
 /* Asking srun for a PMIx that is not there would end it. */
-static bool slurm_has_pmix(void)
+static bool slurm_has_pmix(const char *plugin_dir)
 {
-    struct word rest = word_of(slurm_conf.plugindir ? slurm_conf.plugindir : ""), directory;
+    struct word rest = word_of(plugin_dir), directory;
     char path[PATH_MAX];
 
     while (word_split(&rest, ':', &directory)) {
@@ -70,14 +69,51 @@ static bool slurm_has_pmix(void)
     return false;
 }
 
-void mpi_type_select_pmix(bool over_site_default)
+void mpi_type_select_pmix(bool heterogeneous)
 {
-    const char *site_default = &slurm_conf ? slurm_conf.mpi_default : NULL;
+    struct slurm_settings slurm = slurm_settings_get();
 
-    if (type_is_chosen(getenv(MPI_VARIABLE)) ||
-        (!over_site_default && type_is_chosen(site_default) && !type_is_pmix(site_default)) ||
-        (&slurm_conf && !slurm_has_pmix()))
+    /* With PMIx, an older srun may hang when two components end at the same moment. */
+    if (heterogeneous && SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(24, 11, 0))
         return;
-    setenv(MPI_VARIABLE, type_is_pmix(site_default) ? site_default : "pmix", 1);
+    /* A default of PMIx needs selecting only over a "none" in the environment. */
+    if (type_is_chosen(getenv(MPI_VARIABLE)) ||
+        (type_is_chosen(slurm.mpi_default) &&
+         !(type_is_pmix(slurm.mpi_default) && getenv(MPI_VARIABLE))) ||
+        (slurm.plugin_dir && !slurm_has_pmix(slurm.plugin_dir)))
+        return;
+    setenv(MPI_VARIABLE, type_is_pmix(slurm.mpi_default) ? slurm.mpi_default : "pmix", 1);
     setenv(MPI_CHOSEN_VARIABLE, "1", 1);
+}
+
+void mpi_type_yield(void)
+{
+    unsetenv(MPI_CHOSEN_VARIABLE);
+}
+
+bool mpi_type_is_gcolls(void)
+{
+    return getenv(MPI_CHOSEN_VARIABLE) != NULL;
+}
+
+/* MPICH runs alone in a step with no MPI type, but aborts at the sight of a PMIx that it was built
+ * without. So gcoll's choice is hidden from a program that links MPICH. It is also hidden from a
+ * step's only task, which has no world to join; but Open MPI 4 aborts without it even there. */
+void mpi_type_task_init(spank_t spank)
+{
+    static const char *const servers_variables[] = {
+        "PMIX_NAMESPACE",     "PMIX_RANK",    "PMIX_VERSION",    "PMIX_HOSTNAME",
+        "PMIX_SERVER_",       "PMIX_DSTORE_", "PMIX_GDS_MODULE", "PMIX_SECURITY_MODE",
+        "PMIX_SYSTEM_TMPDIR", "PMIX_BFROP_",
+    };
+    char text[16];
+
+    if (spank_getenv(spank, MPI_CHOSEN_VARIABLE, text, sizeof(text)) != ESPANK_SUCCESS ||
+        spank_getenv(spank, "SLURM_STEP_NUM_TASKS", text, sizeof(text)) != ESPANK_SUCCESS)
+        return;
+    enum mpi_library library = mpi_library_find(spank);
+
+    if (library == MPI_LIBRARY_MPICH || (library == MPI_LIBRARY_UNSEEN && !strcmp(text, "1")))
+        for (size_t i = 0; i < sizeof(servers_variables) / sizeof(servers_variables[0]); i++)
+            task_variables_remove(spank, servers_variables[i]);
 }

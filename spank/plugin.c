@@ -34,6 +34,7 @@ int slurm_spank_local_user_init(spank_t spank, int argc, char **argv)
 int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
     stepd_task_init(spank, argc, argv);
+    mpi_type_task_init(spank);
     return ESPANK_SUCCESS;
 }
 

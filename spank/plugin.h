@@ -49,11 +49,40 @@ void srun_step_created(spank_t spank);
 
 void meeting_open(struct port_range ports);
 
+/* slurm_conf.c */
+
+/* Each is zero if it is not known. */
+struct slurm_settings {
+    const char *plugin_dir, *mpi_default;
+    struct port_range srun_ports;
+    bool kill_on_bad_exit;
+};
+
+struct slurm_settings slurm_settings_get(void);
+
+/* mpi_library.c */
+
+enum mpi_library {
+    MPI_LIBRARY_UNSEEN,
+    MPI_LIBRARY_OPEN_MPI,
+    MPI_LIBRARY_MPICH
+};
+
+enum mpi_library mpi_library_find(spank_t spank);
+
 /* mpi_type.c */
 
 /* Undoes the choice that gcoll made for an outer step. */
 void mpi_type_forget(void);
-void mpi_type_select_pmix(bool over_site_default);
+void mpi_type_select_pmix(bool heterogeneous);
+
+/* The user has given --mpi, which beats gcoll's choice. */
+void mpi_type_yield(void);
+
+bool mpi_type_is_gcolls(void);
+
+/* In every task, as the user, once gcoll has done with PMIx. */
+void mpi_type_task_init(spank_t spank);
 
 /* stepd.c */
 
@@ -61,3 +90,5 @@ void stepd_init(spank_t spank, int argc, char **argv);
 void stepd_task_init(spank_t spank, int argc, char **argv);
 void stepd_task_exited(spank_t spank);
 void stepd_exit(void);
+
+void task_variables_remove(spank_t spank, const char *prefix);

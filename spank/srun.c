@@ -22,12 +22,9 @@ static struct {
     int components;
     struct site_policy policy;
     enum wish wish; /* of the components so far */
-    enum pmix_wish {
-        PMIX_UNWANTED,
-        PMIX_WELCOME,
-        PMIX_NEEDED
-    } guess;
+    bool guess;     /* that the step asks for gcoll, by which its MPI type was chosen */
     bool restarted, user_binds, heterogeneous;
+    bool kills, waits_for_children; /* --kill-on-bad-exit, --wait-for-children */
 } srun;
 
 /* To srun, a lone colon always begins another component. */
@@ -43,27 +40,7 @@ static bool line_is_heterogeneous(const struct command_line *line)
     return groups && strpbrk(groups, ",-");
 }
 
-/* `flag` is the value of --gcoll-exchange, or NULL. A bad one is reported later. */
-static enum pmix_wish pmix_wish_of(enum wish wish, const char *flag)
-{
-    const char *text = flag ? flag : getenv("GCOLL_EXCHANGE");
-    struct settings parsed = { .exchange = srun.policy.exchange };
-    struct error unused;
-
-    if (wish == WISH_NONE && srun.policy.exchange == EXCHANGE_PMIX && !srun.heterogeneous &&
-        policy_covers(&srun.policy, getenv("SLURM_JOB_PARTITION")))
-        return PMIX_NEEDED;
-    if (wish != WISH_ON || srun.policy.disabled)
-        return PMIX_UNWANTED;
-    if (text)
-        setting_apply(&parsed, setting_find(word_of("exchange")), "", text, &unused);
-    if (parsed.exchange == EXCHANGE_PMIX)
-        return PMIX_NEEDED;
-    /* With PMIx, the srun of Slurm 22.05 may hang when two components end at the same moment. */
-    return parsed.exchange == EXCHANGE_DIRECT || srun.heterogeneous ? PMIX_UNWANTED : PMIX_WELCOME;
-}
-
-static enum pmix_wish pmix_wish_guess(void)
+static bool wish_guess(void)
 {
     enum wish wish = options_inherited_wish();
     struct error unused;
@@ -77,8 +54,7 @@ static enum pmix_wish pmix_wish_guess(void)
         else if (!strncmp(word, "--gcoll", 7))
             wish = WISH_ON;
     }
-    return pmix_wish_of(wish,
-                        command_line_value(&srun.line, 1, srun.line.count, "--gcoll-exchange", 9));
+    return wish == WISH_ON;
 }
 
 /* "verbose" and "quiet" alone ask for no binding. */
@@ -113,23 +89,24 @@ void outer_step_forget(void)
  * from a command line whose end is not yet known, and put it right in srun_options_done(). */
 void srun_init(int argc, char **argv)
 {
-    const char *restart = getenv(RESTART_VARIABLE);
+    const char *restart = getenv(RESTART_VARIABLE), *kills = getenv("SLURM_KILL_BAD_EXIT");
     struct error unused; /* The nodes report it, to the steps that it concerns. */
 
     policy_read(&srun.policy, argc, argv, &unused);
     command_line_read(&srun.line, "/proc/self/cmdline");
     srun.heterogeneous = line_is_heterogeneous(&srun.line);
     srun.restarted = restart != NULL;
-    srun.guess = restart ? (enum pmix_wish)(*restart - '0') : pmix_wish_guess();
+    srun.guess = restart ? *restart == '1' : wish_guess();
     unsetenv(RESTART_VARIABLE);
     unsetenv(FORWARDED_TICKET);
     srun.user_binds = environment_binds();
-    if (srun.guess != PMIX_UNWANTED)
-        mpi_type_select_pmix(srun.guess == PMIX_NEEDED);
+    srun.kills = kills ? strcmp(kills, "0") != 0 : slurm_settings_get().kill_on_bad_exit;
+    if (srun.guess)
+        mpi_type_select_pmix(srun.heterogeneous);
 }
 
 /* Nothing has been allocated yet, so starting again is harmless. */
-static void srun_restart(enum pmix_wish wish)
+static void srun_restart(bool asks)
 {
     struct command_line *environment = &srun.environment;
     char path[PATH_MAX], variable[sizeof(RESTART_VARIABLE) + 16];
@@ -142,7 +119,7 @@ static void srun_restart(enum pmix_wish wish)
     if (!words)
         return;
     environment->words = words;
-    snprintf(variable, sizeof(variable), RESTART_VARIABLE "=%d", wish);
+    snprintf(variable, sizeof(variable), RESTART_VARIABLE "=%d", asks);
     words[environment->count] = variable;
     words[environment->count + 1] = NULL;
     /* By its real path if possible, because a process is named after the file. */
@@ -162,6 +139,40 @@ static bool step_has_asked(void)
     return srun.wish == WISH_ON && !srun.policy.disabled;
 }
 
+/* What the agents must know of Slurm's own settings. */
+static void slurm_options_forward(void)
+{
+    struct port_range ports = slurm_settings_get().srun_ports;
+    char range[16];
+
+    snprintf(range, sizeof(range), "%u-%u", ports.low, ports.high);
+    forward(FORWARDED_SRUN_PORTS, ports.high ? range : NULL);
+    forward(FORWARDED_KILL_ON_BAD_EXIT, srun.kills ? "1" : NULL);
+    forward(FORWARDED_WAIT_FOR_CHILDREN, srun.waits_for_children ? "1" : NULL);
+}
+
+/* `flag` is the value of --gcoll-exchange, or NULL. */
+static bool exchange_is_pmix(const char *flag)
+{
+    const char *text = flag ? flag : getenv("GCOLL_EXCHANGE");
+
+    return text && srun.wish == WISH_ON ? word_is(word_of(text), "pmix")
+                                        : srun.policy.exchange == EXCHANGE_PMIX;
+}
+
+/* Slurm's PMIx servers dial each other on any port, and kill the step if a firewall stops that. So
+ * where the use of PMIx is gcoll's doing, it goes through slurmd. Otherwise it is left as it is,
+ * and the agents go direct. */
+static void pmix_confine(bool served)
+{
+    const char *flag = options.texts[setting_find(word_of("exchange")) - setting_table];
+    bool has_ports = srun.policy.ports.high;
+    bool has_range = has_ports || slurm_settings_get().srun_ports.high;
+
+    if ((has_ports && mpi_type_is_gcolls()) || (has_range && served && exchange_is_pmix(flag)))
+        setenv(PMIX_DIRECT_VARIABLE, "false", 0);
+}
+
 /* A flag beats a variable. Both are checked here, where the message is seen once. */
 static void settings_forward(void)
 {
@@ -176,12 +187,38 @@ static void settings_forward(void)
         setting_variable(&setting_table[i], FORWARDED_PREFIX, forwarded);
         forward(forwarded, options.texts[i] ? options.texts[i] : getenv(name));
     }
+    slurm_options_forward();
+}
+
+/* Where the current component's options end and its command begins, and where that ends. */
+static int command_start(void)
+{
+    return srun.component_start + optind;
+}
+
+static int command_end(void)
+{
+    int end = command_start();
+
+    while (end < srun.line.count && strcmp(srun.line.words[end], ":") != 0)
+        end++;
+    return end;
+}
+
+/* mpirun starts its daemons with srun, and so would inherit `sbatch --gcoll`. Such tasks are no
+ * ranks, and the real ranks would inherit whatever gcoll set for them. */
+static bool component_is_another_launchers(void)
+{
+    return getenv("SLURM_EXTERNAL_LAUNCHER") ||
+           command_line_value(&srun.line, srun.component_start + 1, command_start(),
+                              "--external-launcher", 6) ||
+           command_line_runs_launcher(&srun.line, command_start(), command_end());
 }
 
 /* slurmd rewrites every binding as masks, so only srun can tell whether the user asked for one. */
 static void component_read(void)
 {
-    int first = srun.component_start + 1, end = srun.component_start + optind;
+    int first = srun.component_start + 1, end = command_start();
     const char *bind = command_line_value(&srun.line, first, end, "--cpu-bind", 7);
     bool cpus_given = command_line_value(&srun.line, first, end, "--cpus-per-task", 12) ||
                       getenv("SRUN_CPUS_PER_TASK");
@@ -194,9 +231,12 @@ static void component_read(void)
     forward(FORWARDED_USER_BINDS, step_has_asked() && srun.user_binds ? "1" : NULL);
     forward(FORWARDED_JOB_CPUS,
             step_has_asked() && !cpus_given ? getenv("SLURM_CPUS_PER_TASK") : NULL);
-    for (srun.component_start = end; srun.component_start < srun.line.count; srun.component_start++)
-        if (!strcmp(srun.line.words[srun.component_start], ":"))
-            break;
+    srun.kills = command_line_kills(&srun.line, first, end, srun.kills);
+    srun.waits_for_children |=
+        command_line_value(&srun.line, first, end, "--wait-for-children", 8) != NULL;
+    if (command_line_value(&srun.line, first, end, "--mpi", 4))
+        mpi_type_yield();
+    srun.component_start = command_end();
 }
 
 /* What is forwarded cannot be taken back, once the step has been created. */
@@ -209,6 +249,7 @@ static void default_apply(const char *partition)
         return;
     forward(FORWARDED_USER_BINDS, srun.user_binds ? "1" : NULL);
     settings_forward();
+    pmix_confine(true);
 }
 
 static void meeting_open_once(void)
@@ -219,18 +260,17 @@ static void meeting_open_once(void)
 
 void srun_options_done(void)
 {
-    const struct setting *exchange = setting_find(word_of("exchange"));
-
+    if (component_is_another_launchers())
+        options.wish = WISH_OFF;
     if (srun.components++ > 0 && (options.wish == WISH_ON) != (srun.wish == WISH_ON))
         command_fail(
             "only some components of this step ask for gcoll; give --gcoll to each of them");
     if (srun.wish != WISH_OFF)
         srun.wish = options.wish;
-    enum pmix_wish wish = pmix_wish_of(srun.wish, options.texts[exchange - setting_table]);
-
-    if (wish != srun.guess)
-        srun_restart(wish);
+    if ((srun.wish == WISH_ON) != srun.guess)
+        srun_restart(srun.wish == WISH_ON);
     component_read();
+    pmix_confine(step_has_asked());
     forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
     forward(FORWARDED_UNASKED, NULL);
     forward(FORWARDED_MESH_TYPED, step_has_asked() && options.typed_mesh.axis_count ? "1" : NULL);

@@ -120,7 +120,7 @@ static int variable_set(void *spank, const char *name, const char *value)
                : -1;
 }
 
-static void forwarded_remove(spank_t spank)
+void task_variables_remove(spank_t spank, const char *prefix)
 {
     char **environment = NULL, name[SETTING_VARIABLE_BYTES];
 
@@ -131,7 +131,7 @@ static void forwarded_remove(spank_t spank)
         const char *entry = environment[i];
 
         text_copy(name, length < sizeof(name) ? length + 1 : 1, entry);
-        if (!strncmp(name, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX)))
+        if (!strncmp(name, prefix, strlen(prefix)))
             spank_unsetenv(spank, name);
         i += environment[i] == entry;
     }
@@ -173,7 +173,7 @@ void stepd_task_init(spank_t spank, int argc, char **argv)
         _exit(EXIT_FAILURE);
     if (order.local == 0)
         agent_sockets_drop(&step.sockets);
-    forwarded_remove(spank);
+    task_variables_remove(spank, FORWARDED_PREFIX);
 }
 
 /* One line for the whole step, in the log of its first node. */

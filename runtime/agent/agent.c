@@ -11,18 +11,19 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "agent/cgroup.h"
 #include "agent/client.h"
 #include "agent/drain.h"
 #include "agent/launch.h"
 #include "agent/program.h"
 #include "agent/tree.h"
 #include "step/clock.h"
+#include "step/forwarded.h"
 
 enum {
     HEARTBEAT_MS = 500,
     MAX_DRAIN_PAUSE_MS = 50,
-    /* A failed task's exit must reach srun soon, also if nobody reads what it sent. */
-    FAILED_DRAIN_MS = 1000,
+    LINGER_MS = 1000,
 };
 
 struct agent agent = { .table_fd = -1 };
@@ -63,33 +64,48 @@ const char *task_variable(const struct task *task, const char *name)
 }
 
 /* The launcher waits for as long as heartbeats come, and the ranks that have yet to read keep the
- * step alive anyway. */
+ * step alive anyway. But srun hears of the node's last exits only afterwards, so a step that must
+ * be killed for one of them is not held up. */
 static void drain_check(struct timer *timer)
 {
     static int64_t began_ms, beat_ms;
+    static bool abandoned;
     int64_t now_ms = clock_ms();
 
     if (!began_ms)
         began_ms = beat_ms = now_ms;
-    bool delivered = drain_is_done() && !(agent.task_failed && tree_is_closing_up());
+    bool lingered = now_ms - began_ms > LINGER_MS;
+    bool doomed = abandoned || (agent.task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
+    bool news_is_out = !agent.task_failed || !tree_is_closing_up();
 
-    if (delivered || (agent.task_failed && now_ms - began_ms > FAILED_DRAIN_MS)) {
+    if ((drain_is_done() && (news_is_out || lingered)) || (doomed && lingered)) {
         tree_leave();
         exit(EXIT_SUCCESS);
     }
     if (now_ms - beat_ms >= HEARTBEAT_MS) {
         beat_ms = now_ms;
-        if (send(LIFELINE_FD, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE)
-            agent.task_failed = true;
+        abandoned |= send(LIFELINE_FD, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE;
     }
     int64_t pause_ms = (now_ms - began_ms) / 4 + 1;
 
     timer_set(timer, pause_ms < MAX_DRAIN_PAUSE_MS ? pause_ms : MAX_DRAIN_PAUSE_MS);
 }
 
-static void lifeline_ready(struct watch *watch, uint32_t events)
+static void lifeline_ready(struct watch *watch, uint32_t events);
+
+static struct watch lifeline = { .fd = LIFELINE_FD, .ready = lifeline_ready };
+
+static void agent_finish(void)
 {
     static struct timer drain_timer = { .due = drain_check };
+
+    watch_for(&lifeline, 0);
+    programs_end();
+    drain_check(&drain_timer);
+}
+
+static void lifeline_ready(struct watch *watch, uint32_t events)
+{
     struct task_exit news;
     ssize_t bytes = recv(watch->fd, &news, sizeof(news), MSG_DONTWAIT);
 
@@ -99,10 +115,28 @@ static void lifeline_ready(struct watch *watch, uint32_t events)
         launch_task_exited(&agent.tasks[news.local], news.status);
         program_task_exited(&agent.tasks[news.local], news.status);
     } else if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
-        watch_for(watch, 0);
-        programs_end();
-        drain_check(&drain_timer);
+        agent_finish();
     }
+}
+
+/* Slurm is waiting for the agent before it reports the first task's end. So the agent stays only
+ * while the node's other tasks run, and only if the node uses gcoll. */
+static bool first_task_ended(void)
+{
+    bool others_run = false, used = false;
+
+    if (!agent.tasks[0].exited) {
+        launch_fail("task 0 of node %s ended during the launch; see its output",
+                    agent.brief.order.node);
+        program_task_exited(&agent.tasks[0], 0);
+    }
+    for (int i = 0; i < agent.task_count; i++) {
+        others_run |= !agent.tasks[i].exited;
+        used |= agent.tasks[i].programs > 0;
+    }
+    if (lifeline.events && !(others_run && used))
+        agent_finish();
+    return !lifeline.events;
 }
 
 /* Signals for the step are meant for its tasks. The agent ends when they have. */
@@ -126,8 +160,6 @@ static void continue_at_lifeline_news(void)
 
 int main(void)
 {
-    static struct watch lifeline = { .fd = LIFELINE_FD, .ready = lifeline_ready };
-
     if (pread(BRIEF_FD, &agent.brief, sizeof(agent.brief), 0) != sizeof(agent.brief)) {
         fputs("gcoll-agent is started by `srun --gcoll` and `gcoll run`, not by hand\n", stderr);
         return EXIT_FAILURE;
@@ -137,11 +169,13 @@ int main(void)
     continue_at_lifeline_news();
     descriptor_limit_raise();
     tcp_ports_confine(agent.brief.ports);
+    tcp_ports_prefer(agent.brief.srun_ports);
     if (sodium_init() < 0 || loop_init() < 0)
         return EXIT_FAILURE;
     agent.task_count = (int)agent.brief.order.local_count;
     agent.tasks = allocate(agent.task_count * sizeof(*agent.tasks));
     watch_for(&lifeline, EPOLLIN);
+    cgroup_watch(first_task_ended);
     clients_listen();
     launch_begin();
     loop_run();

@@ -16,8 +16,9 @@ enum {
 struct brief {
     struct task_order order;
     struct settings settings;
-    enum exchange_mode exchange; /* never EXCHANGE_AUTO */
-    struct port_range ports;
+    enum exchange_mode exchange;  /* never EXCHANGE_AUTO */
+    struct port_range ports;      /* the site's ports= */
+    struct port_range srun_ports; /* SrunPortRange, which the agent uses in want of those */
     struct error problem; /* why the launch must fail, which the agent lets the whole step know */
     int64_t started_ns;
 };

@@ -61,16 +61,29 @@ static bool step_has_pmix(void)
     return getenv("PMIX_NAMESPACE") && type && !strncmp(type, "pmix", 4);
 }
 
+/* A site that names a range of ports may have closed all others. Slurm's PMIx servers dial each
+ * other on any port, and kill the step if they cannot. */
+static bool pmix_may_be_walled(const struct brief *brief)
+{
+    const char *direct = getenv(PMIX_DIRECT_VARIABLE);
+
+    return (brief->ports.high || brief->srun_ports.high) &&
+           (!direct || is_switched_on(word_of(direct)));
+}
+
+/* A site's exchange=pmix holds where it can. Only a user's own is a demand. */
 static int exchange_choose(struct brief *brief, struct error *error)
 {
     int wanted = brief->settings.exchange;
+    bool demanded =
+        wanted == EXCHANGE_PMIX && !brief->order.unasked && getenv(FORWARDED_PREFIX "EXCHANGE");
+    bool suits = wanted == EXCHANGE_PMIX || (!brief->order.unasked && !pmix_would_disturb());
 
     if (step_is_of_one_node(&brief->order) || wanted == EXCHANGE_DIRECT)
         return 0;
-    if (step_has_pmix() &&
-        (wanted == EXCHANGE_PMIX || (!brief->order.unasked && !pmix_would_disturb())))
+    if (step_has_pmix() && (demanded || (suits && !pmix_may_be_walled(brief))))
         brief->exchange = EXCHANGE_PMIX;
-    else if (wanted == EXCHANGE_PMIX && !brief->order.unasked)
+    else if (demanded)
         return error_set(error,
                          "the exchange is set to pmix, but this step has no PMIx; use --mpi=pmix "
                          "if Slurm has it, or --gcoll-exchange=direct");
@@ -98,6 +111,7 @@ static int typed_mesh_check(const struct brief *brief, struct error *error)
 void terms_settle(struct brief *brief)
 {
     const char *arguments = brief->order.site_arguments;
+    const char *srun_ports = getenv(FORWARDED_SRUN_PORTS);
     struct site_policy policy;
     struct error error;
 
@@ -109,6 +123,8 @@ void terms_settle(struct brief *brief)
     if (brief->order.unasked)
         settings_restrain(&brief->settings, &policy);
     brief->ports = policy.ports;
+    if (srun_ports && !policy.ports.high)
+        port_range_read(srun_ports, &brief->srun_ports);
     brief->exchange = EXCHANGE_DIRECT;
     if (exchange_choose(brief, &error) < 0 || typed_mesh_check(brief, &error) < 0)
         brief->problem = error;

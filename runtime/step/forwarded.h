@@ -21,8 +21,20 @@
 /* The job's --cpus-per-task, where srun did not take it over. */
 #define FORWARDED_JOB_CPUS FORWARDED_PREFIX "JOB_CPUS"
 
+/* Set if a task that fails ends the step, by --kill-on-bad-exit or the site's default for it. */
+#define FORWARDED_KILL_ON_BAD_EXIT FORWARDED_PREFIX "KILL_ON_BAD_EXIT"
+/* Set under --wait-for-children. */
+#define FORWARDED_WAIT_FOR_CHILDREN FORWARDED_PREFIX "WAIT_FOR_CHILDREN"
+
+/* LOW-HIGH: slurm.conf's SrunPortRange, if it has one. */
+#define FORWARDED_SRUN_PORTS FORWARDED_PREFIX "SRUN_PORTS"
+
 /* PORT:TICKET of gcoll-meet, on the machine where srun runs; or else why there is none. */
 #define FORWARDED_TICKET FORWARDED_PREFIX "TICKET"
+
+/* Slurm's own. If it is "false", PMIx's messages go through slurmd, and need no port of their own.
+ */
+#define PMIX_DIRECT_VARIABLE "SLURM_PMIX_DIRECT_CONN"
 
 enum {
     TICKET_LETTERS = 32

@@ -41,7 +41,8 @@ int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
 
     if (listener < 0 || socketpair(AF_UNIX, type, 0, lifeline) < 0 ||
         socketpair(AF_UNIX, type, 0, handover) < 0 ||
-        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, lifeline[1] }, 2) < 0) {
+        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, lifeline[1] }, 2) <
+            0) {
         result = error_set(error, "cannot make the agent's sockets: %s", strerror(errno));
         fd_close(&lifeline[0]);
         fd_close(&handover[0]);

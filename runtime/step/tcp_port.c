@@ -9,11 +9,16 @@
 #include "step/clock.h"
 #include "step/close_failing.h"
 
-static struct port_range confinement;
+static struct port_range confinement, preference;
 
 void tcp_ports_confine(struct port_range range)
 {
     confinement = range;
+}
+
+void tcp_ports_prefer(struct port_range range)
+{
+    preference = range;
 }
 
 /* `*port` is the one wanted, or 0. */
@@ -43,16 +48,11 @@ static int port_bind(uint16_t *port, bool listens)
     return fd;
 }
 
-/* A listener could take a port that is only reserved, so each kind has its half of a range. */
-static int port_take(uint16_t *port, bool listens)
+static int port_search(int first, int count, uint16_t *port, bool listens)
 {
-    int count = (confinement.high - confinement.low + 1) / 2, fd = -1;
-    int first = confinement.low + (listens ? 0 : count);
     int64_t start = clock_ns();
+    int fd = -1;
 
-    *port = 0;
-    if (count == 0)
-        return port_bind(port, listens);
     for (int i = 0; i < count && fd < 0 && (i == 0 || errno == EADDRINUSE); i++) {
         *port = (uint16_t)(first + (start + i) % count);
         fd = port_bind(port, listens);
@@ -60,9 +60,23 @@ static int port_take(uint16_t *port, bool listens)
     return fd;
 }
 
+/* A listener could take a port that is only reserved, so each kind has its half of a range. */
+static int port_take(uint16_t *port, bool listens)
+{
+    int count = (confinement.high - confinement.low + 1) / 2;
+
+    *port = 0;
+    if (count == 0)
+        return port_bind(port, listens);
+    return port_search(confinement.low + (listens ? 0 : count), count, port, listens);
+}
+
 int tcp_port_listen(uint16_t *port)
 {
-    return port_take(port, true);
+    int count = preference.high ? preference.high - preference.low + 1 : 0;
+    int fd = port_search(preference.low, count, port, true);
+
+    return fd >= 0 ? fd : port_take(port, true);
 }
 
 int tcp_port_reserve(uint16_t *port)

@@ -15,6 +15,10 @@ struct port_range {
  * the range is full. */
 void tcp_ports_confine(struct port_range range);
 
+/* From now on its listeners try this range first. It is for SrunPortRange, which is Slurm's: a
+ * listener goes elsewhere if the range is full, and no port is reserved there. */
+void tcp_ports_prefer(struct port_range range);
+
 int tcp_port_listen(uint16_t *port);
 
 /* Keeps a port free for the application, which may bind it while the caller holds it. */

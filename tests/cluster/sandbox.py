@@ -93,7 +93,7 @@ def _furnish() -> None:
     STATE.mkdir()
     taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
     number = next(n for n in itertools.count(2000) if n not in taken)
-    _add_private_entry("passwd", f"{USER}:x:{number}:{number}::/tmp:/bin/bash")
+    _add_private_entry("passwd", f"{USER}:*:{number}:{number}::/tmp:/bin/bash")
     _add_private_entry("group", f"{USER}:x:{number}:")
 
 

@@ -10,6 +10,9 @@ from .waiting import ClusterError, wait_until
 
 _CONTROLLER_PORT = 6817
 
+# Debian builds Slurm 26.05 without it.
+HAS_PMIX = any(Path("/usr/lib").glob("*/slurm-wlm/mpi_pmix.so"))
+
 # Without this, slurmd probes /sys/fs/cgroup, which a fresh sysfs lacks, and stops.
 CGROUP_CONF = "CgroupPlugin=cgroup/v1\n"
 

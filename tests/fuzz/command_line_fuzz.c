@@ -5,8 +5,11 @@
 void fuzz_seeds(void)
 {
     static const char joined[] = "srun\0--gcoll\0--mpi=pmi2\0./app", apart[] = "srun\0--mp\0none";
+    static const char daemon[] = "srun\0-lK0\0--kill-on-bad-exit=1\0/bin/mpirun.mpich\0orted";
 
     seed_append(joined, sizeof(joined));
+    seed_end();
+    seed_append(daemon, sizeof(daemon));
     seed_end();
     seed_append(apart, sizeof(apart));
     seed_end();
@@ -24,6 +27,8 @@ bool fuzz_input(void *data, size_t size)
     assert(!line.words[line.count]);
     if (found)
         text_touch(value);
+    found |= command_line_kills(&line, 0, line.count + 1, false);
+    found |= command_line_runs_launcher(&line, 1, line.count + 1);
     for (int i = 0; i < line.count; i++)
         free(line.words[i]);
     free(line.words);

@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: repeats launches; left out under the sanitizers")
+    config.addinivalue_line("markers", "pmix: needs Slurm's PMIx plugin")
     config.getoption("programs").mkdir(parents=True, exist_ok=True)
     enter_sandbox(visible_paths(config))
 
@@ -76,6 +77,20 @@ def hello(build):
 @pytest.fixture(scope="session")
 def exercise(build):
     return build("exercise", "exercise_model")
+
+
+@pytest.fixture(scope="session")
+def mpich(pytestconfig):
+    """Where MPICH is installed."""
+    if not (home := pytestconfig.getoption("mpich")):
+        pytest.skip("needs --mpich=PREFIX")
+    return home
+
+
+@pytest.fixture(scope="session")
+def build_with_mpich(build, mpich):
+    library = [f"-I{mpich}/include", f"-L{mpich}/lib", f"-Wl,-rpath,{mpich}/lib", "-lmpi"]
+    return lambda name: build(name, more=library, suffix=".mpich")
 
 
 @pytest.fixture(scope="session")

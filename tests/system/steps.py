@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from cluster import wait_until
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -15,6 +16,9 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_btl": "self,vader,tcp",
     "ASAN_OPTIONS": "detect_leaks=0",
 }
+MPICH_ENVIRONMENT = {"MPIR_CVAR_CH4_NETMOD": "ofi", "ASAN_OPTIONS": "detect_leaks=0"}
+# For a test that has an exchange as its parameter.
+EXCHANGES = [pytest.param("pmix", marks=pytest.mark.pmix), "direct"]
 
 
 def output_of(result):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from cluster import wait_until
 from steps import (
+    EXCHANGES,
     assert_right,
     fresh_directory,
     logged_outcome,
@@ -17,7 +18,6 @@ from steps import (
     sentences_of,
 )
 
-EXCHANGES = ["pmix", "direct"]
 ASYNC = "OMPI_MCA_pmix_base_async_modex"
 
 
@@ -28,6 +28,7 @@ def exchange_of(cluster, command, size, **options):
     return exchange
 
 
+@pytest.mark.pmix
 @pytest.mark.parametrize(
     ("options", "environment", "expected"),
     [
@@ -59,14 +60,10 @@ def test_async_modex_in_the_users_file_is_seen(cluster, hello):
     assert exchange_of(cluster, f"srun --gcoll -N2 {hello}", 2, env={"HOME": home}) == "direct"
 
 
+@pytest.mark.pmix
 def test_an_outer_steps_pmix_is_not_mistaken_for_ones_own(cluster, hello):
     inner = f"srun --overlap --gcoll --mpi=none -N2 -n2 {hello}"
     assert exchange_of(cluster, f"salloc -N2 srun --mpi=pmix -N1 -n1 {inner}", 2) == "direct"
-
-
-def test_the_direct_exchange_selects_no_pmix(cluster):
-    variables = output_of(cluster.run("srun --gcoll-exchange=direct -N2 env"))
-    assert "PMIX_" not in variables
 
 
 def test_a_nodes_own_problem_is_named_in_the_direct_exchange(cluster):
@@ -81,6 +78,7 @@ def test_pmix_that_is_asked_for_and_absent_is_an_error(cluster):
     assert "this step has no PMIx" in sentence
 
 
+@pytest.mark.pmix
 @pytest.mark.parametrize("missing", ["mpi_pmix_v*.so", "libpmix.so.2.*"])
 def test_a_slurm_without_pmix_goes_direct(make_cluster, hello, missing):
     [path] = {found.resolve() for found in Path("/usr/lib").glob(f"*-linux-gnu/**/{missing}")}
@@ -93,7 +91,8 @@ def test_the_sites_own_mpi_default_is_kept(make_cluster, hello):
     with make_cluster(nodes=2, slurm_conf=["MpiDefault=pmi2"]) as cluster:
         command = f"srun --gcoll -N2 sh -c '[ $PMI_FD ] && {hello}'"
         assert exchange_of(cluster, command, 2) == "direct"
-        assert exchange_of(cluster, f"srun --gcoll-exchange=pmix -N2 {hello}", 2) == "pmix"
+        [sentence] = sentences_of(cluster.run("srun --gcoll-exchange=pmix -N2 true"))
+        assert "use --mpi=pmix" in sentence
 
 
 @pytest.mark.parametrize(
@@ -110,8 +109,11 @@ def test_a_heterogeneous_step_is_one_world(cluster, exercise, launch):
     assert_right(cluster.run(launch.format(f"--gcoll {exercise} 1 10 70000"), timeout=20), 3)
 
 
-def test_a_heterogeneous_step_is_given_no_pmix(cluster):
-    assert "PMIX_" not in output_of(cluster.run("srun --gcoll env : --gcoll env"))
+@pytest.mark.pmix
+def test_a_heterogeneous_step_is_given_pmix_from_slurm_24_11(cluster):
+    release = output_of(cluster.run("srun --version")).split()[1]
+    variables = output_of(cluster.run("srun --gcoll env : --gcoll env"))
+    assert ("PMIX_RANK" in variables) == (release >= "24.11")
 
 
 @pytest.mark.parametrize(("first", "second"), [("--gcoll", ""), ("", "--gcoll")])
@@ -193,9 +195,10 @@ def test_a_node_with_another_release_is_named_without_a_wait(cluster, exchange):
     assert sentence.startswith("node n3 has gcoll 9.")
 
 
+@pytest.mark.pmix
 @pytest.mark.slow
 def test_64_nodes_launch_by_either_exchange(make_cluster, hello):
     with make_cluster(nodes=64, cpus=1) as cluster:
-        for exchange in EXCHANGES:
+        for exchange in ("pmix", "direct"):
             command = f"srun --gcoll-exchange={exchange} -N64 {hello}"
             assert exchange_of(cluster, command, 64) == exchange

@@ -1,11 +1,12 @@
 """A launch ends, leaves nothing behind and drains no node, whatever goes wrong."""
 
+import contextlib
 import os
 import signal
 import time
 
 import pytest
-from cluster import wait_until
+from cluster import ClusterError, wait_until
 from steps import (
     assert_right,
     await_file,
@@ -19,7 +20,7 @@ from steps import (
     sentences_of,
 )
 
-PROGRAMS = ["gcoll-agent", "gcoll-task", "gcoll-pmix"]
+PROGRAMS = ["gcoll-agent", "gcoll-task", pytest.param("gcoll-pmix", marks=pytest.mark.pmix)]
 
 
 def test_a_tiny_dev_shm_does_not_matter(cluster, exercise):
@@ -34,6 +35,31 @@ def test_emptying_dev_shm_does_not_matter(cluster, build):
         assert cluster.on_node("n1", "find /dev/shm -mindepth 1 -print -delete").stdout == ""
         (directory / "go").touch()
         assert_right(finish(srun), 3)
+
+
+@pytest.mark.parametrize("failer", [1, 0], ids=["another task", "the sender"])
+def test_finished_sends_arrive_though_a_task_of_their_node_fails(cluster, build, failer):
+    directory = fresh_directory(cluster)
+    command = f"srun --gcoll -w n1,n2 -n3 -m plane=2 -D {directory} {build('last_words')} {failer}"
+    with running(cluster, command) as srun:
+        await_file(directory / "sent")
+        wait_until(lambda: not cluster.processes("last_words", "n1"), "n1's tasks to end")
+        # Longer than an agent stays in a step that is to be killed.
+        with contextlib.suppress(ClusterError):
+            wait_until(lambda: not cluster.processes("gcoll-agent", "n1"), "the agent to end", 2.5)
+        (directory / "read").touch()
+        result = finish(srun)
+    assert (result.stdout, result.returncode) == ("all arrived\n", 3), result.stderr
+
+
+@pytest.mark.parametrize(
+    "launch", ["srun -K", "srun -lK1", "srun --kill-on-bad-exit", "SLURM_KILL_BAD_EXIT=1 srun"]
+)
+def test_unread_sends_do_not_delay_the_kill_of_a_step(cluster, build, launch):
+    options = f"--gcoll -w n1,n2 -n3 -m plane=2 -D {fresh_directory(cluster)}"
+    # The sender fails, so that the failure is among the node's last exits.
+    result = cluster.run(f"{launch} {options} {build('last_words')} 0", timeout=30)
+    assert result.returncode != 0 and "does not hold" not in result.stderr
 
 
 def await_first_agent(cluster):

@@ -1,6 +1,7 @@
 """How srun, sbatch and salloc take gcoll's options and hand them on."""
 
 import pytest
+from cluster.slurm import HAS_PMIX
 from steps import (
     await_file,
     errors_without_pmix,
@@ -15,7 +16,7 @@ from steps import (
 
 # Prints "on" or "off" for gcoll, and "pmix" if the step has it.
 PROBE = "/bin/sh -c 'echo $([ $GCOLL_AGENT ] && echo on || echo off) ${PMIX_RANK:+pmix}'"
-ON, OFF = ["on pmix"] * 2, ["off"] * 2
+ON, OFF = ["on pmix" if HAS_PMIX else "on"] * 2, ["off"] * 2
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ ON, OFF = ["on pmix"] * 2, ["off"] * 2
         ("--gcoll=off --gcoll-mesh=dp=2", OFF),
         ("--gcoll-mesh=dp=2 --gcoll=off", OFF),
         ("--job-name --gcoll", OFF),
-        ("--gcoll --mpi=pmix", ON),
+        pytest.param("--gcoll --mpi=pmix", ON, marks=pytest.mark.pmix),
         ("--gcoll --export=NONE", ON),
     ],
 )

@@ -10,9 +10,10 @@ def test_no_launch_of_many_hangs_in_the_fence(cluster, hello):
     assert output_of(cluster.run(launches, timeout=180)).count(" of 12,") == 60 * 12
 
 
+@pytest.mark.pmix
 def test_a_firewall_before_the_helper_does_not_stop_the_launch(make_cluster, hello):
-    with make_cluster(nodes=2, slurm_conf=["SrunPortRange=20000-20100"]) as cluster:
-        rule = "tcp dport 32768-65535 tcp flags == syn counter drop"
+    with make_cluster(nodes=2, plugin_arguments="ports=20000-20100") as cluster:
+        rule = "tcp dport 20000-20100 tcp flags == syn counter drop"
         table = (
             f"table inet closed {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
         )

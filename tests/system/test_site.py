@@ -6,6 +6,7 @@ import pytest
 from cluster import wait_until
 from steps import (
     MPI_ENVIRONMENT,
+    MPICH_ENVIRONMENT,
     await_file,
     finish,
     fresh_directory,
@@ -37,7 +38,7 @@ def probe(cluster, command):
         ("srun -n1", 1),
         ("srun -N4 -n9", 9),
         ("srun -N2 --export=NONE --mpi=pmi2", 2),
-        ("salloc -Q -N2 srun --mpi=pmix", 2),
+        pytest.param("salloc -Q -N2 srun --mpi=pmix", 2, marks=pytest.mark.pmix),
         ("srun -Q -n2 {hello} : -n1", 3),
     ],
 )
@@ -60,7 +61,7 @@ def test_a_user_can_opt_out(cluster, launch):
     assert probe(cluster, launch) == ("off", "")
 
 
-@pytest.mark.parametrize("mpi", ["none", "pmi2", "pmix"])
+@pytest.mark.parametrize("mpi", ["none", "pmi2", pytest.param("pmix", marks=pytest.mark.pmix)])
 def test_a_task_differs_only_by_gcolls_own_variables(cluster, mpi):
     enable(cluster, "bind=cores export=OMP_NUM_THREADS")
     look = "grep -E '^(Cpus_all|Sig[BI])' /proc/self/status; ulimit -a; ls /proc/self/fd | wc -l"
@@ -77,7 +78,7 @@ def test_a_task_differs_only_by_gcolls_own_variables(cluster, mpi):
     assert set(before) <= set(after)
     changed = {name for name in before if before[name] != after[name]}
     assert all(
-        re.search("STEP|PORT|PID|^PMI_(JOBID|FD)|^PMIX_.*(NAMESPACE|URI|DIR|PATH)", n)
+        re.search("STEP|PORT|PID|precondition|^PMI_(JOBID|FD)|^PMIX_.*(NAMESPACE|URI|DIR|PATH)", n)
         for n in changed
     )
 
@@ -94,6 +95,7 @@ def test_hostname_is_as_without_gcoll(cluster):
     assert (sorted(output_of(result).split()), result.stderr) == (cluster.nodes, "")
 
 
+@pytest.mark.pmix
 @pytest.mark.parametrize("flag", ["--mpi=pmix", "--gcoll"])
 @pytest.mark.parametrize("modex", ["0", "1"])
 @pytest.mark.parametrize("argument", ["", "both"])
@@ -109,14 +111,11 @@ def test_open_mpi_works(cluster, build, flag, modex, argument):
 
 @pytest.mark.parametrize("flag", ["", "--gcoll"])
 @pytest.mark.parametrize("argument", ["", "both"])
-def test_mpich_works(cluster, build, pytestconfig, flag, argument):
-    if not (home := pytestconfig.getoption("mpich")):
-        pytest.skip("needs --mpich=PREFIX")
+def test_mpich_works(cluster, build_with_mpich, flag, argument):
     enable(cluster)
-    library = [f"-I{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lmpi"]
-    program = build("beside_mpi", more=library, suffix=".mpich")
+    program = build_with_mpich("beside_mpi")
     command = f"srun {flag} --mpi=pmi2 -N2 -n3 {program} {argument}"
-    result = cluster.run(command, env={"MPIR_CVAR_CH4_NETMOD": "ofi"}, timeout=30)
+    result = cluster.run(command, env=MPICH_ENVIRONMENT, timeout=30)
     assert output_of(result).count("of 3 is right") == 3 and "gcoll" not in result.stderr
 
 
@@ -184,12 +183,20 @@ def test_users_cannot_override_disable(cluster, hosts, switch):
     assert errors.count("\n") == 1 and "the site has disabled gcoll" in errors
 
 
-def test_exchange_pmix_holds_for_the_whole_site(cluster, hello):
+@pytest.mark.pmix
+def test_exchange_pmix_holds_for_every_step_that_has_pmix(cluster, hello):
     enable(cluster, "exchange=pmix")
+    expected = {
+        "--mpi=pmix": "pmix",
+        "--gcoll": "pmix",
+        "": "direct",
+        "--gcoll --mpi=pmi2": "direct",
+        "--gcoll-exchange=direct": "direct",
+    }
     with logged_outcome(cluster) as lines:
-        for options in ("", "--gcoll", "--mpi=pmi2", "--gcoll-exchange=direct"):
+        for options in expected:
             assert output_of(cluster.run(f"srun -w n1,n2 {options} {hello}")).count(" of 2,") == 2
-    assert [line.split()[-1] for line in lines] == ["pmix", "pmix", "direct", "direct"]
+    assert [line.split()[-1] for line in lines] == list(expected.values())
 
 
 def test_each_step_leaves_one_line_in_the_log(cluster):
@@ -226,8 +233,8 @@ def test_partitions_limit_the_default_but_not_the_flag(walled):
 
 
 def test_a_firewall_costs_one_warning(walled):
-    enable(walled, "default-timeout=1")
-    assert_ran_with_one_warning(walled.run(f"srun {SURVIVOR}"), "cannot reach srun", "ports=")
+    enable(walled, "default-timeout=1 ports=40000-40031")
+    assert_ran_with_one_warning(walled.run(f"srun {SURVIVOR}"), "cannot reach", "firewall")
 
 
 def test_a_small_range_of_ports_serves_many_launches(walled, hello):

@@ -1,0 +1,11 @@
+/* Notices that the node's first task has ended, where Slurm does not say so.
+ *
+ * The agent starts from that task, and so lives in its cgroup. Under `srun --wait-for-children` a
+ * task has ended only once its cgroup is empty, and no unprivileged process can leave a cgroup. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Calls `ended` while the agent is alone in the cgroup, again and again until it returns true. It
+ * is never called for a task whose end the launcher reports. */
+void cgroup_watch(bool (*ended)(void));
