@@ -28,6 +28,10 @@ DEVICES = {"n1": {"rail0": "rxe0", "rail1": "rxe1"}, "n2": {"rail0": "rxe1", "ra
 _MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_net", "crc32_generic"]
 _MODULES += ["rdma_rxe", "rdma_ucm", "ib_uverbs", "nf_tables"]
 _SHAPES = {"n1": (2, 2, 2), "n2": (1, 4, 1)}
+_CGROUP_CONF = {
+    "v1": "CgroupPlugin=cgroup/v1\n",
+    "v2": "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n",
+}
 _SLURM_CONF = """\
 ClusterName=guests
 SlurmctldHost=n1
@@ -52,11 +56,17 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 
 
 class Guests:
-    """A context manager, with the part of Cluster's interface that the shared tests use."""
+    """A context manager, with the part of Cluster's interface that the shared tests use.
+
+    `cgroups` is the version that the guests mount, "v1" or "v2".
+    """
 
     nodes = list(_SHAPES)
 
-    def __init__(self, prefix: Path, kernel: Path, visible: Iterable[Path]) -> None:
+    def __init__(
+        self, prefix: Path, kernel: Path, visible: Iterable[Path], cgroups: str = "v1"
+    ) -> None:
+        self._cgroups = cgroups
         self._prefix, self._kernel, self._visible = prefix, kernel, list(visible)
         self._user = pwd.getpwnam(sandbox.USER)
         self._lines: dict[str, socket.socket] = {}
@@ -135,7 +145,7 @@ class Guests:
         files = {
             "etc/hosts": "127.0.0.1 localhost\n10.0.0.1 n1\n10.0.0.2 n2\n",
             "etc/slurm/slurm.conf": _SLURM_CONF.format(state=self._state, nodes=nodes),
-            "etc/slurm/cgroup.conf": "CgroupPlugin=cgroup/v1\nConstrainCores=yes\n",
+            "etc/slurm/cgroup.conf": f"{_CGROUP_CONF[self._cgroups]}ConstrainCores=yes\n",
             "etc/slurm/plugstack.conf": f"required {self._prefix}/lib/slurm/spank_gcoll.so\n",
             "barriers": "".join(f"{d}\n" for d in above if not d.stat().st_mode & stat.S_IXOTH),
         }
@@ -177,7 +187,7 @@ class Guests:
         self._lines[node], line = socket.socketpair()
         cleanup.enter_context(self._lines[node])
         [image] = (self._kernel / "boot").glob("vmlinuz-*")
-        options = f"console=ttyS0 panic=-1 mitigations=off number={node[1]}"
+        options = f"console=ttyS0 panic=-1 mitigations=off number={node[1]} cgroups={self._cgroups}"
         share = "local,security_model=none,multidevs=remap"
         argv = [
             *"qemu-system-x86_64 -accel tcg,thread=multi -M q35 -cpu Nehalem -m 2G".split(),
