@@ -55,4 +55,4 @@ def test_a_program_is_refused_once_its_agent_has_died(contained, hello):
         os.kill(agent, signal.SIGKILL)
         (directory / "go").touch()
         result = finish(srun)
-    assert result.returncode != 0 and "refused" in result.stderr, result.stderr
+    assert result.returncode != 0 and "no agent listens" in result.stderr, result.stderr

@@ -95,7 +95,9 @@ def mpirun(request):
     """A launcher, its program, and the environment for them."""
     if request.param == "Open MPI":
         program = request.getfixturevalue("open_mpi_world")
-        return "mpirun.openmpi --bind-to none", program, MPI_ENVIRONMENT
+        # Left to choose, Open MPI 6 finds no pair of interfaces here, also without gcoll.
+        environment = {**MPI_ENVIRONMENT, "OMPI_MCA_btl_tcp_if_include": "10.0.0.0/24"}
+        return "mpirun.openmpi --bind-to none", program, environment
     program = request.getfixturevalue("build_with_mpich")("mpi_world")
     return f"{request.getfixturevalue('mpich')}/bin/mpiexec", program, MPICH_ENVIRONMENT
 
