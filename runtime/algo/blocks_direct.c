@@ -19,11 +19,11 @@ static void allgather_round(const struct phase *phase, int k, struct round *roun
     int me = phase->group.index;
 
     for (int i = window.first; i < window.end; i++)
-        phase_send(phase, round, me + 1 + i, 0, own);
+        block_send(phase, round, me + 1 + i, 0, own);
     if (k == 0 && !phase->shape->in_place)
         round_copy(round, member_block(phase, BUFFER_OUT, me), own);
     for (int i = window.first; i < window.end; i++)
-        phase_recv(phase, round, me - 1 - i, 0, member_block(phase, BUFFER_OUT, me - 1 - i));
+        block_recv(phase, round, me - 1 - i, 0, member_block(phase, BUFFER_OUT, me - 1 - i));
 }
 
 static void reduce_scatter_round(const struct phase *phase, int k, struct round *round)
@@ -48,12 +48,12 @@ static void pairwise_round(const struct phase *phase, int k, struct round *round
 
     for (int i = window.first; i < window.end; i++)
         if (i != own_step)
-            phase_send(phase, round, i - me, 0, member_block(phase, BUFFER_IN, i - me));
+            block_send(phase, round, i - me, 0, member_block(phase, BUFFER_IN, i - me));
     if (own_step >= window.first && own_step < window.end && !phase->shape->in_place)
         round_copy(round, member_block(phase, BUFFER_OUT, me), member_block(phase, BUFFER_IN, me));
     for (int i = window.first; i < window.end; i++)
         if (i != own_step)
-            phase_recv(phase, round, i - me, 0, member_block(phase, BUFFER_OUT, i - me));
+            block_recv(phase, round, i - me, 0, member_block(phase, BUFFER_OUT, i - me));
 }
 
 static void gather_round(const struct phase *phase, int k, struct round *round)

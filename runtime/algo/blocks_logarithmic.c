@@ -62,12 +62,12 @@ static void node_gather_round(const struct phase *phase, int k, struct round *ro
     struct span own = own_block_span(phase->shape, &phase->segment, BUFFER_IN);
 
     if (phase->group.index > 0) {
-        phase_send(phase, round, 0, k, own);
+        block_send(phase, round, 0, k, own);
         return;
     }
     round_copy(round, member_slot(phase, 0), own);
     for (int member = 1; member < phase->group.size; member++)
-        phase_recv(phase, round, member, k, member_slot(phase, member));
+        block_recv(phase, round, member, k, member_slot(phase, member));
 }
 
 static void node_scatter_round(const struct phase *phase, int k, struct round *round)

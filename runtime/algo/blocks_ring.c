@@ -13,10 +13,10 @@ static void allgather_round(const struct phase *phase, int k, struct round *roun
     struct span own = own_block_span(phase->shape, &phase->segment, BUFFER_IN);
     int me = phase->group.index;
 
-    phase_send(phase, round, me + 1, k, k ? block_behind(phase, BUFFER_OUT, k) : own);
+    block_send(phase, round, me + 1, k, k ? block_behind(phase, BUFFER_OUT, k) : own);
     if (k == 0 && !phase->shape->in_place)
         round_copy(round, block_behind(phase, BUFFER_OUT, 0), own);
-    phase_recv(phase, round, me - 1, k, block_behind(phase, BUFFER_OUT, k + 1));
+    block_recv(phase, round, me - 1, k, block_behind(phase, BUFFER_OUT, k + 1));
 }
 
 /* Partial results alternate between two blocks of scratch. */

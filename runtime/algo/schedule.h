@@ -130,6 +130,27 @@ static inline void phase_recv(const struct phase *phase, struct round *round, in
         round->recv(round, group_rank(&phase->group, member), label, &to, NULL);
 }
 
+/* A block of allgatherv or alltoallv travels in the first segment even if it is empty, because its
+ * receiver could not otherwise know that the sender agrees. */
+static inline bool block_travels(const struct phase *phase, struct span span)
+{
+    return span.count > 0 || (phase->shape->out.counts && phase->segment.index == 0);
+}
+
+static inline void block_send(const struct phase *phase, struct round *round, int member, int label,
+                              struct span from)
+{
+    if (block_travels(phase, from))
+        round->send(round, group_rank(&phase->group, member), label, &from);
+}
+
+static inline void block_recv(const struct phase *phase, struct round *round, int member, int label,
+                              struct span to)
+{
+    if (block_travels(phase, to))
+        round->recv(round, group_rank(&phase->group, member), label, &to, NULL);
+}
+
 static inline void phase_recv_reduce(const struct phase *phase, struct round *round, int member,
                                      int label, struct span to, struct span operand)
 {

@@ -5,6 +5,7 @@
 #include "comm/comm.h"
 #include "comm/deadline.h"
 #include "comm/failure.h"
+#include "comm/mismatch.h"
 #include "comm/notice.h"
 #include "comm/showing.h"
 #include "comm/transfer.h"
@@ -135,45 +136,6 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
     }
 }
 
-static bool request_is_meant(const struct gcoll_request *request, const struct envelope *theirs)
-{
-    return request && request->comm->id == theirs->comm && request->number == theirs->number &&
-           !collective_is_point_to_point(request->call.collective);
-}
-
-/* The running or recent collective that the message belongs to. */
-static const struct gcoll_request *request_meant(const struct gcoll_comm *comm,
-                                                 const struct envelope *theirs)
-{
-    const struct gcoll_request *request;
-
-    LIST_FOREACH (request, &running_requests, others)
-        if (request_is_meant(request, theirs))
-            return request;
-    for (int i = 0; i < COLLECTIVE_COUNT; i++)
-        if (request_is_meant(comm->recent[i], theirs))
-            return comm->recent[i];
-    return request_is_meant(comm->recent_empty, theirs) ? comm->recent_empty : NULL;
-}
-
-void failure_compare_call(int rank, const struct envelope *theirs, bool unreceived)
-{
-    struct gcoll_comm *comm;
-
-    LIST_FOREACH (comm, &all_comms, others)
-        if (comm->id == theirs->comm)
-            break;
-    if (!comm)
-        return;
-    const struct gcoll_request *request = request_meant(comm, theirs);
-
-    if (request && signature_differs(request->signature, theirs))
-        failure_for_mismatch(request, rank, theirs);
-    else if (unreceived && !(request && request->running) && comm->prepared_requests == 0 &&
-             (int32_t)(theirs->number - comm->next_number) < 0)
-        failure_for_stray(comm, rank, theirs);
-}
-
 /* Ranks that disagree may all wait, and none send. The pauses double, so a rank that is merely late
  * gets few of these. */
 static void waiting_tell(struct audit *audit, struct gcoll_request *request)
@@ -183,22 +145,10 @@ static void waiting_tell(struct audit *audit, struct gcoll_request *request)
         for (int i = 0; i < request->choice.lanes; i++)
             for (const struct transfer *each = request->lanes[i].round_first; each;
                  each = each->next_in_round)
-                if (each->state == TRANSFER_POSTED)
-                    transfer_tell_waiting(each);
+                if (each->state == TRANSFER_POSTED || each->state == TRANSFER_OFFERED)
+                    transfer_query(each);
     }
     audit_again_within(audit, request->telling_ms - audit->now_ms);
-}
-
-/* Ranks that call different things may use different rounds, so that no message finds a receive.
- * One of them may even have finished, as with a count of 0. */
-static void early_messages_audit(void)
-{
-    const struct transfer *early;
-
-    for (const struct peer *peer = peer_list; peer; peer = peer->next)
-        TAILQ_FOREACH (early, &peer->early, waiting)
-            if (early->message.frame.envelope.step != STEP_POINT_TO_POINT)
-                failure_compare_call(peer->rank, &early->message.frame.envelope, true);
 }
 
 /* Returns a rank that the request waits for, or -1. */
@@ -249,7 +199,7 @@ int failure_audit(void)
     int awaited = -1;
 
     inbox_audit(&audit);
-    early_messages_audit();
+    mismatch_audit();
     /* The newest come first. A receive may rightly wait for long, so a collective says more. */
     LIST_FOREACH (request, &running_requests, others) {
         int rank = request_audit(&audit, request);

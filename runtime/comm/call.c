@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "device/reduce.h"
+#include "step/bits.h"
 
 enum {
     TYPE_SHIFT = 4,
@@ -23,7 +24,19 @@ uint32_t call_word(const struct call *call)
            (uint32_t)call->op << OP_SHIFT | (paired ? 0 : (uint32_t)call->root << ROOT_SHIFT);
 }
 
-struct signature call_signature(const struct call *call, const struct algorithm *algorithm)
+/* The ranks of an allgatherv give one array, and those of an alltoallv different ones. */
+static uint64_t call_count(const struct call *call, int size)
+{
+    uint64_t digest = 0;
+
+    if (!call->out_blocks.counts)
+        return call->count;
+    for (int rank = 0; rank < size && !call->in_blocks.counts; rank++)
+        digest = id_derive(digest, call->out_blocks.counts[rank]);
+    return digest & count_mask;
+}
+
+struct signature call_signature(const struct call *call, int size, const struct algorithm *algorithm)
 {
     uint64_t index = 0;
 
@@ -31,8 +44,7 @@ struct signature call_signature(const struct call *call, const struct algorithm 
         index++;
     if (call->on_device)
         index |= device_bit >> ALGORITHM_SHIFT;
-    return (struct signature){ call_word(call), (call->in_blocks.counts ? 0 : call->count) |
-                                                    index << ALGORITHM_SHIFT };
+    return (struct signature){ call_word(call), call_count(call, size) | index << ALGORITHM_SHIFT };
 }
 
 size_t extent_count(uint64_t extent)
@@ -42,7 +54,7 @@ size_t extent_count(uint64_t extent)
 
 bool signature_differs(struct signature own, const struct envelope *theirs)
 {
-    uint64_t ignored = (own.call & 15) == COLLECTIVE_ALLTOALLV ? count_mask : 0;
+    uint64_t ignored = signature_collective(own) == COLLECTIVE_ALLTOALLV ? count_mask : 0;
 
     return own.call != theirs->call || ((own.extent ^ theirs->extent) & ~ignored) != 0;
 }
@@ -58,17 +70,15 @@ static const char *algorithm_name(uint64_t index)
 void signature_describe(struct signature signature, struct signature other,
                         char text[CALL_TEXT_BYTES])
 {
-    enum collective collective = signature.call & 15;
+    enum collective collective = signature_collective(signature);
     char count[48] = "", op[16] = "", root[24] = "", algorithm[48] = "";
 
     if (collective == COLLECTIVE_BARRIER) {
         snprintf(text, CALL_TEXT_BYTES, "barrier()");
         return;
     }
-    if (collective != COLLECTIVE_ALLTOALLV)
-        snprintf(count, sizeof(count), "%scount %" PRIu64 ", ",
-                 collective == COLLECTIVE_ALLGATHERV ? "largest " : "",
-                 signature.extent & count_mask);
+    if (collective != COLLECTIVE_ALLGATHERV && collective != COLLECTIVE_ALLTOALLV)
+        snprintf(count, sizeof(count), "count %" PRIu64 ", ", signature.extent & count_mask);
     if (collective_reduces(collective))
         snprintf(op, sizeof(op), ", %s", op_name(signature.call >> OP_SHIFT & 7));
     if (collective_is_rooted(collective))

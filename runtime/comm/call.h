@@ -44,11 +44,16 @@ struct signature {
     uint64_t extent;
 };
 
+static inline enum collective signature_collective(struct signature signature)
+{
+    return signature.call & 15;
+}
+
 /* The `call` of its signature. */
 uint32_t call_word(const struct call *call);
 
-/* Equal on all ranks that make the same call. */
-struct signature call_signature(const struct call *call, const struct algorithm *algorithm);
+/* Equal on all ranks that make the same call, on a communicator of this size. */
+struct signature call_signature(const struct call *call, int size, const struct algorithm *algorithm);
 
 /* The count that an extent holds beside the algorithm. */
 size_t extent_count(uint64_t extent);

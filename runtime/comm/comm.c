@@ -33,6 +33,16 @@ int comm_make(uint64_t id, const char *name, int *members, int size, struct gcol
     return GCOLL_OK;
 }
 
+struct gcoll_comm *comm_find(uint64_t id)
+{
+    struct gcoll_comm *comm;
+
+    LIST_FOREACH (comm, &all_comms, others)
+        if (comm->id == id)
+            break;
+    return comm;
+}
+
 int comm_lay_out(struct gcoll_comm *comm)
 {
     const struct table_rank *ranks = table_ranks(runtime.table);

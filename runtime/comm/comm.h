@@ -2,6 +2,7 @@
 #pragma once
 
 #include "comm/gpu/state.h"
+#include "comm/history.h"
 #include "comm/lane.h"
 
 enum {
@@ -12,11 +13,11 @@ struct gcoll_comm {
     uint64_t id;
     int size, rank;
     int *members; /* NULL in the world */
-    uint32_t next_number;
     uint32_t started, ended;    /* runs of collectives */
     struct activity_mark *mark; /* which shows them, unless another has taken it over */
     int error;
-    int active_requests, prepared_requests;
+    int active_requests;
+    struct request_list prepared;
     int holders; /* the user, and each prepared request */
     bool prebuilt;
 
@@ -26,7 +27,7 @@ struct gcoll_comm {
     struct policy policy;
 
     struct gcoll_request *recent[COLLECTIVE_COUNT]; /* kept from calls that ran at once */
-    struct gcoll_request *recent_empty;             /* sent nothing, so no peer has checked it */
+    struct history history;
     struct creation *creations;
     const struct notice *audited; /* the last that is known not to concern it */
     LIST_ENTRY(gcoll_comm) others;
@@ -49,6 +50,9 @@ static inline int comm_world_rank(const struct gcoll_comm *comm, int rank)
 
 /* Takes over `members`, also on failure. */
 int comm_make(uint64_t id, const char *name, int *members, int size, struct gcoll_comm **comm);
+
+/* NULL if this rank has not made it, or has freed it. */
+struct gcoll_comm *comm_find(uint64_t id);
 
 int comm_lay_out(struct gcoll_comm *comm);
 

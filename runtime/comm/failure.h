@@ -13,15 +13,6 @@ void failure_raise(struct gcoll_comm *comm, int code, const char *format, ...)
 void failure_everywhere(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 void failure_for_memory(void);
-void failure_for_mismatch(const struct gcoll_request *request, int rank,
-                          const struct envelope *theirs);
-void failure_for_stray(struct gcoll_comm *comm, int rank, const struct envelope *theirs);
-void failure_for_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected);
-void failure_for_omission(struct gcoll_comm *comm, int rank, const struct envelope *awaited);
-
-/* Fails the communicator if this rank's collective with the envelope's number is another call, or
- * has ended though the message is still `unreceived`. */
-void failure_compare_call(int rank, const struct envelope *theirs, bool unreceived);
 
 /* Whether the communicator with this ID has failed, even if it has been freed since. */
 bool failure_is_known(uint64_t comm);

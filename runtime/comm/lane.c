@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "comm/comm.h"
-#include "comm/failure.h"
-#include "comm/omission.h"
+#include "comm/mismatch.h"
 #include "comm/progress.h"
 #include "comm/showing.h"
 #include "comm/transfer.h"
@@ -38,6 +37,7 @@ static struct envelope envelope_of(const struct lane *lane, int label)
         .piece = paired ? 0 : lane->piece,
         .call = request->signature.call,
         .extent = request->signature.extent,
+        .history = request->history,
     };
 }
 
@@ -104,7 +104,7 @@ static void lane_count_check(struct round *round, const struct span *from, size_
     memcpy(&value, lane->buffers[from->buffer] + (from->offset << request->element_shift),
            sizeof(value));
     if (value != count)
-        failure_for_count(request, comm_world_rank(request->comm, rank), value, count);
+        mismatch_in_count(request, comm_world_rank(request->comm, rank), value, count);
 }
 
 void lanes_init(struct gcoll_request *request)
@@ -221,8 +221,6 @@ void lanes_start(struct gcoll_request *request)
     request->waiting_since_ms = 0;
     request->running = 1;
     showing_start(request);
-    if (request->shape.in.counts)
-        omissions_note(request);
     LIST_INSERT_HEAD(&running_requests, request, others);
     for (int i = 0; i < request->choice.lanes; i++) {
         struct lane *lane = &request->lanes[i];

@@ -29,6 +29,7 @@ struct gcoll_request {
     reduce_function *reduce;
     int element_shift;
     uint32_t number; /* or the tag */
+    uint64_t history; /* the communicator's digest before this collective */
     uint32_t starts;
     uint32_t place; /* of this run, among those of the communicator's collectives */
     bool outgrows_cache;
@@ -41,7 +42,7 @@ struct gcoll_request {
     int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
     int64_t telling_ms;       /* when next to tell the peers that it waits for */
     int64_t census_ms;        /* when its deadline passed, or 0 */
-    LIST_ENTRY(gcoll_request) others;
+    LIST_ENTRY(gcoll_request) others, other_prepared;
     char *scratch;
     size_t *block_arrays;
     struct gpu_job *job; /* of a run on device buffers, which has no lanes */

@@ -29,12 +29,19 @@ void requests_forget(struct gcoll_comm *comm)
         request_destroy(comm->recent[i]);
         comm->recent[i] = NULL;
     }
-    request_destroy(comm->recent_empty);
-    comm->recent_empty = NULL;
+}
+
+/* A collective without elements runs as a barrier, which shows that all ranks agree on it. In an
+ * alltoallv, a rank cannot know that the others have none. */
+static bool call_is_empty(const struct call *call)
+{
+    return call->count == 0 && call->collective < COLLECTIVE_ALLTOALLV;
 }
 
 static struct shape shape_of(const struct gcoll_comm *comm, const struct call *call)
 {
+    if (call_is_empty(call))
+        return (struct shape){ &comm->layout, COLLECTIVE_BARRIER, .count = 1, .element_bytes = 1 };
     return (struct shape){
         .layout = &comm->layout,
         .collective = call->collective,
@@ -80,8 +87,8 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
         .call = *call,
         .shape = shape,
         .choice = choice,
-        .signature = call_signature(call, choice.algorithm),
-        .reduce = runtime.kernels->reduce[call->type][call->op],
+        .signature = call_signature(call, comm->size, choice.algorithm),
+        .reduce = call_is_empty(call) ? runtime.kernels->reduce[GCOLL_INT8][GCOLL_BOR] : runtime.kernels->reduce[call->type][call->op],
         .element_shift = __builtin_ctzll(shape.element_bytes),
         .outgrows_cache = call_outgrows_cache(comm, call),
         .is_short = choice.segments == 1 && !comm->layout.networked && !runtime.crowded &&
@@ -95,15 +102,19 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
 /* Gives the request its buffers and its number. Nothing can reject the call after this. */
 static bool request_bind(struct gcoll_request *request, const struct call *call)
 {
-    bool is_barrier = call->collective == COLLECTIVE_BARRIER;
+    bool is_barrier = request->shape.collective == COLLECTIVE_BARRIER;
 
     if (request->choice.scratch && !(request->scratch = pool_take(request_scratch_bytes(request))))
         return false;
     request->call.in = is_barrier ? &request->token : call->in;
     request->call.out = is_barrier ? &request->token : call->out;
     request->starts = 0;
-    request->number = collective_is_point_to_point(call->collective) ? (uint32_t)call->tag
-                                                                     : request->comm->next_number++;
+    if (collective_is_point_to_point(call->collective)) {
+        request->number = (uint32_t)call->tag;
+    } else {
+        request->history = request->comm->history.digest;
+        request->number = history_add(&request->comm->history, request->signature);
+    }
     return true;
 }
 
@@ -132,7 +143,7 @@ static int request_prepare(struct gcoll_comm *comm, const struct call *call,
         return fail_for_memory();
     }
     comm->holders++;
-    comm->prepared_requests++;
+    LIST_INSERT_HEAD(&comm->prepared, request, other_prepared);
     *prepared = request;
     return GCOLL_OK;
 }
@@ -177,7 +188,7 @@ __attribute__((always_inline)) static inline int request_collect(struct gcoll_re
 
 void request_dispose(struct gcoll_request *request)
 {
-    request->comm->prepared_requests--;
+    LIST_REMOVE(request, other_prepared);
     comm_release(request->comm);
     request_destroy(request);
 }
@@ -200,18 +211,6 @@ OFF_HOST_PATH static int request_run_on_device(struct gcoll_comm *comm, const st
     return result;
 }
 
-/* Takes a request that no longer fits, and gives one to reuse, or NULL. */
-static struct gcoll_request *request_retire(struct gcoll_comm *comm, struct gcoll_request *request)
-{
-    struct gcoll_request *spare = comm->recent_empty;
-
-    if (!request || request->call.count > 0 ||
-        collective_is_point_to_point(request->call.collective))
-        return request;
-    comm->recent_empty = request;
-    return spare;
-}
-
 /* A program tends to repeat its calls, so the last request of each kind is kept. */
 static int request_run(struct gcoll_comm *comm, const struct call *call)
 {
@@ -219,7 +218,7 @@ static int request_run(struct gcoll_comm *comm, const struct call *call)
 
     *kept = NULL;
     if (!request || !request_fits(request, call))
-        request = request_make(comm, call, request_retire(comm, request));
+        request = request_make(comm, call, request);
     else if (request->call.root != call->root)
         request_reroot(request, call->root);
     if (!request || !request_bind(request, call)) {

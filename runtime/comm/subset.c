@@ -53,7 +53,7 @@ int gcoll_comm_split(gcoll_comm *comm, int color, int key, gcoll_comm **new_comm
         return fail_for_null("gcoll_comm_split",
                              comm ? "the place for the result" : "the communicator");
     struct wish own = { color, key, comm->rank }, *wishes = malloc(comm->size * sizeof(own));
-    uint32_t number = comm->next_number;
+    uint32_t number = comm->history.next_number;
 
     if (!wishes)
         return fail_for_memory();

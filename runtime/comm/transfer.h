@@ -56,8 +56,8 @@ void transfers_release_buffers(const struct gcoll_request *request);
 /* Drops the early messages of failed communicators. */
 void transfers_drop_failed(void);
 
-/* Tells the peer which call this receive waits in, in case the peer waits in another. */
-void transfer_tell_waiting(const struct transfer *transfer);
+/* Tells the peer which call this transfer waits in, in case the peer has made another. */
+void transfer_query(const struct transfer *transfer);
 
 static inline bool transfer_is_pending(const struct transfer *transfer)
 {

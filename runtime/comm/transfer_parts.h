@@ -14,7 +14,7 @@ enum frame_kind {
     FRAME_ASK,
     FRAME_DATA,
     FRAME_CREDIT,
-    FRAME_WAITING
+    FRAME_QUERY
 };
 
 /* What an early message takes beyond its payload. */

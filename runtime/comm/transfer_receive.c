@@ -1,7 +1,7 @@
 /* Matching what arrives with the receives that are posted. */
 #include <string.h>
 
-#include "comm/omission.h"
+#include "comm/mismatch.h"
 #include "comm/overlap.h"
 #include "comm/transfer_parts.h"
 #include "transport/shm.h"
@@ -91,16 +91,18 @@ static struct transfer *envelope_find(struct transfer_list *list, const struct e
 static bool calls_agree(struct lane *lane, const struct peer *peer, const struct envelope *own,
                         size_t bytes, const struct frame *theirs)
 {
-    if (own->call == theirs->envelope.call && own->extent == theirs->envelope.extent &&
-        bytes == theirs->total)
+    const struct gcoll_request *request = lane->request;
+    const struct envelope *other = &theirs->envelope;
+    bool same_call = own->call == other->call && own->extent == other->extent && bytes == theirs->total;
+
+    if (same_call && own->history == other->history)
         return true;
-    if (lane->request->call.collective == COLLECTIVE_ALLTOALLV &&
-        own->extent != theirs->envelope.extent &&
-        !signature_differs(lane->request->signature, &theirs->envelope))
-        failure_for_count(lane->request, peer->rank, extent_count(theirs->envelope.extent),
-                          extent_count(own->extent));
+    if (same_call)
+        mismatch_in_history(request, peer->rank);
+    else if (own->extent != other->extent && !signature_differs(request->signature, other))
+        mismatch_in_count(request, peer->rank, extent_count(other->extent), extent_count(own->extent));
     else
-        failure_for_mismatch(lane->request, peer->rank, &theirs->envelope);
+        mismatch_in_call(request, peer->rank, other);
     return false;
 }
 
@@ -267,9 +269,8 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
     case FRAME_CREDIT:
         peer->credit += frame->total;
         break;
-    case FRAME_WAITING:
-        failure_compare_call(rank, &frame->envelope, false);
-        omissions_check(rank, &frame->envelope);
+    case FRAME_QUERY:
+        mismatch_answer_query(peer, &frame->envelope, peer->credit + frame->total == peer->window);
         break;
     default:
         break;

@@ -83,7 +83,26 @@ void offer_redeem(struct peer *peer, uint32_t id)
         transfer_settle(transfer, TRANSFER_DONE);
 }
 
-void transfer_tell_waiting(const struct transfer *transfer)
+/* How much of the peer's credit is here: in messages that have not been consumed, or owed. */
+static size_t credit_held(const struct peer *peer)
 {
-    control_send(transfer->peer, FRAME_WAITING, &transfer->message.frame);
+    const struct transfer *each;
+    size_t held = peer->owed;
+
+    TAILQ_FOREACH (each, &peer->early, waiting)
+        held += each->charged;
+    TAILQ_FOREACH (each, &peer->partial, assembling)
+        held += each->lane ? each->charged : 0;
+    return held;
+}
+
+/* From the credit, the peer can tell that none of its messages is still on the way. A send leaves
+ * that out with a sum that cannot be right, because its data may overtake the query. */
+void transfer_query(const struct transfer *transfer)
+{
+    struct peer *peer = transfer->peer;
+    struct frame query = { transfer->message.frame.envelope,
+                           .total = transfer->receiving ? credit_held(peer) : peer->window + 1 };
+
+    control_send(peer, FRAME_QUERY, &query);
 }

@@ -10,6 +10,7 @@ struct envelope {
     uint32_t number, step, piece;
     uint32_t call;
     uint64_t extent;
+    uint64_t history; /* a digest of the communicator's earlier collectives */
 };
 
 /* Nodes of one step have the same byte order. */
@@ -22,7 +23,7 @@ struct frame {
     uint32_t reserved;
 };
 
-_Static_assert(sizeof(struct frame) == 64, "the wire format changed");
+_Static_assert(sizeof(struct frame) == 72, "the wire format changed");
 
 static inline bool frame_is_within(const struct frame *frame)
 {

@@ -42,7 +42,7 @@ struct loan_note {
     uint64_t token_address, token_key, token, index;
 };
 
-_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct loan_note) == 112,
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct loan_note) == 120,
                "the wire format changed");
 
 enum {

@@ -14,7 +14,7 @@
 
 enum {
     CELL_COUNT = 512,
-    INLINE_BYTES = 88,
+    INLINE_BYTES = 80,
     DATA_BYTES = 512 << 10,
     FRAGMENT_BYTES = 32 << 10,
     LINE_BYTES = 64,

@@ -56,7 +56,7 @@ int census_take(struct gcoll_comm *comm, bool able, const struct signature *disg
     int result = gcoll_allgather(comm, &own, entries, sizeof(own), GCOLL_UINT8, &request);
 
     if (result == GCOLL_OK && disguise)
-        request->signature = *disguise;
+        *history_call(&comm->history, request->number) = request->signature = *disguise;
     if (result == GCOLL_OK && (result = gcoll_start(request)) == GCOLL_OK &&
         (result = gcoll_wait(request)) == GCOLL_OK)
         *census = entries_count(entries, comm->size);

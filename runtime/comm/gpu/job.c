@@ -5,6 +5,7 @@
 #include "comm/failure.h"
 #include "comm/gpu/engine.h"
 #include "comm/gpu/nccl_job.h"
+#include "comm/gpu/nccl_schedule.h"
 #include "comm/request.h"
 #include "comm/showing.h"
 
@@ -67,6 +68,7 @@ static void job_end(struct gpu_job *job)
     bool detached = job->detached;
 
     counts_check(request);
+    agreement_release(&job->agreement);
     job->kind->release(job);
     TAILQ_REMOVE(&gpu_jobs, job, others);
     free(job);
@@ -77,6 +79,12 @@ static void job_end(struct gpu_job *job)
         request_dispose(request);
 }
 
+static bool job_is_agreed(struct gpu_job *job)
+{
+    return collective_is_point_to_point(job->request->call.collective) ||
+           agreement_advance(&job->agreement, job->request);
+}
+
 bool gpu_jobs_poll(void)
 {
     struct gpu_visit visit = gpu.driver->enter();
@@ -85,13 +93,15 @@ bool gpu_jobs_poll(void)
     gpu_polls++;
     for (struct gpu_job *job = TAILQ_FIRST(&gpu_jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, others);
+        bool agreed = job_is_agreed(job);
+
         if (job->beginning) {
             nccl_use_check(job->request->comm);
             continue;
         }
-        if (!job->request->comm->error)
+        if (!job->request->comm->error && !job->done)
             moved |= job->kind->advance(job);
-        if (job->done || job->request->comm->error) {
+        if ((job->done && agreed) || job->request->comm->error) {
             job_end(job);
             moved = true;
         }
@@ -106,6 +116,11 @@ static const struct gpu_job_kind *kind_of(const struct gcoll_request *request)
     return request->comm->gpu.nccl && !collective_is_point_to_point(request->call.collective)
                ? &nccl_job_kind
                : &engine_job_kind;
+}
+
+const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request)
+{
+    return kind_of(request) == &nccl_job_kind ? nccl_schedule_algorithm(request) : request->choice.algorithm;
 }
 
 void gpu_job_start(struct gcoll_request *request)
@@ -126,6 +141,9 @@ void gpu_job_start(struct gcoll_request *request)
     *job = (struct gpu_job){ kind, request, request->comm->stream, .beginning = true };
     TAILQ_INSERT_TAIL(&gpu_jobs, job, others);
     request->job = job;
+    if (kind == &nccl_job_kind)
+        job->agreement.order = request->comm->gpu.nccl->starts++;
+    job_is_agreed(job);
     struct gpu_visit visit = gpu.driver->enter();
 
     kind->begin(job);

@@ -2,7 +2,7 @@
  * every wait polls its job. */
 #pragma once
 
-#include "comm/comm.h"
+#include "comm/gpu/agreement.h"
 #include "device/gpu_pool.h"
 
 struct gpu_job;
@@ -22,6 +22,7 @@ struct gpu_job {
     const struct gpu_job_kind *kind;
     struct gcoll_request *request;
     void *stream; /* the program's */
+    struct agreement agreement;
     bool beginning, done;
     bool detached; /* nobody waits for the request, so the job frees it */
     TAILQ_ENTRY(gpu_job) others;
@@ -43,6 +44,9 @@ static inline bool gpu_jobs_exist(void)
 
 /* True if anything moved. */
 OFF_HOST_PATH bool gpu_jobs_poll(void);
+
+/* What runs the request, where NCCL has no function for it. */
+const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request);
 
 /* In place of lanes_start(). */
 OFF_HOST_PATH void gpu_job_start(struct gcoll_request *request);

@@ -2,18 +2,13 @@
 
 #include "comm/failure.h"
 #include "comm/gpu/nccl_schedule.h"
-#include "comm/gpu/parcel.h"
 #include "comm/gpu/thread.h"
 #include "comm/gpu/walk.h"
-#include "comm/progress.h"
 #include "comm/request.h"
 
 struct nccl_job {
     struct gpu_job job;
     struct gpu_token *end;
-    bool reached;
-    struct gcoll_request *telling, *hearing;
-    uint32_t place, previous_place; /* among the starts of this rank, and of the one before it */
 };
 
 static bool call_is_native(const struct call *call)
@@ -108,14 +103,9 @@ static void nccl_job_begin(struct gpu_job *job)
     struct nccl_job *own = (struct nccl_job *)job;
     struct gcoll_request *request = job->request;
     struct gcoll_comm *comm = request->comm;
-    struct parcel_label label = { wrap(comm->rank + 1, comm->size), 0, request->starts, 0 };
 
     if (!gpu_watch())
         failure_for_memory();
-    own->place = comm->gpu.nccl->starts++;
-    own->telling = parcel_send(request, label, &own->place, sizeof(own->place));
-    label.rank = wrap(comm->rank - 1, comm->size);
-    own->hearing = parcel_recv(request, label, &own->previous_place, sizeof(own->previous_place));
     if (call_is_native(&request->call))
         native_queue(comm, &request->call, request->shape.out, job->stream);
     else
@@ -123,9 +113,6 @@ static void nccl_job_begin(struct gpu_job *job)
     gpu_mark(comm, &own->end, job->stream);
     /* Clears away earlier jobs, while the GPU works. */
     gpu_progress();
-    /* The program may exit as soon as its stream is done. */
-    if (!parcel_has_ended(own->telling))
-        progress_wait(&own->telling, 1);
 }
 
 static bool nccl_job_advance(struct gpu_job *job)
@@ -134,17 +121,10 @@ static bool nccl_job_advance(struct gpu_job *job)
     struct gcoll_comm *comm = job->request->comm;
     struct nccl_use *use = comm->gpu.nccl;
 
-    if (parcel_has_ended(own->hearing) && own->previous_place != own->place)
-        failure_raise(comm, GCOLL_ERR_MISMATCH,
-                      "ranks disagree about collective number %u: ranks %d and %d start it at "
-                      "different points; on NCCL, start collectives in one order",
-                      job->request->number, comm_world_rank(comm, wrap(comm->rank - 1, comm->size)),
-                      runtime.rank);
     if (use->stalled_poll == gpu_polls)
         return false;
-    own->reached = own->reached || gpu_has_reached(comm, own->end);
-    job->done = own->reached && parcel_has_ended(own->hearing);
-    if (!own->reached) {
+    job->done = gpu_has_reached(comm, own->end);
+    if (!job->done) {
         use->stalled_poll = gpu_polls;
         nccl_use_check(comm);
     }
@@ -155,8 +135,6 @@ static void nccl_job_release(struct gpu_job *job)
 {
     struct nccl_job *own = (struct nccl_job *)job;
 
-    parcel_free(&own->telling);
-    parcel_free(&own->hearing);
     gpu_token_give(own->end);
     nccl_use_check(job->request->comm);
 }

@@ -56,6 +56,7 @@ static struct gcoll_request *parcel_post(const struct gcoll_request *owner,
         .choice = { .algorithm = &algorithm, .segments = 1, .lanes = 1 },
         .signature = owner->signature,
         .number = owner->number,
+        .history = owner->history,
         .place = owner->place,
         .is_parcel = true,
     };
@@ -66,6 +67,7 @@ static struct gcoll_request *parcel_post(const struct gcoll_request *owner,
         .piece = label.piece,
         .call = owner->signature.call,
         .extent = owner->signature.extent | label.block_count,
+        .history = owner->history,
     };
     *contents_of(parcel) = contents;
     lanes_init(parcel);

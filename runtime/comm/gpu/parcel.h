@@ -5,6 +5,15 @@
 
 #include "comm/comm.h"
 
+/* What tells a request's parcels apart, in the low bits of a step or piece. */
+enum parcel_kind {
+    PARCEL_AGREEMENT,
+    PARCEL_FIRST, /* a shipment's data, or an offer */
+    PARCEL_REPLY,
+    PARCEL_DATA,
+    PARCEL_KIND_BITS = 2
+};
+
 struct parcel_label {
     int rank; /* the peer, in the communicator */
     uint32_t step, piece;

@@ -24,7 +24,7 @@ static int fail_for_all(struct gcoll_comm *comm, const struct call *call, int co
 static int path_settle(struct gcoll_comm *comm, const struct call *call)
 {
     /* A rank that makes another call, or has host buffers, then hears of this one. */
-    struct signature disguise = call_signature(call, NULL);
+    struct signature disguise = call_signature(call, comm->size, NULL);
     struct ncclComm *built = NULL;
     struct census census;
     struct error error;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "comm/failure.h"
+#include "comm/mismatch.h"
 
 /* For less, the reply costs more than two copies over the bus. */
 enum {
@@ -141,8 +142,8 @@ static void offer_take(struct shipment *shipment)
     const struct offer *offer = &shipment->offer;
 
     if (offer->bytes != shipment->exchange.bytes) {
-        failure_for_mismatch(request, peer_of(shipment),
-                             &(struct envelope){ .call = request->signature.call,
+        mismatch_in_call(request, peer_of(shipment),
+                             &(struct envelope){ .number = request->number, .call = request->signature.call,
                                                  .extent = request->signature.extent });
         return;
     }

@@ -8,14 +8,6 @@
 #include "comm/gpu/parcel.h"
 #include "comm/gpu/walk.h"
 
-/* What tells a shipment's parcels apart, in the low bits of a step or piece. */
-enum parcel_kind {
-    PARCEL_FIRST = 1, /* the data, or an offer */
-    PARCEL_REPLY,
-    PARCEL_DATA,
-    PARCEL_KIND_BITS = 2
-};
-
 enum shipment_state {
     SHIPMENT_SHARING,   /* a send is being copied to its shared block */
     SHIPMENT_OFFERED,   /* and waits for the reply */

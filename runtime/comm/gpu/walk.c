@@ -43,6 +43,9 @@ static char *span_address(const struct walk *walk, const struct span *span)
 
 static void exchange_add(struct walk *walk, struct exchange exchange, const struct span *span)
 {
+    /* An empty message only checks the call, which the job's agreement does here. */
+    if (span->count == 0)
+        return;
     if (walk->count == walk->room) {
         int room = 2 * walk->room + 2 * PEER_WINDOW;
         struct exchange *grown = realloc(walk->exchanges, room * sizeof(exchange));
