@@ -100,7 +100,7 @@ libalgo_la_SOURCES = $(algo_sources)
 
 kernel_cflags = $(AM_CFLAGS) -ftree-vectorize $(VECTOR_CFLAGS) -funroll-loops -fno-trapping-math
 libreduce_la_SOURCES = runtime/device/reduce.c runtime/device/reduce.h runtime/device/kernels.c \
-	runtime/device/half.h
+	runtime/device/half.h runtime/device/partial.h
 libreduce_la_CFLAGS = $(kernel_cflags)
 if X86_64
 noinst_LTLIBRARIES += libavx2.la libavx512.la

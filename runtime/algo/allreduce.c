@@ -18,6 +18,7 @@ static struct phase *vector_phase_add(struct schedule *schedule, round_function 
     struct phase *phase = schedule_add(schedule, round, rounds, group);
 
     phase->source = source;
+    phase->partial = partial_span(schedule->shape, result);
     phase->result = result;
     return phase;
 }
@@ -26,13 +27,24 @@ static struct phase *vector_phase_add(struct schedule *schedule, round_function 
  * one inside in an extra first round, and gets the result in an extra last one. */
 struct core {
     int size, levels;
-    int step;         /* the round's number within the core's own rounds */
-    struct span held; /* where the member's data is in the core's first round */
+    int step; /* the round's number within the core's own rounds */
 };
 
 static int core_rounds(int size, int rounds_per_level)
 {
     return rounds_per_level * log2_down(size) + (size & (size - 1) ? 2 : 0);
+}
+
+/* Where a member's data is, in a round that reduces. */
+static struct span core_held(const struct phase *phase, const struct core *core, int member)
+{
+    return core->step > 0 || (member ^ core->size) < phase->group.size ? phase->partial
+                                                                       : phase->source;
+}
+
+static struct span core_target(const struct phase *phase, const struct core *core)
+{
+    return core->step == core->levels - 1 ? phase->result : phase->partial;
 }
 
 /* Does the extra rounds. True if round `k` is the core's and the caller is in the core. */
@@ -41,7 +53,7 @@ static bool core_enter(const struct phase *phase, int k, struct round *round, st
     int me = phase->group.index, levels = log2_down(phase->group.size), size = 1 << levels;
     bool folds = size < phase->group.size, has_twin = (me ^ size) < phase->group.size;
 
-    *core = (struct core){ size, levels, k - folds, has_twin ? phase->result : phase->source };
+    *core = (struct core){ size, levels, k - folds };
     if (!folds || (k > 0 && k < phase->rounds - 1))
         return me < size;
     if (me >= size && k == 0)
@@ -49,7 +61,8 @@ static bool core_enter(const struct phase *phase, int k, struct round *round, st
     else if (me >= size)
         phase_recv(phase, round, me - size, k, phase->result);
     else if (has_twin && k == 0)
-        phase_recv_reduce(phase, round, me + size, k, phase->result, phase->source);
+        phase_recv_reduce(phase, round, me + size, k, phase->partial, phase->source,
+                          phase->source.buffer);
     else if (has_twin)
         phase_send(phase, round, me + size, k, phase->result);
     return false;
@@ -61,11 +74,12 @@ static void recursive_doubling_round(const struct phase *phase, int k, struct ro
 
     if (!core_enter(phase, k, round, &core))
         return;
-    struct span held = core.step == 0 ? core.held : phase->result;
+    struct span held = core_held(phase, &core, phase->group.index);
     int partner = phase->group.index ^ 1 << core.step;
 
     phase_send(phase, round, partner, k, held);
-    phase_recv_reduce(phase, round, partner, k, phase->result, held);
+    phase_recv_reduce(phase, round, partner, k, core_target(phase, &core), held,
+                      core_held(phase, &core, partner).buffer);
 }
 
 static void recursive_doubling_add(struct schedule *schedule, struct group group,
@@ -86,15 +100,16 @@ static void halving_doubling_round(const struct phase *phase, int k, struct roun
     int distance = halving ? core.size >> (core.step + 1) : 1 << (core.step - core.levels);
     int partner = phase->group.index ^ distance;
     int mine = phase->group.index & -distance, theirs = partner & -distance;
-    struct span held = core.step == 0 ? core.held : phase->result;
-    struct span kept = span_parts(phase->result, mine, distance, core.size);
+    struct span held = core_held(phase, &core, phase->group.index);
 
     if (halving) {
         phase_send(phase, round, partner, k, span_parts(held, theirs, distance, core.size));
-        phase_recv_reduce(phase, round, partner, k, kept,
-                          span_parts(held, mine, distance, core.size));
+        phase_recv_reduce(phase, round, partner, k,
+                          span_parts(core_target(phase, &core), mine, distance, core.size),
+                          span_parts(held, mine, distance, core.size),
+                          core_held(phase, &core, partner).buffer);
     } else {
-        phase_send(phase, round, partner, k, kept);
+        phase_send(phase, round, partner, k, span_parts(phase->result, mine, distance, core.size));
         phase_recv(phase, round, partner, k,
                    span_parts(phase->result, theirs, distance, core.size));
     }
@@ -111,13 +126,13 @@ static void ring_round(const struct phase *phase, int k, struct round *round)
 {
     int n = phase->group.size, me = phase->group.index;
     int leaving = wrap(me - k, n), arriving = wrap(me - k - 1, n);
-    struct span target = span_parts(phase->result, arriving, 1, n);
+    struct span held = k == 0 ? phase->source : k < n - 1 ? phase->partial : phase->result;
+    struct span target = span_parts(k < n - 2 ? phase->partial : phase->result, arriving, 1, n);
 
-    phase_send(phase, round, me + 1, k,
-               span_parts(k == 0 ? phase->source : phase->result, leaving, 1, n));
+    phase_send(phase, round, me + 1, k, span_parts(held, leaving, 1, n));
     if (k < n - 1)
         phase_recv_reduce(phase, round, me - 1, k, target,
-                          span_parts(phase->source, arriving, 1, n));
+                          span_parts(phase->source, arriving, 1, n), held.buffer);
     else
         phase_recv(phase, round, me - 1, k, target);
 }
@@ -134,11 +149,12 @@ static void double_tree_add(struct schedule *schedule, struct group group, struc
 {
     int root = (int)(schedule->segment.index % 2);
 
-    tree_reduce_add(schedule, group, TREE_BINARY, root, source, result);
+    tree_reduce_add(schedule, group, TREE_BINARY, root, source,
+                    partial_span(schedule->shape, result), result);
     tree_broadcast_add(schedule, group, TREE_BINARY, root, result);
 }
 
-/* The first `width` members of the node each get the reduction of one part. */
+/* The first `width` members of the node each get the reduction of one part, in `result`. */
 static void parts_reduce_round(const struct phase *phase, int k, struct round *round)
 {
     int n = phase->group.size, me = phase->group.index, parts = phase->width;
@@ -151,8 +167,8 @@ static void parts_reduce_round(const struct phase *phase, int k, struct round *r
             phase_send(phase, round, owner, 0, span_parts(phase->source, owner, 1, parts));
     }
     for (int i = window.first; i < window.end && me < parts; i++)
-        phase_recv_reduce(phase, round, me - 1 - i, 0, span_parts(phase->result, me, 1, parts),
-                          span_parts(i ? phase->result : phase->source, me, 1, parts));
+        phase_recv_reduce(phase, round, me - 1 - i, 0, phase->result,
+                          i ? phase->result : span_parts(phase->source, me, 1, parts), BUFFER_IN);
 }
 
 static void parts_share_round(const struct phase *phase, int k, struct round *round)
@@ -175,9 +191,10 @@ static void plan_with_leader(struct schedule *schedule, across_function *across,
 {
     const struct layout *layout = schedule->shape->layout;
     struct group node = group_node(layout, turn);
+    struct span partial = partial_span(schedule->shape, result);
 
-    tree_reduce_add(schedule, node, TREE_IN_NODE, 0, source, result);
-    across(schedule, group_across(layout, turn), result, result);
+    tree_reduce_add(schedule, node, TREE_IN_NODE, 0, source, partial, partial);
+    across(schedule, group_across(layout, turn), partial, result);
     tree_broadcast_add(schedule, node, TREE_IN_NODE, 0, result);
 }
 
@@ -188,9 +205,10 @@ static void plan_with_parts(struct schedule *schedule, across_function *across, 
     struct group node = group_node(layout, turn);
     int rounds = window_rounds(node.size - 1), part = node.index < parts ? node.index : 0;
     struct span mine = span_parts(result, part, 1, parts);
+    struct span partial = partial_span(schedule->shape, mine);
 
-    vector_phase_add(schedule, parts_reduce_round, rounds, node, source, result)->width = parts;
-    across(schedule, group_across(layout, turn + part), mine, mine);
+    vector_phase_add(schedule, parts_reduce_round, rounds, node, source, partial)->width = parts;
+    across(schedule, group_across(layout, turn + part), partial, mine);
     vector_phase_add(schedule, parts_share_round, rounds, node, result, result)->width = parts;
 }
 
@@ -217,6 +235,21 @@ static void plan(struct schedule *schedule, across_function *across, int pieces)
         plan_with_leader(schedule, across, source, result, turn);
     else
         plan_with_parts(schedule, across, source, result, turn * parts % (1 << 20), parts);
+}
+
+/* For the largest part. A segment that is too short for a part on every rank has fewer, each
+ * less than twice the least. */
+static size_t partial_scratch(const struct shape *shape, size_t count)
+{
+    const struct layout *layout = shape->layout;
+
+    if (!shape_keeps_partials(shape))
+        return 0;
+    size_t share = count / int_min(layout->min_local, MAX_PARTS) + 1;
+    size_t few = 2 * (size_t)MIN_PART_BYTES * layout->nodes / shape->element_bytes + 1;
+    size_t part = share > few ? share : few;
+
+    return part < count ? part : count;
 }
 
 static int piece_per_node(const struct layout *layout)
@@ -254,12 +287,14 @@ const struct algorithm allreduce_recursive_doubling = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "recursive-doubling",
     .plan = recursive_doubling_plan,
+    .scratch = partial_scratch,
 };
 
 const struct algorithm allreduce_halving_doubling = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "halving-doubling",
     .plan = halving_doubling_plan,
+    .scratch = partial_scratch,
     .pieces = two_pieces,
 };
 
@@ -267,6 +302,7 @@ const struct algorithm allreduce_ring = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "ring",
     .plan = ring_plan,
+    .scratch = partial_scratch,
     .pieces = piece_per_node,
 };
 
@@ -274,4 +310,5 @@ const struct algorithm allreduce_double_tree = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "double-tree",
     .plan = double_tree_plan,
+    .scratch = partial_scratch,
 };

@@ -157,7 +157,7 @@ static void trade_round(const struct phase *phase, int k, struct round *round)
             round_copy(round, arriving, leaving);
         } else {
             round->send(round, peer, 0, &leaving);
-            round->recv(round, peer, 0, &arriving, NULL);
+            round->recv(round, peer, 0, &arriving, NULL, BUFFER_SCRATCH);
         }
     }
 }

@@ -31,13 +31,16 @@ static void reduce_scatter_round(const struct phase *phase, int k, struct round 
     struct window window = window_of(k, phase->group.size - 1);
     int me = phase->group.index;
     struct span own = member_block(phase, BUFFER_IN, me), result = own_block(phase, BUFFER_OUT);
+    struct span partial = partial_span(phase->shape, result);
 
     if (phase->group.size == 1)
         round_copy(round, result, own);
     for (int i = window.first; i < window.end; i++)
         phase_send(phase, round, me + 1 + i, 0, member_block(phase, BUFFER_IN, me + 1 + i));
     for (int i = window.first; i < window.end; i++)
-        phase_recv_reduce(phase, round, me - 1 - i, 0, result, i ? result : own);
+        phase_recv_reduce(phase, round, me - 1 - i, 0,
+                          i == phase->group.size - 2 ? result : partial, i ? partial : own,
+                          BUFFER_IN);
 }
 
 /* In step i, members whose indexes add up to i trade blocks. That also works in place. */
@@ -111,6 +114,11 @@ static void reduce_scatter_plan(struct schedule *schedule)
     direct_add(schedule, reduce_scatter_round, schedule->shape->layout->size - 1);
 }
 
+static size_t reduce_scatter_scratch(const struct shape *shape, size_t count)
+{
+    return shape_keeps_partials(shape) ? count : 0;
+}
+
 static void pairwise_plan(struct schedule *schedule)
 {
     direct_add(schedule, pairwise_round, schedule->shape->layout->size);
@@ -136,6 +144,7 @@ const struct algorithm reduce_scatter_direct = {
     .collective = COLLECTIVE_REDUCE_SCATTER,
     .name = "direct",
     .plan = reduce_scatter_plan,
+    .scratch = reduce_scatter_scratch,
 };
 
 const struct algorithm alltoall_pairwise = {

@@ -75,7 +75,7 @@ static void node_scatter_round(const struct phase *phase, int k, struct round *r
     struct span own = own_block_span(phase->shape, &phase->segment, BUFFER_OUT);
 
     if (phase->group.index > 0) {
-        phase_recv(phase, round, 0, k, own);
+        phase_recv_scratch(phase, round, 0, k, own);
         return;
     }
     for (int member = 1; member < phase->group.size; member++)
@@ -101,7 +101,7 @@ static void halving_round(const struct phase *phase, int k, struct round *round)
     struct span kept = node_slots(phase, 0, nodes);
 
     phase_send(phase, round, me + distance, k, node_slots(phase, distance, nodes));
-    phase_recv_reduce(phase, round, me - distance, k, kept, kept);
+    phase_recv_reduce(phase, round, me - distance, k, kept, kept, BUFFER_SCRATCH);
 }
 
 /* The edges of a binomial tree at one level, which carry whole subtrees. */
@@ -157,7 +157,7 @@ static void reduce_scatter_plan(struct schedule *schedule)
     struct span all = scratch_span(0, slot_per_rank(schedule->shape, schedule->segment.count));
 
     schedule_add(schedule, pack_round, 1, node);
-    tree_reduce_add(schedule, node, TREE_IN_NODE, 0, all, all);
+    tree_reduce_add(schedule, node, TREE_IN_NODE, 0, all, all, all);
     schedule_add(schedule, halving_round, log2_up(layout->nodes), group_across(layout, turn));
     schedule_add(schedule, node_scatter_round, 1, node);
 }

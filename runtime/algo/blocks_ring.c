@@ -32,7 +32,8 @@ static void reduce_scatter_round(const struct phase *phase, int k, struct round 
     if (k == phase->rounds - 1)
         arriving = own_block_span(phase->shape, &phase->segment, BUFFER_OUT);
     phase_send(phase, round, me + 1, k, leaving);
-    phase_recv_reduce(phase, round, me - 1, k, arriving, block_behind(phase, BUFFER_IN, k + 2));
+    phase_recv_reduce(phase, round, me - 1, k, arriving, block_behind(phase, BUFFER_IN, k + 2),
+                      leaving.buffer);
 }
 
 static void ring_plan(struct schedule *schedule, round_function *round,

@@ -20,8 +20,23 @@ static size_t size_min(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-static const struct algorithm *allreduce_choose(const struct layout *layout, size_t bytes)
+static int lanes_of(const struct layout *layout)
 {
+    return layout->networked ? NETWORK_LANES : NODE_LANES;
+}
+
+/* A ring cuts the partial results that fit in a lane's scratch into a message for each node. */
+static bool ring_fits_scratch(const struct shape *shape)
+{
+    const struct layout *layout = shape->layout;
+    size_t message = SCRATCH_BYTES / lanes_of(layout) / layout->nodes;
+
+    return !shape_keeps_partials(shape) || message >= 32 * KIB;
+}
+
+static const struct algorithm *allreduce_choose(const struct shape *shape, size_t bytes)
+{
+    const struct layout *layout = shape->layout;
     size_t per_node = bytes / layout->nodes;
 
     /* For a pair, one exchange wins while it is short, and within a node again beyond the cache. */
@@ -29,7 +44,7 @@ static const struct algorithm *allreduce_choose(const struct layout *layout, siz
         return &allreduce_recursive_doubling;
     if (bytes <= (layout->networked ? 32 * KIB : 4 * KIB))
         return &allreduce_recursive_doubling;
-    if (per_node >= (layout->networked ? 64 * KIB : 16 * KIB))
+    if (per_node >= (layout->networked ? 64 * KIB : 16 * KIB) && ring_fits_scratch(shape))
         return &allreduce_ring;
     /* Halving and doubling pays twice for the members beyond a power of two. */
     if (layout->nodes & (layout->nodes - 1) && bytes >= MIB)
@@ -68,7 +83,7 @@ static const struct algorithm *built_in_choose(const struct shape *shape, size_t
 
     switch (collective_family(shape->collective)) {
     case COLLECTIVE_ALLREDUCE:
-        return allreduce_choose(layout, bytes);
+        return allreduce_choose(shape, bytes);
     case COLLECTIVE_BROADCAST:
         return long_enough ? &broadcast_pipeline : &broadcast_knomial;
     case COLLECTIVE_REDUCE:
@@ -121,7 +136,7 @@ static size_t segment_bytes(const struct shape *shape, const struct algorithm *a
 static size_t count_within_scratch(const struct shape *shape, const struct algorithm *algorithm,
                                    size_t count, int lanes)
 {
-    size_t room = SCRATCH_BYTES / lanes / shape->element_bytes;
+    size_t room = SCRATCH_BYTES / lanes / scratch_element_bytes(shape);
 
     while (algorithm->scratch && count > 1 && algorithm->scratch(shape, count) > room)
         count /= 2;
@@ -150,7 +165,7 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
     if (shape->collective == COLLECTIVE_SEND || shape->collective == COLLECTIVE_RECV)
         return choice_cut(shape, &point_to_point, shape->count, 1, 1);
     const struct algorithm *algorithm = algorithm_choose(shape, policy);
-    int lanes = shape->layout->networked ? NETWORK_LANES : NODE_LANES;
+    int lanes = lanes_of(shape->layout);
     size_t body = segment_bytes(shape, algorithm, policy->rails) / shape->element_bytes;
     bool has_bundled_head = shape->in.counts && algorithm->scratch;
     size_t head = count_within_scratch(
@@ -172,7 +187,7 @@ static void root_check_round(const struct phase *phase, int k, struct round *rou
     if (shape->layout->rank == 0)
         round->send(round, shape->root, k, &nothing);
     else
-        round->recv(round, 0, k, &nothing, NULL);
+        round->recv(round, 0, k, &nothing, NULL, nothing.buffer);
 }
 
 static void root_check_add(struct schedule *schedule)

@@ -9,7 +9,7 @@ static void transfer_round(const struct phase *phase, int k, struct round *round
     if (sending)
         round->send(round, phase->shape->root, k, &span);
     else
-        round->recv(round, phase->shape->root, k, &span, NULL);
+        round->recv(round, phase->shape->root, k, &span, NULL, span.buffer);
 }
 
 static void transfer_plan(struct schedule *schedule)

@@ -49,7 +49,7 @@ static void handover_round(const struct phase *phase, int k, struct round *round
     if (phase->group.index == 0)
         phase_send(phase, round, phase->root, k, phase->result);
     else if (phase->group.index == phase->root)
-        phase_recv(phase, round, 0, k, phase->result);
+        phase_recv_scratch(phase, round, 0, k, phase->result);
 }
 
 static void reduce_plan(struct schedule *schedule, int form)
@@ -59,15 +59,17 @@ static void reduce_plan(struct schedule *schedule, int form)
     struct span result = shape->layout->rank == shape->root
                              ? vector_span(&schedule->segment, BUFFER_OUT)
                              : scratch_span(0, source.count);
+    struct span partial = partial_span(shape, result);
 
     if (shape->layout->max_local == 1) {
-        tree_reduce_add(schedule, group_all(shape->layout, 0), form, shape->root, source, result);
+        tree_reduce_add(schedule, group_all(shape->layout, 0), form, shape->root, source, partial,
+                        result);
         return;
     }
     struct hierarchy h = hierarchy_of(schedule);
 
-    tree_reduce_add(schedule, h.node, TREE_IN_NODE, 0, source, result);
-    tree_reduce_add(schedule, h.across, form, h.root_node, result, result);
+    tree_reduce_add(schedule, h.node, TREE_IN_NODE, 0, source, partial, partial);
+    tree_reduce_add(schedule, h.across, form, h.root_node, partial, partial, result);
     struct phase *handover = schedule_add(schedule, handover_round, h.root_index != 0, h.node);
 
     handover->root = h.root_index;

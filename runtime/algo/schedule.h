@@ -7,7 +7,11 @@
  * A round ends when all its transfers have. Its operations act as if done in the order given, with
  * two limits, which the simulator checks: only a later receive may touch what a receive touches,
  * and a copy may not overwrite what a send of the round reads. A send matches the receive with the
- * same phase and label. */
+ * same phase and label.
+ *
+ * Some reductions accumulate in another type than their elements', such as bfloat16 in float32.
+ * Their scratch then holds partial results in that type. Whatever is stored in the output is taken
+ * as final and is rounded, so an algorithm must keep partial results out of it. */
 #pragma once
 
 #include <stdbool.h>
@@ -46,6 +50,7 @@ struct shape {
     size_t element_bytes;
     bool in_place;
     struct blocks in, out; /* of allgatherv and alltoallv */
+    size_t partial_bytes;  /* of an element of scratch, if the reduction accumulates; else 0 */
 };
 
 struct segment {
@@ -66,9 +71,10 @@ struct span {
 /* Whoever runs a round. Algorithms call these through the functions below. */
 struct round {
     void (*send)(struct round *, int peer, int label, const struct span *from);
-    /* With an `operand`, stores its reduction with the message. */
+    /* With an `operand`, stores its reduction with the message. Where the call accumulates,
+     * `sent_from` tells a message of partial results from one of elements. */
     void (*recv)(struct round *, int peer, int label, const struct span *to,
-                 const struct span *operand);
+                 const struct span *operand, enum buffer sent_from);
     void (*copy)(struct round *, const struct span *to, const struct span *from);
     /* Writes a block's count into 8 bytes, and compares it on arrival from `peer`. */
     void (*count_write)(struct round *, const struct span *to, size_t count);
@@ -84,7 +90,7 @@ struct phase {
     struct group group;
     int root;  /* an index in the group */
     int width; /* a radix, or the like: each pattern says */
-    struct span source, result;
+    struct span source, partial, result;
     const struct shape *shape;
     struct segment segment;
 };
@@ -127,7 +133,7 @@ static inline void phase_recv(const struct phase *phase, struct round *round, in
                               struct span to)
 {
     if (to.count > 0)
-        round->recv(round, group_rank(&phase->group, member), label, &to, NULL);
+        round->recv(round, group_rank(&phase->group, member), label, &to, NULL, to.buffer);
 }
 
 /* A block of allgatherv or alltoallv travels in the first segment even if it is empty, because its
@@ -148,14 +154,23 @@ static inline void block_recv(const struct phase *phase, struct round *round, in
                               struct span to)
 {
     if (block_travels(phase, to))
-        round->recv(round, group_rank(&phase->group, member), label, &to, NULL);
+        round->recv(round, group_rank(&phase->group, member), label, &to, NULL, to.buffer);
 }
 
 static inline void phase_recv_reduce(const struct phase *phase, struct round *round, int member,
-                                     int label, struct span to, struct span operand)
+                                     int label, struct span to, struct span operand,
+                                     enum buffer sent_from)
 {
     if (to.count > 0)
-        round->recv(round, group_rank(&phase->group, member), label, &to, &operand);
+        round->recv(round, group_rank(&phase->group, member), label, &to, &operand, sent_from);
+}
+
+/* For a message that was sent from scratch, and may be going to the output. */
+static inline void phase_recv_scratch(const struct phase *phase, struct round *round, int member,
+                                      int label, struct span to)
+{
+    if (to.count > 0)
+        round->recv(round, group_rank(&phase->group, member), label, &to, NULL, BUFFER_SCRATCH);
 }
 
 /* Copies as much as the shorter span holds. */
@@ -182,6 +197,23 @@ static inline struct span span_parts(struct span span, int first, int n, int par
 static inline struct span scratch_span(size_t offset, size_t count)
 {
     return (struct span){ BUFFER_SCRATCH, offset, count };
+}
+
+static inline size_t scratch_element_bytes(const struct shape *shape)
+{
+    return shape->partial_bytes ? shape->partial_bytes : shape->element_bytes;
+}
+
+/* Where the partial results of `result` are kept. */
+static inline struct span partial_span(const struct shape *shape, struct span result)
+{
+    return shape->partial_bytes ? scratch_span(0, result.count) : result;
+}
+
+/* Between two ranks, the only reduction is the final one. */
+static inline bool shape_keeps_partials(const struct shape *shape)
+{
+    return shape->partial_bytes && shape->layout->size > 2;
 }
 
 /* The segment's share of a rank's block, in a buffer that has a block for each rank. */

@@ -52,9 +52,9 @@ static void binary_relatives(int size, int member, struct relatives *relatives)
         child_add(relatives, member - height / 2, size);
 }
 
-static void relatives_find(const struct phase *phase, struct relatives *relatives)
+static void relatives_of(const struct phase *phase, int member, struct relatives *relatives)
 {
-    int size = phase->group.size, member = wrap(phase->group.index - phase->root, size);
+    int size = phase->group.size;
 
     relatives->parent = -1;
     relatives->child_count = 0;
@@ -68,6 +68,22 @@ static void relatives_find(const struct phase *phase, struct relatives *relative
     }
 }
 
+static void relatives_find(const struct phase *phase, struct relatives *relatives)
+{
+    relatives_of(phase, wrap(phase->group.index - phase->root, phase->group.size), relatives);
+}
+
+/* What the child sends from. It matters only where the call accumulates. */
+static enum buffer child_buffer(const struct phase *phase, int child)
+{
+    struct relatives tree;
+
+    if (!phase->shape->partial_bytes)
+        return phase->source.buffer;
+    relatives_of(phase, child, &tree);
+    return tree.child_count ? phase->partial.buffer : phase->source.buffer;
+}
+
 static void reduce_round(const struct phase *phase, int k, struct round *round)
 {
     struct relatives tree;
@@ -75,12 +91,17 @@ static void reduce_round(const struct phase *phase, int k, struct round *round)
     relatives_find(phase, &tree);
     if (k == phase->rounds - 1 && tree.parent >= 0) {
         phase_send(phase, round, phase->root + tree.parent, 0,
-                   tree.child_count ? phase->result : phase->source);
+                   tree.child_count ? phase->partial : phase->source);
         return;
     }
-    for (int i = 0; i < tree.child_count; i++)
-        phase_recv_reduce(phase, round, phase->root + tree.children[i], 0, phase->result,
-                          i ? phase->result : phase->source);
+    for (int i = 0; i < tree.child_count; i++) {
+        bool is_final = tree.parent < 0 && i == tree.child_count - 1;
+
+        phase_recv_reduce(phase, round, phase->root + tree.children[i], 0,
+                          is_final ? phase->result : phase->partial,
+                          i ? phase->partial : phase->source,
+                          child_buffer(phase, tree.children[i]));
+    }
     if (phase->group.size == 1)
         round_copy(round, phase->result, phase->source);
 }
@@ -115,11 +136,12 @@ static struct phase *tree_add(struct schedule *schedule, round_function *round, 
 }
 
 struct phase *tree_reduce_add(struct schedule *schedule, struct group group, int form, int root,
-                              struct span source, struct span result)
+                              struct span source, struct span partial, struct span result)
 {
     struct phase *phase = tree_add(schedule, reduce_round, group, form, root);
 
     phase->source = source;
+    phase->partial = partial;
     phase->result = result;
     return phase;
 }

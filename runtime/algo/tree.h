@@ -12,9 +12,10 @@ enum {
     TREE_IN_NODE = 8,
 };
 
-/* Reduces every `source` into the root's `result`. Inner members use their own `result` too. */
+/* Reduces every `source` into the root's `result`. Inner members use `partial`, as does
+ * the root until its last child. */
 struct phase *tree_reduce_add(struct schedule *schedule, struct group group, int form, int root,
-                              struct span source, struct span result);
+                              struct span source, struct span partial, struct span result);
 
 struct phase *tree_broadcast_add(struct schedule *schedule, struct group group, int form, int root,
                                  struct span span);

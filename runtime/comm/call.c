@@ -36,7 +36,8 @@ static uint64_t call_count(const struct call *call, int size)
     return digest & count_mask;
 }
 
-struct signature call_signature(const struct call *call, int size, const struct algorithm *algorithm)
+struct signature call_signature(const struct call *call, int size,
+                                const struct algorithm *algorithm)
 {
     uint64_t index = 0;
 

@@ -53,7 +53,8 @@ static inline enum collective signature_collective(struct signature signature)
 uint32_t call_word(const struct call *call);
 
 /* Equal on all ranks that make the same call, on a communicator of this size. */
-struct signature call_signature(const struct call *call, int size, const struct algorithm *algorithm);
+struct signature call_signature(const struct call *call, int size,
+                                const struct algorithm *algorithm);
 
 /* The count that an extent holds beside the algorithm. */
 size_t extent_count(uint64_t extent);

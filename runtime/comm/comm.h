@@ -12,7 +12,7 @@ enum {
 struct gcoll_comm {
     uint64_t id;
     int size, rank;
-    int *members; /* NULL in the world */
+    int *members;               /* NULL in the world */
     uint32_t started, ended;    /* runs of collectives */
     struct activity_mark *mark; /* which shows them, unless another has taken it over */
     int error;

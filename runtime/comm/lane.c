@@ -20,7 +20,7 @@ static char *span_address(const struct lane *lane, const struct span *span)
 {
     char *buffer = lane->buffers[span->buffer];
 
-    return buffer ? buffer + (span->offset << lane->request->element_shift) : NULL;
+    return buffer ? buffer + (span->offset << lane->request->shifts[span->buffer]) : NULL;
 }
 
 /* Messages of a collective may overtake each other on several rails, so each has its own envelope.
@@ -59,11 +59,11 @@ static void lane_send(struct round *round, int rank, int label, const struct spa
         envelope_add_count(&envelope, lane, lane->request->shape.in.counts[rank]);
     if (peer)
         transfer_send(lane, peer, &envelope, span_address(lane, from),
-                      from->count << lane->request->element_shift);
+                      span_bytes(lane->request, from));
 }
 
 static void lane_recv(struct round *round, int rank, int label, const struct span *to,
-                      const struct span *operand)
+                      const struct span *operand, enum buffer sent_from)
 {
     struct lane *lane = (struct lane *)round;
     struct peer *peer = peer_get(comm_world_rank(lane->request->comm, rank));
@@ -74,7 +74,8 @@ static void lane_recv(struct round *round, int rank, int label, const struct spa
     if (peer)
         transfer_recv(lane, peer, &envelope, span_address(lane, to),
                       operand ? span_address(lane, operand) : NULL,
-                      to->count << lane->request->element_shift);
+                      to->count << lane->request->shifts[sent_from],
+                      request_form(lane->request, to->buffer, operand, sent_from));
 }
 
 static void lane_copy(struct round *round, const struct span *to, const struct span *from)
@@ -83,7 +84,8 @@ static void lane_copy(struct round *round, const struct span *to, const struct s
     char *target = span_address(lane, to), *source = span_address(lane, from);
 
     if (target && source && target != source)
-        lane_store(lane, target, source, to->count << lane->request->element_shift);
+        lane_apply(lane, request_form(lane->request, to->buffer, NULL, from->buffer), target, NULL,
+                   source, span_bytes(lane->request, from));
 }
 
 static void lane_count_write(struct round *round, const struct span *to, size_t count)
@@ -91,7 +93,7 @@ static void lane_count_write(struct round *round, const struct span *to, size_t 
     const struct lane *lane = (struct lane *)round;
     uint64_t value = count;
 
-    memcpy(lane->buffers[to->buffer] + (to->offset << lane->request->element_shift), &value,
+    memcpy(lane->buffers[to->buffer] + (to->offset << lane->request->shifts[to->buffer]), &value,
            sizeof(value));
 }
 
@@ -101,7 +103,7 @@ static void lane_count_check(struct round *round, const struct span *from, size_
     const struct gcoll_request *request = lane->request;
     uint64_t value;
 
-    memcpy(&value, lane->buffers[from->buffer] + (from->offset << request->element_shift),
+    memcpy(&value, lane->buffers[from->buffer] + (from->offset << request->shifts[from->buffer]),
            sizeof(value));
     if (value != count)
         mismatch_in_count(request, comm_world_rank(request->comm, rank), value, count);
@@ -141,19 +143,6 @@ static bool segment_take(struct lane *lane)
     lane->piece = request->starts << SEGMENT_BITS | (segment & ((1U << SEGMENT_BITS) - 1));
     lane->phase = lane->next_round = 0;
     return true;
-}
-
-static void segment_average(const struct lane *lane)
-{
-    const struct gcoll_request *request = lane->request;
-    const struct shape *shape = &request->shape;
-    struct span result = shape->collective == COLLECTIVE_REDUCE_SCATTER
-                             ? own_block_span(shape, &lane->schedule.segment, BUFFER_OUT)
-                             : vector_span(&lane->schedule.segment, BUFFER_OUT);
-
-    if (shape->collective != COLLECTIVE_REDUCE || shape->root == shape->layout->rank)
-        runtime.kernels->divide[request->call.type](span_address(lane, &result), result.count,
-                                                    shape->layout->size);
 }
 
 static void request_end(struct gcoll_request *request)
@@ -196,8 +185,6 @@ static void lane_run(struct lane *lane)
     struct gcoll_request *request = lane->request;
 
     while (segment_run(lane)) {
-        if (request->call.op == GCOLL_AVG)
-            segment_average(lane);
         if (!segment_take(lane)) {
             if (--request->running == 0)
                 request_end(request);

@@ -27,9 +27,9 @@ struct gcoll_request {
     struct choice choice;
     struct signature signature;
     reduce_function *reduce;
-    int element_shift;
-    uint32_t number; /* or the tag */
-    uint64_t history; /* the communicator's digest before this collective */
+    uint8_t shifts[3]; /* by enum buffer: from its elements to bytes */
+    uint32_t number;   /* or the tag */
+    uint64_t history;  /* the communicator's digest before this collective */
     uint32_t starts;
     uint32_t place; /* of this run, among those of the communicator's collectives */
     bool outgrows_cache;
@@ -91,23 +91,61 @@ static inline void lane_store(const struct lane *lane, char *to, const char *fro
 void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
                       const char *bytes, size_t length);
 
+/* The form of a step that stores a message or a span, as device/partial.h defines it. */
+static inline unsigned request_form(const struct gcoll_request *request, enum buffer to,
+                                    const struct span *operand, enum buffer from)
+{
+    if (!request->shape.partial_bytes ||
+        (!operand && (to == BUFFER_SCRATCH) == (from == BUFFER_SCRATCH)))
+        return 0;
+    return FORM_ACCUMULATES | (to == BUFFER_SCRATCH ? FORM_PARTIAL_RESULT : 0) |
+           (operand && operand->buffer == BUFFER_SCRATCH ? FORM_PARTIAL_A : 0) |
+           (from == BUFFER_SCRATCH ? FORM_PARTIAL_B : 0);
+}
+
+/* How many elements so many bytes of a step's message hold. */
+static inline size_t form_count(const struct gcoll_request *request, unsigned form, size_t bytes)
+{
+    return bytes >> request->shifts[form & FORM_PARTIAL_B ? BUFFER_SCRATCH : BUFFER_IN];
+}
+
+/* The bytes of a step's result or operand, by its FORM_PARTIAL_ flag, for so many of its message.
+ */
+static inline size_t form_bytes(const struct gcoll_request *request, unsigned form, unsigned flag,
+                                size_t bytes)
+{
+    return form ? form_count(request, form, bytes)
+                      << request->shifts[form & flag ? BUFFER_SCRATCH : BUFFER_IN]
+                : bytes;
+}
+
+static inline size_t span_bytes(const struct gcoll_request *request, const struct span *span)
+{
+    return span->count << request->shifts[span->buffer];
+}
+
+void reduce_accumulating(const struct gcoll_request *request, unsigned form, char *target,
+                         const char *operand, const char *bytes, size_t length);
+
 /* Stores what has arrived, reduced with `operand` if there is one. */
-static inline void lane_apply(const struct lane *lane, char *target, const char *operand,
-                              const char *bytes, size_t length)
+static inline void lane_apply(const struct lane *lane, unsigned form, char *target,
+                              const char *operand, const char *bytes, size_t length)
 {
     const struct gcoll_request *request = lane->request;
 
-    if (!operand)
+    if (form)
+        reduce_accumulating(request, form, target, operand, bytes, length);
+    else if (!operand)
         lane_store(lane, target, bytes, length);
     else if (lane->streams && operand != target)
         reduce_streaming(request, target, operand, bytes, length);
     else
-        request->reduce(target, operand, bytes, length >> request->element_shift);
+        request->reduce(target, operand, bytes, length >> request->shifts[BUFFER_IN]);
 }
 
 static inline size_t lane_scratch_bytes(const struct gcoll_request *request)
 {
-    return ((request->choice.scratch << request->element_shift) + 63) & ~(size_t)63;
+    return ((request->choice.scratch << request->shifts[BUFFER_SCRATCH]) + 63) & ~(size_t)63;
 }
 
 static inline size_t request_scratch_bytes(const struct gcoll_request *request)

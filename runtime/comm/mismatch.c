@@ -34,21 +34,22 @@ void mismatch_in_history(const struct gcoll_request *request, int rank)
 {
     /* A message of that earlier collective may be here, and would name it. */
     mismatch_audit();
-    failure_raise(request->comm, GCOLL_ERR_MISMATCH,
-                  "ranks disagree about a collective before number %u: rank %d on %s and rank %d on "
-                  "%s gave it different arguments, or called different ones; compare their calls "
-                  "since the last barrier or allreduce",
-                  request->number, runtime.rank, node_name_of(runtime.rank), rank,
-                  node_name_of(rank));
+    failure_raise(
+        request->comm, GCOLL_ERR_MISMATCH,
+        "ranks disagree about a collective before number %u: rank %d on %s and rank %d on "
+        "%s gave it different arguments, or called different ones; compare their calls "
+        "since the last barrier or allreduce",
+        request->number, runtime.rank, node_name_of(runtime.rank), rank, node_name_of(rank));
 }
 
 void mismatch_in_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected)
 {
-    failure_raise(request->comm, GCOLL_ERR_MISMATCH,
-                  "ranks disagree about collective number %u: in alltoallv, rank %d on %s sends %zu "
-                  "elements to rank %d on %s, which expects %zu; make the counts match",
-                  request->number, rank, node_name_of(rank), sent, runtime.rank,
-                  node_name_of(runtime.rank), expected);
+    failure_raise(
+        request->comm, GCOLL_ERR_MISMATCH,
+        "ranks disagree about collective number %u: in alltoallv, rank %d on %s sends %zu "
+        "elements to rank %d on %s, which expects %zu; make the counts match",
+        request->number, rank, node_name_of(rank), sent, runtime.rank, node_name_of(runtime.rank),
+        expected);
 }
 
 static void mismatch_in_ending(struct gcoll_comm *comm, int rank, const struct envelope *theirs)
@@ -94,7 +95,8 @@ static void envelope_compare(int rank, const struct envelope *theirs, bool needs
     if (age <= 0)
         return;
     const struct gcoll_request *request = request_meant(comm, theirs);
-    struct signature own = request ? request->signature : *history_call(&comm->history, theirs->number);
+    struct signature own =
+        request ? request->signature : *history_call(&comm->history, theirs->number);
 
     if ((request || age <= HISTORY_CALLS) && signature_differs(own, theirs))
         calls_differ(comm, own, rank, theirs);

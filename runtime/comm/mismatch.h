@@ -24,5 +24,7 @@ void mismatch_in_count(const struct gcoll_request *request, int rank, size_t sen
 /* Compares all unexpected messages of collectives with this rank's calls. */
 void mismatch_audit(void);
 
-/* The peer waits for a message. It has had all that this rank ever sent it if it is `up_to_date`. */
-void mismatch_answer_query(const struct peer *peer, const struct envelope *awaited, bool up_to_date);
+/* The peer waits for a message. It has had all that this rank ever sent it if it is `up_to_date`.
+ */
+void mismatch_answer_query(const struct peer *peer, const struct envelope *awaited,
+                           bool up_to_date);

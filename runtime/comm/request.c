@@ -51,6 +51,10 @@ static struct shape shape_of(const struct gcoll_comm *comm, const struct call *c
         .in_place = call->in_place,
         .in = call->in_blocks,
         .out = call->out_blocks,
+        .partial_bytes = reduction_accumulates(call->type, call->op, comm->size) &&
+                                 collective_reduces(call->collective)
+                             ? partial_bytes(call->type)
+                             : 0,
     };
 }
 
@@ -59,9 +63,8 @@ static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call
     bool has_blocks = call->collective >= COLLECTIVE_REDUCE_SCATTER &&
                       !collective_is_point_to_point(call->collective);
 
-    /* An average is read again to be divided. */
-    return call->op != GCOLL_AVG && call->count * type_bytes(call->type) >=
-                                        STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
+    return call->count * type_bytes(call->type) >=
+           STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
 }
 
 /* Makes every decision that does not depend on the buffers' addresses. Reuses `spare` or frees it.
@@ -75,6 +78,7 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
     if (call->on_device)
         choice = (struct choice){ .algorithm = choice.algorithm, .head_count = choice.head_count };
     struct gcoll_request *request = spare;
+    uint8_t shift = __builtin_ctzll(shape.element_bytes);
     int lane_room = spare && spare->lane_room >= choice.lanes ? spare->lane_room : choice.lanes;
 
     if (!spare || spare->lane_room < lane_room) {
@@ -88,8 +92,9 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
         .shape = shape,
         .choice = choice,
         .signature = call_signature(call, comm->size, choice.algorithm),
-        .reduce = call_is_empty(call) ? runtime.kernels->reduce[GCOLL_INT8][GCOLL_BOR] : runtime.kernels->reduce[call->type][call->op],
-        .element_shift = __builtin_ctzll(shape.element_bytes),
+        .reduce = call_is_empty(call) ? runtime.kernels->reduce[GCOLL_INT8][GCOLL_BOR]
+                                      : runtime.kernels->reduce[call->type][call->op],
+        .shifts = { shift, shift, __builtin_ctzll(scratch_element_bytes(&shape)) },
         .outgrows_cache = call_outgrows_cache(comm, call),
         .is_short = choice.segments == 1 && !comm->layout.networked && !runtime.crowded &&
                     !collective_is_point_to_point(call->collective),

@@ -24,6 +24,7 @@ struct transfer {
     struct outgoing message; /* a receive uses the frame's envelope, total and id */
     enum transfer_state state;
     bool receiving;
+    uint8_t form; /* of a receive's reduction: see device/partial.h */
     struct peer *peer;
     struct lane *lane; /* NULL for an early message or a control frame */
     struct transfer *next_in_round;
@@ -42,7 +43,7 @@ extern int transfers_remote;
 void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *envelope,
                    const char *data, size_t bytes);
 void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *envelope,
-                   char *target, const char *operand, size_t bytes);
+                   char *target, const char *operand, size_t bytes, unsigned form);
 
 /* Once nothing is pending: applies what was staged, in order, and releases the round. */
 void transfers_finish(struct lane *lane);

@@ -11,7 +11,8 @@ enum {
 
 static size_t buffer_bytes(const struct gcoll_request *request, bool has_blocks)
 {
-    return (request->call.count << request->element_shift) * (has_blocks ? request->comm->size : 1);
+    return (request->call.count << request->shifts[BUFFER_IN]) *
+           (has_blocks ? request->comm->size : 1);
 }
 
 static bool buffer_take(struct held_buffer *held, const void *start, size_t bytes)

@@ -88,10 +88,23 @@ static inline void credit_return(struct peer *peer, size_t cost)
     }
 }
 
+/* How much of a receive's target, and of its operand, goes with so many bytes of its message. */
+static inline size_t target_bytes(const struct transfer *transfer, size_t bytes)
+{
+    return form_bytes(transfer->lane->request, transfer->form, FORM_PARTIAL_RESULT, bytes);
+}
+
+static inline size_t operand_bytes(const struct transfer *transfer, size_t bytes)
+{
+    return form_bytes(transfer->lane->request, transfer->form, FORM_PARTIAL_A, bytes);
+}
+
 static inline void bytes_apply(const struct transfer *transfer, size_t offset, const char *bytes,
                                size_t length)
 {
     if (length > 0)
-        lane_apply(transfer->lane, transfer->target + offset,
-                   transfer->operand ? transfer->operand + offset : NULL, bytes, length);
+        lane_apply(transfer->lane, transfer->form,
+                   transfer->target + target_bytes(transfer, offset),
+                   transfer->operand ? transfer->operand + operand_bytes(transfer, offset) : NULL,
+                   bytes, length);
 }

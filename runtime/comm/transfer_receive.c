@@ -11,22 +11,31 @@ enum {
     PEEK_TURNS = 2048
 };
 
+static bool target_overlaps(const struct transfer *transfer, const char *start, size_t bytes)
+{
+    return ranges_overlap(transfer->target, target_bytes(transfer, transfer->message.frame.total),
+                          start, bytes);
+}
+
+/* Whether the first receive writes what the second uses. */
+static bool receive_disturbs(const struct transfer *writer, const struct transfer *other)
+{
+    size_t bytes = other->message.frame.total;
+
+    return target_overlaps(writer, other->target, target_bytes(other, bytes)) ||
+           target_overlaps(writer, other->operand, operand_bytes(other, bytes));
+}
+
 /* Whether an earlier operation of the round has yet to use what this receive uses. */
 static bool target_is_busy(const struct transfer *transfer)
 {
-    size_t bytes = transfer->message.frame.total;
-
     for (const struct transfer *earlier = transfer->lane->round_first; earlier != transfer;
          earlier = earlier->next_in_round) {
-        size_t length = earlier->message.frame.total;
-
         if (earlier->state == TRANSFER_DONE)
             continue;
         if (earlier->receiving
-                ? ranges_overlap(transfer->target, bytes, earlier->target, length) ||
-                      ranges_overlap(transfer->target, bytes, earlier->operand, length) ||
-                      ranges_overlap(transfer->operand, bytes, earlier->target, length)
-                : ranges_overlap(transfer->target, bytes, earlier->message.data, length))
+                ? receive_disturbs(transfer, earlier) || receive_disturbs(earlier, transfer)
+                : target_overlaps(transfer, earlier->message.data, earlier->message.frame.total))
             return true;
     }
     return false;
@@ -93,14 +102,16 @@ static bool calls_agree(struct lane *lane, const struct peer *peer, const struct
 {
     const struct gcoll_request *request = lane->request;
     const struct envelope *other = &theirs->envelope;
-    bool same_call = own->call == other->call && own->extent == other->extent && bytes == theirs->total;
+    bool same_call =
+        own->call == other->call && own->extent == other->extent && bytes == theirs->total;
 
     if (same_call && own->history == other->history)
         return true;
     if (same_call)
         mismatch_in_history(request, peer->rank);
     else if (own->extent != other->extent && !signature_differs(request->signature, other))
-        mismatch_in_count(request, peer->rank, extent_count(other->extent), extent_count(own->extent));
+        mismatch_in_count(request, peer->rank, extent_count(other->extent),
+                          extent_count(own->extent));
     else
         mismatch_in_call(request, peer->rank, other);
     return false;
@@ -109,7 +120,7 @@ static bool calls_agree(struct lane *lane, const struct peer *peer, const struct
 /* In a short collective the message is usually next in the inbox, or about to be. Taking it from
  * there spares it all the bookkeeping of a receive that waits. */
 static bool next_message_take(struct lane *lane, struct peer *peer, const struct envelope *envelope,
-                              char *target, const char *operand, size_t bytes)
+                              char *target, const char *operand, size_t bytes, unsigned form)
 {
     if (!lane->request->is_short || peer->remote || lane->round_first || !TAILQ_EMPTY(&peer->early))
         return false;
@@ -118,16 +129,17 @@ static bool next_message_take(struct lane *lane, struct peer *peer, const struct
 
     if (!payload)
         return false;
-    lane_apply(lane, target, operand, payload, bytes);
+    if (bytes > 0)
+        lane_apply(lane, form, target, operand, payload, bytes);
     shm_consume(runtime.shm);
     credit_return(peer, bytes + MESSAGE_COST_BYTES);
     return true;
 }
 
 void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *envelope,
-                   char *target, const char *operand, size_t bytes)
+                   char *target, const char *operand, size_t bytes, unsigned form)
 {
-    if (next_message_take(lane, peer, envelope, target, operand, bytes))
+    if (next_message_take(lane, peer, envelope, target, operand, bytes, form))
         return;
     struct transfer *transfer = envelope_find(&peer->early, envelope);
 
@@ -144,6 +156,7 @@ void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *
     }
     transfer->target = target;
     transfer->operand = operand;
+    transfer->form = (uint8_t)form;
     round_join(lane, transfer);
     if (transfer->state == TRANSFER_STAGED) {
         receive_complete(transfer);
@@ -285,14 +298,15 @@ char *transfer_landing(int rank, const struct frame *frame)
         return NULL;
     if (transfer->staging)
         return transfer->staging + frame->offset;
-    return transfer->operand ? NULL : transfer->target + frame->offset;
+    return transfer->operand || transfer->form ? NULL : transfer->target + frame->offset;
 }
 
 bool transfer_target(int rank, const struct frame *frame, char **target, struct held_buffer *buffer)
 {
     const struct transfer *transfer = partial_find(runtime.peers[rank], frame);
 
-    if (!transfer || frame->kind != FRAME_DATA || transfer->staging || transfer->operand)
+    if (!transfer || frame->kind != FRAME_DATA || transfer->staging || transfer->operand ||
+        transfer->form)
         return false;
     *target = transfer->target;
     *buffer = buffer_around(transfer->lane->request, transfer->target, frame->total);

@@ -15,7 +15,6 @@
 
 #define HALF_FUNCTION DEVICE
 #include "device/gpu_kernels.h"
-#include "device/half.h"
 
 struct float16 {
     uint16_t bits;
@@ -63,28 +62,72 @@ DEVICE void narrow(bfloat16 *to, float value)
     to->bits = bfloat16_narrow(value);
 }
 
+DEVICE limbs operator+(limbs a, limbs b)
+{
+    return { a.upper + b.upper, a.lower + b.lower };
+}
+
+template <typename Sum, typename Integer> DEVICE void sum_start(Sum *sum, Integer value)
+{
+    *sum = value;
+}
+
+template <typename Integer> DEVICE void sum_start(limbs *sum, Integer value)
+{
+    *sum = { (int64_t)(value >> 32), (int64_t)(value & 0xffffffff) };
+}
+
+template <typename Sum> DEVICE Sum sum_average(Sum sum, int ranks)
+{
+    return sum / ranks;
+}
+
+DEVICE uint64_t sum_average(limbs sum, int ranks)
+{
+    return limbs_average(sum, ranks);
+}
+
 /* Signed sums and products go through `Unsigned`, which wraps round. */
-template <typename Integer, typename Unsigned> struct integers {
+template <typename Integer, typename Unsigned, typename Sum> struct integers {
     typedef Integer element;
+    typedef Sum partial;
     enum {
         BITWISE = 1
     };
 
-    template <int op> DEVICE Integer apply(Integer a, Integer b, int divisor)
+    template <int op> DEVICE Integer apply(Integer a, Integer b)
     {
         return (Integer)(op == GCOLL_SUM    ? (Integer)((Unsigned)a + (Unsigned)b)
                          : op == GCOLL_PROD ? (Integer)((Unsigned)a * (Unsigned)b)
                          : op == GCOLL_MIN  ? (a < b ? a : b)
                          : op == GCOLL_MAX  ? (a > b ? a : b)
-                         : op == GCOLL_AVG  ? (Integer)(a / (decltype(+a))divisor)
                          : op == GCOLL_BAND ? a & b
                          : op == GCOLL_BOR  ? a | b
                                             : a ^ b);
+    }
+
+    DEVICE Sum start(Integer value, float)
+    {
+        Sum sum;
+
+        sum_start(&sum, value);
+        return sum;
+    }
+
+    DEVICE Sum combine(Sum a, Sum b, int)
+    {
+        return a + b;
+    }
+
+    DEVICE Integer finish(Sum sum, int ranks, float)
+    {
+        return (Integer)sum_average(sum, ranks);
     }
 };
 
 template <typename Float, typename Word, Word nan> struct floats {
     typedef Float element;
+    typedef Float partial;
     enum {
         BITWISE = 0
     };
@@ -103,17 +146,38 @@ template <typename Float, typename Word, Word nan> struct floats {
         return x.value;
     }
 
-    template <int op> DEVICE Float apply(Float a, Float b, int divisor)
+    DEVICE Float one_nan(Float value)
     {
-        both result = { op == GCOLL_SUM    ? a + b
-                        : op == GCOLL_PROD ? a * b
-                        : op == GCOLL_MIN  ? least(a, b)
-                        : op == GCOLL_MAX  ? -least(-a, -b)
-                                           : a / (Float)divisor };
+        both result = { value };
 
-        if (result.value != result.value)
+        if (value != value)
             result.bits = nan;
         return result.value;
+    }
+
+    template <int op> DEVICE Float apply(Float a, Float b)
+    {
+        return one_nan(op == GCOLL_SUM    ? a + b
+                       : op == GCOLL_PROD ? a * b
+                       : op == GCOLL_MIN  ? least(a, b)
+                                          : -least(-a, -b));
+    }
+
+    /* The test for a NaN keeps the compiler from fusing this product with the sum, which would
+     * round subnormals otherwise than the host does. */
+    DEVICE Float start(Float value, float scale)
+    {
+        return one_nan(value * scale);
+    }
+
+    DEVICE Float combine(Float a, Float b, int op)
+    {
+        return one_nan(op == GCOLL_PROD ? a * b : a + b);
+    }
+
+    DEVICE Float finish(Float sum, int ranks, float scale)
+    {
+        return one_nan(sum / ((Float)ranks * scale));
     }
 };
 
@@ -122,15 +186,34 @@ typedef floats<double, uint64_t, 0x7ff8000000000000> doubles;
 
 template <typename Half> struct halves {
     typedef Half element;
+    typedef float partial;
     enum {
         BITWISE = 0
     };
 
-    template <int op> DEVICE Half apply(Half a, Half b, int divisor)
+    template <int op> DEVICE Half apply(Half a, Half b)
     {
         Half result;
 
-        narrow(&result, singles::apply<op>(widen(a), widen(b), divisor));
+        narrow(&result, singles::apply<op>(widen(a), widen(b)));
+        return result;
+    }
+
+    DEVICE float start(Half value, float scale)
+    {
+        return singles::start(widen(value), scale);
+    }
+
+    DEVICE float combine(float a, float b, int op)
+    {
+        return singles::combine(a, b, op);
+    }
+
+    DEVICE Half finish(float sum, int ranks, float scale)
+    {
+        Half result;
+
+        narrow(&result, singles::finish(sum, ranks, scale));
         return result;
     }
 };
@@ -160,20 +243,52 @@ template <typename Kind, int op> DEVICE void reduce_with(const gpu_reduction &wo
 
 #pragma unroll
         for (uint64_t k = 0; k < width; k++)
-            x.each[k] = Kind::template apply<op>(x.each[k], y.each[k], work.divisor);
+            x.each[k] = Kind::template apply<op>(x.each[k], y.each[k]);
         ((vector<element> *)(result + head))[i] = x;
     }
 #pragma unroll 1
     for (uint64_t i = first; i < work.count - vectors * width; i += stride) {
         uint64_t at = i < head ? i : i + vectors * width;
 
-        result[at] = Kind::template apply<op>(a[at], b[at], work.divisor);
+        result[at] = Kind::template apply<op>(a[at], b[at]);
+    }
+}
+
+template <typename Kind>
+DEVICE typename Kind::partial partial_at(const void *buffer, uint64_t index, bool is_partial,
+                                         float scale)
+{
+    return is_partial ? ((const typename Kind::partial *)buffer)[index]
+                      : Kind::start(((const typename Kind::element *)buffer)[index], scale);
+}
+
+template <typename Kind> DEVICE void accumulate_with(const gpu_reduction &work)
+{
+    const uint32_t form = work.how.form;
+    const int ranks = work.op == GCOLL_AVG ? work.how.ranks : 1;
+    const float scale = average_scale(ranks);
+
+#pragma unroll 1
+    for (uint64_t i = (uint64_t)BLOCK * GPU_BLOCK_THREADS + THREAD; i < work.count;
+         i += (uint64_t)work.blocks * GPU_BLOCK_THREADS) {
+        uint64_t at = work.run ? i / work.run * work.stride + i % work.run : i;
+        typename Kind::partial sum = partial_at<Kind>(work.b, at, form & FORM_PARTIAL_B, scale);
+
+        if (work.a)
+            sum = Kind::combine(partial_at<Kind>(work.a, i, form & FORM_PARTIAL_A, scale), sum,
+                                work.op);
+        if (form & FORM_PARTIAL_RESULT)
+            ((typename Kind::partial *)work.result)[i] = sum;
+        else
+            ((typename Kind::element *)work.result)[i] = Kind::finish(sum, ranks, scale);
     }
 }
 
 template <typename Kind> DEVICE void reduce(const gpu_reduction &work)
 {
-    if (work.op == GCOLL_SUM)
+    if (work.how.form)
+        accumulate_with<Kind>(work);
+    else if (work.op == GCOLL_SUM)
         reduce_with<Kind, GCOLL_SUM>(work);
     else if (work.op == GCOLL_PROD)
         reduce_with<Kind, GCOLL_PROD>(work);
@@ -181,8 +296,6 @@ template <typename Kind> DEVICE void reduce(const gpu_reduction &work)
         reduce_with<Kind, GCOLL_MIN>(work);
     else if (work.op == GCOLL_MAX)
         reduce_with<Kind, GCOLL_MAX>(work);
-    else if (work.op == GCOLL_AVG)
-        reduce_with<Kind, GCOLL_AVG>(work);
     else if (Kind::BITWISE && work.op == GCOLL_BAND)
         reduce_with<Kind, GCOLL_BAND>(work);
     else if (Kind::BITWISE && work.op == GCOLL_BOR)
@@ -198,12 +311,12 @@ template <typename Kind> DEVICE void reduce(const gpu_reduction &work)
         reduce<__VA_ARGS__>(work);                                                                 \
     }
 
-REDUCE_KERNEL(0, GCOLL_INT8, integers<int8_t, uint32_t>)
-REDUCE_KERNEL(1, GCOLL_UINT8, integers<uint8_t, uint32_t>)
-REDUCE_KERNEL(2, GCOLL_INT32, integers<int32_t, uint32_t>)
-REDUCE_KERNEL(3, GCOLL_UINT32, integers<uint32_t, uint32_t>)
-REDUCE_KERNEL(4, GCOLL_INT64, integers<int64_t, uint64_t>)
-REDUCE_KERNEL(5, GCOLL_UINT64, integers<uint64_t, uint64_t>)
+REDUCE_KERNEL(0, GCOLL_INT8, integers<int8_t, uint32_t, int32_t>)
+REDUCE_KERNEL(1, GCOLL_UINT8, integers<uint8_t, uint32_t, int32_t>)
+REDUCE_KERNEL(2, GCOLL_INT32, integers<int32_t, uint32_t, int64_t>)
+REDUCE_KERNEL(3, GCOLL_UINT32, integers<uint32_t, uint32_t, int64_t>)
+REDUCE_KERNEL(4, GCOLL_INT64, integers<int64_t, uint64_t, limbs>)
+REDUCE_KERNEL(5, GCOLL_UINT64, integers<uint64_t, uint64_t, limbs>)
 REDUCE_KERNEL(6, GCOLL_FLOAT16, halves<float16>)
 REDUCE_KERNEL(7, GCOLL_BFLOAT16, halves<bfloat16>)
 REDUCE_KERNEL(8, GCOLL_FLOAT32, singles)

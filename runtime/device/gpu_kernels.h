@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "gcoll.h"
+#include "device/partial.h"
 
 /* The name is followed by the number of the gcoll_type. */
 #define GPU_REDUCE_KERNEL "gcoll_reduce_"
@@ -16,13 +16,17 @@ enum {
 };
 
 /* The pointers are aligned to their elements. It is fastest if they are equal modulo
- * GPU_VECTOR_BYTES. GCOLL_AVG divides `a` by `divisor`, and needs `b` to be `a`. */
+ * GPU_VECTOR_BYTES. */
 struct gpu_reduction {
     void *result;
     const void *a, *b;
     uint64_t count;
-    int32_t op, divisor;
+    int32_t op;
     uint32_t blocks;
+    /* A step that accumulates may lack `a`. With a `run`, it reads `b` in runs of so many elements,
+     * which begin `stride` apart. */
+    struct accumulation how;
+    uint64_t run, stride;
 };
 
 enum gpu_move_kind {

@@ -2,6 +2,7 @@
  * vectorises it. */
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "device/half.h"
 #include "device/reduce.h"
@@ -42,13 +43,33 @@
         }                                                                                          \
     }
 
-#define DIVIDER(name, type, expression)                                                            \
-    static void name(void *data, size_t count, int n)                                              \
+#define CONVERTER(name, to_type, from_type, expression)                                            \
+    static void name(void *to, const void *from, size_t count, int n)                              \
     {                                                                                              \
-        typedef type element UNALIGNED;                                                            \
+        typedef to_type target UNALIGNED;                                                          \
+        typedef from_type source UNALIGNED;                                                        \
+        const float scale = average_scale(n);                                                      \
+        (void)scale;                                                                               \
+        EACH_INDEPENDENT                                                                           \
         for (size_t i = 0; i < count; i++) {                                                       \
-            type a = ((element *)data)[i];                                                         \
-            ((element *)data)[i] = (type)(expression);                                             \
+            from_type a = ((const source *)from)[i];                                               \
+            ((target *)to)[i] = (to_type)(expression);                                             \
+        }                                                                                          \
+    }
+
+#define INTEGER_CONVERTERS(name, type, partial)                                                    \
+    CONVERTER(widen_##name, partial, type, a)                                                      \
+    CONVERTER(finish_##name, type, partial, a / n)
+
+#define LIMB_WIDENER(name, type)                                                                   \
+    static void name(void *to, const void *from, size_t count, int n)                              \
+    {                                                                                              \
+        typedef type source UNALIGNED;                                                             \
+        (void)n;                                                                                   \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            type a = ((const source *)from)[i];                                                    \
+            ((struct limbs *)to)[i] =                                                              \
+                (struct limbs){ (int64_t)(a >> 32), (int64_t)(a & 0xffffffff) };                   \
         }                                                                                          \
     }
 
@@ -60,8 +81,6 @@
     KERNEL(max_i##bits, int##bits##_t, a > b ? a : b)                                              \
     KERNEL(min_u##bits, uint##bits##_t, a < b ? a : b)                                             \
     KERNEL(max_u##bits, uint##bits##_t, a > b ? a : b)                                             \
-    DIVIDER(divide_i##bits, int##bits##_t, a / n)                                                  \
-    DIVIDER(divide_u##bits, uint##bits##_t, a / (unsigned)n)                                       \
     KERNEL(band_##bits, uint##bits##_t, (a) & (b))                                                 \
     KERNEL(bor_##bits, uint##bits##_t, a | b)                                                      \
     KERNEL(bxor_##bits, uint##bits##_t, a ^ b)
@@ -85,7 +104,8 @@
     KERNEL(prod_##type, type, one_nan_##type((a) * (b)))                                           \
     KERNEL(min_##type, type, one_nan_##type(least_##type(a, b)))                                   \
     KERNEL(max_##type, type, one_nan_##type(-least_##type(-a, -b)))                                \
-    DIVIDER(divide_##type, type, one_nan_##type(a / (type)n))
+    CONVERTER(widen_##type, type, type, (a)*scale)                                                 \
+    CONVERTER(finish_##type, type, type, one_nan_##type(a / ((type)n * scale)))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 INTEGER_KERNELS(8)
@@ -93,6 +113,21 @@ INTEGER_KERNELS(32)
 INTEGER_KERNELS(64)
 FLOAT_KERNELS(float, uint32_t)
 FLOAT_KERNELS(double, uint64_t)
+INTEGER_CONVERTERS(i8, int8_t, int32_t)
+INTEGER_CONVERTERS(u8, uint8_t, int32_t)
+INTEGER_CONVERTERS(i32, int32_t, int64_t)
+INTEGER_CONVERTERS(u32, uint32_t, int64_t)
+LIMB_WIDENER(widen_i64, int64_t)
+LIMB_WIDENER(widen_u64, uint64_t)
+
+static void finish_64(void *to, const void *from, size_t count, int n)
+{
+    typedef int64_t word UNALIGNED;
+    const word *sums = from;
+
+    for (size_t i = 0; i < count; i++)
+        ((word *)to)[i] = (int64_t)limbs_average((struct limbs){ sums[2 * i], sums[2 * i + 1] }, n);
+}
 
 /* The 16-bit types go through float, a block at a time. */
 enum {
@@ -161,16 +196,27 @@ static void half_reduce(const struct half_format *format, reduce_function *reduc
     }
 }
 
-static void half_divide(const struct half_format *format, half *data, size_t count, int divisor)
+static void half_widen(const struct half_format *format, float *to, const half *from, size_t count,
+                       int n)
+{
+    format->widen(to, from, count);
+    if (n > 1)
+        widen_float(to, to, count, n);
+}
+
+static void half_finish(const struct half_format *format, half *to, const char *from, size_t count,
+                        int n)
 {
     _Alignas(64) float block[BLOCK];
 
     for (size_t done = 0; done < count; done += BLOCK) {
         size_t length = count - done < BLOCK ? count - done : BLOCK;
 
-        format->widen(block, data + done, length);
-        divide_float(block, length, divisor);
-        format->narrow(data + done, block, length);
+        if (n > 1)
+            finish_float(block, from + done * sizeof(float), length, n);
+        else
+            memcpy(block, from + done * sizeof(float), length * sizeof(float));
+        format->narrow(to + done, block, length);
     }
 }
 
@@ -185,9 +231,13 @@ static void half_divide(const struct half_format *format, half *data, size_t cou
     HALF_KERNEL(prod, format)                                                                      \
     HALF_KERNEL(min, format)                                                                       \
     HALF_KERNEL(max, format)                                                                       \
-    static void divide_##format(void *data, size_t count, int divisor)                             \
+    static void widen_##format(void *to, const void *from, size_t count, int n)                    \
     {                                                                                              \
-        half_divide(&(format), data, count, divisor);                                              \
+        half_widen(&(format), to, from, count, n);                                                 \
+    }                                                                                              \
+    static void finish_##format(void *to, const void *from, size_t count, int n)                   \
+    {                                                                                              \
+        half_finish(&(format), to, from, count, n);                                                \
     }
 
 HALF_KERNELS(float16)
@@ -207,6 +257,8 @@ const struct reduce_kernels KERNELS = {
         { sum_float, prod_float, min_float, max_float, sum_float },
         { sum_double, prod_double, min_double, max_double, sum_double },
     },
-    .divide = { divide_i8, divide_u8, divide_i32, divide_u32, divide_i64, divide_u64,
-                divide_float16, divide_bfloat16, divide_float, divide_double },
+    .widen = { widen_i8, widen_u8, widen_i32, widen_u32, widen_i64, widen_u64,
+               widen_float16, widen_bfloat16, widen_float, widen_double },
+    .finish = { finish_i8, finish_u8, finish_i32, finish_u32, finish_64, finish_64,
+                finish_float16, finish_bfloat16, finish_float, finish_double },
 };

@@ -1,6 +1,9 @@
 #include "device/reduce.h"
 
-#include <stdbool.h>
+/* Few enough elements for their partial results to stay in the first cache. */
+enum {
+    BLOCK = 512
+};
 
 extern const struct reduce_kernels reduce_portable;
 
@@ -24,6 +27,34 @@ const struct reduce_kernels *reduce_kernels(int index)
     return index == 0 ? &reduce_portable : NULL;
 }
 #endif
+
+void accumulate(const struct reduce_kernels *kernels, gcoll_type type, gcoll_op op,
+                struct accumulation how, void *result, const void *a, const void *b, size_t count)
+{
+    _Alignas(64) struct limbs first[BLOCK], second[BLOCK];
+    size_t wide = partial_bytes(type), narrow = type_bytes(type);
+    int ranks = op == GCOLL_AVG ? how.ranks : 1;
+    bool is_final = !(how.form & FORM_PARTIAL_RESULT);
+
+    for (size_t done = 0; done < count; done += BLOCK) {
+        size_t length = count - done < BLOCK ? count - done : BLOCK;
+        void *sum = is_final ? (char *)first : (char *)result + done * wide;
+        const void *x = first, *y = a ? second : sum;
+
+        if (how.form & FORM_PARTIAL_B)
+            y = (const char *)b + done * wide;
+        else
+            kernels->widen[type]((void *)y, (const char *)b + done * narrow, length, ranks);
+        if (how.form & FORM_PARTIAL_A)
+            x = (const char *)a + done * wide;
+        else if (a)
+            kernels->widen[type](first, (const char *)a + done * narrow, length, ranks);
+        if (a)
+            kernels->reduce[partial_type(type)][op](sum, x, y, length * partial_numbers(type));
+        if (is_final)
+            kernels->finish[type]((char *)result + done * narrow, a ? sum : y, length, ranks);
+    }
+}
 
 const char *type_name(gcoll_type type)
 {

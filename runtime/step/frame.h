@@ -13,10 +13,15 @@ struct envelope {
     uint64_t history; /* a digest of the communicator's earlier collectives */
 };
 
+/* The largest element: a partial result of a 64-bit average. */
+enum {
+    FRAME_ALIGNMENT = 16
+};
+
 /* Nodes of one step have the same byte order. */
 struct frame {
     struct envelope envelope;
-    uint64_t total, offset; /* of the message; an offset is a multiple of 8 */
+    uint64_t total, offset; /* of the message; an offset is a multiple of FRAME_ALIGNMENT */
     uint32_t length;        /* of this fragment */
     uint32_t id;            /* shared by a message's fragments */
     uint32_t kind;          /* the engine's are below 128 */
@@ -28,7 +33,7 @@ _Static_assert(sizeof(struct frame) == 72, "the wire format changed");
 static inline bool frame_is_within(const struct frame *frame)
 {
     return frame->offset <= frame->total && frame->length <= frame->total - frame->offset &&
-           frame->offset % 8 == 0;
+           frame->offset % FRAME_ALIGNMENT == 0;
 }
 
 /* A fabric's own frames on a link. The engine's kinds are below these. */

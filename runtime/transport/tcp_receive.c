@@ -9,7 +9,6 @@
 enum {
     /* Enough for a burst of small frames, and little enough to copy if a large one begins. */
     FIRST_READ_BYTES = 16 << 10,
-    ELEMENT_BYTES = 8,
 };
 
 /* Returns 0 if there is nothing now, or if the link has closed. */
@@ -62,10 +61,10 @@ static size_t stream_parse(struct link *link, const char *bytes, size_t count)
 
         if (length >= frame->length)
             length = frame->length;
-        else if (length < ELEMENT_BYTES)
+        else if (length < FRAME_ALIGNMENT)
             return used;
         else
-            length -= (frame->offset + length) % ELEMENT_BYTES;
+            length -= (frame->offset + length) % FRAME_ALIGNMENT;
         piece_deliver(link, bytes + used, length);
         used += length;
     }

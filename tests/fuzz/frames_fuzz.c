@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "comm/mismatch.h"
 #include "comm/network.h"
-#include "comm/omission.h"
 #include "comm/transfer_parts.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
@@ -74,7 +74,7 @@ void fuzz_seeds(void)
     seed_append_record(SEND, NULL, 0);
     frame_seed(0, FRAME_ASK, 1, 0, 0);
     frame_seed(0, FRAME_CREDIT, 3, 0, 0);
-    frame_seed(0, FRAME_WAITING, 1, 0, 0);
+    frame_seed(0, FRAME_QUERY, 1, 0, 0);
     seed_append_record(FAIL, NULL, 0);
     seed_end();
 
@@ -110,28 +110,31 @@ static void call_describe(const struct envelope *theirs)
     signature_describe((struct signature){ theirs->call, theirs->extent }, request.signature, text);
 }
 
-void failure_for_mismatch(const struct gcoll_request *own, int rank, const struct envelope *theirs)
+void mismatch_in_call(const struct gcoll_request *own, int rank, const struct envelope *theirs)
 {
     assert(own == &request && rank == peer->rank);
     call_describe(theirs);
     failed = true;
 }
 
-void failure_for_count(const struct gcoll_request *own, int rank, size_t sent, size_t expected)
+void mismatch_in_count(const struct gcoll_request *own, int rank, size_t sent, size_t expected)
 {
     assert(own == &request && rank == peer->rank && (sent || expected));
     failed = true;
 }
 
-void failure_compare_call(int rank, const struct envelope *theirs, bool unreceived)
+void mismatch_in_history(const struct gcoll_request *own, int rank)
 {
-    assert(rank == peer->rank && !unreceived);
-    call_describe(theirs);
+    assert(own == &request && rank == peer->rank);
+    failed = true;
 }
 
-void omissions_check(int rank, const struct envelope *awaited)
+void mismatch_answer_query(const struct peer *asking, const struct envelope *awaited,
+                           bool up_to_date)
 {
-    assert(rank == peer->rank && awaited);
+    (void)up_to_date;
+    assert(asking == peer);
+    call_describe(awaited);
 }
 
 void failure_for_memory(void)
@@ -177,7 +180,7 @@ static void receive_post(uint8_t number)
     char *buffer = buffers[number % BUFFER_COUNT];
 
     transfer_recv(&lane, peer, &envelope, buffer, envelope.number < BUFFER_COUNT ? NULL : buffer,
-                  sizes[number % BUFFER_COUNT]);
+                  sizes[number % BUFFER_COUNT], 0);
 }
 
 static void round_cancel(void)

@@ -14,12 +14,14 @@
 #ifdef __SANITIZE_ADDRESS__
 enum {
     EVERY_SIZE_UP_TO = 34,
-    LARGE_SIZE = 256
+    LARGE_SIZE = 256,
+    LARGEST_NODES = 10
 };
 #else
 enum {
     EVERY_SIZE_UP_TO = 130,
-    LARGE_SIZE = 4096
+    LARGE_SIZE = 4096,
+    LARGEST_NODES = 1000
 };
 #endif
 
@@ -31,6 +33,14 @@ static void case_check(struct sim_case c)
         fail_msg("%s by %s, %d ranks, layout %d of %d, root %d, count %zu by %zu, in place %d: %s",
                  collective_name(c.collective), c.algorithm->name, c.size, c.layout, c.per_node,
                  c.root, c.count, c.segment_count, c.in_place, result.problem);
+    if (c.accumulates && c.size > 1 && c.count > 0 && result.roundings != 1)
+        fail_msg("%s by %s rounds %d times on %d ranks", collective_name(c.collective),
+                 c.algorithm->name, result.roundings, c.size);
+}
+
+static bool reduces(enum collective collective)
+{
+    return collective >= COLLECTIVE_REDUCE && collective <= COLLECTIVE_REDUCE_SCATTER;
 }
 
 static struct sim_case case_draw(const struct algorithm *algorithm, enum collective collective,
@@ -55,6 +65,7 @@ static struct sim_case case_draw(const struct algorithm *algorithm, enum collect
             count / (1 + id_derive(seed, 5) % 3) + id_derive(seed, 6) % 2 + (count < 3),
         .element_bytes = !has_blocks && id_derive(seed, 7) % 2 ? 1 << 16 : 8,
         .seed = seed,
+        .accumulates = reduces(collective) && id_derive(seed, 8) % 2,
     };
 }
 
@@ -90,6 +101,27 @@ static void every_algorithm_is_right_around_a_large_size(void **state)
     }
 }
 
+/* Reduce-scatter is left to the sizes above: here its inputs would have 16 billion elements. */
+static void a_sum_of_halves_rounds_once_on_the_largest_job(void **state)
+{
+    (void)state;
+    for (const struct algorithm *const *each = algorithms; *each; each++) {
+        struct sim_case c = { *each,      (*each)->collective, LARGEST_NODES * 128,
+                              128,        SIM_BLOCKS,          .root = 77,
+                              .count = 4, .segment_count = 4,  .element_bytes = 1 << 23 };
+
+        if (c.collective != COLLECTIVE_ALLREDUCE && c.collective != COLLECTIVE_REDUCE)
+            continue;
+        int plain = sim_run(&c).roundings;
+
+        print_message("%s by %s: %d roundings without partial results\n",
+                      collective_name(c.collective), (*each)->name, plain);
+        assert_true(plain > 10);
+        c.accumulates = true;
+        case_check(c);
+    }
+}
+
 static round_function *flawed_round;
 
 static void flawed_plan(struct schedule *schedule)
@@ -114,7 +146,7 @@ static void sends_before_receiving(const struct phase *phase, int k, struct roun
     if (k == 0)
         phase_send(phase, round, phase->group.index + 1, 0, in);
     else
-        phase_recv_reduce(phase, round, phase->group.index + 1, 0, out, in);
+        phase_recv_reduce(phase, round, phase->group.index + 1, 0, out, in, BUFFER_IN);
 }
 
 static void contributes_twice(const struct phase *phase, int k, struct round *round)
@@ -123,7 +155,7 @@ static void contributes_twice(const struct phase *phase, int k, struct round *ro
                 out = vector_span(&phase->segment, BUFFER_OUT);
 
     phase_send(phase, round, phase->group.index + 1, k, in);
-    phase_recv_reduce(phase, round, phase->group.index + 1, k, out, k ? out : in);
+    phase_recv_reduce(phase, round, phase->group.index + 1, k, out, k ? out : in, BUFFER_IN);
 }
 
 static void the_simulator_catches_flawed_algorithms(void **state)
@@ -156,12 +188,13 @@ static void scratch_does_not_grow_with_the_message(void **state)
     layout_init(&layout, 64, 0, storage);
     for (const struct algorithm *const *each = algorithms; *each; each++) {
         struct shape shape = { &layout, (*each)->collective, .count = (size_t)1 << 40,
-                               .element_bytes = 4 };
+                               .element_bytes = 4,
+                               .partial_bytes = reduces((*each)->collective) ? 8 : 0 };
         struct policy policy = { 4, &(struct preference){ *each, UINT64_MAX }, 1, false };
         struct choice choice = choice_make(&shape, &policy);
 
         assert_ptr_equal(choice.algorithm, *each);
-        assert_in_range(choice.scratch * 4 * choice.lanes, 0, 4 << 20);
+        assert_in_range(choice.scratch * scratch_element_bytes(&shape) * choice.lanes, 0, 4 << 20);
     }
 }
 
@@ -173,6 +206,7 @@ int main(void)
         cmocka_unit_test(scratch_does_not_grow_with_the_message),
         cmocka_unit_test(every_algorithm_is_right_at_every_small_size),
         cmocka_unit_test(every_algorithm_is_right_around_a_large_size),
+        cmocka_unit_test(a_sum_of_halves_rounds_once_on_the_largest_job),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -53,6 +53,8 @@ static void op_match(struct sim_rank *self, struct sim_op *op)
 
         if (send->span.count != recv->span.count)
             world_complain(world, "ranks %d and %d disagree about a length", op->peer, other->peer);
+        if (self->shape.partial_bytes && send->span.buffer != recv->sent_from)
+            world_complain(world, "ranks %d and %d disagree about a type", op->peer, other->peer);
         recv->data = send->data;
         send->data = NULL;
         op->matched = other->matched = true;
@@ -101,7 +103,7 @@ static void sim_send(struct round *round, int peer, int label, const struct span
 }
 
 static void sim_recv(struct round *round, int peer, int label, const struct span *to,
-                     const struct span *operand)
+                     const struct span *operand, enum buffer sent_from)
 {
     struct sim_rank *self = (struct sim_rank *)round;
 
@@ -113,8 +115,24 @@ static void sim_recv(struct round *round, int peer, int label, const struct span
                                  .receiving = true,
                                  .reduces = operand != NULL,
                                  .span = *to,
-                                 .operand = operand ? *operand : *to },
+                                 .operand = operand ? *operand : *to,
+                                 .sent_from = sent_from },
                 label);
+}
+
+static bool holds_partials(const struct sim_rank *self, enum buffer buffer)
+{
+    return self->shape.partial_bytes && buffer == BUFFER_SCRATCH;
+}
+
+/* Only what is stored as a partial result, or is merely moved, keeps its precision. */
+static void tokens_round(const struct sim_rank *self, struct token *tokens, const struct span *to,
+                         bool reduced, enum buffer from)
+{
+    for (size_t i = 0; i < to->count && !holds_partials(self, to->buffer) &&
+                       (reduced || holds_partials(self, from));
+         i++)
+        tokens[i].roundings++;
 }
 
 static void sim_copy(struct round *round, const struct span *to, const struct span *from)
@@ -125,8 +143,10 @@ static void sim_copy(struct round *round, const struct span *to, const struct sp
         return;
     if (spans_overlap(self, to, from))
         world_complain(self->world, "rank %d copies between spans that overlap", self->layout.rank);
-    if (span_is_free(self, to, true) && span_is_free(self, from, false))
-        memcpy(span_tokens(self, to), span_tokens(self, from), to->count * sizeof(struct token));
+    if (!span_is_free(self, to, true) || !span_is_free(self, from, false))
+        return;
+    memcpy(span_tokens(self, to), span_tokens(self, from), to->count * sizeof(struct token));
+    tokens_round(self, span_tokens(self, to), to, false, from->buffer);
 }
 
 static void sim_count_write(struct round *round, const struct span *to, size_t count)
@@ -134,7 +154,7 @@ static void sim_count_write(struct round *round, const struct span *to, size_t c
     struct sim_rank *self = (struct sim_rank *)round;
 
     if (span_is_free(self, to, true))
-        *span_tokens(self, to) = (struct token){ count + 1, self->layout.rank };
+        *span_tokens(self, to) = (struct token){ count + 1, self->layout.rank, 0 };
 }
 
 static void sim_count_check(struct round *round, const struct span *from, size_t count, int peer)
@@ -148,6 +168,12 @@ static void sim_count_check(struct round *round, const struct span *from, size_t
 }
 
 /* Like the real kernels, the order's hash is commutative and not associative. */
+static struct token tokens_reduce(struct token a, struct token b)
+{
+    return (struct token){ a.sum + b.sum, id_derive((uint64_t)a.order + b.order, 0) >> 16,
+                           a.roundings > b.roundings ? a.roundings : b.roundings };
+}
+
 static void round_finish(struct sim_rank *self)
 {
     for (struct sim_op *op = self->ops; op < self->ops + self->op_count; op++) {
@@ -155,10 +181,9 @@ static void round_finish(struct sim_rank *self)
                      *operand = span_tokens(self, &op->operand);
 
         for (size_t i = 0; op->receiving && i < op->span.count; i++)
-            target[i] = op->reduces
-                            ? (struct token){ operand[i].sum + op->data[i].sum,
-                                              id_derive(operand[i].order + op->data[i].order, 0) }
-                            : op->data[i];
+            target[i] = op->reduces ? tokens_reduce(operand[i], op->data[i]) : op->data[i];
+        if (op->receiving)
+            tokens_round(self, target, &op->span, op->reduces, op->sent_from);
         free(op->data);
     }
     self->op_count = 0;

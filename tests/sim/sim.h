@@ -29,11 +29,13 @@ struct sim_case {
     size_t element_bytes; /* as the algorithm is told; large ones bring out its forms for large
                              calls */
     uint64_t seed;
+    bool accumulates; /* partial results have a wider type than the elements */
 };
 
 struct sim_result {
     char problem[256]; /* empty if all was right */
     long rounds;       /* the longest chain of messages */
+    int roundings; /* to the elements' type: the most that any input met on its way to a result */
     long messages, network_messages;
 };
 

@@ -144,7 +144,7 @@ static void buffers_make(struct sim_rank *self, int rank)
 
         for (size_t i = 0; i < span.count; i++)
             self->buffers[BUFFER_IN][span.offset + i] =
-                (struct token){ token_of(c, rank, block, i), rank + 1 };
+                (struct token){ token_of(c, rank, block, i), rank + 1, 0 };
     }
 }
 
@@ -162,8 +162,14 @@ void world_create(struct world *world, const struct sim_case *c)
         self->world = world;
         self->layout = layout;
         self->layout.rank = rank;
-        self->shape = (struct shape){ &self->layout, c->collective, c->root, c->count,
-                                      .element_bytes = c->element_bytes };
+        self->shape =
+            (struct shape){ &self->layout,
+                            c->collective,
+                            c->root,
+                            c->count,
+                            .element_bytes = c->element_bytes,
+                            .partial_bytes =
+                                c->accumulates && c->size > 1 ? 2 * c->element_bytes : 0 };
         if (is_uneven(c))
             arrays_make(self, rank);
         self->choice =
@@ -210,6 +216,9 @@ void world_check(struct world *world)
                         : got.sum != expected_sum(c, rank, block, i))
                     world_complain(world, "rank %d is wrong at element %zu of block %d", rank, i,
                                    block);
+                world->result.roundings = got.roundings > world->result.roundings
+                                              ? got.roundings
+                                              : world->result.roundings;
             }
         }
     }

@@ -5,7 +5,7 @@
 
 struct token {
     uint64_t sum; /* 0 in memory that was never written */
-    uint64_t order;
+    uint64_t order : 48, roundings : 16;
 };
 
 struct sim_op {
@@ -13,6 +13,7 @@ struct sim_op {
     long tag;
     bool receiving, matched, reduces;
     struct span span, operand;
+    enum buffer sent_from;
     struct token *data; /* a send's, as it was when posted; a receive's once it is matched */
 };
 

@@ -13,7 +13,8 @@
 #include "step/bits.h"
 
 enum {
-    COUNT = 1003
+    COUNT = 1003,
+    MAX_RANKS = 300
 };
 
 static double half_value(uint16_t bits, int fraction_bits)
@@ -145,19 +146,87 @@ static void every_float16_survives_widening(void **state)
     }
 }
 
-static void integer_averages_truncate_toward_zero(void **state)
+/* Reduces the ranks' elements as a chain does. */
+static void chain_reduce(const struct reduce_kernels *kernels, gcoll_type type, gcoll_op op,
+                         char (*inputs)[8 * COUNT + 8], int ranks, char *result)
 {
-    int8_t narrow[] = { -7, 7, -128 };
-    uint8_t unsigned_narrow[] = { 255 };
-    int64_t wide[] = { -7 };
+    static struct limbs partial[COUNT];
+
+    for (int rank = 1; rank < ranks; rank++) {
+        unsigned form = FORM_ACCUMULATES | (rank > 1 ? FORM_PARTIAL_A : 0) |
+                        (rank < ranks - 1 ? FORM_PARTIAL_RESULT : 0);
+
+        accumulate(kernels, type, op, (struct accumulation){ form, ranks },
+                   rank < ranks - 1 ? (char *)partial : result,
+                   rank > 1 ? (char *)partial : inputs[0] + 1, inputs[rank] + 1, COUNT);
+    }
+}
+
+static uint64_t integer_mean(gcoll_type type, char (*inputs)[8 * COUNT + 8], int ranks, int index)
+{
+    int width = 8 * (int)type_bytes(type);
+    __int128 sum = 0;
+
+    for (int rank = 0; rank < ranks; rank++) {
+        uint64_t bits = bits_at(inputs[rank] + 1, type_bytes(type), index);
+
+        sum += type % 2 == 0 && bits_have(bits, width - 1) ? bits - ((__int128)1 << width) : bits;
+    }
+    return (uint64_t)(sum / ranks) & UINT64_MAX >> (64 - width);
+}
+
+static void an_integer_average_is_the_true_mean_truncated(void **state)
+{
+    static char inputs[MAX_RANKS][8 * COUNT + 8], result[8 * COUNT + 8];
+    const int sizes[] = { 2, 3, 7, MAX_RANKS };
 
     (void)state;
-    reduce_kernels(0)->divide[GCOLL_INT8](narrow, 3, 2);
-    reduce_kernels(0)->divide[GCOLL_UINT8](unsigned_narrow, 1, 300);
-    reduce_kernels(0)->divide[GCOLL_INT64](wide, 1, 2);
-    assert_memory_equal(narrow, ((int8_t[]){ -3, 3, -64 }), 3);
-    assert_int_equal(unsigned_narrow[0], 0);
-    assert_true(wide[0] == -3);
+    for (int trial = 0; reduce_kernels(trial / 24); trial++) {
+        gcoll_type type = trial % 6;
+        int ranks = sizes[trial / 6 % 4];
+
+        /* Equal inputs make the largest sums. */
+        for (int rank = 0; rank < ranks; rank++)
+            operands_fill(inputs[rank] + 1, type_bytes(type), rank % 100 < 7 ? rank : 0);
+        chain_reduce(reduce_kernels(trial / 24), type, GCOLL_AVG, inputs, ranks, result + 3);
+        for (int i = 0; i < COUNT; i++)
+            assert_int_equal(bits_at(result + 3, type_bytes(type), i),
+                             integer_mean(type, inputs, ranks, i));
+    }
+}
+
+/* Random bits give every magnitude, and the first is the largest finite one. */
+static void a_float_average_of_equal_elements_is_that_element(void **state)
+{
+    static char inputs[MAX_RANKS][8 * COUNT + 8], result[8 * COUNT], first_result[8 * COUNT];
+    const uint64_t largest[] = { 0x7bff, 0x7f7f, 0x7f7fffff, 0x7fefffffffffffff };
+    const double smallest[] = { 0, 0, 0x1p-117, 0x1p-1013 }, error[] = { 0, 0, 0x1p-15, 0x1p-44 };
+
+    (void)state;
+    for (int trial = 0; trial < 4 * 20; trial++) {
+        int kind = trial % 4, ranks = trial < 4 ? MAX_RANKS : 1 + trial / 4;
+        gcoll_type type = GCOLL_FLOAT16 + kind;
+        size_t width = type_bytes(type);
+
+        for (int rank = 0; rank < ranks; rank++) {
+            operands_fill(inputs[rank] + 1, width, trial);
+            memcpy(inputs[rank] + 1, &largest[kind], width);
+        }
+        chain_reduce(reduce_kernels(0), type, GCOLL_AVG, inputs, ranks, first_result);
+        for (int set = 1; reduce_kernels(set); set++) {
+            chain_reduce(reduce_kernels(set), type, GCOLL_AVG, inputs, ranks, result);
+            assert_memory_equal(result, first_result, COUNT * width);
+        }
+        for (int i = 0; i < COUNT; i++) {
+            double given = float_load(type, bits_at(inputs[0] + 1, width, i));
+            double mean = float_load(type, bits_at(first_result, width, i));
+
+            if (isnan(given) ? !isnan(mean)
+                             : mean != given && !(fabs(mean - given) <=
+                                                  fmax(fabs(given), smallest[kind]) * error[kind]))
+                fail_msg("the mean of %d %s of %a is %a", ranks, type_name(type), given, mean);
+        }
+    }
 }
 
 int main(void)
@@ -165,7 +234,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(kernels_are_right_and_agree_to_the_bit),
         cmocka_unit_test(every_float16_survives_widening),
-        cmocka_unit_test(integer_averages_truncate_toward_zero),
+        cmocka_unit_test(an_integer_average_is_the_true_mean_truncated),
+        cmocka_unit_test(a_float_average_of_equal_elements_is_that_element),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -61,7 +61,7 @@ static void engine_begin(struct gpu_job *job)
 static void lane_open(struct engine_job *engine, struct engine_lane *lane)
 {
     struct gcoll_request *request = engine->job.request;
-    size_t scratch_bytes = engine->choice.scratch << request->element_shift;
+    size_t scratch_bytes = engine->choice.scratch << request->shifts[BUFFER_SCRATCH];
 
     TAILQ_INIT(&lane->shipments);
     if (!gpu_check(request->comm, gpu_token_take(true, &lane->stream), "create a stream") ||
@@ -148,7 +148,6 @@ static bool lane_advance(const struct engine_job *engine, struct engine_lane *la
         if (lane->state == LANE_WALKING && walk_round(&lane->walk)) {
             round_ship(engine, lane);
         } else if (lane->state == LANE_WALKING) {
-            walk_finish(&lane->walk);
             lane->state = LANE_SETTLING;
         } else if (lane->state == LANE_SETTLING && TAILQ_EMPTY(&lane->shipments)) {
             segment_leave(engine, lane);

@@ -120,7 +120,8 @@ static const struct gpu_job_kind *kind_of(const struct gcoll_request *request)
 
 const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request)
 {
-    return kind_of(request) == &nccl_job_kind ? nccl_schedule_algorithm(request) : request->choice.algorithm;
+    return kind_of(request) == &nccl_job_kind ? nccl_schedule_algorithm(request)
+                                              : request->choice.algorithm;
 }
 
 void gpu_job_start(struct gcoll_request *request)

@@ -3,8 +3,11 @@
 #include "comm/failure.h"
 #include "comm/gpu/nccl_schedule.h"
 #include "comm/gpu/thread.h"
-#include "comm/gpu/walk.h"
 #include "comm/request.h"
+
+enum {
+    PARTIAL_SCRATCH_BYTES = 128 << 20
+};
 
 struct nccl_job {
     struct gpu_job job;
@@ -74,9 +77,57 @@ static enum nccl_result native_call(const struct gcoll_comm *comm, const struct 
 static void native_queue(struct gcoll_comm *comm, const struct call *call, struct blocks blocks,
                          void *stream)
 {
-    if (nccl_use_enter(comm) &&
-        nccl_use_leave(comm, gpu.maker->collectives, native_call(comm, call, blocks, stream)))
-        average_divide(comm, call, 0, call->count, stream);
+    if (nccl_use_enter(comm))
+        nccl_use_leave(comm, gpu.maker->collectives, native_call(comm, call, blocks, stream));
+}
+
+static bool call_accumulates(const struct gcoll_comm *comm, const struct call *call)
+{
+    return collective_reduces(call->collective) &&
+           reduction_accumulates(call->type, call->op, comm->size);
+}
+
+static void conversion_queue(struct gcoll_comm *comm, const struct call *call,
+                             struct gpu_reduction work, unsigned form, void *stream)
+{
+    work.op = call->op;
+    work.how = (struct accumulation){ FORM_ACCUMULATES | form, comm->size };
+    if (!comm->error)
+        gpu_check(comm, gpu.driver->reduce(call->type, work, stream), "start a kernel");
+}
+
+/* NCCL rounds after every pair of operands, so it gets partial results to reduce: a segment of
+ * every block at a time, in scratch. */
+static void accumulation_queue(struct gcoll_comm *comm, const struct call *call,
+                               struct gpu_block **blocks, void *stream)
+{
+    bool scatters = call->collective == COLLECTIVE_REDUCE_SCATTER;
+    size_t narrow = type_bytes(call->type), wide = partial_bytes(call->type);
+    size_t runs = scatters ? comm->size : 1, own = scatters ? comm->rank : 0;
+    size_t most = PARTIAL_SCRATCH_BYTES / wide / runs,
+           longest = call->count < most ? call->count : most;
+    char *scratch = nccl_use_room(comm, blocks, longest * runs * wide);
+    struct call partials = { call->collective, partial_type(call->type), call->op,
+                             call->root,       .in_place = true,         .in = scratch,
+                             .out = scratch };
+
+    for (size_t first = 0; first < call->count && !comm->error; first += longest) {
+        size_t run = call->count - first < longest ? call->count - first : longest;
+        size_t result = first + (call->in_place ? own * call->count : 0);
+
+        conversion_queue(
+            comm, call,
+            (struct gpu_reduction){ scratch, NULL, (const char *)call->in + first * narrow,
+                                    run * runs, .run = scatters ? run : 0, .stride = call->count },
+            FORM_PARTIAL_RESULT, stream);
+        partials.count = run * partial_numbers(call->type);
+        native_queue(comm, &partials, partials.out_blocks, stream);
+        if (call->collective != COLLECTIVE_REDUCE || call->root == comm->rank)
+            conversion_queue(comm, call,
+                             (struct gpu_reduction){ (char *)call->out + result * narrow, NULL,
+                                                     scratch + own * run * wide, .count = run },
+                             FORM_PARTIAL_B, stream);
+    }
 }
 
 int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
@@ -89,7 +140,10 @@ int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
     runtime_lock();
     struct gpu_visit visit = gpu.driver->enter();
 
-    native_queue(comm, call, call->out_blocks, comm->stream);
+    if (call_accumulates(comm, call))
+        accumulation_queue(comm, call, &comm->gpu.nccl->graph_scratch, comm->stream);
+    else
+        native_queue(comm, call, call->out_blocks, comm->stream);
     gpu.driver->leave(visit);
     failures_settle();
     int result = comm->error ? failure_report(comm, call->collective) : GCOLL_OK;
@@ -106,10 +160,15 @@ static void nccl_job_begin(struct gpu_job *job)
 
     if (!gpu_watch())
         failure_for_memory();
-    if (call_is_native(&request->call))
+    if (call_accumulates(comm, &request->call)) {
+        nccl_use_await_scratch(comm, job->stream);
+        accumulation_queue(comm, &request->call, &comm->gpu.nccl->scratch, job->stream);
+        gpu_mark(comm, &comm->gpu.nccl->scratch_free, job->stream);
+    } else if (call_is_native(&request->call)) {
         native_queue(comm, &request->call, request->shape.out, job->stream);
-    else
+    } else {
         nccl_schedule_queue(request, job->stream);
+    }
     gpu_mark(comm, &own->end, job->stream);
     /* Clears away earlier jobs, while the GPU works. */
     gpu_progress();

@@ -34,24 +34,10 @@ static bool segment_is_flat(const struct gcoll_request *request, const struct al
            (algorithm == &alltoall_pairwise || (request->shape.in.counts && segment > 0));
 }
 
-/* Smaller blocks stay on the list, because queued work may still use them. */
-static char *room_ensure(struct gcoll_comm *comm, struct gpu_block **blocks, size_t bytes)
-{
-    struct gpu_block *larger;
-
-    if (!*blocks || (*blocks)->bytes < bytes) {
-        if (!gpu_check(comm, gpu_block_take(bytes, false, &larger), "allocate device memory"))
-            return NULL;
-        larger->next = *blocks;
-        *blocks = larger;
-    }
-    return (*blocks)->memory;
-}
-
 /* Whether a receive cannot go straight to its target. */
 static bool exchange_lands(const struct walk *walk, const struct exchange *exchange)
 {
-    if (exchange->sends || exchange->operand)
+    if (exchange->sends || exchange->operand || exchange->form)
         return !exchange->sends;
     for (const struct exchange *other = walk->exchanges; other < exchange; other++)
         if (ranges_overlap(exchange->data, exchange->bytes, other->data, other->bytes) ||
@@ -64,7 +50,7 @@ static bool exchange_lands(const struct walk *walk, const struct exchange *excha
 static size_t landing_take(const struct exchange *exchange, size_t *used)
 {
     size_t offset = (*used + LANDING_ALIGNMENT - 1) / LANDING_ALIGNMENT * LANDING_ALIGNMENT +
-                    (uintptr_t)exchange->data % GPU_VECTOR_BYTES;
+                    exchange_skew(exchange);
 
     *used = offset + exchange->bytes;
     return offset;
@@ -100,7 +86,7 @@ static void exchanges_queue(struct walk *walk, bool flat)
     for (each = walk->exchanges; each < end && !flat; each++)
         if (exchange_lands(walk, each))
             landing_take(each, &used);
-    char *landing = used ? room_ensure(comm, &comm->gpu.nccl->landing, used) : NULL;
+    char *landing = used ? nccl_use_room(comm, &comm->gpu.nccl->landing, used) : NULL;
 
     if (nccl_use_enter(comm) &&
         nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(walk, landing)) && landing)
@@ -130,12 +116,10 @@ void nccl_schedule_queue(struct gcoll_request *request, void *stream)
     struct walk walk;
 
     walk_init(&walk, request, stream);
-    /* The last schedule may have been on another stream. */
-    if (use->scratch_free)
-        gpu_check(comm, gpu.driver->stream_await(stream, use->scratch_free->handle),
-                  "use a stream");
+    nccl_use_await_scratch(comm, stream);
     if (choice.scratch)
-        walk.scratch = room_ensure(comm, &use->scratch, choice.scratch << request->element_shift);
+        walk.scratch =
+            nccl_use_room(comm, &use->scratch, choice.scratch << request->shifts[BUFFER_SCRATCH]);
     for (size_t segment = 0; segment < choice.segments && !comm->error; segment++) {
         bool flat = segment_is_flat(request, choice.algorithm, segment);
 
@@ -145,7 +129,6 @@ void nccl_schedule_queue(struct gcoll_request *request, void *stream)
                 exchanges_queue(&walk, false);
         if (walk.count > 0)
             exchanges_queue(&walk, flat);
-        walk_finish(&walk);
     }
     gpu_mark(comm, &use->scratch_free, stream);
     walk_release(&walk);

@@ -82,6 +82,28 @@ bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_res
     return !comm->error;
 }
 
+/* Smaller blocks stay on the list, because queued work may still use them. */
+char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t bytes)
+{
+    struct gpu_block *larger;
+
+    if (!*blocks || (*blocks)->bytes < bytes) {
+        if (!gpu_check(comm, gpu_block_take(bytes, false, &larger), "allocate device memory"))
+            return NULL;
+        larger->next = *blocks;
+        *blocks = larger;
+    }
+    return (*blocks)->memory;
+}
+
+void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream)
+{
+    const struct gpu_token *last_use = comm->gpu.nccl->scratch_free;
+
+    if (last_use)
+        gpu_check(comm, gpu.driver->stream_await(stream, last_use->handle), "use a stream");
+}
+
 void nccl_use_check(struct gcoll_comm *comm)
 {
     struct nccl_use *use = comm->gpu.nccl;
@@ -108,6 +130,7 @@ void nccl_use_release(struct gcoll_comm *comm)
     if (!comm->error) {
         gpu_blocks_give(use->scratch);
         gpu_blocks_give(use->landing);
+        gpu_blocks_give(use->graph_scratch);
     }
     gpu_token_give(use->scratch_free);
     use_end(use, comm->error);

@@ -18,6 +18,7 @@ struct nccl_use {
     /* For schedules, the largest first. The event follows their last use. */
     struct gpu_block *scratch, *landing;
     struct gpu_token *scratch_free;
+    struct gpu_block *graph_scratch; /* which graphs use whenever they are replayed */
 };
 
 /* NULL without memory. */
@@ -27,6 +28,12 @@ struct nccl_use *nccl_use_create(struct ncclComm *comm);
  * and keeps the lock, if the communicator has failed. */
 bool nccl_use_enter(struct gcoll_comm *comm);
 bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result);
+
+/* At least so many bytes of device memory, from one of the lists above. NULL after a failure. */
+char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t bytes);
+
+/* Orders the stream behind the last use of `scratch` and `landing`, which may be on another. */
+void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream);
 
 /* Passes a failure on, from NCCL to the gcoll communicator or the other way. */
 void nccl_use_check(struct gcoll_comm *comm);

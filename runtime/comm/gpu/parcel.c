@@ -31,7 +31,7 @@ static void parcel_round(const struct phase *phase, int k, struct round *round)
     if (peer && contents->sends)
         transfer_send(lane, peer, &contents->envelope, contents->data, contents->bytes);
     else if (peer)
-        transfer_recv(lane, peer, &contents->envelope, contents->data, NULL, contents->bytes);
+        transfer_recv(lane, peer, &contents->envelope, contents->data, NULL, contents->bytes, 0);
 }
 
 static void parcel_plan(struct schedule *schedule)

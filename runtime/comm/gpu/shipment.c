@@ -37,19 +37,14 @@ static struct parcel_label label_of(const struct shipment *shipment, enum parcel
     return label;
 }
 
-/* Data keeps its place within a vector, so that the reduction can load whole ones. */
-static size_t skew_of(const struct shipment *shipment)
-{
-    return (uintptr_t)shipment->exchange.data % GPU_VECTOR_BYTES;
-}
-
 static char *block_take(struct shipment *shipment, bool pinned)
 {
     struct gpu_block **block = pinned ? &shipment->pinned : &shipment->shared;
-    int code = gpu_block_take(skew_of(shipment) + shipment->exchange.bytes, pinned, block);
+    int code = gpu_block_take(exchange_skew(&shipment->exchange) + shipment->exchange.bytes, pinned,
+                              block);
 
     return gpu_check(comm_of(shipment), code, pinned ? "pin memory" : "allocate device memory")
-               ? (*block)->memory + skew_of(shipment)
+               ? (*block)->memory + exchange_skew(&shipment->exchange)
                : NULL;
 }
 
@@ -77,7 +72,7 @@ static void send_begin(struct shipment *shipment)
 
     if (shared && gpu_block_share(shipment->shared)) {
         shipment->offer.block = shipment->shared->number;
-        shipment->offer.offset = (uint32_t)skew_of(shipment);
+        shipment->offer.offset = (uint32_t)exchange_skew(&shipment->exchange);
         memcpy(shipment->offer.handle, shipment->shared->handle, GPU_HANDLE_BYTES);
         outbound_copy(shipment, shared, shipment->exchange.data, SHIPMENT_SHARING);
         return;
@@ -143,8 +138,9 @@ static void offer_take(struct shipment *shipment)
 
     if (offer->bytes != shipment->exchange.bytes) {
         mismatch_in_call(request, peer_of(shipment),
-                             &(struct envelope){ .number = request->number, .call = request->signature.call,
-                                                 .extent = request->signature.extent });
+                         &(struct envelope){ .number = request->number,
+                                             .call = request->signature.call,
+                                             .extent = request->signature.extent });
         return;
     }
     char *memory =
@@ -168,7 +164,7 @@ static void reply_take(struct shipment *shipment)
         return;
     *refusal_of(shipment) = true;
     outbound_copy(shipment, block_take(shipment, true),
-                  shipment->shared->memory + skew_of(shipment), SHIPMENT_STAGING);
+                  shipment->shared->memory + exchange_skew(&shipment->exchange), SHIPMENT_STAGING);
 }
 
 static bool is_waiting(const struct shipment *shipment, bool may_apply)
@@ -203,9 +199,9 @@ static void step_take(struct shipment *shipment)
         reply_take(shipment);
         break;
     case SHIPMENT_STAGING:
-        shipment->data =
-            parcel_send(request, data_label(shipment), shipment->pinned->memory + skew_of(shipment),
-                        shipment->exchange.bytes);
+        shipment->data = parcel_send(request, data_label(shipment),
+                                     shipment->pinned->memory + exchange_skew(&shipment->exchange),
+                                     shipment->exchange.bytes);
         shipment->state = SHIPMENT_LEAVING;
         break;
     case SHIPMENT_EXPECTING:

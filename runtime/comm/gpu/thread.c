@@ -123,13 +123,24 @@ void gpu_nap(int milliseconds)
     runtime_lock();
 }
 
+/* Other ranks' waits end only once this rank has played its part in these. */
+static bool agreements_are_pending(void)
+{
+    const struct gpu_job *job;
+
+    TAILQ_FOREACH (job, &gpu_jobs, others)
+        if (job->agreement.receiving)
+            return true;
+    return false;
+}
+
 static void *watcher_run(void *unused)
 {
     runtime_lock();
     while (!exiting) {
         if (gpu_jobs_exist())
             gpu_progress();
-        gpu_nap(WATCH_MS);
+        gpu_nap(agreements_are_pending() ? 1 : WATCH_MS);
     }
     runtime_unlock();
     return unused;

@@ -26,7 +26,7 @@ struct choice walk_choice(const struct gcoll_request *request, const struct algo
     if (shape->in.counts && algorithm->scratch)
         return choice_cut(shape, algorithm, request->choice.head_count, body, lanes);
     while (algorithm->scratch && body > 1 &&
-           algorithm->scratch(shape, body) > LANE_SCRATCH_BYTES / shape->element_bytes)
+           algorithm->scratch(shape, body) > LANE_SCRATCH_BYTES / scratch_element_bytes(shape))
         body /= 2;
     return choice_cut(shape, algorithm, body, body, lanes);
 }
@@ -38,7 +38,7 @@ static char *span_address(const struct walk *walk, const struct span *span)
                    : span->buffer == BUFFER_OUT ? call->out
                                                 : walk->scratch;
 
-    return buffer ? buffer + (span->offset << walk->request->element_shift) : NULL;
+    return buffer ? buffer + (span->offset << walk->request->shifts[span->buffer]) : NULL;
 }
 
 static void exchange_add(struct walk *walk, struct exchange exchange, const struct span *span)
@@ -59,24 +59,31 @@ static void exchange_add(struct walk *walk, struct exchange exchange, const stru
     }
     exchange.phase = walk->phase;
     exchange.data = span_address(walk, span);
-    exchange.bytes = span->count << walk->request->element_shift;
     walk->exchanges[walk->count++] = exchange;
 }
 
 static void walk_send(struct round *round, int rank, int label, const struct span *from)
 {
-    exchange_add((struct walk *)round, (struct exchange){ true, rank, .label = label }, from);
+    struct walk *walk = (struct walk *)round;
+
+    exchange_add(
+        walk,
+        (struct exchange){ true, rank, .label = label, .bytes = span_bytes(walk->request, from) },
+        from);
 }
 
 static void walk_recv(struct round *round, int rank, int label, const struct span *to,
-                      const struct span *operand)
+                      const struct span *operand, enum buffer sent_from)
 {
     struct walk *walk = (struct walk *)round;
 
-    exchange_add(walk,
-                 (struct exchange){ false, rank, .label = label,
-                                    .operand = operand ? span_address(walk, operand) : NULL },
-                 to);
+    exchange_add(
+        walk,
+        (struct exchange){ false, rank, .label = label,
+                           .operand = operand ? span_address(walk, operand) : NULL,
+                           .bytes = to->count << walk->request->shifts[sent_from],
+                           .form = request_form(walk->request, to->buffer, operand, sent_from) },
+        to);
 }
 
 static void batch_flush(const struct walk *walk)
@@ -109,24 +116,21 @@ static void batch_add(const struct walk *walk, struct gpu_move move)
         batch_flush(walk);
 }
 
-static bool bytes_copy(const struct walk *walk, char *to, const char *from, size_t bytes)
-{
-    return gpu_check(walk->request->comm, gpu.driver->copy(to, from, bytes, walk->stream), "copy");
-}
-
 static void walk_copy(struct round *round, const struct span *to, const struct span *from)
 {
     const struct walk *walk = (struct walk *)round;
     char *target = span_address(walk, to), *source = span_address(walk, from);
-    size_t bytes = to->count << walk->request->element_shift;
+    size_t bytes = span_bytes(walk->request, from);
+    unsigned form = request_form(walk->request, to->buffer, NULL, from->buffer);
 
     if (!target || !source || target == source)
         return;
-    if (bytes <= MAX_MOVE_BYTES) {
+    if (bytes <= MAX_MOVE_BYTES && !form) {
         batch_add(walk, (struct gpu_move){ target, source, bytes, GPU_MOVE_BYTES, 0 });
     } else {
         batch_flush(walk);
-        bytes_copy(walk, target, source, bytes);
+        walk_apply(walk, &(struct exchange){ .data = target, .bytes = bytes, .form = form },
+                   source);
     }
 }
 
@@ -193,35 +197,15 @@ bool walk_apply(const struct walk *walk, const struct exchange *exchange, const 
 {
     const struct gcoll_request *request = walk->request;
     struct gpu_reduction work = {
-        exchange->data,
-        exchange->operand,
-        source,
-        exchange->bytes >> request->element_shift,
-        .op = request->call.op == GCOLL_AVG ? GCOLL_SUM : request->call.op,
+        exchange->data,   exchange->operand,
+        source,           form_count(request, exchange->form, exchange->bytes),
+        request->call.op, .how = { exchange->form, request->comm->size },
     };
 
-    if (!exchange->operand)
-        return bytes_copy(walk, exchange->data, source, exchange->bytes);
+    if (!exchange->operand && !exchange->form)
+        return gpu_check(request->comm,
+                         gpu.driver->copy(exchange->data, source, exchange->bytes, walk->stream),
+                         "copy");
     return gpu_check(request->comm, gpu.driver->reduce(request->call.type, work, walk->stream),
                      "start a kernel");
-}
-
-void average_divide(struct gcoll_comm *comm, const struct call *call, size_t first, size_t count,
-                    void *stream)
-{
-    if (call->op != GCOLL_AVG ||
-        (call->collective == COLLECTIVE_REDUCE && call->root != comm->rank))
-        return;
-    if (call->collective == COLLECTIVE_REDUCE_SCATTER && call->in_place)
-        first += comm->rank * call->count;
-    char *result = (char *)call->out + first * type_bytes(call->type);
-    struct gpu_reduction work = { result, result, result, count, GCOLL_AVG, comm->size, 0 };
-
-    gpu_check(comm, gpu.driver->reduce(call->type, work, stream), "start a kernel");
-}
-
-void walk_finish(const struct walk *walk)
-{
-    average_divide(walk->request->comm, &walk->request->call, walk->schedule.segment.first,
-                   walk->schedule.segment.count, walk->stream);
 }

@@ -9,8 +9,16 @@ struct exchange {
     int rank, phase, label;
     char *data;
     const char *operand;
-    size_t bytes;
+    size_t bytes;  /* of the message */
+    unsigned form; /* of a receive's reduction: see device/partial.h */
 };
+
+/* A message keeps its data's place within a vector, so that the reduction can load whole ones. One
+ * that is converted needs the alignment of its own elements instead. */
+static inline size_t exchange_skew(const struct exchange *exchange)
+{
+    return exchange->form ? 0 : (uintptr_t)exchange->data % GPU_VECTOR_BYTES;
+}
 
 struct walk {
     struct round round;
@@ -37,10 +45,3 @@ bool walk_round(struct walk *walk);
 
 /* Stores what has arrived at `source`, reduced with the operand if there is one. */
 bool walk_apply(const struct walk *walk, const struct exchange *exchange, const char *source);
-
-/* After the last round: divides the segment's share of an average. */
-void walk_finish(const struct walk *walk);
-
-/* Divides elements `first` on of this rank's result, if the call is an average. */
-void average_divide(struct gcoll_comm *comm, const struct call *call, size_t first, size_t count,
-                    void *stream);

@@ -248,6 +248,19 @@ static void moves_reach(struct gpu_moves *moves, unsigned count)
     }
 }
 
+/* A GPU faults on a misaligned access. */
+static void *operand_reach(const struct launch *launch, const void *buffer, size_t count,
+                           unsigned partial_flag)
+{
+    bool is_partial = launch->work.how.form & partial_flag;
+
+    DEMAND((uintptr_t)buffer %
+               type_bytes(is_partial ? partial_type(launch->type) : (gcoll_type)launch->type) ==
+           0);
+    return double_reach(
+        buffer, count * (is_partial ? partial_bytes(launch->type) : type_bytes(launch->type)));
+}
+
 void double_launch(void *function, unsigned blocks, unsigned threads, void *stream, void **extra,
                    void *end_mark)
 {
@@ -262,10 +275,14 @@ void double_launch(void *function, unsigned blocks, unsigned threads, void *stre
     if (launch.type == TYPE_COUNT) {
         moves_reach(&launch.moves, blocks);
     } else {
-        bytes = work->count * type_bytes(launch.type);
-        work->result = double_reach(work->result, bytes);
-        work->a = double_reach(work->a, bytes);
-        work->b = double_reach(work->b, bytes);
+        size_t last = work->count - 1;
+        size_t span =
+            work->run ? last / work->run * work->stride + last % work->run + 1 : work->count;
+
+        DEMAND(work->a || work->how.form);
+        work->result = operand_reach(&launch, work->result, work->count, FORM_PARTIAL_RESULT);
+        work->a = work->a ? operand_reach(&launch, work->a, work->count, FORM_PARTIAL_A) : NULL;
+        work->b = operand_reach(&launch, work->b, span, FORM_PARTIAL_B);
     }
     double_queue(stream, launch_run, copy_of(&launch, sizeof(launch)));
 }
