@@ -16,7 +16,9 @@ enum {
     /* The cause of a rank's end may be another rank's death. */
     GRACE_MS = 200,
     RECHECK_MS = 50,
-    FIRST_TELLING_MS = 500,
+    FIRST_QUERY_MS = 100,
+    /* After this long, a wait is worth listing its communicator's members for. */
+    LONG_WAIT_MS = 500,
 };
 
 struct audit {
@@ -138,17 +140,17 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
 
 /* Ranks that disagree may all wait, and none send. The pauses double, so a rank that is merely late
  * gets few of these. */
-static void waiting_tell(struct audit *audit, struct gcoll_request *request)
+static void peers_query(struct audit *audit, struct gcoll_request *request)
 {
-    if (audit->now_ms >= request->telling_ms) {
-        request->telling_ms = 2 * audit->now_ms - request->waiting_since_ms;
+    if (audit->now_ms >= request->query_ms) {
+        request->query_ms = 2 * audit->now_ms - request->waiting_since_ms;
         for (int i = 0; i < request->choice.lanes; i++)
             for (const struct transfer *each = request->lanes[i].round_first; each;
                  each = each->next_in_round)
                 if (each->state == TRANSFER_POSTED || each->state == TRANSFER_OFFERED)
                     transfer_query(each);
     }
-    audit_again_within(audit, request->telling_ms - audit->now_ms);
+    audit_again_within(audit, request->query_ms - audit->now_ms);
 }
 
 /* Returns a rank that the request waits for, or -1. */
@@ -157,13 +159,13 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
     bool paired = collective_is_point_to_point(request->call.collective);
 
     if (!request->waiting_since_ms) {
-        request->waiting_since_ms = audit->now_ms;
-        request->telling_ms = audit->now_ms + FIRST_TELLING_MS;
-        request->census_ms = 0;
+        request->waiting_since_ms = request->counted_ms = audit->now_ms;
+        request->query_ms = audit->now_ms + FIRST_QUERY_MS;
+        request->waited_ms = request->census_ms = 0;
     }
     if (!paired) {
         members_audit(audit, request->comm);
-        waiting_tell(audit, request);
+        peers_query(audit, request);
     }
     int awaited = peers_audit(audit, request);
 
@@ -211,6 +213,6 @@ int failure_audit(void)
         }
     }
     if (oldest)
-        showing_wait(oldest, awaited, audit.now_ms - oldest->waiting_since_ms >= FIRST_TELLING_MS);
+        showing_wait(oldest, awaited, audit.now_ms - oldest->waiting_since_ms >= LONG_WAIT_MS);
     return audit.again_ms;
 }

@@ -1,3 +1,5 @@
+/* GCOLL_COLLECTIVE_TIMEOUT: adds up how long the program has waited for a collective, and then asks
+ * the agents which ranks are missing. */
 #include "comm/deadline.h"
 
 #include "comm/agent_line.h"
@@ -7,6 +9,9 @@
 #include "step/rank_list.h"
 
 enum {
+    /* A waiter looks this often. In a much longer gap, the rank computed or was suspended. */
+    CHECK_MS = 100,
+    LONGEST_GAP_MS = 2 * CHECK_MS,
     CENSUS_MS = 300,
     MAX_NAMED = 8
 };
@@ -50,12 +55,18 @@ static void deadline_miss(const struct gcoll_request *request, int awaited)
 
 int64_t deadline_check(struct gcoll_request *request, int awaited, int64_t now_ms)
 {
-    int64_t due_ms = request->waiting_since_ms + runtime.table->collective_timeout_ms;
+    int64_t gap_ms = now_ms - request->counted_ms;
+    bool waits = request->awaited || request->tested;
 
-    if (runtime.table->collective_timeout_ms == 0)
+    request->counted_ms = now_ms;
+    request->tested = false;
+    if (runtime.table->collective_timeout_ms == 0 || !waits)
         return -1;
-    if (now_ms < due_ms)
-        return due_ms - now_ms;
+    request->waited_ms += gap_ms < LONGEST_GAP_MS ? gap_ms : LONGEST_GAP_MS;
+    int64_t left_ms = runtime.table->collective_timeout_ms - request->waited_ms;
+
+    if (left_ms > 0)
+        return left_ms < CHECK_MS ? left_ms : CHECK_MS;
     if (!request->census_ms) {
         request->census_ms = now_ms;
         census_ask(request);

@@ -36,11 +36,14 @@ struct gcoll_request {
     bool is_parcel; /* one message of another request, and no call of its own */
     bool is_short;  /* a collective of one segment, within a node whose ranks have a CPU each */
     bool active;    /* as the user sees it */
-    int running;    /* lanes that have not ended */
-    int result;     /* of the last run */
+    bool awaited, tested; /* by a thread now, or since the deadline was last checked */
+    int running;          /* lanes that have not ended */
+    int result;           /* of the last run */
     size_t next_segment;
     int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
-    int64_t telling_ms;       /* when next to tell the peers that it waits for */
+    int64_t query_ms;         /* when next to query the peers that it waits for */
+    int64_t waited_ms;        /* what counts towards the deadline */
+    int64_t counted_ms;       /* up to when that has been added up */
     int64_t census_ms;        /* when its deadline passed, or 0 */
     LIST_ENTRY(gcoll_request) others, other_prepared;
     char *scratch;

@@ -361,6 +361,7 @@ int gcoll_test(gcoll_request *request, int *done)
     int result = list_check("gcoll_test", &request, 1);
 
     if (result == GCOLL_OK) {
+        request->tested = true;
         progress_test(request);
         *done = !request->running;
         if (*done && request->active)

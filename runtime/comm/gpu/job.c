@@ -160,7 +160,11 @@ bool gpu_job_detach(struct gcoll_request *request)
 {
     struct gpu_job *job = request->job;
 
-    return job && (job->detached = job->kind == &nccl_job_kind);
+    if (!job || job->kind != &nccl_job_kind)
+        return false;
+    /* The stream waits for it from now on. */
+    request->awaited = job->detached = true;
+    return true;
 }
 
 void gpu_job_clear(struct gcoll_request *request)
