@@ -39,6 +39,7 @@ algo_sources = \
 
 comm_sources = \
 	runtime/comm/agent_line.c runtime/comm/agent_line.h runtime/comm/audit.c \
+	runtime/comm/descriptors.c runtime/comm/descriptors.h \
 	runtime/comm/history.h runtime/comm/mismatch.c runtime/comm/mismatch.h \
 	runtime/comm/call.c runtime/comm/call.h runtime/comm/collectives.c runtime/comm/comm.c \
 	runtime/comm/comm.h runtime/comm/deadline.c runtime/comm/deadline.h \

@@ -26,7 +26,7 @@ static void message_tell(struct message *message, const int *fd)
 {
     struct pollfd writable = { .fd = runtime.agent_fd, .events = POLLOUT };
 
-    while (message_send(runtime.agent_fd, message, fd, fd != NULL) < 0) {
+    while (descriptors_check() && message_send(runtime.agent_fd, message, fd, fd != NULL) < 0) {
         if (errno != EAGAIN || poll(&writable, 1, SEND_TIMEOUT_MS) == 0) {
             agent_lose();
             return;
@@ -85,7 +85,8 @@ static void link_news_take(const struct message *message, struct descriptors *de
     else if (message->kind == MESSAGE_LINK_FAILED)
         tcp_link_failed(peer->link, rail, message->text);
     else if (descriptors->count == 1)
-        tcp_link_opened(peer->link, rail, descriptors->fds[--descriptors->count]);
+        tcp_link_opened(peer->link, rail,
+                        descriptor_move_up(descriptors->fds[--descriptors->count]));
     else
         link_lost_to_limit(message);
 }
@@ -120,6 +121,7 @@ static void agent_ready(struct watcher *watcher, uint32_t events)
 
     (void)watcher;
     (void)events;
+    descriptors_reserve_standard();
     while ((result = message_receive(runtime.agent_fd, &message, &descriptors, 0)) > 0) {
         message_take(&message, &descriptors);
         descriptors_close(&descriptors);

@@ -4,6 +4,7 @@
 
 #include "comm/agent_line.h"
 #include "comm/failure.h"
+#include "comm/progress.h"
 #include "comm/transfer.h"
 #include "transport/fabric.h"
 #include "transport/tcp.h"
@@ -14,6 +15,7 @@ const struct transport_host engine_host = {
     .sent = transfer_sent,
     .broken = failure_note_unreachable,
     .link_wanted = agent_line_want_link,
+    .ring = progress_ring,
 };
 
 static void link_deliver(int rank, const struct frame *frame, const char *payload)

@@ -44,10 +44,17 @@ static void condition_wait(pthread_cond_t *condition)
     runtime.held = true;
 }
 
+/* Unlike a socket's send(), this write would succeed on a file of the program's. */
+void progress_ring(int doorbell)
+{
+    if (descriptors_check())
+        eventfd_write(runtime.doorbells[doorbell], 1);
+}
+
 static void epoll_interrupt(void)
 {
     if (epoll_taken && !doorbell_rung)
-        eventfd_write(runtime.doorbells[runtime.local % MAX_DOORBELLS], 1);
+        progress_ring(runtime.local % MAX_DOORBELLS);
     doorbell_rung = epoll_taken;
 }
 
@@ -86,9 +93,10 @@ static bool events_poll(void)
 static bool fabric_and_links_poll(void)
 {
     static unsigned polls;
-    bool moved = fabric_poll(runtime.fabric);
+    struct fabric *fabric = runtime.fabric; /* which descriptors_check() may take away */
+    bool moved = fabric_poll(fabric);
 
-    if (!fabric_needs_links(runtime.fabric) && ++polls % FABRIC_POLLS_PER_EPOLL)
+    if (!fabric_needs_links(fabric) && ++polls % FABRIC_POLLS_PER_EPOLL)
         return moved;
     tcp_measure(runtime.tcp);
     return events_poll() || moved;
@@ -137,7 +145,7 @@ static void sleep_once(void)
         progress_sleepers--;
         return;
     }
-    if (events_poll())
+    if (!descriptors_check() || events_poll())
         return;
     if (runtime.fabric && !fabric_arm(runtime.fabric)) {
         lanes_run_ready();
@@ -211,6 +219,8 @@ void progress_wait(struct gcoll_request *const *requests, int count)
     unsigned settled = 0;
 
     waiters++;
+    for (int i = 0; i < count; i++)
+        requests[i]->awaited = true;
     for (int i = 0; i < count; i++) {
         while (requests[i]->running) {
             if (settled != failures_settled && any_failed(requests, count))
@@ -219,6 +229,8 @@ void progress_wait(struct gcoll_request *const *requests, int count)
             wait_step(&patience);
         }
     }
+    for (int i = 0; i < count; i++)
+        requests[i]->awaited = false;
     waiters--;
     progress_hand_over();
 }
@@ -233,7 +245,8 @@ void progress_test(const struct gcoll_request *request)
     if (!request->running || clock_ms() - audited_ms < TEST_AUDIT_MS)
         return;
     audited_ms = clock_ms();
-    events_poll();
+    if (descriptors_check())
+        events_poll();
     failure_audit();
     failures_settle();
 }

@@ -15,6 +15,9 @@ void progress_test(const struct gcoll_request *request);
 /* The caller goes back to the program, and leaves the running requests to other threads. */
 void progress_hand_over(void);
 
+/* Wakes the ranks of this node that share the doorbell. */
+void progress_ring(int doorbell);
+
 /* Threads that sleep in here. */
 extern int progress_sleepers;
 void progress_wake(void);

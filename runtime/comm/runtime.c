@@ -72,10 +72,34 @@ static bool descriptor_is_own(int fd)
     return fstat(fd, &status) == 0 && status.st_uid == geteuid();
 }
 
+/* A launcher's workers inherit their task's rank. If the first to ask got it, that one would
+ * compute in a world that lacks the others. */
+static void claim_add_workers(struct message *claim)
+{
+    static const struct {
+        const char *marker, *workers;
+    } launchers[] = {
+        { "TORCHELASTIC_RUN_ID", "LOCAL_WORLD_SIZE" }, /* torchrun, and what builds on it */
+        { "CROSS_RANK", "LOCAL_SIZE" },                /* DeepSpeed */
+    };
+
+    for (size_t i = 0; i < sizeof(launchers) / sizeof(launchers[0]); i++) {
+        const char *text = getenv(launchers[i].workers);
+        long workers;
+
+        if (getenv(launchers[i].marker) && text &&
+            word_to_number(word_of(text), MAX_RANKS, &workers) && workers > 1) {
+            claim->rail = (uint32_t)workers;
+            text_copy(claim->text, sizeof(claim->text), launchers[i].marker);
+        }
+    }
+}
+
 static int grant_receive(int fd, int rank, struct descriptors *grant)
 {
     struct message message = { .kind = MESSAGE_CLAIM, .code = CLAIM_KNOWS_FABRICS, .rank = rank };
 
+    claim_add_workers(&message);
     /* An agent that refuses at once has closed already, so only the answer counts. */
     message_send(fd, &message, NULL, 0);
     if (message_receive(fd, &message, grant, CLAIM_TIMEOUT_MS) <= 0)
@@ -136,7 +160,7 @@ static int table_adopt(int fd, int rank)
     return GCOLL_OK;
 }
 
-static int transports_open(const struct descriptors *grant)
+static int transports_open(struct descriptors *grant)
 {
     const struct step_table *table = runtime.table;
     /* Edge-triggered and never read, because ranks may share a doorbell. */
@@ -151,9 +175,10 @@ static int transports_open(const struct descriptors *grant)
         grant->count - GRANT_DOORBELLS < shared_doorbell_count(runtime.local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
                                       "ranks; use the libgcoll that the site installed");
-    memcpy(runtime.doorbells, grant->fds + GRANT_DOORBELLS,
-           (grant->count - GRANT_DOORBELLS) * sizeof(int));
-    runtime.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+    runtime.own_state = shared_state(runtime.memory, runtime.local);
+    for (int i = GRANT_DOORBELLS; i < grant->count; i++)
+        runtime.doorbells[i - GRANT_DOORBELLS] = grant->fds[i] = descriptor_move_up(grant->fds[i]);
+    runtime.epoll_fd = descriptor_move_up(epoll_create1(EPOLL_CLOEXEC));
     if (runtime.epoll_fd < 0 ||
         epoll_ctl(runtime.epoll_fd, EPOLL_CTL_ADD, runtime.agent_fd, &mail) < 0 ||
         epoll_ctl(runtime.epoll_fd, EPOLL_CTL_ADD, runtime.doorbells[runtime.local % MAX_DOORBELLS],
@@ -162,7 +187,7 @@ static int transports_open(const struct descriptors *grant)
     runtime.peers = calloc(table->rank_count, sizeof(*runtime.peers));
     runtime.shm = shm_create(&engine_host, runtime.memory,
                              table_order(table) + table_node_of(table, runtime.rank)->first,
-                             runtime.local_count, runtime.local, runtime.doorbells);
+                             runtime.local_count, runtime.local);
     if (!runtime.peers || !runtime.shm)
         return fail_for_memory();
     return table->node_count > 1 ? network_open() : GCOLL_OK;
@@ -173,9 +198,11 @@ static void fork_child(void)
 {
     if (runtime.state == RUNTIME_ATTACHED) {
         runtime.state = RUNTIME_FORKED;
-        close(runtime.agent_fd);
-        if (runtime.tcp)
-            tcp_close_links(runtime.tcp);
+        if (descriptors_are_own()) {
+            close(runtime.agent_fd);
+            if (runtime.tcp)
+                tcp_close_links(runtime.tcp);
+        }
     }
     runtime.contenders = 0;
     runtime_unlock();
@@ -186,7 +213,8 @@ static int rank_claim(const char *agent, int rank)
     struct descriptors grant = { 0 };
     int result;
 
-    runtime.agent_fd = agent_connect(agent);
+    descriptors_reserve_standard();
+    runtime.agent_fd = descriptor_move_up(agent_connect(agent));
     if (runtime.agent_fd < 0 && errno == ECONNREFUSED)
         return fail(GCOLL_ERR_LAUNCH,
                     "no agent listens at " AGENT_VARIABLE
@@ -195,6 +223,7 @@ static int rank_claim(const char *agent, int rank)
                     agent, own_node_name());
     if (runtime.agent_fd < 0)
         return fail_in_system("reach the step's agent");
+    descriptors_note();
     if ((result = grant_receive(runtime.agent_fd, rank, &grant)) < 0 ||
         (result = table_adopt(grant.fds[GRANT_TABLE], rank)) < 0 || (result = policy_setup()) < 0 ||
         (result = transports_open(&grant)) < 0 || (result = progress_setup()) < 0) {

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "comm/descriptors.h"
 #include "comm/last_error.h"
 #include "device/reduce.h"
 #include "step/shared.h"
@@ -25,6 +26,7 @@ struct runtime {
     int rank, local, local_count;
     bool crowded; /* the node has more ranks than CPUs */
     void *memory;
+    const struct rank_state *own_state;
     int agent_fd, epoll_fd, doorbells[MAX_DOORBELLS];
     struct shm *shm;
     struct tcp *tcp;
@@ -59,7 +61,12 @@ int runtime_attach(void);
 
 static inline int runtime_check(void)
 {
-    return runtime.state == RUNTIME_ATTACHED ? GCOLL_OK : runtime_attach();
+    if (runtime.state != RUNTIME_ATTACHED)
+        return runtime_attach();
+    /* The agent has seen this rank's socket close. */
+    if (atomic_load_explicit(&runtime.own_state->ended, memory_order_relaxed))
+        descriptors_check();
+    return GCOLL_OK;
 }
 
 static inline const char *node_name_of(int rank)

@@ -26,9 +26,9 @@ enum {
 
 enum message_kind {
     /* Between the library and the agent. */
-    MESSAGE_REFUSAL = 1,  /* code, text */
-    MESSAGE_CLAIM,        /* rank; code: CLAIM_ flags */
-    MESSAGE_GRANT,        /* descriptors: the table, the memory, the doorbells; text: a warning */
+    MESSAGE_REFUSAL = 1, /* code, text */
+    MESSAGE_CLAIM, /* rank; code: CLAIM_ flags; rail: workers in the task; text: their marker */
+    MESSAGE_GRANT, /* descriptors: the table, the memory, the doorbells; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
     MESSAGE_LINK,         /* rank, rail, one descriptor */
     MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */

@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 
 #include "step/shared.h"
 #include "transport/shm_copy.h"
@@ -68,7 +67,6 @@ struct shm {
     const struct transport_host *host;
     void *memory;
     const uint32_t *ranks;
-    const int *doorbells;
     struct inbox *inbox;
     struct rank_state *state;
     uint64_t head;
@@ -165,7 +163,7 @@ static bool fragment_write(struct shm_channel *to, struct outgoing *outgoing)
     atomic_store_explicit(&cell->stamp, position_cells(tail) + 1, memory_order_release);
     atomic_store_explicit(&shm->state->writing, 0, memory_order_release);
     if (tail & ASLEEP)
-        eventfd_write(shm->doorbells[to->local % MAX_DOORBELLS], 1);
+        shm->host->ring(to->local % MAX_DOORBELLS);
     frame->offset += length;
     return true;
 }
@@ -222,7 +220,7 @@ static bool blocked_write(struct shm *shm)
 static void starved_wake(struct shm *shm)
 {
     for (uint32_t set = atomic_exchange(&shm->inbox->starved, 0); set; set &= set - 1)
-        eventfd_write(shm->doorbells[__builtin_ctz(set)], 1);
+        shm->host->ring(__builtin_ctz(set));
 }
 
 static const struct cell *cell_next(const struct shm *shm)
@@ -388,7 +386,7 @@ struct channel *shm_channel(struct shm *shm, int local)
 }
 
 struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
-                       int local_count, int local, const int *doorbells)
+                       int local_count, int local)
 {
     struct shm *shm = calloc(1, sizeof(*shm) + local_count * sizeof(shm->channels[0]));
 
@@ -397,7 +395,6 @@ struct shm *shm_create(const struct transport_host *host, void *memory, const ui
             .host = host,
             .memory = memory,
             .ranks = ranks,
-            .doorbells = doorbells,
             .inbox = shared_inbox(memory, local_count, local),
             .state = shared_state(memory, local),
             .local = local,

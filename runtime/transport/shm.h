@@ -7,7 +7,7 @@ struct shm;
 
 /* `ranks` gives the world rank of each local one. Takes over nothing: all must outlive it. */
 struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
-                       int local_count, int local, const int *doorbells);
+                       int local_count, int local);
 
 struct channel *shm_channel(struct shm *shm, int local);
 

@@ -227,3 +227,16 @@ void tcp_close_links(struct tcp *tcp)
             if (channel->links[i].state == LINK_OPEN)
                 close(channel->links[i].fd);
 }
+
+void tcp_forget_links(struct tcp *tcp)
+{
+    struct tcp_channel *channel;
+
+    tcp->epoll_fd = -1;
+    LIST_FOREACH (channel, &tcp->channels, all) {
+        for (int i = 0; i < channel->link_count; i++) {
+            channel->links[i].state = LINK_FAILED;
+            channel->links[i].unwritable = true;
+        }
+    }
+}

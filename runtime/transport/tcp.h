@@ -12,6 +12,9 @@ struct tcp *tcp_create(const struct transport_host *host, const struct step_tabl
 /* Closes every link. Only system calls, so that a forked child may call it. */
 void tcp_close_links(struct tcp *tcp);
 
+/* Gives every link up without touching its descriptor, which is no longer the link's. */
+void tcp_forget_links(struct tcp *tcp);
+
 /* NULL without memory. */
 struct channel *tcp_channel_create(struct tcp *tcp, int rank);
 

@@ -2,7 +2,8 @@
  *
  * A channel carries messages to one peer, cut into fragments that each say where they belong. The
  * receiver always takes what comes, so no message holds up another for long. A transport calls its
- * host only from poll, from a watcher, or when it is given a link; never from send. */
+ * host only from poll, from a watcher, or when it is given a link; from send, it
+ * only asks for a link or rings a doorbell. */
 #pragma once
 
 #include <stdbool.h>
@@ -66,4 +67,6 @@ struct transport_host {
     /* Messages to or from the rank were lost. */
     void (*broken)(int rank, const char *cause);
     void (*link_wanted)(int rank, int rail);
+    /* Wakes the ranks of this node that share the doorbell. */
+    void (*ring)(int doorbell);
 };
