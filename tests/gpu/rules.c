@@ -124,13 +124,13 @@ static void counts(void)
         gcoll_allreduce(world, a.device, b.device, COUNT - rank, GCOLL_INT32, GCOLL_SUM, NULL));
 }
 
-static void block_counts(void)
+static void block_send(size_t odd_count)
 {
     size_t sent[MAX_RANKS_TRIED], expected[MAX_RANKS_TRIED], offsets[MAX_RANKS_TRIED];
 
     for (int peer = 0; peer < size; peer++) {
         expected[peer] = 5;
-        sent[peer] = rank == 0 && peer == size - 1 ? 4 : 5;
+        sent[peer] = rank == 0 && peer == size - 1 ? odd_count : 5;
         offsets[peer] = 5 * peer;
     }
     int result = gcoll_alltoallv(world, a.device, sent, offsets, b.device, expected, offsets,
@@ -140,6 +140,50 @@ static void block_counts(void)
     while (result == GCOLL_OK)
         result = gcoll_barrier(world, NULL);
     tell(result);
+}
+
+static void block_counts(void)
+{
+    block_send(4);
+}
+
+static void empty_block(void)
+{
+    block_send(0);
+}
+
+/* NCCL would finish this, with a wrong result on every rank. */
+static void operations(void)
+{
+    gcoll_request *request;
+
+    sum_check();
+    OK(gcoll_barrier(world, NULL));
+    int result = gcoll_allreduce(world, a.device, b.device, 8, GCOLL_INT32,
+                                 rank ? GCOLL_SUM : GCOLL_MAX, &request);
+
+    result = result ? result : gcoll_start(request);
+    tell(result ? result : gcoll_wait(request));
+}
+
+/* In bfloat16, 256 + 1 is 256. The buffers are too long for one segment of partial results. */
+static void halves(void)
+{
+    const size_t count = 12 << 20;
+    const uint16_t one = 0x3f80, large = 0x4380, sum_of_three = 0x4381;
+    struct mirror data = mirror_make(3 * count * sizeof(one));
+    uint16_t *values = (uint16_t *)data.host;
+
+    CHECK(size == 3);
+    for (size_t i = 0; i < 3 * count; i++)
+        values[i] = i % 5 == (size_t)rank ? large : one;
+    mirror_upload(data, 3 * count * sizeof(one));
+    tell(gcoll_reduce_scatter(world, data.device, data.device, count, GCOLL_BFLOAT16, GCOLL_SUM,
+                              NULL));
+    mirror_download(data, 3 * count * sizeof(one));
+    GPU(driver->stream_finish(stream));
+    for (size_t i = rank * count; i < (rank + 1) * count; i++)
+        CHECK(values[i] == (i % 5 < 3 ? sum_of_three : 0x4040));
 }
 
 /* Rank 0 has nothing, and says so with NULL. */
@@ -308,6 +352,8 @@ static void capture(void)
     CHECK(gcoll_alltoall(world, a.device, b.device, 1, GCOLL_INT32, NULL) == GCOLL_ERR_STATE);
     int result = sum(world, a.device, a.device, NULL);
 
+    CHECK(gcoll_allreduce(world, a.device, a.device, COUNT, GCOLL_INT32, GCOLL_AVG, NULL) ==
+          result);
     *capturing = false;
     tell(result);
     sums_check(a, result ? 1 : size);
@@ -416,6 +462,9 @@ int main(int argc, char **argv)
         { "host-later", host_later, false },
         { "counts", counts, false },
         { "block-counts", block_counts, false },
+        { "empty-block", empty_block, false },
+        { "operations", operations, false },
+        { "halves", halves, false },
         { "idle-rank", idle_rank, false },
         { "order", order, false },
         { "death", death, false },

@@ -1,5 +1,9 @@
 """A bad call is rejected and changes nothing, and ranks that disagree are told so."""
 
+import os
+import re
+import zlib
+
 import pytest
 from steps import assert_right
 
@@ -11,7 +15,7 @@ ACCEPTED_OR_REJECTED = [
     "split",
     "create",
 ]
-DISAGREEMENTS = ["other-collective", "other-count", "other-root", "all-roots"]
+DISAGREEMENTS = ["other-collective", "other-count", "other-root", "all-roots", "swapped-counts"]
 LAUNCHERS = ["gcoll run -n 4", "srun --gcoll -N2 -n4"]
 
 
@@ -37,3 +41,30 @@ def test_alltoallv_counts_that_disagree_are_caught(cluster, build, launcher, alg
 def test_a_pairwise_alltoallv_tells_a_missing_block_from_a_late_one(cluster, build, scenario):
     command = f"{LAUNCHERS[1]} {build('arguments')} {scenario}"
     assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": "pairwise"}, timeout=10), 4)
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_rank_that_is_far_ahead_is_still_found_out(cluster, build, launcher):
+    command = f"{launcher} {build('arguments')} far-ahead"
+    assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": "direct"}, timeout=10), 4)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "algorithms"),
+    [
+        ("gcoll run -n 16", ""),
+        ("gcoll run -n 2", ""),
+        ("srun --gcoll -N4 -n16", ""),
+        ("srun --gcoll -N4 -n4", ""),
+        ("srun --gcoll -N3 -n11 -m cyclic", "ring,pipeline,direct,pairwise"),
+    ],
+)
+def test_random_disagreements_end_in_the_error(request, cluster, build, launcher, algorithms):
+    """DISAGREEMENT_SEEDS in the environment is how many each layout gets."""
+    seeds = int(os.environ.get("DISAGREEMENT_SEEDS", "60"))
+    first = zlib.crc32(request.node.name.encode())
+    command = f"{launcher} {build('disagreements')} {first} {seeds}"
+    result = cluster.run(command, env={"GCOLL_ALGORITHM": algorithms}, timeout=60 + seeds)
+    assert_right(result, int(re.search(r"-n ?(\d+)", launcher)[1]))
+    print(result.stdout)
+    assert int(re.search(r"rank 0 is right: (\d+) errors in the call", result.stdout)[1]) > 0

@@ -1,6 +1,7 @@
 """Every collective gives the right bytes, on every layout and with every algorithm."""
 
 import pytest
+from steps import assert_right
 
 # Together these force every algorithm at least once.
 FORCED = [
@@ -67,3 +68,20 @@ def test_open_mpi_gives_the_same_results(cluster, build, layout):
     }
     result = cluster.run(f"srun --gcoll {layout} {program} {ranks} 80 200000", env=environment)
     assert_all_right(result, ranks)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "ranks", "algorithms"),
+    [
+        ("gcoll run", 2, ""),
+        ("srun --gcoll -N2", 2, ""),
+        ("gcoll run", 64, ""),
+        ("srun --gcoll -N4", 32, ""),
+        *[("srun --gcoll -N3 -m cyclic", 11, forced) for forced in FORCED],
+    ],
+)
+def test_reductions_neither_round_nor_overflow_on_the_way(
+    cluster, build, launcher, ranks, algorithms
+):
+    command = f"{launcher} -n {ranks} {build('accuracy')} 1 1000 30001 1200000"
+    assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": algorithms}), ranks)

@@ -140,10 +140,10 @@ def test_status_joins_the_components_of_a_heterogeneous_job(cluster, straggler):
 
 
 def test_status_names_a_rank_that_left_a_call_without_sending(cluster, straggler):
-    with held(cluster, straggler, "world stingy 1", "srun --gcoll -N2"):
+    with held(cluster, straggler, "world stingy 1 2", "srun --gcoll -N3"):
         [step] = settled_status(cluster, job_of(cluster), 1)
     [call] = step["calls"]
-    assert call["call"] == "alltoallv(float32)"
+    assert call["call"] == "gather(count 1, float32, root 0)"
     assert [(rank["rank"], rank["state"]) for rank in call["missing"]] == [(1, "running")]
 
 

@@ -196,18 +196,9 @@ static void other_count(gcoll_comm *world, int rank)
         int result =
             gcoll_allreduce(comm, in, out, rank == 2 ? counts[i] : 8, GCOLL_INT32, GCOLL_SUM, NULL);
 
-        CHECK(result != GCOLL_OK || (rank == 2 && counts[i] == 0));
+        CHECK(result != GCOLL_OK);
         mismatch_check(comm, result, "count 8,", "rank 2");
     }
-    /* The rank with nothing to add has gone on to its next sum. */
-    gcoll_comm *comm = copy_of(world);
-
-    if (rank == 2)
-        OK(gcoll_allreduce(comm, in, out, 0, GCOLL_INT32, GCOLL_SUM, NULL));
-    int result = gcoll_allreduce(comm, in, out, 8, GCOLL_INT32, GCOLL_SUM, NULL);
-
-    CHECK(result != GCOLL_OK);
-    mismatch_check(comm, result, "count 8,", "rank 2");
 }
 
 static void other_root(gcoll_comm *world, int rank)
@@ -244,8 +235,7 @@ static void other_block(gcoll_comm *world, int rank)
         int result =
             gcoll_alltoallv(comm, in, sent, offsets, out, expected, offsets, GCOLL_INT32, NULL);
 
-        /* A call that expects nothing may end before the block comes. */
-        CHECK(out[expected[0]] == -1 && (rank != 3 || result != GCOLL_OK || expected[0] == 0));
+        CHECK(out[expected[0]] == -1 && (rank != 3 || result != GCOLL_OK));
         mismatch_check(comm, result, "alltoallv", "disagree");
     }
 }
@@ -280,21 +270,40 @@ static void sparse_and_late(gcoll_comm *world, int rank)
     sum_check(world, 1);
 }
 
-/* Nobody receives, so each call ends, with its buffer as it was. The next wait tells. */
+/* Nobody receives. Only rank 0 may return before it knows. */
 static void all_roots(gcoll_comm *world, int rank)
 {
     gcoll_comm *comm = copy_of(world);
-    int result = GCOLL_OK, value = -1;
+    int value = rank, result = gcoll_broadcast(comm, &value, 1, GCOLL_INT32, rank, NULL);
 
-    for (int i = 0; i < 3 && result == GCOLL_OK; i++) {
-        value = rank;
-        result = gcoll_broadcast(comm, &value, 1, GCOLL_INT32, rank, NULL);
-        CHECK(value == rank);
-    }
-    if (result == GCOLL_OK)
-        result = gcoll_barrier(comm, NULL);
+    CHECK(value == rank && (rank == 0 || result != GCOLL_OK));
     mismatch_check(comm, result, "called broadcast(count 1, int32, root", "), but rank");
     CHECK(strstr(strstr(gcoll_last_error(), "), but rank"), "called broadcast("));
+}
+
+/* The largest count and the total are the same on all ranks. */
+static void swapped_counts(gcoll_comm *world, int rank)
+{
+    const size_t counts[RANKS] = { 2, 2, rank ? 1 : 3, rank ? 3 : 1 },
+                 offsets[RANKS] = { 0, 4, 8, 12 };
+    gcoll_comm *comm = copy_of(world);
+    int result = gcoll_allgatherv(comm, in, out, counts, offsets, GCOLL_INT32, NULL);
+
+    CHECK(result != GCOLL_OK);
+    mismatch_check(comm, result, "allgatherv(int32), but rank", "with other counts");
+}
+
+/* Rank 1 sends its part to another root, and is many calls further when the true root asks. */
+static void far_ahead(gcoll_comm *world, int rank)
+{
+    gcoll_comm *comm = copy_of(world);
+    int result = gcoll_gather(comm, in, out, 1, GCOLL_INT32, rank == 1 ? 2 : 0, NULL);
+
+    for (int i = 0; i < 100 && result == GCOLL_OK; i++)
+        result = gcoll_gather(comm, in, out, 1, GCOLL_INT32, 0, NULL);
+    /* On another communicator, so that no message of a later call gives the disagreement away. */
+    sum_check(world, 1);
+    mismatch_check(comm, result, "disagree about", "rank 1");
 }
 
 int main(int argc, char **argv)
@@ -313,6 +322,8 @@ int main(int argc, char **argv)
         { "block-left-out", block_left_out },
         { "sparse-and-late", sparse_and_late },
         { "all-roots", all_roots },
+        { "swapped-counts", swapped_counts },
+        { "far-ahead", far_ahead },
         { NULL, NULL },
     };
 

@@ -7,8 +7,8 @@
  *   stop        they stop themselves after the barrier
  *   inside      they stop themselves once they have started an allreduce that needs them further
  *   receive     they wait for a message from rank 0
- *   stingy      busy, after sending nothing in an alltoallv in which the others expect something
- *   crowded     busy, after using more communicators than a rank can show */
+ *   stingy      busy, as ranks 1 and 2, after a gather to each other while rank 0 expects their
+ * data crowded     busy, after using more communicators than a rank can show */
 #include <signal.h>
 #include <string.h>
 
@@ -35,17 +35,6 @@ static void communicators_churn(gcoll_comm *comm)
         OK(gcoll_barrier(copy, NULL));
         OK(gcoll_comm_free(copy));
     }
-}
-
-static void blocks_trade(gcoll_comm *comm, float *data, int straggles)
-{
-    const size_t ones[] = { 1, 1 }, zeros[] = { 0, 0 }, offsets[] = { 0, 1 };
-    size_t expected[] = { 1, 1 };
-
-    CHECK(gcoll_size(comm) == 2);
-    expected[gcoll_rank(comm)] = !straggles;
-    gcoll_alltoallv(comm, data, straggles ? zeros : ones, offsets, data + 2, expected, offsets,
-                    GCOLL_FLOAT32, NULL);
 }
 
 static int allreduce(gcoll_comm *comm, gcoll_request *request, float *data, int straggles)
@@ -83,7 +72,8 @@ int main(int argc, char **argv)
     if (!request && !how_is("late"))
         OK(gcoll_barrier(comm, NULL));
     if (how_is("stingy"))
-        blocks_trade(comm, data, straggles);
+        gcoll_gather(comm, data, data + 1, 1, GCOLL_FLOAT32, straggles ? 3 - gcoll_rank(comm) : 0,
+                     NULL);
     if (straggles && how_is("stop"))
         raise(SIGSTOP);
     if (straggles && how_is("receive")) {
