@@ -23,10 +23,15 @@
  * start in any order. Every wait advances all requests and links, and an unmatched message never
  * blocks a link.
  *
+ * Agreement. Ranks that differ in the collective, its counts, type, operation or root get
+ * GCOLL_ERR_MISMATCH, also where a count is 0. A rank whose own part went well, such as one that
+ * only sends, may first get GCOLL_OK; it gets the error at the latest from its next barrier.
+ *
  * Threads. Different communicators may be used from different threads at once.
  *
  * Processes. A task's nth gcoll program meets only the other tasks' nth. One process at a time can
- * be a rank: a second one, or a forked child, gets GCOLL_ERR_CLAIMED.
+ * be a rank: a second one, a forked child, or one of torchrun's several workers gets
+ * GCOLL_ERR_CLAIMED.
  *
  * Errors. No function exits or aborts. GCOLL_ERR_ARGUMENT and GCOLL_ERR_STATE reject the call and
  * change nothing. An error during an operation fails its communicator, on every rank: running
@@ -71,9 +76,10 @@ typedef enum {
     GCOLL_FLOAT64
 } gcoll_type;
 
-/* Integers wrap round. AVG is SUM, in the same type, divided by the number of ranks; for integers
- * the quotient is truncated toward zero. MIN and MAX give NaN if any input is NaN, and rank -0
- * below +0. The bitwise operations take integers only. Every rank gets the same bits. */
+/* SUM and PROD of integers wrap round. AVG is the mean, which never overflows on the way; for
+ * integers it is truncated toward zero. float16 and bfloat16 accumulate in float32, and are rounded
+ * once. MIN and MAX give NaN if any input is NaN, and rank -0 below +0. The bitwise operations take
+ * integers only. Every rank gets the same bits. */
 typedef enum {
     GCOLL_SUM,
     GCOLL_PROD,
