@@ -23,7 +23,7 @@ need_root() {
 # conda_install NAME PACKAGE... puts conda-forge's packages in $cache/NAME, once. It fails only for
 # lack of micromamba.
 conda_install() {
-    [ ! -e "$cache/$1/.complete" ] || return 0
+    [ "$(cat "$cache/$1/.complete" 2>/dev/null)" != "${*:2}" ] || return 0
     if ! command -v micromamba >/dev/null; then
         echo "The tests that need $1 will be skipped: micromamba installs it, and is not on PATH."
         return 1
@@ -32,7 +32,11 @@ conda_install() {
     rm -rf "${cache:?}/$1"
     micromamba create --quiet --yes --prefix "$cache/$1" --override-channels -c conda-forge \
         "${@:2}" || fail "micromamba could not install ${*:2}."
-    touch "$cache/$1/.complete"
+    echo "${*:2}" >"$cache/$1/.complete"
+}
+
+torch_install() {
+    conda_install torch pytorch-cpu=2.14 accelerate submitit
 }
 
 # build DIRECTORY [CONFIGURE-ARGUMENT...] builds gcoll there and installs it in DIRECTORY/prefix.
