@@ -116,6 +116,19 @@ def check_a_wait_outlives_signals_and_timeouts():
     assert value == 2
 
 
+def check_a_timeout_leaves_out_a_suspension():
+    request = world.prepare.barrier()
+    if rank == 0:
+        request.start()
+        resume = f"kill -STOP {os.getpid()}; sleep 4; kill -CONT {os.getpid()}"
+        once_waiting(lambda: os.system(f"{resume}; sleep 0.2; touch {gate('resumed')}"))
+        request.wait(timeout=3.9)
+    else:
+        until(gate("resumed").exists)
+        request.start()
+        request.wait()
+
+
 def check_a_detached_request_needs_no_further_call():
     values = np.ones(4 << 20)
     request = world.prepare.allreduce(values)

@@ -1,6 +1,7 @@
 """A group's operations take effect in the order of their issue. It needs two ranks."""
 
 import itertools
+import random
 import threading
 from datetime import timedelta
 
@@ -76,6 +77,35 @@ def check_a_collective_overwrites_only_what_earlier_ones_have_read():
 
     before_the_other(chain).wait()
     assert x[-1] == 2 and blocks[:LARGE].tolist() == [1] * (LARGE // 2) + [2] * (LARGE // 2)
+
+
+def check_random_work_gives_what_it_gives_one_at_a_time():
+    def outcome(seed, in_background):
+        dice = random.Random(seed)
+        x = torch.arange(64 * 1024).view(64, 1024) * (rank + 1)
+        works = []
+        for _ in range(40):
+            a, b, c = (x[row : row + 4] for row in dice.sample(range(0, 64, 4), 3))
+            columns = x[:, dice.randrange(8) :: 8]
+            function, *arguments = dice.choice(
+                [
+                    (dist.all_reduce, a),
+                    (dist.all_reduce, columns),
+                    (dist.reduce, x[dice.randrange(60) :], dice.randrange(2)),
+                    (dist.broadcast, columns, dice.randrange(2)),
+                    (dist.all_gather, [a, b], c),
+                    (dist.reduce_scatter, a, [b, c]),
+                    (dist.all_to_all_single, a, b),
+                ]
+            )
+            works.append(function(*arguments, async_op=in_background))
+            if in_background and random.random() < 0.05:
+                random.choice(works).wait()
+        dist.barrier()
+        return x
+
+    for seed in range(20):
+        assert torch.equal(outcome(seed, True), outcome(seed, False)), seed
 
 
 def check_staged_outputs_need_no_wait():
