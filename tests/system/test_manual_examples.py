@@ -116,7 +116,8 @@ def commands_of(text):
 def test_commands(cluster, prefix, hello, text):
     directory = fresh_directory(cluster)
     (directory / "examples").symlink_to(TOP / "examples")
-    shutil.copy(hello, directory / "app")
+    for name in "app", *re.findall(r"\./([\w-]+-program)\b", text):
+        shutil.copy(hello, directory / name)
     lstopo = ["lstopo-no-graphics", "--input", "pack:2 core:8 pu:1", directory / "node.xml"]
     subprocess.run(lstopo, check=True)
     environment = {"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}

@@ -80,7 +80,7 @@ def test_no_other_torchrun_is_told_of_the_nodes(cluster, command, env):
     [
         ("accelerate launch --num_machines 1 train.py", {}),
         ("deepspeed train.py", {}),
-        ("mpirun ./app", {}),
+        ("sh -c 'cd .; mpirun ./app'", {}),
         ("python train.py", {"SUBMITIT_EXECUTOR": "slurm"}),
     ],
 )
