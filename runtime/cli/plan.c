@@ -92,14 +92,16 @@ static int node_load(struct plan *plan)
     return 0;
 }
 
-static uint64_t gpus_visible(const struct plan *plan)
+static uint64_t gpus_visible(struct plan *plan)
 {
     struct gpu_id seen[GPU_MAX];
     int count = plan->topology ? plan->machine.gpu_count : gpu_visible_list("", environ, seen);
     uint64_t gpus = 0;
 
+    if (!plan->topology && machine_add_partitions(&plan->machine, seen, count, &plan->error) < 0)
+        cli_fail(EXIT_FAILURE, "%s", plan->error.text);
     for (int i = 0; i < count; i++) {
-        int gpu = plan->topology ? i : machine_find_gpu(&plan->machine, seen[i].pci);
+        int gpu = plan->topology ? i : machine_find_visible(&plan->machine, &seen[i]);
 
         gpus |= gpu >= 0 ? bit(gpu) : 0;
     }
