@@ -2,48 +2,64 @@
 
 #include <stdio.h>
 
+#include "place/no_proxy.h"
 #include "step/bits.h"
 
-/* The rails that every node uses, or failing that may use. Other libraries cannot choose by peer.
- */
-static uint64_t common_rails(void)
+/* With no rail that is proved, it is the address that Slurm uses, or else the node's name. */
+static void master_find(char *text, size_t bytes)
 {
     const struct rails *rails = &agent.survey.ip;
-    uint64_t chosen = UINT64_MAX, allowed = UINT64_MAX, working = UINT64_MAX;
+    uint64_t proved = rails_for_address(rails);
+    const struct card_port *port =
+        proved ? rail_port(rails, 0, bits_first(proved)) : card_primary_port(agent_card(0));
 
-    for (int node = 0; node < rails->roster->node_count; node++) {
-        chosen &= rails->chosen[node];
-        allowed &= rails->allowed[node];
-        working &= rails->present[node] & ~rails->silent[node];
+    if (port)
+        port_address_text(port, port->address, text);
+    else
+        text_copy(text, bytes, agent_card(0)->name);
+}
+
+static void interfaces_list(uint64_t set, char *text, size_t bytes)
+{
+    for (size_t used = 0; set && used < bytes; set &= set - 1) {
+        const struct card_port *port = rail_port(&agent.survey.ip, agent.node, bits_first(set));
+
+        used += snprintf(text + used, bytes - used, "%s%s", used ? "," : "",
+                         card_string(agent_card(agent.node), port->name));
     }
-    return chosen ? chosen : allowed ? allowed : working & -working;
+}
+
+/* JAX dials by gRPC, which reads the first of each group of variables that is set. */
+static bool proxy_catches(const struct task *task, const char *address)
+{
+    const char *proxy = task_variable(task, "grpc_proxy");
+    const char *exempt = task_variable(task, "no_grpc_proxy");
+
+    proxy = proxy ? proxy : task_variable(task, "https_proxy");
+    proxy = proxy ? proxy : task_variable(task, "http_proxy");
+    exempt = exempt ? exempt : task_variable(task, "no_proxy");
+    return proxy && *proxy && !(exempt && no_proxy_holds(exempt, address));
 }
 
 struct advertised advertised_for(const struct task *task)
 {
-    const struct rails *rails = &agent.survey.ip;
-    struct advertised told = { .master = "127.0.0.1", .coordinator = "127.0.0.1" };
-    char address[ADDRESS_TEXT_BYTES];
-
-    (void)task;
     /* A step of one node may be part of a larger job that the program joins by itself. */
-    if (agent.survey.roster.node_count == 1)
-        return told;
-    uint64_t common = common_rails();
-    const struct card_port *port =
-        rail_port(rails, 0, bits_first(common ? common : rails->allowed[0]));
+    static struct advertised told = { .master = "127.0.0.1" };
+    static bool decided;
 
-    port_address_text(port, port->address, address);
-    snprintf(told.master, sizeof(told.master), "%s", address);
-    snprintf(told.coordinator, sizeof(told.coordinator), strchr(address, ':') ? "[%s]" : "%s",
-             address);
-    for (; common; common &= common - 1) {
-        size_t used = strlen(told.gloo);
+    /* Once for all tasks, since it visits every node. */
+    if (!decided && agent.survey.roster.node_count > 1) {
+        uint64_t named = rails_for_names(&agent.survey.ip);
 
-        port = rail_port(rails, agent.node, bits_first(common));
-        snprintf(told.gloo + used, sizeof(told.gloo) - used, "%s%s", used ? "," : "",
-                 card_string(agent_card(agent.node), port->name));
+        master_find(told.master, sizeof(told.master));
+        /* Each further name would give every Gloo group a full mesh and two threads more. */
+        interfaces_list(named & -named, told.gloo, sizeof(told.gloo));
+        interfaces_list(named, told.nccl, sizeof(told.nccl));
     }
-    memcpy(told.nccl, told.gloo, sizeof(told.nccl));
+    decided = true;
+    /* The node's name is what JAX takes by itself, so the site's proxy is set up for that. */
+    const char *host = proxy_catches(task, told.master) ? agent_card(0)->name : told.master;
+
+    snprintf(told.coordinator, sizeof(told.coordinator), strchr(host, ':') ? "[%s]" : "%s", host);
     return told;
 }

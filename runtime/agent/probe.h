@@ -1,11 +1,11 @@
-/* Finding out which of this node's candidate rails lead to other nodes. Only the step's own agents
- * are dialled, a few for each rail. */
+/* Finding out which of this node's candidate rails lead to other nodes, and which of them other
+ * libraries could use. Only the step's own agents are dialled, a few for each rail. */
 #pragma once
 
 #include "agent/handshake.h"
 #include "agent/news.h"
 
-/* Calls back once the findings are announced, perhaps before it returns. */
+/* Calls back once the findings are announced. */
 void probes_start(void (*done)(void));
 
 /* Notes what a node, this one included, has found. */

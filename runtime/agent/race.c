@@ -33,9 +33,12 @@ static void runner_start(struct runner *runner)
 {
     struct greeting greeting = { runner->race->purpose, runner->way.rail, agent.node,
                                  .to_node = runner->way.node };
+    /* A probe is there to try large packets. The tree and the cards cannot wait for its result. */
+    int fd = greeting.purpose == PURPOSE_PROBE
+                 ? route_connect(runner->way.node, runner->way.rail)
+                 : route_connect_cautiously(runner->way.node, runner->way.rail);
 
-    runner->dial = dial_start(route_connect(runner->way.node, runner->way.rail), &greeting,
-                              runner->race->timeout_ms, runner_done, runner);
+    runner->dial = dial_start(fd, &greeting, runner->race->timeout_ms, runner_done, runner);
 }
 
 static void others_start(struct race *race)

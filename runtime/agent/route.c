@@ -6,8 +6,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "place/ports.h"
 #include "step/bits.h"
 #include "step/close_failing.h"
+
+enum {
+    /* With its headers and a tunnel's, this is within IPv6's least MTU. */
+    SMALL_SEGMENT_BYTES = 1024
+};
 
 union endpoint {
     struct sockaddr any;
@@ -78,19 +84,72 @@ static union endpoint endpoint_of(int node, int rail, uint16_t port)
     return endpoint;
 }
 
-int route_connect(int node, int rail)
+static int endpoint_connect(int node, int rail, uint16_t port, bool small)
 {
     union endpoint own = endpoint_of(agent.node, rail, 0);
-    union endpoint peer = endpoint_of(node, rail, agent_card(node)->agent_port);
+    union endpoint peer = endpoint_of(node, rail, port);
     int fd = socket(peer.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     if (fd < 0)
         return -1;
     /* Lets links to different peers share a local port, so that they do not run out. */
     option_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    /* The peer hears of it, so it holds for both directions. */
+    if (small)
+        option_set(fd, IPPROTO_TCP, TCP_MAXSEG, SMALL_SEGMENT_BYTES);
     route_adopt(fd, rail);
     if (bind(fd, &own.any, sizeof(own)) < 0 ||
         (connect(fd, &peer.any, sizeof(peer)) < 0 && errno != EINPROGRESS))
         return close_failing(fd);
     return fd;
+}
+
+int route_connect(int node, int rail)
+{
+    const uint64_t *lossy = agent.survey.ip.lossy;
+
+    return endpoint_connect(node, rail, agent_card(node)->agent_port,
+                            bits_have(lossy[agent.node] | lossy[node], rail));
+}
+
+int route_connect_cautiously(int node, int rail)
+{
+    return endpoint_connect(node, rail, agent_card(node)->agent_port, true);
+}
+
+int route_connect_port(int node, int rail, uint16_t port)
+{
+    return endpoint_connect(node, rail, port, false);
+}
+
+int route_listen_beside(int connected, uint16_t *port)
+{
+    union endpoint own = { 0 };
+    socklen_t bytes = sizeof(own);
+
+    if (getsockname(connected, &own.any, &bytes) < 0)
+        return -1;
+    int fd = socket(own.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -1;
+    /* The port has the same place in both families. An IPv4 address comes mapped into IPv6. */
+    own.ipv4.sin_port = 0;
+    option_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(fd, &own.any, bytes) < 0 || listen(fd, 1) < 0 || getsockname(fd, &own.any, &bytes) < 0)
+        return close_failing(fd);
+    *port = ntohs(own.ipv4.sin_port);
+    return fd;
+}
+
+/* The kernel picks a source address by the destination alone, and then routes by both. If it picks
+ * the rail's, the two kinds of socket are the same from there on. */
+bool route_is_default(int node, int rail)
+{
+    union endpoint peer = endpoint_of(node, rail, agent_card(node)->agent_port);
+    struct address source;
+
+    return source_address_find(&peer.any, sizeof(peer), &source) &&
+           !memcmp(&source, &rail_port(&agent.survey.ip, agent.node, rail)->address,
+                   sizeof(source));
 }

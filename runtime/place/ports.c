@@ -36,18 +36,11 @@ static int port_compare(const void *first, const void *second)
     return order;
 }
 
-static bool subnet_holds(struct address network, int prefix, struct address address)
-{
-    struct address masked = address_masked(address, prefix);
-
-    network = address_masked(network, prefix);
-    return memcmp(&masked, &network, sizeof(masked)) == 0;
-}
-
 static bool ports_crowd(const struct card_port *a, const struct card_port *b)
 {
     return a->link != b->link && a->family == b->family && b->state != PORT_DOWN &&
            (a->family == PORT_IPV4 || a->family == PORT_IPV6) &&
+           !((a->flags | b->flags) & PORT_FLOATING) &&
            subnet_holds(a->address, a->prefix, b->address);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <net/if.h>
+#include <sys/socket.h>
 
 #include "place/gpu_id.h"
 #include "step/card.h"
@@ -25,6 +26,10 @@ struct port_list {
 };
 
 int ports_discover(struct port_list *list, struct error *error);
+
+/* The address that the kernel gives a socket that dials `peer` without binding one. False if it has
+ * no route. Nothing is sent. */
+bool source_address_find(const struct sockaddr *peer, socklen_t peer_bytes, struct address *source);
 
 /* Adds the ports under `root`/sys/class/infiniband, and notes them on their interfaces. */
 void ports_add_rdma(struct port_list *list, const char *root);

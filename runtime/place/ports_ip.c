@@ -3,10 +3,12 @@
 #include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "place/machine_file.h"
 #include "place/ports.h"
@@ -45,19 +47,45 @@ static bool arp_is_strict(const char *interface)
            sysctl_read(interface, "rp_filter") != 1;
 }
 
+/* The interfaces under a VLAN, a bond, a bridge or the like. The caller frees them. */
+static size_t lowers_find(const char *name, glob_t *found)
+{
+    char pattern[64];
+
+    snprintf(pattern, sizeof(pattern), NET "%s/lower_*", name);
+    return glob(pattern, GLOB_NOESCAPE, NULL, found) == 0 ? found->gl_pathc : 0;
+}
+
+static const char *lower_name(const glob_t *found, size_t index)
+{
+    return strrchr(found->gl_pathv[index], '/') + strlen("/lower_");
+}
+
 /* Replaces `name` by the first interface under it, and returns how many there are. */
 static size_t lower_take(char name[IF_NAMESIZE])
 {
-    char pattern[64];
     glob_t found = { 0 };
-
-    snprintf(pattern, sizeof(pattern), NET "%s/lower_*", name);
-    size_t count = glob(pattern, GLOB_NOESCAPE, NULL, &found) == 0 ? found.gl_pathc : 0;
+    size_t count = lowers_find(name, &found);
 
     if (count > 0)
-        text_copy(name, IF_NAMESIZE, strrchr(found.gl_pathv[0], '/') + strlen("/lower_"));
+        text_copy(name, IF_NAMESIZE, lower_name(&found, 0));
     globfree(&found);
     return count;
+}
+
+/* Also true of a bridge or a VLAN that has only tunnels under it. */
+static bool interface_is_tunnel(const char *name, const struct netlink_facts *facts)
+{
+    glob_t found = { 0 };
+
+    if (netlink_kind(facts, if_nametoindex(name)) == INTERFACE_TUNNEL)
+        return true;
+    size_t count = lowers_find(name, &found), tunnels = 0;
+
+    while (tunnels < count && interface_is_tunnel(lower_name(&found, tunnels), facts))
+        tunnels++;
+    globfree(&found);
+    return count > 0 && tunnels == count;
 }
 
 void port_pci_read(const char *device_folder, char pci[PCI_ADDRESS_BYTES])
@@ -126,6 +154,64 @@ static bool is_link_local(const struct sockaddr *address)
            IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
+/* Not 127.0.0.1 and its like. Another address on lo is how a node that routes for itself is known.
+ */
+static bool is_reachable(const struct sockaddr *address)
+{
+    if (address && address->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 !=
+               IN_LOOPBACKNET;
+    return address && address->sa_family == AF_INET6 && !is_link_local(address) &&
+           !IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+}
+
+/* Gloo, NCCL and UCX take the first address that getifaddrs() lists under an interface's name. */
+static const struct ifaddrs *first_address_of(const char *name, const struct ifaddrs *all)
+{
+    struct address unused;
+
+    while (all && (strcmp(all->ifa_name, name) != 0 || !address_take(all->ifa_addr, &unused)))
+        all = all->ifa_next;
+    return all;
+}
+
+bool source_address_find(const struct sockaddr *peer, socklen_t peer_bytes, struct address *source)
+{
+    struct sockaddr_storage own = { 0 };
+    socklen_t own_bytes = sizeof(own);
+    int fd = socket(peer->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    *source = (struct address){ { 0 } };
+    if (fd < 0)
+        return false;
+    bool found = connect(fd, peer, peer_bytes) == 0 &&
+                 getsockname(fd, (struct sockaddr *)&own, &own_bytes) == 0;
+
+    close(fd);
+    return found && address_take((struct sockaddr *)&own, source);
+}
+
+static void primary_mark(struct port_list *list)
+{
+    const char *srun = getenv("SLURM_LAUNCH_NODE_IPADDR");
+    struct addrinfo *found;
+    struct address source;
+
+    if (!srun || getaddrinfo(srun, NULL, &(struct addrinfo){ .ai_flags = AI_NUMERICHOST }, &found))
+        return;
+    int family = found->ai_family == AF_INET ? PORT_IPV4 : PORT_IPV6;
+    bool sought = source_address_find(found->ai_addr, found->ai_addrlen, &source);
+
+    for (struct port *port = list->ports; sought && port < list->ports + list->count; port++) {
+        if (port->card.family == family && port->card.state == PORT_USABLE &&
+            !memcmp(&port->card.address, &source, sizeof(source))) {
+            port->card.flags |= PORT_PRIMARY;
+            sought = false;
+        }
+    }
+    freeaddrinfo(found);
+}
+
 static struct port *interface_add(struct port_list *list, const struct ifaddrs *entry,
                                   const struct netlink_facts *facts)
 {
@@ -148,17 +234,25 @@ static void address_describe(struct port *port, const struct ifaddrs *entry,
     struct card_port *card = &port->card;
     struct address mask = { { 0 } };
     int family = entry->ifa_addr->sa_family;
+    unsigned index = if_nametoindex(port->name);
 
     card->family = family == AF_INET ? PORT_IPV4 : PORT_IPV6;
     address_take(entry->ifa_addr, &card->address);
     address_take(entry->ifa_netmask, &mask);
     for (int i = 0; i < 16; i++)
         card->prefix += __builtin_popcount(mask.bytes[i]);
+    if (first_address_of(port->name, all) == entry)
+        card->flags |= PORT_FIRST;
     for (; all; all = all->ifa_next)
         if (is_link_local(all->ifa_addr) && !strcmp(all->ifa_name, port->name) &&
             address_take(all->ifa_addr, &card->link_local))
             card->flags |= PORT_HAS_LINK_LOCAL;
-    if (netlink_has_gateway(facts, family, if_nametoindex(port->name)))
+    if (interface_is_tunnel(port->name, facts))
+        card->flags |= PORT_TUNNEL;
+    if (entry->ifa_flags & IFF_LOOPBACK || netlink_kind(facts, index) == INTERFACE_DUMMY)
+        card->flags |= PORT_FLOATING;
+    /* An address that is a subnet by itself is of use only through routes, on whichever NIC. */
+    if (netlink_is_routed(facts, family, index) || card->prefix == (family == AF_INET ? 32 : 128))
         card->flags |= PORT_ROUTED;
     if (family == AF_INET6 || arp_is_strict(port->name))
         card->flags |= PORT_STRICT_ARP;
@@ -178,7 +272,6 @@ int ports_discover(struct port_list *list, struct error *error)
 {
     struct netlink_facts facts;
     struct ifaddrs *all;
-    struct address unused;
     struct port *port;
 
     if (getifaddrs(&all) < 0)
@@ -187,9 +280,9 @@ int ports_discover(struct port_list *list, struct error *error)
     list->count = 0;
     list->matched_terms = 0;
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-        if (!(entry->ifa_flags & IFF_LOOPBACK) && address_take(entry->ifa_addr, &unused) &&
-            !is_link_local(entry->ifa_addr) && (port = interface_add(list, entry, &facts)))
+        if (is_reachable(entry->ifa_addr) && (port = interface_add(list, entry, &facts)))
             address_describe(port, entry, all, &facts);
+    primary_mark(list);
     ports_add_rdma(list, "");
     /* These are only for the report, so they come last, in case the list fills up. */
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)

@@ -50,6 +50,40 @@ static const struct nlattr *message_attribute(const struct nlmsghdr *message, si
                           mnl_nlmsg_get_payload_len(message) - header_bytes, type, min_bytes);
 }
 
+static enum interface_kind kind_named(const char *name)
+{
+    static const char *const tunnels[] = { "bareudp", "erspan", "geneve",    "gre",
+                                           "gretap",  "gtp",    "ip6gre",    "ip6gretap",
+                                           "ip6tnl",  "ipip",   "ovpn",      "ovpn-dco",
+                                           "ppp",     "sit",    "tun",       "vti",
+                                           "vti6",    "vxlan",  "wireguard", "xfrm" };
+
+    for (size_t i = 0; i < sizeof(tunnels) / sizeof(tunnels[0]); i++)
+        if (!strcmp(name, tunnels[i]))
+            return INTERFACE_TUNNEL;
+    return strcmp(name, "dummy") ? INTERFACE_ORDINARY : INTERFACE_DUMMY;
+}
+
+static int link_take(const struct nlmsghdr *message, void *facts)
+{
+    const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
+    const struct nlattr *info = message_attribute(message, sizeof(*link), IFLA_LINKINFO, 0);
+    const struct nlattr *name =
+        info ? attribute_find(mnl_attr_get_payload(info), mnl_attr_get_payload_len(info),
+                              IFLA_INFO_KIND, 1)
+             : NULL;
+
+    if (!name || mnl_attr_validate(name, MNL_TYPE_NUL_STRING) < 0)
+        return MNL_CB_OK;
+    enum interface_kind kind = kind_named(mnl_attr_get_str(name));
+    struct interface_facts *interface =
+        kind == INTERFACE_ORDINARY ? NULL : interface_get(facts, link->ifi_index);
+
+    if (interface)
+        interface->kind = kind;
+    return MNL_CB_OK;
+}
+
 static int qdisc_take(const struct nlmsghdr *message, void *facts)
 {
     const struct tcmsg *qdisc = mnl_nlmsg_get_payload(message);
@@ -75,13 +109,13 @@ static int qdisc_take(const struct nlmsghdr *message, void *facts)
     return MNL_CB_OK;
 }
 
-static void gateway_note(struct netlink_facts *facts, int family, unsigned index)
+static void route_note(struct netlink_facts *facts, int family, unsigned index)
 {
     struct interface_facts *interface = interface_get(facts, index);
 
     if (interface) {
-        interface->gateway_ipv4 |= family == AF_INET;
-        interface->gateway_ipv6 |= family == AF_INET6;
+        interface->routed_ipv4 |= family == AF_INET;
+        interface->routed_ipv6 |= family == AF_INET6;
     }
 }
 
@@ -92,9 +126,10 @@ static int route_take(const struct nlmsghdr *message, void *facts)
         message_attribute(message, sizeof(*route), RTA_OIF, sizeof(uint32_t));
     const struct nlattr *paths = message_attribute(message, sizeof(*route), RTA_MULTIPATH, 0);
 
-    if (leaves && (message_attribute(message, sizeof(*route), RTA_GATEWAY, 0) ||
+    if (leaves && (route->rtm_protocol == RTPROT_BOOT || route->rtm_protocol == RTPROT_STATIC ||
+                   message_attribute(message, sizeof(*route), RTA_GATEWAY, 0) ||
                    message_attribute(message, sizeof(*route), RTA_VIA, 0)))
-        gateway_note(facts, route->rtm_family, mnl_attr_get_u32(leaves));
+        route_note(facts, route->rtm_family, mnl_attr_get_u32(leaves));
     if (!paths)
         return MNL_CB_OK;
     int left = mnl_attr_get_payload_len(paths);
@@ -102,7 +137,7 @@ static int route_take(const struct nlmsghdr *message, void *facts)
     for (struct rtnexthop *hop = mnl_attr_get_payload(paths);
          left >= (int)sizeof(*hop) && RTNH_OK(hop, left);
          left -= RTNH_ALIGN(hop->rtnh_len), hop = RTNH_NEXT(hop))
-        gateway_note(facts, route->rtm_family, hop->rtnh_ifindex);
+        route_note(facts, route->rtm_family, hop->rtnh_ifindex);
     return MNL_CB_OK;
 }
 
@@ -129,6 +164,14 @@ void netlink_facts_read(struct netlink_facts *facts)
     facts->count = 0;
     dump(RTM_GETQDISC, sizeof(struct tcmsg), qdisc_take, facts);
     dump(RTM_GETROUTE, sizeof(struct rtmsg), route_take, facts);
+    dump(RTM_GETLINK, sizeof(struct ifinfomsg), link_take, facts);
+}
+
+enum interface_kind netlink_kind(const struct netlink_facts *facts, unsigned index)
+{
+    const struct interface_facts *interface = interface_find(facts, index);
+
+    return interface ? interface->kind : INTERFACE_ORDINARY;
 }
 
 uint32_t netlink_shaped_mbps(const struct netlink_facts *facts, unsigned index)
@@ -138,9 +181,9 @@ uint32_t netlink_shaped_mbps(const struct netlink_facts *facts, unsigned index)
     return interface ? interface->shaped_mbps : 0;
 }
 
-bool netlink_has_gateway(const struct netlink_facts *facts, int family, unsigned index)
+bool netlink_is_routed(const struct netlink_facts *facts, int family, unsigned index)
 {
     const struct interface_facts *interface = interface_find(facts, index);
 
-    return interface && (family == AF_INET ? interface->gateway_ipv4 : interface->gateway_ipv6);
+    return interface && (family == AF_INET ? interface->routed_ipv4 : interface->routed_ipv6);
 }

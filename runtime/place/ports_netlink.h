@@ -1,4 +1,4 @@
-/* What only the kernel's routing socket tells: traffic shapers and gateways. */
+/* What only the kernel's routing socket tells: kinds of interfaces, traffic shapers and routes. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,12 +6,19 @@
 
 #include "step/bounds.h"
 
+enum interface_kind {
+    INTERFACE_ORDINARY,
+    INTERFACE_TUNNEL,
+    INTERFACE_DUMMY
+};
+
 struct netlink_facts {
     int count;
     struct interface_facts {
         unsigned index;
         uint32_t shaped_mbps;
-        bool gateway_ipv4, gateway_ipv6;
+        enum interface_kind kind;
+        bool routed_ipv4, routed_ipv6;
     } interfaces[MAX_PORTS];
 };
 
@@ -21,4 +28,7 @@ void netlink_facts_read(struct netlink_facts *facts);
 /* The rate of a token bucket at the interface's root, or 0. */
 uint32_t netlink_shaped_mbps(const struct netlink_facts *facts, unsigned index);
 
-bool netlink_has_gateway(const struct netlink_facts *facts, int family, unsigned index);
+enum interface_kind netlink_kind(const struct netlink_facts *facts, unsigned index);
+
+/* Whether a route leaves by the interface that has a gateway, or that the site has added. */
+bool netlink_is_routed(const struct netlink_facts *facts, int family, unsigned index);

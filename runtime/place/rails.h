@@ -31,7 +31,9 @@ struct rail {
     bool routed;     /* joins different subnets through gateways */
     bool link_local; /* uses the ports' IPv6 link-local addresses, because they share a subnet */
     bool speed_stated;
-    int slot; /* which of each node's links in the network */
+    bool tunnel;
+    bool primary; /* of the addresses that Slurm uses, where no network holds them all */
+    int slot;     /* which of each node's links in the network */
     int node_count;
     uint32_t mbps;
 };
@@ -44,7 +46,10 @@ struct rails {
     uint64_t *present;            /* by node */
     uint64_t *silent;             /* by node: what probing found not to work */
     uint64_t *unreached[RING_SIDES]; /* by node: what works, but not to that neighbour */
-    uint64_t split;                  /* after choosing: those whose nodes fall into islands */
+    uint64_t *lossy; /* by node: what carries small packets, but loses those of full size */
+    uint64_t *lossy_to[RING_SIDES]; /* by node: what does so towards that neighbour */
+    uint64_t unproved; /* what an ordinary socket, as other libraries open them, may fail on */
+    uint64_t *split;   /* by node, after choosing: what does not join all the nodes that have it */
     /* By node, after choosing: the rails to use, and those plus any slow ones that are needed. */
     uint64_t *chosen, *allowed;
     size_t *first_port; /* by node, an index into `duplicate` */
@@ -68,6 +73,14 @@ int rail_neighbour(const struct rails *rails, int rail, int node, enum ring_side
 
 /* Fills in `chosen` and `allowed`. */
 void rails_choose(struct rails *rails);
+
+/* After choosing: what other libraries can use on every node, the preferred first. They are given
+ * either one node's address, or else each node's name for the interface. */
+uint64_t rails_for_address(const struct rails *rails);
+uint64_t rails_for_names(const struct rails *rails);
+
+/* NULL if the node has no port that is marked PORT_PRIMARY. */
+const struct card_port *card_primary_port(const struct card *card);
 
 /* Each of the node's tasks' nearest rails, spread evenly. */
 int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct error *error);

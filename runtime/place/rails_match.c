@@ -109,7 +109,8 @@ static void subnets_sort(struct matching *m)
     qsort(m->entries, m->count, sizeof(*m->entries), entry_compare);
 }
 
-/* Subnets that hold only some nodes, a rack's say, become one network if they have gateways. */
+/* Subnets that hold only some nodes, a rack's say, become one network if they have routes. Tunnels,
+ * and addresses with no NIC, pair only with their like. */
 static void routed_merge(struct matching *m, bool by_speed)
 {
     bool merged = false;
@@ -126,9 +127,11 @@ static void routed_merge(struct matching *m, bool by_speed)
         for (size_t i = first; i < end && routed && nodes < m->rails->roster->node_count; i++) {
             const struct card_port *port = m->entries[i].port;
 
-            m->entries[i].network = (struct network){ .family = port->family,
-                                                      .routed = true,
-                                                      .mbps = by_speed ? port_mbps(port) : 0 };
+            m->entries[i].network =
+                (struct network){ .family = port->family,
+                                  .routed = true,
+                                  .kind = port->flags & (PORT_TUNNEL | PORT_FLOATING),
+                                  .mbps = by_speed ? port_mbps(port) : 0 };
             merged = true;
         }
     }
@@ -144,6 +147,10 @@ static bool entry_is_on(const struct entry *entry, const struct rail *rail)
 
 static bool rail_is_better(const struct rail *a, const struct rail *b)
 {
+    if (a->tunnel != b->tunnel)
+        return b->tunnel;
+    if (a->primary != b->primary)
+        return b->primary;
     if (a->speed_stated != b->speed_stated)
         return a->speed_stated;
     if (a->mbps != b->mbps)
@@ -164,6 +171,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
         if (entry_is_on(&m->entries[i], rail)) {
             rail->node_count++;
             rail->kind = port->kind;
+            rail->tunnel |= (port->flags & PORT_TUNNEL) != 0;
             rail->speed_stated |= port->mbps > 0;
             rail->mbps = port_mbps(port) > rail->mbps ? port_mbps(port) : rail->mbps;
         }
@@ -206,6 +214,40 @@ static void network_split(struct matching *m, size_t first, size_t end)
         }
 }
 
+static size_t primaries_count(const struct matching *m, const struct candidate *candidate)
+{
+    size_t count = 0;
+
+    for (size_t i = candidate->first; i < candidate->end; i++)
+        count += m->entries[i].port->flags & PORT_PRIMARY &&
+                 entry_is_on(&m->entries[i], &candidate->rail) && !candidate->rail.link_local;
+    return count;
+}
+
+/* Subnets and routes do not show every way that a site joins its nodes: their masks may differ, or
+ * the wrong ports may have been paired. The addresses that Slurm uses most likely reach each other.
+ */
+static void primaries_add(struct matching *m)
+{
+    struct candidate all = { { .routed = true, .primary = true }, m->count, m->count };
+
+    for (size_t i = 0; i < m->count; i++) {
+        struct entry entry = m->entries[i];
+
+        if (entry.port->flags & PORT_PRIMARY &&
+            entry.port == card_primary_port(m->rails->roster->cards[entry.node]) &&
+            (!all.rail.family || all.rail.family == entry.port->family)) {
+            all.rail.family = entry.port->family;
+            entry.slot = 0;
+            m->entries[all.end++] = entry;
+        }
+    }
+    for (int r = 0; r < m->rails->count; r++)
+        if (primaries_count(m, &m->candidates[r]) >= all.end - all.first)
+            return;
+    candidate_add(m, all);
+}
+
 static int candidates_publish(struct matching *m, struct error *error)
 {
     struct rails *rails = m->rails;
@@ -234,21 +276,25 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     struct rails *rails = m->rails;
     size_t nodes = rails->roster->node_count, total = 0;
 
-    rails->present = calloc((4 + RING_SIDES) * nodes, sizeof(uint64_t));
+    rails->present = calloc((6 + 2 * RING_SIDES) * nodes, sizeof(uint64_t));
     rails->first_port = calloc(nodes, sizeof(size_t));
     for (size_t node = 0; node < nodes && rails->first_port; node++) {
         rails->first_port[node] = total;
         total += rails->roster->cards[node]->port_count;
     }
     rails->duplicate = calloc(total + 1, sizeof(bool));
-    m->entries = calloc(total + 1, sizeof(*m->entries));
+    m->entries = calloc(total + nodes, sizeof(*m->entries));
     if (!rails->present || !rails->first_port || !rails->duplicate || !m->entries)
         return error_set(error, "out of memory");
     rails->silent = rails->present + nodes;
     rails->chosen = rails->silent + nodes;
     rails->allowed = rails->chosen + nodes;
-    rails->unreached[RING_NEXT] = rails->allowed + nodes;
-    rails->unreached[RING_PREVIOUS] = rails->unreached[RING_NEXT] + nodes;
+    rails->split = rails->allowed + nodes;
+    rails->lossy = rails->split + nodes;
+    for (size_t side = 0; side < RING_SIDES; side++) {
+        rails->unreached[side] = rails->lossy + (1 + 2 * side) * nodes;
+        rails->lossy_to[side] = rails->unreached[side] + nodes;
+    }
     for (size_t node = 0; node < nodes; node++) {
         const struct card *card = rails->roster->cards[node];
 
@@ -279,6 +325,7 @@ int rails_match(struct rails *rails, const struct roster *roster, enum rail_clas
         routed_merge(&m, false);
         for (size_t first = 0, end; first < m.count; first = end)
             network_split(&m, first, end = network_end(&m, first));
+        primaries_add(&m);
         result = candidates_publish(&m, error);
     }
     free(m.entries);

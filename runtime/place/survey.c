@@ -147,6 +147,33 @@ static bool subnet_is_shared(const struct rails *rails, struct error *text)
     return false;
 }
 
+/* Describes a path that loses large packets: from a port that is to blame, if there is one. */
+static bool path_is_lossy(const struct rails *rails, struct error *text)
+{
+    for (int node = 0; node < rails->roster->node_count; node++) {
+        for (int side = 0; side < RING_SIDES; side++) {
+            uint64_t lossy =
+                rails->lossy[node] & rails->lossy_to[side][node] & rails->present[node];
+
+            if (!lossy)
+                continue;
+            const struct card *card = rails->roster->cards[node];
+            int rail = bits_first(lossy), other = rail_neighbour(rails, rail, node, side);
+
+            error_append(text,
+                         "%s on %s loses packets of full size to or from %s, so gcoll %s; give the "
+                         "NICs and their switch ports the same MTU",
+                         card_string(card, rail_port(rails, node, rail)->name), card->name,
+                         rails->roster->cards[other]->name,
+                         bits_have(rails->allowed[node], rail)
+                             ? "sends small ones, and other libraries may hang"
+                             : "does not use it");
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Nodes word one fault alike up to its first value, so that much tells whether it is new. */
 static void warnings_merge(const char *more, struct error *lines)
 {
@@ -182,6 +209,8 @@ void survey_warnings(const struct survey *survey, const struct settings *setting
                      "the nodes share more than %d rails, and only the best %d are considered; "
                      "choose among them with --gcoll-rails\n",
                      MAX_RAILS, MAX_RAILS);
+    if (path_is_lossy(&survey->ip, lines))
+        error_append(lines, "\n");
     if (roster->node_count > 1 && subnet_is_shared(&survey->ip, lines))
         error_append(lines, "\n");
 }

@@ -70,18 +70,24 @@ enum port_state {
     PORT_ALONE,
     PORT_SILENT,
     PORT_SPLIT,
+    PORT_LOSSY,
+    PORT_OUTRANKED,
     PORT_SLOW,
     PORT_SAME_LINK,
     PORT_STATES
 };
 
 enum {
-    PORT_ROUTED = 1 << 0,  /* a route through a gateway leaves by it */
+    PORT_ROUTED = 1 << 0,  /* it may be reached from outside its subnet */
     PORT_CROWDED = 1 << 1, /* another link of this node is in the same subnet */
     PORT_HAS_LINK_LOCAL = 1 << 2,
     PORT_STRICT_ARP =
         1 << 3, /* it answers only for its own address, so a socket may be tied to it */
     PORT_SOURCE_ROUTED = 1 << 4, /* the site routes by source address */
+    PORT_TUNNEL = 1 << 5,
+    PORT_FLOATING = 1 << 6, /* on lo or a dummy interface, so that no NIC is its own */
+    PORT_FIRST = 1 << 7,    /* the address that a library takes when it is given the interface */
+    PORT_PRIMARY = 1 << 8,  /* the address by which the node talks to srun */
 };
 
 /* One address of an interface, or one port of a fabric that has none. */
@@ -91,8 +97,8 @@ struct card_port {
     uint32_t mbps; /* 0 if unknown */
     uint8_t family, prefix, kind, state;
     uint8_t link; /* equal for the ports of one physical link; ascends in PCI order */
-    uint8_t flags;
-    uint16_t reserved;
+    uint8_t reserved;
+    uint16_t flags;
 };
 
 _Static_assert(sizeof(struct card) == 160 && sizeof(struct card_task) == 16 &&

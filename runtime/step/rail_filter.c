@@ -14,8 +14,15 @@ struct address address_masked(struct address address, int prefix)
     return address;
 }
 
-/* An address without a prefix stands for itself alone. */
-static int subnet_parse(struct rail_term *term, struct error *error)
+bool subnet_holds(struct address network, int prefix, struct address address)
+{
+    struct address masked = address_masked(address, prefix);
+
+    network = address_masked(network, prefix);
+    return memcmp(&masked, &network, sizeof(masked)) == 0;
+}
+
+int rail_term_parse(struct rail_term *term, struct error *error)
 {
     struct word prefix_text = term->text, host;
     char text[INET6_ADDRSTRLEN + 1];
@@ -58,7 +65,7 @@ int rail_filter_parse(const char *text, struct rail_filter *filter, struct error
         if (filter->count == MAX_RAILS)
             return error_set(error, "name at most %d rails", MAX_RAILS);
         filter->terms[filter->count] = (struct rail_term){ .text = item, .excludes = excludes };
-        if (subnet_parse(&filter->terms[filter->count++], error) < 0)
+        if (rail_term_parse(&filter->terms[filter->count++], error) < 0)
             return -1;
     }
     return 0;

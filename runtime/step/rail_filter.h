@@ -28,4 +28,8 @@ struct rail_filter {
 /* A `^` excludes its item and all that follow. The filter points into `text`. */
 int rail_filter_parse(const char *text, struct rail_filter *filter, struct error *error);
 
+/* Fills the term in from its text. An address without a prefix stands for itself alone. */
+int rail_term_parse(struct rail_term *term, struct error *error);
+
 struct address address_masked(struct address address, int prefix);
+bool subnet_holds(struct address network, int prefix, struct address address);

@@ -47,6 +47,13 @@ class Rail:
         """Slow the rail at the bridge, where no host can see it."""
         self._network.throttle(self._group, rate)
 
+    def set_switch_mtu(self, host: str, mtu: int) -> None:
+        """The bridge then discards the host's larger frames, and tells nobody."""
+        self._network.set_mtu(self._group, self.ports[host], mtu)
+        # A veth would pass segments as one oversized packet, whose size nothing checks.
+        for port in self.ports.values():
+            port.host.run(["ip", "link", "set", "dev", port.interface, "gso_max_segs", "1"])
+
     def __enter__(self) -> "Rail":
         return self
 
@@ -103,6 +110,11 @@ class Network:
     def throttle(self, group: int, rate: str) -> None:
         ports = [link["ifname"] for link in self._links(group)]
         _batch(self._switch, "tc", [line for port in ports for line in _shaper(port, rate)])
+
+    def set_mtu(self, group: int, port: Port, mtu: int) -> None:
+        links = sorted(self._links(group), key=lambda link: link["ifindex"])
+        link = links[list(self._rails[group].ports.values()).index(port)]
+        _batch(self._switch, "ip", [f"link set dev {link['ifname']} mtu {mtu}"])
 
     def _links(self, group: int) -> list[dict]:
         listing = self._switch.run(["ip", "-json", "-details", "link", "show", "group", str(group)])

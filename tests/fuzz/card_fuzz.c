@@ -62,7 +62,7 @@ static void report_make(const struct survey *survey, const struct settings *sett
     json_decref(report);
 }
 
-/* The last byte of each card's key, which nothing here reads, says what its probes find. */
+/* The last two bytes of each card's key, which nothing here reads, say what its probes find. */
 static void probes_imagine(struct survey *survey)
 {
     for (int node = 0; node < survey->roster.node_count; node++) {
@@ -71,6 +71,10 @@ static void probes_imagine(struct survey *survey)
         survey->ip.silent[node] = found & 3;
         survey->ip.unreached[RING_NEXT][node] = found >> 2 & 7;
         survey->ip.unreached[RING_PREVIOUS][node] = found >> 5;
+        found = survey->roster.cards[node]->public_key[KEY_BYTES - 2];
+        survey->ip.lossy[node] = found & 3;
+        survey->ip.lossy_to[RING_NEXT][node] = found >> 2 & 7;
+        survey->ip.lossy_to[RING_PREVIOUS][node] = found >> 5;
     }
 }
 
@@ -90,6 +94,10 @@ bool fuzz_input(void *data, size_t size)
     if (valid) {
         transport_plan_ports(&survey.transport, 0, survey.table);
         assert(table_is_sound(survey.table, survey.table->bytes, 0));
+        uint64_t told = rails_for_address(&survey.ip) | rails_for_names(&survey.ip);
+
+        for (int node = 0; node < survey.roster.node_count; node++)
+            assert(!(told & ~survey.ip.present[node]) && !(told & survey.ip.silent[node]));
         survey_warnings(&survey, &settings, &error);
         report_make(&survey, &settings);
     }

@@ -1,11 +1,13 @@
-/* The kernel's messages about shapers and routes. A record is the payload of one. */
+/* The kernel's messages about shapers, routes and interfaces. A record is the payload of one. */
 #include "place/ports_netlink.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
 
 #include "tests/fuzz/fuzz.h"
 
 enum {
     QDISC,
-    ROUTE
+    ROUTE,
+    LINK,
+    KINDS
 };
 
 static struct netlink_facts facts;
@@ -44,16 +46,26 @@ void fuzz_seeds(void)
     mnl_attr_put_u32(message, RTA_GATEWAY, 1);
     mnl_attr_put(message, RTA_MULTIPATH, sizeof(hops), hops);
     message_seed(ROUTE, message);
+
+    message = mnl_nlmsg_put_header(buffer);
+    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(message, sizeof(*link));
+    struct nlattr *info = mnl_attr_nest_start(message, IFLA_LINKINFO);
+
+    link->ifi_index = 5;
+    mnl_attr_put_strz(message, IFLA_INFO_KIND, "vxlan");
+    mnl_attr_nest_end(message, info);
+    message_seed(LINK, message);
 }
 
 static bool message_take(struct record record)
 {
+    static const mnl_cb_t takers[KINDS] = { qdisc_take, route_take, link_take };
     struct nlmsghdr *message = calloc(1, sizeof(*message) + record.size);
 
     assert(message);
     message->nlmsg_len = sizeof(*message) + record.size;
     memcpy(message + 1, record.data, record.size);
-    int result = (record.kind % 2 == QDISC ? qdisc_take : route_take)(message, &facts);
+    int result = takers[record.kind % KINDS](message, &facts);
 
     /* One odd message must not end the dump. */
     assert(result == MNL_CB_OK);
@@ -69,9 +81,10 @@ bool fuzz_input(void *data, size_t size)
     assert(facts.count <= MAX_PORTS);
     for (const struct interface_facts *each = facts.interfaces;
          each < facts.interfaces + facts.count; each++) {
+        assert(netlink_kind(&facts, each->index) == each->kind);
         assert(netlink_shaped_mbps(&facts, each->index) == each->shaped_mbps);
-        assert(netlink_has_gateway(&facts, AF_INET, each->index) == each->gateway_ipv4);
-        assert(netlink_has_gateway(&facts, AF_INET6, each->index) == each->gateway_ipv6);
+        assert(netlink_is_routed(&facts, AF_INET, each->index) == each->routed_ipv4);
+        assert(netlink_is_routed(&facts, AF_INET6, each->index) == each->routed_ipv6);
     }
     return any;
 }

@@ -1,14 +1,14 @@
 """Rails are the networks that really join the nodes, whatever their interfaces are called."""
 
 import pytest
+import site_networks
 from showing import launch
+from site_networks import ARP_SYSCTLS, NO_IPV6, drop_everything, everywhere
 from steps import errors_without_pmix
 
 TWO = "-N2 -n2"
 NO_MANAGEMENT = "--gcoll-rails=^mgmt0"
 RAILS = [f"rail{index}" for index in range(4)]
-ARP_SYSCTLS = ["arp_ignore=1", "arp_announce=2", "rp_filter=2"]
-NO_IPV6 = "sysctl net.ipv6.conf.all.disable_ipv6=1"
 
 
 @pytest.fixture
@@ -46,41 +46,24 @@ def flood(build):
     return run
 
 
-def everywhere(cluster, command):
-    for node in cluster.nodes:
-        cluster.on_node(node, command)
-
-
 def assert_all_carry(moved):
     """Each has at least a third of the mean, in both directions."""
     counts = [count for both in moved.values() for count in both]
     assert min(counts) > max(100_000, sum(counts) / len(counts) / 3), moved
 
 
-def drop_everything(cluster, node, interface):
-    cluster.on_node(node, f"tc qdisc replace dev {interface} root pfifo limit 0")
-
-
 def test_an_address_on_two_nodes_is_never_used(pair, traffic):
-    everywhere(pair, "ip link add name aaa up type bridge; ip address add 172.17.0.1/16 dev aaa")
-    everywhere(pair, "ip link add name box up master aaa type veth peer name inner")
-    everywhere(pair, "ip link set inner up")
+    site_networks.container_bridges(pair)
     step = launch(pair, TWO)
     assert step.rails() == [["mgmt0"]] * 2
-    assert step.unused("n2")["aaa"] == "another node has the same address"
+    assert step.unused("n2")["docker0"] == "another node has the same address"
     assert step.values("MASTER_ADDR") == ["10.0.0.1"] * 2
     assert step.values("NCCL_SOCKET_IFNAME") == ["=mgmt0"] * 2
     traffic(pair, TWO)
 
 
 def test_a_veth_that_leads_nowhere_is_left_out(pair, traffic):
-    for number, node in enumerate(pair.nodes, 1):
-        pair.on_node(
-            node,
-            "ip link add name aaa up type veth peer name end && ip link set end up && "
-            f"ip address add 9.0.0.{number}/24 dev aaa && "
-            f"ip address add 9.{number}.0.1/24 dev end",
-        )
+    site_networks.veths_that_lead_nowhere(pair)
     step = launch(pair, TWO)
     assert step.rails() == [["mgmt0"]] * 2
     assert step.unused("n1") == {
@@ -112,19 +95,12 @@ def test_rails_pair_by_network_and_not_by_name(pair, traffic, on_n2, subnets):
         )
     step = launch(pair, f"{TWO} {NO_MANAGEMENT}")
     assert step.rails() == [on_n1, on_n2]
-    assert step.values("GLOO_SOCKET_IFNAME") == [",".join(on_n1), ",".join(on_n2)]
+    assert step.values("GLOO_SOCKET_IFNAME") == [on_n1[0], on_n2[0]]
     traffic(pair, f"{TWO} {NO_MANAGEMENT}")
 
 
 def test_one_physical_link_is_one_rail(pair, traffic):
-    pair.add_rail("eth1")
-    for number, node in enumerate(pair.nodes, 1):
-        pair.on_node(
-            node,
-            "ip link add link eth1 name eth10 up type macvlan && "
-            f"ip address add 10.8.0.{number}/24 dev eth10 && "
-            f"ip address add 10.9.0.{number}/24 dev eth1 label eth1:1",
-        )
+    site_networks.macvlan_and_alias(pair)
     step = launch(pair, f"{TWO} {NO_MANAGEMENT}")
     assert step.values("NCCL_SOCKET_IFNAME") == ["=eth1"] * 2
     assert step.unused("n1")["eth10"] == "its physical link is already a rail"
@@ -134,7 +110,7 @@ def test_one_physical_link_is_one_rail(pair, traffic):
 
 @pytest.fixture
 def one_subnet(make_cluster):
-    with make_cluster(rails=4, one_subnet=True, rate="1gbit", management_rate="100mbit") as running:
+    with make_cluster(**site_networks.ONE_SUBNET) as running:
         yield running
 
 
@@ -159,14 +135,14 @@ def test_one_subnet_without_ipv6_names_the_sysctls(one_subnet, traffic, without_
 
 
 def test_one_subnet_with_the_sysctls_needs_no_ipv6(one_subnet, flood):
-    everywhere(one_subnet, NO_IPV6 + "".join(f" net.ipv4.conf.all.{s}" for s in ARP_SYSCTLS))
+    site_networks.one_subnet_with_the_sysctls(one_subnet)
     step = launch(one_subnet, TWO)
     assert step.rails() == [RAILS] * 2 and not step.warnings
     assert_all_carry(flood(one_subnet, RAILS))
 
 
 def test_a_dead_nic_in_one_subnet_spares_the_others(one_subnet, flood):
-    drop_everything(one_subnet, "n2", "rail0")
+    site_networks.one_subnet_with_a_dead_nic(one_subnet)
     assert launch(one_subnet, TWO).rails() == [RAILS[1:]] * 2
     assert_all_carry(flood(one_subnet, RAILS[1:]))
 
@@ -191,8 +167,7 @@ def test_a_node_without_the_fast_rail_is_reached_by_the_slow_one(make_cluster, t
 
 
 def test_a_rail_that_one_node_lacks_is_named(pair, traffic):
-    for name in RAILS:
-        pair.add_rail(nodes=["n1"] if name == "rail1" else None)
+    site_networks.a_rail_on_one_node(pair)
     step = launch(pair, f"{TWO} {NO_MANAGEMENT}")
     assert step.rails() == [["rail0", "rail2", "rail3"]] * 2
     assert step.unused("n1")["rail1"] == "no other node has a port to pair with it"
@@ -245,8 +220,7 @@ def test_only_dead_networks_fail_at_the_deadline(pair, count):
 
 
 def test_rails_may_have_only_ipv6(pair, flood):
-    for index in range(2):
-        pair.add_rail(subnets=[f"fd00:{index + 1}::/64"])
+    site_networks.ipv6_only_rails(pair)
     step = launch(pair, f"{TWO} {NO_MANAGEMENT}")
     assert [rail["network"] for rail in step.report["rails"]] == ["fd00:1::/64", "fd00:2::/64"]
     assert step.values("MASTER_ADDR") == ["fd00:1::1"] * 2

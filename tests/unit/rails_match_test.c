@@ -36,19 +36,79 @@ static void a_bond_and_its_vlans_are_one_rail(void **state)
     step_destroy(&step);
 }
 
-static void a_tunnel_of_unknown_speed_ousts_no_nic(void **state)
+static void a_port_of_unknown_speed_ousts_no_nic(void **state)
 {
     struct step step = { 0 };
 
     (void)state;
     for (int node = 0; node < 2; node++) {
         interface("eth0", subnet_of(0, node, 24), 1000);
-        interface("wg0", subnet_of(1, node, 24), 0);
+        interface("virtio0", subnet_of(1, node, 24), 0);
         step_add_node(&step, node);
     }
     assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.ip, 0), "eth0,wg0");
+    assert_string_equal(chosen_names(&step.survey.ip, 0), "eth0,virtio0");
     step_destroy(&step);
+}
+
+static void a_tunnel_serves_only_the_node_that_needs_it(void **state)
+{
+    struct step step = { 0 };
+
+    (void)state;
+    for (int node = 0; node < 3; node++) {
+        if (node < 2)
+            interface("eth0", subnet_of(0, node, 24), 1000);
+        interface("tun0", subnet_of(1, node, 24), 10000)->card.flags = PORT_TUNNEL;
+        step_add_node(&step, node);
+    }
+    assert_int_equal(step_survey(&step), 0);
+    assert_string_equal(chosen_names(&step.survey.ip, 0), "eth0");
+    assert_string_equal(chosen_names(&step.survey.ip, 2), "tun0");
+    assert_int_equal(table_pair_rails(step.survey.table, 0, TASKS_PER_NODE),
+                     step.survey.ip.chosen[0]);
+    assert_int_equal(table_pair_rails(step.survey.table, 0, 2 * TASKS_PER_NODE),
+                     step.survey.ip.chosen[2]);
+    step_destroy(&step);
+}
+
+static void slurms_addresses_make_up_for_a_wrong_pairing(void **state)
+{
+    struct step step = { 0 };
+    struct rails *rails = &step.survey.ip;
+
+    (void)state;
+    for (int node = 0; node < 2; node++) {
+        interface("public", subnet_of(node ? 1 : 4, node, 24), 1000)->card.flags = PORT_ROUTED;
+        interface("inner", subnet_of(2 + node, node, 24), 1000)->card.flags =
+            PORT_ROUTED | PORT_PRIMARY;
+        step_add_node(&step, node);
+    }
+    assert_int_equal(step_survey(&step), 0);
+    assert_int_equal(rails->count, 3);
+    assert_int_equal(rails->allowed[0], bit(0) | bit(1));
+    rails->silent[0] = rails->silent[1] = bit(0) | bit(1);
+    rails_choose(rails);
+    for (int node = 0; node < 2; node++)
+        assert_string_equal(chosen_names(rails, node), "inner");
+    step_destroy(&step);
+}
+
+static void no_library_is_moved_to_a_network_slower_than_slurms(void **state)
+{
+    (void)state;
+    for (uint32_t mbps = 1000; mbps <= 100000; mbps *= 100) {
+        struct step step = { 0 };
+
+        for (int node = 0; node < 2; node++) {
+            interface("second", subnet_of(0, node, 24), 25000)->card.flags = PORT_PRIMARY;
+            interface("first", subnet_of(1, node, 24), mbps)->card.flags = PORT_FIRST;
+            step_add_node(&step, node);
+        }
+        assert_int_equal(step_survey(&step), 0);
+        assert_int_equal(rails_for_names(&step.survey.ip), mbps > 25000 ? bit(0) : 0);
+        step_destroy(&step);
+    }
 }
 
 static void routed_networks_keep_apart_by_speed(void **state)
@@ -69,7 +129,7 @@ static void routed_networks_keep_apart_by_speed(void **state)
     step_destroy(&step);
 }
 
-static void only_two_mutual_cuts_split_a_rail(void **state)
+static void one_cut_costs_two_nodes_the_rail_and_two_cost_all(void **state)
 {
     (void)state;
     for (int failures = 0; failures <= 4; failures++) {
@@ -86,6 +146,7 @@ static void only_two_mutual_cuts_split_a_rail(void **state)
             step.survey.ip.unreached[node % 2 ? RING_NEXT : RING_PREVIOUS][node] = bit(0);
         rails_choose(&step.survey.ip);
         assert_string_equal(chosen_names(&step.survey.ip, 0), failures < 4 ? "fast" : "slow");
+        assert_string_equal(chosen_names(&step.survey.ip, 1), failures < 3 ? "fast" : "slow");
         step_destroy(&step);
     }
 }
@@ -222,9 +283,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_bond_and_its_vlans_are_one_rail),
-        cmocka_unit_test(a_tunnel_of_unknown_speed_ousts_no_nic),
+        cmocka_unit_test(a_port_of_unknown_speed_ousts_no_nic),
+        cmocka_unit_test(a_tunnel_serves_only_the_node_that_needs_it),
+        cmocka_unit_test(slurms_addresses_make_up_for_a_wrong_pairing),
+        cmocka_unit_test(no_library_is_moved_to_a_network_slower_than_slurms),
         cmocka_unit_test(routed_networks_keep_apart_by_speed),
-        cmocka_unit_test(only_two_mutual_cuts_split_a_rail),
+        cmocka_unit_test(one_cut_costs_two_nodes_the_rail_and_two_cost_all),
         cmocka_unit_test(names_and_order_change_nothing),
         cmocka_unit_test(every_pair_has_sound_rails_that_both_ends_agree_on),
     };
