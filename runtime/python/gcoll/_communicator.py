@@ -10,8 +10,6 @@ from ._library import check, integer, library, set_stream
 from ._operations import Operations
 from ._request import Request
 
-_WAIT_WHEN_EMPTY = {"barrier", "allgatherv", "alltoallv", "send", "recv"}
-
 
 class Communicator(Operations[None]):
     """A group of ranks, from `gcoll.comm`, `split` or `create`. Its operations run now.
@@ -83,10 +81,6 @@ class Communicator(Operations[None]):
         return Request(prepared.value, handle, f"{name} on '{self.name}'", arrays, stream)
 
     def _submit(self, name: str, arrays: Sequence[Memory], *arguments: object) -> None:
-        if name not in _WAIT_WHEN_EMPTY and not (arrays[0].count or arrays[-1].count):
-            # This cannot wait, and only so can libgcoll report a rank whose count is not 0.
-            check(getattr(library(), f"gcoll_{name}")(self._live_handle(), *arguments, None))
-            return
         request = self._request(name, arrays, arguments)
         try:
             request.start()

@@ -45,7 +45,8 @@ def once_waiting(action):
 
 def is_waiting(thread):
     frames = traceback.extract_stack(sys._current_frames()[thread])
-    return any(frame.name == "wait" and "/gcoll/" in frame.filename for frame in frames)
+    waiters = "_request.py", "_order.py"
+    return any(frame.name == "wait" and frame.filename.endswith(waiters) for frame in frames)
 
 
 def run_checks(names):

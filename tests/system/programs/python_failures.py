@@ -1,6 +1,7 @@
 """Bad input, signals, timeouts and failing ranks. It needs two ranks."""
 
 import copy
+import itertools
 import os
 import pickle
 import signal
@@ -84,14 +85,15 @@ def check_what_is_freed_or_active_is_refused():
 
 
 def check_ctrl_c_aborts_a_call():
-    pair = world.create([0, 1])
-    if rank == 0:
-        once_waiting(lambda: os.kill(os.getpid(), signal.SIGINT))
-        with raises(KeyboardInterrupt, ""):
-            pair.allreduce(np.zeros(1))
-    with raises(gcoll.AbortedError, "rank 0 on n. called gcoll_comm_abort"):
-        pair.recv(np.zeros(1), 1 - rank)
-    pair.free()
+    for count in 1, 0:
+        pair = world.create([0, 1])
+        if rank == 0:
+            once_waiting(lambda: os.kill(os.getpid(), signal.SIGINT))
+            with raises(KeyboardInterrupt, ""):
+                pair.allreduce(np.zeros(count))
+        with raises(gcoll.AbortedError, "rank 0 on n. called gcoll_comm_abort"):
+            pair.recv(np.zeros(1), 1 - rank)
+        pair.free()
 
 
 def check_a_wait_outlives_signals_and_timeouts():
@@ -142,10 +144,28 @@ def check_a_detached_request_needs_no_further_call():
 
 
 def check_disagreement_is_named():
-    for counts in (1, 2), (0, 2):
+    def zeros(count, dtype="float64"):
+        return np.zeros(count, dtype)
+
+    differing = [
+        lambda comm: comm.allreduce(zeros(1 + rank)),
+        lambda comm: comm.allreduce(zeros(2 * rank)),
+        lambda comm: comm.allreduce(zeros(0, ["int32", "float32"][rank])),
+        lambda comm: comm.allreduce(zeros(0), op=["sum", "max"][rank]),
+        lambda comm: comm.alltoall(zeros(0)) if rank else comm.barrier(),
+        lambda comm: comm.broadcast(zeros(1), root=rank),
+        lambda comm: comm.broadcast(zeros(1), root=1 - rank),
+        lambda comm: comm.broadcast(zeros(0), root=rank),
+        lambda comm: comm.reduce(zeros(1), root=1 - rank),
+        lambda comm: comm.allgatherv(zeros(1), zeros(2), [1, rank]),
+        lambda comm: comm.alltoallv(zeros(2), zeros(2), [1, 1], [1 - rank, 1]),
+    ]
+    for call, prepared in itertools.product(differing, (False, True)):
         pair = world.create([0, 1])
         with raises(gcoll.MismatchError, "ranks disagree about collective number 0"):
-            pair.allreduce(np.zeros(counts[rank]))
+            if request := call(pair.prepare if prepared else pair):
+                request.start()
+                request.wait()
             pair.barrier()
 
 

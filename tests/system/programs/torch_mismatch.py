@@ -28,8 +28,45 @@ def disagree(call, pattern="ranks disagree"):
             work = call(group=group, async_op=later)
             if later:
                 work.wait()
+            # A rank that only sends learns of it here.
+            dist.barrier(group)
         dist.barrier()
         dist.destroy_process_group(group)
+
+
+def check_calls_counts_operations_and_roots():
+    def gather_list(sizes):
+        return functools.partial(dist.all_gather, [ones(n) for n in sizes], ones(sizes[rank]))
+
+    def scatter_sums(sizes):
+        return functools.partial(dist.reduce_scatter, ones(sizes[rank]), [ones(n) for n in sizes])
+
+    def exchange_rows(received):
+        output = ones(sum(received))
+        return functools.partial(dist.all_to_all_single, output, ones(size), received, [1] * size)
+
+    for call in [
+        functools.partial(dist.all_reduce, ones(0 if ODD else 2)),
+        functools.partial(dist.all_reduce, ones(0, torch.int32 if ODD else torch.float32)),
+        functools.partial(dist.all_reduce, ones(0), ReduceOp.AVG if ODD else ReduceOp.SUM),
+        dist.barrier if ODD else functools.partial(dist.all_reduce, ones(0)),
+        functools.partial(dist.broadcast, ones(1), rank),
+        functools.partial(dist.broadcast, ones(0), int(ODD)),
+        functools.partial(dist.reduce, ones(1), (rank + 1) % size),
+        gather_list([2, 1, 0] if ODD else [0, 1, 2]),
+        scatter_sums([2, 1, 0] if ODD else [2, 1, 3]),
+        exchange_rows([0, 1, 1] if ODD else [1, 1, 1]),
+    ]:
+        disagree(call)
+
+
+def check_a_later_handle_tells_of_an_earlier_disagreement():
+    group = dist.new_group()
+    with raises(gcoll.MismatchError, "collective number 0"):
+        # Each waits for another to send, which only a later look at the calls finds.
+        dist.broadcast(ones(1), (rank + 1) % size, group, async_op=True)
+        dist.all_reduce(ones(1), group=group, async_op=True).wait()
+    dist.barrier()
 
 
 def check_types_of_the_same_bytes():

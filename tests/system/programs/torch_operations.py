@@ -113,6 +113,9 @@ def check_every_reduction():
     for name, value in (expected | {"BAND": 1, "BOR": 15, "BXOR": 0}).items():
         dist.all_reduce(x := torch.tensor(5 + 2 * rank), getattr(ReduceOp, name))
         assert x == value, name
+    for dtype, value in (torch.int8, 100), (torch.int16, 30000), (torch.float16, 60000):
+        dist.all_reduce(x := torch.tensor(value, dtype=dtype), ReduceOp.AVG)
+        assert x == value, dtype
     dist.group.WORLD.allreduce(x := torch.tensor(rank), ReduceOp.MAX).wait()
     dist.group.WORLD.barrier().wait()
     assert x == 3

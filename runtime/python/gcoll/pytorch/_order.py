@@ -74,7 +74,7 @@ class Operation:
             try:
                 self.call.copy_out()
             except Exception as error:
-                self._fail(error)
+                self.abort(error)
         self.ended = True
         self.call.tensors, self._spans = [], None
 
@@ -235,7 +235,10 @@ class Order:
         operation.end()
         self._messages.pop(operation, None)
         while self._collectives and self._collectives[0].ended:
-            self._collectives.popleft()
+            failure = self._collectives.popleft().failure
+            # The next may have run well, but whoever waits for it relies on this one too.
+            if failure and self._collectives:
+                self._collectives[0].failure = self._collectives[0].failure or failure
         if operation in self._futures:
             self._due += self._futures.pop(operation)[1]
         self._changed.notify_all()
