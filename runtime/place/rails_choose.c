@@ -60,9 +60,16 @@ static uint64_t rails_working(const struct rails *rails, int node)
     return rails->present[node] & ~rails->silent[node];
 }
 
-/* Two neighbours that reach others but not each other cut the ring; a failure in one direction may
- * be a lost packet. One cut costs those two the rail, if they have another. One subnet on two
- * unjoined switches cuts the ring twice, and that costs every node the rail. */
+static void split_note(struct rails *rails, int node, int other, uint64_t rail)
+{
+    if (rails_working(rails, node) & rail &&
+        rails_working(rails, node) & rails_working(rails, other) & ~rail)
+        rails->split[node] |= rail;
+}
+
+/* One failed probe may be a lost packet, so each of these takes two. A node that neither neighbour
+ * reaches loses the rail, if it has another. So do two neighbours that do not reach each other,
+ * which cuts the ring. One subnet on two unjoined switches cuts it twice, and all nodes lose it. */
 static void splits_find(struct rails *rails)
 {
     uint64_t cut_once = 0, cut_twice = 0;
@@ -71,14 +78,14 @@ static void splits_find(struct rails *rails)
         for (uint64_t set = rails->unreached[RING_NEXT][node] & rails->present[node]; set;
              set &= set - 1) {
             int rail = bits_first(set), next = rail_neighbour(rails, rail, node, RING_NEXT);
+            int beyond = rail_neighbour(rails, rail, next, RING_NEXT);
             uint64_t cut = rails->unreached[RING_PREVIOUS][next] & bit(rail);
 
             cut_twice |= cut_once & cut;
             cut_once |= cut;
-            if (rails_working(rails, node) & rails_working(rails, next) & ~cut) {
-                rails->split[node] |= cut;
-                rails->split[next] |= cut;
-            }
+            split_note(rails, node, next, cut);
+            split_note(rails, next, node,
+                       cut | (rails->unreached[RING_PREVIOUS][beyond] & bit(rail)));
         }
     }
     for (int node = 0; node < rails->roster->node_count; node++) {

@@ -331,3 +331,9 @@ def open_only_the_range(cluster, node, interface, action):
 def firewalls_on_the_rails(cluster):
     open_only_the_range(cluster, "n2", "rail0", "drop")
     open_only_the_range(cluster, "n3", "rail1", "reject with icmp type host-prohibited")
+
+
+@network(nodes=4, rails=1, **SLOW)
+def a_firewall_on_one_node(cluster):
+    """n4 can dial the others on the rail, but they cannot dial it."""
+    filter_input(cluster, "n4", "iifname rail0 tcp flags & (syn | ack) == syn drop")

@@ -103,6 +103,7 @@ EIGHT = [f"rail{index}" for index in range(8)]
         ("host_addresses", ["mgmt0", "rail0"], ["10.0.0.1", "mgmt0", "=mgmt0,rail0"]),
         ("masks_that_differ", ["mgmt0"], MANAGEMENT),
         ("firewalls_on_the_rails", EIGHT[:2], MANAGEMENT),
+        ("a_firewall_on_one_node", ["mgmt0"], MANAGEMENT),
     ],
 )
 def test_other_libraries_are_told_only_what_they_can_use(site, name, rails, expected):
