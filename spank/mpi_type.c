@@ -91,11 +91,6 @@ void mpi_type_yield(void)
     unsetenv(MPI_CHOSEN_VARIABLE);
 }
 
-bool mpi_type_is_gcolls(void)
-{
-    return getenv(MPI_CHOSEN_VARIABLE) != NULL;
-}
-
 /* MPICH runs alone in a step with no MPI type, but aborts at the sight of a PMIx that it was built
  * without. So gcoll's choice is hidden from a program that links MPICH. It is also hidden from a
  * step's only task, which has no world to join; but Open MPI 4 aborts without it even there. */

@@ -79,8 +79,6 @@ void mpi_type_select_pmix(bool heterogeneous);
 /* The user has given --mpi, which beats gcoll's choice. */
 void mpi_type_yield(void);
 
-bool mpi_type_is_gcolls(void);
-
 /* In every task, as the user, once gcoll has done with PMIx. */
 void mpi_type_task_init(spank_t spank);
 

@@ -151,28 +151,6 @@ static void slurm_options_forward(void)
     forward(FORWARDED_WAIT_FOR_CHILDREN, srun.waits_for_children ? "1" : NULL);
 }
 
-/* `flag` is the value of --gcoll-exchange, or NULL. */
-static bool exchange_is_pmix(const char *flag)
-{
-    const char *text = flag ? flag : getenv("GCOLL_EXCHANGE");
-
-    return text && srun.wish == WISH_ON ? word_is(word_of(text), "pmix")
-                                        : srun.policy.exchange == EXCHANGE_PMIX;
-}
-
-/* Slurm's PMIx servers dial each other on any port, and kill the step if a firewall stops that. So
- * where the use of PMIx is gcoll's doing, it goes through slurmd. Otherwise it is left as it is,
- * and the agents go direct. */
-static void pmix_confine(bool served)
-{
-    const char *flag = options.texts[setting_find(word_of("exchange")) - setting_table];
-    bool has_ports = srun.policy.ports.high;
-    bool has_range = has_ports || slurm_settings_get().srun_ports.high;
-
-    if ((has_ports && mpi_type_is_gcolls()) || (has_range && served && exchange_is_pmix(flag)))
-        setenv(PMIX_DIRECT_VARIABLE, "false", 0);
-}
-
 /* A flag beats a variable. Both are checked here, where the message is seen once. */
 static void settings_forward(void)
 {
@@ -249,7 +227,6 @@ static void default_apply(const char *partition)
         return;
     forward(FORWARDED_USER_BINDS, srun.user_binds ? "1" : NULL);
     settings_forward();
-    pmix_confine(true);
 }
 
 static void meeting_open_once(void)
@@ -270,7 +247,6 @@ void srun_options_done(void)
     if ((srun.wish == WISH_ON) != srun.guess)
         srun_restart(srun.wish == WISH_ON);
     component_read();
-    pmix_confine(step_has_asked());
     forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
     forward(FORWARDED_UNASKED, NULL);
     forward(FORWARDED_MESH_TYPED, step_has_asked() && options.typed_mesh.axis_count ? "1" : NULL);

@@ -62,16 +62,15 @@ static bool step_has_pmix(void)
 }
 
 /* A site that names a range of ports may have closed all others. Slurm's PMIx servers dial each
- * other on any port, and kill the step if they cannot. */
+ * other on any port, and kill the step if they cannot. Sending their messages through slurmd is no
+ * way out: Open MPI 5 then fails one launch in seven. So that is left to whoever sets Slurm's
+ * variable for it. */
 static bool pmix_may_be_walled(const struct brief *brief)
 {
-    const char *direct = getenv(PMIX_DIRECT_VARIABLE);
-
-    return (brief->ports.high || brief->srun_ports.high) &&
-           (!direct || is_switched_on(word_of(direct)));
+    return (brief->ports.high || brief->srun_ports.high) && !getenv("SLURM_PMIX_DIRECT_CONN");
 }
 
-/* A site's exchange=pmix holds where it can. Only a user's own is a demand. */
+/* A site's exchange=pmix holds where it can. Only a user's own is an error without PMIx. */
 static int exchange_choose(struct brief *brief, struct error *error)
 {
     int wanted = brief->settings.exchange;
@@ -81,12 +80,12 @@ static int exchange_choose(struct brief *brief, struct error *error)
 
     if (step_is_of_one_node(&brief->order) || wanted == EXCHANGE_DIRECT)
         return 0;
-    if (step_has_pmix() && (demanded || (suits && !pmix_may_be_walled(brief))))
-        brief->exchange = EXCHANGE_PMIX;
-    else if (demanded)
+    if (!step_has_pmix() && demanded)
         return error_set(error,
                          "the exchange is set to pmix, but this step has no PMIx; use --mpi=pmix "
                          "if Slurm has it, or --gcoll-exchange=direct");
+    if (step_has_pmix() && suits && !pmix_may_be_walled(brief))
+        brief->exchange = EXCHANGE_PMIX;
     return 0;
 }
 

@@ -32,10 +32,6 @@
 /* PORT:TICKET of gcoll-meet, on the machine where srun runs; or else why there is none. */
 #define FORWARDED_TICKET FORWARDED_PREFIX "TICKET"
 
-/* Slurm's own. If it is "false", PMIx's messages go through slurmd, and need no port of their own.
- */
-#define PMIX_DIRECT_VARIABLE "SLURM_PMIX_DIRECT_CONN"
-
 enum {
     TICKET_LETTERS = 32
 };

@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from steps import MPI_ENVIRONMENT, assert_right, logged_outcome, output_of
+from steps import assert_right, logged_outcome, output_of
 
 SRUN_PORTS, OWN_PORTS = "20000-20100", "50000-50099"
 ACTIONS = ["drop", "reject with icmpx admin-prohibited"]
@@ -79,24 +79,14 @@ def test_each_range_serves_its_own_machines(ranged, exercise, launch):
 
 
 @pytest.mark.pmix
-@pytest.mark.parametrize(("arguments", "exchange"), [("", "direct"), ("exchange=pmix", "pmix")])
-def test_a_users_pmix_is_rerouted_only_for_an_exchange_that_the_site_chose(
-    ranged, arguments, exchange
-):
-    configure(ranged, arguments)
-    with firewall(ranged, ranged.nodes, SRUN_PORTS, "drop"), logged_outcome(ranged) as lines:
-        variables = output_of(ranged.run("srun --gcoll --mpi=pmix -N3 env", timeout=30))
+@pytest.mark.parametrize(
+    ("environment", "exchange"), [({}, "direct"), ({"SLURM_PMIX_DIRECT_CONN": "true"}, "pmix")]
+)
+def test_where_a_range_is_named_pmix_is_used_only_on_the_users_word(ranged, environment, exchange):
+    configure(ranged, "exchange=pmix")
+    with logged_outcome(ranged) as lines:
+        output_of(ranged.run("srun --gcoll -N3 true", env=environment))
     assert [line.split()[-1] for line in lines] == [exchange]
-    assert ("SLURM_PMIX_DIRECT_CONN=false" in variables) == (exchange == "pmix")
-
-
-@pytest.mark.pmix
-def test_the_pmix_that_gcoll_selects_serves_open_mpi_behind_a_firewall(make_cluster, build):
-    program = build("beside_mpi", compiler="mpicc.openmpi")
-    environment = {**MPI_ENVIRONMENT, "OMPI_MCA_btl_tcp_if_include": "rail0"}
-    with make_cluster(nodes=3, rails=1, plugin_arguments=f"ports={OWN_PORTS}") as cluster:
-        with firewall(cluster, cluster.nodes, OWN_PORTS, ACTIONS[1]):
-            assert_right(cluster.run(f"srun --gcoll -N3 {program} both", env=environment), 3)
 
 
 def test_a_full_srun_port_range_does_not_stop_a_launch(ranged, hello):

@@ -18,5 +18,6 @@ def test_a_firewall_before_the_helper_does_not_stop_the_launch(make_cluster, hel
             f"table inet closed {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
         )
         cluster.on_node("login", ["nft", table])
-        assert output_of(cluster.run(f"srun --gcoll -N2 {hello}")).count(" of 2,") == 2
+        command = f"SLURM_PMIX_DIRECT_CONN=true srun --gcoll -N2 {hello}"
+        assert output_of(cluster.run(command)).count(" of 2,") == 2
         assert "packets 0 " not in cluster.on_node("login", "nft list ruleset").stdout
