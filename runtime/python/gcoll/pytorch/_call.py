@@ -52,7 +52,9 @@ class Call(Staging, Operations[None]):
             self._communicator.abort()
 
     def _submit(self, name: str, arrays: Sequence[Memory], *arguments: object) -> None:
-        dtype = self._part_type()
+        # The usual call has one tensor.
+        dtype = self.tensors[0][0].dtype if len(self.tensors) == 1 else self._part_type()
+        self._submitted = len(self.tensors)
         if self._parts != 1 and not self.requests:
             self._label_parts()
         if dtype is not None and dtype not in _UNLABELLED:
@@ -65,7 +67,6 @@ class Call(Staging, Operations[None]):
             if dtype is not None and tensor.dtype is not dtype:
                 raise ArgumentError(f"the call mixes {dtype} and {tensor.dtype}; use one")
             dtype = tensor.dtype
-        self._submitted = len(self.tensors)
         return dtype
 
     def _label_parts(self) -> None:

@@ -76,7 +76,9 @@ class Collectives:
         return self._run(call, tensors, opts)
 
     def allreduce(self, tensors: Tensors, opts: Any) -> Work:
-        return self.allreduce_coalesced([_only(tensors)], opts)
+        call, tensor = Call(self.communicator, op := _op(opts)), _only(tensors)
+        call.allreduce(call.written(tensor, True), op=_op_for(op, tensor))
+        return self._run(call, tensors, opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work:
         call = Call(self.communicator, op := _op(opts), len(tensors))
@@ -246,7 +248,7 @@ def _op(opts: Any) -> Op:
 
 def _op_for(op: Op, tensor: Tensor) -> Op:
     """What libgcoll must do to the tensor as it sees it."""
-    if tensor.is_complex() and op not in ("sum", "avg"):
+    if op not in ("sum", "avg") and tensor.is_complex():
         raise ArgumentError(f"complex tensors have no {op.upper()}; use SUM or AVG")
     if tensor.dtype is not torch.bool:
         return op

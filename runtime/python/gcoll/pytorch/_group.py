@@ -16,7 +16,8 @@ _CUSTOM = dist.ProcessGroup.BackendType.CUSTOM
 
 
 def has_options(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
-    return hasattr(named.get("opts") or (arguments[-1] if arguments else None), "asyncOp")
+    # The type is asked, because reading a property of PyTorch's costs as much as a call.
+    return hasattr(type(named.get("opts") or (arguments[-1] if arguments else None)), "asyncOp")
 
 
 def direct(name: str, operation: str | None = None) -> Callable[..., Any]:
