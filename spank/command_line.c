@@ -76,18 +76,20 @@ static bool program_is_among(const char *path, const char *ends, const char *con
     return false;
 }
 
-/* A launcher may have a suffix, as in mpirun.openmpi. A daemon may stand behind a wrapper. */
+/* Two launchers may have a suffix, as in mpirun.openmpi. A daemon may stand behind a wrapper. */
 bool command_line_runs_launcher(const struct command_line *line, int first, int end)
 {
-    static const char *const launchers[] = { "mpirun",  "mpiexec", "mpirun_rsh", "orterun",
-                                             "prterun", "oshrun",  "flux",       NULL };
+    static const char *const suffixed[] = { "mpirun", "mpiexec", NULL };
+    static const char *const launchers[] = { "mpirun_rsh", "orterun", "prterun",
+                                             "oshrun",     "flux",    NULL };
     static const char *const daemons[] = { "orted",     "prted",    "hydra_pmi_proxy",
                                            "pmi_proxy", "mpispawn", "hydra_bstrap_proxy",
                                            NULL };
 
     for (int i = first; i < end && i < line->count; i++)
         if (program_is_among(line->words[i], "", daemons) ||
-            (i == first && program_is_among(line->words[i], ".", launchers)))
+            (i == first && (program_is_among(line->words[i], "", launchers) ||
+                            program_is_among(line->words[i], ".", suffixed))))
             return true;
     return false;
 }

@@ -12,6 +12,7 @@
 
 #include <slurm/slurm.h>
 
+#include "spank/mpi_library.h"
 #include "spank/plugin.h"
 
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
@@ -91,9 +92,21 @@ void mpi_type_yield(void)
     unsetenv(MPI_CHOSEN_VARIABLE);
 }
 
+static enum mpi_library task_library_find(spank_t spank)
+{
+    static char directories[8 * PATH_MAX];
+    char **command = NULL;
+    int words = 0;
+
+    spank_getenv(spank, "PATH", directories, sizeof(directories));
+    spank_get_item(spank, S_JOB_ARGV, &words, &command);
+    return mpi_library_find(command, words, directories);
+}
+
 /* MPICH runs alone in a step with no MPI type, but aborts at the sight of a PMIx that it was built
- * without. So gcoll's choice is hidden from a program that links MPICH. It is also hidden from a
- * step's only task, which has no world to join; but Open MPI 4 aborts without it even there. */
+ * without. So gcoll's choice is hidden from a program that links MPICH, and from mpiexec. It is
+ * also hidden from a step's only task, which has no world to join; but Open MPI 4 aborts without it
+ * even there. */
 void mpi_type_task_init(spank_t spank)
 {
     static const char *const servers_variables[] = {
@@ -106,9 +119,9 @@ void mpi_type_task_init(spank_t spank)
     if (spank_getenv(spank, MPI_CHOSEN_VARIABLE, text, sizeof(text)) != ESPANK_SUCCESS ||
         spank_getenv(spank, "SLURM_STEP_NUM_TASKS", text, sizeof(text)) != ESPANK_SUCCESS)
         return;
-    enum mpi_library library = mpi_library_find(spank);
+    enum mpi_library library = task_library_find(spank);
 
-    if (library == MPI_LIBRARY_MPICH || (library == MPI_LIBRARY_UNSEEN && !strcmp(text, "1")))
+    if (library == MPI_LIBRARY_UNSEEN ? !strcmp(text, "1") : library != MPI_LIBRARY_OPEN_MPI)
         for (size_t i = 0; i < sizeof(servers_variables) / sizeof(servers_variables[0]); i++)
             task_variables_remove(spank, servers_variables[i]);
 }

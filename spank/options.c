@@ -127,6 +127,7 @@ static int option_take(int option, const char *text, int remote)
     bool inherited = replay_due[option];
 
     replay_due[option] = false;
+    options.typed |= !inherited;
     if (option == SWITCH)
         switch_take(text, inherited);
     else

@@ -19,6 +19,7 @@ enum wish {
 
 struct options {
     enum wish wish;
+    bool typed;                 /* any of them, on this command line */
     char *texts[SETTING_COUNT]; /* as given, or NULL */
     struct mesh typed_mesh;     /* on this command line, as against inherited from sbatch */
 };
@@ -59,16 +60,6 @@ struct slurm_settings {
 };
 
 struct slurm_settings slurm_settings_get(void);
-
-/* mpi_library.c */
-
-enum mpi_library {
-    MPI_LIBRARY_UNSEEN,
-    MPI_LIBRARY_OPEN_MPI,
-    MPI_LIBRARY_MPICH
-};
-
-enum mpi_library mpi_library_find(spank_t spank);
 
 /* mpi_type.c */
 

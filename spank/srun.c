@@ -237,7 +237,10 @@ static void meeting_open_once(void)
 
 void srun_options_done(void)
 {
-    if (component_is_another_launchers())
+    bool foreign = component_is_another_launchers();
+    bool overruled = foreign && options.wish == WISH_ON && options.typed;
+
+    if (foreign)
         options.wish = WISH_OFF;
     if (srun.components++ > 0 && (options.wish == WISH_ON) != (srun.wish == WISH_ON))
         command_fail(
@@ -246,6 +249,9 @@ void srun_options_done(void)
         srun.wish = options.wish;
     if ((srun.wish == WISH_ON) != srun.guess)
         srun_restart(srun.wish == WISH_ON);
+    if (overruled)
+        slurm_info("gcoll: warning: this step runs without gcoll, because it starts another "
+                   "launcher; start the program itself with srun");
     component_read();
     forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
     forward(FORWARDED_UNASKED, NULL);

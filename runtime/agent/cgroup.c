@@ -1,6 +1,7 @@
 #include "agent/cgroup.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -54,7 +55,9 @@ static bool agent_is_alone(void)
 /* Two looks in a row count, because one can miss a process that forks and exits meanwhile. */
 static void members_look(struct timer *timer)
 {
-    bool alone = agent_is_alone();
+    pid_t task = (pid_t)agent.tasks[0].pid;
+    /* A task that lives has only moved to another cgroup. */
+    bool alone = agent_is_alone() && (!task || (kill(task, 0) < 0 && errno == ESRCH));
 
     if (agent.tasks[0].exited && !cgroup.unreported)
         return;

@@ -9,6 +9,11 @@
 #include "step/clock.h"
 #include "step/close_failing.h"
 
+/* What one more srun needs for a small step with PMIx. */
+enum {
+    SPARE_PORTS = 4
+};
+
 static struct port_range confinement, preference;
 
 void tcp_ports_confine(struct port_range range)
@@ -71,9 +76,25 @@ static int port_take(uint16_t *port, bool listens)
     return port_search(confinement.low + (listens ? 0 : count), count, port, listens);
 }
 
+static bool preference_has_room(void)
+{
+    int vacant = 0;
+
+    for (int number = preference.high; number && number >= preference.low; number--) {
+        int fd = port_bind(&(uint16_t){ (uint16_t)number }, true);
+
+        if (fd < 0)
+            continue;
+        close(fd);
+        if (++vacant > SPARE_PORTS)
+            return true;
+    }
+    return false;
+}
+
 int tcp_port_listen(uint16_t *port)
 {
-    int count = preference.high ? preference.high - preference.low + 1 : 0;
+    int count = preference_has_room() ? preference.high - preference.low + 1 : 0;
     int fd = port_search(preference.low, count, port, true);
 
     return fd >= 0 ? fd : port_take(port, true);

@@ -16,7 +16,7 @@ struct port_range {
 void tcp_ports_confine(struct port_range range);
 
 /* From now on its listeners try this range first. It is for SrunPortRange, which is Slurm's: a
- * listener goes elsewhere if the range is full, and no port is reserved there. */
+ * listener goes elsewhere if the range is nearly full, and no port is reserved there. */
 void tcp_ports_prefer(struct port_range range);
 
 int tcp_port_listen(uint16_t *port);

@@ -23,7 +23,7 @@ patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/comm/gpu/* \
 		rails_* report* roster site survey transport tuning_file \
 		foreign_setting machine_devices ports*) \
 	$(addprefix runtime/cli/,doctor_binary doctor_plugstack status_print status_report) \
-	spank/command_line tests/fuzz/no_kernels tests/fuzz/stepped_loop
+	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))
 

@@ -66,3 +66,10 @@ def test_a_step_ends_where_a_filter_has_set_the_option(guests):
     result = guests.run("srun -N1 sh -c '(sleep 2; echo child) &'")
     guests.on_node("n1", "rm /tmp/.slurm/defaults")
     assert output_of(result) == "child\n"
+
+
+def test_a_task_that_moves_to_another_cgroup_keeps_its_agent(guests, hello):
+    """As root, who may move. It sleeps through two of the agent's looks at its cgroup."""
+    move = "mkdir /sys/fs/cgroup/moved; echo $$ >/sys/fs/cgroup/moved/cgroup.procs"
+    result = guests.on_node("n1", f"srun --gcoll -N1 sh -ec '{move}; sleep 23; {hello}'")
+    assert " of 1," in result.stdout

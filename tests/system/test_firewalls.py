@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import pytest
 from steps import assert_right, logged_outcome, output_of
@@ -89,19 +90,24 @@ def test_where_a_range_is_named_pmix_is_used_only_on_the_users_word(ranged, envi
     assert [line.split()[-1] for line in lines] == [exchange]
 
 
-def test_a_full_srun_port_range_does_not_stop_a_launch(ranged, hello):
+@pytest.mark.parametrize("spare", [0, 4])
+def test_the_last_ports_of_srun_port_range_are_left_to_srun(ranged, hello, spare):
     configure(ranged)
     low, high = map(int, SRUN_PORTS.split("-"))
     fill = (
         "import socket, subprocess, sys;"
-        f"held = [socket.create_server(('', port)) for port in range({low}, {high + 1})];"
+        f"held = [socket.create_server(('', port)) for port in range({low}, {high + 1 - spare})];"
         "sys.exit(subprocess.call(sys.argv[1:]))"
     )
+    look = "ss -Hltnp | sed s/^/$SLURMD_NODENAME/"
     # The task of a plain step holds the node's ports, while the login host starts another step.
     script = (
         'srun --gcoll=off -N1 -n1 -w n2 python3 -c "$0" sh -c '
         "'touch full; until [ -e done ]; do sleep 0.01; done' & "
         "until [ -e full ]; do sleep 0.01; done; "
-        f"srun --overlap --gcoll --mpi=none {hello}; touch done; wait"
+        f"srun --overlap --gcoll --mpi=none sh -c '{look}; {hello}'"
+        "; touch done; wait; rm full done"
     )
-    assert output_of(ranged.run(["salloc", "-N3", "sh", "-c", script, fill])).count(" of 3,") == 3
+    output = output_of(ranged.run(["salloc", "-N3", "sh", "-c", script, fill]))
+    [port] = re.findall(r"^n2.*:(\d+) .*gcoll-agent", output, re.MULTILINE)
+    assert output.count(" of 3,") == 3 and not low <= int(port) <= high

@@ -64,10 +64,12 @@ def test_the_mpi_type_depends_neither_on_the_exchange_nor_on_disable(make_cluste
     ("launch", "tasks"),
     [
         ("srun {flag} -n1 {program}", 1),
-        ("salloc {flag} -N1 srun sh -c '{program}; exit'", 1),
+        ("salloc {flag} -N1 srun sh -c 'p={program}; $p'", 1),
         ("srun {flag} -n1 --export=MPIR_CVAR_CH4_NETMOD,ASAN_OPTIONS {program}", 1),
         ("srun {flag} -N2 -n3 env {program}", 3),
-        ("PATH=$PATH:{program.parent} srun {flag} -N2 {program.name}", 2),
+        ("PATH=$PATH:{program.parent} srun {flag} -N2 env A=1 {program.name}", 2),
+        ("printf '#!/bin/sh\\nexec {program}' >a; chmod +x a; srun {flag} -N2 ./a", 2),
+        ("echo 'set -e; {program}' >b; srun {flag} -N2 bash b", 2),
     ],
 )
 def test_mpich_without_an_mpi_type_runs_alone_as_ever(
@@ -124,3 +126,38 @@ def test_a_launcher_that_is_the_steps_command_is_left_alone(cluster, mpich, buil
 
 def test_a_launchers_name_among_the_arguments_changes_nothing(cluster, hello):
     assert output_of(cluster.run(f"srun --gcoll -N2 {hello} mpirun")).count(" of 2,") == 2
+
+
+def test_a_launcher_in_a_shell_command_sees_no_pmix(cluster, mpich, build_with_mpich):
+    mpiexec = f"{mpich}/bin/mpiexec -launcher fork -hosts localhost -n 2"
+    command = f"srun --gcoll -N2 bash -c 'p={build_with_mpich('mpi_world')}; {mpiexec} $p'"
+    assert output_of(cluster.run(command, env=MPICH_ENVIRONMENT)).count("world 2,") == 4
+
+
+@pytest.mark.pmix
+@pytest.mark.parametrize(
+    ("launch", "size"),
+    [
+        ("PATH=$PATH:{0.parent} srun --gcoll -n1 env A=1 {0.name}", 1),
+        ("printf '#!/bin/bash\\n{0}' >c; chmod +x c; srun --gcoll -n1 ./c", 1),
+        ("srun --gcoll -N2 sh -c 'which mpirun; p={0}; $p # mpirun'", 2),
+    ],
+)
+def test_open_mpi_keeps_its_pmix_behind_a_wrapper(cluster, open_mpi_world, launch, size):
+    result = cluster.run(launch.format(Path(open_mpi_world)), env=MPI_ENVIRONMENT)
+    assert output_of(result).count(f"world {size},") == size
+
+
+@pytest.mark.parametrize(
+    ("launch", "served", "warnings"),
+    [
+        ("srun --gcoll ./flux.py", True, 0),
+        ("srun --gcoll ./flux", False, 1),
+        ("salloc -Q --gcoll srun ./flux", False, 0),
+    ],
+)
+def test_only_a_typed_flag_that_is_dropped_gets_a_warning(cluster, launch, served, warnings):
+    name = launch.split()[-1]
+    result = cluster.run(f"cp /usr/bin/printenv {name}; {launch}")
+    assert ("GCOLL_AGENT" in variables_of(output_of(result))) == served
+    assert result.stderr.count("because it starts another launcher") == warnings
