@@ -25,7 +25,8 @@
  *
  * Agreement. Ranks that differ in the collective, its counts, type, operation or root get
  * GCOLL_ERR_MISMATCH, also where a count is 0. A rank whose own part went well, such as one that
- * only sends, may first get GCOLL_OK; it gets the error at the latest from its next barrier.
+ * only sends, may first get GCOLL_OK; it gets the error at the latest from the next barrier that
+ * it calls or prepares.
  *
  * Threads. Different communicators may be used from different threads at once.
  *

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "algo/algorithm.h"
-#include "gcoll.h"
+#include "device/reduce.h"
 #include "transport/transport.h"
 
 /* As an envelope's step, which no round of a collective has. */
@@ -37,6 +37,12 @@ static inline bool collective_is_rooted(enum collective collective)
 {
     return collective == COLLECTIVE_BROADCAST || collective == COLLECTIVE_REDUCE ||
            collective == COLLECTIVE_GATHER || collective == COLLECTIVE_SCATTER;
+}
+
+static inline bool call_accumulates(const struct call *call, int size)
+{
+    return collective_reduces(call->collective) &&
+           reduction_accumulates(call->type, call->op, size);
 }
 
 struct signature {

@@ -4,6 +4,7 @@
 
 #include "comm/failure.h"
 #include "comm/gpu/job.h"
+#include "comm/mismatch.h"
 #include "comm/policy.h"
 #include "comm/progress.h"
 #include "comm/request.h"
@@ -77,6 +78,7 @@ void comm_release(struct gcoll_comm *comm)
     if (--comm->holders > 0)
         return;
     LIST_REMOVE(comm, others);
+    mismatch_note_freed(comm);
     requests_forget(comm);
     gpu_state_release(comm);
     for (struct creation *each = comm->creations, *next; each; each = next) {

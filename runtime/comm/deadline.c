@@ -56,7 +56,7 @@ static void deadline_miss(const struct gcoll_request *request, int awaited)
 int64_t deadline_check(struct gcoll_request *request, int awaited, int64_t now_ms)
 {
     int64_t gap_ms = now_ms - request->counted_ms;
-    bool waits = request->awaited || request->tested;
+    bool waits = request->awaited || request->tested || request->holds_stream;
 
     request->counted_ms = now_ms;
     request->tested = false;

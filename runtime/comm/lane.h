@@ -37,6 +37,7 @@ struct gcoll_request {
     bool is_short;  /* a collective of one segment, within a node whose ranks have a CPU each */
     bool active;    /* as the user sees it */
     bool awaited, tested; /* by a thread now, or since the deadline was last checked */
+    bool holds_stream;    /* it is queued on NCCL, so the program's stream waits for it */
     int running;          /* lanes that have not ended */
     int result;           /* of the last run */
     size_t next_segment;

@@ -1,8 +1,35 @@
 /* Compares calls and words the errors. mismatch.h says how disagreements come to light. */
 #include "comm/mismatch.h"
 
+#include "comm/agent_line.h"
 #include "comm/comm.h"
 #include "comm/failure.h"
+
+enum {
+    FREED_COMMS_KEPT = 1024
+};
+
+/* Another rank may still wait in a collective that this rank only sent in. */
+static struct freed_comm {
+    uint64_t id;
+    uint32_t next_number;
+} freed_comms[FREED_COMMS_KEPT];
+
+void mismatch_note_freed(const struct gcoll_comm *comm)
+{
+    static unsigned count;
+
+    freed_comms[count++ % FREED_COMMS_KEPT] =
+        (struct freed_comm){ comm->id, comm->history.next_number };
+}
+
+static bool was_called_before_free(const struct envelope *theirs)
+{
+    for (const struct freed_comm *each = freed_comms; each < freed_comms + FREED_COMMS_KEPT; each++)
+        if (each->id == theirs->comm)
+            return (int32_t)(each->next_number - theirs->number) > 0;
+    return false;
+}
 
 static struct signature signature_of(const struct envelope *envelope)
 {
@@ -52,17 +79,23 @@ void mismatch_in_count(const struct gcoll_request *request, int rank, size_t sen
         expected);
 }
 
+/* `comm` is NULL if this rank has freed it. */
 static void mismatch_in_ending(struct gcoll_comm *comm, int rank, const struct envelope *theirs)
 {
     char text[CALL_TEXT_BYTES];
+    struct error cause;
 
     signature_describe(signature_of(theirs), signature_of(theirs), text);
-    failure_raise(comm, GCOLL_ERR_MISMATCH,
-                  "ranks disagree about collective number %u: rank %d on %s called %s, but rank %d "
-                  "on %s has finished it without that rank; make them call the same, and start it "
-                  "equally often",
-                  theirs->number, rank, node_name_of(rank), text, runtime.rank,
-                  node_name_of(runtime.rank));
+    error_format(&cause,
+                 "ranks disagree about collective number %u: rank %d on %s called %s, but rank %d "
+                 "on %s has finished it without that rank; make them call the same, and start it "
+                 "equally often",
+                 theirs->number, rank, node_name_of(rank), text, runtime.rank,
+                 node_name_of(runtime.rank));
+    if (comm)
+        failure_raise(comm, GCOLL_ERR_MISMATCH, "%s", cause.text);
+    else
+        agent_line_report(theirs->comm, GCOLL_ERR_MISMATCH, cause.text);
 }
 
 static bool request_is_meant(const struct gcoll_request *request, const struct envelope *theirs)
@@ -92,6 +125,8 @@ static void envelope_compare(int rank, const struct envelope *theirs, bool needs
     struct gcoll_comm *comm = comm_find(theirs->comm);
     int32_t age = comm ? history_age(&comm->history, theirs->number) : 0;
 
+    if (!comm && needs_request && was_called_before_free(theirs))
+        mismatch_in_ending(NULL, rank, theirs);
     if (age <= 0)
         return;
     const struct gcoll_request *request = request_meant(comm, theirs);

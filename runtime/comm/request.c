@@ -51,10 +51,7 @@ static struct shape shape_of(const struct gcoll_comm *comm, const struct call *c
         .in_place = call->in_place,
         .in = call->in_blocks,
         .out = call->out_blocks,
-        .partial_bytes = reduction_accumulates(call->type, call->op, comm->size) &&
-                                 collective_reduces(call->collective)
-                             ? partial_bytes(call->type)
-                             : 0,
+        .partial_bytes = call_accumulates(call, comm->size) ? partial_bytes(call->type) : 0,
     };
 }
 

@@ -175,6 +175,11 @@ static int transports_open(struct descriptors *grant)
         grant->count - GRANT_DOORBELLS < shared_doorbell_count(runtime.local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
                                       "ranks; use the libgcoll that the site installed");
+    /* A fabric's library has descriptors with low numbers, and this one must be closed with those.
+     */
+    if (!table_fabric(table))
+        runtime.agent_fd = descriptor_move_up(runtime.agent_fd);
+    runtime.checks_every_call = table_fabric(table) && strstr(table_fabric(table)->provider, "tcp");
     runtime.own_state = shared_state(runtime.memory, runtime.local);
     for (int i = GRANT_DOORBELLS; i < grant->count; i++)
         runtime.doorbells[i - GRANT_DOORBELLS] = grant->fds[i] = descriptor_move_up(grant->fds[i]);
@@ -214,7 +219,7 @@ static int rank_claim(const char *agent, int rank)
     int result;
 
     descriptors_reserve_standard();
-    runtime.agent_fd = descriptor_move_up(agent_connect(agent));
+    runtime.agent_fd = agent_connect(agent);
     if (runtime.agent_fd < 0 && errno == ECONNREFUSED)
         return fail(GCOLL_ERR_LAUNCH,
                     "no agent listens at " AGENT_VARIABLE

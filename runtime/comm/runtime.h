@@ -24,7 +24,8 @@ struct runtime {
 
     const struct step_table *table;
     int rank, local, local_count;
-    bool crowded; /* the node has more ranks than CPUs */
+    bool crowded;           /* the node has more ranks than CPUs */
+    bool checks_every_call; /* a fabric's library writes to its descriptors for every message */
     void *memory;
     const struct rank_state *own_state;
     int agent_fd, epoll_fd, doorbells[MAX_DOORBELLS];
@@ -63,8 +64,9 @@ static inline int runtime_check(void)
 {
     if (runtime.state != RUNTIME_ATTACHED)
         return runtime_attach();
-    /* The agent has seen this rank's socket close. */
-    if (atomic_load_explicit(&runtime.own_state->ended, memory_order_relaxed))
+    /* The agent sets `ended` once it has seen this rank's socket close. */
+    if (runtime.checks_every_call ||
+        atomic_load_explicit(&runtime.own_state->ended, memory_order_relaxed))
         descriptors_check();
     return GCOLL_OK;
 }

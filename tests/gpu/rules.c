@@ -246,6 +246,18 @@ static void absence(void)
     OK(gcoll_barrier(comm_named("node"), NULL));
 }
 
+/* The same while rank 0 waits for its stream, and not for the request that it has started. */
+static void absence_unattended(void)
+{
+    gcoll_request *request;
+
+    sum_check();
+    OK(sum(world, a.device, b.device, &request));
+    if (rank != 1)
+        outcome_tell(gcoll_start(request));
+    OK(gcoll_barrier(comm_named("node"), NULL));
+}
+
 /* The root exits without waiting for its stream. */
 static void hasty_exit(void)
 {
@@ -470,6 +482,7 @@ int main(int argc, char **argv)
         { "death", death, false },
         { "desertion", desertion, false },
         { "absence", absence, false },
+        { "absence-unattended", absence_unattended, false },
         { "hasty-exit", hasty_exit, false },
         { "hasty-free", hasty_free, false },
         { "strictness", strictness, false },

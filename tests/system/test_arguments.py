@@ -43,9 +43,10 @@ def test_a_pairwise_alltoallv_tells_a_missing_block_from_a_late_one(cluster, bui
     assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": "pairwise"}, timeout=10), 4)
 
 
+@pytest.mark.parametrize("scenario", ["far-ahead", "freed-at-once"])
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_rank_that_is_far_ahead_is_still_found_out(cluster, build, launcher):
-    command = f"{launcher} {build('arguments')} far-ahead"
+def test_a_rank_that_has_gone_on_is_still_found_out(cluster, build, launcher, scenario):
+    command = f"{launcher} {build('arguments')} {scenario}"
     assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": "direct"}, timeout=10), 4)
 
 

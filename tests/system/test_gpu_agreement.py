@@ -2,7 +2,7 @@
 
 import pytest
 from gpu_doubles import cuda_root, doubles, workshop  # noqa: F401
-from test_gpu import BOTH_PATHS, MISMATCH, assert_told, launch, rules  # noqa: F401
+from test_gpu import BOTH_PATHS, MISMATCH, NCCL, TIMEOUT, assert_told, launch, rules  # noqa: F401
 
 
 @BOTH_PATHS
@@ -23,3 +23,9 @@ def test_halves_accumulate_in_float32(launch, rules, libraries):  # noqa: F811
     result = launch("gcoll run -n 3", f"{rules} halves", libraries)
     assert result.returncode == 0, result.stderr
     assert_told(result, 3, 0)
+
+
+def test_the_deadline_ends_a_stream_that_waits_for_a_started_request(launch, rules):  # noqa: F811
+    command = f"{rules} absence-unattended"
+    result = launch("gcoll run -n 2", command, NCCL, GCOLL_COLLECTIVE_TIMEOUT="2")
+    assert_told(result, 1, TIMEOUT, "seconds: rank 1 on")

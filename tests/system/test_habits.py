@@ -12,7 +12,9 @@ def habits(cluster, build):
 
 
 @pytest.mark.parametrize("scenario", ["no-stderr", "some-files", "all-files", "all-sockets"])
-@pytest.mark.parametrize(("layout", "ranks"), [("-N1", 2), ("-N2", 4)])
+@pytest.mark.parametrize(
+    ("layout", "ranks"), [("-N1", 2), ("-N2", 4), ("-N2 --gcoll-transport=ofi:tcp", 2)]
+)
 def test_the_programs_descriptors_and_gcolls_stay_apart(cluster, habits, scenario, layout, ranks):
     assert_right(cluster.run(f"{habits(f'{layout} -n{ranks}')} {scenario}", timeout=20), ranks)
 

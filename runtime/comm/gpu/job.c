@@ -142,7 +142,8 @@ void gpu_job_start(struct gcoll_request *request)
     *job = (struct gpu_job){ kind, request, request->comm->stream, .beginning = true };
     TAILQ_INSERT_TAIL(&gpu_jobs, job, others);
     request->job = job;
-    if (kind == &nccl_job_kind)
+    request->holds_stream = kind == &nccl_job_kind;
+    if (request->holds_stream)
         job->agreement.order = request->comm->gpu.nccl->starts++;
     job_is_agreed(job);
     struct gpu_visit visit = gpu.driver->enter();
@@ -160,11 +161,7 @@ bool gpu_job_detach(struct gcoll_request *request)
 {
     struct gpu_job *job = request->job;
 
-    if (!job || job->kind != &nccl_job_kind)
-        return false;
-    /* The stream waits for it from now on. */
-    request->awaited = job->detached = true;
-    return true;
+    return job && (job->detached = job->kind == &nccl_job_kind);
 }
 
 void gpu_job_clear(struct gcoll_request *request)

@@ -81,12 +81,6 @@ static void native_queue(struct gcoll_comm *comm, const struct call *call, struc
         nccl_use_leave(comm, gpu.maker->collectives, native_call(comm, call, blocks, stream));
 }
 
-static bool call_accumulates(const struct gcoll_comm *comm, const struct call *call)
-{
-    return collective_reduces(call->collective) &&
-           reduction_accumulates(call->type, call->op, comm->size);
-}
-
 static void conversion_queue(struct gcoll_comm *comm, const struct call *call,
                              struct gpu_reduction work, unsigned form, void *stream)
 {
@@ -140,7 +134,7 @@ int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
     runtime_lock();
     struct gpu_visit visit = gpu.driver->enter();
 
-    if (call_accumulates(comm, call))
+    if (call_accumulates(call, comm->size))
         accumulation_queue(comm, call, &comm->gpu.nccl->graph_scratch, comm->stream);
     else
         native_queue(comm, call, call->out_blocks, comm->stream);
@@ -160,7 +154,7 @@ static void nccl_job_begin(struct gpu_job *job)
 
     if (!gpu_watch())
         failure_for_memory();
-    if (call_accumulates(comm, &request->call)) {
+    if (request->shape.partial_bytes) {
         nccl_use_await_scratch(comm, job->stream);
         accumulation_queue(comm, &request->call, &comm->gpu.nccl->scratch, job->stream);
         gpu_mark(comm, &comm->gpu.nccl->scratch_free, job->stream);

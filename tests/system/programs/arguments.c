@@ -306,6 +306,19 @@ static void far_ahead(gcoll_comm *world, int rank)
     mismatch_check(comm, result, "disagree about", "rank 1");
 }
 
+/* The same, but the ranks that only sent have freed the communicator. */
+static void freed_at_once(gcoll_comm *world, int rank)
+{
+    for (size_t count = 1; count <= MAX_COUNT; count *= MAX_COUNT) {
+        gcoll_comm *comm = copy_of(world);
+        int result = gcoll_gather(comm, in, out, count, GCOLL_INT32, rank == 1 ? 2 : 0, NULL);
+
+        CHECK(result == GCOLL_ERR_MISMATCH || (rank > 0 && result == GCOLL_OK));
+        OK(gcoll_comm_free(comm));
+        sum_check(world, 1);
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -324,6 +337,7 @@ int main(int argc, char **argv)
         { "all-roots", all_roots },
         { "swapped-counts", swapped_counts },
         { "far-ahead", far_ahead },
+        { "freed-at-once", freed_at_once },
         { NULL, NULL },
     };
 
