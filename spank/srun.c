@@ -222,16 +222,16 @@ static void default_apply(const char *partition)
 {
     bool covered = srun.wish == WISH_NONE && policy_covers(&srun.policy, partition);
 
-    forward(FORWARDED_UNASKED, covered ? "1" : NULL);
     if (!covered)
         return;
+    forward(FORWARDED_STEP, STEP_BY_DEFAULT);
     forward(FORWARDED_USER_BINDS, srun.user_binds ? "1" : NULL);
     settings_forward();
 }
 
 static void meeting_open_once(void)
 {
-    if ((step_has_asked() || getenv(FORWARDED_UNASKED)) && !getenv(FORWARDED_TICKET))
+    if (getenv(FORWARDED_STEP) && !getenv(FORWARDED_TICKET))
         meeting_open(srun.policy.ports);
 }
 
@@ -254,7 +254,6 @@ void srun_options_done(void)
                    "launcher; start the program itself with srun");
     component_read();
     forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
-    forward(FORWARDED_UNASKED, NULL);
     forward(FORWARDED_MESH_TYPED, step_has_asked() && options.typed_mesh.axis_count ? "1" : NULL);
     if (step_has_asked())
         settings_forward();

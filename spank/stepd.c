@@ -36,9 +36,9 @@ void stepd_init(spank_t spank, int argc, char **argv)
         spank_get_item(spank, S_JOB_ID, &step.job) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step.local_count) != ESPANK_SUCCESS)
         return;
-    step.asked = spank_getenv(spank, FORWARDED_STEP, wish, sizeof(wish)) == ESPANK_SUCCESS;
-    if (!step.asked && spank_getenv(spank, FORWARDED_UNASKED, wish, sizeof(wish)) != ESPANK_SUCCESS)
+    if (spank_getenv(spank, FORWARDED_STEP, wish, sizeof(wish)) != ESPANK_SUCCESS)
         return;
+    step.asked = strcmp(wish, STEP_BY_DEFAULT) != 0;
     policy_read(&policy, argc, argv, &unused);
     step.kind = policy.disabled               ? STEP_IS_DISABLED
                 : !strcmp(wish, STEP_REFUSED) ? STEP_IS_REFUSED

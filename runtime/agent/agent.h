@@ -25,7 +25,6 @@ struct task {
     uint32_t programs;
     int64_t program_ended_ms;
     int journal_fd; /* of the running program, or 0 */
-    bool outdated;  /* the step has a fabric, and the running program knows none */
     bool exited;
     LIST_HEAD(, link) links;
 };

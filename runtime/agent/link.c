@@ -2,13 +2,11 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
 #include "agent/client.h"
 #include "agent/drain.h"
 #include "agent/route.h"
 #include "step/bits.h"
-#include "step/frame.h"
 
 enum {
     /* How long the peer's own dial is waited for, when it is that side's turn. */
@@ -29,7 +27,7 @@ struct link {
     struct dial *dial;
     struct timer turn;
     int redials;
-    bool preconnecting, handed_over;
+    bool preconnecting;
     struct bytes owed;
 };
 
@@ -71,15 +69,6 @@ static void link_destroy(struct link *link)
     free(link);
 }
 
-/* An older libgcoll ignores its peer's greeting, so the peer would wait for ever. The socket is
- * still empty, and takes the frame whole. */
-static void link_mark_outdated(const struct link *link)
-{
-    const struct frame frame = { .kind = LINK_OUTDATED };
-
-    send(link->fd, &frame, sizeof(frame), MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
 static void link_tell(struct link *link, enum message_kind kind, const char *cause)
 {
     const struct task *task = link->task;
@@ -88,9 +77,6 @@ static void link_tell(struct link *link, enum message_kind kind, const char *cau
     text_copy(message.text, sizeof(message.text), cause);
     if (!task->program || link->key.epoch + 1 != task->programs)
         return;
-    if (link->fd >= 0 && !link->handed_over && task->outdated)
-        link_mark_outdated(link);
-    link->handed_over = link->fd >= 0;
     client_send(task->program, &message, link->fd);
 }
 

@@ -127,18 +127,17 @@ static bool grant_send(struct client *client, const struct task *task)
 void program_claim(struct client *client, const struct message *claim)
 {
     struct task *task = agent.table_fd >= 0 ? task_of_rank(claim->rank) : NULL;
-    const struct table_fabric *fabric = task ? table_fabric(agent.survey.table) : NULL;
-    bool outdated = fabric && !(claim->code & CLAIM_KNOWS_FABRICS);
     const char *node = agent.brief.order.node;
 
     /* The last program may have ended a moment ago. */
     if (task && task->program)
         client_catch_up(task->program);
-    if (claim->version != PROTOCOL_VERSION) {
+    if (claim->version != WIRE_VERSION) {
         client_refuse(client, GCOLL_ERR_LAUNCH,
-                      "this libgcoll speaks protocol %d, and gcoll " PACKAGE_VERSION
-                      " on %s speaks %d; use the libgcoll that the site installed",
-                      claim->version, node, PROTOCOL_VERSION);
+                      "this libgcoll is from another release than gcoll " PACKAGE_VERSION
+                      " on %s; mount the host's libgcoll into the container, or build that "
+                      "release's there",
+                      node);
     } else if (!task || task->exited) {
         client_refuse(client, GCOLL_ERR_LAUNCH,
                       "no task with rank %u runs on %s; leave " RANK_VARIABLE " as gcoll sets it",
@@ -156,11 +155,6 @@ void program_claim(struct client *client, const struct message *claim)
                       "another process on %s is already rank %u; start one task per process, with "
                       "--ntasks-per-node, in place of a launcher such as torchrun",
                       node, claim->rank);
-    } else if (outdated && fabric->required) {
-        client_refuse(client, GCOLL_ERR_LAUNCH,
-                      "--gcoll-transport=%s cannot be met, because rank %u on %s has a libgcoll "
-                      "older than 0.2; use the libgcoll that the site installed",
-                      fabric->name, claim->rank, node);
     } else if (!grant_send(client, task)) {
         client_refuse(client, GCOLL_ERR_SYSTEM, "cannot hand over the shared memory on %s: %s",
                       node, cause_text(errno));
@@ -168,7 +162,6 @@ void program_claim(struct client *client, const struct message *claim)
         client->task = task;
         task->program = client;
         task->programs++;
-        task->outdated = outdated;
         links_hand_over(task);
         news_hand_over(task);
     }

@@ -108,7 +108,7 @@ static int prebuilt_get(const char *name, const char *origin, gcoll_comm **comm)
 
 static int prebuild_list(gcoll_comm **comms, int *count)
 {
-    struct word rest = word_of(table_nccl_prebuild(runtime.table)), item;
+    struct word rest = word_of(runtime.table->nccl_prebuild), item;
     char name[sizeof(runtime.table->nccl_prebuild)];
     int result;
 
@@ -131,7 +131,7 @@ static int prebuild_begin(void)
 {
     static bool begun;
 
-    if (begun || !table_nccl_prebuild(runtime.table)[0])
+    if (begun || !runtime.table->nccl_prebuild[0])
         return GCOLL_OK;
     gcoll_comm **comms = calloc(PREBUILT_COUNT, sizeof(*comms));
     int count = 0, result = comms ? prebuild_list(comms, &count) : fail_for_memory();

@@ -97,7 +97,7 @@ static void claim_add_workers(struct message *claim)
 
 static int grant_receive(int fd, int rank, struct descriptors *grant)
 {
-    struct message message = { .kind = MESSAGE_CLAIM, .code = CLAIM_KNOWS_FABRICS, .rank = rank };
+    struct message message = { .kind = MESSAGE_CLAIM, .rank = rank };
 
     claim_add_workers(&message);
     /* An agent that refuses at once has closed already, so only the answer counts. */
@@ -144,11 +144,6 @@ static int table_adopt(int fd, int rank)
 
     if (!table)
         return fail_in_system("map the step table");
-    if (table->version != TABLE_VERSION)
-        return fail(GCOLL_ERR_LAUNCH,
-                    "the step table has version %u and this libgcoll reads %d; use the libgcoll "
-                    "that the site installed",
-                    table->version, TABLE_VERSION);
     if (!table_is_sound(table, size, (uint32_t)rank))
         return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
                                       "installation with `gcoll doctor`");

@@ -10,7 +10,6 @@ static const struct gcoll_request *shown;
 void showing_setup(void)
 {
     activity = &shared_state(runtime.memory, runtime.local)->activity;
-    activity->is_kept = 1;
 }
 
 struct activity_mark *showing_take_mark(struct gcoll_comm *comm)

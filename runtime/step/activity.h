@@ -34,7 +34,6 @@ struct activity_wait {
 struct activity {
     _Alignas(64) struct activity_mark marks[ACTIVITY_MARKS];
     struct activity_wait wait;
-    uint32_t is_kept;     /* 0 with a libgcoll from before this existed */
     uint32_t marks_taken; /* the oldest make way for new ones */
 };
 
@@ -52,7 +51,7 @@ static inline const struct activity_mark *activity_mark_of(const struct activity
 /* Whether having no mark proves that the rank has started nothing on a communicator. */
 static inline bool activity_is_whole(const struct activity *activity)
 {
-    return activity->is_kept && activity->marks_taken <= ACTIVITY_MARKS;
+    return activity->marks_taken <= ACTIVITY_MARKS;
 }
 
 /* The counts wrap round. */

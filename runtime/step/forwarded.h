@@ -4,14 +4,11 @@
 
 #define FORWARDED_PREFIX "SLURM_GCOLL_"
 
-/* Set for a step that asked for gcoll. */
+/* Set for a step that has gcoll. */
 #define FORWARDED_STEP FORWARDED_PREFIX "STEP"
 #define STEP_ASKED "asked"
-#define STEP_REFUSED "refused" /* srun has said why the tasks must not run */
-
-/* Set for a step that gets gcoll by the site's default. It has a name of its own, so that a node
- * with an older plugin leaves such a step alone. */
-#define FORWARDED_UNASKED FORWARDED_PREFIX "UNASKED"
+#define STEP_BY_DEFAULT "default" /* the site's */
+#define STEP_REFUSED "refused"    /* srun has said why the tasks must not run */
 
 /* Set if the user bound the tasks with --cpu-bind. */
 #define FORWARDED_USER_BINDS FORWARDED_PREFIX "USER_BINDS"

@@ -43,7 +43,6 @@ enum link_kind {
     LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
     LINK_PING,
     LINK_PONG,
-    LINK_REPEAT,   /* a packet from the sender's journal */
-    LINK_PROVEN,   /* the sender's probes have left on all strands, and the peer's have come */
-    LINK_OUTDATED, /* from the agent of a rank whose libgcoll knows no fabrics */
+    LINK_REPEAT, /* a packet from the sender's journal */
+    LINK_PROVEN, /* the sender's probes have left on all strands, and the peer's have come */
 };

@@ -76,7 +76,7 @@ int message_send(int socket, struct message *message, const int *fds, int fd_cou
     struct msghdr header = { .msg_iov = &data, .msg_iovlen = 1 };
     union control control = { .bytes = { 0 } };
 
-    message->version = PROTOCOL_VERSION;
+    message->version = WIRE_VERSION;
     if (fd_count > 0) {
         header.msg_control = &control;
         header.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));

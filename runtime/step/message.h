@@ -1,8 +1,9 @@
 /* What the agent and the processes of its node say to each other, over an abstract Unix socket that
  * keeps message boundaries. Whatever is large travels as a descriptor of sealed memory.
  *
- * A container may bring an older libgcoll: kinds keep their numbers, the fields before `text` keep
- * their places, and a receiver ignores kinds that it does not know. */
+ * The agent grants a rank only to a library with its own WIRE_VERSION. So that it can tell any
+ * other why, `struct message` and the numbers of a claim and a refusal stay the same in every
+ * release. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,7 +18,9 @@
 #define RANK_VARIABLE "GCOLL_RANK"
 
 enum {
-    PROTOCOL_VERSION = 1,
+    /* Of all that libgcoll shares with the agent or with other ranks: these messages, the step
+     * table, the shared memory, frames and signatures. Raise it when any of them changes. */
+    WIRE_VERSION = 2,
     AGENT_NAME_BYTES = 40,
     MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS,
     /* A program that left this shortly before its task ended is taken to have ended with it. */
@@ -27,19 +30,19 @@ enum {
 enum message_kind {
     /* Between the library and the agent. */
     MESSAGE_REFUSAL = 1, /* code, text */
-    MESSAGE_CLAIM, /* rank; code: CLAIM_ flags; rail: workers in the task; text: their marker */
-    MESSAGE_GRANT, /* descriptors: the table, the memory, the doorbells; text: a warning */
-    MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
-    MESSAGE_LINK,         /* rank, rail, one descriptor */
-    MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
-    MESSAGE_LINK_FAILED,  /* rank, rail, text */
-    MESSAGE_COMM_FAILED,  /* comm, code, text; either way */
-    MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
-    MESSAGE_RANK_KILLED,  /* rank, text */
-    MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
-    MESSAGE_CENSUS,       /* comm; code: a collective's place in its count; text: the members */
-    MESSAGE_ABSENT,       /* comm and code, as asked; rank; text: what it does instead */
-    MESSAGE_JOURNAL = 40, /* one descriptor: see step/journal.h */
+    MESSAGE_CLAIM,       /* rank; rail: workers in the task; text: their marker */
+    MESSAGE_GRANT,       /* descriptors: the table, the memory, the doorbells; text: a warning */
+    MESSAGE_LINK_WANTED, /* rank, rail; asking again gets the descriptor again */
+    MESSAGE_LINK,        /* rank, rail, one descriptor */
+    MESSAGE_LINK_ENDED,  /* rank, rail: that rank is gone */
+    MESSAGE_LINK_FAILED, /* rank, rail, text */
+    MESSAGE_COMM_FAILED, /* comm, code, text; either way */
+    MESSAGE_RANK_EXITED, /* rank, text: with a status other than 0 */
+    MESSAGE_RANK_KILLED, /* rank, text */
+    MESSAGE_NODE_LOST,   /* rank: any of its ranks; text */
+    MESSAGE_CENSUS,      /* comm; code: a collective's place in its count; text: the members */
+    MESSAGE_ABSENT,      /* comm and code, as asked; rank; text: what it does instead */
+    MESSAGE_JOURNAL,     /* one descriptor: see step/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
@@ -51,10 +54,6 @@ enum message_kind {
 
     /* From `gcoll status`, and back with a descriptor: see step/snapshot.h. */
     MESSAGE_SNAPSHOT = 150,
-};
-
-enum {
-    CLAIM_KNOWS_FABRICS = 1
 };
 
 struct message {

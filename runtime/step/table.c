@@ -5,7 +5,6 @@
 struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_t rule_count)
 {
     struct step_table table = {
-        .version = TABLE_VERSION,
         .rank_count = rank_count,
         .node_count = node_count,
         .rule_count = rule_count,

@@ -1,8 +1,5 @@
 /* The step table: what every rank knows about the step. Each agent builds the same one in sealed
- * memory, and ranks map it. It holds no secret.
- *
- * A container may bring an older libgcoll, so fields are only ever added at the end of the header;
- * any other change needs a new TABLE_VERSION. */
+ * memory, and ranks map it. It holds no secret. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,10 +8,6 @@
 
 #include "step/bounds.h"
 #include "step/mesh.h"
-
-enum {
-    TABLE_VERSION = 1
-};
 
 struct table_rank {
     uint32_t node, local;
@@ -68,8 +61,7 @@ struct table_fabric {
 };
 
 struct step_table {
-    uint32_t version;
-    uint32_t rank_count, node_count, rule_count;
+    uint32_t rank_count, node_count, rule_count, reserved;
     uint64_t bytes;
     uint64_t id; /* communicator IDs derive from it */
     uint64_t ranks_offset, nodes_offset, order_offset, rules_offset;
@@ -112,23 +104,14 @@ static inline struct table_node *table_node_of(const struct step_table *table, i
     return &table_nodes(table)[table_ranks(table)[rank].node];
 }
 
-/* NULL if there is none. An older agent's header ends before the field. */
+/* NULL if there is none. */
 static inline struct table_fabric *table_fabric(const struct step_table *table)
 {
-    bool present =
-        table->ranks_offset > offsetof(struct step_table, fabric_offset) && table->fabric_offset;
-
-    return present ? (struct table_fabric *)((char *)table + table->fabric_offset) : NULL;
+    return table->fabric_offset ? (struct table_fabric *)((char *)table + table->fabric_offset)
+                                : NULL;
 }
 
-/* Empty too if an older agent's header ends before the field. */
-static inline const char *table_nccl_prebuild(const struct step_table *table)
-{
-    return table->ranks_offset >= offsetof(struct step_table, fabric_offset) ? table->nccl_prebuild
-                                                                             : "";
-}
-
-/* A header with the version, counts, offsets and size filled in. */
+/* A header with the counts, offsets and size filled in. */
 struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_t rule_count);
 
 /* Makes room in such a header for a fabric. */

@@ -3,30 +3,23 @@
 #include <string.h>
 
 #define TEXT_ENDS(field) (memchr(field, '\0', sizeof(field)) != NULL)
-#define HEADER_HAS(table, field)                                                                   \
-    ((table)->ranks_offset >= offsetof(struct step_table, field) + sizeof((table)->field))
-
-/* The oldest agent's header ends here. */
-enum {
-    FIRST_HEADER_BYTES = offsetof(struct step_table, nccl_prebuild)
-};
 
 static bool part_fits(const struct step_table *table, uint64_t offset, uint64_t bytes)
 {
-    return offset >= FIRST_HEADER_BYTES && offset % 8 == 0 && offset <= table->bytes &&
+    return offset >= sizeof(*table) && offset % 8 == 0 && offset <= table->bytes &&
            bytes <= table->bytes - offset;
 }
 
 static bool header_is_sound(const struct step_table *table, size_t size)
 {
-    return size >= FIRST_HEADER_BYTES && table->bytes <= size && table->rank_count <= MAX_RANKS &&
+    return size >= sizeof(*table) && table->bytes <= size && table->rank_count <= MAX_RANKS &&
            table->node_count <= MAX_NODES && table->rule_count <= MAX_TUNING_RULES &&
            part_fits(table, table->ranks_offset, table->rank_count * sizeof(struct table_rank)) &&
            part_fits(table, table->nodes_offset, table->node_count * sizeof(struct table_node)) &&
            part_fits(table, table->rules_offset, table->rule_count * sizeof(struct tuning_rule)) &&
            part_fits(table, table->order_offset, table->rank_count * sizeof(uint32_t)) &&
            TEXT_ENDS(table->algorithm) && TEXT_ENDS(table->mesh_problem) &&
-           (!HEADER_HAS(table, nccl_prebuild) || TEXT_ENDS(table->nccl_prebuild));
+           TEXT_ENDS(table->nccl_prebuild);
 }
 
 static bool mesh_is_sound(const struct mesh *mesh, uint32_t rank_count)
@@ -90,7 +83,7 @@ static bool fabric_is_sound(const struct step_table *table)
 {
     uint64_t set_count = table->rank_count + table->node_count;
 
-    if (!HEADER_HAS(table, fabric_offset) || table->fabric_offset == 0)
+    if (table->fabric_offset == 0)
         return true;
     if (!part_fits(table, table->fabric_offset,
                    sizeof(struct table_fabric) + set_count * sizeof(uint64_t)))

@@ -157,16 +157,6 @@ static void refusal_take(struct fabric_channel *channel, const char *cause)
         channel_give_up(channel, text.text);
 }
 
-static void outdated_take(struct fabric_channel *channel)
-{
-    struct error cause;
-
-    error_format(&cause, "rank %d on %s has a libgcoll older than 0.2", channel->channel.rank,
-                 table_node_of(channel->fabric->table, channel->channel.rank)->name);
-    if (channel->state < CHANNEL_OPEN)
-        channel_refuse(channel, cause.text);
-}
-
 static void ping_answer(struct fabric_channel *channel)
 {
     for (int i = 0; i < channel->strand_count && channel->state == CHANNEL_OPEN; i++)
@@ -190,9 +180,6 @@ static void link_message_take(struct fabric_channel *channel, enum link_kind kin
         break;
     case LINK_REFUSAL:
         refusal_take(channel, data);
-        break;
-    case LINK_OUTDATED:
-        outdated_take(channel);
         break;
     case LINK_PING:
         ping_answer(channel);

@@ -51,8 +51,6 @@ void fuzz_seeds(void)
     }
     link_seed(LINK_REPEAT, &packet, sizes[PACKET_FRAGMENT]);
     seed_end();
-    link_seed(LINK_OUTDATED, "", 0);
-    seed_end();
     link_seed(LINK_PING, "", 0);
     link_seed(LINK_REFUSAL, "no device", 9);
     seed_end();

@@ -41,8 +41,7 @@ struct task *task_of_rank(uint32_t rank)
 
 const struct activity *program_activity(const struct task *of, uint32_t epoch)
 {
-    static const struct activity activity = { .is_kept = 1,
-                                              .marks_taken = 1,
+    static const struct activity activity = { .marks_taken = 1,
                                               .marks = { { 7, .started = 4, .ended = 4 } } };
 
     return epoch < of->programs ? &activity : NULL;

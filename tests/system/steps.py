@@ -9,7 +9,6 @@ import pytest
 from cluster import wait_until
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-EARLIER_LIBRARY = f"python3 -S {Path(__file__).resolve().parent}/programs/earlier_library.py"
 MPI_ENVIRONMENT = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_pml": "ob1",

@@ -48,3 +48,18 @@ def test_it_is_the_snippet_that_brings_the_library(cluster, image):
 def test_a_network_namespace_is_named_as_the_cause(cluster, image, snippet):
     result = run_inside(cluster, image, snippet, "--map-root-user --net")
     assert "has a network namespace of its own" in result.stderr
+
+
+def test_a_libgcoll_of_another_release_is_told_the_fix(cluster):
+    """This is the claim of release 0.2, and it reads the refusal as that release does."""
+    program = """
+import os, socket, struct
+agent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+agent.connect("\\0" + os.environ["GCOLL_AGENT"])
+agent.send(struct.pack("HHiIIQ", 1, 2, 1, 0, 0, 0))
+answer = agent.recv(4096)
+print(*struct.unpack_from("2xHi", answer), answer[24:].decode())
+"""
+    answer = output_of(cluster.run(["srun", "--gcoll", "-n1", "python3", "-Sc", program]))
+    assert answer.startswith("1 -3 this libgcoll is from another release than gcoll ")
+    assert "mount the host's libgcoll into the container" in answer

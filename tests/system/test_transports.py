@@ -8,7 +8,6 @@ import pytest
 from cluster import Cluster
 from conformance import Conformance, Route
 from steps import (
-    EARLIER_LIBRARY,
     assert_right,
     await_file,
     finish,
@@ -120,11 +119,6 @@ def test_a_fabric_that_drops_everything_is_named(route, build, before, when):
         result = finish(srun)
     assert result.returncode != 0
     assert f"{when}nothing gets through, though TCP does" in result.stderr
-
-
-def test_a_libgcoll_without_fabrics_cannot_meet_a_named_one(pair):
-    result = pair.run(f"srun -N2 --gcoll-transport=ofi {EARLIER_LIBRARY}")
-    assert "cannot be met, because rank 1 on n2 has a libgcoll older than 0.2" in result.stderr
 
 
 @on_ofi

@@ -142,23 +142,12 @@ static void each_node_opens_its_own_device_for_a_rail(void **state)
     step_destroy(&step);
 }
 
-static void an_older_agents_table_has_no_fabric(void **state)
-{
-    struct step_table table = table_header(2, 2, 0);
-
-    (void)state;
-    table.ranks_offset = offsetof(struct step_table, fabric_offset);
-    table.fabric_offset = 1; /* the first rank's entry lies here */
-    assert_null(table_fabric(&table));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_best_that_all_share_is_chosen_and_less_is_explained),
         cmocka_unit_test(one_node_has_no_fabric_whatever_is_asked),
         cmocka_unit_test(each_node_opens_its_own_device_for_a_rail),
-        cmocka_unit_test(an_older_agents_table_has_no_fabric),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

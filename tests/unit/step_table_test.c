@@ -24,25 +24,6 @@ static void a_table_serves_its_own_ranks_if_it_is_whole(void **state)
     free(table);
 }
 
-static void an_older_agents_shorter_header_is_sound(void **state)
-{
-    struct step_table *table = table_make(1, 2);
-    size_t lacking = sizeof(*table) - offsetof(struct step_table, nccl_prebuild);
-
-    (void)state;
-    memmove(table->nccl_prebuild, table + 1, table->bytes - sizeof(*table));
-    table->ranks_offset -= lacking;
-    table->nodes_offset -= lacking;
-    table->rules_offset -= lacking;
-    table->order_offset -= lacking;
-    table->bytes -= lacking;
-    assert_true(table_is_sound(table, table->bytes, 1));
-    /* What lies in the missing field's place is rank 0's node. */
-    table_ranks(table)[0].node = 1;
-    assert_string_equal(table_nccl_prebuild(table), "");
-    free(table);
-}
-
 static void damage_is_refused(void **state)
 {
     (void)state;
@@ -71,7 +52,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_serves_its_own_ranks_if_it_is_whole),
-        cmocka_unit_test(an_older_agents_shorter_header_is_sound),
         cmocka_unit_test(damage_is_refused),
     };
 

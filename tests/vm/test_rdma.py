@@ -4,7 +4,7 @@ import re
 
 import pytest
 from conformance import Conformance, Route
-from steps import EARLIER_LIBRARY, assert_right, output_of, sentences_of
+from steps import assert_right, output_of, sentences_of
 
 from vm.guests import DEVICES
 
@@ -75,13 +75,6 @@ def test_a_fabric_behind_a_firewall_gives_way_to_tcp(guests, build):
         guests.on_node("n2", "nft delete table ip cut")
     assert_right(result, 2)
     assert re.search("uses TCP in place of verbs, because a probe to n. failed", result.stderr)
-
-
-def test_a_libgcoll_without_fabrics_is_reached_over_tcp(guests, hello):
-    task = f"sh -c '[ $RANK = 0 ] && exec {hello}; exec {EARLIER_LIBRARY}'"
-    result = guests.run(f"srun --gcoll -N2 {task}")
-    assert "rank 0 of 2," in output_of(result)
-    assert "in place of verbs, because rank 1 on n2 has a libgcoll older than" in result.stderr
 
 
 def test_one_node_opens_no_fabric(guests, hello):

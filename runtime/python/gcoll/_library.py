@@ -22,6 +22,7 @@ _SIGNATURES = {
     "comm_create": "ppip",
     "comm_abort": "p",
     "comm_free": "p",
+    "comm_set_stream": "pp",
     "barrier": "pp",
     "broadcast": "ppziip",
     "reduce": "pppziiip",
@@ -101,14 +102,8 @@ def stream_lock(comm: int) -> "threading.RLock":
 
 
 def set_stream(comm: int, stream: int) -> None:
-    function = getattr(library(), "gcoll_comm_set_stream", None)
-    if function is None:
-        raise LibraryError(
-            f"{library()._name} takes only host memory; move the array to the CPU, or install a "
-            "newer libgcoll"
-        )
     with stream_lock(comm):
-        check(function(c_void_p(comm), c_void_p(stream)))
+        check(library().gcoll_comm_set_stream(comm, stream))
 
 
 def integer(value: SupportsIndex, name: str) -> int:
