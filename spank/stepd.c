@@ -89,7 +89,8 @@ static int ranks_read(spank_t spank, struct task_order *order, struct error *err
 static int order_fill(spank_t spank, int argc, char **argv, struct task_order *order,
                       struct error *error)
 {
-    char *cores = NULL, **command = NULL, argument[POLICY_ARGUMENT_BYTES];
+    char *cores = NULL, **command = NULL, **environment = (char *[]){ NULL },
+         argument[POLICY_ARGUMENT_BYTES];
     uint16_t cpu_count = 0;
     int words = 0;
     size_t used = 0;
@@ -101,7 +102,8 @@ static int order_fill(spank_t spank, int argc, char **argv, struct task_order *o
     spank_get_item(spank, S_JOB_NCPUS, &cpu_count);
     order->cpu_count = cpu_count;
     spank_get_item(spank, S_JOB_ARGV, &words, &command);
-    order->command = command_examine(command, words);
+    spank_get_item(spank, S_JOB_ENV, &environment);
+    order->command = command_examine(command, words, environment);
     for (int at = 0; policy_argument_next(argc, argv, &at, argument);) {
         used += snprintf(order->site_arguments + used, sizeof(order->site_arguments) - used, "%s\n",
                          argument);

@@ -33,3 +33,8 @@ struct task_hello {
     int gpu_count;
     struct gpu_id gpus[GPU_MAX]; /* by the ordinal that the task sees */
 };
+
+static inline bool command_hides_gpus(const struct task_hello *hello)
+{
+    return hello->command.gpus_left > 0 && hello->command.gpus_left < hello->gpu_count;
+}

@@ -105,6 +105,20 @@ static struct list ordinals_list(const struct task *task)
     return list;
 }
 
+/* The GPUs that the command leaves visible are dealt out in turn. */
+static struct list narrowed_ordinals_list(const struct task *task)
+{
+    struct list list = { "" };
+    char number[16];
+
+    for (int ordinal = own_main_ordinal(task); ordinal < task_hello(task)->command.gpus_left;
+         ordinal += agent.task_count) {
+        snprintf(number, sizeof(number), "%d", ordinal);
+        list_add(&list, number);
+    }
+    return list;
+}
+
 static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
 {
     const struct task *task = exports->task;
@@ -158,7 +172,7 @@ static bool program_starts_workers(const struct task *task)
     const struct task_hello *hello = task_hello(task);
 
     return agent.survey.roster.rank_count == 1 && hello->gpu_count > 1 &&
-           !hello->command.picks_gpus && !hello->command.names_ranks;
+           hello->command.gpus_left != 1 && !hello->command.names_ranks;
 }
 
 /* PET_* would also join the nodes of any torchrun that a script or another launcher runs, so they
@@ -203,9 +217,10 @@ static void world_export(struct exports *exports, const struct advertised *netwo
     export(exports, "MASTER_PORT", "%u", master->master_port);
     export(exports, "JAX_COORDINATOR_ADDRESS", "%s:%u", network->coordinator,
            master->coordinator_port);
-    if (placement_of(task)->gpus)
-        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s",
-               task_hello(task)->command.picks_gpus ? "0" : ordinals_list(task).text);
+    if (command_hides_gpus(task_hello(task)))
+        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", narrowed_ordinals_list(task).text);
+    else if (placement_of(task)->gpus)
+        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals_list(task).text);
 }
 
 static void standard_export(struct exports *exports, const struct advertised *network)

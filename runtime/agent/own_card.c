@@ -57,8 +57,8 @@ int own_main_ordinal(const struct task *task)
 
     if (hello->gpu_count == 0)
         return -1;
-    if (hello->command.picks_gpus)
-        return 0;
+    if (command_hides_gpus(hello))
+        return task->local % hello->command.gpus_left;
     /* The machine has no such GPU where the parent of a MIG instance cannot be told. */
     if (!placed->gpus)
         return task->local % hello->gpu_count;

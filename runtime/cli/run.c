@@ -148,6 +148,6 @@ int run_main(int argc, char **argv)
     if (mesh_fit(&settings.mesh, order.world_size, &error) < 0)
         cli_fail(EXIT_USAGE, "%s", error.text);
     gethostname(order.node, sizeof(order.node) - 1);
-    order.command = command_examine(argv + optind, argc - optind);
+    order.command = command_examine(argv + optind, argc - optind, environ);
     return tasks_run(&order, argv + optind);
 }

@@ -1,8 +1,10 @@
 /* Finds launchers in a step's command. The words are cut into tokens roughly as a shell would,
- * since one of them may be a whole shell script. Nothing is expanded or run. */
+ * since one of them may be a whole shell script. Nothing is run, and only plain variables among
+ * torchrun's options are expanded. */
 #include "step/command.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "step/bounds.h"
@@ -21,8 +23,9 @@ struct scan {
     struct command_traits traits;
     enum position position;
     char previous[PATH_MAX];
-    bool narrowed; /* the visible GPUs, for this simple command */
-    bool narrowed_for_good;
+    uint8_t gpus_left, gpus_left_for_good; /* for this simple command, and for those after it */
+    char *const *words, *const *environment;
+    int word_count;
 };
 
 static bool starts_with(const char *text, const char *prefix)
@@ -79,7 +82,7 @@ int command_nnodes_read(const char *value)
     const char *colon = strchr(value, ':');
     long nodes;
 
-    if (ANY(expands, value, "SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_STEP_NUM_NODES"))
+    if (ANY(expands, value, "WORLD_SIZE", "GCOLL_SIZE"))
         return NNODES_OF_STEP;
     return word_to_number(word_of(colon ? colon + 1 : value), MAX_NODES, &nodes) && nodes > 0
                ? (int)nodes
@@ -141,13 +144,58 @@ static void torchrun_token_note(struct scan *scan, const char *token)
     }
 }
 
+/* The value that the task has for `$NAME` or `${NAME}`. NULL for any other text, and for a variable
+ * that is unset or that the command sets itself. */
+static const char *variable_value(const struct scan *scan, const char *text)
+{
+    bool braced = starts_with(text, "${");
+    char assignment[NAME_MAX];
+
+    if (text[0] != '$')
+        return NULL;
+    snprintf(assignment, sizeof(assignment), "%.*s=", (int)strlen(text) - 1 - 2 * braced,
+             text + 1 + braced);
+    for (int i = 0; i < scan->word_count; i++)
+        if (contains(scan->words[i], assignment))
+            return NULL;
+    for (char *const *entry = scan->environment; *entry; entry++)
+        if (starts_with(*entry, assignment))
+            return *entry + strlen(assignment);
+    return NULL;
+}
+
+/* A variable may be an option's value, or hold several options and the script. */
+static void torchrun_token_expand(struct scan *scan, const char *token)
+{
+    size_t head = strcspn(token, "$");
+    const char *value = variable_value(scan, token + head);
+    char expanded[PATH_MAX], *rest;
+
+    snprintf(expanded, sizeof(expanded), "%.*s%s", (int)head, token, value ? value : token + head);
+    for (char *part = strtok_r(expanded, value ? " \t\n" : "", &rest);
+         part && scan->position == IN_TORCHRUN_OPTIONS; part = strtok_r(NULL, " \t\n", &rest)) {
+        torchrun_token_note(scan, part);
+        text_copy(scan->previous, sizeof(scan->previous), part);
+    }
+}
+
+/* What follows these is no program, as in `module load deepspeed` or `which mpirun`. */
+static bool starts_no_program(const char *previous, const char *token)
+{
+    bool begins_command = !previous[0] || ANY(equals, previous, "-c", "-lc", "-ec", "then", "do");
+
+    return equals(token, "activate") ||
+           (begins_command && ANY(equals, token, "cd", "module", "ml", "spack", "pip", "which",
+                                  "type", "echo", "ls"));
+}
+
 static bool is_other_launcher(const char *previous, const char *token)
 {
     const char *name = file_name(token), *before = file_name(previous);
 
-    /* It is also a common name for a folder, an environment or a strategy. */
+    /* It is also a common name for an environment or a strategy. */
     if (equals(name, "deepspeed"))
-        return !ANY(equals, before, "cd", "activate") && previous[0] != '-';
+        return previous[0] != '-';
     return (equals(name, "launch") && equals(before, "accelerate")) ||
            (equals(name, "run") && ANY(equals, before, "fabric", "colossalai")) ||
            ANY(equals, name, "accelerate-launch", "accelerate.commands.launch",
@@ -156,25 +204,33 @@ static bool is_other_launcher(const char *previous, const char *token)
            ANY(starts_with, name, "mpirun.", "mpiexec.");
 }
 
-static bool narrows_gpus(const char *token)
+/* How many GPUs an assignment leaves visible; 0 if it is none of those, or does not tell. */
+static uint8_t gpus_left_by(const char *token)
 {
+    int count = 0;
     long index;
 
     if (!ANY(starts_with, token,
              "CUDA_VISIBLE_DEVICES=", "HIP_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES="))
-        return false;
+        return 0;
     const char *value = strchr(token, '=') + 1;
 
-    return word_to_number(word_of(value), INT_MAX, &index) ||
-           ANY(contains, value, "SLURM_LOCALID", "SLURM_PROCID", "GCOLL_LOCAL_RANK", "GCOLL_RANK");
+    if (ANY(contains, value, "SLURM_LOCALID", "SLURM_PROCID", "GCOLL_LOCAL_RANK", "GCOLL_RANK"))
+        return 1;
+    for (struct word rest = word_of(value), item; word_split(&rest, ',', &item); count++)
+        if (count == UINT8_MAX || !word_to_number(item, INT_MAX, &index))
+            return 0;
+    return (uint8_t)count;
 }
 
 static void program_token_note(struct scan *scan, const char *token)
 {
-    if (narrows_gpus(token))
-        scan->traits.picks_gpus = scan->narrowed = true;
-    if (ANY(equals, file_name(token), "torchrun", "torch.distributed.run",
-            "torch.distributed.launch")) {
+    if (gpus_left_by(token))
+        scan->traits.gpus_left = scan->gpus_left = gpus_left_by(token);
+    if (starts_no_program(scan->previous, token)) {
+        scan->position = IN_ARGUMENTS;
+    } else if (ANY(equals, file_name(token), "torchrun", "torch.distributed.run",
+                   "torch.distributed.launch")) {
         if (scan->traits.launcher == LAUNCHER_UNSEEN)
             scan->traits.launcher = LAUNCHER_TORCHRUN;
         scan->position = IN_TORCHRUN_OPTIONS;
@@ -182,7 +238,7 @@ static void program_token_note(struct scan *scan, const char *token)
         scan->traits.launcher = LAUNCHER_OTHER;
         scan->position = IN_ARGUMENTS;
     } else if (is_python_file(token) || equals(scan->previous, "-m")) {
-        scan->traits.picks_gpus = scan->narrowed;
+        scan->traits.gpus_left = scan->gpus_left;
         scan->position = IN_ARGUMENTS;
     }
 }
@@ -212,8 +268,8 @@ static const char *token_read(const char *text, char token[PATH_MAX])
 static void simple_command_end(struct scan *scan)
 {
     if (scan->position == BEFORE_PROGRAM && strchr(scan->previous, '='))
-        scan->narrowed_for_good = scan->narrowed;
-    scan->narrowed = scan->narrowed_for_good;
+        scan->gpus_left_for_good = scan->gpus_left;
+    scan->gpus_left = scan->gpus_left_for_good;
     scan->position = BEFORE_PROGRAM;
     scan->previous[0] = '\0';
 }
@@ -226,22 +282,25 @@ static void word_scan(struct scan *scan, const char *text)
         ANY(expands, text, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_");
     for (; *text; text += *text != '\0') {
         text = token_read(text, token);
-        if (token[0] && scan->position == BEFORE_PROGRAM)
-            program_token_note(scan, token);
-        else if (token[0] && scan->position == IN_TORCHRUN_OPTIONS)
-            torchrun_token_note(scan, token);
-        if (token[0])
+        if (token[0] && scan->position == IN_TORCHRUN_OPTIONS) {
+            torchrun_token_expand(scan, token);
+        } else if (token[0]) {
+            if (scan->position == BEFORE_PROGRAM)
+                program_token_note(scan, token);
             text_copy(scan->previous, sizeof(scan->previous), token);
+        }
         if (*text && strchr(COMMAND_ENDS, *text))
             simple_command_end(scan);
     }
 }
 
-struct command_traits command_examine(char *const *words, int count)
+struct command_traits command_examine(char *const *words, int count, char *const *environment)
 {
-    struct scan scan = { .position = BEFORE_PROGRAM };
+    struct scan scan = { .position = BEFORE_PROGRAM, .words = words, .environment = environment };
 
-    for (int i = 0; i < count && words[i]; i++)
+    while (scan.word_count < count && words[scan.word_count])
+        scan.word_count++;
+    for (int i = 0; i < scan.word_count; i++)
         word_scan(&scan, words[i]);
     return scan.traits;
 }

@@ -14,7 +14,7 @@ enum launcher {
 /* Besides a number of nodes. */
 enum {
     NNODES_UNSAID = 0,
-    NNODES_OF_STEP = -1, /* by a variable of Slurm's */
+    NNODES_OF_STEP = -1, /* by a variable that gcoll sets to the step's size */
     NNODES_OWN = -2      /* its options make a rendezvous of their own, or cannot be read */
 };
 
@@ -22,10 +22,11 @@ struct command_traits {
     int32_t torchrun_nodes; /* the most that its options allow */
     uint8_t launcher;       /* enum launcher */
     bool names_ranks;       /* it expands $RANK, $MASTER_ADDR or another of that family */
-    bool picks_gpus;        /* it narrows each task's visible GPUs, to ones that are its own */
+    uint8_t gpus_left; /* how many GPUs it leaves visible to each task, or 0 if it hides none */
 };
 
-struct command_traits command_examine(char *const *words, int count);
+/* `environment` is the task's, and ends with NULL. */
+struct command_traits command_examine(char *const *words, int count, char *const *environment);
 
 /* Reads a value of torchrun's --nnodes, such as "2" or "1:4". */
 int command_nnodes_read(const char *value);

@@ -18,7 +18,8 @@ void fuzz_seeds(void)
 bool fuzz_input(void *data, size_t size)
 {
     char *words[] = { "sh", "-c", text_of(data, size), "--nnodes=2" };
-    struct command_traits traits = command_examine(words, COUNT_OF(words));
+    struct command_traits traits =
+        command_examine(words, COUNT_OF(words), (char *[]){ "A=--nnodes 3 x", "B=", NULL });
 
     assert(traits.torchrun_nodes >= NNODES_OWN);
     assert(traits.launcher != LAUNCHER_UNSEEN || traits.torchrun_nodes == NNODES_UNSAID);

@@ -171,6 +171,12 @@ def test_some_task_has_ordinal_zero(imitated):
     assert step.values("LOCAL_RANK") == step.values("GCOLL_TASK_DEVICE") == ["3", "0"]
 
 
+def test_ordinals_are_among_the_gpus_that_the_command_lists(imitated):
+    step = launch(imitated(fake_gpus.file_commands(4)), "-n2 env CUDA_VISIBLE_DEVICES=1,2,3")
+    assert step.values("LOCAL_RANK") == ["0", "1"]
+    assert step.values("JAX_LOCAL_DEVICE_IDS") == ["0,2", "1"]
+
+
 def test_a_mig_instance_of_an_unknown_gpu_is_ordinal_zero(imitated):
     cluster = imitated(fake_gpus.file_commands(2))
     step = launch(cluster, "-n2", env={"CUDA_VISIBLE_DEVICES": "MIG-1234"})

@@ -47,6 +47,7 @@ def told(cluster, command, env):
         ("torchrun --nproc-per-node=4 train.py --nnodes=1", {}),
         ("python -m torch.distributed.run --nnodes 2 train.py", {}),
         ("sh -c 'cd .; torchrun --nnodes=$SLURM_NNODES train.py'", {}),
+        ("sh -c 'torchrun --nnodes=$NODES $SCRIPT'", {"NODES": "2", "SCRIPT": "train"}),
         ("hidden.sh", {"PET_NNODES": "1:2"}),
     ],
 )

@@ -7,7 +7,14 @@ static struct command_traits examine(const char *script)
 {
     char *words[] = { "sh", "-c", (char *)script };
 
-    return command_examine(words, 3);
+    char *environment[] = { "SLURM_JOB_NUM_NODES=6",
+                            "TWO=2",
+                            "SCRIPT=train",
+                            "ALONE=--max-restarts 3  --nnodes 1",
+                            "NOTHING=",
+                            NULL };
+
+    return command_examine(words, 3, environment);
 }
 
 static void launchers_are_told_from_names_that_look_like_them(void **state)
@@ -26,6 +33,7 @@ static void launchers_are_told_from_names_that_look_like_them(void **state)
         { "python train.py torchrun deepspeed", LAUNCHER_UNSEEN },
         { "python -m train mpirun", LAUNCHER_UNSEEN },
         { "cd /src/deepspeed; conda activate deepspeed; ./app -s deepspeed", LAUNCHER_UNSEEN },
+        { "module load deepspeed; which mpirun torchrun; ./train", LAUNCHER_UNSEEN },
         { "accelerate env; ./launch", LAUNCHER_UNSEEN },
         { "", LAUNCHER_UNSEEN },
     };
@@ -48,7 +56,12 @@ static void torchruns_options_say_how_many_nodes_it_wants(void **state)
         { "torchrun --nnode='1' train.py", 1 },
         { "torchrun --master_addr $(scontrol show hostnames | head -1) --nnodes 2:8 x.py", 8 },
         { "torchrun --rdzv_backend c10d --rdzv-endpoint localhost:0 train.py", 1 },
-        { "torchrun --nnodes ${SLURM_JOB_NUM_NODES} train.py", NNODES_OF_STEP },
+        { "torchrun --nnodes ${SLURM_JOB_NUM_NODES} train.py", 6 },
+        { "torchrun --nnodes=$TWO $SCRIPT --nnodes=1", 2 },
+        { "torchrun $NOTHING --nproc-per-node=4 \"$SCRIPT\"", NNODES_UNSAID },
+        { "torchrun $ALONE train.py", 1 },
+        { "TWO=3; torchrun --nnodes=$TWO train.py", NNODES_OWN },
+        { "torchrun --nnodes=$WORLD_SIZE train.py", NNODES_OF_STEP },
         { "torchrun --nnodes=$NODES train.py", NNODES_OWN },
         { "torchrun $OPTIONS train.py", NNODES_OWN },
         { "torchrun --nnodes=1 --standalone train.py", NNODES_OWN },
@@ -63,14 +76,22 @@ static void torchruns_options_say_how_many_nodes_it_wants(void **state)
 
 static void only_a_narrowing_that_reaches_the_program_counts(void **state)
 {
+    const struct {
+        const char *script;
+        int gpus_left;
+    } rows[] = {
+        { "CUDA_VISIBLE_DEVICES=$SLURM_LOCALID python x.py 2>&1 | tee", 1 },
+        { "export HIP_VISIBLE_DEVICES=$((SLURM_PROCID % 4)); python x.py", 1 },
+        { "env ROCR_VISIBLE_DEVICES=3 ./app", 1 },
+        { "CUDA_VISIBLE_DEVICES=4,5,6 python x.py", 3 },
+        { "CUDA_VISIBLE_DEVICES=0 python prepare.py; python x.py", 0 },
+        { "CUDA_VISIBLE_DEVICES=$LOCAL_RANK python x.py", 0 },
+    };
+
     (void)state;
-    assert_true(examine("CUDA_VISIBLE_DEVICES=$SLURM_LOCALID python x.py 2>&1 | tee").picks_gpus);
-    assert_true(
-        examine("export HIP_VISIBLE_DEVICES=$((SLURM_PROCID % 4)); python x.py").picks_gpus);
-    assert_true(examine("env ROCR_VISIBLE_DEVICES=3 ./app").picks_gpus);
-    assert_false(examine("CUDA_VISIBLE_DEVICES=0 python prepare.py; python x.py").picks_gpus);
-    assert_false(examine("CUDA_VISIBLE_DEVICES=0,1,2,3 python x.py").picks_gpus);
-    assert_false(examine("CUDA_VISIBLE_DEVICES=$LOCAL_RANK python x.py").picks_gpus);
+    for (size_t i = 0; i < sizeof(rows) / sizeof(rows[0]); i++)
+        if (examine(rows[i].script).gpus_left != rows[i].gpus_left)
+            fail_msg("%s", rows[i].script);
 }
 
 static void a_command_that_expands_a_rank_variable_needs_it(void **state)
