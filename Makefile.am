@@ -81,7 +81,7 @@ pkglibexec_PROGRAMS =
 include_HEADERS = include/gcoll.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = etc/gcoll.pc
-EXTRA_DIST = LICENSE README.md docs examples/train.py runtime/comm/libgcoll.map spank/plugin.map \
+EXTRA_DIST = CHANGELOG.md LICENSE README.md docs examples/train.py runtime/comm/libgcoll.map spank/plugin.map \
 	etc/common.sh etc/packages etc/plugstack.conf.d/gcoll.conf.in etc/setup tests/demo tests/run
 
 # Its tests need the interpreter that has pytest, which may not be the first on PATH.
