@@ -20,6 +20,11 @@ extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_do
     alltoall_bruck, gather_direct, gather_logarithmic, scatter_direct, scatter_logarithmic,
     point_to_point;
 
+/* A root that only sends would never notice a second root. So unless it is rank 0, it also hears
+ * from rank 0, which can agree with only one of them. `phase` is the first in which the root sends.
+ */
+void root_check_add(struct phase *phase);
+
 /* Ends with NULL. */
 extern const struct algorithm *const algorithms[];
 

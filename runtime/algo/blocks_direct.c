@@ -132,6 +132,7 @@ static void gather_plan(struct schedule *schedule)
 static void scatter_plan(struct schedule *schedule)
 {
     rooted_add(schedule, scatter_round);
+    root_check_add(&schedule->phases[0]);
 }
 
 const struct algorithm allgather_direct = {

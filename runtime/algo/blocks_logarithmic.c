@@ -126,9 +126,14 @@ static void binomial_gather_round(const struct phase *phase, int k, struct round
     binomial_level(phase, k, true, round);
 }
 
+/* The root has all its data from the start, so it sends to all its children at once. */
 static void binomial_scatter_round(const struct phase *phase, int k, struct round *round)
 {
-    binomial_level(phase, phase->rounds - 1 - k, false, round);
+    bool is_root = phase->group.index == phase->root;
+
+    for (int level = phase->rounds - 1; level >= 0; level--)
+        if (k == (is_root ? 0 : phase->rounds - 1 - level))
+            binomial_level(phase, level, false, round);
 }
 
 static size_t slot_per_rank(const struct shape *shape, size_t count)
@@ -189,6 +194,7 @@ static void scatter_plan(struct schedule *schedule)
 
     schedule_add(schedule, pack_round, shape->layout->rank == shape->root, node);
     binomial_add(schedule, binomial_scatter_round, turn);
+    root_check_add(&schedule->phases[schedule->count - 1]);
     schedule_add(schedule, node_scatter_round, 1, node);
 }
 

@@ -177,30 +177,6 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
                       policy->crowded ? CROWDED_LANES : lanes);
 }
 
-/* A root that only sends would never notice a second root, and their receivers would end with
- * different data. So it first hears from rank 0, which can agree with only one of them. */
-static void root_check_round(const struct phase *phase, int k, struct round *round)
-{
-    const struct shape *shape = phase->shape;
-    const struct span nothing = { BUFFER_OUT, 0, 0 };
-
-    if (shape->layout->rank == 0)
-        round->send(round, shape->root, k, &nothing);
-    else
-        round->recv(round, 0, k, &nothing, NULL, nothing.buffer);
-}
-
-static void root_check_add(struct schedule *schedule)
-{
-    const struct shape *shape = schedule->shape;
-    int rank = shape->layout->rank;
-
-    if (shape->root > 0 &&
-        (shape->collective == COLLECTIVE_BROADCAST || shape->collective == COLLECTIVE_SCATTER))
-        schedule_add(schedule, root_check_round, rank == 0 || rank == shape->root,
-                     (struct group){ 0 });
-}
-
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,
                  struct schedule *schedule)
 {
@@ -212,8 +188,6 @@ void choice_plan(const struct choice *choice, const struct shape *shape, size_t 
 
         schedule->segment =
             (struct segment){ segment, first, size_min(choice->body_count, shape->count - first) };
-    } else {
-        root_check_add(schedule);
     }
     choice->algorithm->plan(schedule);
 }

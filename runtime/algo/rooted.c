@@ -3,7 +3,8 @@
 #include "algo/tree.h"
 
 enum {
-    RADIX = 4
+    RADIX = 4,
+    ROOT_CHECK_LABEL = 1 << 23
 };
 
 struct hierarchy {
@@ -25,19 +26,45 @@ static struct hierarchy hierarchy_of(const struct schedule *schedule)
     return hierarchy;
 }
 
+/* The check shares a round with the data, which therefore does not wait for it. */
+static void root_check_round(const struct phase *phase, int k, struct round *round)
+{
+    const struct shape *shape = phase->shape;
+    const struct span nothing = { BUFFER_OUT, 0, 0 };
+
+    if (k == 0 && shape->layout->rank == 0)
+        round->send(round, shape->root, ROOT_CHECK_LABEL, &nothing);
+    if (phase->inner)
+        phase->inner(phase, k, round);
+    if (k == 0 && shape->layout->rank == shape->root)
+        round->recv(round, 0, ROOT_CHECK_LABEL, &nothing, NULL, nothing.buffer);
+}
+
+void root_check_add(struct phase *phase)
+{
+    int rank = phase->shape->layout->rank, root = phase->shape->root;
+
+    if (phase->segment.index > 0 || root == 0 || (rank != 0 && rank != root))
+        return;
+    phase->inner = phase->rounds ? phase->round : NULL;
+    phase->round = root_check_round;
+    phase->rounds += phase->rounds == 0;
+}
+
 static void broadcast_plan(struct schedule *schedule, int form)
 {
     const struct layout *layout = schedule->shape->layout;
     struct span span = vector_span(&schedule->segment, BUFFER_OUT);
 
     if (layout->max_local == 1) {
-        tree_broadcast_add(schedule, group_all(layout, 0), form, schedule->shape->root, span);
+        root_check_add(
+            tree_broadcast_add(schedule, group_all(layout, 0), form, schedule->shape->root, span));
         return;
     }
     struct hierarchy h = hierarchy_of(schedule);
     struct phase *before = tree_broadcast_add(schedule, h.node, TREE_IN_NODE, h.root_index, span);
 
-    tree_broadcast_add(schedule, h.across, form, h.root_node, span);
+    root_check_add(tree_broadcast_add(schedule, h.across, form, h.root_node, span));
     struct phase *after = tree_broadcast_add(schedule, h.node, TREE_IN_NODE, 0, span);
 
     (h.root_index ? after : before)->rounds = 0;

@@ -86,6 +86,7 @@ typedef void round_function(const struct phase *phase, int k, struct round *roun
 
 struct phase {
     round_function *round;
+    round_function *inner; /* what `round` adds a root check to, if anything */
     int rounds;
     struct group group;
     int root;  /* an index in the group */

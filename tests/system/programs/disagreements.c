@@ -239,8 +239,8 @@ static void result_check(const struct call *call)
     bool fans_out = call->kind == BROADCAST || call->kind == SCATTER;
     bool only_sends = (call->kind == REDUCE || call->kind == GATHER) && rank != call->root;
 
-    /* Rank 0 stands for all the other receivers, whose data must not differ from this rank's. */
-    CHECK(only_sends || (fans_out ? pair_agrees(call->root, rank) && pair_agrees(0, rank)
+    /* A root must agree with rank 0, so that two roots cannot both succeed. */
+    CHECK(only_sends || (fans_out ? pair_agrees(rank == call->root ? 0 : call->root, rank)
                                   : all_agree_with(rank)));
     for (int block = 0; block < size; block++) {
         const unsigned char *start = out + block_offset(call, block) * widths[call->type];
