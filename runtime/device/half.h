@@ -37,12 +37,18 @@ HALF_FUNCTION float bfloat16_widen(uint16_t value)
     return float_from_bits((uint32_t)value << 16);
 }
 
-/* A NaN must be the quiet one without a payload, as the kernels make it. */
-HALF_FUNCTION uint16_t bfloat16_narrow(float value)
+/* Gives the bfloat16 in the upper half. A NaN must be the quiet one without a payload, as the
+ * kernels make it. */
+HALF_FUNCTION uint32_t bfloat16_round(float value)
 {
     uint32_t bits = float_bits(value);
 
-    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    return bits + 0x7fff + (bits >> 16 & 1);
+}
+
+HALF_FUNCTION uint16_t bfloat16_narrow(float value)
+{
+    return (uint16_t)(bfloat16_round(value) >> 16);
 }
 
 HALF_FUNCTION float float16_widen(uint16_t value)

@@ -2,7 +2,6 @@
  * vectorises it. */
 #include <math.h>
 #include <stdint.h>
-#include <string.h>
 
 #include "device/half.h"
 #include "device/reduce.h"
@@ -129,16 +128,46 @@ static void finish_64(void *to, const void *from, size_t count, int n)
         ((word *)to)[i] = (int64_t)limbs_average((struct limbs){ sums[2 * i], sums[2 * i + 1] }, n);
 }
 
-/* The 16-bit types go through float, a block at a time. */
-enum {
-    BLOCK = 256
-};
-
 typedef uint16_t half UNALIGNED;
 
-struct half_format {
-    void (*widen)(float *to, const half *from, size_t count);
-    void (*narrow)(half *to, const float *from, size_t count);
+/* A message lies in another core's cache. A long loop body would fetch its lines one by one. */
+static inline void head_prefetch(const char *message, size_t bytes)
+{
+    for (size_t at = 0; at < bytes && at < 2048; at += 64)
+        __builtin_prefetch(message + at);
+}
+
+/* Two elements in each 32-bit word need no shuffles to be widened and narrowed. */
+#define BFLOAT16_KERNEL(op, expression)                                                            \
+    static inline uint32_t op##_upper_halves(uint32_t first, uint32_t second)                      \
+    {                                                                                              \
+        float a = float_from_bits(first & 0xffff0000), b = float_from_bits(second & 0xffff0000);   \
+        return bfloat16_round(one_nan_float(expression));                                          \
+    }                                                                                              \
+    KERNEL(op##_pairs, uint32_t,                                                                   \
+           (op##_upper_halves(a, b) & 0xffff0000) | op##_upper_halves(a << 16, b << 16) >> 16)     \
+    static void op##_bfloat16(void *result, const void *a, const void *b, size_t count)            \
+    {                                                                                              \
+        head_prefetch(b, count * sizeof(half));                                                    \
+        op##_pairs(result, a, b, count / 2);                                                       \
+        if (count % 2)                                                                             \
+            ((half *)result)[count - 1] =                                                          \
+                op##_upper_halves((uint32_t)((const half *)a)[count - 1] << 16,                    \
+                                  (uint32_t)((const half *)b)[count - 1] << 16) >>                 \
+                16;                                                                                \
+    }
+
+BFLOAT16_KERNEL(sum, a + b)
+BFLOAT16_KERNEL(prod, (a) * (b))
+BFLOAT16_KERNEL(min, least_float(a, b))
+BFLOAT16_KERNEL(max, -least_float(-a, -b))
+CONVERTER(widen_bfloat16, float, uint16_t, bfloat16_widen(a) * scale)
+CONVERTER(finish_bfloat16, uint16_t, float, bfloat16_narrow(one_nan_float(a / ((float)n * scale))))
+
+/* float16 goes through float a block at a time, because the compiler does not use the instructions
+ * that convert it. */
+enum {
+    BLOCK = 256
 };
 
 static void float16_block_widen(float *restrict to, const half *from, size_t count)
@@ -166,82 +195,50 @@ static void float16_block_narrow(half *restrict to, const float *from, size_t co
         to[i] = float16_narrow(from[i]);
 }
 
-static void bfloat16_block_widen(float *restrict to, const half *from, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        to[i] = bfloat16_widen(from[i]);
-}
-
-static void bfloat16_block_narrow(half *restrict to, const float *from, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        to[i] = bfloat16_narrow(from[i]);
-}
-
-static const struct half_format float16 = { float16_block_widen, float16_block_narrow };
-static const struct half_format bfloat16 = { bfloat16_block_widen, bfloat16_block_narrow };
-
-static void half_reduce(const struct half_format *format, reduce_function *reduce, half *result,
-                        const half *a, const half *b, size_t count)
+static void float16_reduce(reduce_function *reduce, half *result, const half *a, const half *b,
+                           size_t count)
 {
     _Alignas(64) float first[BLOCK], second[BLOCK];
 
     for (size_t done = 0; done < count; done += BLOCK) {
         size_t length = count - done < BLOCK ? count - done : BLOCK;
 
-        format->widen(first, a + done, length);
-        format->widen(second, b + done, length);
+        float16_block_widen(first, a + done, length);
+        float16_block_widen(second, b + done, length);
         reduce(first, first, second, length);
-        format->narrow(result + done, first, length);
+        float16_block_narrow(result + done, first, length);
     }
 }
 
-static void half_widen(const struct half_format *format, float *to, const half *from, size_t count,
-                       int n)
+#define FLOAT16_KERNEL(op)                                                                         \
+    static void op##_float16(void *result, const void *a, const void *b, size_t count)             \
+    {                                                                                              \
+        float16_reduce(op##_float, result, a, b, count);                                           \
+    }
+
+FLOAT16_KERNEL(sum)
+FLOAT16_KERNEL(prod)
+FLOAT16_KERNEL(min)
+FLOAT16_KERNEL(max)
+
+static void widen_float16(void *to, const void *from, size_t count, int n)
 {
-    format->widen(to, from, count);
+    float16_block_widen(to, from, count);
     if (n > 1)
         widen_float(to, to, count, n);
 }
 
-static void half_finish(const struct half_format *format, half *to, const char *from, size_t count,
-                        int n)
+static void finish_float16(void *to, const void *from, size_t count, int n)
 {
     _Alignas(64) float block[BLOCK];
 
     for (size_t done = 0; done < count; done += BLOCK) {
         size_t length = count - done < BLOCK ? count - done : BLOCK;
 
-        if (n > 1)
-            finish_float(block, from + done * sizeof(float), length, n);
-        else
-            memcpy(block, from + done * sizeof(float), length * sizeof(float));
-        format->narrow(to + done, block, length);
+        finish_float(block, (const char *)from + done * sizeof(float), length, n);
+        float16_block_narrow((half *)to + done, block, length);
     }
 }
-
-#define HALF_KERNEL(op, format)                                                                    \
-    static void op##_##format(void *result, const void *a, const void *b, size_t count)            \
-    {                                                                                              \
-        half_reduce(&(format), op##_float, result, a, b, count);                                   \
-    }
-
-#define HALF_KERNELS(format)                                                                       \
-    HALF_KERNEL(sum, format)                                                                       \
-    HALF_KERNEL(prod, format)                                                                      \
-    HALF_KERNEL(min, format)                                                                       \
-    HALF_KERNEL(max, format)                                                                       \
-    static void widen_##format(void *to, const void *from, size_t count, int n)                    \
-    {                                                                                              \
-        half_widen(&(format), to, from, count, n);                                                 \
-    }                                                                                              \
-    static void finish_##format(void *to, const void *from, size_t count, int n)                   \
-    {                                                                                              \
-        half_finish(&(format), to, from, count, n);                                                \
-    }
-
-HALF_KERNELS(float16)
-HALF_KERNELS(bfloat16)
 
 const struct reduce_kernels KERNELS = {
     .name = KERNELS_NAME,
