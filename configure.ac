@@ -65,8 +65,8 @@ AS_IF([test "x$with_slurm" != xno], [
 AC_SUBST([SLURM_CFLAGS])
 AM_CONDITIONAL([SLURM], [test "x$with_slurm" != xno])
 
-m4_include([runtime/transport/fabric.m4])
-m4_include([runtime/device/gpu.m4])
+m4_include([runtime/transport/rdma/fabric.m4])
+m4_include([runtime/gpu/driver/gpu.m4])
 m4_include([runtime/python/python.m4])
 m4_include([etc/packaging.m4])
 

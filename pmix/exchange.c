@@ -14,8 +14,8 @@
 
 #include <pmix.h>
 
-#include "step/sealed.h"
-#include "step/task_start.h"
+#include "launch/task/task_start.h"
+#include "util/sealed.h"
 
 #define CARD_KEY "gcoll.card"
 

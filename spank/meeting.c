@@ -8,10 +8,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "proto/forwarded.h"
 #include "spank/plugin.h"
-#include "step/close_failing.h"
-#include "step/forwarded.h"
-#include "step/spawn.h"
+#include "util/close_failing.h"
+#include "util/spawn.h"
 
 #define MEET_PROGRAM GCOLL_LIBEXECDIR "/gcoll-meet"
 

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "step/text.h"
+#include "util/text.h"
 
 #define COMMAND_ENDS ";&|\n()"
 

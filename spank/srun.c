@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/exported.h"
+#include "proto/forwarded.h"
 #include "spank/command_line.h"
 #include "spank/plugin.h"
-#include "step/exported.h"
-#include "step/forwarded.h"
 
 #define OWN_PROGRAM "/proc/self/exe"
 /* Tells a restarted srun what the first one found out. */

@@ -7,9 +7,9 @@
 
 #include <slurm/slurm.h>
 
+#include "launch/task/task_start.h"
+#include "proto/forwarded.h"
 #include "spank/plugin.h"
-#include "step/forwarded.h"
-#include "step/task_start.h"
 
 static struct {
     enum {

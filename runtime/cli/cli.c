@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "place/site.h"
-#include "step/forwarded.h"
-#include "step/message.h"
+#include "config/site.h"
+#include "proto/forwarded.h"
+#include "proto/message.h"
 
 enum {
     MAX_OWN_OPTIONS = 16,

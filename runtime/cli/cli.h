@@ -4,7 +4,7 @@
 #include <getopt.h>
 #include <jansson.h>
 
-#include "step/settings.h"
+#include "config/settings.h"
 
 enum {
     EXIT_USAGE = 2

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "place/card_build.h"
-#include "place/gpu_visible.h"
-#include "place/report.h"
-#include "step/bits.h"
+#include "plan/card_build.h"
+#include "plan/report.h"
+#include "topo/gpu_visible.h"
+#include "util/bits.h"
 
 static const char usage[] =
     "usage: gcoll plan [OPTION]...\n\n"

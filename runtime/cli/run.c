@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "step/exported.h"
-#include "step/task_start.h"
+#include "launch/task/task_start.h"
+#include "proto/exported.h"
 
 enum {
     EXIT_NOT_RUNNABLE = 126,

@@ -11,7 +11,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "step/frame.h"
+#include "proto/frame.h"
 
 /* A buffer that stays mapped until its holder lets go of it, and is worth registering. */
 struct held_buffer {

@@ -6,9 +6,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "place/survey.h"
-#include "step/bits.h"
-#include "step/clock.h"
+#include "plan/survey.h"
+#include "util/bits.h"
+#include "util/clock.h"
 
 enum {
     TASKS = 8,

@@ -10,7 +10,7 @@ static int far_socket(void);
 #define socket(family, type, protocol) far_socket()
 #define connect(fd, address, length) 0
 
-#include "agent/meeting.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
+#include "launch/agent/bootstrap/meeting.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
 
 /* Below these, a record's kind is that of a record with a proof. */
 enum action {

@@ -2,8 +2,8 @@
 #include <elf.h>
 #include <stddef.h>
 
-#include "cli/doctor.h"
-#include "step/release_note.h"
+#include "cli/doctor/doctor.h"
+#include "proto/release_note.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* The cards of a step, and all that an agent makes of those that pass: rails, table and report. */
-#include "place/report.h"
-#include "step/table_check.h"
+#include "plan/report.h"
+#include "proto/table_check.h"
 #include "tests/fuzz/fuzz.h"
 
 static void card_seed(int node, int node_count, int port_count, bool routed)

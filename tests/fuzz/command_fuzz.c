@@ -1,5 +1,5 @@
 /* A step's command, as the script of `sh -c` and a last word. */
-#include "step/command.h"
+#include "launch/task/command.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_seeds(void)

@@ -1,7 +1,7 @@
 /* gcoll.conf and the tuning table. Every input is read as both. */
-#include "place/site.h"
-#include "place/tuning_file.h"
-#include "step/algorithm_names.h"
+#include "config/algorithm_names.h"
+#include "config/site.h"
+#include "config/tuning_file.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_seeds(void)

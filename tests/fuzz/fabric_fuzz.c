@@ -2,8 +2,8 @@
  * touch a NIC is replaced. */
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
-#include "transport/fabric_parts.h"
-#include "transport/tcp.h"
+#include "transport/rdma/fabric_parts.h"
+#include "transport/tcp/tcp.h"
 
 enum {
     PEER = 1,

@@ -1,6 +1,6 @@
 /* NCCL's and Open MPI's files of settings. Whatever else a file holds, its last line counts, unless
  * that is a comment. */
-#include "agent/terms.c" /* NOLINT(bugprone-suspicious-include): for its reading of a value */
+#include "launch/task/terms.c" /* NOLINT(bugprone-suspicious-include): for its reading of a value */
 
 #include <stdio.h>
 

@@ -5,12 +5,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "comm/mismatch.h"
-#include "comm/network.h"
-#include "comm/transfer_parts.h"
+#include "core/fault/mismatch.h"
+#include "core/network.h"
+#include "core/p2p/transfer_parts.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
-#include "transport/tcp_link.h"
+#include "transport/tcp/tcp_link.h"
 
 enum event {
     BYTES_ON_FIRST_LINK,

@@ -15,14 +15,17 @@ CPPFLAGS := -MMD -MP -D_GNU_SOURCE -I$(top) -I$(top)/runtime -I$(top)/include \
 	$(shell pkg-config --cflags $(libraries))
 LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 
-patterns := runtime/step/* runtime/algo/* runtime/comm/* runtime/comm/gpu/* \
-	$(addprefix runtime/device/,reduce gpu gpu_pool loaded nccl net/door net/flow net/meeting) \
-	$(addprefix runtime/transport/,tcp* shm* rail_rate fabric*) \
-	$(addprefix runtime/agent/,census journal meeting_record node_list wire) \
-	$(addprefix runtime/place/,gpu_visible machine_cpu_list machine_file name_ranges nic_share \
-		rails_* report* roster site survey transport tuning_file \
-		foreign_setting machine_devices ports*) \
-	$(addprefix runtime/cli/,doctor_binary doctor_plugstack status_print status_report) \
+patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* core/*/* gpu/* \
+		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
+	$(addprefix runtime/util/,error text spawn tcp_port sealed rank_list machine_file name_ranges \
+		node_list pool) \
+	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/census agent/ranks/journal) \
+	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
+	$(addprefix runtime/nccl_net/,door flow meeting) \
+	$(addprefix runtime/topo/,gpu_visible machine_cpu_list machine_devices ports*) \
+	runtime/placement/nic_share \
+	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack status/status_print \
+		status/status_report) \
 	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))

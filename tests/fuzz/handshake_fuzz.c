@@ -1,6 +1,6 @@
 /* Either end of the handshake, against a peer that says what it likes. The peer works the proofs
  * out for itself, and nothing may be believed without the right one. */
-#include "agent/handshake.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
+#include "launch/agent/overlay/handshake.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
 
 #include <sys/ioctl.h>
 #include <sys/un.h>

@@ -2,9 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/journal.h"
-#include "agent/link.h"
-#include "step/journal.h"
+#include "launch/agent/ranks/journal.h"
+#include "launch/agent/ranks/link.h"
+#include "proto/journal.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *chunk_end;

@@ -1,12 +1,12 @@
 /* Lists of nodes, ranks, CPUs and visible GPUs. Every input is read as all four. */
 #include <stdio.h>
 
-#include "agent/node_list.h"
-#include "place/gpu_visible.h"
-#include "place/machine_cpu_list.h"
-#include "step/bounds.h"
-#include "step/rank_list.h"
 #include "tests/fuzz/fuzz.h"
+#include "topo/gpu_visible.h"
+#include "topo/machine_cpu_list.h"
+#include "util/bounds.h"
+#include "util/node_list.h"
+#include "util/rank_list.h"
 
 enum {
     RANK_LIMIT = 200,

@@ -1,5 +1,5 @@
 /* What agents that have the ticket say to gcoll-meet. A record's kind names the agent too. */
-#include "agent/meet_roll.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
+#include "launch/meet/meet_roll.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
 #include "tests/fuzz/fuzz.h"
 
 enum {

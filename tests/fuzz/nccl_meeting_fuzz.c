@@ -6,10 +6,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "device/net/door.h"
-#include "device/net/meeting.h"
-#include "step/tcp_port.h"
+#include "nccl_net/door.h"
+#include "nccl_net/meeting.h"
 #include "tests/fuzz/fuzz.h"
+#include "util/tcp_port.h"
 
 enum {
     LISTENER_COUNT = 2,

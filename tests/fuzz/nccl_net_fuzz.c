@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "device/net/flow.h"
+#include "nccl_net/flow.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

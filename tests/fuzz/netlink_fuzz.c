@@ -1,5 +1,5 @@
 /* The kernel's messages about shapers, routes and interfaces. A record is the payload of one. */
-#include "place/ports_netlink.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
+#include "topo/ports_netlink.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
 
 #include "tests/fuzz/fuzz.h"
 

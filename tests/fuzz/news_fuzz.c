@@ -1,12 +1,12 @@
 /* News from another agent, through to the census and to the message for a rank. */
-#include "step/clock.h"
+#include "util/clock.h"
 
 /* Each input has a second of its own, so that a run can be repeated. */
 static int64_t now_ms;
 #define clock_ms() now_ms
 
-#include "agent/news.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
-#include "agent/program.h"
+#include "launch/agent/overlay/news.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
+#include "launch/agent/ranks/program.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct client program;

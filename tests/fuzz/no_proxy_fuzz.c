@@ -1,5 +1,5 @@
 /* The user's no_proxy. */
-#include "place/no_proxy.c" /* NOLINT(bugprone-suspicious-include): only the agent links it */
+#include "config/no_proxy.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -1,8 +1,8 @@
 /* NAME=VALUE as a flag, a variable and an argument in plugstack.conf, and what is made of it. */
-#include "place/site.h"
-#include "step/algorithm_names.h"
-#include "step/policy.h"
-#include "step/rail_filter.h"
+#include "config/algorithm_names.h"
+#include "config/policy.h"
+#include "config/rail_filter.h"
+#include "config/site.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_seeds(void)

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/doctor.h"
+#include "cli/doctor/doctor.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool passed;

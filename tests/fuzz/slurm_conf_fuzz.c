@@ -10,7 +10,7 @@ static FILE *conf_open(const char *path);
 #define fopen(path, mode) conf_open(path)
 #define access(path, mode) (strstr(path, "mpi_pmix") ? 0 : -1)
 
-#include "cli/doctor_slurm.c" /* NOLINT(bugprone-suspicious-include): for the lines above */
+#include "cli/doctor/doctor_slurm.c" /* NOLINT(bugprone-suspicious-include): for the lines above */
 
 enum source {
     VERSION,

@@ -1,5 +1,5 @@
 /* An agent's copy of its ranks' activity, which the ranks wrote and which may be torn. */
-#include "cli/status_node.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
+#include "cli/status/status_node.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
 
 #include "tests/fuzz/fuzz.h"
 

@@ -2,13 +2,13 @@
 #include <setjmp.h>
 #include <unistd.h>
 
-#include "cli/status.h"
+#include "cli/status/status.h"
 #include "tests/fuzz/fuzz.h"
 
 /* So that the seeds are the same for every user. */
 #define getuid() 1000
 
-#include "cli/status_slurm.c" /* NOLINT(bugprone-suspicious-include): for the line above */
+#include "cli/status/status_slurm.c" /* NOLINT(bugprone-suspicious-include): for the line above */
 
 enum {
     MAX_REPORTED_RANKS = 64 /* the report has an object for each, so more only take time */

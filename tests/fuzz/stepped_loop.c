@@ -2,12 +2,12 @@
 
 #include <sys/socket.h>
 
-#include "step/clock.h"
+#include "util/clock.h"
 
 static int64_t now_ms = 1;
 #define clock_ms() now_ms
 
-#include "agent/loop.c" /* NOLINT(bugprone-suspicious-include): loop_run() never returns */
+#include "util/loop.c" /* NOLINT(bugprone-suspicious-include): loop_run() never returns */
 
 void loop_reset(void)
 {

@@ -1,7 +1,7 @@
 /* The agent's loop, run by hand and on a clock of its own. */
 #pragma once
 
-#include "agent/loop.h"
+#include "util/loop.h"
 
 /* For the start of an input. Forgets the timers that are set. */
 void loop_reset(void);

@@ -3,13 +3,13 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "place/ports.h"
 #include "tests/fuzz/fuzz.h"
+#include "topo/ports.h"
 
 static ssize_t link_read(const char *path, char *target, size_t bytes);
 #define readlink link_read
 
-#include "place/machine_sysfs.c" /* NOLINT(bugprone-suspicious-include): for the line above */
+#include "topo/machine_sysfs.c" /* NOLINT(bugprone-suspicious-include): for the line above */
 
 #define ROOT "machines/nic"
 

@@ -1,7 +1,7 @@
 /* The step table: its check, and the library's communicators over a table that passes. */
-#include "comm/policy.h"
-#include "comm/prebuilt.c" /* NOLINT(bugprone-suspicious-include): its cache must be emptied */
-#include "step/table_check.h"
+#include "api/prebuilt.c" /* NOLINT(bugprone-suspicious-include): its cache must be emptied */
+#include "core/policy.h"
+#include "proto/table_check.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
 

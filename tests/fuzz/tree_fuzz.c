@@ -1,6 +1,6 @@
 /* What an agent's neighbours in the tree say to it, and how they come and go. A record's kind names
  * the neighbour too. The first byte picks the agent's own place. */
-#include "agent/tree.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
+#include "launch/agent/overlay/tree.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
 
 #include <unistd.h>
 

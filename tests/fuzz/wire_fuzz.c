@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "agent/meeting_record.h"
+#include "proto/meeting_record.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct wire wire;

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "algo/algorithm.h"
-#include "device/half.h"
-#include "device/reduce.h"
-#include "step/bits.h"
+#include "reduce/half.h"
+#include "reduce/reduce.h"
 #include "tests/gpu/device.h"
+#include "util/bits.h"
 
 enum {
     MAX_RANKS_CHECKED = 16,

@@ -1,9 +1,9 @@
 /* The reduction kernels against the host's, bit for bit, and their speed against a copy's. */
 #include <string.h>
 
-#include "device/reduce.h"
-#include "step/clock.h"
+#include "reduce/reduce.h"
 #include "tests/gpu/device.h"
+#include "util/clock.h"
 
 enum {
     CASE_BYTES = 20000,

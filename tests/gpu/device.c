@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "step/bits.h"
+#include "util/bits.h"
 
 const struct gpu *device;
 const struct gpu_driver *driver;

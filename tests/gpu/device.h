@@ -2,7 +2,7 @@
  * serves both vendors. */
 #pragma once
 
-#include "comm/inspect.h"
+#include "api/inspect.h"
 #include "tests/system/programs/check.h"
 
 #define GPU(call) device_check((call), #call, __LINE__)

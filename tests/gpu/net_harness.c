@@ -9,10 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "device/net/door.h"
-#include "step/bits.h"
-#include "step/clock.h"
+#include "nccl_net/door.h"
 #include "tests/system/programs/check.h"
+#include "util/bits.h"
+#include "util/clock.h"
 
 enum {
     /* NCCL's buffers have 8 steps, of this size by default. */

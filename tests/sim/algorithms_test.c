@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "step/bits.h"
 #include "tests/sim/sim.h"
+#include "util/bits.h"
 
 /* The sanitizers look for faults in memory, which need every path but not every size. */
 #ifdef __SANITIZE_ADDRESS__

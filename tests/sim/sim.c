@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "step/bits.h"
 #include "tests/sim/world.h"
+#include "util/bits.h"
 
 static struct token *span_tokens(struct sim_rank *self, const struct span *span)
 {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "step/bits.h"
+#include "util/bits.h"
 
 void *sim_allocate(size_t count, size_t width)
 {

@@ -126,6 +126,13 @@ def test_under_srun_each_line_names_its_node(site):
 # The plugin and the helpers
 
 
+def plugin_sources():
+    fragments = "".join(path.read_text() for path in ROOT.glob("runtime/**/*.am"))
+    lists = re.findall(r"^(?:base|task_start)_sources .*", fragments.replace("\\\n", ""), re.M)
+    names = [*re.findall(r"\S+\.c\b", " ".join(lists)), "runtime/proto/release_note.c"]
+    return [*ROOT.glob("spank/*.c"), *(ROOT / name for name in names)]
+
+
 def test_a_plugin_for_another_slurm_is_named_and_not_loaded(site, folder):
     header = Path("/usr/include/slurm/slurm_version.h").read_text()
     (folder / "slurm").mkdir()
@@ -135,7 +142,7 @@ def test_a_plugin_for_another_slurm_is_named_and_not_loaded(site, folder):
         f'{{ creat("{folder}/loaded", 0644); }}\n'
     )
     release = output_of(site.run("gcoll --version")).split()[1]
-    sources = [*ROOT.glob("spank/*.c"), *ROOT.glob("runtime/step/*.c"), folder / "witness.c"]
+    sources = [*plugin_sources(), folder / "witness.c"]
     flags = ["-shared", "-fPIC", "-s", "-D_GNU_SOURCE", f'-DPACKAGE_VERSION="{release}"']
     flags += [f'-DGCOLL_{name}DIR="/"' for name in ("LIBEXEC", "SYSCONF", "MODULE")]
     flags += [f"-I{path}" for path in (folder, ROOT, ROOT / "runtime", ROOT / "include")]

@@ -7,7 +7,7 @@ from pathlib import Path
 import header
 import pytest
 
-STEP = Path(__file__).resolve().parents[2] / "runtime" / "step"
+CONFIG = Path(__file__).resolve().parents[2] / "runtime" / "config"
 
 
 def printed(*command):
@@ -25,11 +25,11 @@ def page(prefix):
 
 def settings():
     """Name, default, values and kind of flag, from the table's source."""
-    table = (STEP / "settings.c").read_text().split("setting_table[] = {")[1].split("\n};")[0]
+    table = (CONFIG / "settings.c").read_text().split("setting_table[] = {")[1].split("\n};")[0]
     rows = re.findall(
         r'{ "([\w-]+)",[^"]*"([^"]*)",\s*"([^"]*)",.*?(\w*FLAG\w*) }', table, re.DOTALL
     )
-    assert f"SETTING_COUNT = {len(rows)}\n" in (STEP / "settings.h").read_text()
+    assert f"SETTING_COUNT = {len(rows)}\n" in (CONFIG / "settings.h").read_text()
     return rows
 
 
@@ -65,7 +65,9 @@ def test_sruns_options_are_exactly_the_flags_with_their_values(page):
 
 
 def test_the_plugins_page_has_exactly_its_arguments(page):
-    [names] = re.findall(r"names\[KEY_NONE\] = {(.*?)}", (STEP / "policy.c").read_text(), re.DOTALL)
+    [names] = re.findall(
+        r"names\[KEY_NONE\] = {(.*?)}", (CONFIG / "policy.c").read_text(), re.DOTALL
+    )
     assert set(entries(page("spank_gcoll.8"))) == words_of(names)
 
 

@@ -1,5 +1,5 @@
 /* What is read from a step's command. Each command is given as the script of `sh -c`. */
-#include "step/command.h"
+#include "launch/task/command.h"
 
 #include "step_fixture.h"
 

@@ -1,5 +1,5 @@
 /* The system tests cannot raise a hard limit in a container, so high limits are judged here. */
-#include "cli/doctor.h"
+#include "cli/doctor/doctor.h"
 #include "tests/unit/step_fixture.h"
 
 void finding_add(const char *check, enum level level, const char *fix, const char *format, ...)

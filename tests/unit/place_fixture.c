@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "place/nic_share.h"
+#include "placement/nic_share.h"
 
 enum {
     RING = 8

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "place/placement.h"
+#include "placement/placement.h"
 
 /* Thread t of core c is CPU t * cores + c, as Linux numbers them on x86. */
 struct shape {

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "place/gpu_visible.h"
 #include "place_fixture.h"
+#include "topo/gpu_visible.h"
 
 static void add_nvidia(const char *root, int bus, int minor, const char *uuid, bool usable)
 {

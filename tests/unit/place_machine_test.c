@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "place/machine_devices.h"
 #include "place_fixture.h"
+#include "topo/machine_devices.h"
 
 static const struct shape no_devices = { 2, 1, 4, 2, 0, 0, 0, 0, false };
 

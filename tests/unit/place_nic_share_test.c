@@ -1,8 +1,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "place/nic_share.h"
 #include "place_fixture.h"
+#include "placement/nic_share.h"
 
 static void assert_shared(int tasks, int nics, const uint8_t *distance, const uint64_t *expected)
 {

@@ -1,8 +1,8 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "place/step_cpus.h"
 #include "place_fixture.h"
+#include "topo/step_cpus.h"
 
 struct step_case {
     const char *about;

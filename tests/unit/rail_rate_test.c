@@ -1,5 +1,5 @@
 #include "tests/unit/step_fixture.h"
-#include "transport/rail_rate.h"
+#include "transport/tcp/rail_rate.h"
 
 enum {
     MS = 1000000,

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "place/card_build.h"
-#include "step/bits.h"
+#include "plan/card_build.h"
+#include "util/bits.h"
 
 struct port_list ports;
 

@@ -1,9 +1,9 @@
 /* Made-up steps, from lists of ports to a finished survey. */
 #pragma once
 
-#include "place/ports.h"
-#include "place/survey.h"
+#include "plan/survey.h"
 #include "tests/unit/place_fixture.h"
+#include "topo/ports.h"
 
 enum {
     TASKS_PER_NODE = 2

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "tests/unit/place_fixture.h"
-#include "transport/verbs_gid.h"
+#include "transport/rdma/verbs/verbs_gid.h"
 
 enum {
     ENTRIES = 9

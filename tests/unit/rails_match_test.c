@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "step/bits.h"
 #include "tests/unit/rails_fixture.h"
+#include "util/bits.h"
 
 enum {
     TRIALS = 2000,

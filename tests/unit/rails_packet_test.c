@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tests/unit/place_fixture.h"
-#include "transport/fabric_parts.h"
+#include "transport/rdma/fabric_parts.h"
 
 enum {
     KEY = 77,

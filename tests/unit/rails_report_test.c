@@ -1,9 +1,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "place/name_ranges.h"
-#include "place/report.h"
+#include "plan/report.h"
 #include "tests/unit/rails_fixture.h"
+#include "util/name_ranges.h"
 
 /* The caller frees it. */
 static char *table_of(struct step *step)

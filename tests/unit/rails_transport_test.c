@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "step/bits.h"
 #include "tests/unit/rails_fixture.h"
+#include "util/bits.h"
 
 enum {
     BOTH = 1 << FABRIC_VERBS | 1 << FABRIC_OFI

@@ -8,9 +8,9 @@
 
 #include <cmocka.h>
 
-#include "device/half.h"
-#include "device/reduce.h"
-#include "step/bits.h"
+#include "reduce/half.h"
+#include "reduce/reduce.h"
+#include "util/bits.h"
 
 enum {
     COUNT = 1003,

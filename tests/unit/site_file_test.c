@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "place/site.h"
+#include "config/site.h"
 #include "tests/unit/step_fixture.h"
 
 #ifndef EXAMPLE

@@ -1,7 +1,7 @@
 #include "algo/algorithm.h"
-#include "step/algorithm_names.h"
-#include "step/bits.h"
+#include "config/algorithm_names.h"
 #include "tests/unit/step_fixture.h"
+#include "util/bits.h"
 
 static void settings_name_the_algorithms_that_exist(void **state)
 {

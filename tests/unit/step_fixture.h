@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "step/error.h"
+#include "util/error.h"
 
 static inline void assert_says(const struct error *error, const char *part)
 {

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "step/task_start.h"
+#include "launch/task/task_start.h"
 #include "step_fixture.h"
 
 enum {

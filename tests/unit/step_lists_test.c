@@ -1,10 +1,10 @@
 #include <stdio.h>
 
-#include "agent/node_list.h"
-#include "step/bits.h"
-#include "step/bounds.h"
-#include "step/rank_list.h"
 #include "tests/unit/step_fixture.h"
+#include "util/bits.h"
+#include "util/bounds.h"
+#include "util/node_list.h"
+#include "util/rank_list.h"
 
 enum {
     MAX_SEEN = 300

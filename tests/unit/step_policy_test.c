@@ -1,6 +1,6 @@
-#include "step/bits.h"
-#include "step/policy.h"
+#include "config/policy.h"
 #include "tests/unit/step_fixture.h"
+#include "util/bits.h"
 
 static struct site_policy policy;
 static struct error error;

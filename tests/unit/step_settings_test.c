@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
-#include "place/site.h"
-#include "step/exported.h"
-#include "step/settings.h"
+#include "config/settings.h"
+#include "config/site.h"
+#include "proto/exported.h"
 #include "step_fixture.h"
 
 static struct settings settings;

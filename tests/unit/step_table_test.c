@@ -1,4 +1,4 @@
-#include "step/table_check.h"
+#include "proto/table_check.h"
 #include "tests/unit/step_fixture.h"
 #include "tests/unit/table_fixture.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "step/table.h"
+#include "proto/table.h"
 
 /* The caller frees it. With more than two nodes it has a fabric. */
 static inline struct step_table *table_make(uint32_t node_count, uint32_t per_node)

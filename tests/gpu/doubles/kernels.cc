@@ -8,7 +8,7 @@ extern "C" {
 __thread unsigned double_block, double_thread;
 }
 
-#include "device/gpu_kernels.cu"
+#include "gpu/driver/gpu_kernels.cu"
 
 extern "C" void (*const double_reduce_kernels[])(gpu_reduction) = {
     gcoll_reduce_0, gcoll_reduce_1, gcoll_reduce_2, gcoll_reduce_3, gcoll_reduce_4,

@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "step/clock.h"
+#include "util/clock.h"
 
 #ifndef PLUGIN_PREFIX
 #define PLUGIN_PREFIX "libnccl-net"

@@ -7,7 +7,7 @@
 #include <nccl.h>
 #include <stdatomic.h>
 
-#include "device/net/abi.h"
+#include "nccl_net/abi.h"
 #include "tests/gpu/doubles/gpu.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "device/half.h"
+#include "reduce/half.h"
 #include "tests/gpu/doubles/nccl_comm.h"
 
 enum {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "device/gpu_kernels.h"
-#include "device/reduce.h"
+#include "gpu/driver/gpu_kernels.h"
+#include "reduce/reduce.h"
 #include "tests/gpu/doubles/gpu.h"
 
 enum {

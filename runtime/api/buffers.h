@@ -1,0 +1,21 @@
+/* Telling device buffers from host buffers. */
+#pragma once
+
+#include "core/request.h"
+#include "gpu/driver/loaded.h"
+
+__attribute__((cold, noinline)) int buffers_sort_and_submit(struct gcoll_comm *comm,
+                                                            struct call *call, size_t in_bytes,
+                                                            size_t out_bytes,
+                                                            gcoll_request **prepared);
+
+/* As request_submit(), for a call that uses so many bytes of its buffers. */
+__attribute__((always_inline)) static inline int buffers_submit(struct gcoll_comm *comm,
+                                                                struct call *call, size_t in_bytes,
+                                                                size_t out_bytes,
+                                                                gcoll_request **prepared)
+{
+    return __builtin_expect(loaded_is_at_rest(), true)
+               ? request_submit(comm, call, prepared)
+               : buffers_sort_and_submit(comm, call, in_bytes, out_bytes, prepared);
+}

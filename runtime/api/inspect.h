@@ -1,0 +1,30 @@
+/* What `gcoll bench` and `gcoll tune` need beyond the public API. No other program may rely on it.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "gcoll.h"
+#include "gpu/driver/gpu.h"
+
+struct comm_facts {
+    int nodes, ranks_per_node; /* on the fullest node */
+    int rails;                 /* on the node that has the fewest */
+    double mbps;               /* of this node's rails together */
+};
+
+int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts);
+
+/* As GCOLL_ALGORITHM, for later calls on one communicator. NULL goes back to the variable. */
+int gcoll_private_force(gcoll_comm *comm, const char *algorithms);
+
+/* Opens the rank's GPU, with the kernels. Only after gcoll_comm_get(). */
+int gcoll_private_gpu(const struct gpu **opened);
+
+const char *gcoll_private_chosen(const gcoll_request *request);
+
+/* The names of a collective's algorithms; NULL past the last. */
+const char *gcoll_private_algorithm(const char *collective, int index);
+
+/* As in "reduce(count 8, float32, sum, root 2)", from a struct activity_mark. It needs no rank. */
+void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes);

@@ -1,0 +1,74 @@
+/* `gcoll doctor`. It only reads: it loads no Slurm plugin, and needs no controller. */
+#pragma once
+
+#include <limits.h>
+#include <sys/resource.h>
+
+#include "config/settings.h"
+#include "proto/card.h"
+
+enum level {
+    LEVEL_OK,
+    LEVEL_NOTE,   /* gcoll works, but without something */
+    LEVEL_PROBLEM /* launches fail, are slow, or put other jobs at risk */
+};
+
+/* `fix` is NULL for LEVEL_OK only. */
+void finding_add(const char *check, enum level level, const char *fix, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+/* For an error's sentence, whose advice follows a semicolon. */
+void finding_add_error(const char *check, const char *place, const struct error *error);
+
+/* What is known of this machine's Slurm. Texts are empty, and the version is 0, if unknown. */
+struct slurm {
+    unsigned version; /* as Slurm packs it, without the third number */
+    char plugstack[PATH_MAX];
+    char plugin_folders[PATH_MAX]; /* with colons */
+};
+
+/* The checks. Those that take the settings to change apply their own source to them. */
+bool slurm_check(struct slurm *slurm); /* false if there is no Slurm */
+void plugstack_check(const struct slurm *slurm, struct settings *settings);
+void pmix_check(const struct slurm *slurm, const struct settings *settings);
+void plugin_check(const char *path, const struct slurm *slurm);
+void helpers_check(bool for_slurm);
+void site_file_check(struct settings *settings);
+void variables_check(struct settings *settings);
+void tuning_check(const struct settings *settings);
+void limits_check(bool has_rdma);
+void locked_memory_check(struct rlimit locked);
+void subnets_check(const struct settings *settings);
+bool rdma_check(const struct settings *settings); /* false if there is no device */
+void gpus_check(void);
+
+/* `name` if it is absolute, and otherwise that name in the folder of `file`. */
+void path_beside(const char *file, const char *name, char path[PATH_MAX]);
+
+/* Looks for a file as Slurm looks for a plugin. */
+bool slurm_plugin_find(const struct slurm *slurm, const char *name, char path[PATH_MAX]);
+
+/* What a program or library says of itself, read from its file. */
+struct binary {
+    char release[RELEASE_BYTES]; /* gcoll's; empty if it has none */
+    char plugin_name[32];
+    unsigned slurm_version;
+    char libpmix[PATH_MAX]; /* the path that it opens, if that is written in it */
+};
+
+int binary_read(const char *path, struct binary *binary, struct error *error);
+
+enum outcome {
+    OUTCOME_DONE,
+    OUTCOME_ABSENT,
+    OUTCOME_FAILED /* also if it took too long */
+};
+
+struct output {
+    char text[8192]; /* both streams, or why it failed */
+};
+
+/* These work in a child that has a few seconds. A program without a slash is sought on PATH. */
+enum outcome program_version(const char *program, struct output *output);
+enum outcome program_libraries(const char *program, struct output *output); /* as ldd has them */
+bool library_loads(const char *name, struct output *output);

@@ -1,0 +1,28 @@
+/* gcoll status: each node copies its ranks' activity, and one place works out who waits for whom.
+ */
+#pragma once
+
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "plan/json_at.h"
+
+enum {
+    ANY = -1
+};
+
+/* status_node.c: appends an object for each of the user's agents on this machine that matches. */
+void status_sight_here(long job, long step, json_t *sightings);
+
+/* status_slurm.c: the same from all nodes of a job, which is named as Slurm's commands take it. */
+void status_sight_job(const char *job, long step, int timeout_seconds, json_t *sightings);
+
+/* status_command.c: what the command has printed by the deadline; the caller frees it. Its errors
+ * pass through. */
+char *status_command_output(const char *const *words, int timeout_seconds, bool *succeeded);
+
+/* status_report.c: the public form. */
+json_t *status_report(const json_t *sightings);
+
+/* status_print.c */
+void status_print(const json_t *report, FILE *stream);

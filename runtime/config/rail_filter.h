@@ -1,0 +1,35 @@
+/* What --gcoll-rails selects. */
+#pragma once
+
+#include <stdint.h>
+
+#include "util/bounds.h"
+#include "util/error.h"
+#include "util/text.h"
+
+/* IPv4 uses the first four bytes. */
+struct address {
+    uint8_t bytes[16];
+};
+
+struct rail_term {
+    struct word text;
+    bool excludes;
+    int family; /* AF_INET or AF_INET6 for a subnet; 0 for a name */
+    int prefix;
+    struct address network;
+};
+
+struct rail_filter {
+    int count;
+    struct rail_term terms[MAX_RAILS];
+};
+
+/* A `^` excludes its item and all that follow. The filter points into `text`. */
+int rail_filter_parse(const char *text, struct rail_filter *filter, struct error *error);
+
+/* Fills the term in from its text. An address without a prefix stands for itself alone. */
+int rail_term_parse(struct rail_term *term, struct error *error);
+
+struct address address_masked(struct address address, int prefix);
+bool subnet_holds(struct address network, int prefix, struct address address);

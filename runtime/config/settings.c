@@ -1,0 +1,255 @@
+#include "config/settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/rail_filter.h"
+
+enum {
+    MAX_SECONDS = 2000000 /* its milliseconds fit an int */
+};
+
+int switch_parse(const char *text, bool *on, struct error *error)
+{
+    static const char *const words[] = { "off", "on", "no", "yes", "false", "true", "0", "1" };
+
+    for (size_t i = 0; i < sizeof(words) / sizeof(words[0]); i++) {
+        if (word_is(word_of(text), words[i])) {
+            *on = i % 2;
+            return 0;
+        }
+    }
+    return error_set(error, "use on or off");
+}
+
+static int parse_mesh(const struct setting *setting, const char *text, void *field,
+                      struct error *error)
+{
+    (void)setting;
+    return mesh_parse(text, field, error);
+}
+
+static int choice_index(const char *choices, struct word wanted)
+{
+    struct word rest = word_of(choices), choice;
+    char name[SETTING_VARIABLE_BYTES];
+
+    for (int index = 0; word_split(&rest, '|', &choice); index++) {
+        snprintf(name, sizeof(name), "%.*s", choice.length, choice.start);
+        if (word_is(wanted, name))
+            return index;
+    }
+    return -1;
+}
+
+static int choices_offer(const char *choices, struct error *error)
+{
+    struct word rest = word_of(choices), choice;
+
+    for (int i = 0; word_split(&rest, '|', &choice); i++)
+        error_append(error, "%s%.*s",
+                     i == 0       ? "use "
+                     : rest.start ? ", "
+                                  : " or ",
+                     choice.length, choice.start);
+    return -1;
+}
+
+/* Where the first choice is "off", "on" and its like stand for the second. */
+static int parse_choice(const struct setting *setting, const char *text, void *field,
+                        struct error *error)
+{
+    int index = choice_index(setting->values, word_of(text));
+    bool on;
+
+    if (index < 0 && !strncmp(setting->values, "off|", 4) && switch_parse(text, &on, error) == 0)
+        index = on;
+    if (index < 0) {
+        *error = (struct error){ "" };
+        return choices_offer(setting->values, error);
+    }
+    *(int *)field = index;
+    return 0;
+}
+
+/* After "none", the choices are the bits in order. Naming any keeps the standard variables. */
+static int parse_exports(const struct setting *setting, const char *text, void *field,
+                         struct error *error)
+{
+    struct word rest = word_of(text), item;
+    unsigned exports = 0;
+
+    while (word_split(&rest, ',', &item)) {
+        int index = choice_index(setting->values, item);
+
+        if (index < 0 && item.length > 0) {
+            error_format(error, "gcoll does not set '%.*s'; ", item.length, item.start);
+            return choices_offer(setting->values, error);
+        }
+        if (index > 0)
+            exports |= EXPORT_STANDARD | 1U << (index - 1);
+    }
+    *(unsigned *)field = exports;
+    return 0;
+}
+
+/* Parsed by hand, because strtod() follows the host program's locale. */
+static int parse_seconds(const struct setting *setting, const char *text, void *field,
+                         struct error *error)
+{
+    struct word fraction = word_of(text), whole;
+    long seconds = 0, thousandths = 0;
+    bool zero_allowed = !strcmp(setting->initial, "0");
+
+    if (fraction.length > 1 && tolower((unsigned char)fraction.start[fraction.length - 1]) == 's')
+        fraction.length--;
+    word_split(&fraction, '.', &whole);
+    bool valid = word_to_number(whole, MAX_SECONDS, &seconds) || (!whole.length && fraction.start);
+
+    if (fraction.start)
+        valid &= fraction.length <= 3 && word_to_number(fraction, 999, &thousandths);
+    for (int digits = fraction.length; digits < 3; digits++)
+        thousandths *= 10;
+    if (!valid || (seconds + thousandths == 0 && !zero_allowed))
+        return error_set(error, "use a number of seconds from %s to %d, such as 30 or 2.5",
+                         zero_allowed ? "0" : "0.001", MAX_SECONDS);
+    *(uint32_t *)field = (uint32_t)(seconds * 1000 + thousandths);
+    return 0;
+}
+
+static int parse_text(const struct setting *setting, const char *text, void *field,
+                      struct error *error)
+{
+    struct word word = word_of(text);
+
+    (void)setting;
+    if (word.length >= SETTING_TEXT_BYTES)
+        return error_set(error, "use at most %d characters", SETTING_TEXT_BYTES - 1);
+    snprintf(field, SETTING_TEXT_BYTES, "%.*s", word.length, word.start);
+    return 0;
+}
+
+static int parse_rails(const struct setting *setting, const char *text, void *field,
+                       struct error *error)
+{
+    struct rail_filter filter;
+
+    if (rail_filter_parse(text, &filter, error) < 0)
+        return -1;
+    return parse_text(setting, text, field, error);
+}
+
+static int parse_transport(const struct setting *setting, const char *text, void *field,
+                           struct error *error)
+{
+    struct word provider = word_of(text), kind;
+    struct transport_wish wish = { 0 };
+
+    word_split(&provider, ':', &kind);
+    wish.kind = choice_index("auto|tcp|verbs|ofi", kind);
+    if (wish.kind < 0 || (provider.start && wish.kind != TRANSPORT_OFI)) {
+        *error = (struct error){ "" };
+        return choices_offer(setting->values, error);
+    }
+    if (provider.start)
+        provider = word_of(provider.start);
+    if (provider.length >= PROVIDER_NAME_BYTES)
+        return error_set(error, "a provider's name has at most %d characters",
+                         PROVIDER_NAME_BYTES - 1);
+    for (int i = 0; provider.start && i < provider.length; i++)
+        wish.provider[i] = (char)tolower((unsigned char)provider.start[i]);
+    *(struct transport_wish *)field = wish;
+    return 0;
+}
+
+#define AT(field) offsetof(struct settings, field)
+
+const struct setting setting_table[] = {
+    { "mesh", parse_mesh, AT(mesh), "", "NAME=SIZE,...",
+      "Add communicators along these axes. One size may be *; the last axis varies fastest.",
+      FLAG },
+    { "bind", parse_choice, AT(bind), "auto", "auto|none|numa|cores",
+      "How tasks are bound to CPUs and memory.", FLAG },
+    { "rails", parse_rails, AT(rails), "auto", "auto|[^]NAME,SUBNET,...",
+      "Use only these interfaces, RDMA devices or subnets; with ^, all others.", FLAG },
+    { "transport", parse_transport, AT(transport), "auto", "auto|tcp|verbs|ofi[:PROVIDER]",
+      "What carries data between nodes.", FLAG },
+    { "exchange", parse_choice, AT(exchange), "auto", "auto|pmix|direct",
+      "How the nodes learn of each other: over PMIx, or through srun.", FLAG },
+    { "nccl-net", parse_choice, AT(nccl_net), "off", "off|on",
+      "Give NCCL and RCCL all Ethernet rails, through gcoll's network plugin.",
+      FLAG_OPTIONAL_VALUE },
+    { "timeout", parse_seconds, AT(timeout_ms), "120", "SECONDS", "Time allowed for the launch.",
+      FLAG },
+    { "report", parse_choice, AT(report), "off", "off|table|json",
+      "Print each rank's CPUs, GPUs and rails on standard error.", FLAG_OPTIONAL_VALUE },
+    { "export", parse_exports, AT(exports), "standard",
+      "none|standard|NCCL_IB_HCA|UCX_NET_DEVICES|FI_TCP_IFACE|OMP_NUM_THREADS",
+      "Which variables are set for other libraries.", NO_FLAG },
+    { "algorithm", parse_text, AT(algorithm), "auto", "auto|[COLLECTIVE:]NAME,...",
+      "Force an algorithm.", NO_FLAG },
+    { "tuning", parse_text, AT(tuning), "", "FILE", "The table that `gcoll tune` wrote.", NO_FLAG },
+    { "progress", parse_choice, AT(progress), "off", "off|thread",
+      "Advance started requests on a thread while the program computes.", NO_FLAG },
+    { "peer-timeout", parse_seconds, AT(peer_timeout_ms), "30", "SECONDS",
+      "How long a node may be cut off before it counts as lost.", NO_FLAG },
+    { "collective-timeout", parse_seconds, AT(collective_timeout_ms), "0", "SECONDS",
+      "How long a rank waits in a collective before it fails; 0 is for ever.", NO_FLAG },
+    { "nccl-prebuild", parse_text, AT(nccl_prebuild), "", "NAME,...",
+      "Build these NCCL communicators on a thread, from the first gcoll call on.", NO_FLAG },
+};
+
+void settings_init(struct settings *settings)
+{
+    struct error unused;
+
+    memset(settings, 0, sizeof(*settings));
+    for (int i = 0; i < SETTING_COUNT; i++)
+        setting_apply(settings, &setting_table[i], "", setting_table[i].initial, &unused);
+}
+
+const struct setting *setting_find(struct word name)
+{
+    char variable[SETTING_VARIABLE_BYTES];
+
+    for (int i = 0; i < SETTING_COUNT; i++) {
+        setting_variable(&setting_table[i], "", variable);
+        if (word_is(name, setting_table[i].name) || word_is(name, variable))
+            return &setting_table[i];
+    }
+    return NULL;
+}
+
+int setting_apply(struct settings *settings, const struct setting *setting, const char *origin,
+                  const char *text, struct error *error)
+{
+    struct error cause;
+
+    if (setting->parse(setting, text, (char *)settings + setting->offset, &cause) < 0)
+        return error_set(error, "%s=%.200s is not valid: %s", origin, text, cause.text);
+    return 0;
+}
+
+void setting_variable(const struct setting *setting, const char *prefix,
+                      char name[SETTING_VARIABLE_BYTES])
+{
+    snprintf(name, SETTING_VARIABLE_BYTES, "%s%s", prefix, setting->name);
+    for (char *c = name; *c; c++)
+        *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
+}
+
+int settings_read_environment(struct settings *settings, const char *prefix, struct error *error)
+{
+    char name[SETTING_VARIABLE_BYTES];
+
+    for (int i = 0; i < SETTING_COUNT; i++) {
+        setting_variable(&setting_table[i], prefix, name);
+        const char *text = getenv(name);
+
+        if (text && *text && setting_apply(settings, &setting_table[i], name, text, error) < 0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,106 @@
+/* Every setting, as one row of one table. A setting NAME is the flag --gcoll-NAME if it has one,
+ * the variable GCOLL_NAME, and the key NAME in plugstack.conf and gcoll.conf. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "config/mesh.h"
+#include "util/text.h"
+
+enum bind_mode {
+    BIND_AUTO,
+    BIND_NONE,
+    BIND_NUMA,
+    BIND_CORES
+};
+enum report_mode {
+    REPORT_OFF,
+    REPORT_TABLE,
+    REPORT_JSON
+};
+enum progress_mode {
+    PROGRESS_OFF,
+    PROGRESS_THREAD
+};
+
+enum exchange_mode {
+    EXCHANGE_AUTO,
+    EXCHANGE_PMIX,
+    EXCHANGE_DIRECT
+};
+enum transport_kind {
+    TRANSPORT_AUTO,
+    TRANSPORT_TCP,
+    TRANSPORT_VERBS,
+    TRANSPORT_OFI
+};
+
+struct transport_wish {
+    int kind;
+    char provider[PROVIDER_NAME_BYTES]; /* of libfabric; empty for any */
+};
+
+enum {
+    EXPORT_STANDARD = 1 << 0,
+    EXPORT_NCCL_IB_HCA = 1 << 1,
+    EXPORT_UCX_NET_DEVICES = 1 << 2,
+    EXPORT_FI_TCP_IFACE = 1 << 3,
+    EXPORT_OMP_NUM_THREADS = 1 << 4,
+};
+
+enum {
+    SETTING_TEXT_BYTES = 1024,
+    SETTING_VARIABLE_BYTES = 64
+};
+
+struct settings {
+    struct mesh mesh;
+    int bind, report, progress, exchange, nccl_net;
+    unsigned exports;
+    uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
+    struct transport_wish transport;
+    char nccl_prebuild[SETTING_TEXT_BYTES];
+    char rails[SETTING_TEXT_BYTES];
+    char algorithm[SETTING_TEXT_BYTES];
+    char tuning[SETTING_TEXT_BYTES];
+};
+
+struct setting {
+    const char *name;
+    int (*parse)(const struct setting *setting, const char *text, void *field, struct error *error);
+    size_t offset;
+    const char *initial;
+    const char *values; /* for help; the choices, where it is one of them */
+    const char *help;
+    enum {
+        NO_FLAG,
+        FLAG,
+        FLAG_OPTIONAL_VALUE
+    } flag;
+};
+
+enum {
+    SETTING_COUNT = 15
+};
+
+extern const struct setting setting_table[SETTING_COUNT];
+
+void settings_init(struct settings *settings);
+
+/* Takes '_' for '-', in any letter case. NULL if there is none. */
+const struct setting *setting_find(struct word name);
+
+/* `origin` is how the user wrote the setting's name, for the error. */
+int setting_apply(struct settings *settings, const struct setting *setting, const char *origin,
+                  const char *text, struct error *error);
+
+void setting_variable(const struct setting *setting, const char *prefix,
+                      char name[SETTING_VARIABLE_BYTES]);
+
+/* Applies the variables that begin with `prefix`. An empty one counts as unset. */
+int settings_read_environment(struct settings *settings, const char *prefix, struct error *error);
+
+/* Reads on, off, and what people write for them. */
+int switch_parse(const char *text, bool *on, struct error *error);

@@ -1,0 +1,24 @@
+/* A step's settings, from all their sources. Later ones win: built-in, gcoll.conf, plugstack.conf,
+ * GCOLL_* variables, flags. */
+#pragma once
+
+#include <stdio.h>
+
+#include "config/settings.h"
+
+#define SITE_FILE_PATH GCOLL_SYSCONFDIR "/gcoll.conf"
+
+/* `arguments` are those from plugstack.conf, a line each. */
+int site_settings_load(struct settings *settings, const char *arguments, struct error *error);
+
+/* Once all sources are applied: refuses a text that the step table would have to cut. */
+int site_settings_check(const struct settings *settings, struct error *error);
+
+/* Applies this node's gcoll.conf, if it has one. */
+int site_file_load(struct settings *settings, struct error *error);
+
+/* Applies text in the format of gcoll.conf, up to its first fault. `path` is for the error. */
+int site_file_apply(struct settings *settings, FILE *file, const char *path, struct error *error);
+
+/* Applies one NAME=VALUE from plugstack.conf. Passes over those that are the plugin's own. */
+int site_argument_apply(struct settings *settings, struct word argument, struct error *error);

@@ -1,0 +1,66 @@
+/* A communicator: a list of world ranks and an ID that all its members derive alike. */
+#pragma once
+
+#include "core/history.h"
+#include "core/lane.h"
+#include "gpu/state.h"
+
+enum {
+    COMM_NAME_BYTES = MAX_MESH_AXES * AXIS_NAME_BYTES
+};
+
+struct gcoll_comm {
+    uint64_t id;
+    int size, rank;
+    int *members;               /* NULL in the world */
+    uint32_t started, ended;    /* runs of collectives */
+    struct activity_mark *mark; /* which shows them, unless another has taken it over */
+    int error;
+    int active_requests;
+    struct request_list prepared;
+    int holders; /* the user, and each prepared request */
+    bool prebuilt;
+
+    /* Made for the first operation, so that fetching a communicator stays cheap. */
+    int *layout_storage;
+    struct layout layout;
+    struct policy policy;
+
+    struct gcoll_request *recent[COLLECTIVE_COUNT]; /* kept from calls that ran at once */
+    struct history history;
+    struct creation *creations;
+    const struct notice *audited; /* the last that is known not to concern it */
+    LIST_ENTRY(gcoll_comm) others;
+    char name[COMM_NAME_BYTES];
+    struct error cause;
+
+    void *stream;
+    bool has_stream;
+    bool leans_to_device; /* for a call that has no buffer to tell by */
+    struct gpu_state gpu;
+};
+
+LIST_HEAD(comm_list, gcoll_comm);
+extern struct comm_list all_comms;
+
+static inline int comm_world_rank(const struct gcoll_comm *comm, int rank)
+{
+    return comm->members ? comm->members[rank] : rank;
+}
+
+/* Takes over `members`, also on failure. */
+int comm_make(uint64_t id, const char *name, int *members, int size, struct gcoll_comm **comm);
+
+/* NULL if this rank has not made it, or has freed it. */
+struct gcoll_comm *comm_find(uint64_t id);
+
+int comm_lay_out(struct gcoll_comm *comm);
+
+/* Drops one holder. */
+void comm_release(struct gcoll_comm *comm);
+
+/* Counts the times that gcoll_comm_create() has been given one list. */
+struct creation {
+    struct creation *next;
+    uint64_t list_id, times;
+};

@@ -1,0 +1,78 @@
+/* GCOLL_COLLECTIVE_TIMEOUT: adds up how long the program has waited for a collective, and then asks
+ * the agents which ranks are missing. */
+#include "core/fault/deadline.h"
+
+#include "core/agent_line.h"
+#include "core/comm.h"
+#include "core/fault/failure.h"
+#include "core/fault/notice.h"
+#include "util/rank_list.h"
+
+enum {
+    /* A waiter looks this often. In a much longer gap, the rank computed or was suspended. */
+    CHECK_MS = 100,
+    LONGEST_GAP_MS = 2 * CHECK_MS,
+    CENSUS_MS = 300,
+    MAX_NAMED = 8
+};
+
+static void census_ask(const struct gcoll_request *request)
+{
+    const struct gcoll_comm *comm = request->comm;
+    struct message census = { .kind = MESSAGE_CENSUS,
+                              .code = (int32_t)request->place,
+                              .comm = comm->id };
+
+    rank_list_write(comm->members, comm->size, census.text, sizeof(census.text));
+    agent_line_tell(&census);
+}
+
+static void deadline_miss(const struct gcoll_request *request, int awaited)
+{
+    struct error names = { "" };
+    int absent = 0;
+
+    for (const struct notice *notice = notices; notice; notice = notice->next)
+        if (notice->kind == MESSAGE_ABSENT && notice->comm == request->comm->id &&
+            notice->code == (int32_t)request->place && absent++ < MAX_NAMED)
+            error_append(&names, "%srank %d on %s %s", absent > 1 ? ", " : "", notice->rank,
+                         node_name_of(notice->rank), notice->text);
+    if (absent > MAX_NAMED)
+        error_append(&names, ", and so on for at least %d more", absent - MAX_NAMED);
+    if (absent == 0)
+        error_format(&names, "no rank is known to be missing");
+    if (absent == 0 && awaited >= 0)
+        error_append(&names, ", but rank %d on %s has not answered", awaited,
+                     node_name_of(awaited));
+    failure_raise(
+        request->comm, GCOLL_ERR_TIMEOUT,
+        "rank %d on %s has waited in collective number %u for "
+        "GCOLL_COLLECTIVE_TIMEOUT=%u.%03u seconds: %s; find out why, or raise the timeout",
+        runtime.rank, node_name_of(runtime.rank), request->number,
+        runtime.table->collective_timeout_ms / 1000, runtime.table->collective_timeout_ms % 1000,
+        names.text);
+}
+
+int64_t deadline_check(struct gcoll_request *request, int awaited, int64_t now_ms)
+{
+    int64_t gap_ms = now_ms - request->counted_ms;
+    bool waits = request->awaited || request->tested || request->holds_stream;
+
+    request->counted_ms = now_ms;
+    request->tested = false;
+    if (runtime.table->collective_timeout_ms == 0 || !waits)
+        return -1;
+    request->waited_ms += gap_ms < LONGEST_GAP_MS ? gap_ms : LONGEST_GAP_MS;
+    int64_t left_ms = runtime.table->collective_timeout_ms - request->waited_ms;
+
+    if (left_ms > 0)
+        return left_ms < CHECK_MS ? left_ms : CHECK_MS;
+    if (!request->census_ms) {
+        request->census_ms = now_ms;
+        census_ask(request);
+    }
+    if (now_ms < request->census_ms + CENSUS_MS)
+        return request->census_ms + CENSUS_MS - now_ms;
+    deadline_miss(request, awaited);
+    return -1;
+}

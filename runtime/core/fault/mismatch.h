@@ -1,0 +1,32 @@
+/* Finding ranks that make different calls.
+ *
+ * Every message of a collective carries the signature of its call, and a digest of the signatures
+ * of all earlier collectives on the communicator. A receive takes only a message that agrees in
+ * both, so a result is made of the data of ranks that agree, and a rank that only sent in one
+ * collective is found out in the next.
+ *
+ * Ranks that disagree may also wait for messages that nobody sends. So a waiting rank compares its
+ * unexpected messages with its own calls, and from time to time sends a query to each rank that it
+ * waits for. Neither costs a call that does not wait anything. */
+#pragma once
+
+#include "core/p2p/transfer.h"
+
+/* Each of these three fails the request's communicator. `rank` is a world rank. */
+
+/* The envelope is of another call, or of the same with another length. */
+void mismatch_in_call(const struct gcoll_request *request, int rank, const struct envelope *theirs);
+/* The envelope is of the same call, after different ones. */
+void mismatch_in_history(const struct gcoll_request *request, int rank);
+/* For a block of an alltoallv. */
+void mismatch_in_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected);
+
+void mismatch_note_freed(const struct gcoll_comm *comm);
+
+/* Compares all unexpected messages of collectives with this rank's calls. */
+void mismatch_audit(void);
+
+/* The peer waits for a message. It has had all that this rank ever sent it if it is `up_to_date`.
+ */
+void mismatch_answer_query(const struct peer *peer, const struct envelope *awaited,
+                           bool up_to_date);

@@ -1,0 +1,34 @@
+/* What a rank remembers of the collectives that it has called on a communicator. */
+#pragma once
+
+#include "core/call.h"
+#include "util/bits.h"
+
+enum {
+    HISTORY_CALLS = 16
+};
+
+struct history {
+    uint32_t next_number;
+    uint64_t digest;                       /* of all their signatures */
+    struct signature calls[HISTORY_CALLS]; /* the latest */
+};
+
+static inline struct signature *history_call(struct history *history, uint32_t number)
+{
+    return &history->calls[number % HISTORY_CALLS];
+}
+
+/* Gives the collective its number. */
+static inline uint32_t history_add(struct history *history, struct signature signature)
+{
+    *history_call(history, history->next_number) = signature;
+    history->digest = id_derive(history->digest ^ signature.extent, signature.call);
+    return history->next_number++;
+}
+
+/* 1 for the latest collective, and 0 or less for one that has not been called yet. */
+static inline int32_t history_age(const struct history *history, uint32_t number)
+{
+    return (int32_t)(history->next_number - number);
+}

@@ -1,0 +1,73 @@
+/* One message of a round, from its posting to its end: matching, flow control and reassembly.
+ *
+ * A message is sent unasked while the peer's credit lasts, and otherwise offered and sent when its
+ * receive is posted. Its bytes go straight to their target, reduced on the way, unless they come
+ * early or an earlier operation of the round still uses the target; then they are staged. */
+#pragma once
+
+#include "core/p2p/peer.h"
+
+struct gcoll_request;
+struct lane;
+
+enum transfer_state {
+    TRANSFER_SENDING,  /* with the transport */
+    TRANSFER_OFFERED,  /* a send in the peer's `offered` */
+    TRANSFER_POSTED,   /* a receive in the peer's `posted` */
+    TRANSFER_ON_OFFER, /* an early message of which only the offer has come */
+    TRANSFER_PARTIAL,  /* in the peer's `partial` */
+    TRANSFER_STAGED,   /* whole, and waiting for its receive or for the round's end */
+    TRANSFER_DONE,
+};
+
+struct transfer {
+    struct outgoing message; /* a receive uses the frame's envelope, total and id */
+    enum transfer_state state;
+    bool receiving;
+    uint8_t form; /* of a receive's reduction: see reduce/partial.h */
+    struct peer *peer;
+    struct lane *lane; /* NULL for an early message or a control frame */
+    struct transfer *next_in_round;
+    TAILQ_ENTRY(transfer) waiting, assembling;
+    char *target;
+    const char *operand;
+    char *staging;
+    size_t received;
+    size_t charged; /* of the sender's credit, for what has come so far */
+};
+
+/* Transfers with other nodes that have not ended. */
+extern int transfers_remote;
+
+/* These add to the lane's round whatever does not end at once. */
+void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+                   const char *data, size_t bytes);
+void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+                   char *target, const char *operand, size_t bytes, unsigned form);
+
+/* Once nothing is pending: applies what was staged, in order, and releases the round. */
+void transfers_finish(struct lane *lane);
+
+/* Releases the round. Its buffers are not touched again. */
+void transfers_cancel(struct lane *lane);
+
+/* The request's buffers may be unmapped from now on. */
+void transfers_release_buffers(const struct gcoll_request *request);
+
+/* Drops the early messages of failed communicators. */
+void transfers_drop_failed(void);
+
+/* Tells the peer which call this transfer waits in, in case the peer has made another. */
+void transfer_query(const struct transfer *transfer);
+
+static inline bool transfer_is_pending(const struct transfer *transfer)
+{
+    return transfer->state < TRANSFER_STAGED;
+}
+
+/* The transports' host. */
+void transfer_deliver(int rank, const struct frame *frame, const char *payload);
+char *transfer_landing(int rank, const struct frame *frame);
+bool transfer_target(int rank, const struct frame *frame, char **target,
+                     struct held_buffer *buffer);
+void transfer_sent(struct outgoing *outgoing);

@@ -1,0 +1,110 @@
+/* What the sending, receiving and ending of transfers share. */
+#pragma once
+
+#include <stdlib.h>
+
+#include "core/fault/failure.h"
+#include "core/lane.h"
+#include "core/p2p/transfer.h"
+#include "util/pool.h"
+
+enum frame_kind {
+    FRAME_EAGER,
+    FRAME_OFFER,
+    FRAME_ASK,
+    FRAME_DATA,
+    FRAME_CREDIT,
+    FRAME_QUERY
+};
+
+/* What an early message takes beyond its payload. */
+enum {
+    MESSAGE_COST_BYTES = 256
+};
+
+extern struct transfer *spare_transfers;
+
+/* The request's buffer that holds these bytes; without a holder if they are better copied. */
+struct held_buffer buffer_around(const struct gcoll_request *request, const char *start,
+                                 size_t bytes);
+
+void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about);
+
+/* The peer has asked for the message with this ID. */
+void offer_redeem(struct peer *peer, uint32_t id);
+
+static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
+                                             size_t total)
+{
+    struct transfer *transfer = spare_transfers;
+
+    if (transfer) {
+        spare_transfers = transfer->next_in_round;
+    } else if (!(transfer = malloc(sizeof(*transfer)))) {
+        failure_for_memory();
+        return NULL;
+    }
+    transfer->message.frame = (struct frame){ .envelope = *envelope, .total = total };
+    transfer->peer = peer;
+    transfer->lane = NULL;
+    transfer->staging = NULL;
+    transfer->message.taken = false;
+    transfer->message.buffer.holder = NULL;
+    transfer->received = transfer->charged = 0;
+    return transfer;
+}
+
+static inline void transfer_give(struct transfer *transfer)
+{
+    if (transfer->staging)
+        pool_give(transfer->staging, transfer->message.frame.total);
+    transfer->next_in_round = spare_transfers;
+    spare_transfers = transfer;
+}
+
+static inline void round_join(struct lane *lane, struct transfer *transfer)
+{
+    transfer->lane = lane;
+    transfer->next_in_round = NULL;
+    *lane->round_end = transfer;
+    lane->round_end = &transfer->next_in_round;
+    lane->pending++;
+    transfers_remote += transfer->peer->remote;
+}
+
+static inline void transfer_settle(struct transfer *transfer, enum transfer_state state)
+{
+    transfer->state = state;
+    transfers_remote -= transfer->peer->remote;
+    lane_transfer_ended(transfer->lane);
+}
+
+static inline void credit_return(struct peer *peer, size_t cost)
+{
+    peer->owed += cost;
+    if (peer->owed >= peer->window / 4) {
+        control_send(peer, FRAME_CREDIT, &(struct frame){ .total = peer->owed });
+        peer->owed = 0;
+    }
+}
+
+/* How much of a receive's target, and of its operand, goes with so many bytes of its message. */
+static inline size_t target_bytes(const struct transfer *transfer, size_t bytes)
+{
+    return form_bytes(transfer->lane->request, transfer->form, FORM_PARTIAL_RESULT, bytes);
+}
+
+static inline size_t operand_bytes(const struct transfer *transfer, size_t bytes)
+{
+    return form_bytes(transfer->lane->request, transfer->form, FORM_PARTIAL_A, bytes);
+}
+
+static inline void bytes_apply(const struct transfer *transfer, size_t offset, const char *bytes,
+                               size_t length)
+{
+    if (length > 0)
+        lane_apply(transfer->lane, transfer->form,
+                   transfer->target + target_bytes(transfer, offset),
+                   transfer->operand ? transfer->operand + operand_bytes(transfer, offset) : NULL,
+                   bytes, length);
+}

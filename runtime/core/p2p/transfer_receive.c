@@ -1,0 +1,314 @@
+/* Matching what arrives with the receives that are posted. */
+#include <string.h>
+
+#include "core/fault/mismatch.h"
+#include "core/overlap.h"
+#include "core/p2p/transfer_parts.h"
+#include "transport/shm/shm.h"
+
+/* About a microsecond: a message's flight between distant cores. */
+enum {
+    PEEK_TURNS = 2048
+};
+
+static bool target_overlaps(const struct transfer *transfer, const char *start, size_t bytes)
+{
+    return ranges_overlap(transfer->target, target_bytes(transfer, transfer->message.frame.total),
+                          start, bytes);
+}
+
+/* Whether the first receive writes what the second uses. */
+static bool receive_disturbs(const struct transfer *writer, const struct transfer *other)
+{
+    size_t bytes = other->message.frame.total;
+
+    return target_overlaps(writer, other->target, target_bytes(other, bytes)) ||
+           target_overlaps(writer, other->operand, operand_bytes(other, bytes));
+}
+
+/* Whether an earlier operation of the round has yet to use what this receive uses. */
+static bool target_is_busy(const struct transfer *transfer)
+{
+    for (const struct transfer *earlier = transfer->lane->round_first; earlier != transfer;
+         earlier = earlier->next_in_round) {
+        if (earlier->state == TRANSFER_DONE)
+            continue;
+        if (earlier->receiving
+                ? receive_disturbs(transfer, earlier) || receive_disturbs(earlier, transfer)
+                : target_overlaps(transfer, earlier->message.data, earlier->message.frame.total))
+            return true;
+    }
+    return false;
+}
+
+/* Credit is counted by the fragment, so that none is lost with a message that is cut short. */
+static size_t fragment_cost(const struct frame *frame)
+{
+    return frame->length + (frame->offset == 0 ? MESSAGE_COST_BYTES : 0);
+}
+
+/* The whole message is here, and so is its receive. */
+static void receive_complete(struct transfer *transfer)
+{
+    credit_return(transfer->peer, transfer->charged);
+    if (transfer->staging && target_is_busy(transfer)) {
+        transfer_settle(transfer, TRANSFER_STAGED);
+        return;
+    }
+    if (transfer->staging)
+        bytes_apply(transfer, 0, transfer->staging, transfer->message.frame.total);
+    transfer_settle(transfer, TRANSFER_DONE);
+}
+
+static bool staging_take(struct transfer *transfer)
+{
+    transfer->staging = pool_take(transfer->message.frame.total);
+    if (!transfer->staging)
+        failure_for_memory();
+    return transfer->staging;
+}
+
+static void assembly_begin(struct transfer *transfer)
+{
+    transfer->state = TRANSFER_PARTIAL;
+    TAILQ_INSERT_TAIL(&transfer->peer->partial, transfer, assembling);
+}
+
+static void offer_accept(struct transfer *transfer)
+{
+    transfer->state = TRANSFER_ON_OFFER;
+    if (target_is_busy(transfer) && !staging_take(transfer))
+        return;
+    assembly_begin(transfer);
+    control_send(transfer->peer, FRAME_ASK, &transfer->message.frame);
+}
+
+static struct transfer *envelope_find(struct transfer_list *list, const struct envelope *wanted)
+{
+    struct transfer *transfer;
+
+    TAILQ_FOREACH (transfer, list, waiting) {
+        const struct envelope *own = &transfer->message.frame.envelope;
+
+        if (own->number == wanted->number && own->step == wanted->step &&
+            own->piece == wanted->piece && own->comm == wanted->comm)
+            break;
+    }
+    return transfer;
+}
+
+static bool calls_agree(struct lane *lane, const struct peer *peer, const struct envelope *own,
+                        size_t bytes, const struct frame *theirs)
+{
+    const struct gcoll_request *request = lane->request;
+    const struct envelope *other = &theirs->envelope;
+    bool same_call =
+        own->call == other->call && own->extent == other->extent && bytes == theirs->total;
+
+    if (same_call && own->history == other->history)
+        return true;
+    if (same_call)
+        mismatch_in_history(request, peer->rank);
+    else if (own->extent != other->extent && !signature_differs(request->signature, other))
+        mismatch_in_count(request, peer->rank, extent_count(other->extent),
+                          extent_count(own->extent));
+    else
+        mismatch_in_call(request, peer->rank, other);
+    return false;
+}
+
+/* In a short collective the message is usually next in the inbox, or about to be. Taking it from
+ * there spares it all the bookkeeping of a receive that waits. */
+static bool next_message_take(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+                              char *target, const char *operand, size_t bytes, unsigned form)
+{
+    if (!lane->request->is_short || peer->remote || lane->round_first || !TAILQ_EMPTY(&peer->early))
+        return false;
+    const struct frame wanted = { *envelope, .total = bytes, .kind = FRAME_EAGER };
+    const char *payload = shm_peek(runtime.shm, peer->channel, &wanted, PEEK_TURNS);
+
+    if (!payload)
+        return false;
+    if (bytes > 0)
+        lane_apply(lane, form, target, operand, payload, bytes);
+    shm_consume(runtime.shm);
+    credit_return(peer, bytes + MESSAGE_COST_BYTES);
+    return true;
+}
+
+void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+                   char *target, const char *operand, size_t bytes, unsigned form)
+{
+    if (next_message_take(lane, peer, envelope, target, operand, bytes, form))
+        return;
+    struct transfer *transfer = envelope_find(&peer->early, envelope);
+
+    if (transfer) {
+        if (!calls_agree(lane, peer, envelope, bytes, &transfer->message.frame))
+            return;
+        TAILQ_REMOVE(&peer->early, transfer, waiting);
+    } else {
+        if (!(transfer = transfer_take(peer, envelope, bytes)))
+            return;
+        transfer->receiving = true;
+        transfer->state = TRANSFER_POSTED;
+        TAILQ_INSERT_TAIL(&peer->posted, transfer, waiting);
+    }
+    transfer->target = target;
+    transfer->operand = operand;
+    transfer->form = (uint8_t)form;
+    round_join(lane, transfer);
+    if (transfer->state == TRANSFER_STAGED) {
+        receive_complete(transfer);
+        return;
+    }
+    if (transfer->state == TRANSFER_ON_OFFER)
+        offer_accept(transfer);
+    if (peer->remote)
+        peer->channel->ops->expect(peer->channel);
+}
+
+/* The first that is heard of a message: finds its receive, or keeps it as early. */
+static struct transfer *message_begin(struct peer *peer, const struct frame *frame)
+{
+    struct transfer *transfer = envelope_find(&peer->posted, &frame->envelope);
+
+    if (transfer) {
+        const struct frame *own = &transfer->message.frame;
+
+        if (!calls_agree(transfer->lane, peer, &own->envelope, own->total, frame))
+            return NULL;
+        TAILQ_REMOVE(&peer->posted, transfer, waiting);
+    } else {
+        if (failure_is_known(frame->envelope.comm) ||
+            !(transfer = transfer_take(peer, &frame->envelope, frame->total)))
+            return NULL;
+        transfer->receiving = true;
+        TAILQ_INSERT_TAIL(&peer->early, transfer, waiting);
+    }
+    transfer->state = TRANSFER_ON_OFFER;
+    transfer->message.frame.id = frame->id;
+    return transfer;
+}
+
+/* The usual short message: whole, awaited, and free to go to its target. */
+static bool whole_deliver(struct peer *peer, const struct frame *frame, const char *payload)
+{
+    struct transfer *transfer = TAILQ_FIRST(&peer->posted);
+
+    if (!transfer || frame->length != transfer->message.frame.total ||
+        frame->length != frame->total ||
+        memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
+        target_is_busy(transfer))
+        return false;
+    TAILQ_REMOVE(&peer->posted, transfer, waiting);
+    bytes_apply(transfer, 0, payload, frame->length);
+    credit_return(peer, frame->length + MESSAGE_COST_BYTES);
+    transfer_settle(transfer, TRANSFER_DONE);
+    return true;
+}
+
+static struct transfer *eager_begin(struct peer *peer, const struct frame *frame)
+{
+    struct transfer *transfer = frame->total < peer->window ? message_begin(peer, frame) : NULL;
+
+    if (!transfer || ((!transfer->lane || target_is_busy(transfer)) && !staging_take(transfer)))
+        return NULL;
+    assembly_begin(transfer);
+    return transfer;
+}
+
+static struct transfer *partial_find(struct peer *peer, const struct frame *frame)
+{
+    struct transfer *transfer;
+
+    TAILQ_FOREACH (transfer, &peer->partial, assembling)
+        if (transfer->message.frame.id == frame->id &&
+            transfer->message.frame.total == frame->total &&
+            transfer->message.frame.envelope.comm == frame->envelope.comm)
+            break;
+    return transfer;
+}
+
+static void fragment_take(struct transfer *transfer, const struct frame *frame, const char *payload)
+{
+    if (payload && transfer->staging)
+        memcpy(transfer->staging + frame->offset, payload, frame->length);
+    else if (payload)
+        bytes_apply(transfer, frame->offset, payload, frame->length);
+    transfer->received += frame->length;
+    if (frame->kind == FRAME_EAGER)
+        transfer->charged += fragment_cost(frame);
+    if (transfer->received < frame->total)
+        return;
+    TAILQ_REMOVE(&transfer->peer->partial, transfer, assembling);
+    if (transfer->lane)
+        receive_complete(transfer);
+    else
+        transfer->state = TRANSFER_STAGED;
+}
+
+/* A frame that finds no transfer belongs to a failed communicator, and is dropped. */
+void transfer_deliver(int rank, const struct frame *frame, const char *payload)
+{
+    struct peer *peer = peer_get(rank);
+    struct transfer *transfer;
+    /* It is then in a message that has begun, even if it claims to be a whole one. */
+    bool has_landed = !payload && frame->length > 0;
+
+    if (!peer)
+        return;
+    switch (frame->kind) {
+    case FRAME_EAGER:
+        if (!has_landed && whole_deliver(peer, frame, payload))
+            break;
+        transfer = has_landed || frame->length < frame->total ? partial_find(peer, frame) : NULL;
+        if (transfer || (transfer = eager_begin(peer, frame)))
+            fragment_take(transfer, frame, payload);
+        else
+            credit_return(peer, fragment_cost(frame));
+        break;
+    case FRAME_DATA:
+        if ((transfer = partial_find(peer, frame)))
+            fragment_take(transfer, frame, payload);
+        break;
+    case FRAME_OFFER:
+        if ((transfer = message_begin(peer, frame)) && transfer->lane)
+            offer_accept(transfer);
+        break;
+    case FRAME_ASK:
+        offer_redeem(peer, frame->id);
+        break;
+    case FRAME_CREDIT:
+        peer->credit += frame->total;
+        break;
+    case FRAME_QUERY:
+        mismatch_answer_query(peer, &frame->envelope, peer->credit + frame->total == peer->window);
+        break;
+    default:
+        break;
+    }
+}
+
+char *transfer_landing(int rank, const struct frame *frame)
+{
+    const struct transfer *transfer = partial_find(runtime.peers[rank], frame);
+
+    if (!transfer || (frame->kind != FRAME_EAGER && frame->kind != FRAME_DATA))
+        return NULL;
+    if (transfer->staging)
+        return transfer->staging + frame->offset;
+    return transfer->operand || transfer->form ? NULL : transfer->target + frame->offset;
+}
+
+bool transfer_target(int rank, const struct frame *frame, char **target, struct held_buffer *buffer)
+{
+    const struct transfer *transfer = partial_find(runtime.peers[rank], frame);
+
+    if (!transfer || frame->kind != FRAME_DATA || transfer->staging || transfer->operand ||
+        transfer->form)
+        return false;
+    *target = transfer->target;
+    *buffer = buffer_around(transfer->lane->request, transfer->target, frame->total);
+    return buffer->holder;
+}

@@ -1,0 +1,108 @@
+/* Sending messages and control frames. */
+#include "core/p2p/transfer_parts.h"
+
+/* A message this small is never interleaved with another, so it needs no ID. */
+enum {
+    UNNUMBERED_BYTES = 128
+};
+
+void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about)
+{
+    struct transfer *control = transfer_take(peer, &about->envelope, about->total);
+
+    if (!control)
+        return;
+    control->message.frame.kind = kind;
+    control->message.frame.id = about->id;
+    control->message.data = NULL;
+    control->message.ordered = true;
+    if (peer->channel->ops->send(peer->channel, &control->message))
+        transfer_give(control);
+}
+
+void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+                   const char *data, size_t bytes)
+{
+    struct transfer *transfer = transfer_take(peer, envelope, bytes);
+    struct channel *channel = peer->channel;
+    size_t cost = bytes + MESSAGE_COST_BYTES;
+
+    if (!transfer)
+        return;
+    if (channel->lends)
+        transfer->message.buffer = buffer_around(lane->request, data, bytes);
+    bool ordered = envelope->step == STEP_POINT_TO_POINT;
+    bool eager = cost <= peer->credit && !(ordered && bytes > channel->max_ordered_bytes) &&
+                 !transfer->message.buffer.holder;
+
+    transfer->receiving = false;
+    transfer->message.data = bytes ? data : NULL;
+    transfer->message.ordered = ordered && eager;
+    if (!eager || bytes > UNNUMBERED_BYTES) {
+        peer->last_id = peer->last_id % UINT32_MAX + 1;
+        transfer->message.frame.id = peer->last_id;
+    }
+    if (!eager) {
+        transfer->state = TRANSFER_OFFERED;
+        TAILQ_INSERT_TAIL(&peer->offered, transfer, waiting);
+        control_send(peer, FRAME_OFFER, &transfer->message.frame);
+    } else {
+        peer->credit -= cost;
+        transfer->state = TRANSFER_SENDING;
+        if (channel->ops->send(channel, &transfer->message)) {
+            transfer_give(transfer);
+            return;
+        }
+    }
+    round_join(lane, transfer);
+}
+
+void transfer_sent(struct outgoing *outgoing)
+{
+    struct transfer *transfer = (struct transfer *)outgoing;
+
+    if (transfer->lane)
+        transfer_settle(transfer, TRANSFER_DONE);
+    else
+        transfer_give(transfer);
+}
+
+void offer_redeem(struct peer *peer, uint32_t id)
+{
+    struct transfer *transfer;
+
+    TAILQ_FOREACH (transfer, &peer->offered, waiting)
+        if (transfer->message.frame.id == id)
+            break;
+    if (!transfer)
+        return;
+    TAILQ_REMOVE(&peer->offered, transfer, waiting);
+    transfer->state = TRANSFER_SENDING;
+    transfer->message.frame.kind = FRAME_DATA;
+    if (peer->channel->ops->send(peer->channel, &transfer->message))
+        transfer_settle(transfer, TRANSFER_DONE);
+}
+
+/* How much of the peer's credit is here: in messages that have not been consumed, or owed. */
+static size_t credit_held(const struct peer *peer)
+{
+    const struct transfer *each;
+    size_t held = peer->owed;
+
+    TAILQ_FOREACH (each, &peer->early, waiting)
+        held += each->charged;
+    TAILQ_FOREACH (each, &peer->partial, assembling)
+        held += each->lane ? each->charged : 0;
+    return held;
+}
+
+/* From the credit, the peer can tell that none of its messages is still on the way. A send leaves
+ * that out with a sum that cannot be right, because its data may overtake the query. */
+void transfer_query(const struct transfer *transfer)
+{
+    struct peer *peer = transfer->peer;
+    struct frame query = { transfer->message.frame.envelope,
+                           .total = transfer->receiving ? credit_held(peer) : peer->window + 1 };
+
+    control_send(peer, FRAME_QUERY, &query);
+}

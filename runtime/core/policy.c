@@ -1,0 +1,86 @@
+#include "core/policy.h"
+
+#include <stdlib.h>
+
+#include "config/algorithm_names.h"
+#include "util/bits.h"
+
+static uint64_t step_forcing;
+
+static int forcing_take(const char *text, uint64_t *forcing)
+{
+    struct error error;
+
+    if (forcing_parse("GCOLL_ALGORITHM", text, forcing, &error) < 0)
+        return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
+    return GCOLL_OK;
+}
+
+int policy_setup(void)
+{
+    const struct tuning_rule *rules = table_rules(runtime.table);
+    const char *text = getenv("GCOLL_ALGORITHM");
+    struct error error;
+
+    for (uint32_t i = 0; i < runtime.table->rule_count; i++)
+        if (rule_names_check(i + 1, rules[i].collective, rules[i].algorithm, &error) < 0)
+            return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
+    return forcing_take(text && *text ? text : runtime.table->algorithm, &step_forcing);
+}
+
+static int fewest_rails(const struct gcoll_comm *comm)
+{
+    const struct layout *layout = &comm->layout;
+    int fewest = layout->networked ? MAX_RAILS : 0;
+
+    for (int node = 0; node < layout->nodes && layout->networked; node++) {
+        int rank = comm_world_rank(comm, layout->order[layout->node_start[node]]);
+
+        fewest = int_min(fewest, bits_count(table_node_of(runtime.table, rank)->rails));
+    }
+    return fewest;
+}
+
+/* A rule measured on one number of nodes serves all up to the same power of two. */
+static const struct algorithm *rule_algorithm(const struct tuning_rule *rule,
+                                              const struct layout *layout, int rails)
+{
+    if (log2_up((int)rule->nodes) != log2_up(layout_real_nodes(layout)) ||
+        (int)rule->ranks_per_node != layout_ranks_per_node(layout) || (int)rule->rails != rails)
+        return NULL;
+    return algorithm_find(collective_find(rule->collective), rule->algorithm);
+}
+
+int policy_make(struct gcoll_comm *comm, const char *forced)
+{
+    const struct tuning_rule *rules = table_rules(runtime.table);
+    uint64_t forcing = step_forcing;
+    int rails = fewest_rails(comm), count = 0, result;
+
+    if (forced && (result = forcing_take(forced, &forcing)) < 0)
+        return result;
+    struct preference *preferences =
+        malloc((COLLECTIVE_COUNT + runtime.table->rule_count) * sizeof(*preferences));
+
+    if (!preferences)
+        return fail_for_memory();
+    for (; forcing; forcing &= forcing - 1) {
+        const struct algorithm_name *named = &algorithm_names[bits_first(forcing)];
+
+        preferences[count++] =
+            (struct preference){ algorithm_find(collective_find(named->collective), named->name),
+                                 UINT64_MAX };
+    }
+    /* Rules measured on just this many nodes come first. */
+    for (int exact = 1; exact >= 0; exact--) {
+        for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
+            const struct algorithm *algorithm = rule_algorithm(&rules[i], &comm->layout, rails);
+
+            if (algorithm && ((int)rules[i].nodes == layout_real_nodes(&comm->layout)) == exact)
+                preferences[count++] = (struct preference){ algorithm, rules[i].max_bytes };
+        }
+    }
+    free((void *)comm->policy.preferences);
+    comm->policy = (struct policy){ rails, preferences, count, runtime.crowded };
+    return GCOLL_OK;
+}

@@ -1,0 +1,30 @@
+/* Moving messages, and waiting for them: spin briefly, then yield, then sleep. */
+#pragma once
+
+#include "core/lane.h"
+
+/* Starts the progress thread if the step asked for one. */
+int progress_setup(void);
+
+/* Returns once one of the requests has failed or all have ended. May let go of the lock. */
+void progress_wait(struct gcoll_request *const *requests, int count);
+
+/* Does what can be done without waiting. */
+void progress_test(const struct gcoll_request *request);
+
+/* The caller goes back to the program, and leaves the running requests to other threads. */
+void progress_hand_over(void);
+
+/* Wakes the ranks of this node that share the doorbell. */
+void progress_ring(int doorbell);
+
+/* Threads that sleep in here. */
+extern int progress_sleepers;
+void progress_wake(void);
+
+/* A request has ended, so other threads should look again. */
+static inline void progress_announce(void)
+{
+    if (progress_sleepers)
+        progress_wake();
+}

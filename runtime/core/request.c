@@ -1,0 +1,387 @@
+#include "core/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/fault/failure.h"
+#include "core/p2p/transfer.h"
+#include "core/progress.h"
+#include "gpu/job.h"
+#include "util/pool.h"
+
+enum {
+    STREAMED_BYTES = 8 << 20
+};
+
+static void request_destroy(struct gcoll_request *request)
+{
+    if (request) {
+        transfers_release_buffers(request);
+        pool_give(request->scratch, request_scratch_bytes(request));
+        free(request->block_arrays);
+        free(request);
+    }
+}
+
+void requests_forget(struct gcoll_comm *comm)
+{
+    for (int i = 0; i < COLLECTIVE_COUNT; i++) {
+        request_destroy(comm->recent[i]);
+        comm->recent[i] = NULL;
+    }
+}
+
+/* A collective without elements runs as a barrier, which shows that all ranks agree on it. In an
+ * alltoallv, a rank cannot know that the others have none. */
+static bool call_is_empty(const struct call *call)
+{
+    return call->count == 0 && call->collective < COLLECTIVE_ALLTOALLV;
+}
+
+static struct shape shape_of(const struct gcoll_comm *comm, const struct call *call)
+{
+    if (call_is_empty(call))
+        return (struct shape){ &comm->layout, COLLECTIVE_BARRIER, .count = 1, .element_bytes = 1 };
+    return (struct shape){
+        .layout = &comm->layout,
+        .collective = call->collective,
+        .root = call->root,
+        .count = call->count,
+        .element_bytes = type_bytes(call->type),
+        .in_place = call->in_place,
+        .in = call->in_blocks,
+        .out = call->out_blocks,
+        .partial_bytes = call_accumulates(call, comm->size) ? partial_bytes(call->type) : 0,
+    };
+}
+
+static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call *call)
+{
+    bool has_blocks = call->collective >= COLLECTIVE_REDUCE_SCATTER &&
+                      !collective_is_point_to_point(call->collective);
+
+    return call->count * type_bytes(call->type) >=
+           STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
+}
+
+/* Makes every decision that does not depend on the buffers' addresses. Reuses `spare` or frees it.
+ */
+static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct call *call,
+                                          struct gcoll_request *spare)
+{
+    struct shape shape = shape_of(comm, call);
+    struct choice choice = choice_make(&shape, &comm->policy);
+
+    if (call->on_device)
+        choice = (struct choice){ .algorithm = choice.algorithm, .head_count = choice.head_count };
+    struct gcoll_request *request = spare;
+    uint8_t shift = __builtin_ctzll(shape.element_bytes);
+    int lane_room = spare && spare->lane_room >= choice.lanes ? spare->lane_room : choice.lanes;
+
+    if (!spare || spare->lane_room < lane_room) {
+        free(spare);
+        if (!(request = malloc(sizeof(*request) + lane_room * sizeof(request->lanes[0]))))
+            return NULL;
+    }
+    *request = (struct gcoll_request){
+        .comm = comm,
+        .call = *call,
+        .shape = shape,
+        .choice = choice,
+        .signature = call_signature(call, comm->size, choice.algorithm),
+        .reduce = call_is_empty(call) ? runtime.kernels->reduce[GCOLL_INT8][GCOLL_BOR]
+                                      : runtime.kernels->reduce[call->type][call->op],
+        .shifts = { shift, shift, __builtin_ctzll(scratch_element_bytes(&shape)) },
+        .outgrows_cache = call_outgrows_cache(comm, call),
+        .is_short = choice.segments == 1 && !comm->layout.networked && !runtime.crowded &&
+                    !collective_is_point_to_point(call->collective),
+        .lane_room = lane_room,
+    };
+    lanes_init(request);
+    return request;
+}
+
+/* Gives the request its buffers and its number. Nothing can reject the call after this. */
+static bool request_bind(struct gcoll_request *request, const struct call *call)
+{
+    bool is_barrier = request->shape.collective == COLLECTIVE_BARRIER;
+
+    if (request->choice.scratch && !(request->scratch = pool_take(request_scratch_bytes(request))))
+        return false;
+    request->call.in = is_barrier ? &request->token : call->in;
+    request->call.out = is_barrier ? &request->token : call->out;
+    request->starts = 0;
+    if (collective_is_point_to_point(call->collective)) {
+        request->number = (uint32_t)call->tag;
+    } else {
+        request->history = request->comm->history.digest;
+        request->number = history_add(&request->comm->history, request->signature);
+    }
+    return true;
+}
+
+static bool blocks_keep(struct gcoll_request *request)
+{
+    const size_t **arrays[] = { &request->shape.out.counts, &request->shape.out.offsets,
+                                &request->shape.in.counts, &request->shape.in.offsets };
+    size_t size = request->comm->size, count = request->shape.in.counts ? 4 : 2;
+
+    if (!request->shape.out.counts)
+        return true;
+    if (!(request->block_arrays = malloc(count * size * sizeof(size_t))))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        *arrays[i] = memcpy(request->block_arrays + i * size, *arrays[i], size * sizeof(size_t));
+    return true;
+}
+
+static int request_prepare(struct gcoll_comm *comm, const struct call *call,
+                           gcoll_request **prepared)
+{
+    struct gcoll_request *request = request_make(comm, call, NULL);
+
+    if (!request || !blocks_keep(request) || !request_bind(request, call)) {
+        request_destroy(request);
+        return fail_for_memory();
+    }
+    comm->holders++;
+    LIST_INSERT_HEAD(&comm->prepared, request, other_prepared);
+    *prepared = request;
+    return GCOLL_OK;
+}
+
+static bool request_fits(const struct gcoll_request *request, const struct call *call)
+{
+    const struct call *made_for = &request->call;
+
+    return made_for->count == call->count && made_for->type == call->type &&
+           made_for->op == call->op && made_for->in_place == call->in_place &&
+           !call->out_blocks.counts;
+}
+
+/* No choice depends on the root. */
+static void request_reroot(struct gcoll_request *request, int root)
+{
+    request->call.root = request->shape.root = root;
+    request->signature.call = call_word(&request->call);
+    lanes_forget_schedules(request);
+}
+
+__attribute__((always_inline)) static inline void request_start(struct gcoll_request *request)
+{
+    request->active = true;
+    request->comm->active_requests++;
+    if (request->call.on_device)
+        gpu_job_start(request);
+    else
+        lanes_start(request);
+}
+
+__attribute__((always_inline)) static inline int request_collect(struct gcoll_request *request)
+{
+    request->active = false;
+    request->comm->active_requests--;
+    if (request->result == GCOLL_OK)
+        return GCOLL_OK;
+    if (request->job)
+        gpu_job_clear(request);
+    return failure_report(request->comm, request->call.collective);
+}
+
+void request_dispose(struct gcoll_request *request)
+{
+    LIST_REMOVE(request, other_prepared);
+    comm_release(request->comm);
+    request_destroy(request);
+}
+
+OFF_HOST_PATH static int request_run_on_device(struct gcoll_comm *comm, const struct call *call)
+{
+    struct gcoll_request *request;
+    int result = request_prepare(comm, call, &request);
+
+    if (result < 0)
+        return result;
+    request_start(request);
+    if (gpu_job_detach(request)) {
+        comm->active_requests--;
+        return GCOLL_OK;
+    }
+    progress_wait(&request, 1);
+    result = request_collect(request);
+    request_dispose(request);
+    return result;
+}
+
+/* A program tends to repeat its calls, so the last request of each kind is kept. */
+static int request_run(struct gcoll_comm *comm, const struct call *call)
+{
+    struct gcoll_request **kept = &comm->recent[call->collective], *request = *kept;
+
+    *kept = NULL;
+    if (!request || !request_fits(request, call))
+        request = request_make(comm, call, request);
+    else if (request->call.root != call->root)
+        request_reroot(request, call->root);
+    if (!request || !request_bind(request, call)) {
+        request_destroy(request);
+        return fail_for_memory();
+    }
+    request_start(request);
+    if (request->running)
+        progress_wait(&request, 1);
+    int result = request_collect(request);
+
+    transfers_release_buffers(request);
+    if (request->scratch)
+        pool_give(request->scratch, request_scratch_bytes(request));
+    request->scratch = NULL;
+    /* Another thread may have sent or received meanwhile. */
+    request_destroy(*kept);
+    *kept = request;
+    return result;
+}
+
+int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_request **prepared)
+{
+    runtime_lock();
+    int result = runtime_check();
+
+    if (result == GCOLL_OK && comm->error)
+        result = failure_report(comm, call->collective);
+    if (result == GCOLL_OK && !comm->layout_storage)
+        result = comm_lay_out(comm);
+    if (result == GCOLL_OK)
+        result = prepared          ? request_prepare(comm, call, prepared)
+                 : call->on_device ? request_run_on_device(comm, call)
+                                   : request_run(comm, call);
+    runtime_unlock();
+    return result;
+}
+
+static inline int list_check(const char *function, gcoll_request *const *requests, int n)
+{
+    if (n < 0)
+        return fail(GCOLL_ERR_ARGUMENT, "%s: the number of requests is %d; give 0 or more",
+                    function, n);
+    for (int i = 0; i < n; i++)
+        if (!requests || !requests[i])
+            return fail_for_null(function, "a request");
+    return runtime_check();
+}
+
+/* Marks as it goes, so that a request that is listed twice is caught too. */
+static inline int list_reserve(gcoll_request *const *requests, int n)
+{
+    int result = GCOLL_OK, marked;
+
+    for (marked = 0; marked < n; marked++) {
+        struct gcoll_request *request = requests[marked];
+
+        if (request->active)
+            result = fail(GCOLL_ERR_STATE,
+                          "gcoll_start: this %s on '%s' is already active; wait for it first",
+                          collective_name(request->call.collective), request->comm->name);
+        else if (request->comm->error)
+            result = failure_report(request->comm, request->call.collective);
+        else if (request->call.on_device && gpu_job_is_captured(request->comm))
+            result = fail(GCOLL_ERR_STATE,
+                          "gcoll_start: the stream of '%s' is being captured, and a graph cannot "
+                          "hold a request; make the call with NULL for the request",
+                          request->comm->name);
+        if (result < 0)
+            break;
+        request->active = true;
+    }
+    while (result < 0 && marked-- > 0)
+        requests[marked]->active = false;
+    return result;
+}
+
+__attribute__((always_inline)) static inline int
+requests_start(const char *function, gcoll_request *const *requests, int n)
+{
+    runtime_lock();
+    int result = list_check(function, requests, n);
+
+    if (result == GCOLL_OK && (result = list_reserve(requests, n)) == GCOLL_OK) {
+        for (int i = 0; i < n; i++)
+            request_start(requests[i]);
+        progress_hand_over();
+    }
+    runtime_unlock();
+    return result;
+}
+
+__attribute__((always_inline)) static inline int
+requests_wait(const char *function, gcoll_request *const *requests, int n)
+{
+    runtime_lock();
+    int result = list_check(function, requests, n);
+
+    if (result == GCOLL_OK) {
+        progress_wait(requests, n);
+        /* Backwards, so that the first failure is the one reported. */
+        for (int i = n - 1; i >= 0; i--)
+            if (requests[i]->active && !requests[i]->running && request_collect(requests[i]) < 0)
+                result = requests[i]->result;
+    }
+    runtime_unlock();
+    return result;
+}
+
+int gcoll_start(gcoll_request *request)
+{
+    return requests_start("gcoll_start", &request, 1);
+}
+
+int gcoll_start_all(gcoll_request *const *requests, int n)
+{
+    return requests_start("gcoll_start_all", requests, n);
+}
+
+int gcoll_wait(gcoll_request *request)
+{
+    return requests_wait("gcoll_wait", &request, 1);
+}
+
+int gcoll_wait_all(gcoll_request *const *requests, int n)
+{
+    return requests_wait("gcoll_wait_all", requests, n);
+}
+
+int gcoll_test(gcoll_request *request, int *done)
+{
+    if (!done)
+        return fail_for_null("gcoll_test", "the place for the result");
+    runtime_lock();
+    int result = list_check("gcoll_test", &request, 1);
+
+    if (result == GCOLL_OK) {
+        request->tested = true;
+        progress_test(request);
+        *done = !request->running;
+        if (*done && request->active)
+            result = request_collect(request);
+    }
+    runtime_unlock();
+    return result;
+}
+
+int gcoll_request_free(gcoll_request *request)
+{
+    int result = GCOLL_OK;
+
+    if (!request)
+        return GCOLL_OK;
+    runtime_lock();
+    if (request->active) {
+        result = fail(GCOLL_ERR_STATE,
+                      "gcoll_request_free: this %s on '%s' is active; wait for it first",
+                      collective_name(request->call.collective), request->comm->name);
+    } else {
+        request_dispose(request);
+    }
+    runtime_unlock();
+    return result;
+}

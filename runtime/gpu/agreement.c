@@ -1,0 +1,61 @@
+/* The rounds of the exchange that agreement.h describes. */
+#include "gpu/agreement.h"
+
+#include "core/fault/failure.h"
+#include "gpu/job.h"
+
+static void round_post(struct agreement *agreement, const struct gcoll_request *request,
+                       bool pairwise)
+{
+    const struct gcoll_comm *comm = request->comm;
+    int next = wrap(comm->rank + agreement->distance, comm->size);
+    int previous = wrap(comm->rank - agreement->distance, comm->size);
+    uint32_t step = (uint32_t)agreement->distance << PARCEL_KIND_BITS | PARCEL_AGREEMENT;
+    struct parcel_label to = { next, step, request->starts,
+                               pairwise ? request->shape.in.counts[next] : 0 };
+    struct parcel_label from = { previous, step, request->starts,
+                                 pairwise ? request->shape.out.counts[previous] : 0 };
+
+    agreement->sending = parcel_send(request, to, &agreement->order, sizeof(agreement->order));
+    agreement->receiving =
+        parcel_recv(request, from, &agreement->peer_order, sizeof(agreement->peer_order));
+}
+
+static void order_check(const struct agreement *agreement, const struct gcoll_request *request)
+{
+    struct gcoll_comm *comm = request->comm;
+
+    if (agreement->peer_order != agreement->order)
+        failure_raise(comm, GCOLL_ERR_MISMATCH,
+                      "ranks disagree about collective number %u: ranks %d and %d start it at "
+                      "different points; on NCCL, start collectives in one order",
+                      request->number,
+                      comm_world_rank(comm, wrap(comm->rank - agreement->distance, comm->size)),
+                      runtime.rank);
+}
+
+bool agreement_advance(struct agreement *agreement, const struct gcoll_request *request)
+{
+    const struct gcoll_comm *comm = request->comm;
+    /* The bundled algorithms carry every count themselves. */
+    bool pairwise = request->shape.in.counts && !gpu_job_algorithm(request)->scratch;
+
+    while (agreement->distance < comm->size) {
+        if (comm->error || !parcel_has_ended(agreement->sending) ||
+            !parcel_has_ended(agreement->receiving))
+            return false;
+        if (agreement->distance > 0)
+            order_check(agreement, request);
+        agreement_release(agreement);
+        agreement->distance += pairwise || agreement->distance == 0 ? 1 : agreement->distance;
+        if (agreement->distance < comm->size && !comm->error)
+            round_post(agreement, request, pairwise);
+    }
+    return !comm->error;
+}
+
+void agreement_release(struct agreement *agreement)
+{
+    parcel_free(&agreement->sending);
+    parcel_free(&agreement->receiving);
+}

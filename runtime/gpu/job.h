@@ -1,0 +1,72 @@
+/* One run of a request on device buffers. The request has no lanes: it counts as running while
+ * every wait polls its job. */
+#pragma once
+
+#include "gpu/agreement.h"
+#include "gpu/driver/gpu_pool.h"
+
+struct gpu_job;
+
+/* These are called with the GPU entered. */
+struct gpu_job_kind {
+    size_t bytes; /* of the structure that begins with the job */
+    /* May let go of the lock. */
+    void (*begin)(struct gpu_job *job);
+    /* True if anything moved. Sets `done` at the end. */
+    bool (*advance)(struct gpu_job *job);
+    /* After the end, or a failure at any point. */
+    void (*release)(struct gpu_job *job);
+};
+
+struct gpu_job {
+    const struct gpu_job_kind *kind;
+    struct gcoll_request *request;
+    void *stream; /* the program's */
+    struct agreement agreement;
+    bool beginning, done;
+    bool detached; /* nobody waits for the request, so the job frees it */
+    TAILQ_ENTRY(gpu_job) others;
+};
+
+/* In the order of their starts. */
+extern TAILQ_HEAD(gpu_job_list, gpu_job) gpu_jobs;
+
+/* Counts the calls of gpu_jobs_poll(). */
+extern unsigned gpu_polls;
+
+static inline bool gpu_jobs_exist(void)
+{
+    return !TAILQ_EMPTY(&gpu_jobs);
+}
+
+/* Keeps a function out of the code of short host calls. */
+#define OFF_HOST_PATH __attribute__((cold, noinline))
+
+/* True if anything moved. */
+OFF_HOST_PATH bool gpu_jobs_poll(void);
+
+/* What runs the request, where NCCL has no function for it. */
+const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request);
+
+/* In place of lanes_start(). */
+OFF_HOST_PATH void gpu_job_start(struct gcoll_request *request);
+
+/* True if the stream itself sees the started request through. The request is then the job's. */
+bool gpu_job_detach(struct gcoll_request *request);
+
+/* For a request that has ended: a job that failed lets go of its buffers. */
+OFF_HOST_PATH void gpu_job_clear(struct gcoll_request *request);
+
+/* Whether the communicator's stream is being captured into a graph. */
+OFF_HOST_PATH bool gpu_job_is_captured(const struct gcoll_comm *comm);
+
+/* False, and the communicator failed, unless `code` is 0. */
+bool gpu_check(struct gcoll_comm *comm, int code, const char *action);
+
+/* Records the token on the stream, after taking one if it is NULL. */
+bool gpu_mark(struct gcoll_comm *comm, struct gpu_token **event, void *stream);
+
+/* False also if the GPU has failed. */
+bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_token *event);
+
+void gpu_state_release(struct gcoll_comm *comm);

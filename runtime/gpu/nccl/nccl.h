@@ -1,0 +1,58 @@
+/* NCCL or RCCL, whose interfaces are one. The functions are those of the copy that the program has
+ * loaded. */
+#pragma once
+
+#include "gpu/driver/gpu.h"
+#include "gpu/nccl/nccl_result.h"
+
+struct ncclComm;
+
+struct nccl_id {
+    char bytes[128];
+};
+
+extern struct nccl {
+    enum nccl_result (*id_get)(struct nccl_id *id);
+    enum nccl_result (*init)(struct ncclComm **comm, int size, struct nccl_id id, int rank);
+    enum nccl_result (*destroy)(struct ncclComm *comm);
+    enum nccl_result (*abort)(struct ncclComm *comm);
+    enum nccl_result (*late_error)(struct ncclComm *comm, enum nccl_result *result);
+    const char *(*error_text)(enum nccl_result result);
+    enum nccl_result (*group_start)(void);
+    enum nccl_result (*group_end)(void);
+    enum nccl_result (*broadcast)(const void *in, void *out, size_t count, int type, int root,
+                                  struct ncclComm *comm, void *stream);
+    enum nccl_result (*reduce)(const void *in, void *out, size_t count, int type, int op, int root,
+                               struct ncclComm *comm, void *stream);
+    enum nccl_result (*allreduce)(const void *in, void *out, size_t count, int type, int op,
+                                  struct ncclComm *comm, void *stream);
+    enum nccl_result (*reduce_scatter)(const void *in, void *out, size_t count, int type, int op,
+                                       struct ncclComm *comm, void *stream);
+    enum nccl_result (*allgather)(const void *in, void *out, size_t count, int type,
+                                  struct ncclComm *comm, void *stream);
+    enum nccl_result (*send)(const void *in, size_t count, int type, int peer,
+                             struct ncclComm *comm, void *stream);
+    enum nccl_result (*recv)(void *out, size_t count, int type, int peer, struct ncclComm *comm,
+                             void *stream);
+
+    /* NULL in older releases. */
+    enum nccl_result (*init_scalable)(struct ncclComm **comm, int size, int rank, int id_count,
+                                      struct nccl_id *ids, void *config);
+    enum nccl_result (*split)(struct ncclComm *comm, int color, int key, struct ncclComm **part,
+                              void *config);
+    const char *(*last_error)(struct ncclComm *comm);
+} nccl;
+
+/* Whose library the program has loaded, or NULL. */
+const struct gpu_maker *nccl_maker_loaded(void);
+
+/* Fills in `nccl` for the open GPU, from the system's copy if the program has none. */
+int nccl_bind(struct error *error);
+
+/* As "ncclAllReduce failed (...); ...". */
+void nccl_describe(struct error *error, const char *function, enum nccl_result result);
+
+int nccl_type(gcoll_type type);
+
+/* -1 where NCCL lacks the operation or would break gcoll's rules. An average is a sum. */
+int nccl_op(gcoll_type type, gcoll_op op);

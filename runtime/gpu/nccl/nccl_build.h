@@ -1,0 +1,19 @@
+/* Building an NCCL communicator with a gcoll communicator's ranks. These are collectives that take
+ * no number, so a thread may run them beside the program's own. All ranks get the same result: 0,
+ * or an error code and its cause. They take the lock. */
+#pragma once
+
+#include "core/comm.h"
+#include "gpu/nccl/nccl.h"
+
+/* `splits` tells whether nccl_split() can be used, and may be NULL. */
+int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, struct error *error);
+
+/* A collective of `whole`, whose NCCL communicator nothing else may use meanwhile, or afterwards if
+ * this fails. `part` is the caller's share of its ranks. */
+int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct gcoll_comm *part,
+               struct ncclComm **built, struct error *error);
+
+/* For an exit. Builds fail from now on, except one for which all ranks are already there: they
+ * would be left inside NCCL. Expects the lock. */
+void nccl_builds_stop(void);

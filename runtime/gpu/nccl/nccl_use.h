@@ -1,0 +1,41 @@
+/* The NCCL communicator that runs a gcoll communicator's collectives. The program never sees it, so
+ * gcoll may abort it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "gpu/job.h"
+#include "gpu/nccl/nccl.h"
+
+struct nccl_use {
+    struct ncclComm *comm;
+    _Atomic int holders; /* the gcoll communicator, and a thread that ends this one */
+    _Atomic bool calling;
+    bool ending, aborts;
+    uint32_t starts;
+    unsigned stalled_poll; /* in which a job was found unfinished, so later ones need no look */
+    int64_t checked_ms;
+    /* For schedules, the largest first. The event follows their last use. */
+    struct gpu_block *scratch, *landing;
+    struct gpu_token *scratch_free;
+    struct gpu_block *graph_scratch; /* which graphs use whenever they are replayed */
+};
+
+/* NULL without memory. */
+struct nccl_use *nccl_use_create(struct ncclComm *comm);
+
+/* Go round calls of NCCL, which may block, and let go of the lock in between. The first is false,
+ * and keeps the lock, if the communicator has failed. */
+bool nccl_use_enter(struct gcoll_comm *comm);
+bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result);
+
+/* At least so many bytes of device memory, from one of the lists above. NULL after a failure. */
+char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t bytes);
+
+/* Orders the stream behind the last use of `scratch` and `landing`, which may be on another. */
+void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream);
+
+/* Passes a failure on, from NCCL to the gcoll communicator or the other way. */
+void nccl_use_check(struct gcoll_comm *comm);
+
+void nccl_use_release(struct gcoll_comm *comm);

@@ -1,0 +1,15 @@
+/* Finding out which of this node's candidate rails lead to other nodes, and which of them other
+ * libraries could use. Only the step's own agents are dialled, a few for each rail. */
+#pragma once
+
+#include "launch/agent/overlay/handshake.h"
+#include "launch/agent/overlay/news.h"
+
+/* Calls back once the findings are announced. */
+void probes_start(void (*done)(void));
+
+/* Notes what a node, this one included, has found. */
+void probes_hear(const struct news *news);
+
+enum verdict probe_judge(const struct greeting *greeting);
+void probe_adopt(const struct greeting *greeting, int fd);

@@ -1,0 +1,54 @@
+/* How a connection between agents begins. Each end proves that it knows the pair's key, by a keyed
+ * hash over a fresh number from the other:
+ *
+ *   acceptor: a challenge;  dialer: a greeting and its proof;  acceptor: a verdict and its proof.
+ */
+#pragma once
+
+#include "launch/agent/agent.h"
+
+enum purpose {
+    PURPOSE_PROBE,
+    PURPOSE_TREE,
+    PURPOSE_LINK,
+    PURPOSE_CARDS,
+    PURPOSE_COUNT
+};
+
+enum verdict {
+    VERDICT_ACCEPTED,
+    VERDICT_DUPLICATE, /* there is such a connection, or one is coming the other way */
+    VERDICT_ENDED,     /* the rank has gone */
+};
+
+struct greeting {
+    uint32_t purpose, rail;
+    uint32_t from_node, to_node;
+    uint32_t epoch, from_rank, to_rank; /* of a link */
+    uint32_t reserved;
+};
+
+struct dial;
+
+/* `fd` is -1 unless the verdict is VERDICT_ACCEPTED. A verdict below 0 is a negated errno. The dial
+ * is gone by then. */
+typedef void dial_callback(void *context, int fd, int verdict);
+
+/* `fd` is connecting, or is -1 with errno set. Never calls back before it has returned. */
+struct dial *dial_start(int fd, const struct greeting *greeting, int timeout_ms,
+                        dial_callback *done, void *context);
+
+/* Whether the peer's kernel has answered, so that the path works. */
+bool dial_is_connected(const struct dial *dial);
+
+/* Accepts NULL. */
+void dial_cancel(struct dial *dial);
+
+struct acceptor {
+    enum verdict (*judge)(const struct greeting *greeting);
+    void (*adopt)(const struct greeting *greeting, int fd);
+};
+
+/* Begins to accept. `acceptors` has an entry for each purpose. Before the cards have come, only the
+ * parent that brings them is answered; call this again then, for those that wait. */
+void handshake_listen(int listener, const struct acceptor *acceptors);

@@ -1,0 +1,26 @@
+/* The tree of a step's agents. It ends the launch, and carries news. When a node finishes early,
+ * its children attach further up. */
+#pragma once
+
+#include "launch/agent/overlay/handshake.h"
+#include "launch/agent/overlay/news.h"
+
+/* Dials this node's children. */
+void tree_start(void);
+
+/* This node is ready. Once all are, every agent gets launch_go(), after all news sent before. */
+void tree_ready(void);
+
+/* Says whom the launch is still waiting for. False if it waits only for news from above. */
+bool tree_explain(struct error *error);
+
+void tree_spread(const struct news *news);
+
+/* Whether news from here may not yet reach everyone, because the parent has just gone. */
+bool tree_is_closing_up(void);
+
+/* Tells the neighbours that this agent's end is no failure. */
+void tree_leave(void);
+
+enum verdict tree_judge(const struct greeting *greeting);
+void tree_adopt(const struct greeting *greeting, int fd);

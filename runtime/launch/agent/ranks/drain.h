@@ -1,0 +1,13 @@
+/* Links whose rank has gone. Closing a socket with input unread would reset it and lose what is
+ * still to be sent, so the agent keeps it open, and reads and discards. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/sealed.h"
+
+/* Takes over the socket, and allocated bytes to write to it. The peer sees its end after those. */
+void drain_add(int fd, struct bytes owed);
+
+/* Whether all that was written has arrived, or never will. */
+bool drain_is_done(void);

@@ -1,0 +1,25 @@
+/* Links between a rank here and a rank elsewhere, one for each epoch and rail. The agent opens them
+ * for its ranks, so that a sleeping rank holds nobody up, and keeps a copy of each, so that what a
+ * rank has written still leaves after it has exited. */
+#pragma once
+
+#include "launch/agent/overlay/handshake.h"
+
+/* Sends the task's program the link, or why there is none, as soon as that is known. */
+void link_want(struct task *task, uint32_t epoch, uint32_t rank, uint32_t rail);
+
+/* Opens the links that the prebuilt communicators use first. Calls back when they are open, or
+ * after a moment at most. */
+void links_preconnect(void (*done)(void));
+
+/* Gives a program that has just claimed its rank the links that are open. */
+void links_hand_over(struct task *task);
+
+/* Bytes to write to a link of the program that has just ended, before the link is closed. */
+void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data, size_t size);
+
+/* Closes the task's side of the links of programs that have ended. */
+void links_retire(struct task *task);
+
+enum verdict link_judge(const struct greeting *greeting);
+void link_adopt(const struct greeting *greeting, int fd);

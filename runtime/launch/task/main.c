@@ -1,0 +1,170 @@
+/* gcoll-task: takes one task through the launch, as the user, in the task's own cgroup. A node's
+ * first task also starts the agent. */
+#include <errno.h>
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "launch/task/terms.h"
+#include "topo/gpu_visible.h"
+#include "util/clock.h"
+#include "util/sealed.h"
+#include "util/spawn.h"
+
+/* The agent keeps the deadline, and knows the cause. This one is in case it cannot. */
+enum {
+    BACKSTOP_SECONDS = 5
+};
+
+static struct brief brief;
+
+/* NOLINTBEGIN(bugprone-signal-handler): see backstop_passed(). */
+static int launch_fail(const char *cause)
+{
+    if (*cause)
+        launch_failure_print(&brief.order, cause);
+    return EXIT_FAILURE;
+}
+
+/* For what the agent cannot be told. */
+static int launch_fail_on_node(const char *cause)
+{
+    struct error error;
+
+    error_format(&error, "on node %s, %s", brief.order.node, cause);
+    return launch_fail(task_speaks_for_node(&brief.order) ? error.text : "");
+}
+
+/* Whatever it interrupts never goes on, and holds no lock that printing needs. */
+static void backstop_passed(int signal_number)
+{
+    (void)signal_number;
+    _exit(launch_fail_on_node("the launch is past its deadline, and the gcoll-agent or the PMIx "
+                              "server does not answer; check the node"));
+}
+/* NOLINTEND(bugprone-signal-handler) */
+
+static void backstop_set(void)
+{
+    signal(SIGALRM, backstop_passed);
+    alarm(brief.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
+}
+
+static int agent_start(struct error *error)
+{
+    int fds[] = { sealed_create("gcoll-brief", &brief, sizeof(brief)), AGENT_LISTENER_FD,
+                  AGENT_LIFELINE_FD };
+
+    if (fds[0] < 0 || spawn(GCOLL_LIBEXECDIR "/gcoll-agent", environ, fds, 3, SPAWN_DETACHED) < 0)
+        return error_set(error,
+                         "cannot run " GCOLL_LIBEXECDIR "/gcoll-agent (%s); install gcoll there",
+                         strerror(errno));
+    for (int i = 0; i < 3; i++)
+        close(fds[i]);
+    return 0;
+}
+
+static int hello_send(int agent_fd)
+{
+    struct task_hello hello = { brief.order.rank, brief.order.local, (uint32_t)getppid(),
+                                .command = brief.order.command };
+    int policy = MPOL_DEFAULT;
+    char *data = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&data, &size);
+
+    if (!stream)
+        return -1;
+    sched_getaffinity(0, sizeof(hello.cpus), (cpu_set_t *)hello.cpus);
+    syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0);
+    hello.has_memory_policy = policy != MPOL_DEFAULT || getenv("SLURM_MEM_BIND_TYPE");
+    hello.has_only_terminal = brief.order.job && brief.order.rank == 0 && isatty(STDERR_FILENO);
+    hello.gpu_count = gpu_visible_list("", environ, hello.gpus);
+    fwrite(&hello, sizeof(hello), 1, stream);
+    for (char **entry = environ; *entry; entry++)
+        fwrite(*entry, strlen(*entry) + 1, 1, stream);
+    fclose(stream);
+    int fd = sealed_create("gcoll-hello", data, size);
+
+    free(data);
+    return fd < 0 ? -1
+                  : message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_HELLO }, &fd, 1);
+}
+
+/* gcoll-pmix talks to the agent over the task's connection, and reports its own failures there. */
+static void pmix_join(int agent_fd)
+{
+    struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
+    int status = 0;
+
+    /* It needs no topology, and finding one would take longer than all the rest. */
+    setenv("HWLOC_SYNTHETIC", "pu:1", 1);
+    setenv("HWLOC_PLUGINS_PATH", "", 1);
+    setenv("PMIX_MCA_gds", "hash", 1);
+    pid_t pid = spawn(GCOLL_LIBEXECDIR "/gcoll-pmix", environ, &agent_fd, 1, SPAWN_CHILD);
+
+    if (pid < 0)
+        snprintf(failure.text, sizeof(failure.text),
+                 "cannot run " GCOLL_LIBEXECDIR "/gcoll-pmix: %s", strerror(errno));
+    else if (waitpid(pid, &status, 0) == pid && status != 0)
+        snprintf(failure.text, sizeof(failure.text),
+                 "gcoll-pmix ended with wait status %d; check that libpmix is installed there",
+                 status);
+    if (failure.text[0])
+        message_send(agent_fd, &failure, NULL, 0);
+}
+
+static int plan_await(int agent_fd)
+{
+    struct descriptors descriptors;
+    struct message message;
+    struct bytes output;
+
+    while (message_receive(agent_fd, &message, &descriptors, INT32_MAX) > 0) {
+        if (message.kind == MESSAGE_LAUNCH_FAILED || message.kind == MESSAGE_REFUSAL)
+            return launch_fail(message.text);
+        if (message.kind != MESSAGE_TASK_PLAN || descriptors.count == 0)
+            continue;
+        alarm(0);
+        /* Advice is for those who asked. */
+        if (descriptors.count > 1 && (!brief.order.unasked || brief.settings.report) &&
+            sealed_map(descriptors.fds[1], 1, &output) == 0)
+            fwrite(output.data, 1, output.size, stderr);
+        return message_send(PLAN_FD, &message, descriptors.fds, 1) < 0 ? EXIT_FAILURE
+                                                                       : EXIT_SUCCESS;
+    }
+    return launch_fail_on_node("the gcoll-agent died during the launch; look in that node's logs");
+}
+
+int main(void)
+{
+    const struct task_order *order = &brief.order;
+    struct error error;
+
+    brief.started_ns = clock_ns();
+    if (pread(ORDER_FD, &brief.order, sizeof(brief.order), 0) != sizeof(brief.order) ||
+        strcmp(order->release, PACKAGE_VERSION) != 0)
+        return launch_fail("gcoll-task " PACKAGE_VERSION
+                           " must be started by the plugin of the same "
+                           "release; install both together");
+    terms_settle(&brief);
+    backstop_set();
+    signal(SIGCHLD, SIG_DFL);
+    if (order->local == 0 && agent_start(&error) < 0)
+        return launch_fail_on_node(error.text);
+    int agent_fd = agent_socket_connect(order->agent);
+
+    /* If the agent has gone or refused, the wait below says so. */
+    if (agent_fd >= 0 && hello_send(agent_fd) == 0) {
+        if (brief.exchange == EXCHANGE_PMIX && !brief.problem.text[0])
+            pmix_join(agent_fd);
+        message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_EXCHANGED }, NULL, 0);
+    }
+    return plan_await(agent_fd);
+}

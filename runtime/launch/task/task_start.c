@@ -1,0 +1,277 @@
+#include "launch/task/task_start.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <linux/mempolicy.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "util/clock.h"
+#include "util/sealed.h"
+#include "util/spawn.h"
+#include "util/text.h"
+
+enum {
+    REPORT_PATIENCE_MS = 200,
+    HEARTBEAT_PATIENCE_MS = 2000,
+    POLICY_PREFERRED_MANY = 5, /* MPOL_PREFERRED_MANY, from Linux 5.15 */
+};
+
+static void fd_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
+{
+    const int type = SOCK_SEQPACKET | SOCK_CLOEXEC;
+    int lifeline[2] = { -1, -1 }, handover[2] = { -1, -1 }, result = 0;
+
+    *sockets = (struct agent_sockets){ 0 };
+    int listener = agent_socket_listen(sockets->name);
+
+    if (listener < 0 || socketpair(AF_UNIX, type, 0, lifeline) < 0 ||
+        socketpair(AF_UNIX, type, 0, handover) < 0 ||
+        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, lifeline[1] }, 2) <
+            0) {
+        result = error_set(error, "cannot make the agent's sockets: %s", strerror(errno));
+        fd_close(&lifeline[0]);
+        fd_close(&handover[0]);
+    }
+    fd_close(&listener);
+    fd_close(&lifeline[1]);
+    fd_close(&handover[1]);
+    sockets->lifeline = lifeline[0];
+    sockets->handover = handover[0];
+    return result;
+}
+
+struct descriptors agent_sockets_take(const struct agent_sockets *sockets)
+{
+    struct descriptors taken;
+    struct message unused;
+
+    if (sockets->handover < 0 || message_receive(sockets->handover, &unused, &taken, 0) <= 0)
+        return (struct descriptors){ 0 };
+    return taken;
+}
+
+void agent_sockets_drop(const struct agent_sockets *sockets)
+{
+    struct descriptors taken = agent_sockets_take(sockets);
+
+    descriptors_close(&taken);
+}
+
+static bool exit_send(int fd, struct task_exit news)
+{
+    return send(fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status)
+{
+    struct pollfd writable = { .fd = sockets->lifeline, .events = POLLOUT };
+    struct task_exit news = { local, status };
+
+    if (local == 0)
+        agent_sockets_drop(sockets);
+    if (writable.fd < 0 || exit_send(writable.fd, news))
+        sockets->stalled = false;
+    else if (errno == EAGAIN && !sockets->stalled)
+        sockets->stalled =
+            poll(&writable, 1, REPORT_PATIENCE_MS) <= 0 || !exit_send(writable.fd, news);
+}
+
+/* False once the agent has ended or fallen silent. */
+static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
+{
+    struct pollfd readable = { .fd = sockets->lifeline, .events = POLLIN };
+    int ready = poll(&readable, 1, timeout_ms);
+    char words[OUTCOME_BYTES] = "";
+
+    if (ready <= 0)
+        return ready < 0 && errno == EINTR;
+    ssize_t bytes = recv(readable.fd, words, sizeof(words), MSG_DONTWAIT);
+
+    text_make_plain(words, sizeof(words));
+    if (words[0])
+        memcpy(sockets->outcome, words, sizeof(words));
+    /* An agent that ended with news unread resets us once; what it sent is still queued. */
+    return bytes > 0 || (bytes < 0 && errno == ECONNRESET);
+}
+
+void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
+{
+    int64_t deadline_ms = clock_ms() + limit_ms;
+    int fd = sockets->lifeline, left_ms;
+
+    agent_sockets_drop(sockets);
+    fd_close(&sockets->handover);
+    if (fd < 0)
+        return;
+    shutdown(fd, SHUT_WR);
+    while (
+        (left_ms = clock_ms_until(deadline_ms)) > 0 &&
+        heartbeat_await(sockets, left_ms < HEARTBEAT_PATIENCE_MS ? left_ms : HEARTBEAT_PATIENCE_MS))
+        continue;
+    /* Unlike closing, this reaches the agent also from a child of slurmstepd. */
+    shutdown(fd, SHUT_RD);
+    fd_close(&sockets->lifeline);
+}
+
+/* The cause may quote names, whose control characters would reach a terminal. */
+void launch_failure_print(const struct task_order *order, const char *cause)
+{
+    struct error plain;
+
+    text_copy(plain.text, sizeof(plain.text), cause);
+    for (char *c = plain.text; *c; c++)
+        if (iscntrl((unsigned char)*c))
+            *c = '?';
+    dprintf(STDERR_FILENO, "gcoll: %s%s\n",
+            order->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
+}
+
+/* A preference only: if the kernel refuses, memory is still local to the CPUs by default. */
+static void memory_prefer(const struct task_plan *plan)
+{
+    int nodes = 0;
+
+    for (size_t i = 0; i < sizeof(plan->numa) / sizeof(plan->numa[0]); i++)
+        nodes += __builtin_popcountl(plan->numa[i]);
+    syscall(SYS_set_mempolicy, nodes == 1 ? MPOL_PREFERRED : POLICY_PREFERRED_MANY, plan->numa,
+            8 * sizeof(plan->numa));
+}
+
+static const char *library_path_of(char *const *environment)
+{
+    static const char prefix[] = "LD_LIBRARY_PATH=";
+
+    for (; *environment; environment++)
+        if (!strncmp(*environment, prefix, strlen(prefix)))
+            return *environment + strlen(prefix);
+    return "";
+}
+
+static int library_path_extend(const char *path, const char *directory, variable_setter *set,
+                               void *context)
+{
+    char *extended;
+
+    if (asprintf(&extended, "%s%s%s", path, *path ? ":" : "", directory) < 0)
+        return -1;
+    int result = set(context, "LD_LIBRARY_PATH", extended);
+
+    free(extended);
+    return result;
+}
+
+static int plan_apply(struct bytes bytes, const char *library_path, variable_setter *set,
+                      void *context, struct error *error)
+{
+    const struct task_plan *plan = bytes.data;
+    const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
+
+    if (plan->bind_cpus && sched_setaffinity(0, sizeof(plan->cpus), (cpu_set_t *)plan->cpus) < 0)
+        return error_set(error, "cannot bind the task to its CPUs (%s); try --gcoll-bind=none",
+                         strerror(errno));
+    if (plan->prefer_memory)
+        memory_prefer(plan);
+    for (; entry < end && end[-1] == '\0'; entry += strlen(entry) + 1) {
+        size_t length = strcspn(entry, "=");
+        char name[128];
+
+        text_copy(name, length < sizeof(name) ? length + 1 : sizeof(name), entry);
+        const char *value = entry[length] ? entry + length + 1 : NULL;
+
+        if ((value && !strcmp(name, LIBRARY_PATH_ADDITION)
+                 ? library_path_extend(library_path, value, set, context)
+                 : set(context, name, value)) < 0)
+            return error_set(error, "cannot set %s in the task's environment", name);
+    }
+    return 0;
+}
+
+/* The helper keeps its own deadline, and says on standard error why it fails. */
+static int helper_finish(pid_t pid, int channel, struct bytes *plan, struct error *error)
+{
+    struct descriptors descriptors;
+    struct message message;
+    int status = 0;
+
+    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    if (message_receive(channel, &message, &descriptors, 0) <= 0 || descriptors.count != 1) {
+        if (WIFSIGNALED(status))
+            return error_set(error, "gcoll-task was killed by signal %d", WTERMSIG(status));
+        *error = (struct error){ "" };
+        return -1;
+    }
+    int result = sealed_map(descriptors.fds[0], sizeof(struct task_plan), plan);
+
+    if (result < 0)
+        error_format(error, "cannot read the task's plan: %s", strerror(errno));
+    descriptors_close(&descriptors);
+    return result;
+}
+
+/* The user's libraries are for the user's program. The caller frees the list. */
+static char **environment_without_loader(char *const *environment)
+{
+    size_t count = 0, kept = 0;
+
+    while (environment[count])
+        count++;
+    char **copy = calloc(count + 1, sizeof(*copy));
+
+    for (size_t i = 0; copy && i < count; i++)
+        if (strncmp(environment[i], "LD_", 3) != 0)
+            copy[kept++] = environment[i];
+    return copy;
+}
+
+int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
+               char *const *environment, variable_setter *set, void *context, struct error *error)
+{
+    int channel[2] = { -1, -1 }, order_fd, result = -1;
+    struct descriptors agents = { 0 };
+    struct bytes plan = { 0 };
+    char **clean = environment_without_loader(environment);
+    pid_t pid = -1;
+
+    text_copy(order->release, sizeof(order->release), PACKAGE_VERSION);
+    text_copy(order->agent, sizeof(order->agent), sockets->name);
+    if (order->local == 0)
+        agents = agent_sockets_take(sockets);
+    order_fd = sealed_create("gcoll-order", order, sizeof(*order));
+    if (clean && order_fd >= 0 &&
+        socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0) {
+        int fds[] = { order_fd, channel[1], agents.fds[0], agents.fds[1] };
+
+        pid = spawn(helper, clean, fds, 2 + agents.count, SPAWN_CHILD);
+    }
+    if (pid < 0)
+        error_format(
+            error, "cannot run %s (%s); install gcoll on this node%s", helper, strerror(errno),
+            order->job ? ", and list it before any container plugin in plugstack.conf" : "");
+    free(clean);
+    descriptors_close(&agents);
+    fd_close(&sockets->handover);
+    fd_close(&sockets->lifeline);
+    fd_close(&order_fd);
+    fd_close(&channel[1]);
+    if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)
+        result = plan_apply(plan, library_path_of(environment), set, context, error);
+    fd_close(&channel[0]);
+    sealed_unmap(&plan);
+    return result;
+}

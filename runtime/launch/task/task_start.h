@@ -1,0 +1,112 @@
+/* What a task does between fork and exec, under Slurm and under `gcoll run` alike: it runs
+ * gcoll-task, which takes it through the launch, and then binds itself and sets its variables. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "launch/task/command.h"
+#include "proto/card.h"
+#include "proto/message.h"
+#include "util/bounds.h"
+
+/* gcoll-task's descriptors. Only a node's first task has the last two, which are for the agent. */
+enum {
+    ORDER_FD = 3,
+    PLAN_FD,
+    AGENT_LISTENER_FD,
+    AGENT_LIFELINE_FD
+};
+
+/* gcoll-pmix's descriptor: the task's connection to the agent. */
+enum {
+    PMIX_AGENT_FD = 3
+};
+
+struct task_order {
+    char release[RELEASE_BYTES];
+    char agent[AGENT_NAME_BYTES];
+    char node[NODE_NAME_BYTES];
+    uint32_t rank, world_size, local, local_count;
+    uint32_t job, step;   /* 0 outside Slurm */
+    uint32_t leading_job; /* of a heterogeneous job; otherwise `job` */
+    bool unasked; /* the step has gcoll by the site's default, and must not suffer from it */
+    struct command_traits command;
+    uint32_t cpu_count; /* Slurm's account of the step's CPUs here */
+    char alloc_cores[2048];
+    char site_arguments[4096]; /* from plugstack.conf, a line each */
+};
+
+/* Followed by NAME=VALUE strings to set, or NAME to unset, each with its NUL. */
+struct task_plan {
+    bool bind_cpus, prefer_memory;
+    unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
+    unsigned long numa[1024 / (8 * sizeof(long))];
+};
+
+/* As a name in the plan: a directory to append. The agent never sees the loader's variables. */
+#define LIBRARY_PATH_ADDITION "LD_LIBRARY_PATH+"
+
+/* What the launcher tells the agent over the lifeline. The agent ends when that closes. */
+struct task_exit {
+    uint32_t local;
+    int32_t status;
+};
+
+/* The agent's words over the lifeline: how the launch went, and then a NUL for each heartbeat. */
+enum {
+    OUTCOME_BYTES = 400
+};
+
+/* The sockets that a launcher makes once for each node, before it forks the tasks.
+ *
+ * The launcher must keep no copy of the agent's two, or nobody would notice the agent's end. It
+ * cannot close them after the forks: with contain_spank, slurmstepd runs those hooks in children
+ * that have their own descriptors. So the two wait in a message, which the first task receives. */
+struct agent_sockets {
+    char name[AGENT_NAME_BYTES];
+    int handover;                /* where that message waits */
+    int lifeline;                /* the launcher's end */
+    bool stalled;                /* the agent has stopped reading, and is not waited for again */
+    char outcome[OUTCOME_BYTES]; /* once closed: printable, and empty if the agent gave none */
+};
+
+int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
+
+/* Gives the agent's listener and its end of the lifeline, once. The count is 0 afterwards. */
+struct descriptors agent_sockets_take(const struct agent_sockets *sockets);
+
+/* For when the first task will start no agent, so that the other tasks do not wait for one. */
+void agent_sockets_drop(const struct agent_sockets *sockets);
+
+void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status);
+
+/* The agent is the user's process, so slurmstepd must not wait on its word for ever. */
+enum {
+    AGENT_DELIVERY_LIMIT_MS = 10 * 60 * 1000
+};
+
+/* Ends the agent, and waits while it says that it is still delivering, up to the limit. */
+void agent_sockets_close(struct agent_sockets *sockets, int limit_ms);
+
+static inline bool step_is_of_one_node(const struct task_order *order)
+{
+    return order->world_size == order->local_count;
+}
+
+/* Which task prints a failure that the agent cannot: one a node, or one in all if the step runs on.
+ */
+static inline bool task_speaks_for_node(const struct task_order *order)
+{
+    return order->unasked ? order->rank == 0 : order->local == 0;
+}
+
+void launch_failure_print(const struct task_order *order, const char *cause);
+
+/* `value` is NULL to unset. */
+typedef int variable_setter(void *context, const char *name, const char *value);
+
+/* In the task. After a failure, the error is empty if it has been printed already. */
+int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
+               char *const *environment, variable_setter *set, void *context, struct error *error);

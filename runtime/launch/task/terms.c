@@ -1,0 +1,130 @@
+#include "launch/task/terms.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/foreign_setting.h"
+#include "config/site.h"
+#include "proto/forwarded.h"
+
+#define ASYNC_MODEX "pmix_base_async_modex"
+
+static int policy_load(struct site_policy *policy, const char *arguments, struct error *error)
+{
+    struct word rest = word_of(arguments), argument;
+    int result = 0;
+
+    policy_init(policy);
+    while (word_split(&rest, '\n', &argument))
+        result |= policy_argument_apply(policy, argument, error);
+    return result;
+}
+
+/* Open MPI reads many spellings as true, so whatever is not plainly off counts. */
+static bool is_switched_on(struct word value)
+{
+    char text[16];
+    struct error unused;
+    bool on = true;
+
+    text_copy(text, value.length < (int)sizeof(text) ? (size_t)value.length + 1 : sizeof(text),
+              value.start);
+    switch_parse(text, &on, &unused);
+    return on;
+}
+
+static bool file_sets_async_modex(const char *directory, const char *name)
+{
+    struct word value = foreign_setting(directory, name, ASYNC_MODEX);
+
+    return value.start && is_switched_on(value);
+}
+
+/* An earlier fence breaks Open MPI's asynchronous modex, and works only with the hash store. */
+static bool pmix_would_disturb(void)
+{
+    const char *async = getenv("OMPI_MCA_" ASYNC_MODEX), *store = getenv("PMIX_MCA_gds");
+
+    if (store && strcmp(store, "hash") != 0)
+        return true;
+    if (async)
+        return is_switched_on(word_of(async));
+    return file_sets_async_modex(getenv("HOME"), "/.openmpi/mca-params.conf") ||
+           file_sets_async_modex("/etc", "/openmpi/openmpi-mca-params.conf");
+}
+
+/* PMIx's variables may be left over from an outer step. */
+static bool step_has_pmix(void)
+{
+    const char *type = getenv("SLURM_MPI_TYPE");
+
+    return getenv("PMIX_NAMESPACE") && type && !strncmp(type, "pmix", 4);
+}
+
+/* A site that names a range of ports may have closed all others. Slurm's PMIx servers dial each
+ * other on any port, and kill the step if they cannot. Sending their messages through slurmd is no
+ * way out: Open MPI 5 then fails one launch in seven. So that is left to whoever sets Slurm's
+ * variable for it. */
+static bool pmix_may_be_walled(const struct brief *brief)
+{
+    return (brief->ports.high || brief->srun_ports.high) && !getenv("SLURM_PMIX_DIRECT_CONN");
+}
+
+/* A site's exchange=pmix holds where it can. Only a user's own is an error without PMIx. */
+static int exchange_choose(struct brief *brief, struct error *error)
+{
+    int wanted = brief->settings.exchange;
+    bool demanded =
+        wanted == EXCHANGE_PMIX && !brief->order.unasked && getenv(FORWARDED_PREFIX "EXCHANGE");
+    bool suits = wanted == EXCHANGE_PMIX || (!brief->order.unasked && !pmix_would_disturb());
+
+    if (step_is_of_one_node(&brief->order) || wanted == EXCHANGE_DIRECT)
+        return 0;
+    if (!step_has_pmix() && demanded)
+        return error_set(error,
+                         "the exchange is set to pmix, but this step has no PMIx; use --mpi=pmix "
+                         "if Slurm has it, or --gcoll-exchange=direct");
+    if (step_has_pmix() && suits && !pmix_may_be_walled(brief))
+        brief->exchange = EXCHANGE_PMIX;
+    return 0;
+}
+
+/* A step that did not ask must not notice. */
+static void settings_restrain(struct settings *settings, const struct site_policy *policy)
+{
+    settings->timeout_ms = policy->default_timeout_ms;
+    settings->bind = policy->default_bind;
+    settings->exchange = policy->exchange;
+    settings->exports = 0;
+    settings->nccl_net = 0;
+}
+
+/* srun checks this too, but cannot count the tasks of a heterogeneous step. */
+static int typed_mesh_check(const struct brief *brief, struct error *error)
+{
+    struct mesh mesh = brief->settings.mesh;
+
+    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, brief->order.world_size, error) : 0;
+}
+
+void terms_settle(struct brief *brief)
+{
+    const char *arguments = brief->order.site_arguments;
+    const char *srun_ports = getenv(FORWARDED_SRUN_PORTS);
+    struct site_policy policy;
+    struct error error;
+
+    if (site_settings_load(&brief->settings, arguments, &error) < 0)
+        error_format(&brief->problem, "on node %s, %s", brief->order.node, error.text);
+    if (policy_load(&policy, arguments, &error) < 0)
+        error_format(&brief->problem, "on node %s, %s; ask the site to correct it",
+                     brief->order.node, error.text);
+    if (brief->order.unasked)
+        settings_restrain(&brief->settings, &policy);
+    brief->ports = policy.ports;
+    if (srun_ports && !policy.ports.high)
+        port_range_read(srun_ports, &brief->srun_ports);
+    brief->exchange = EXCHANGE_DIRECT;
+    if (exchange_choose(brief, &error) < 0 || typed_mesh_check(brief, &error) < 0)
+        brief->problem = error;
+}

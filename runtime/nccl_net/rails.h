@@ -1,0 +1,61 @@
+/* The node's rails, as the plugin uses them. */
+#pragma once
+
+#include <errno.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "nccl_net/abi.h"
+#include "util/bounds.h"
+
+union net_endpoint {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+};
+
+struct net_rail {
+    int number;
+    bool tied;
+    uint32_t mbps;
+    char interface[IF_NAMESIZE];
+    union net_endpoint own;
+};
+
+extern struct net_rails {
+    int count;
+    struct net_rail each[MAX_RAILS];
+} net_rails;
+
+extern net_logger *net_log;
+
+#define net_fail(result, ...)                                                                      \
+    (net_log(NET_LOG_WARN, ~0UL, __FILE__, __LINE__, "NET/gcoll: " __VA_ARGS__), (result))
+
+static inline enum nccl_result net_fail_in_system(const char *action, const char *place)
+{
+    return net_fail(NCCL_SYSTEM_ERROR, "cannot %s on %s: %s", action, place,
+                    errno == EMFILE ? "too many open files; raise `ulimit -Hn`" : strerror(errno));
+}
+
+enum nccl_result net_rails_read(void);
+
+/* NULL if this node lacks it. */
+static inline const struct net_rail *net_rail_find(int number)
+{
+    for (int i = 0; i < net_rails.count; i++)
+        if (net_rails.each[i].number == number)
+            return &net_rails.each[i];
+    return NULL;
+}
+
+/* The last bytes of an address on the rail, which are all that differs between nodes. */
+uint8_t *net_rail_suffix(union net_endpoint *endpoint, size_t *bytes);
+
+/* Begins to connect. Returns -1 with errno. */
+int net_rail_dial(const struct net_rail *rail, const uint8_t *suffix, uint16_t port);
+
+/* Sets up a socket that was dialled or accepted. */
+void net_rail_adopt(const struct net_rail *rail, int fd);

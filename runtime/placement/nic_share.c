@@ -1,0 +1,131 @@
+/*
+ * Each task wants its nearest NICs, and tasks that want the same ones share them out. A second
+ * round does the same with the NICs left idle, so that those carry traffic too.
+ */
+#include "placement/nic_share.h"
+
+#include <stddef.h>
+
+struct sharing {
+    int tasks;
+    int nics;
+    int stride;
+    const uint8_t *distance;
+    uint64_t *chosen;
+    int users[NIC_SHARE_MAX_NICS];
+    uint64_t wanted[NIC_SHARE_MAX_TASKS]; /* cleared once served */
+};
+
+static void give(struct sharing *sharing, int task, int nic)
+{
+    sharing->chosen[task] |= UINT64_C(1) << nic;
+    sharing->users[nic]++;
+}
+
+static int least_used(const struct sharing *sharing, uint64_t nics)
+{
+    int best = __builtin_ctzll(nics);
+
+    for (; nics; nics &= nics - 1)
+        if (sharing->users[__builtin_ctzll(nics)] < sharing->users[best])
+            best = __builtin_ctzll(nics);
+    return best;
+}
+
+/* One NIC each while whole rounds last; the remaining tasks split the set, which evens the load. */
+static void serve_group(struct sharing *sharing, int first_task)
+{
+    uint64_t nics = sharing->wanted[first_task], unsplit = nics;
+    int width = __builtin_popcountll(nics), waiting = 0;
+
+    for (int task = first_task; task < sharing->tasks; task++)
+        waiting += sharing->wanted[task] == nics;
+    int splitters = waiting % width;
+
+    for (int task = first_task; waiting > 0; task++) {
+        if (sharing->wanted[task] != nics)
+            continue;
+        sharing->wanted[task] = 0;
+        if (waiting > splitters) {
+            give(sharing, task, least_used(sharing, nics));
+        } else {
+            for (int n = __builtin_popcountll(unsplit) / waiting; n > 0; n--) {
+                give(sharing, task, __builtin_ctzll(unsplit));
+                unsplit &= unsplit - 1;
+            }
+        }
+        waiting--;
+    }
+}
+
+/* Groups with the least choice go first, so that the others can avoid their NICs. */
+static void serve_all(struct sharing *sharing)
+{
+    uint64_t widths = 0;
+
+    for (int task = 0; task < sharing->tasks; task++)
+        if (sharing->wanted[task])
+            widths |= UINT64_C(1) << (__builtin_popcountll(sharing->wanted[task]) - 1);
+    for (; widths; widths &= widths - 1)
+        for (int task = 0; task < sharing->tasks; task++)
+            if (__builtin_popcountll(sharing->wanted[task]) == __builtin_ctzll(widths) + 1)
+                serve_group(sharing, task);
+}
+
+static void want_nearest(struct sharing *sharing, int task)
+{
+    const uint8_t *row = sharing->distance + (size_t)task * sharing->stride;
+    uint8_t nearest = UINT8_MAX;
+    uint64_t nics = 0;
+
+    for (int nic = 0; nic < sharing->nics; nic++)
+        if (row[nic] < nearest)
+            nearest = row[nic];
+    for (int nic = 0; nic < sharing->nics; nic++)
+        nics |= (uint64_t)(row[nic] == nearest) << nic;
+    sharing->wanted[task] = nics;
+}
+
+static void offer_to_nearest(struct sharing *sharing, int nic)
+{
+    const uint8_t *column = sharing->distance + nic;
+    size_t stride = sharing->stride;
+    uint8_t nearest = UINT8_MAX;
+
+    for (int task = 0; task < sharing->tasks; task++)
+        if (column[task * stride] < nearest)
+            nearest = column[task * stride];
+    for (int task = 0; task < sharing->tasks; task++)
+        sharing->wanted[task] |= (uint64_t)(column[task * stride] == nearest) << nic;
+}
+
+static void share_batch(struct sharing *sharing)
+{
+    for (int nic = 0; nic < sharing->nics; nic++)
+        sharing->users[nic] = 0;
+    for (int task = 0; task < sharing->tasks; task++) {
+        sharing->chosen[task] = 0;
+        want_nearest(sharing, task);
+    }
+    serve_all(sharing);
+
+    for (int nic = 0; nic < sharing->nics; nic++)
+        if (sharing->users[nic] == 0)
+            offer_to_nearest(sharing, nic);
+    serve_all(sharing);
+}
+
+void nic_share(int tasks, int nics, const uint8_t *distance, uint64_t *chosen)
+{
+    /* Not zeroed as a whole: that would cost more than the work on a typical node. */
+    struct sharing sharing;
+
+    sharing.nics = nics < NIC_SHARE_MAX_NICS ? nics : NIC_SHARE_MAX_NICS;
+    sharing.stride = nics;
+    for (int first = 0; first < tasks; first += NIC_SHARE_MAX_TASKS) {
+        sharing.tasks = tasks - first < NIC_SHARE_MAX_TASKS ? tasks - first : NIC_SHARE_MAX_TASKS;
+        sharing.distance = distance + (size_t)first * nics;
+        sharing.chosen = chosen + first;
+        share_batch(&sharing);
+    }
+}

@@ -1,0 +1,52 @@
+/* Shares one node's CPUs and GPUs among a step's tasks. Pure: nothing is bound here. */
+#pragma once
+
+#include <stdint.h>
+
+#include "topo/machine.h"
+
+enum placement_mode {
+    PLACEMENT_AUTO,  /* all of the step's cores, in disjoint and balanced shares, nearest first */
+    PLACEMENT_NONE,  /* each task keeps its starting CPUs */
+    PLACEMENT_NUMA,  /* as CORES, widened to the step's CPUs of each task's NUMA nodes */
+    PLACEMENT_CORES, /* disjoint cores of the nearest NUMA nodes only, even if others stay idle */
+    PLACEMENT_KEEP,  /* as NONE, because the user gave --cpu-bind */
+};
+
+struct task_request {
+    hwloc_const_cpuset_t cpus; /* its starting mask; NULL stands for the step's CPUs */
+    uint64_t visible_gpus;     /* a bit per index into machine->gpus */
+};
+
+struct placement_request {
+    hwloc_const_cpuset_t step_cpus;
+    enum placement_mode mode;
+    int task_count;
+    const struct task_request *tasks; /* by local rank */
+};
+
+struct task_placement {
+    hwloc_cpuset_t cpus;  /* empty only if the machine describes no CPUs */
+    hwloc_nodeset_t numa; /* the memory to prefer; empty if the cgroup allows none nearby */
+    uint64_t gpus;        /* a subset of visible_gpus, empty only if that is */
+    int main_gpu;         /* the first of its GPUs that is nearest to its CPUs, or -1 */
+};
+
+struct placement {
+    struct task_placement *tasks;
+    int task_count;
+};
+
+int placement_compute(const struct machine *machine, const struct placement_request *request,
+                      struct placement *placement, struct error *error);
+
+/* Accepts a zeroed placement, and one whose computation failed. */
+void placement_destroy(struct placement *placement);
+
+/*
+ * For nic_share(); smaller is nearer. Behind a PCI switch with one of the task's GPUs (the deeper
+ * the nearer), then on its NUMA node, then in its package, then anywhere. An empty or unknown
+ * address is "anywhere". The nearest NICs of each of a task's GPUs count as equally near.
+ */
+uint8_t placement_nic_distance(const struct machine *machine, const struct task_placement *task,
+                               const char *pci);

@@ -1,0 +1,56 @@
+/* What the agents of a step say to gcoll-meet, the helper beside srun, and it to them.
+ *
+ * The meeting knows who has come, so it names a node that has not, and it picks one node to print a
+ * failure. In the direct exchange it also gathers the cards. With PMIx it only calls the roll:
+ * while slurmstepd forks its tasks it runs as the user and cannot authenticate its PMIx server's
+ * connections, so a fence that reached it then would hang the step.
+ *
+ * Each record ends with a keyed hash under the ticket that srun gave both sides. */
+#pragma once
+
+#include "proto/card.h"
+#include "proto/forwarded.h"
+#include "proto/wire.h"
+
+/* The first two, and the start of their data, stay in every release. */
+enum meeting_kind {
+    MEETING_HELLO,  /* from an agent: a struct meeting_hello */
+    MEETING_FAILED, /* to an agent: a struct meeting_failure */
+
+    MEETING_CARD,   /* from an agent: its own */
+    MEETING_REPORT, /* from an agent: a struct meeting_failure, and Slurm's list of the nodes */
+    MEETING_LEAVE,  /* from an agent: its tasks have started */
+
+    MEETING_ALL_HERE, /* to an agent, as are the rest */
+    MEETING_CARDS,    /* every node's, end to end */
+    MEETING_PARENT,   /* the public key of the node that will bring them */
+};
+
+enum {
+    MEETING_PROOF_BYTES = 16,
+    MAX_HELLO_BYTES = 1024,
+    MAX_CARD_BYTES = 16 << 20,
+    MAX_CARDS_BYTES = 1 << 30,
+};
+
+struct meeting_hello {
+    char release[RELEASE_BYTES];
+    char node[NODE_NAME_BYTES];
+
+    uint32_t rank; /* any of the node's; two components of a step may share a name */
+    uint32_t local_count, world_size;
+    uint32_t exchange; /* EXCHANGE_AUTO from a node that is about to report why it has none */
+};
+
+struct meeting_failure {
+    uint8_t speaks;
+    uint8_t overdue; /* so the cause may be a node that has not come */
+    struct error cause;
+};
+
+extern char meeting_ticket[TICKET_LETTERS];
+
+void meeting_record_send(struct wire *wire, enum meeting_kind kind, const void *data, size_t bytes);
+
+/* False if the sender lacks the ticket. Takes the proof off `*bytes`. */
+bool meeting_record_holds(uint32_t kind, const void *data, size_t *bytes);

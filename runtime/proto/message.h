@@ -1,0 +1,94 @@
+/* What the agent and the processes of its node say to each other, over an abstract Unix socket that
+ * keeps message boundaries. Whatever is large travels as a descriptor of sealed memory.
+ *
+ * The agent grants a rank only to a library with its own WIRE_VERSION. So that it can tell any
+ * other why, `struct message` and the numbers of a claim and a refusal stay the same in every
+ * release. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/shared.h"
+#include "util/error.h"
+
+#define AGENT_VARIABLE "GCOLL_AGENT" /* the socket's name */
+#define AGENT_NAME_PREFIX "gcoll-"
+#define RANK_VARIABLE "GCOLL_RANK"
+
+enum {
+    /* Of all that libgcoll shares with the agent or with other ranks: these messages, the step
+     * table, the shared memory, frames and signatures. Raise it when any of them changes. */
+    WIRE_VERSION = 2,
+    AGENT_NAME_BYTES = 40,
+    MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS,
+    /* A program that left this shortly before its task ended is taken to have ended with it. */
+    EXIT_STATUS_WAIT_MS = 800,
+};
+
+enum message_kind {
+    /* Between the library and the agent. */
+    MESSAGE_REFUSAL = 1, /* code, text */
+    MESSAGE_CLAIM,       /* rank; rail: workers in the task; text: their marker */
+    MESSAGE_GRANT,       /* descriptors: the table, the memory, the doorbells; text: a warning */
+    MESSAGE_LINK_WANTED, /* rank, rail; asking again gets the descriptor again */
+    MESSAGE_LINK,        /* rank, rail, one descriptor */
+    MESSAGE_LINK_ENDED,  /* rank, rail: that rank is gone */
+    MESSAGE_LINK_FAILED, /* rank, rail, text */
+    MESSAGE_COMM_FAILED, /* comm, code, text; either way */
+    MESSAGE_RANK_EXITED, /* rank, text: with a status other than 0 */
+    MESSAGE_RANK_KILLED, /* rank, text */
+    MESSAGE_NODE_LOST,   /* rank: any of its ranks; text */
+    MESSAGE_CENSUS,      /* comm; code: a collective's place in its count; text: the members */
+    MESSAGE_ABSENT,      /* comm and code, as asked; rank; text: what it does instead */
+    MESSAGE_JOURNAL,     /* one descriptor: see proto/journal.h */
+
+    /* Between the launch programs and the agent, which are always of one build. */
+    MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
+    MESSAGE_TASK_EXCHANGED,   /* the task has left PMIx */
+    MESSAGE_TASK_PLAN,        /* a struct task_plan and its variables; text for standard error */
+    MESSAGE_CARD,             /* this node's */
+    MESSAGE_CARDS,            /* every node's, end to end */
+    MESSAGE_LAUNCH_FAILED,    /* text; from the agent, empty if another task prints it */
+
+    /* From `gcoll status`, and back with a descriptor: see proto/snapshot.h. */
+    MESSAGE_SNAPSHOT = 150,
+};
+
+struct message {
+    uint16_t version, kind;
+    int32_t code;
+    uint32_t rank, rail;
+    uint64_t comm;
+    char text[ERROR_TEXT_BYTES];
+};
+
+_Static_assert(offsetof(struct message, text) == 24, "the agent's protocol changed");
+
+struct descriptors {
+    int count;
+    int fds[MESSAGE_MAX_FDS];
+    bool truncated; /* this process is at its descriptor limit */
+};
+
+/* These return -1 and set errno. */
+
+/* Listens under a fresh random name. */
+int agent_socket_listen(char name[AGENT_NAME_BYTES]);
+int agent_socket_connect(const char *name);
+/* With 0 seconds, neither this nor the socket ever blocks. */
+int agent_socket_connect_within(const char *name, int seconds);
+
+/* Never blocks, and raises no signal. */
+int message_send(int socket, struct message *message, const int *fds, int fd_count);
+
+/* Returns 1 for a message and 0 at the end; ETIMEDOUT if none came in time. Without `descriptors`,
+ * any that came are closed. */
+int message_receive(int socket, struct message *message, struct descriptors *descriptors,
+                    int timeout_ms);
+
+void descriptors_close(struct descriptors *descriptors);
+
+/* Lifts the soft limit on descriptors to the hard one. False if it was there already. */
+bool descriptor_limit_raise(void);

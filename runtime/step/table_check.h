@@ -1,7 +1,0 @@
-#pragma once
-
-#include "step/table.h"
-
-/* Whether `rank` can use a table of this version that lies in `size` bytes: every offset, index and
- * text stays inside, and it has a rail to every other node. */
-bool table_is_sound(const struct step_table *table, size_t size, uint32_t rank);

@@ -1,0 +1,127 @@
+/* Loads a machine's hwloc topology, with as little of hwloc as will do. */
+#include "topo/machine.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "topo/machine_devices.h"
+
+/* hwloc takes some settings from the environment only, and children must not inherit ours. */
+struct borrowed_variable {
+    const char *name;
+    char *previous;
+};
+
+static struct borrowed_variable variable_borrow(const char *name, const char *value)
+{
+    const char *previous = getenv(name);
+    struct borrowed_variable variable = { name, previous ? strdup(previous) : NULL };
+
+    setenv(name, value, 1);
+    return variable;
+}
+
+static void variable_return(struct borrowed_variable variable)
+{
+    if (variable.previous)
+        setenv(variable.name, variable.previous, 1);
+    else
+        unsetenv(variable.name);
+    free(variable.previous);
+}
+
+static int topology_create(struct machine *machine, unsigned long flags)
+{
+    if (hwloc_topology_init(&machine->topology) < 0) {
+        machine->topology = NULL;
+        return -1;
+    }
+    hwloc_topology_set_cache_types_filter(machine->topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+    /* Slurm keeps this level too, and it can change the order in which cores are numbered. */
+    hwloc_topology_set_type_filter(machine->topology, HWLOC_OBJ_L3CACHE,
+                                   HWLOC_TYPE_FILTER_KEEP_ALL);
+    return hwloc_topology_set_flags(machine->topology,
+                                    HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | flags);
+}
+
+static int topology_discover(struct machine *machine, struct error *error)
+{
+#if HWLOC_API_VERSION >= 0x00020800
+    unsigned long skipped = HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS | HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS;
+#else
+    unsigned long skipped = 0;
+#endif
+
+    if (topology_create(machine, skipped) < 0 || hwloc_topology_load(machine->topology) < 0)
+        return error_set(error,
+                         "cannot discover this node's CPUs: %s; check that /sys is mounted and "
+                         "that lstopo works",
+                         strerror(errno));
+    return 0;
+}
+
+static int topology_read(struct machine *machine, const char *path, struct error *error)
+{
+    if (access(path, R_OK) < 0)
+        return error_set(error, "cannot read the topology file %s: %s", path, strerror(errno));
+    if (topology_create(machine, 0) < 0)
+        return error_set(error, "cannot start hwloc to read %s: %s", path, strerror(errno));
+    hwloc_topology_set_io_types_filter(machine->topology, HWLOC_TYPE_FILTER_KEEP_ALL);
+    if (hwloc_topology_set_xml(machine->topology, path) < 0 ||
+        hwloc_topology_load(machine->topology) < 0)
+        return error_set(error,
+                         "%s is not a topology that this hwloc can read; save one with "
+                         "`lstopo --disallowed FILE.xml`",
+                         path);
+    return 0;
+}
+
+int machine_discover(struct machine *machine, struct error *error)
+{
+    /*
+     * Plugins pull in GPU runtimes, and the x86 component moves the process to every CPU in turn.
+     * Naming the component also makes hwloc ignore a saved or synthetic topology set by the user.
+     */
+    struct borrowed_variable plugins = variable_borrow("HWLOC_PLUGINS_PATH", "");
+    struct borrowed_variable components = variable_borrow("HWLOC_COMPONENTS", "linux,stop");
+
+    *machine = (struct machine){ 0 };
+    int rc = topology_discover(machine, error);
+    variable_return(components);
+    variable_return(plugins);
+    if (rc < 0 || machine_add_sysfs_devices(machine, "", error) < 0) {
+        machine_destroy(machine);
+        return -1;
+    }
+    machine->allowed = hwloc_topology_get_allowed_cpuset(machine->topology);
+    return 0;
+}
+
+int machine_load_xml(struct machine *machine, const char *path, struct error *error)
+{
+    /* The libxml plugin stays: hwloc's own parser rejects comments. */
+    struct borrowed_variable plugins = variable_borrow(
+        "HWLOC_PLUGINS_BLACKLIST",
+        "hwloc_cuda,hwloc_gl,hwloc_levelzero,hwloc_nvml,hwloc_opencl,hwloc_pci,hwloc_rsmi");
+
+    *machine = (struct machine){ 0 };
+    int rc = topology_read(machine, path, error);
+    variable_return(plugins);
+    if (rc < 0 || machine_add_topology_devices(machine, error) < 0) {
+        machine_destroy(machine);
+        return -1;
+    }
+    machine->allowed = hwloc_topology_get_allowed_cpuset(machine->topology);
+    return 0;
+}
+
+void machine_destroy(struct machine *machine)
+{
+    if (machine->topology)
+        hwloc_topology_destroy(machine->topology);
+    free(machine->gpus);
+    free(machine->nics);
+    *machine = (struct machine){ 0 };
+}

@@ -1,0 +1,101 @@
+/* What follows from a list of ports, wherever it came from. */
+#include "topo/ports.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "util/bits.h"
+
+struct port *port_add(struct port_list *list, const char *name)
+{
+    if (list->count == MAX_PORTS)
+        return NULL;
+    struct port *port = memset(&list->ports[list->count++], 0, sizeof(*port));
+
+    text_copy(port->name, sizeof(port->name), name);
+    text_copy(port->link_name, sizeof(port->link_name), name);
+    return port;
+}
+
+/* PCI order is the same on like nodes, whatever their interfaces are called. */
+static int link_compare(const struct port *a, const struct port *b)
+{
+    int order = strcmp(a->pci, b->pci);
+
+    return order ? order : strverscmp(a->link_name, b->link_name);
+}
+
+static int port_compare(const void *first, const void *second)
+{
+    const struct port *a = first, *b = second;
+    int order = link_compare(a, b);
+
+    if (order == 0 && (order = strverscmp(a->name, b->name)) == 0)
+        order = memcmp(&a->card.address, &b->card.address, sizeof(a->card.address));
+    return order;
+}
+
+static bool ports_crowd(const struct card_port *a, const struct card_port *b)
+{
+    return a->link != b->link && a->family == b->family && b->state != PORT_DOWN &&
+           (a->family == PORT_IPV4 || a->family == PORT_IPV6) &&
+           !((a->flags | b->flags) & PORT_FLOATING) &&
+           subnet_holds(a->address, a->prefix, b->address);
+}
+
+void ports_relate(struct port_list *list)
+{
+    struct port *ports = list->ports;
+
+    qsort(ports, list->count, sizeof(*ports), port_compare);
+    for (int i = 0; i < list->count; i++)
+        ports[i].card.link =
+            i ? ports[i - 1].card.link + !!link_compare(&ports[i - 1], &ports[i]) : 0;
+    for (int i = 0; i < list->count; i++)
+        for (int j = 0; j < list->count; j++)
+            if (ports_crowd(&ports[i].card, &ports[j].card))
+                ports[i].card.flags |= PORT_CROWDED;
+}
+
+static bool name_is(struct word word, const char *name, const char *ends)
+{
+    return strncmp(name, word.start, word.length) == 0 && strchr(ends, name[word.length]);
+}
+
+static bool term_matches(const struct rail_term *term, const struct port *port)
+{
+    if (!term->family)
+        return name_is(term->text, port->name, "") || name_is(term->text, port->rdma, ":");
+    return port->card.family == (term->family == AF_INET ? PORT_IPV4 : PORT_IPV6) &&
+           subnet_holds(term->network, term->prefix, port->card.address);
+}
+
+/* Naming an IP-over-InfiniBand interface or its subnet names the fabric's port too. */
+static bool term_selects(const struct rail_term *term, const struct port_list *list,
+                         const struct port *port)
+{
+    bool selects = term_matches(term, port);
+
+    for (int i = 0; i < list->count && port->card.family == PORT_FABRIC; i++)
+        selects |= !strcmp(list->ports[i].rdma, port->rdma) && term_matches(term, &list->ports[i]);
+    return selects;
+}
+
+void ports_filter(struct port_list *list, const struct rail_filter *filter)
+{
+    for (int i = 0; i < list->count; i++) {
+        struct port *port = &list->ports[i];
+        bool wanted = filter->count == 0 || filter->terms[0].excludes;
+
+        /* Exclusions come last, so they win. */
+        for (int t = 0; t < filter->count; t++) {
+            if (term_selects(&filter->terms[t], list, port)) {
+                list->matched_terms |= bit(t);
+                wanted = !filter->terms[t].excludes;
+            }
+        }
+        if (!wanted && port->card.state == PORT_USABLE)
+            port->card.state = PORT_EXCLUDED;
+    }
+}

@@ -1,0 +1,298 @@
+/* Loading the module and opening rails, without leaving a mark on the program. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "proto/message.h"
+#include "transport/rdma/fabric_parts.h"
+#include "util/bits.h"
+
+enum {
+    /* Puts a packet's payload on a cache line. */
+    INBOX_HEAD_BYTES = 128,
+    RAIL_DESCRIPTORS = 16,
+    SPARE_DESCRIPTORS = 64,
+    MIN_LOCKED_MIB = 64,
+};
+
+struct inbox {
+    struct work work;
+    struct rail *rail;
+    struct extent extent;
+};
+
+/* Libraries under libfabric take these for themselves when they are loaded. */
+static const int coveted[] = { SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGFPE, SIGINT, SIGTERM };
+
+struct signal_state {
+    struct sigaction actions[sizeof(coveted) / sizeof(coveted[0])];
+    sigset_t mask;
+};
+
+/* Threads that a provider starts inherit the mask, and so never get the program's signals. */
+static void signals_save(struct signal_state *state)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &state->mask);
+    for (size_t i = 0; i < sizeof(coveted) / sizeof(coveted[0]); i++)
+        sigaction(coveted[i], NULL, &state->actions[i]);
+}
+
+static void signals_restore(const struct signal_state *state)
+{
+    for (size_t i = 0; i < sizeof(coveted) / sizeof(coveted[0]); i++)
+        sigaction(coveted[i], &state->actions[i], NULL);
+    pthread_sigmask(SIG_SETMASK, &state->mask, NULL);
+}
+
+void limits_explain(int cause, struct error *error)
+{
+    struct rlimit limit;
+
+    if (cause == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        error_append(error,
+                     "; the limit on open files is %ju: raise `ulimit -Hn`, or LimitNOFILE in "
+                     "slurmd's unit",
+                     (uintmax_t)limit.rlim_max);
+    else if (cause == EFBIG)
+        error_append(error, "; raise `ulimit -f`");
+    else if ((cause == ENOMEM || cause == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+             limit.rlim_max != RLIM_INFINITY)
+        error_append(error,
+                     "; the limit on locked memory is %ju KiB: raise `ulimit -Hl`, or set "
+                     "LimitMEMLOCK=infinity in slurmd's unit",
+                     (uintmax_t)limit.rlim_max >> 10);
+}
+
+/* A provider that runs out of descriptors retries for ever, so the room is checked beforehand. */
+int descriptors_reserve(int count, struct error *error)
+{
+    int lowest_free = open("/", O_PATH | O_CLOEXEC);
+    struct rlimit limit;
+
+    if (lowest_free >= 0)
+        close(lowest_free);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    rlim_t needed = (lowest_free < 0 ? limit.rlim_cur : (rlim_t)lowest_free) + count;
+
+    if (needed + SPARE_DESCRIPTORS > limit.rlim_cur)
+        descriptor_limit_raise();
+    if (needed <= limit.rlim_max)
+        return 0;
+    error_format(error, "it needs %d more descriptors", count);
+    limits_explain(EMFILE, error);
+    return -1;
+}
+
+static rlim_t memory_limit_raise(void)
+{
+    struct rlimit limit = { 0 };
+
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_max;
+}
+
+void rail_refill(struct rail *rail)
+{
+    for (struct work *work; (work = STAILQ_FIRST(&rail->unposted));) {
+        if (rail->fabric->driver->receive(rail->nic, work, ((struct inbox *)work)->extent) < 0)
+            return;
+        STAILQ_REMOVE_HEAD(&rail->unposted, next);
+    }
+}
+
+/* A failed receive was a stranger's, or its sender sees the failure too. The buffer is posted again
+ * by the next poll, so that the answer to the packet leaves first. */
+static void inbox_filled(struct work *work)
+{
+    struct inbox *inbox = (struct inbox *)work;
+
+    if (!work->error && work->bytes <= inbox->extent.bytes)
+        packet_take(inbox->rail->fabric, inbox->extent.start, work->bytes);
+    STAILQ_INSERT_TAIL(&inbox->rail->unposted, work, next);
+}
+
+static int memory_fail(struct error *error)
+{
+    int cause = errno;
+
+    error_format(error, "its buffers cannot be registered (%s)", strerror(cause));
+    limits_explain(cause, error);
+    return -1;
+}
+
+/* The memory is shared, so that a fork cannot move it from under the NIC. */
+static int rail_furnish(struct rail *rail, struct error *error)
+{
+    struct fabric *fabric = rail->fabric;
+    const struct fabric_driver *driver = fabric->driver;
+    size_t stride = INBOX_HEAD_BYTES + rail->nic->fragment_bytes;
+    size_t copies_bytes = FABRIC_CONNECTION_DEPTH * sizeof(uint64_t);
+    size_t bytes = rail->nic->receive_count * stride +
+                   (rail->nic->reads ? BOUNCE_COUNT * LOAN_BYTES + copies_bytes : 0);
+    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct inbox *inboxes = calloc(rail->nic->receive_count, sizeof(*inboxes));
+
+    if (memory == MAP_FAILED || !inboxes ||
+        !(rail->inbox_region = driver->pin(rail->nic, memory, bytes, REGION_FILLED)) ||
+        (rail->nic->reads &&
+         !(rail->token_region = driver->pin(rail->nic, (void *)fabric->tokens,
+                                            sizeof(fabric->tokens), REGION_LENT)))) {
+        memory_fail(error);
+        if (rail->inbox_region)
+            driver->unpin(rail->inbox_region);
+        if (memory != MAP_FAILED)
+            munmap(memory, bytes);
+        free(inboxes);
+        return -1;
+    }
+    rail->inboxes = inboxes;
+    for (int i = 0; i < rail->nic->receive_count; i++, memory += stride) {
+        inboxes[i] = (struct inbox){
+            .work.finished = inbox_filled,
+            .rail = rail,
+            .extent = { memory + INBOX_HEAD_BYTES - PACKET_OVERHEAD_BYTES,
+                        PACKET_OVERHEAD_BYTES + rail->nic->fragment_bytes, rail->inbox_region },
+        };
+        STAILQ_INSERT_TAIL(&rail->unposted, &inboxes[i].work, next);
+    }
+    for (; rail->nic->reads && rail->bounce_count < BOUNCE_COUNT; memory += LOAN_BYTES)
+        rail->bounces[rail->bounce_count++] = memory;
+    for (int i = 0; rail->nic->reads && i < FABRIC_CONNECTION_DEPTH; i++)
+        rail->token_copies[rail->token_copy_count++] = (uint64_t *)memory + i;
+    return 0;
+}
+
+static void rail_woken(struct watcher *watcher, uint32_t events)
+{
+    struct rail *rail = (struct rail *)watcher;
+
+    (void)events;
+    rail->fabric->driver->disarm(rail->nic);
+}
+
+static int rail_open(struct rail *rail, struct error *error)
+{
+    struct fabric *fabric = rail->fabric;
+    struct epoll_event event = { EPOLLIN, { .ptr = &rail->watcher } };
+    struct signal_state signals;
+
+    if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0)
+        return -1;
+    signals_save(&signals);
+    rail->nic =
+        fabric->driver->open(&fabric->plan->ports[rail->index], fabric->plan->provider, error);
+    int cause = errno;
+
+    signals_restore(&signals);
+    if (!rail->nic) {
+        limits_explain(cause, error);
+        return -1;
+    }
+    /* The journal grows later, when it would be too late to turn to TCP. */
+    if (rail->nic->locks && fabric->lockable_bytes < (rlim_t)MIN_LOCKED_MIB << 20) {
+        error_format(error, "it needs to lock up to %d MiB", MIN_LOCKED_MIB);
+        limits_explain(ENOMEM, error);
+        return -1;
+    }
+    if (rail_furnish(rail, error) < 0)
+        return -1;
+    struct packet *first = slot_take(fabric, 0);
+
+    if (!first || !slot_region(first, rail))
+        return memory_fail(error);
+    slot_give(fabric, first);
+    if (rail->nic->wake_fd >= 0 &&
+        epoll_ctl(fabric->epoll_fd, EPOLL_CTL_ADD, rail->nic->wake_fd, &event) < 0)
+        return error_set(error, "it cannot be watched (%s)", strerror(errno));
+    rail_refill(rail);
+    return 0;
+}
+
+/* A rail that fails is not tried again, and no later channel uses the fabric. */
+struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
+{
+    struct rail *rail = fabric->rails[index];
+    struct error cause = { "out of memory" };
+
+    if (rail)
+        return rail;
+    if ((rail = fabric->rails[index] = malloc(sizeof(*rail)))) {
+        *rail = (struct rail){ .watcher.ready = rail_woken, .fabric = fabric, .index = index };
+        STAILQ_INIT(&rail->unposted);
+    }
+    if (!rail || rail_open(rail, &cause) < 0) {
+        error_format(&fabric->problem, "%s does not open: %s", fabric->plan->ports[index].name,
+                     cause.text);
+        *error = fabric->problem;
+        fabric->usable = false;
+        return NULL;
+    }
+    SLIST_INSERT_HEAD(&fabric->open_rails, rail, others);
+    return rail;
+}
+
+static int module_load(struct fabric *fabric, struct error *error)
+{
+    const char *path = fabric->plan->kind == FABRIC_VERBS ? GCOLL_MODULEDIR "/" VERBS_MODULE
+                                                          : GCOLL_MODULEDIR "/" OFI_MODULE;
+    struct signal_state signals;
+
+    signals_save(&signals);
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+
+    signals_restore(&signals);
+    if (!module || !(fabric->driver = dlsym(module, FABRIC_DRIVER_SYMBOL)))
+        return error_set(error, "its module does not load (%s); install what is missing there",
+                         dlerror());
+    if (strcmp(fabric->driver->release, PACKAGE_VERSION) != 0)
+        return error_set(
+            error, "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION "; install them together",
+            path, fabric->driver->release);
+    return 0;
+}
+
+static int timer_open(struct fabric *fabric, struct error *error)
+{
+    /* Never read: setting it again is enough. */
+    struct epoll_event event = { EPOLLIN | EPOLLET, { .ptr = NULL } };
+
+    fabric->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (fabric->timer_fd < 0 ||
+        epoll_ctl(fabric->epoll_fd, EPOLL_CTL_ADD, fabric->timer_fd, &event) < 0)
+        return error_set(error, "it has no timer (%s)", strerror(errno));
+    return 0;
+}
+
+int fabric_open(struct fabric *fabric, struct error *error)
+{
+    fabric->lockable_bytes = memory_limit_raise();
+    if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0 || module_load(fabric, error) < 0 ||
+        timer_open(fabric, error) < 0) {
+        fabric->problem = *error;
+        return -1;
+    }
+    for (uint64_t set = fabric->plan->rails[fabric->rank]; set; set &= set - 1) {
+        const struct rail *rail = rail_get(fabric, bits_first(set), error);
+
+        if (!rail)
+            return -1;
+        /* Under a limit, a program's buffers could leave no room for the journal. */
+        fabric->lends = rail->nic->reads && fabric->lockable_bytes == RLIM_INFINITY;
+    }
+    fabric->usable = true;
+    return 0;
+}

@@ -1,0 +1,263 @@
+/* The state that the parts of the fabric transport share.
+ *
+ * A channel has a strand on each of its rails. A strand numbers its packets, and its receiver
+ * acknowledges them: that limits what is on its way, frees the sender's journal, and tells a
+ * journal's repeats from what is new. */
+#pragma once
+
+#include "proto/journal.h"
+#include "transport/rdma/fabric.h"
+#include "transport/rdma/fabric_driver.h"
+
+enum {
+    WINDOW_PACKETS = 32,
+    WINDOW_BYTES = 1 << 20,
+    LOAN_BYTES = 256 << 10,
+    STRAND_LOANS = 8,
+    MAX_LOANS = 512,
+    BOUNCE_COUNT = 4,
+    SLOT_CLASSES = 10, /* up to the largest packet of any module */
+};
+
+enum packet_kind {
+    PACKET_FRAGMENT, /* a frame and its payload */
+    PACKET_LOAN,     /* a struct loan_note */
+    PACKET_RETURN,   /* the loan's index */
+    PACKET_ACK,      /* nothing; the only kind that has no number, and so also the probe */
+};
+
+struct packet_header {
+    uint64_t key; /* the receiver's secret for this channel, which keeps strangers out */
+    uint32_t rank;
+    uint32_t number, acknowledged;
+    uint8_t kind, strand;
+    uint8_t urgent; /* the sender wants its memory back */
+    uint8_t reserved;
+};
+
+/* Where to read a fragment. It counts only if the token still has its value afterwards. */
+struct loan_note {
+    struct frame frame;
+    uint64_t address, key;
+    uint64_t token_address, token_key, token, index;
+};
+
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct loan_note) == 120,
+               "the wire format changed");
+
+enum {
+    PACKET_OVERHEAD_BYTES = sizeof(struct packet_header) + sizeof(struct frame)
+};
+
+struct chunk;
+struct strand;
+
+/* A slot of the journal, and the packet in it. */
+struct packet {
+    struct work work;
+    TAILQ_ENTRY(packet) others;
+    struct chunk *chunk;
+    struct journal_entry *entry;
+    struct packet_header *header;
+    int class;
+    struct strand *strand;
+    size_t bytes;
+    struct outgoing *owner; /* which has not left until this has */
+    bool owed, in_use;      /* by the peer's account, and by the NIC's */
+};
+
+struct rail {
+    struct watcher watcher;
+    struct fabric *fabric;
+    int index;
+    struct nic *nic;
+    int posted;
+    struct region *inbox_region, *token_region;
+    struct inbox *inboxes;
+    STAILQ_HEAD(, work) unposted; /* receives that the NIC has not taken yet */
+    char *bounces[BOUNCE_COUNT];
+    int bounce_count;
+    uint64_t *token_copies[FABRIC_CONNECTION_DEPTH];
+    int token_copy_count;
+    SLIST_ENTRY(rail) others;
+};
+
+struct strand {
+    struct fabric_channel *channel;
+    struct rail *rail;
+    struct connection *connection;
+    int rail_index, posted, loans;
+    bool proven, heard; /* a packet has left on it, and one has come */
+
+    uint32_t sent, confirmed;
+    size_t unconfirmed_bytes;
+    TAILQ_HEAD(, packet) packets;
+    struct packet *stalled; /* the NIC has not taken it yet */
+
+    uint32_t received, told;
+    size_t untold_bytes;
+    bool must_tell;
+    LIST_HEAD(, held_packet) held; /* those that came before their turn */
+    TAILQ_HEAD(, pull) pulls;
+    int pull_count;
+};
+
+enum channel_state {
+    CHANNEL_NEW,
+    CHANNEL_GREETED,
+    CHANNEL_CONNECTED,
+    CHANNEL_PROBING,
+    CHANNEL_OPEN,
+    CHANNEL_FAILING, /* which may only mean that the peer has exited */
+    CHANNEL_CLOSED,
+    CHANNEL_ON_LINK,
+};
+
+struct fabric_channel {
+    struct channel channel;
+    struct fabric *fabric;
+    struct channel *link;
+    enum channel_state state;
+    bool connected;           /* at some time, so that packets are taken */
+    bool proven, peer_proven; /* LINK_PROVEN has been sent, and has come */
+    uint64_t own_key, peer_key;
+    uint32_t link_rail;
+    struct outgoing_queue queue;
+    unsigned stripes;
+    bool busy;
+    TAILQ_ENTRY(fabric_channel) busy_ones;
+    SLIST_ENTRY(fabric_channel) all;
+
+    char *assembly; /* of a message on the link */
+    size_t assembly_bytes;
+    const char *failure;
+    bool moved, pinged;
+    int pongs;      /* since the last acknowledgement, or since the failure */
+    int64_t due_ms; /* of the next ping, or of reporting the failure */
+
+    int strand_count;
+    struct strand strands[];
+};
+
+struct loan {
+    struct strand *strand; /* NULL while it is free */
+    struct outgoing *owner;
+    struct pin *pin;
+};
+
+struct fabric {
+    const struct fabric_host *host;
+    const struct step_table *table;
+    const struct table_fabric *plan;
+    const struct fabric_driver *driver;
+    int rank, epoll_fd, timer_fd;
+    bool usable, lends;
+    uint64_t lockable_bytes;
+    struct error problem; /* why it is not usable */
+
+    struct rail *rails[MAX_RAILS];
+    SLIST_HEAD(, rail) open_rails;
+    struct fabric_channel **channels; /* by rank */
+    SLIST_HEAD(, fabric_channel) all;
+    TAILQ_HEAD(, fabric_channel) busy;
+    STAILQ_HEAD(, work) finished;
+    int link_users;
+    unsigned polls;
+    int64_t watched_ms;
+    int64_t idle_since_ns; /* 0 until it sleeps */
+
+    int journal_fd;
+    struct chunk *chunk; /* the newest */
+    size_t chunk_count, slot_bytes_taken;
+    TAILQ_HEAD(, packet) free_slots[SLOT_CLASSES];
+
+    void *holders; /* a search tree */
+    struct loan loans[MAX_LOANS];
+    _Atomic uint64_t tokens[MAX_LOANS];
+    uint64_t last_token;
+};
+
+static inline void channel_make_busy(struct fabric_channel *channel)
+{
+    channel->fabric->idle_since_ns = 0;
+    if (!channel->busy)
+        TAILQ_INSERT_TAIL(&channel->fabric->busy, channel, busy_ones);
+    channel->busy = true;
+}
+
+static inline bool channel_sends(const struct fabric_channel *channel)
+{
+    return channel->state == CHANNEL_PROBING || channel->state == CHANNEL_OPEN;
+}
+
+static inline bool strand_may_post(const struct strand *strand, int count)
+{
+    return !strand->stalled && strand->posted + count <= FABRIC_CONNECTION_DEPTH &&
+           strand->rail->posted + count <= FABRIC_NIC_DEPTH;
+}
+
+static inline void strand_count_posted(struct strand *strand, int count)
+{
+    strand->posted += count;
+    strand->rail->posted += count;
+}
+
+/* fabric.c: moves what has finished to the fabric's list, and does not call the host. */
+void rail_collect(struct rail *rail);
+
+/* fabric_open.c */
+struct rail *rail_get(struct fabric *fabric, int index, struct error *error);
+void rail_refill(struct rail *rail);
+int descriptors_reserve(int count, struct error *error);
+void limits_explain(int cause, struct error *error);
+
+/* fabric_greeting.c */
+void link_tell(struct fabric_channel *channel, enum link_kind kind, const void *data, size_t bytes);
+void channel_greet(struct fabric_channel *channel);
+void channel_refuse(struct fabric_channel *channel, const char *cause);
+void channel_probe(struct fabric_channel *channel);
+bool channel_prove(struct fabric_channel *channel);
+
+/* fabric_channel.c */
+void channel_set_state(struct fabric_channel *channel, enum channel_state state);
+void channel_give_up(struct fabric_channel *channel, const char *cause);
+void channel_break(struct fabric_channel *channel, const char *cause);
+void channel_fail(struct fabric_channel *channel, const char *cause);
+void channel_disconnect(struct fabric_channel *channel);
+void channel_close(struct fabric_channel *channel);
+void channel_watch(struct fabric_channel *channel, int64_t now_ms);
+
+/* fabric_slots.c: these give NULL with errno. */
+struct packet *slot_take(struct fabric *fabric, size_t payload_bytes);
+void slot_give(struct fabric *fabric, struct packet *packet);
+struct region *slot_region(const struct packet *packet, const struct rail *rail);
+void slot_owe(struct packet *packet, int rank, uint32_t link_rail);
+
+/* fabric_send.c */
+bool fabric_send(struct channel *channel, struct outgoing *outgoing);
+void fabric_cancel(struct channel *channel, struct outgoing *outgoing);
+bool channel_advance(struct fabric_channel *channel);
+bool packet_send(struct strand *strand, enum packet_kind kind, const void *head, size_t head_bytes,
+                 const void *payload, size_t payload_bytes, struct outgoing *owner);
+void outgoing_part_left(struct fabric *fabric, struct outgoing **owner);
+void strand_confirm(struct strand *strand, uint32_t acknowledged);
+void strand_abandon(struct strand *strand);
+
+/* fabric_receive.c */
+void packet_take(struct fabric *fabric, const char *bytes, size_t size);
+
+/* fabric_pins.c */
+struct pin *pin_get(struct rail *rail, const struct held_buffer *buffer, enum region_use use);
+struct region *pin_region(const struct pin *pin);
+void pin_put(struct pin *pin);
+
+/* fabric_loan.c */
+bool loan_offer(struct strand *strand, struct outgoing *outgoing);
+void loan_returned(struct strand *strand, uint64_t index);
+void loans_revoke(struct fabric *fabric, const struct outgoing *outgoing);
+void loans_abandon(struct strand *strand);
+
+/* fabric_pull.c */
+void pull_add(struct strand *strand, const struct loan_note *note);
+bool pulls_advance(struct strand *strand);
+void pulls_abandon(struct strand *strand);

@@ -1,0 +1,313 @@
+/* The module for libfabric: one reliable unconnected endpoint for each NIC, with untagged messages,
+ * which every provider has. Endpoints last as long as the process. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/rdma/fabric_driver.h"
+
+enum {
+    FRAGMENT_BYTES = 128 << 10,
+    MAX_PACKET_BYTES = FRAGMENT_BYTES + 256,
+    /* Beyond 64 KiB, EFA's provider holds a receive until the sender's next poll. A few senders
+     * that compute or have died would then take all receives from the other peers. */
+    EFA_FRAGMENT_BYTES = 32 << 10,
+    RECEIVE_BYTES = 2 << 20,
+    /* Below every provider's threshold for a rendezvous of its own. */
+    PROMPT_BYTES = 2048,
+    POLL_BATCH = 16,
+};
+
+struct ofi_nic {
+    struct nic nic;
+    struct fi_info *info;
+    struct fid_fabric *fabric;
+    struct fid_domain *domain;
+    struct fid_av *addresses;
+    struct fid_cq *completions;
+    struct fid_ep *endpoint;
+    uint64_t last_key;
+};
+
+struct connection {
+    struct ofi_nic *nic;
+    fi_addr_t peer;
+};
+
+struct ofi_region {
+    struct region region;
+    struct fid_mr *memory; /* NULL where the provider needs none */
+    void *descriptor;
+};
+
+_Static_assert(sizeof(struct fi_context2) <= sizeof(((struct work *)0)->context) &&
+                   offsetof(struct work, context) == 0,
+               "a work must begin with the provider's context");
+
+static int call_check(int result, const char *call, struct error *error)
+{
+    if (result >= 0)
+        return 0;
+    error_format(error, "%s failed (%s)", call, fi_strerror(-result));
+    errno = -result;
+    return -1;
+}
+
+#define CHECKED(function, ...) call_check(function(__VA_ARGS__), #function, error)
+
+static const struct sockaddr *socket_address_of(const struct fi_info *info)
+{
+    return info->addr_format == FI_SOCKADDR || info->addr_format == FI_SOCKADDR_IN ||
+                   info->addr_format == FI_SOCKADDR_IN6
+               ? info->src_addr
+               : NULL;
+}
+
+static bool bus_address_is(const struct fid_nic *nic, const char *pci)
+{
+    char own[sizeof("ffff:ff:ff.ff")];
+
+    if (!nic || !nic->bus_attr || nic->bus_attr->bus_type != FI_BUS_PCI)
+        return false;
+    const struct fi_pci_attr *at = &nic->bus_attr->attr.pci;
+
+    snprintf(own, sizeof(own), "%04x:%02x:%02x.%x", at->domain_id, at->bus_id, at->device_id,
+             at->function_id);
+    return strcmp(own, pci) == 0;
+}
+
+/* Providers name a NIC by its IP address, by its RDMA device ("rdmap0s6-rdm") or on the bus. */
+static bool info_is_for(const struct fi_info *info, const struct table_port *port)
+{
+    const struct sockaddr *address = socket_address_of(info);
+    const char *domain = info->domain_attr->name;
+    size_t length = strlen(port->device);
+
+    if (info->ep_attr->max_msg_size < MAX_PACKET_BYTES)
+        return false;
+    if (address && port->family == AF_INET)
+        return address->sa_family == AF_INET &&
+               !memcmp(&((const struct sockaddr_in *)address)->sin_addr, port->address, 4);
+    if (address && port->family == AF_INET6)
+        return address->sa_family == AF_INET6 &&
+               !memcmp(&((const struct sockaddr_in6 *)address)->sin6_addr, port->address, 16);
+    if (length > 0 && domain && !strncmp(domain, port->device, length) &&
+        strchr("-", domain[length]))
+        return true;
+    return bus_address_is(info->nic, port->pci);
+}
+
+static int info_find(struct ofi_nic *nic, const struct table_port *port, const char *provider,
+                     struct error *error)
+{
+    uint32_t built = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), running = fi_version();
+    struct fi_info *hints = fi_allocinfo(), *all = NULL;
+
+    if (!hints || !(hints->fabric_attr->prov_name = strdup(provider))) {
+        fi_freeinfo(hints);
+        return call_check(-FI_ENOMEM, "fi_allocinfo", error);
+    }
+    hints->caps = FI_MSG | FI_REMOTE_COMM;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    fi_getinfo(running < built ? running : built, NULL, NULL, 0, hints, &all);
+    for (const struct fi_info *each = all; each && !nic->info; each = each->next)
+        nic->info = info_is_for(each, port) ? fi_dupinfo(each) : NULL;
+    if (!nic->info)
+        error_format(error, "libfabric %u.%u has no provider '%s' for it; see `fi_info -p %s`",
+                     FI_MAJOR(running), FI_MINOR(running), provider, provider);
+    fi_freeinfo(hints);
+    fi_freeinfo(all);
+    /* A provider that cannot lock memory for its trial of a device leaves the device out. */
+    errno = port->device[0] ? ENOMEM : ENODEV;
+    return nic->info ? 0 : -1;
+}
+
+static int endpoint_open(struct ofi_nic *nic, struct error *error)
+{
+    bool efa = strcasecmp(nic->info->fabric_attr->prov_name, "efa") == 0;
+
+    nic->nic.fragment_bytes = efa ? EFA_FRAGMENT_BYTES : FRAGMENT_BYTES;
+    nic->nic.receive_count = (int)(RECEIVE_BYTES / nic->nic.fragment_bytes);
+    struct fi_av_attr addresses = { .type = nic->info->domain_attr->av_type };
+    /* A wait object would cost every message a system call, and not every provider has one. */
+    struct fi_cq_attr completions = { .size = FABRIC_NIC_DEPTH + nic->nic.receive_count,
+                                      .format = FI_CQ_FORMAT_MSG,
+                                      .wait_obj = FI_WAIT_NONE };
+
+    return CHECKED(fi_fabric, nic->info->fabric_attr, &nic->fabric, NULL) ||
+                   CHECKED(fi_domain, nic->fabric, nic->info, &nic->domain, NULL) ||
+                   CHECKED(fi_av_open, nic->domain, &addresses, &nic->addresses, NULL) ||
+                   CHECKED(fi_cq_open, nic->domain, &completions, &nic->completions, NULL) ||
+                   CHECKED(fi_endpoint, nic->domain, nic->info, &nic->endpoint, NULL) ||
+                   CHECKED(fi_ep_bind, nic->endpoint, &nic->addresses->fid, 0) ||
+                   CHECKED(fi_ep_bind, nic->endpoint, &nic->completions->fid,
+                           FI_TRANSMIT | FI_RECV) ||
+                   CHECKED(fi_enable, nic->endpoint)
+               ? -1
+               : 0;
+}
+
+static void nic_destroy(struct ofi_nic *nic)
+{
+    void *parts[] = { nic->endpoint, nic->completions, nic->addresses, nic->domain, nic->fabric };
+    int cause = errno;
+
+    for (size_t i = 0; i < sizeof(parts) / sizeof(parts[0]); i++)
+        if (parts[i])
+            fi_close(parts[i]);
+    fi_freeinfo(nic->info);
+    free(nic);
+    errno = cause;
+}
+
+static struct nic *ofi_open(const struct table_port *port, const char *provider,
+                            struct error *error)
+{
+    struct ofi_nic *nic = calloc(1, sizeof(*nic));
+
+    if (!nic) {
+        call_check(-FI_ENOMEM, "calloc", error);
+        return NULL;
+    }
+    if (info_find(nic, port, provider, error) < 0 || endpoint_open(nic, error) < 0) {
+        nic_destroy(nic);
+        return NULL;
+    }
+    nic->nic.wake_fd = -1;
+    nic->nic.locks = nic->info->domain_attr->mr_mode & FI_MR_LOCAL;
+    return &nic->nic;
+}
+
+static struct connection *ofi_prepare(struct nic *base, struct fabric_address *own,
+                                      struct error *error)
+{
+    struct ofi_nic *nic = (struct ofi_nic *)base;
+    struct connection *connection = malloc(sizeof(*connection));
+    size_t length = sizeof(own->bytes);
+
+    if (call_check(connection ? fi_getname(&nic->endpoint->fid, own->bytes, &length) : -FI_ENOMEM,
+                   "fi_getname", error) < 0 ||
+        !connection) {
+        free(connection);
+        return NULL;
+    }
+    *connection = (struct connection){ nic, FI_ADDR_NOTAVAIL };
+    own->length = length;
+    return connection;
+}
+
+static int ofi_connect(struct connection *connection, const struct fabric_address *theirs,
+                       struct error *error)
+{
+    /* An address may be a string, which must end. */
+    _Alignas(8) char address[FABRIC_ADDRESS_BYTES + 1] = "";
+
+    memcpy(address, theirs->bytes, theirs->length);
+    if (fi_av_insert(connection->nic->addresses, address, 1, &connection->peer, 0, NULL) != 1)
+        return error_set(error, "libfabric refuses the peer's address; give all nodes the same "
+                                "libfabric and the same FI_ variables");
+    return 0;
+}
+
+/* Nothing is ever read, and an address must outlive the sends that are posted to it. */
+static void ofi_disconnect(struct connection *connection)
+{
+    (void)connection;
+}
+
+static void ofi_unpin(struct region *base)
+{
+    struct ofi_region *region = (struct ofi_region *)base;
+
+    if (region->memory)
+        fi_close(&region->memory->fid);
+    free(region);
+}
+
+static struct region *ofi_pin(struct nic *base, void *start, size_t bytes, enum region_use use)
+{
+    struct ofi_nic *nic = (struct ofi_nic *)base;
+    struct ofi_region *region = calloc(1, sizeof(*region));
+    int mode = nic->info->domain_attr->mr_mode;
+
+    if (!region || !(mode & FI_MR_LOCAL))
+        return (struct region *)region;
+    int result = fi_mr_reg(nic->domain, start, bytes, use == REGION_SENT ? FI_SEND : FI_RECV, 0,
+                           ++nic->last_key, 0, &region->memory, NULL);
+
+    if (result == 0 && mode & FI_MR_ENDPOINT &&
+        (result = fi_mr_bind(region->memory, &nic->endpoint->fid, 0)) == 0)
+        result = fi_mr_enable(region->memory);
+    if (result < 0) {
+        ofi_unpin(&region->region);
+        errno = -result;
+        return NULL;
+    }
+    region->descriptor = fi_mr_desc(region->memory);
+    return &region->region;
+}
+
+static int ofi_receive(struct nic *base, struct work *work, struct extent to)
+{
+    return (int)fi_recv(((struct ofi_nic *)base)->endpoint, to.start, to.bytes,
+                        ((struct ofi_region *)to.region)->descriptor, FI_ADDR_UNSPEC, work);
+}
+
+static int ofi_send(struct connection *connection, struct work *work, struct extent from)
+{
+    return (int)fi_send(connection->nic->endpoint, from.start, from.bytes,
+                        ((struct ofi_region *)from.region)->descriptor, connection->peer, work);
+}
+
+static int failure_read(struct ofi_nic *nic, struct work **finished)
+{
+    struct fi_cq_err_entry entry = { 0 };
+
+    if (fi_cq_readerr(nic->completions, &entry, 0) != 1 || !entry.op_context)
+        return 0;
+    *finished = entry.op_context;
+    (*finished)->error = fi_strerror(entry.err);
+    return 1;
+}
+
+static int ofi_poll(struct nic *base, struct work **finished, int room)
+{
+    struct ofi_nic *nic = (struct ofi_nic *)base;
+    struct fi_cq_msg_entry entries[POLL_BATCH];
+    ssize_t count = fi_cq_read(nic->completions, entries, room < POLL_BATCH ? room : POLL_BATCH);
+
+    for (ssize_t i = 0; i < count; i++) {
+        finished[i] = entries[i].op_context;
+        finished[i]->bytes = entries[i].len;
+        finished[i]->error = NULL;
+    }
+    return count == -FI_EAVAIL ? failure_read(nic, finished) : count < 0 ? 0 : (int)count;
+}
+
+const struct fabric_driver gcoll_fabric_driver = {
+    .release = PACKAGE_VERSION,
+    .prompt_bytes = PROMPT_BYTES,
+    .descriptors = 2,
+    .open = ofi_open,
+    .prepare = ofi_prepare,
+    .connect = ofi_connect,
+    .disconnect = ofi_disconnect,
+    .pin = ofi_pin,
+    .unpin = ofi_unpin,
+    .receive = ofi_receive,
+    .send = ofi_send,
+    .poll = ofi_poll,
+};

@@ -1,0 +1,401 @@
+/* The module for libibverbs: a reliable connection for each peer, and on each NIC one completion
+ * queue and one shared receive queue. NICs and connections last as long as the process. */
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "transport/rdma/fabric_driver.h"
+#include "transport/rdma/verbs/verbs_gid.h"
+
+enum {
+    FRAGMENT_BYTES = 16 << 10,
+    RECEIVE_COUNT = 128,
+    INLINE_BYTES = 220,
+    POLL_BATCH = 16,
+    MAX_READS = 16,
+    MAX_GIDS = 256, /* an address handle has one byte for the index */
+    SEQUENCE_MASK = 0xffffff,
+    /* In the encodings of the InfiniBand specification. */
+    ACK_TIMEOUT_1_S = 18,
+    RETRIES = 7,
+    RNR_DELAY_640_US = 12,
+    RNR_FOR_EVER = 7,
+};
+
+struct verbs_address {
+    union ibv_gid gid;
+    uint32_t queue_pair, sequence;
+    uint16_t lid;
+    uint8_t mtu, reads;
+};
+
+struct verbs_nic {
+    struct nic nic;
+    struct ibv_context *context;
+    struct ibv_pd *domain;
+    struct ibv_comp_channel *events;
+    struct ibv_cq *completions;
+    struct ibv_srq *receives;
+    struct verbs_address address; /* without a connection's part */
+    int port, gid_index, partition_index;
+    bool global; /* packets need a global route header */
+    uint32_t inline_bytes;
+};
+
+struct connection {
+    struct verbs_nic *nic;
+    struct ibv_qp *queue_pair;
+    uint32_t sequence, inline_bytes;
+};
+
+struct verbs_region {
+    struct region region;
+    struct ibv_mr *memory;
+};
+
+static int call_fail(struct error *error, const char *call, int cause)
+{
+    error_format(error, "%s failed (%s)", call, strerror(cause));
+    errno = cause;
+    return -1;
+}
+
+static int device_open(struct verbs_nic *nic, const char *name, struct error *error)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL), **each = devices;
+
+    while (each && *each && strcmp(ibv_get_device_name(*each), name) != 0)
+        each++;
+    bool listed = each && *each;
+
+    nic->context = listed ? ibv_open_device(*each) : NULL;
+    int cause = errno;
+
+    if (devices)
+        ibv_free_device_list(devices);
+    errno = ENODEV;
+    if (!listed)
+        return error_set(error, "libibverbs does not list it; check that /dev/infiniband and the "
+                                "device's provider library are there");
+    return nic->context ? 0 : call_fail(error, "ibv_open_device", cause);
+}
+
+static int gid_read(void *source, int index, struct ibv_gid_entry *entry)
+{
+    const struct verbs_nic *nic = source;
+
+    return ibv_query_gid_ex(nic->context, nic->port, index, entry, 0);
+}
+
+static int least(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+static uint16_t partition_key_read(void *source, int index)
+{
+    const struct verbs_nic *nic = source;
+    __be16 key;
+
+    return ibv_query_pkey(nic->context, nic->port, index, &key) == 0 ? be16toh(key) : 0;
+}
+
+static int port_describe(struct verbs_nic *nic, const struct table_port *port, struct error *error)
+{
+    struct ibv_device_attr device;
+    struct ibv_port_attr state;
+    int cause;
+
+    nic->port = port->number;
+    if ((cause = ibv_query_device(nic->context, &device)) ||
+        (cause = ibv_query_port(nic->context, port->number, &state)))
+        return call_fail(error, "ibv_query_port", cause);
+    errno = ENETDOWN;
+    if (state.state != IBV_PORT_ACTIVE)
+        return error_set(error, "it is not active; check it with ibstat");
+    bool roce = state.link_layer == IBV_LINK_LAYER_ETHERNET;
+
+    nic->global = roce || state.flags & IBV_QPF_GRH_REQUIRED;
+    nic->address.lid = state.lid;
+    nic->address.mtu = state.active_mtu;
+    nic->address.reads = least(MAX_READS, least(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
+    if (!roce) {
+        nic->partition_index = partition_find(state.pkey_tbl_len, partition_key_read, nic);
+        return ibv_query_gid(nic->context, port->number, 0, &nic->address.gid)
+                   ? call_fail(error, "ibv_query_gid", errno)
+                   : 0;
+    }
+    nic->gid_index =
+        gid_find(port, least(state.gid_tbl_len, MAX_GIDS), gid_read, nic, &nic->address.gid);
+    errno = EADDRNOTAVAIL;
+    if (nic->gid_index < 0)
+        return error_set(error, "no RoCE v2 GID has the rail's address; enable RoCE v2 there");
+    return 0;
+}
+
+static int queues_create(struct verbs_nic *nic, struct error *error)
+{
+    struct ibv_srq_init_attr receives = { .attr = { .max_wr = RECEIVE_COUNT, .max_sge = 1 } };
+
+    if (!(nic->domain = ibv_alloc_pd(nic->context)))
+        return call_fail(error, "ibv_alloc_pd", errno);
+    if (!(nic->events = ibv_create_comp_channel(nic->context)) ||
+        fcntl(nic->events->fd, F_SETFL, O_NONBLOCK) < 0)
+        return call_fail(error, "ibv_create_comp_channel", errno);
+    nic->completions =
+        ibv_create_cq(nic->context, FABRIC_NIC_DEPTH + RECEIVE_COUNT, NULL, nic->events, 0);
+    if (!nic->completions)
+        return call_fail(error, "ibv_create_cq", errno);
+    if (!(nic->receives = ibv_create_srq(nic->domain, &receives)))
+        return call_fail(error, "ibv_create_srq", errno);
+    return 0;
+}
+
+static struct nic *verbs_open(const struct table_port *port, const char *provider,
+                              struct error *error)
+{
+    struct verbs_nic *nic = calloc(1, sizeof(*nic));
+
+    (void)provider;
+    if (!nic) {
+        call_fail(error, "calloc", ENOMEM);
+        return NULL;
+    }
+    if (device_open(nic, port->device, error) < 0 || port_describe(nic, port, error) < 0 ||
+        queues_create(nic, error) < 0) {
+        int cause = errno;
+
+        if (nic->context)
+            ibv_close_device(nic->context);
+        free(nic);
+        errno = cause;
+        return NULL;
+    }
+    nic->inline_bytes = INLINE_BYTES;
+    /* On an old kernel, a fork would take registered pages from under the NIC. */
+    nic->nic.reads = nic->address.reads > 0 && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
+    nic->nic.fragment_bytes = FRAGMENT_BYTES;
+    nic->nic.receive_count = RECEIVE_COUNT;
+    nic->nic.locks = true;
+    nic->nic.wake_fd = nic->events->fd;
+    return &nic->nic;
+}
+
+/* No call tells how much a device sends inline, so this asks for less until it agrees. */
+static struct ibv_qp *queue_pair_create(struct verbs_nic *nic)
+{
+    for (;; nic->inline_bytes /= 2) {
+        struct ibv_qp_init_attr wanted = {
+            .send_cq = nic->completions,
+            .recv_cq = nic->completions,
+            .srq = nic->receives,
+            .cap = { FABRIC_CONNECTION_DEPTH, .max_send_sge = 1,
+                     .max_inline_data = nic->inline_bytes },
+            .qp_type = IBV_QPT_RC,
+            .sq_sig_all = 1,
+        };
+        struct ibv_qp *queue_pair = ibv_create_qp(nic->domain, &wanted);
+
+        if (queue_pair || errno != EINVAL || nic->inline_bytes == 0)
+            return queue_pair;
+    }
+}
+
+static struct connection *verbs_prepare(struct nic *base, struct fabric_address *own,
+                                        struct error *error)
+{
+    struct verbs_nic *nic = (struct verbs_nic *)base;
+    struct connection *connection = calloc(1, sizeof(*connection));
+    struct verbs_address address = nic->address;
+
+    if (!connection || getrandom(&address.sequence, sizeof(address.sequence), 0) < 0 ||
+        !(connection->queue_pair = queue_pair_create(nic))) {
+        call_fail(error, "ibv_create_qp", errno);
+        free(connection);
+        return NULL;
+    }
+    connection->nic = nic;
+    connection->inline_bytes = nic->inline_bytes;
+    connection->sequence = address.sequence &= SEQUENCE_MASK;
+    address.queue_pair = connection->queue_pair->qp_num;
+    own->length = sizeof(address);
+    memcpy(own->bytes, &address, sizeof(address));
+    return connection;
+}
+
+static int verbs_connect(struct connection *connection, const struct fabric_address *theirs,
+                         struct error *error)
+{
+    static const struct {
+        enum ibv_qp_state state;
+        int mask;
+    } steps[] = {
+        { IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS },
+        { IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
+        { IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                           IBV_QP_MAX_QP_RD_ATOMIC },
+    };
+    const struct verbs_nic *nic = connection->nic;
+    struct verbs_address peer;
+
+    memcpy(&peer, theirs->bytes, sizeof(peer));
+    struct ibv_qp_attr attributes = {
+        .port_num = nic->port,
+        .pkey_index = nic->partition_index,
+        .qp_access_flags = IBV_ACCESS_REMOTE_READ,
+        .path_mtu = least(nic->address.mtu, peer.mtu),
+        .dest_qp_num = peer.queue_pair,
+        .rq_psn = peer.sequence,
+        .sq_psn = connection->sequence,
+        .max_dest_rd_atomic = least(nic->address.reads, peer.reads),
+        .max_rd_atomic = least(nic->address.reads, peer.reads),
+        .min_rnr_timer = RNR_DELAY_640_US,
+        .rnr_retry = RNR_FOR_EVER,
+        .timeout = ACK_TIMEOUT_1_S,
+        .retry_cnt = RETRIES,
+        .ah_attr = { .grh = { peer.gid, .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX },
+                     .dlid = peer.lid,
+                     .is_global = nic->global,
+                     .port_num = nic->port },
+    };
+
+    for (size_t i = 0; i < sizeof(steps) / sizeof(steps[0]); i++) {
+        attributes.qp_state = steps[i].state;
+        int cause =
+            ibv_modify_qp(connection->queue_pair, &attributes, IBV_QP_STATE | steps[i].mask);
+
+        if (cause)
+            return error_set(error, "%s cannot connect to its peer (%s); check the fabric",
+                             ibv_get_device_name(nic->context->device), strerror(cause));
+    }
+    return 0;
+}
+
+static void verbs_disconnect(struct connection *connection)
+{
+    ibv_modify_qp(connection->queue_pair, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+                  IBV_QP_STATE);
+}
+
+static struct region *verbs_pin(struct nic *base, void *start, size_t bytes, enum region_use use)
+{
+    static const unsigned access[] = {
+        [REGION_SENT] = 0,
+        [REGION_FILLED] = IBV_ACCESS_LOCAL_WRITE,
+        [REGION_LENT] = IBV_ACCESS_REMOTE_READ,
+    };
+    struct verbs_region *region = malloc(sizeof(*region));
+
+    if (!region || !(region->memory = ibv_reg_mr(((struct verbs_nic *)base)->domain, start, bytes,
+                                                 access[use]))) {
+        free(region);
+        return NULL;
+    }
+    region->region.remote_key = region->memory->rkey;
+    return &region->region;
+}
+
+static void verbs_unpin(struct region *region)
+{
+    ibv_dereg_mr(((struct verbs_region *)region)->memory);
+    free(region);
+}
+
+static struct ibv_sge element_of(struct extent extent)
+{
+    return (struct ibv_sge){ (uintptr_t)extent.start, (uint32_t)extent.bytes,
+                             ((struct verbs_region *)extent.region)->memory->lkey };
+}
+
+/* Some providers give a negative errno. */
+static int result_of(int cause)
+{
+    return -abs(cause);
+}
+
+static int verbs_receive(struct nic *base, struct work *work, struct extent to)
+{
+    struct ibv_sge element = element_of(to);
+    struct ibv_recv_wr request = { (uintptr_t)work, .sg_list = &element, .num_sge = 1 }, *refused;
+
+    return result_of(ibv_post_srq_recv(((struct verbs_nic *)base)->receives, &request, &refused));
+}
+
+static int verbs_send(struct connection *connection, struct work *work, struct extent from)
+{
+    struct ibv_sge element = element_of(from);
+    struct ibv_send_wr *refused, request = {
+        .wr_id = (uintptr_t)work,
+        .sg_list = &element,
+        .num_sge = 1,
+        .opcode = IBV_WR_SEND,
+        .send_flags = from.bytes <= connection->inline_bytes ? IBV_SEND_INLINE : 0,
+    };
+
+    return result_of(ibv_post_send(connection->queue_pair, &request, &refused));
+}
+
+static int verbs_read(struct connection *connection, struct work *work, struct extent to,
+                      uint64_t from, uint64_t remote_key, bool fenced)
+{
+    struct ibv_sge element = element_of(to);
+    struct ibv_send_wr *refused, request = {
+        .wr_id = (uintptr_t)work,
+        .sg_list = &element,
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_READ,
+        .send_flags = fenced ? IBV_SEND_FENCE : 0,
+        .wr.rdma = { from, (uint32_t)remote_key },
+    };
+
+    return result_of(ibv_post_send(connection->queue_pair, &request, &refused));
+}
+
+static int verbs_poll(struct nic *base, struct work **finished, int room)
+{
+    struct ibv_wc entries[POLL_BATCH];
+    int count =
+        ibv_poll_cq(((struct verbs_nic *)base)->completions, least(room, POLL_BATCH), entries);
+
+    for (int i = 0; i < count; i++) {
+        finished[i] = (struct work *)(uintptr_t)entries[i].wr_id;
+        finished[i]->bytes = entries[i].byte_len;
+        finished[i]->error = entries[i].status ? ibv_wc_status_str(entries[i].status) : NULL;
+    }
+    return count;
+}
+
+static void verbs_arm(struct nic *base)
+{
+    ibv_req_notify_cq(((struct verbs_nic *)base)->completions, 0);
+}
+
+static void verbs_disarm(struct nic *base)
+{
+    struct ibv_cq *queue;
+    void *unused;
+
+    while (ibv_get_cq_event(((struct verbs_nic *)base)->events, &queue, &unused) == 0)
+        ibv_ack_cq_events(queue, 1);
+}
+
+const struct fabric_driver gcoll_fabric_driver = {
+    .release = PACKAGE_VERSION,
+    .prompt_bytes = SIZE_MAX,
+    .open = verbs_open,
+    .prepare = verbs_prepare,
+    .connect = verbs_connect,
+    .disconnect = verbs_disconnect,
+    .pin = verbs_pin,
+    .unpin = verbs_unpin,
+    .receive = verbs_receive,
+    .send = verbs_send,
+    .read = verbs_read,
+    .poll = verbs_poll,
+    .arm = verbs_arm,
+    .disarm = verbs_disarm,
+};

@@ -1,0 +1,16 @@
+/* Which entries of a port's tables of GIDs and partitions to use. They differ from node to node. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "proto/table.h"
+
+/* Fills in one entry; not 0 if it is empty or cannot be read. */
+typedef int gid_reader(void *source, int index, struct ibv_gid_entry *entry);
+
+/* The RoCE v2 entry that has the port's address, or -1. */
+int gid_find(const struct table_port *port, int entry_count, gid_reader *read, void *source,
+             union ibv_gid *gid);
+
+/* `read` gives an entry's key, or 0. */
+int partition_find(int entry_count, uint16_t (*read)(void *source, int index), void *source);

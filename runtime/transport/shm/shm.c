@@ -1,0 +1,404 @@
+/* Each rank has one inbox that all others write to, so polling and memory do not grow with the
+ * number of peers, and a sleeping rank holds up only those who write to it.
+ *
+ * An inbox is a ring of cells and a ring of data. A writer takes its place in both with one
+ * compare-and-swap, fills them, and stamps the cell. Small payloads ride in the cell. */
+#include "transport/shm/shm.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/shared.h"
+#include "transport/shm/shm_copy.h"
+
+enum {
+    CELL_COUNT = 512,
+    INLINE_BYTES = 80,
+    DATA_BYTES = 512 << 10,
+    FRAGMENT_BYTES = 32 << 10,
+    LINE_BYTES = 64,
+    IN_DATA_RING = 255, /* as a cell's inline length */
+};
+
+struct cell {
+    _Atomic uint32_t stamp;
+    uint16_t writer;
+    uint8_t kind, inline_length;
+    struct envelope envelope;
+    union {
+        char payload[INLINE_BYTES]; /* a whole message */
+        struct {
+            uint64_t total, offset;
+            uint32_t length, id;
+        } fragment;
+    };
+};
+
+/* A position counts cells in its upper half and data bytes in its lower. Both wrap round. The
+ * lowest bit of the tail says that the owner sleeps. */
+struct inbox {
+    _Alignas(4096) _Atomic uint64_t tail;
+    /* On its own page, where a writer's prefetcher does not take it from the owner. */
+    _Alignas(4096) _Atomic uint64_t head;
+    _Atomic uint32_t starved; /* the doorbells of writers that wait for room */
+    _Alignas(4096) struct cell cells[CELL_COUNT];
+    char data[DATA_BYTES];
+};
+
+enum {
+    ASLEEP = 1
+};
+
+_Static_assert(sizeof(struct cell) == 128, "a cell is two cache lines");
+_Static_assert(sizeof(struct inbox) <= SHARED_INBOX_BYTES, "the inbox outgrew its room");
+
+struct shm_channel {
+    struct channel channel;
+    struct shm *shm;
+    struct inbox *inbox;
+    uint64_t known_head;
+    int local;
+    struct copy_style style;
+    struct outgoing_queue queue;
+    LIST_ENTRY(shm_channel) blocked;
+};
+
+struct shm {
+    const struct transport_host *host;
+    void *memory;
+    const uint32_t *ranks;
+    struct inbox *inbox;
+    struct rank_state *state;
+    uint64_t head;
+    int local, local_count;
+    LIST_HEAD(, shm_channel) blocked;
+    struct shm_channel channels[];
+};
+
+static uint32_t position_cells(uint64_t position)
+{
+    return (uint32_t)(position >> 32);
+}
+
+static uint32_t position_bytes(uint64_t position)
+{
+    return (uint32_t)position & ~(uint32_t)ASLEEP;
+}
+
+/* Where data of this length goes: it never straddles the ring's end. */
+static uint32_t data_start(uint64_t position, uint32_t length)
+{
+    uint32_t bytes = position_bytes(position), left = DATA_BYTES - bytes % DATA_BYTES;
+
+    return length > left ? bytes + left : bytes;
+}
+
+static uint64_t position_after(uint64_t position, uint32_t length)
+{
+    uint32_t end = data_start(position, length) + ((length + LINE_BYTES - 1) & -LINE_BYTES);
+
+    return (uint64_t)(position_cells(position) + 1) << 32 | end;
+}
+
+static bool position_fits(uint64_t tail, uint64_t head)
+{
+    return position_cells(tail) - position_cells(head) <= CELL_COUNT &&
+           position_bytes(tail) - position_bytes(head) <= DATA_BYTES;
+}
+
+/* On success, `*tail` is the place taken. */
+static bool place_take(struct shm_channel *to, uint32_t length, uint64_t *tail)
+{
+    uint64_t after;
+
+    *tail = atomic_load_explicit(&to->inbox->tail, memory_order_relaxed);
+    do {
+        after = position_after(*tail, length);
+        if (!position_fits(after, to->known_head)) {
+            /* Pairs with the release in shm_consume(): the owner has done with the room. */
+            to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
+            *tail = atomic_load_explicit(&to->inbox->tail, memory_order_relaxed);
+            after = position_after(*tail, length);
+            if (!position_fits(after, to->known_head))
+                return false;
+        }
+    } while (!atomic_compare_exchange_weak(&to->inbox->tail, tail, after));
+    return true;
+}
+
+static bool fragment_write(struct shm_channel *to, struct outgoing *outgoing)
+{
+    struct shm *shm = to->shm;
+    struct frame *frame = &outgoing->frame;
+    uint64_t left = outgoing->data ? frame->total - frame->offset : 0, tail;
+    bool rides_inline = outgoing->data && frame->total <= INLINE_BYTES && frame->id == 0;
+    uint32_t length = left < FRAGMENT_BYTES ? (uint32_t)left : FRAGMENT_BYTES;
+
+    atomic_store_explicit(&shm->state->writing, to->local + 1, memory_order_relaxed);
+    if (!place_take(to, rides_inline ? 0 : length, &tail)) {
+        atomic_store_explicit(&shm->state->writing, 0, memory_order_relaxed);
+        return false;
+    }
+    struct cell *cell = &to->inbox->cells[position_cells(tail) % CELL_COUNT];
+
+    if (rides_inline) {
+        memcpy(cell->payload, outgoing->data, length);
+    } else {
+        char *data = to->inbox->data + data_start(tail, length) % DATA_BYTES;
+
+        if (length >= MIN_STYLED_BYTES)
+            styled_copy(&to->style, data, outgoing->data + frame->offset, length);
+        else if (length > 0)
+            memcpy(data, outgoing->data + frame->offset, length);
+        cell->fragment.total = frame->total;
+        cell->fragment.offset = frame->offset;
+        cell->fragment.length = length;
+        cell->fragment.id = frame->id;
+    }
+    cell->writer = (uint16_t)shm->local;
+    cell->kind = (uint8_t)frame->kind;
+    cell->inline_length = rides_inline ? (uint8_t)length : IN_DATA_RING;
+    cell->envelope = frame->envelope;
+    /* Publishes the cell and its data; cell_await() holds the matching acquire. */
+    atomic_store_explicit(&cell->stamp, position_cells(tail) + 1, memory_order_release);
+    atomic_store_explicit(&shm->state->writing, 0, memory_order_release);
+    if (tail & ASLEEP)
+        shm->host->ring(to->local % MAX_DOORBELLS);
+    frame->offset += length;
+    return true;
+}
+
+static bool message_write(struct shm_channel *to, struct outgoing *outgoing)
+{
+    while (fragment_write(to, outgoing))
+        if (!outgoing->data || outgoing->frame.offset == outgoing->frame.total)
+            return true;
+    return false;
+}
+
+static bool shm_send(struct channel *channel, struct outgoing *outgoing)
+{
+    struct shm_channel *to = (struct shm_channel *)channel;
+
+    if (TAILQ_EMPTY(&to->queue)) {
+        if (message_write(to, outgoing))
+            return true;
+        LIST_INSERT_HEAD(&to->shm->blocked, to, blocked);
+    }
+    TAILQ_INSERT_TAIL(&to->queue, outgoing, queued);
+    return false;
+}
+
+static void shm_cancel(struct channel *channel, struct outgoing *outgoing)
+{
+    struct shm_channel *to = (struct shm_channel *)channel;
+
+    TAILQ_REMOVE(&to->queue, outgoing, queued);
+    if (TAILQ_EMPTY(&to->queue))
+        LIST_REMOVE(to, blocked);
+}
+
+static bool blocked_write(struct shm *shm)
+{
+    bool moved = false;
+
+    for (struct shm_channel *to = LIST_FIRST(&shm->blocked), *next; to; to = next) {
+        struct outgoing *outgoing = TAILQ_FIRST(&to->queue);
+        uint64_t offset = outgoing->frame.offset;
+
+        next = LIST_NEXT(to, blocked);
+        if (message_write(to, outgoing)) {
+            shm_cancel(&to->channel, outgoing);
+            shm->host->sent(outgoing);
+            return true;
+        }
+        moved |= outgoing->frame.offset != offset;
+    }
+    return moved;
+}
+
+static void starved_wake(struct shm *shm)
+{
+    for (uint32_t set = atomic_exchange(&shm->inbox->starved, 0); set; set &= set - 1)
+        shm->host->ring(__builtin_ctz(set));
+}
+
+static const struct cell *cell_next(const struct shm *shm)
+{
+    return &shm->inbox->cells[position_cells(shm->head) % CELL_COUNT];
+}
+
+static inline bool cell_await(const struct shm *shm, int turns)
+{
+    const struct cell *cell = cell_next(shm);
+    uint32_t stamp = position_cells(shm->head) + 1;
+
+    while (atomic_load_explicit(&cell->stamp, memory_order_acquire) != stamp)
+        if (--turns <= 0)
+            return false;
+    return true;
+}
+
+static uint32_t cell_data_bytes(const struct cell *cell)
+{
+    return cell->inline_length == IN_DATA_RING ? cell->fragment.length : 0;
+}
+
+static const char *cell_payload(const struct shm *shm, const struct cell *cell)
+{
+    return cell->inline_length == IN_DATA_RING
+               ? shm->inbox->data + data_start(shm->head, cell->fragment.length) % DATA_BYTES
+               : cell->payload;
+}
+
+void shm_consume(struct shm *shm)
+{
+    shm->head = position_after(shm->head, cell_data_bytes(cell_next(shm)));
+    atomic_store_explicit(&shm->inbox->head, shm->head, memory_order_release);
+    /* No fence: a writer that this misses does not sleep for long. */
+    if (atomic_load_explicit(&shm->inbox->starved, memory_order_relaxed))
+        starved_wake(shm);
+}
+
+const char *shm_peek(const struct shm *shm, const struct channel *channel,
+                     const struct frame *wanted, int turns)
+{
+    const struct cell *cell = cell_next(shm);
+
+    if (!cell_await(shm, turns) || cell->kind != wanted->kind ||
+        cell->writer != ((const struct shm_channel *)channel)->local ||
+        memcmp(&cell->envelope, &wanted->envelope, sizeof(cell->envelope)) != 0)
+        return NULL;
+    bool is_whole = cell->inline_length == IN_DATA_RING ? cell->fragment.length == wanted->total &&
+                                                              cell->fragment.total == wanted->total
+                                                        : cell->inline_length == wanted->total;
+
+    return is_whole ? cell_payload(shm, cell) : NULL;
+}
+
+static bool receive_one(struct shm *shm)
+{
+    const struct cell *cell = cell_next(shm);
+
+    if (!cell_await(shm, 1))
+        return false;
+    struct frame frame = { .envelope = cell->envelope, .kind = cell->kind };
+
+    if (cell->inline_length == IN_DATA_RING) {
+        frame.total = cell->fragment.total;
+        frame.offset = cell->fragment.offset;
+        frame.id = cell->fragment.id;
+        frame.length = cell->fragment.length;
+    } else {
+        frame.total = frame.length = cell->inline_length;
+    }
+    shm->host->deliver((int)shm->ranks[cell->writer], &frame, cell_payload(shm, cell));
+    shm_consume(shm);
+    return true;
+}
+
+bool shm_poll(struct shm *shm)
+{
+    bool moved = receive_one(shm);
+
+    return (!LIST_EMPTY(&shm->blocked) && blocked_write(shm)) || moved;
+}
+
+void shm_spin(const struct shm *shm, int turns)
+{
+    cell_await(shm, turns);
+}
+
+bool shm_arm(struct shm *shm)
+{
+    uint64_t empty = shm->head;
+    struct shm_channel *to;
+
+    LIST_FOREACH (to, &shm->blocked, blocked)
+        atomic_fetch_or(&to->inbox->starved, 1U << shm->local % MAX_DOORBELLS);
+    if (blocked_write(shm))
+        return false;
+    /* The next writer's compare-and-swap clears the bit, and so sees it. */
+    return atomic_compare_exchange_strong(&shm->inbox->tail, &empty, shm->head | ASLEEP);
+}
+
+void shm_disarm(struct shm *shm)
+{
+    atomic_fetch_and(&shm->inbox->tail, ~(uint64_t)ASLEEP);
+}
+
+bool shm_is_blocked(const struct shm *shm)
+{
+    return !LIST_EMPTY(&shm->blocked);
+}
+
+int shm_wedged_by(const struct shm *shm)
+{
+    const struct cell *cell = cell_next(shm);
+
+    if (atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head))
+        return -1;
+    for (int local = 0; local < shm->local_count; local++) {
+        struct rank_state *state = shared_state(shm->memory, local);
+
+        if (atomic_load(&state->ended) && atomic_load(&state->writing) == shm->local + 1U &&
+            atomic_load(&cell->stamp) != position_cells(shm->head) + 1)
+            return (int)shm->ranks[local];
+    }
+    return -1;
+}
+
+static void shm_expect(struct channel *channel)
+{
+    (void)channel;
+}
+
+static bool shm_has_ended(struct channel *channel)
+{
+    struct shm_channel *to = (struct shm_channel *)channel;
+    struct shm *shm = to->shm;
+
+    /* In this order: whatever the peer wrote before it ended is then counted in the tail. */
+    return atomic_load(&shared_state(shm->memory, to->local)->ended) &&
+           atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head);
+}
+
+static const struct channel_ops shm_ops = {
+    .send = shm_send,
+    .cancel = shm_cancel,
+    .expect = shm_expect,
+    .has_ended = shm_has_ended,
+};
+
+struct channel *shm_channel(struct shm *shm, int local)
+{
+    struct shm_channel *to = &shm->channels[local];
+
+    if (!to->shm) {
+        to->channel = (struct channel){ &shm_ops, (int)shm->ranks[local], SIZE_MAX, false };
+        to->shm = shm;
+        to->local = local;
+        to->inbox = shared_inbox(shm->memory, shm->local_count, local);
+        to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
+        TAILQ_INIT(&to->queue);
+    }
+    return &to->channel;
+}
+
+struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
+                       int local_count, int local)
+{
+    struct shm *shm = calloc(1, sizeof(*shm) + local_count * sizeof(shm->channels[0]));
+
+    if (shm)
+        *shm = (struct shm){
+            .host = host,
+            .memory = memory,
+            .ranks = ranks,
+            .inbox = shared_inbox(memory, local_count, local),
+            .state = shared_state(memory, local),
+            .local = local,
+            .local_count = local_count,
+        };
+    return shm;
+}

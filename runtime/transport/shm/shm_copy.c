@@ -1,0 +1,42 @@
+#include "transport/shm/shm_copy.h"
+
+#include "util/clock.h"
+#include "util/nt_copy.h"
+
+enum {
+    COPIES_PER_TRIAL = 32
+};
+
+/* Streaming must win by this many nanoseconds a byte, because it also sends the reader to memory.
+ */
+static const float streaming_handicap = 0.045F;
+
+static void copy(bool streams, char *to, const char *from, size_t bytes)
+{
+    if (streams)
+        stream_copy(to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+    stream_fence();
+}
+
+void styled_copy(struct copy_style *style, char *to, const char *from, size_t bytes)
+{
+    unsigned turn = style->copies++ % COPIES_PER_TRIAL;
+
+    if (turn > 1) {
+        copy(style->streams, to, from, bytes);
+        return;
+    }
+    /* The order alternates, because the first copy of a call often finds its source colder. */
+    bool streams = (turn + style->copies / COPIES_PER_TRIAL) % 2;
+    float *known = &style->ns_per_byte[streams];
+    int64_t began_ns = clock_ns();
+
+    copy(streams, to, from, bytes);
+    float sample = (float)(clock_ns() - began_ns) / (float)bytes;
+
+    /* A slow sample may be a page fault or another process, so it counts for little. */
+    *known = *known == 0 ? sample : (*known + (sample < 2 * *known ? sample : 2 * *known)) / 2;
+    style->streams = style->ns_per_byte[true] + streaming_handicap < style->ns_per_byte[false];
+}

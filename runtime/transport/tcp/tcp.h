@@ -1,0 +1,35 @@
+/* The transport between nodes over TCP: a link per peer and rail, which the agent opens. */
+#pragma once
+
+#include "proto/table.h"
+#include "transport/transport.h"
+
+struct tcp;
+
+struct tcp *tcp_create(const struct transport_host *host, const struct step_table *table, int rank,
+                       int epoll_fd);
+
+/* Closes every link. Only system calls, so that a forked child may call it. */
+void tcp_close_links(struct tcp *tcp);
+
+/* Gives every link up without touching its descriptor, which is no longer the link's. */
+void tcp_forget_links(struct tcp *tcp);
+
+/* NULL without memory. */
+struct channel *tcp_channel_create(struct tcp *tcp, int rank);
+
+/* The agent's answers about a rail. The channel takes over `fd`. */
+void tcp_link_opened(struct channel *channel, int rail, int fd);
+void tcp_link_ended(struct channel *channel, int rail);
+void tcp_link_failed(struct channel *channel, int rail, const char *cause);
+
+/* Of the link that carries the ordered messages, once anything has come from the peer. */
+int tcp_ordered_rail(const struct channel *channel);
+
+/* If one link is the likely source of the next message, reads it without asking epoll first, which
+ * saves a system call. Returns -1 if there is no such link, else whether anything moved. */
+int tcp_poll_expected(struct tcp *tcp);
+
+/* Measures the rails that have a backlog. True if it should be called again within a millisecond.
+ */
+bool tcp_measure(struct tcp *tcp);

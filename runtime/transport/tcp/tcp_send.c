@@ -1,0 +1,242 @@
+/* Writing to links. Each fragment goes to the link on which it would arrive first, so the rails
+ * share a large message in proportion to what they deliver, and finish it together. */
+#include <errno.h>
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "transport/tcp/tcp_link.h"
+#include "util/clock.h"
+
+enum {
+    MIN_STRIPED_BYTES = 32 << 10,
+    MIN_FRAGMENT_BYTES = 32 << 10,
+    MAX_STRIPE_BYTES = 256 << 10,
+    /* Up to here, copying behind the header is cheaper than a second iovec. */
+    JOINED_BYTES = 2048,
+    MEASURE_INTERVAL_NS = 250000,
+    MEASURED_BACKLOG_BYTES = 24 << 10,
+};
+
+static ssize_t output_write(int fd, const struct link_output *output)
+{
+    const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+    const size_t header = sizeof(output->frame), length = output->frame.length;
+
+    if (output->written >= header)
+        return send(fd, output->payload + (output->written - header),
+                    header + length - output->written, flags);
+    if (length <= JOINED_BYTES) {
+        char joined[sizeof(output->frame) + JOINED_BYTES];
+
+        memcpy(joined, &output->frame, header);
+        if (length > 0)
+            memcpy(joined + header, output->payload, length);
+        return send(fd, joined + output->written, header + length - output->written, flags);
+    }
+    struct iovec parts[] = {
+        { (char *)&output->frame + output->written, header - output->written },
+        { (char *)output->payload, length },
+    };
+
+    return sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, flags);
+}
+
+/* True once the link's fragment is all written. */
+static bool link_flush(struct link *link)
+{
+    struct link_output *output = &link->output;
+    ssize_t bytes = output_write(link->fd, output);
+
+    if (bytes > 0) {
+        output->written += bytes;
+        link->rate.written += bytes;
+    } else if (errno != EAGAIN && errno != EINTR) {
+        /* What the peer sent before is still to be read; reading finds the end, and the cause. */
+        link->unwritable = true;
+        link->write_error = errno;
+    }
+    output->busy = output->written < sizeof(output->frame) + output->frame.length;
+    link_watch_output(link, output->busy && !link->unwritable);
+    if (output->busy)
+        return false;
+    if (output->owner)
+        output->owner->writing--;
+    else
+        free((char *)output->payload);
+    return true;
+}
+
+/* Returns whether any link still has a backlog worth watching. */
+static bool channel_measure(struct tcp_channel *channel, int64_t now_ns)
+{
+    bool busy = false;
+
+    for (int i = 0; i < channel->link_count; i++) {
+        struct link *link = &channel->links[i];
+        int backlog = 0;
+
+        if (link->state != LINK_OPEN)
+            continue;
+        if (link->rate.written > link->rate.acknowledged)
+            ioctl(link->fd, SIOCOUTQ, &backlog);
+        rail_rate_observe(&link->rate, backlog, now_ns);
+        busy |= backlog >= MEASURED_BACKLOG_BYTES && rail_rate_is_moving(&link->rate);
+    }
+    return busy;
+}
+
+bool tcp_measure(struct tcp *tcp)
+{
+    if (LIST_EMPTY(&tcp->measured))
+        return false;
+    int64_t now_ns = clock_ns();
+
+    if (now_ns - tcp->measured_ns < MEASURE_INTERVAL_NS)
+        return true;
+    tcp->measured_ns = now_ns;
+    for (struct tcp_channel *each = LIST_FIRST(&tcp->measured), *next; each; each = next) {
+        next = LIST_NEXT(each, measured);
+        each->measuring = channel_measure(each, now_ns);
+        if (!each->measuring)
+            LIST_REMOVE(each, measured);
+    }
+    return !LIST_EMPTY(&tcp->measured);
+}
+
+static struct link *link_soonest(struct tcp_channel *channel, size_t bytes)
+{
+    struct link *best = channel->primary;
+    double best_ns = -1;
+
+    /* Starting elsewhere each time breaks ties evenly. */
+    for (int i = 0, first = channel->stripes++ % channel->link_count; i < channel->link_count;
+         i++) {
+        struct link *link = &channel->links[(first + i) % channel->link_count];
+        const struct link_output *output = &link->output;
+        size_t unwritten =
+            output->busy ? sizeof(output->frame) + output->frame.length - output->written : 0;
+        double finish_ns = rail_rate_finish_ns(&link->rate, unwritten + bytes);
+
+        if (link->state == LINK_OPEN && (best_ns < 0 || finish_ns < best_ns)) {
+            best = link;
+            best_ns = finish_ns;
+        }
+    }
+    return best;
+}
+
+static bool message_is_striped(struct tcp_channel *channel, const struct outgoing *outgoing)
+{
+    if (channel->link_count == 1 || outgoing->ordered || !outgoing->data ||
+        outgoing->frame.total < MIN_STRIPED_BYTES)
+        return false;
+    channel_ask_all(channel);
+    if (!channel->measuring)
+        LIST_INSERT_HEAD(&channel->tcp->measured, channel, measured);
+    channel->measuring = true;
+    channel_measure(channel, clock_ns());
+    return true;
+}
+
+static size_t stripe_bytes(const struct tcp_channel *channel, size_t total)
+{
+    size_t bytes = (total / channel->link_count + 63) & ~(size_t)63;
+
+    return bytes < MIN_FRAGMENT_BYTES ? MIN_FRAGMENT_BYTES
+           : bytes > MAX_STRIPE_BYTES ? MAX_STRIPE_BYTES
+                                      : bytes;
+}
+
+/* Hands the message to links. True once they have taken all of it. */
+static bool message_dispatch(struct tcp_channel *channel, struct outgoing *outgoing)
+{
+    struct frame *frame = &outgoing->frame;
+    bool striped = message_is_striped(channel, outgoing);
+    size_t limit = striped ? stripe_bytes(channel, frame->total) : TCP_MAX_FRAGMENT_BYTES;
+
+    do {
+        size_t left = outgoing->data ? frame->total - frame->offset : 0;
+        size_t length = left < limit ? left : limit;
+        struct link *link = striped ? link_soonest(channel, length) : channel->primary;
+
+        if (link->output.busy || link->unwritable)
+            return false;
+        frame->length = (uint32_t)length;
+        link->output = (struct link_output){
+            .frame = *frame,
+            .payload = length ? outgoing->data + frame->offset : NULL,
+            .owner = outgoing,
+        };
+        frame->offset += length;
+        outgoing->writing++;
+        link_flush(link);
+    } while (outgoing->data && frame->offset < frame->total);
+    outgoing->taken = true;
+    return true;
+}
+
+bool tcp_send(struct channel *base, struct outgoing *outgoing)
+{
+    struct tcp_channel *channel = (struct tcp_channel *)base;
+
+    outgoing->writing = 0;
+    outgoing->taken = false;
+    if (!channel->primary)
+        channel_ask_first(channel);
+    else if (TAILQ_EMPTY(&channel->queue) && message_dispatch(channel, outgoing))
+        return outgoing->writing == 0;
+    TAILQ_INSERT_TAIL(&channel->queue, outgoing, queued);
+    return false;
+}
+
+void channel_pump(struct tcp_channel *channel)
+{
+    struct outgoing *outgoing;
+
+    while ((outgoing = TAILQ_FIRST(&channel->queue)) && message_dispatch(channel, outgoing)) {
+        TAILQ_REMOVE(&channel->queue, outgoing, queued);
+        if (outgoing->writing == 0)
+            channel->tcp->host->sent(outgoing);
+    }
+}
+
+void link_writable(struct link *link)
+{
+    struct outgoing *owner = link->output.owner;
+
+    if (!link->output.busy || !link_flush(link))
+        return;
+    if (owner && owner->taken && owner->writing == 0)
+        link->channel->tcp->host->sent(owner);
+    channel_pump(link->channel);
+}
+
+/* A fragment that has begun must be finished, or the link would lose its framing. */
+void tcp_cancel(struct channel *base, struct outgoing *outgoing)
+{
+    struct tcp_channel *channel = (struct tcp_channel *)base;
+
+    if (!outgoing->taken)
+        TAILQ_REMOVE(&channel->queue, outgoing, queued);
+    for (int i = 0; i < channel->link_count; i++) {
+        struct link *link = &channel->links[i];
+        struct link_output *output = &link->output;
+
+        if (!output->busy || output->owner != outgoing)
+            continue;
+        char *copy = link->unwritable ? NULL : malloc(output->frame.length + 1);
+
+        if (copy && output->frame.length > 0)
+            memcpy(copy, output->payload, output->frame.length);
+        output->payload = copy;
+        output->owner = NULL;
+        if (!copy && !link->unwritable) {
+            shutdown(link->fd, SHUT_RDWR);
+            link->unwritable = true;
+            output->busy = false;
+        }
+    }
+}

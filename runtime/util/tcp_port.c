@@ -1,0 +1,106 @@
+#include "util/tcp_port.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "util/clock.h"
+#include "util/close_failing.h"
+
+/* What one more srun needs for a small step with PMIx. */
+enum {
+    SPARE_PORTS = 4
+};
+
+static struct port_range confinement, preference;
+
+void tcp_ports_confine(struct port_range range)
+{
+    confinement = range;
+}
+
+void tcp_ports_prefer(struct port_range range)
+{
+    preference = range;
+}
+
+/* `*port` is the one wanted, or 0. */
+static int port_bind(uint16_t *port, bool listens)
+{
+    const int type = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, off = 0, on = 1;
+    /* The port has the same place in an IPv4 address. */
+    struct sockaddr_in6 own = { .sin6_family = AF_INET6, .sin6_port = htons(*port) };
+    socklen_t length = sizeof(own);
+    int fd = socket(AF_INET6, type, 0);
+
+    if (fd < 0 && errno == EAFNOSUPPORT)
+        fd = socket(own.sin6_family = AF_INET, type, 0);
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+    /* Or the closed connections of earlier steps would use a range up. */
+    if (listens && *port)
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    /* Shared only once bound, so that the kernel does not pick a port that another step holds. */
+    if (bind(fd, (struct sockaddr *)&own, sizeof(own)) < 0 ||
+        getsockname(fd, (struct sockaddr *)&own, &length) < 0 ||
+        (listens ? listen(fd, SOMAXCONN)
+                 : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on))) < 0)
+        return close_failing(fd);
+    *port = ntohs(own.sin6_port);
+    return fd;
+}
+
+static int port_search(int first, int count, uint16_t *port, bool listens)
+{
+    int64_t start = clock_ns();
+    int fd = -1;
+
+    for (int i = 0; i < count && fd < 0 && (i == 0 || errno == EADDRINUSE); i++) {
+        *port = (uint16_t)(first + (start + i) % count);
+        fd = port_bind(port, listens);
+    }
+    return fd;
+}
+
+/* A listener could take a port that is only reserved, so each kind has its half of a range. */
+static int port_take(uint16_t *port, bool listens)
+{
+    int count = (confinement.high - confinement.low + 1) / 2;
+
+    *port = 0;
+    if (count == 0)
+        return port_bind(port, listens);
+    return port_search(confinement.low + (listens ? 0 : count), count, port, listens);
+}
+
+static bool preference_has_room(void)
+{
+    int vacant = 0;
+
+    for (int number = preference.high; number && number >= preference.low; number--) {
+        int fd = port_bind(&(uint16_t){ (uint16_t)number }, true);
+
+        if (fd < 0)
+            continue;
+        close(fd);
+        if (++vacant > SPARE_PORTS)
+            return true;
+    }
+    return false;
+}
+
+int tcp_port_listen(uint16_t *port)
+{
+    int count = preference_has_room() ? preference.high - preference.low + 1 : 0;
+    int fd = port_search(preference.low, count, port, true);
+
+    return fd >= 0 ? fd : port_take(port, true);
+}
+
+int tcp_port_reserve(uint16_t *port)
+{
+    return port_take(port, false);
+}

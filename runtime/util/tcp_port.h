@@ -1,0 +1,38 @@
+/* TCP ports on all of a machine's addresses, of both families where there are both. These return a
+ * descriptor that does not block, or -1 with errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/text.h"
+
+struct port_range {
+    uint16_t low, high; /* both 0 for any port */
+};
+
+/* From now on this process takes its ports there, for a site's firewall. EADDRINUSE then means that
+ * the range is full. */
+void tcp_ports_confine(struct port_range range);
+
+/* From now on its listeners try this range first. It is for SrunPortRange, which is Slurm's: a
+ * listener goes elsewhere if the range is nearly full, and no port is reserved there. */
+void tcp_ports_prefer(struct port_range range);
+
+int tcp_port_listen(uint16_t *port);
+
+/* Keeps a port free for the application, which may bind it while the caller holds it. */
+int tcp_port_reserve(uint16_t *port);
+
+/* From "LOW-HIGH". The caller judges the numbers. */
+static inline bool port_range_read(const char *text, struct port_range *range)
+{
+    struct word high_text = word_of(text), low_text;
+    long low, high;
+
+    if (!word_split(&high_text, '-', &low_text) || !word_to_number(low_text, UINT16_MAX, &low) ||
+        !word_to_number(high_text, UINT16_MAX, &high))
+        return false;
+    *range = (struct port_range){ (uint16_t)low, (uint16_t)high };
+    return true;
+}
