@@ -1,8 +1,8 @@
-/* gcoll-pmix: one task's part in the exchange of cards over Slurm's PMIx server.
+/* gcoll-pmix: one task's part in the exchange of node infos over Slurm's PMIx server.
  *
- * Every rank joins one fence over the whole step, and each node's lowest rank puts that node's card
- * and gets all the others. A fence over one rank per node would be cheaper, but hangs Slurm's ring
- * or breaks a later MPI_Init. Leaving without PMIx_Finalize kills the step, so every path ends
+ * Every rank joins one fence over the whole step, and each node's lowest rank puts that node's node
+ * info and gets all the others. A fence over one rank per node would be cheaper, but hangs Slurm's
+ * ring or breaks a later MPI_Init. Leaving without PMIx_Finalize kills the step, so every path ends
  * there. */
 #include <poll.h>
 #include <stdio.h>
@@ -17,7 +17,7 @@
 #include "launch/task/task_start.h"
 #include "util/sealed.h"
 
-#define CARD_KEY "gcoll.card"
+#define NODEINFO_KEY "gcoll.card"
 
 /* An error with no text means that the agent has ended the launch, and the task will hear why. */
 static int agent_has_ended(struct error *error)
@@ -31,25 +31,28 @@ static int pmix_failed(struct error *error, const char *call, pmix_status_t stat
                      PMIx_Error_string(status));
 }
 
-/* The agent sends every task a message, and the card with it only to the one that carries it. */
-static int card_await(struct bytes *card, struct error *error)
+/* The agent sends every task a message, and the node info with it only to the one that carries it.
+ */
+static int nodeinfo_await(struct bytes *nodeinfo, struct error *error)
 {
     struct pollfd agent = { .fd = PMIX_AGENT_FD, .events = POLLIN };
     struct descriptors descriptors;
     struct message message;
 
     if (poll(&agent, 1, -1) < 0 || recv(agent.fd, &message, sizeof(message), MSG_PEEK) <= 0 ||
-        message.kind != MESSAGE_CARD || message_receive(agent.fd, &message, &descriptors, 0) <= 0)
+        message.kind != MESSAGE_NODEINFO ||
+        message_receive(agent.fd, &message, &descriptors, 0) <= 0)
         return agent_has_ended(error);
-    if (descriptors.count > 0 && sealed_map(descriptors.fds[0], sizeof(struct card), card) < 0)
+    if (descriptors.count > 0 &&
+        sealed_map(descriptors.fds[0], sizeof(struct nodeinfo), nodeinfo) < 0)
         return error_set(error, "the node's card cannot be read");
     return 0;
 }
 
-static int card_put(struct bytes card, struct error *error)
+static int nodeinfo_put(struct bytes nodeinfo, struct error *error)
 {
-    pmix_value_t value = { .type = PMIX_BYTE_OBJECT, .data.bo = { card.data, card.size } };
-    pmix_status_t status = PMIx_Put(PMIX_GLOBAL, CARD_KEY, &value);
+    pmix_value_t value = { .type = PMIX_BYTE_OBJECT, .data.bo = { nodeinfo.data, nodeinfo.size } };
+    pmix_status_t status = PMIx_Put(PMIX_GLOBAL, NODEINFO_KEY, &value);
 
     if (status == PMIX_SUCCESS)
         status = PMIx_Commit();
@@ -91,23 +94,23 @@ static int fence_join(const pmix_proc_t *self, struct error *error)
                : pmix_failed(error, "PMIx_Fence", status);
 }
 
-/* Appends the card that `rank` put, and marks its node's ranks. */
-static int card_get(pmix_proc_t proc, bool *covered, uint32_t size, FILE *cards,
-                    struct error *error)
+/* Appends the node info that `rank` put, and marks its node's ranks. */
+static int nodeinfo_get(pmix_proc_t proc, bool *covered, uint32_t size, FILE *nodeinfos,
+                        struct error *error)
 {
     pmix_value_t *value = NULL;
-    pmix_status_t status = PMIx_Get(&proc, CARD_KEY, NULL, 0, &value);
+    pmix_status_t status = PMIx_Get(&proc, NODEINFO_KEY, NULL, 0, &value);
 
     if (status != PMIX_SUCCESS || value->type != PMIX_BYTE_OBJECT)
         return pmix_failed(error, "PMIx_Get", status);
-    const struct card *card = (const struct card *)value->data.bo.bytes;
-    int result = card_check(card, value->data.bo.size, error);
+    const struct nodeinfo *nodeinfo = (const struct nodeinfo *)value->data.bo.bytes;
+    int result = nodeinfo_check(nodeinfo, value->data.bo.size, error);
 
-    for (int i = 0; result == 0 && i < card->task_count; i++)
-        if (card_tasks(card)[i].rank < size)
-            covered[card_tasks(card)[i].rank] = true;
+    for (int i = 0; result == 0 && i < nodeinfo->task_count; i++)
+        if (nodeinfo_tasks(nodeinfo)[i].rank < size)
+            covered[nodeinfo_tasks(nodeinfo)[i].rank] = true;
     if (result == 0)
-        fwrite(card, card->bytes, 1, cards);
+        fwrite(nodeinfo, nodeinfo->bytes, 1, nodeinfos);
     PMIX_VALUE_RELEASE(value);
     return result;
 }
@@ -126,8 +129,8 @@ static int size_get(pmix_proc_t proc, uint32_t *size, struct error *error)
     return 0;
 }
 
-/* The lowest rank that no card has named so far is the lowest of its node. */
-static int cards_deliver(pmix_proc_t proc, struct error *error)
+/* The lowest rank that no node info has named so far is the lowest of its node. */
+static int nodeinfos_deliver(pmix_proc_t proc, struct error *error)
 {
     struct bytes all = { 0 };
     uint32_t size = 0;
@@ -135,19 +138,19 @@ static int cards_deliver(pmix_proc_t proc, struct error *error)
     if (size_get(proc, &size, error) < 0)
         return -1;
     bool *covered = calloc(size, sizeof(bool));
-    FILE *cards = covered ? open_memstream((char **)&all.data, &all.size) : NULL;
-    int result = cards ? 0 : error_set(error, "out of memory");
+    FILE *nodeinfos = covered ? open_memstream((char **)&all.data, &all.size) : NULL;
+    int result = nodeinfos ? 0 : error_set(error, "out of memory");
 
     for (proc.rank = 0; proc.rank < size && result == 0; proc.rank++)
         if (!covered[proc.rank])
-            result = card_get(proc, covered, size, cards, error);
-    if (cards)
-        fclose(cards);
+            result = nodeinfo_get(proc, covered, size, nodeinfos, error);
+    if (nodeinfos)
+        fclose(nodeinfos);
     int fd = result == 0 ? sealed_create("gcoll-cards", all.data, all.size) : -1;
 
     if (result == 0 &&
         (fd < 0 ||
-         message_send(PMIX_AGENT_FD, &(struct message){ .kind = MESSAGE_CARDS }, &fd, 1) < 0))
+         message_send(PMIX_AGENT_FD, &(struct message){ .kind = MESSAGE_NODEINFOS }, &fd, 1) < 0))
         result = error_set(error, "the cards cannot be handed to the agent");
     free(all.data);
     free(covered);
@@ -156,14 +159,16 @@ static int cards_deliver(pmix_proc_t proc, struct error *error)
 
 static int exchange(struct error *error)
 {
-    struct bytes card = { 0 };
+    struct bytes nodeinfo = { 0 };
     pmix_proc_t self;
     pmix_status_t status = PMIx_Init(&self, NULL, 0);
 
     if (status != PMIX_SUCCESS)
         return pmix_failed(error, "PMIx_Init", status);
-    bool failed = card_await(&card, error) < 0 || (card.data && card_put(card, error) < 0) ||
-                  fence_join(&self, error) < 0 || (card.data && cards_deliver(self, error) < 0);
+    bool failed = nodeinfo_await(&nodeinfo, error) < 0 ||
+                  (nodeinfo.data && nodeinfo_put(nodeinfo, error) < 0) ||
+                  fence_join(&self, error) < 0 ||
+                  (nodeinfo.data && nodeinfos_deliver(self, error) < 0);
 
     PMIx_Finalize(NULL, 0);
     return failed ? -1 : 0;

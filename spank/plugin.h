@@ -5,7 +5,7 @@
 
 #include <slurm/spank.h>
 
-#include "config/policy.h"
+#include "config/plugstack_args.h"
 
 #define DISABLED_TEXT "the site has disabled gcoll, so this step runs without it"
 

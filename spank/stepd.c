@@ -22,7 +22,7 @@ static struct {
     uint32_t job, id, local_count, exited;
     struct agent_sockets sockets;
     struct error problem;
-} step = { .sockets = { .handover = -1, .lifeline = -1 } };
+} step = { .sockets = { .handover = -1, .control_socket = -1 } };
 
 void stepd_init(spank_t spank, int argc, char **argv)
 {

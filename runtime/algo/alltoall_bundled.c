@@ -1,26 +1,26 @@
 /* Alltoall in which all that one node has for another travels as one bundle.
  *
- * Some of a node's ranks are carriers, each for a share of the nodes. Ranks hand their blocks to
- * the carriers, which bundle them, trade bundles, and hand out what came back. In "aggregated"
- * every rank is a carrier, so all rails are busy, and bundles go direct. In "bruck" one rank is,
+ * Some of a node's ranks are leaders, each for a share of the nodes. Ranks hand their blocks to
+ * the leaders, which bundle them, trade bundles, and hand out what came back. In "aggregated"
+ * every rank is a leader, so all rails are busy, and bundles go direct. In "bruck" one rank is,
  * and bundles hop through a logarithmic number of rounds.
  *
  * Scratch has three areas, counted in slots of one block:
- *   own      [carrier][its nth node][rank there]      this rank's blocks, leaving or come back
- *   carried  [rank here][nth node][rank there]        the same, as their carrier gets them
+ *   own      [leader][its nth node][rank there]      this rank's blocks, leaving or come back
+ *   carried  [rank here][nth node][rank there]        the same, as their leader gets them
  *   bundles  [nth node][sender][receiver]
  * The last two swap roles on the way back.
  *
- * In alltoallv no carrier knows the counts. So only the first segment is bundled, with its count
+ * In alltoallv no leader knows the counts. So only the first segment is bundled, with its count
  * behind each block for the receiver to check; longer blocks go on pairwise. */
 #include "algo/algorithm.h"
 
 struct geometry {
     const struct layout *layout;
     int node, here; /* the caller's node, and its number of ranks */
-    int carriers, share;
+    int leaders, share;
     size_t block, slot; /* in elements */
-    size_t row, bundle; /* one rank's slots with one carrier; room for one bundle */
+    size_t row, bundle; /* one rank's slots with one leader; room for one bundle */
     size_t carried, bundles;
 };
 
@@ -29,7 +29,7 @@ static size_t slot_elements(const struct shape *shape, size_t count)
     return count + (shape->in.counts ? 8 / shape->element_bytes : 0);
 }
 
-/* `width` is the number of carriers. */
+/* `width` is the number of leaders. */
 static struct geometry geometry_of(const struct phase *phase)
 {
     const struct layout *layout = phase->group.layout;
@@ -37,7 +37,7 @@ static struct geometry geometry_of(const struct phase *phase)
         .layout = layout,
         .node = layout_node(layout),
         .here = layout_node_size(layout, layout_node(layout)),
-        .carriers = phase->width,
+        .leaders = phase->width,
         .share = divide_up(layout->nodes, phase->width),
         .block = phase->segment.count,
         .slot = slot_elements(phase->shape, phase->segment.count),
@@ -45,27 +45,27 @@ static struct geometry geometry_of(const struct phase *phase)
 
     g.row = (size_t)g.share * layout->max_local * g.slot;
     g.bundle = (size_t)layout->max_local * layout->max_local * g.slot;
-    g.carried = g.carriers * g.row;
+    g.carried = g.leaders * g.row;
     g.bundles = g.carried + g.share * g.bundle;
     return g;
 }
 
 /* Both nodes of a pair choose the same local rank, and so the same rail, if they are equally full.
  * The result may lie beyond the last node. */
-static int carried_node(const struct geometry *g, int carrier, int nth)
+static int carried_node(const struct geometry *g, int leader, int nth)
 {
-    return wrap(carrier - g->node, g->carriers) + nth * g->carriers;
+    return wrap(leader - g->node, g->leaders) + nth * g->leaders;
 }
 
-static int carried_count(const struct geometry *g, int carrier)
+static int carried_count(const struct geometry *g, int leader)
 {
-    return divide_up(g->layout->nodes - carried_node(g, carrier, 0), g->carriers);
+    return divide_up(g->layout->nodes - carried_node(g, leader, 0), g->leaders);
 }
 
-static struct span row_span(const struct geometry *g, size_t area, int row, int carrier)
+static struct span row_span(const struct geometry *g, size_t area, int row, int leader)
 {
     return scratch_span(area + row * g->row,
-                        (size_t)carried_count(g, carrier) * g->layout->max_local * g->slot);
+                        (size_t)carried_count(g, leader) * g->layout->max_local * g->slot);
 }
 
 static void own_slot_move(const struct phase *phase, const struct geometry *g, size_t offset,
@@ -92,8 +92,8 @@ static void own_slots_move(const struct phase *phase, const struct geometry *g, 
     const struct layout *layout = g->layout;
 
     for (int node = 0; node < layout->nodes; node++) {
-        size_t offset = wrap(node + g->node, g->carriers) * g->row +
-                        (size_t)(node / g->carriers) * layout->max_local * g->slot;
+        size_t offset = wrap(node + g->node, g->leaders) * g->row +
+                        (size_t)(node / g->leaders) * layout->max_local * g->slot;
 
         for (int at = layout->node_start[node]; at < layout->node_start[node + 1]; at++) {
             own_slot_move(phase, g, offset, layout->order[at], leaving, round);
@@ -108,10 +108,10 @@ static void hand_in_round(const struct phase *phase, int k, struct round *round)
     int me = phase->group.index, local = layout_local(g.layout, g.layout->rank);
 
     own_slots_move(phase, &g, true, round);
-    for (int carrier = 0; carrier < g.carriers; carrier++)
-        if (carrier != me)
-            phase_send(phase, round, carrier, k, row_span(&g, 0, carrier, carrier));
-    if (me >= g.carriers)
+    for (int leader = 0; leader < g.leaders; leader++)
+        if (leader != me)
+            phase_send(phase, round, leader, k, row_span(&g, 0, leader, leader));
+    if (me >= g.leaders)
         return;
     round_copy(round, row_span(&g, g.carried, local, me), row_span(&g, 0, me, me));
     for (int i = 1; i < g.here; i++)
@@ -134,8 +134,8 @@ static void bundle_round(const struct phase *phase, int k, struct round *round)
     }
 }
 
-/* In step i, nodes whose numbers add up to i trade. Those of one carrier are `carriers` steps
- * apart, but carriers of unequal nodes differ, so all count rounds by the step. */
+/* In step i, nodes whose numbers add up to i trade. Those of one leader are `leaders` steps
+ * apart, but leaders of unequal nodes differ, so all count rounds by the step. */
 static void trade_round(const struct phase *phase, int k, struct round *round)
 {
     struct geometry g = geometry_of(phase);
@@ -145,9 +145,9 @@ static void trade_round(const struct phase *phase, int k, struct round *round)
     for (int step = k * steps; step < int_min((k + 1) * steps, layout->nodes); step++) {
         int node = wrap(step - g.node, layout->nodes), there = layout_node_size(layout, node);
 
-        if (wrap(node + g.node, g.carriers) != phase->group.index)
+        if (wrap(node + g.node, g.leaders) != phase->group.index)
             continue;
-        size_t offset = node / g.carriers * g.bundle, length = (size_t)g.here * there * g.slot;
+        size_t offset = node / g.leaders * g.bundle, length = (size_t)g.here * there * g.slot;
         struct span leaving = scratch_span(g.bundles + offset, length);
         struct span arriving = scratch_span(g.carried + offset, length);
         int local = wrap(node + g.node + phase->group.turn, there);
@@ -208,10 +208,10 @@ static void hop_round(const struct phase *phase, int k, struct round *round)
     phase_recv(phase, round, g.node - (1 << k), k, scratch_span(arrived, length));
 }
 
-static void unbundle(const struct geometry *g, int carrier, struct round *round)
+static void unbundle(const struct geometry *g, int leader, struct round *round)
 {
-    for (int nth = 0; nth < carried_count(g, carrier); nth++) {
-        int there = layout_node_size(g->layout, carried_node(g, carrier, nth));
+    for (int nth = 0; nth < carried_count(g, leader); nth++) {
+        int there = layout_node_size(g->layout, carried_node(g, leader, nth));
         size_t from = g->carried + nth * g->bundle;
 
         for (int sender = 0; sender < there; sender++) {
@@ -233,16 +233,16 @@ static void hand_out_round(const struct phase *phase, int k, struct round *round
         own_slots_move(phase, &g, false, round);
         return;
     }
-    if (me < g.carriers) {
+    if (me < g.leaders) {
         unbundle(&g, me, round);
         for (int i = 1; i < g.here; i++)
             phase_send(phase, round, me + i, k,
                        row_span(&g, g.bundles, wrap(local + i, g.here), me));
         round_copy(round, row_span(&g, 0, me, me), row_span(&g, g.bundles, local, me));
     }
-    for (int carrier = 0; carrier < g.carriers; carrier++)
-        if (carrier != me)
-            phase_recv(phase, round, carrier, k, row_span(&g, 0, carrier, carrier));
+    for (int leader = 0; leader < g.leaders; leader++)
+        if (leader != me)
+            phase_recv(phase, round, leader, k, row_span(&g, 0, leader, leader));
 }
 
 static void plan(struct schedule *schedule, bool hopping)
@@ -255,10 +255,10 @@ static void plan(struct schedule *schedule, bool hopping)
         alltoall_pairwise.plan(schedule);
         return;
     }
-    int carriers = hopping ? 1 : node.size;
+    int leaders = hopping ? 1 : node.size;
 
     schedule_add(schedule, hand_in_round, 1, node);
-    schedule_add(schedule, bundle_round, node.index < carriers, node);
+    schedule_add(schedule, bundle_round, node.index < leaders, node);
     if (hopping)
         schedule_add(schedule, hop_round, log2_up(layout->nodes) + 1, group_across(layout, turn));
     else
@@ -266,7 +266,7 @@ static void plan(struct schedule *schedule, bool hopping)
                      divide_up(layout->nodes, PEER_WINDOW * layout->min_local), node);
     schedule_add(schedule, hand_out_round, 2, node);
     for (int i = 0; i < schedule->count; i++)
-        schedule->phases[i].width = carriers;
+        schedule->phases[i].width = leaders;
 }
 
 static void aggregated_plan(struct schedule *schedule)

@@ -7,11 +7,11 @@ enum {
     /* Messages within a node are sized to stay in cache; between nodes, to repay a system call. */
     NODE_MESSAGE_BYTES = 32 << 10,
     NETWORK_MESSAGE_BYTES = 256 << 10,
-    NODE_LANES = 2,
-    NETWORK_LANES = 4,
-    CROWDED_LANES = 2,
+    NODE_EXECUTORS = 2,
+    NETWORK_EXECUTORS = 4,
+    OVERSUBSCRIBED_EXECUTORS = 2,
     MAX_SEGMENT_BYTES = 32 << 20,
-    SCRATCH_BYTES = 4 << 20,  /* over all lanes */
+    SCRATCH_BYTES = 4 << 20,  /* over all executors */
     BUNDLED_HEAD_BYTES = 256, /* of each block of an alltoallv */
 };
 
@@ -20,16 +20,17 @@ static size_t size_min(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-static int lanes_of(const struct layout *layout)
+static int executors_of(const struct layout *layout)
 {
-    return layout->networked ? NETWORK_LANES : NODE_LANES;
+    return layout->networked ? NETWORK_EXECUTORS : NODE_EXECUTORS;
 }
 
-/* A ring cuts the partial results that fit in a lane's scratch into a message for each node. */
+/* A ring cuts the partial results that fit in an executor's scratch into a message for each node.
+ */
 static bool ring_fits_scratch(const struct shape *shape)
 {
     const struct layout *layout = shape->layout;
-    size_t message = SCRATCH_BYTES / lanes_of(layout) / layout->nodes;
+    size_t message = SCRATCH_BYTES / executors_of(layout) / layout->nodes;
 
     return !shape_keeps_partials(shape) || message >= 32 * KIB;
 }
@@ -56,9 +57,9 @@ static const struct algorithm *alltoall_choose(const struct shape *shape, size_t
 {
     const struct layout *layout = shape->layout;
     size_t bundle = bytes * layout->max_local * layout->max_local;
-    int nodes_per_carrier = layout->nodes / layout->min_local;
+    int nodes_per_leader = layout->nodes / layout->min_local;
 
-    if (nodes_per_carrier > 2 * PEER_WINDOW && bundle <= KIB)
+    if (nodes_per_leader > 2 * PEER_WINDOW && bundle <= KIB)
         return &alltoall_bruck;
     return layout->max_local > 1 && bytes <= 8 * KIB ? &alltoall_aggregated : &alltoall_pairwise;
 }
@@ -132,11 +133,11 @@ static size_t segment_bytes(const struct shape *shape, const struct algorithm *a
     return size_min(bytes, MAX_SEGMENT_BYTES);
 }
 
-/* Shrinks a segment until its scratch fits a lane's share, or it is one element. */
+/* Shrinks a segment until its scratch fits an executor's share, or it is one element. */
 static size_t count_within_scratch(const struct shape *shape, const struct algorithm *algorithm,
-                                   size_t count, int lanes)
+                                   size_t count, int executors)
 {
-    size_t room = SCRATCH_BYTES / lanes / scratch_element_bytes(shape);
+    size_t room = SCRATCH_BYTES / executors / scratch_element_bytes(shape);
 
     while (algorithm->scratch && count > 1 && algorithm->scratch(shape, count) > room)
         count /= 2;
@@ -144,17 +145,17 @@ static size_t count_within_scratch(const struct shape *shape, const struct algor
 }
 
 struct choice choice_cut(const struct shape *shape, const struct algorithm *algorithm,
-                         size_t head_count, size_t body_count, int lanes)
+                         size_t head_count, size_t body_count, int executors)
 {
-    struct choice choice = { algorithm, head_count, body_count, 1, lanes, 0 };
+    struct choice choice = { algorithm, head_count, body_count, 1, executors, 0 };
 
     /* The bundled head of an alltoallv has one size on all ranks, whatever their counts. */
     if (!shape->in.counts)
         choice.head_count = size_min(head_count, shape->count);
     if (shape->count > head_count)
         choice.segments += (shape->count - head_count - 1) / body_count + 1;
-    if ((size_t)lanes > choice.segments)
-        choice.lanes = (int)choice.segments;
+    if ((size_t)executors > choice.segments)
+        choice.executors = (int)choice.segments;
     if (algorithm->scratch)
         choice.scratch = algorithm->scratch(shape, choice.head_count);
     return choice;
@@ -165,16 +166,16 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
     if (shape->collective == COLLECTIVE_SEND || shape->collective == COLLECTIVE_RECV)
         return choice_cut(shape, &point_to_point, shape->count, 1, 1);
     const struct algorithm *algorithm = algorithm_choose(shape, policy);
-    int lanes = lanes_of(shape->layout);
+    int executors = executors_of(shape->layout);
     size_t body = segment_bytes(shape, algorithm, policy->rails) / shape->element_bytes;
     bool has_bundled_head = shape->in.counts && algorithm->scratch;
     size_t head = count_within_scratch(
         shape, algorithm, has_bundled_head ? BUNDLED_HEAD_BYTES / shape->element_bytes : body,
-        lanes);
+        executors);
 
     /* Ranks that take turns on a core overlap nothing, and more in flight only evicts the cache. */
     return choice_cut(shape, algorithm, head, has_bundled_head ? body : head,
-                      policy->crowded ? CROWDED_LANES : lanes);
+                      policy->crowded ? OVERSUBSCRIBED_EXECUTORS : executors);
 }
 
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,

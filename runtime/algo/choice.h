@@ -23,15 +23,15 @@ struct choice {
     const struct algorithm *algorithm;
     size_t head_count, body_count; /* elements per block in the first segment, and in the rest */
     size_t segments;
-    int lanes;      /* segments in flight */
-    size_t scratch; /* elements per lane */
+    int executors;  /* segments in flight */
+    size_t scratch; /* elements per executor */
 };
 
 struct choice choice_make(const struct shape *shape, const struct policy *policy);
 
 /* The same with the algorithm and segment size given, for the simulator. */
 struct choice choice_cut(const struct shape *shape, const struct algorithm *algorithm,
-                         size_t head_count, size_t body_count, int lanes);
+                         size_t head_count, size_t body_count, int executors);
 
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,
                  struct schedule *schedule);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "plan/card_build.h"
+#include "plan/nodeinfo_build.h"
 #include "plan/report.h"
 #include "topo/gpu_visible.h"
 #include "util/bits.h"
@@ -70,9 +70,9 @@ static void saved_ports_add(struct plan *plan, bool named)
         for (int j = 0; j < likely_count; j++)
             is_likely |= likely[j] == i;
         text_copy(port->pci, sizeof(port->pci), nic->pci);
-        port->card.family = PORT_FABRIC;
-        port->card.kind = PORT_UNKNOWN;
-        port->card.state = is_likely ? PORT_USABLE : PORT_LESSER;
+        port->nodeinfo.family = PORT_FABRIC;
+        port->nodeinfo.kind = PORT_UNKNOWN;
+        port->nodeinfo.state = is_likely ? PORT_USABLE : PORT_LESSER;
     }
     ports_relate(&plan->ports);
 }
@@ -132,7 +132,7 @@ static int tasks_place(struct plan *plan, struct placement *placement)
     return result;
 }
 
-static struct card *card_make(struct plan *plan)
+static struct nodeinfo *nodeinfo_make(struct plan *plan)
 {
     static uint32_t ranks[MAX_LOCAL_TASKS];
     char name[NODE_NAME_BYTES] = "";
@@ -146,36 +146,36 @@ static struct card *card_make(struct plan *plan)
         gethostname(name, sizeof(name) - 1);
     for (int i = 0; i < plan->task_count; i++)
         ranks[i] = i;
-    struct card *card =
-        card_build(&(struct card_facts){ name, plan->task_count, ranks, .machine = &plan->machine,
-                                         .placement = &placement, .ports = &plan->ports });
+    struct nodeinfo *nodeinfo = nodeinfo_build(
+        &(struct nodeinfo_facts){ name, plan->task_count, ranks, .machine = &plan->machine,
+                                  .placement = &placement, .ports = &plan->ports });
 
     placement_destroy(&placement);
     machine_destroy(&plan->machine);
-    if (!card)
+    if (!nodeinfo)
         cli_fail(EXIT_FAILURE, "out of memory");
-    return card;
+    return nodeinfo;
 }
 
 int plan_main(int argc, char **argv)
 {
     static struct plan plan;
-    struct survey survey;
+    struct step_plan step_plan;
 
     options_read(&plan, argc, argv);
-    struct card *card = card_make(&plan);
+    struct nodeinfo *nodeinfo = nodeinfo_make(&plan);
 
-    if (survey_begin(&survey, card, card->bytes, &plan.settings, &plan.error) < 0 ||
-        survey_finish(&survey, &plan.settings, (struct tuning){ 0 }, 0, &plan.error) < 0)
+    if (step_plan_begin(&step_plan, nodeinfo, nodeinfo->bytes, &plan.settings, &plan.error) < 0 ||
+        step_plan_finish(&step_plan, &plan.settings, (struct tuning){ 0 }, 0, &plan.error) < 0)
         cli_fail(EXIT_FAILURE, "%s", plan.error.text);
-    json_t *report = report_build(&survey, &plan.settings, NULL, 0);
+    json_t *report = report_build(&step_plan, &plan.settings, NULL, 0);
 
     if (plan.json)
         cli_print_json(json_incref(report));
     else
         report_print_table(report, stdout);
     json_decref(report);
-    survey_destroy(&survey);
-    free(card);
+    step_plan_destroy(&step_plan);
+    free(nodeinfo);
     return EXIT_SUCCESS;
 }

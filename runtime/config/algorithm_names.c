@@ -49,7 +49,7 @@ static uint64_t names_for(const char *collective)
     return set;
 }
 
-static int forcing_reject(const char *origin, struct word item, struct error *error)
+static int override_reject(const char *origin, struct word item, struct error *error)
 {
     struct error known = { "" };
 
@@ -66,7 +66,7 @@ static int forcing_reject(const char *origin, struct word item, struct error *er
         origin, item.length, item.start, known.text);
 }
 
-int forcing_parse(const char *origin, const char *text, uint64_t *forced, struct error *error)
+int override_parse(const char *origin, const char *text, uint64_t *forced, struct error *error)
 {
     struct word rest = word_of(text), item;
 
@@ -86,7 +86,7 @@ int forcing_parse(const char *origin, const char *text, uint64_t *forced, struct
             }
         }
         if (!found)
-            return forcing_reject(origin, item, error);
+            return override_reject(origin, item, error);
     }
     return 0;
 }

@@ -14,7 +14,7 @@ extern const struct algorithm_name algorithm_names[];
 
 /* A list of NAME, for every collective that has it, or COLLECTIVE:NAME. Gives a set of indexes into
  * `algorithm_names`, with at most one for a collective. `origin` is for the error. */
-int forcing_parse(const char *origin, const char *text, uint64_t *forced, struct error *error);
+int override_parse(const char *origin, const char *text, uint64_t *forced, struct error *error);
 
 /* `number` counts a table's rules from 1. */
 int rule_names_check(unsigned number, const char *collective, const char *algorithm,

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "config/algorithm_names.h"
-#include "config/policy.h"
+#include "config/plugstack_args.h"
 #include "proto/forwarded.h"
 #include "proto/table.h"
 
@@ -151,7 +151,7 @@ static int entry_apply(struct reading *reading, const char *section, const char 
     if (!value)
         return -1;
     if (setting->offset == offsetof(struct settings, algorithm) &&
-        forcing_parse(setting->name, value, &unused, fault) < 0)
+        override_parse(setting->name, value, &unused, fault) < 0)
         return -1;
     /* Not relative to the working directory, which is each job's own. */
     if (setting->offset == offsetof(struct settings, tuning) && *value && *value != '/') {

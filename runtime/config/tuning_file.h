@@ -1,7 +1,7 @@
 /* The table that `gcoll tune` writes and a site installs. */
 #pragma once
 
-#include "plan/survey.h"
+#include "plan/step_plan.h"
 
 #define TUNING_DEFAULT_PATH GCOLL_SYSCONFDIR "/tuning.json"
 

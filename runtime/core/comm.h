@@ -1,8 +1,8 @@
 /* A communicator: a list of world ranks and an ID that all its members derive alike. */
 #pragma once
 
+#include "core/executor.h"
 #include "core/history.h"
-#include "core/lane.h"
 #include "gpu/state.h"
 
 enum {
@@ -29,7 +29,7 @@ struct gcoll_comm {
     struct gcoll_request *recent[COLLECTIVE_COUNT]; /* kept from calls that ran at once */
     struct history history;
     struct creation *creations;
-    const struct notice *audited; /* the last that is known not to concern it */
+    const struct fault *audited; /* the last that is known not to concern it */
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];
     struct error cause;

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "core/agent_line.h"
+#include "core/agent_client.h"
 #include "core/fault/failure.h"
 #include "core/p2p/transfer.h"
 #include "core/progress.h"
@@ -14,13 +14,13 @@ const struct transport_host engine_host = {
     .landing = transfer_landing,
     .sent = transfer_sent,
     .broken = failure_note_unreachable,
-    .link_wanted = agent_line_want_link,
+    .link_wanted = agent_client_want_link,
     .ring = progress_ring,
 };
 
 static void link_deliver(int rank, const struct frame *frame, const char *payload)
 {
-    if (!fabric_link_deliver(runtime.peers[rank]->channel, frame, payload))
+    if (!fabric_link_deliver(runtime.peers[rank]->endpoint, frame, payload))
         transfer_deliver(rank, frame, payload);
 }
 
@@ -35,7 +35,7 @@ static const struct transport_host link_host = {
     .landing = transfer_landing,
     .sent = link_sent,
     .broken = failure_note_unreachable,
-    .link_wanted = agent_line_want_link,
+    .link_wanted = agent_client_want_link,
 };
 
 /* The launch could not know, so the library says it, once for each node. */
@@ -49,7 +49,7 @@ static void fallback_tell(const char *cause)
 static const struct fabric_host fabric_host = {
     .engine = &engine_host,
     .target = transfer_target,
-    .journal_made = agent_line_entrust,
+    .journal_made = agent_client_entrust,
     .fell_back = fallback_tell,
 };
 
@@ -73,8 +73,8 @@ int network_open(void)
     return GCOLL_OK;
 }
 
-struct channel *network_channel_create(int rank, struct channel **link)
+struct endpoint *network_endpoint_create(int rank, struct endpoint **link)
 {
-    *link = tcp_channel_create(runtime.tcp, rank);
-    return *link && runtime.fabric ? fabric_channel_create(runtime.fabric, *link) : *link;
+    *link = tcp_endpoint_create(runtime.tcp, rank);
+    return *link && runtime.fabric ? fabric_endpoint_create(runtime.fabric, *link) : *link;
 }

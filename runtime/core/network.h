@@ -8,5 +8,5 @@ extern const struct transport_host engine_host;
 /* For a step of several nodes. */
 int network_open(void);
 
-/* NULL without memory. `link` gets the TCP channel, which may be the same. */
-struct channel *network_channel_create(int rank, struct channel **link);
+/* NULL without memory. `link` gets the TCP endpoint, which may be the same. */
+struct endpoint *network_endpoint_create(int rank, struct endpoint **link);

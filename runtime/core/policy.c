@@ -5,13 +5,13 @@
 #include "config/algorithm_names.h"
 #include "util/bits.h"
 
-static uint64_t step_forcing;
+static uint64_t step_override;
 
-static int forcing_take(const char *text, uint64_t *forcing)
+static int override_take(const char *text, uint64_t *override)
 {
     struct error error;
 
-    if (forcing_parse("GCOLL_ALGORITHM", text, forcing, &error) < 0)
+    if (override_parse("GCOLL_ALGORITHM", text, override, &error) < 0)
         return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
     return GCOLL_OK;
 }
@@ -25,7 +25,7 @@ int policy_setup(void)
     for (uint32_t i = 0; i < runtime.table->rule_count; i++)
         if (rule_names_check(i + 1, rules[i].collective, rules[i].algorithm, &error) < 0)
             return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
-    return forcing_take(text && *text ? text : runtime.table->algorithm, &step_forcing);
+    return override_take(text && *text ? text : runtime.table->algorithm, &step_override);
 }
 
 static int fewest_rails(const struct gcoll_comm *comm)
@@ -54,18 +54,18 @@ static const struct algorithm *rule_algorithm(const struct tuning_rule *rule,
 int policy_make(struct gcoll_comm *comm, const char *forced)
 {
     const struct tuning_rule *rules = table_rules(runtime.table);
-    uint64_t forcing = step_forcing;
+    uint64_t override = step_override;
     int rails = fewest_rails(comm), count = 0, result;
 
-    if (forced && (result = forcing_take(forced, &forcing)) < 0)
+    if (forced && (result = override_take(forced, &override)) < 0)
         return result;
     struct preference *preferences =
         malloc((COLLECTIVE_COUNT + runtime.table->rule_count) * sizeof(*preferences));
 
     if (!preferences)
         return fail_for_memory();
-    for (; forcing; forcing &= forcing - 1) {
-        const struct algorithm_name *named = &algorithm_names[bits_first(forcing)];
+    for (; override; override &= override - 1) {
+        const struct algorithm_name *named = &algorithm_names[bits_first(override)];
 
         preferences[count++] =
             (struct preference){ algorithm_find(collective_find(named->collective), named->name),

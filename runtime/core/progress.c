@@ -83,7 +83,7 @@ static bool events_poll(void)
 
         if (watcher) {
             watcher->ready(watcher, events[i].events);
-            lanes_run_ready();
+            executors_run_ready();
             moved = true;
         }
     }
@@ -119,7 +119,7 @@ static bool poll_once(void)
     ticks++;
     if (transfers_remote ? !moved || ticks % 16 == 0 : runtime.tcp && ticks % 64 == 0)
         moved |= network_poll();
-    lanes_run_ready();
+    executors_run_ready();
     if (gpu_jobs_exist())
         moved |= gpu_jobs_poll();
     return failures_settle() || moved;
@@ -148,7 +148,7 @@ static void sleep_once(void)
     if (!descriptors_check() || events_poll())
         return;
     if (runtime.fabric && !fabric_arm(runtime.fabric)) {
-        lanes_run_ready();
+        executors_run_ready();
         return;
     }
     int timeout_ms = sleep_limit_ms(failure_audit());

@@ -1,7 +1,7 @@
 /* Moving messages, and waiting for them: spin briefly, then yield, then sleep. */
 #pragma once
 
-#include "core/lane.h"
+#include "core/executor.h"
 
 /* Starts the progress thread if the step asked for one. */
 int progress_setup(void);

@@ -76,11 +76,12 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
         choice = (struct choice){ .algorithm = choice.algorithm, .head_count = choice.head_count };
     struct gcoll_request *request = spare;
     uint8_t shift = __builtin_ctzll(shape.element_bytes);
-    int lane_room = spare && spare->lane_room >= choice.lanes ? spare->lane_room : choice.lanes;
+    int executor_room =
+        spare && spare->executor_room >= choice.executors ? spare->executor_room : choice.executors;
 
-    if (!spare || spare->lane_room < lane_room) {
+    if (!spare || spare->executor_room < executor_room) {
         free(spare);
-        if (!(request = malloc(sizeof(*request) + lane_room * sizeof(request->lanes[0]))))
+        if (!(request = malloc(sizeof(*request) + executor_room * sizeof(request->executors[0]))))
             return NULL;
     }
     *request = (struct gcoll_request){
@@ -95,9 +96,9 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
         .outgrows_cache = call_outgrows_cache(comm, call),
         .is_short = choice.segments == 1 && !comm->layout.networked && !runtime.crowded &&
                     !collective_is_point_to_point(call->collective),
-        .lane_room = lane_room,
+        .executor_room = executor_room,
     };
-    lanes_init(request);
+    executors_init(request);
     return request;
 }
 
@@ -164,7 +165,7 @@ static void request_reroot(struct gcoll_request *request, int root)
 {
     request->call.root = request->shape.root = root;
     request->signature.call = call_word(&request->call);
-    lanes_forget_schedules(request);
+    executors_forget_schedules(request);
 }
 
 __attribute__((always_inline)) static inline void request_start(struct gcoll_request *request)
@@ -174,7 +175,7 @@ __attribute__((always_inline)) static inline void request_start(struct gcoll_req
     if (request->call.on_device)
         gpu_job_start(request);
     else
-        lanes_start(request);
+        executors_start(request);
 }
 
 __attribute__((always_inline)) static inline int request_collect(struct gcoll_request *request)

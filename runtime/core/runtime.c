@@ -12,11 +12,11 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "core/agent_line.h"
+#include "core/agent_client.h"
 #include "core/network.h"
 #include "core/policy.h"
 #include "core/progress.h"
-#include "core/showing.h"
+#include "core/status_page.h"
 #include "proto/table_check.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
@@ -97,7 +97,7 @@ static void claim_add_workers(struct message *claim)
 
 static int grant_receive(int fd, int rank, struct descriptors *grant)
 {
-    struct message message = { .kind = MESSAGE_CLAIM, .rank = rank };
+    struct message message = { .kind = MESSAGE_ATTACH, .rank = rank };
 
     claim_add_workers(&message);
     /* An agent that refuses at once has closed already, so only the answer counts. */
@@ -113,7 +113,7 @@ static int grant_receive(int fd, int rank, struct descriptors *grant)
         errno = EMFILE;
         return fail_in_system("receive the step's memory");
     }
-    if (message.kind != MESSAGE_GRANT || grant->count <= GRANT_DOORBELLS)
+    if (message.kind != MESSAGE_ATTACH_REPLY || grant->count <= GRANT_DOORBELLS)
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
                                       "not know; use the libgcoll that the site installed");
     if (!descriptor_is_own(grant->fds[GRANT_TABLE]))
@@ -160,7 +160,7 @@ static int transports_open(struct descriptors *grant)
     const struct step_table *table = runtime.table;
     /* Edge-triggered and never read, because ranks may share a doorbell. */
     struct epoll_event ring = { EPOLLIN | EPOLLET, { .ptr = NULL } };
-    struct epoll_event mail = { EPOLLIN, { .ptr = &agent_line_watcher } };
+    struct epoll_event mail = { EPOLLIN, { .ptr = &agent_client_watcher } };
     size_t size;
 
     runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE, &size);
@@ -258,7 +258,7 @@ int runtime_attach(void)
         return result;
     }
     runtime.kernels = reduce_kernels(0);
-    showing_setup();
+    status_page_setup();
     runtime.state = RUNTIME_ATTACHED;
     pthread_atfork(runtime_lock, runtime_unlock, fork_child);
     return GCOLL_OK;

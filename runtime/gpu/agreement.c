@@ -10,15 +10,17 @@ static void round_post(struct agreement *agreement, const struct gcoll_request *
     const struct gcoll_comm *comm = request->comm;
     int next = wrap(comm->rank + agreement->distance, comm->size);
     int previous = wrap(comm->rank - agreement->distance, comm->size);
-    uint32_t step = (uint32_t)agreement->distance << PARCEL_KIND_BITS | PARCEL_AGREEMENT;
-    struct parcel_label to = { next, step, request->starts,
-                               pairwise ? request->shape.in.counts[next] : 0 };
-    struct parcel_label from = { previous, step, request->starts,
-                                 pairwise ? request->shape.out.counts[previous] : 0 };
+    uint32_t step =
+        (uint32_t)agreement->distance << HOST_MESSAGE_KIND_BITS | HOST_MESSAGE_AGREEMENT;
+    struct host_message_label to = { next, step, request->starts,
+                                     pairwise ? request->shape.in.counts[next] : 0 };
+    struct host_message_label from = { previous, step, request->starts,
+                                       pairwise ? request->shape.out.counts[previous] : 0 };
 
-    agreement->sending = parcel_send(request, to, &agreement->order, sizeof(agreement->order));
+    agreement->sending =
+        host_message_send(request, to, &agreement->order, sizeof(agreement->order));
     agreement->receiving =
-        parcel_recv(request, from, &agreement->peer_order, sizeof(agreement->peer_order));
+        host_message_recv(request, from, &agreement->peer_order, sizeof(agreement->peer_order));
 }
 
 static void order_check(const struct agreement *agreement, const struct gcoll_request *request)
@@ -41,8 +43,8 @@ bool agreement_advance(struct agreement *agreement, const struct gcoll_request *
     bool pairwise = request->shape.in.counts && !gpu_job_algorithm(request)->scratch;
 
     while (agreement->distance < comm->size) {
-        if (comm->error || !parcel_has_ended(agreement->sending) ||
-            !parcel_has_ended(agreement->receiving))
+        if (comm->error || !host_message_has_ended(agreement->sending) ||
+            !host_message_has_ended(agreement->receiving))
             return false;
         if (agreement->distance > 0)
             order_check(agreement, request);
@@ -56,6 +58,6 @@ bool agreement_advance(struct agreement *agreement, const struct gcoll_request *
 
 void agreement_release(struct agreement *agreement)
 {
-    parcel_free(&agreement->sending);
-    parcel_free(&agreement->receiving);
+    host_message_free(&agreement->sending);
+    host_message_free(&agreement->receiving);
 }

@@ -5,7 +5,7 @@
  * a pairwise alltoallv each rank hears from every other instead, with the count of its block. */
 #pragma once
 
-#include "gpu/parcel.h"
+#include "gpu/host_message.h"
 
 struct agreement {
     int distance; /* to this round's peers */

@@ -4,7 +4,7 @@
 
 #include "core/fault/failure.h"
 #include "core/request.h"
-#include "core/showing.h"
+#include "core/status_page.h"
 #include "gpu/nccl/nccl_job.h"
 #include "gpu/nccl/nccl_schedule.h"
 #include "gpu/staged/engine.h"
@@ -74,7 +74,7 @@ static void job_end(struct gpu_job *job)
     free(job);
     request->job = NULL;
     if (request->running)
-        lanes_cancel(request);
+        executors_cancel(request);
     if (detached)
         request_dispose(request);
 }
@@ -107,7 +107,7 @@ bool gpu_jobs_poll(void)
         }
     }
     gpu.driver->leave(visit);
-    lanes_run_ready();
+    executors_run_ready();
     return moved;
 }
 
@@ -133,10 +133,10 @@ void gpu_job_start(struct gcoll_request *request)
     request->waiting_since_ms = 0;
     request->running = 1;
     LIST_INSERT_HEAD(&running_requests, request, others);
-    showing_start(request);
+    status_page_start(request);
     if (!job) {
         failure_for_memory();
-        lanes_cancel(request);
+        executors_cancel(request);
         return;
     }
     *job = (struct gpu_job){ kind, request, request->comm->stream, .beginning = true };
@@ -153,7 +153,7 @@ void gpu_job_start(struct gcoll_request *request)
     if (request->comm->error)
         job_end(job);
     gpu.driver->leave(visit);
-    lanes_run_ready();
+    executors_run_ready();
     failures_settle();
 }
 

@@ -1,4 +1,4 @@
-/* One run of a request on device buffers. The request has no lanes: it counts as running while
+/* One run of a request on device buffers. The request has no executors: it counts as running while
  * every wait polls its job. */
 #pragma once
 
@@ -48,7 +48,7 @@ OFF_HOST_PATH bool gpu_jobs_poll(void);
 /* What runs the request, where NCCL has no function for it. */
 const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request);
 
-/* In place of lanes_start(). */
+/* In place of executors_start(). */
 OFF_HOST_PATH void gpu_job_start(struct gcoll_request *request);
 
 /* True if the stream itself sees the started request through. The request is then the job's. */

@@ -5,7 +5,7 @@
 #include "core/fault/failure.h"
 #include "core/request.h"
 #include "gpu/job.h"
-#include "gpu/nccl/census.h"
+#include "gpu/nccl/capabilities.h"
 #include "gpu/nccl/nccl_comm.h"
 #include "gpu/nccl/nccl_job.h"
 
@@ -24,15 +24,16 @@ static int fail_for_all(struct gcoll_comm *comm, const struct call *call, int co
 static int path_settle(struct gcoll_comm *comm, const struct call *call)
 {
     /* A rank that makes another call, or has host buffers, then hears of this one. */
-    struct signature disguise = call_signature(call, comm->size, NULL);
+    struct signature signature_override = call_signature(call, comm->size, NULL);
     struct ncclComm *built = NULL;
-    struct census census;
+    struct capabilities capabilities;
     struct error error;
-    int result = census_take(comm, nccl_bind(&error) == 0, &disguise, &census);
+    int result =
+        capabilities_exchange(comm, nccl_bind(&error) == 0, &signature_override, &capabilities);
 
     if (result < 0)
         return comm->error ? fail_for_all(comm, call, result, "") : result;
-    if (census.unable < 0 && census.sharers[0] < 0 &&
+    if (capabilities.unable < 0 && capabilities.sharers[0] < 0 &&
         (result = nccl_comm_obtain(comm, &built, &error)) < 0)
         return fail_for_all(comm, call, result, error.text);
     if (built && !(comm->gpu.nccl = nccl_use_create(built)))

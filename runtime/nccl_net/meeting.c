@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "nccl_net/door.h"
+#include "nccl_net/listener.h"
 #include "util/bits.h"
 
 enum {
@@ -56,7 +56,7 @@ enum nccl_result net_listen(int device, void *handle, void **listener)
     struct net_listener *made = calloc(1, sizeof(*made));
     struct handle own = { 0 };
     enum nccl_result result = made && getentropy(made->key, sizeof(made->key)) == 0
-                                  ? net_door_add(made, &own.port)
+                                  ? net_listener_add(made, &own.port)
                                   : net_fail_in_system("listen", "the rails");
 
     (void)device;
@@ -73,7 +73,7 @@ enum nccl_result net_listen(int device, void *handle, void **listener)
 
 enum nccl_result net_close_listen(void *listener)
 {
-    net_door_remove(listener);
+    net_listener_remove(listener);
     free(listener);
     return NCCL_SUCCESS;
 }
@@ -181,7 +181,7 @@ enum nccl_result net_connect(int device, void *handle, void **flow)
 enum nccl_result net_accept(void *listener, void **flow)
 {
     struct net_flow *whole;
-    enum nccl_result result = net_door_answer(listener, &whole);
+    enum nccl_result result = net_listener_answer(listener, &whole);
 
     *flow = whole;
     return result;

@@ -1,11 +1,11 @@
 /* Rails: networks that join the step's nodes, with at most one port on each node. Pure functions of
- * the cards, so that every node comes to the same result.
+ * the node infos, so that every node comes to the same result.
  *
  * Matching gives candidates, the agents find out which of them work, and choosing keeps the best.
  */
 #pragma once
 
-#include "plan/roster.h"
+#include "plan/node_map.h"
 
 #define REASON_UNADDRESSED "it has no address"
 
@@ -39,12 +39,12 @@ struct rail {
 };
 
 struct rails {
-    const struct roster *roster;
+    const struct node_map *node_map;
     int count, surplus;           /* the second did not fit */
     struct rail rails[MAX_RAILS]; /* the preferred first */
-    uint8_t *ports;               /* [node * count + rail]: an index into the card's, or NO_PORT */
-    uint64_t *present;            /* by node */
-    uint64_t *silent;             /* by node: what probing found not to work */
+    uint8_t *ports;    /* [node * count + rail]: an index into the node info's, or NO_PORT */
+    uint64_t *present; /* by node */
+    uint64_t *silent;  /* by node: what probing found not to work */
     uint64_t *unreached[RING_SIDES]; /* by node: what works, but not to that neighbour */
     uint64_t *lossy; /* by node: what carries small packets, but loses those of full size */
     uint64_t *lossy_to[RING_SIDES]; /* by node: what does so towards that neighbour */
@@ -56,7 +56,7 @@ struct rails {
     bool *duplicate;
 };
 
-int rails_match(struct rails *rails, const struct roster *roster, enum rail_class class,
+int rails_match(struct rails *rails, const struct node_map *node_map, enum rail_class class,
                 struct error *error);
 
 /* Accepts zeroed rails, and those whose matching failed. */
@@ -80,7 +80,7 @@ uint64_t rails_for_address(const struct rails *rails);
 uint64_t rails_for_names(const struct rails *rails);
 
 /* NULL if the node has no port that is marked PORT_PRIMARY. */
-const struct card_port *card_primary_port(const struct card *card);
+const struct nodeinfo_port *nodeinfo_primary_port(const struct nodeinfo *nodeinfo);
 
 /* Each of the node's tasks' nearest rails, spread evenly. */
 int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct error *error);
@@ -91,18 +91,19 @@ enum port_state rails_port_state(const struct rails *rails, int node, int port);
 /* Why a port in that state is not used, as in "it is down". */
 const char *port_state_reason(enum port_state state);
 
-static inline const struct card_port *rail_port(const struct rails *rails, int node, int rail)
+static inline const struct nodeinfo_port *rail_port(const struct rails *rails, int node, int rail)
 {
-    return &card_ports(rails->roster->cards[node])[rails->ports[node * rails->count + rail]];
+    return &nodeinfo_ports(
+        rails->node_map->nodeinfos[node])[rails->ports[node * rails->count + rail]];
 }
 
-static inline enum rail_class port_class(const struct card_port *port)
+static inline enum rail_class port_class(const struct nodeinfo_port *port)
 {
     return port->family == PORT_FABRIC ? RAILS_FABRIC : RAILS_IP;
 }
 
 /* Most virtual NICs state no speed. */
-static inline uint32_t port_mbps(const struct card_port *port)
+static inline uint32_t port_mbps(const struct nodeinfo_port *port)
 {
     return port->mbps ? port->mbps : 10000;
 }

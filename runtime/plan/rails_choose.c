@@ -14,7 +14,7 @@ bool rails_pair_is_apart(const struct rails *rails, const uint64_t *sets, int pa
     };
     int examples[MAX_DISTINCT], distinct = 0;
 
-    for (int node = 0; node < rails->roster->node_count; node++) {
+    for (int node = 0; node < rails->node_map->node_count; node++) {
         bool known = false;
 
         for (int i = 0; i < distinct; i++) {
@@ -37,9 +37,9 @@ int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct e
     if (!rails_pair_is_apart(rails, sets, pair))
         return 0;
     error_format(error, "nodes ");
-    roster_describe(rails->roster, pair[0], error);
+    node_map_describe(rails->node_map, pair[0], error);
     error_append(error, " and ");
-    roster_describe(rails->roster, pair[1], error);
+    node_map_describe(rails->node_map, pair[1], error);
     error_append(error, " have no %snetwork in common; choose other nodes, or widen --gcoll-rails",
                  rails->present[pair[0]] & rails->present[pair[1]] ? "working " : "");
     return -1;
@@ -47,7 +47,7 @@ int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct e
 
 int rail_neighbour(const struct rails *rails, int rail, int node, enum ring_side side)
 {
-    int nodes = rails->roster->node_count;
+    int nodes = rails->node_map->node_count;
 
     do
         node = (node + (side == RING_NEXT ? 1 : nodes - 1)) % nodes;
@@ -74,7 +74,7 @@ static void splits_find(struct rails *rails)
 {
     uint64_t cut_once = 0, cut_twice = 0;
 
-    for (int node = 0; node < rails->roster->node_count; node++) {
+    for (int node = 0; node < rails->node_map->node_count; node++) {
         for (uint64_t set = rails->unreached[RING_NEXT][node] & rails->present[node]; set;
              set &= set - 1) {
             int rail = bits_first(set), next = rail_neighbour(rails, rail, node, RING_NEXT);
@@ -88,7 +88,7 @@ static void splits_find(struct rails *rails)
                        cut | (rails->unreached[RING_PREVIOUS][beyond] & bit(rail)));
         }
     }
-    for (int node = 0; node < rails->roster->node_count; node++) {
+    for (int node = 0; node < rails->node_map->node_count; node++) {
         rails->split[node] |= cut_twice & rails->present[node];
         rails->silent[node] |= rails->split[node];
     }
@@ -100,7 +100,7 @@ static uint64_t lossy_trunks_find(const struct rails *rails)
 {
     uint64_t trunks = 0;
 
-    for (int node = 0; node < rails->roster->node_count; node++) {
+    for (int node = 0; node < rails->node_map->node_count; node++) {
         for (uint64_t set = rails->lossy_to[RING_NEXT][node] & rails->present[node]; set;
              set &= set - 1) {
             int rail = bits_first(set), next = rail_neighbour(rails, rail, node, RING_NEXT);
@@ -155,7 +155,7 @@ static uint64_t node_choose(const struct rails *rails, int node, uint64_t among)
         fastest = mbps > fastest ? mbps : fastest;
     }
     for (uint64_t set = best; set; set &= set - 1) {
-        const struct card_port *port = rail_port(rails, node, bits_first(set));
+        const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
         if (!link_taken[port->link] && 2 * (uint64_t)port_mbps(port) >= fastest) {
             link_taken[port->link] = true;
@@ -168,7 +168,7 @@ static uint64_t node_choose(const struct rails *rails, int node, uint64_t among)
 void rails_choose(struct rails *rails)
 {
     uint64_t chosen_anywhere = 0, trunks = lossy_trunks_find(rails);
-    int nodes = rails->roster->node_count, pair[2];
+    int nodes = rails->node_map->node_count, pair[2];
 
     splits_find(rails);
     for (int node = 0; node < nodes; node++) {
@@ -186,11 +186,11 @@ void rails_choose(struct rails *rails)
                                         : rails_graded(rails, node, grade);
 }
 
-const struct card_port *card_primary_port(const struct card *card)
+const struct nodeinfo_port *nodeinfo_primary_port(const struct nodeinfo *nodeinfo)
 {
-    for (int i = 0; i < card->port_count; i++)
-        if (card_ports(card)[i].flags & PORT_PRIMARY)
-            return &card_ports(card)[i];
+    for (int i = 0; i < nodeinfo->port_count; i++)
+        if (nodeinfo_ports(nodeinfo)[i].flags & PORT_PRIMARY)
+            return &nodeinfo_ports(nodeinfo)[i];
     return NULL;
 }
 
@@ -198,7 +198,7 @@ const struct card_port *card_primary_port(const struct card *card)
  */
 static uint32_t primary_mbps(const struct rails *rails, int node)
 {
-    const struct card_port *port = card_primary_port(rails->roster->cards[node]);
+    const struct nodeinfo_port *port = nodeinfo_primary_port(rails->node_map->nodeinfos[node]);
 
     return port && port->state == PORT_USABLE && !(port->flags & PORT_TUNNEL) ? port_mbps(port) : 0;
 }
@@ -208,12 +208,12 @@ static uint64_t rails_suiting_all(const struct rails *rails, bool by_name)
 {
     uint64_t suited = ~rails->unproved;
 
-    for (int node = 0; node < rails->roster->node_count; node++) {
+    for (int node = 0; node < rails->node_map->node_count; node++) {
         uint32_t least_mbps = by_name ? primary_mbps(rails, node) / 2 : 0;
 
         suited &= rails_graded(rails, node, GRADE_PRIMARY) | rails->allowed[node];
         for (uint64_t set = suited; set; set &= set - 1) {
-            const struct card_port *port = rail_port(rails, node, bits_first(set));
+            const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
             if (rails->rails[bits_first(set)].link_local || port_mbps(port) < least_mbps ||
                 (by_name && !(port->flags & PORT_FIRST)))
@@ -227,7 +227,7 @@ static uint64_t rails_best_for_all(const struct rails *rails, uint64_t among)
 {
     uint64_t best = among;
 
-    for (int node = 0; node < rails->roster->node_count; node++)
+    for (int node = 0; node < rails->node_map->node_count; node++)
         best &= node_choose(rails, node, among);
     return best ? best : among & -among;
 }
@@ -249,22 +249,23 @@ uint64_t rails_for_names(const struct rails *rails)
 
 int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct error *error)
 {
-    const struct card *card = rails->roster->cards[node];
+    const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
     uint64_t chosen = rails->chosen[node];
     int count = bits_count(chosen);
-    uint8_t *distances = malloc((size_t)card->task_count * count + 1);
+    uint8_t *distances = malloc((size_t)nodeinfo->task_count * count + 1);
 
     if (!distances)
         return error_set(error, "out of memory");
     for (int i = 0; i < count; i++, chosen &= chosen - 1) {
         int port = rails->ports[node * rails->count + bits_first(chosen)];
 
-        for (int task = 0; task < card->task_count; task++)
-            distances[task * count + i] = card_distances(card)[task * card->port_count + port];
+        for (int task = 0; task < nodeinfo->task_count; task++)
+            distances[task * count + i] =
+                nodeinfo_distances(nodeinfo)[task * nodeinfo->port_count + port];
     }
     if (count > 0)
-        nic_share(card->task_count, count, distances, by_task);
-    for (int task = 0; task < card->task_count; task++) {
+        nic_share(nodeinfo->task_count, count, distances, by_task);
+    for (int task = 0; task < nodeinfo->task_count; task++) {
         uint64_t share = count > 0 ? by_task[task] : 0;
 
         for (by_task[task] = 0; share; share &= share - 1)
@@ -276,7 +277,7 @@ int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct e
 
 enum port_state rails_port_state(const struct rails *rails, int node, int index)
 {
-    const struct card_port *port = &card_ports(rails->roster->cards[node])[index];
+    const struct nodeinfo_port *port = &nodeinfo_ports(rails->node_map->nodeinfos[node])[index];
     bool link_used = false;
     uint64_t own = 0;
 
@@ -285,7 +286,7 @@ enum port_state rails_port_state(const struct rails *rails, int node, int index)
     if (rails->duplicate[rails->first_port[node] + index])
         return PORT_DUPLICATE;
     for (uint64_t set = rails->present[node]; set; set &= set - 1) {
-        const struct card_port *other = rail_port(rails, node, bits_first(set));
+        const struct nodeinfo_port *other = rail_port(rails, node, bits_first(set));
 
         own |= other == port ? bit(bits_first(set)) : 0;
         link_used |= other->link == port->link && bits_have(rails->allowed[node], bits_first(set));

@@ -14,7 +14,7 @@ struct network {
 
 struct entry {
     struct network network;
-    const struct card_port *port;
+    const struct nodeinfo_port *port;
     const char *pci;
     int node;
     int slot; /* -1 for a further address of one link */
@@ -63,13 +63,14 @@ static size_t network_end(const struct matching *m, size_t first)
 static bool *duplicate_flag(const struct rails *rails, const struct entry *entry)
 {
     return &rails->duplicate[rails->first_port[entry->node] +
-                             (entry->port - card_ports(rails->roster->cards[entry->node]))];
+                             (entry->port -
+                              nodeinfo_ports(rails->node_map->nodeinfos[entry->node]))];
 }
 
 /* An address seen on two nodes leads to neither. Two components of a step on one node are fine. */
 static void duplicates_mark(struct matching *m)
 {
-    const struct card *const *cards = m->rails->roster->cards;
+    const struct nodeinfo *const *nodeinfos = m->rails->node_map->nodeinfos;
 
     for (size_t i = 0; i < m->count; i++)
         m->entries[i].network = (struct network){ .family = m->entries[i].port->family,
@@ -80,8 +81,8 @@ static void duplicates_mark(struct matching *m)
 
         end = network_end(m, first);
         for (size_t i = first + 1; i < end; i++)
-            duplicate |=
-                strcmp(cards[m->entries[i].node]->name, cards[m->entries[first].node]->name) != 0;
+            duplicate |= strcmp(nodeinfos[m->entries[i].node]->name,
+                                nodeinfos[m->entries[first].node]->name) != 0;
         for (size_t i = first; i < end; i++)
             *duplicate_flag(m->rails, &m->entries[i]) = duplicate;
     }
@@ -93,7 +94,7 @@ static void subnets_sort(struct matching *m)
 
     for (size_t i = 0; i < m->count; i++) {
         struct entry entry = m->entries[i];
-        const struct card_port *port = entry.port;
+        const struct nodeinfo_port *port = entry.port;
 
         if (port->state != PORT_USABLE || *duplicate_flag(m->rails, &entry))
             continue;
@@ -124,8 +125,8 @@ static void routed_merge(struct matching *m, bool by_speed)
             nodes += i == first || m->entries[i].node != m->entries[i - 1].node;
             routed &= (m->entries[i].port->flags & PORT_ROUTED) != 0;
         }
-        for (size_t i = first; i < end && routed && nodes < m->rails->roster->node_count; i++) {
-            const struct card_port *port = m->entries[i].port;
+        for (size_t i = first; i < end && routed && nodes < m->rails->node_map->node_count; i++) {
+            const struct nodeinfo_port *port = m->entries[i].port;
 
             m->entries[i].network =
                 (struct network){ .family = port->family,
@@ -166,7 +167,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
     int at = m->rails->count;
 
     for (size_t i = candidate.first; i < candidate.end; i++) {
-        const struct card_port *port = m->entries[i].port;
+        const struct nodeinfo_port *port = m->entries[i].port;
 
         if (entry_is_on(&m->entries[i], rail)) {
             rail->node_count++;
@@ -176,7 +177,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
             rail->mbps = port_mbps(port) > rail->mbps ? port_mbps(port) : rail->mbps;
         }
     }
-    if (rail->node_count < (m->rails->roster->node_count > 1 ? 2 : 1))
+    if (rail->node_count < (m->rails->node_map->node_count > 1 ? 2 : 1))
         return;
     for (; at > 0 && rail_is_better(rail, &m->candidates[at - 1].rail); at--)
         if (at < MAX_RAILS)
@@ -235,7 +236,7 @@ static void primaries_add(struct matching *m)
         struct entry entry = m->entries[i];
 
         if (entry.port->flags & PORT_PRIMARY &&
-            entry.port == card_primary_port(m->rails->roster->cards[entry.node]) &&
+            entry.port == nodeinfo_primary_port(m->rails->node_map->nodeinfos[entry.node]) &&
             (!all.rail.family || all.rail.family == entry.port->family)) {
             all.rail.family = entry.port->family;
             entry.slot = 0;
@@ -251,7 +252,7 @@ static void primaries_add(struct matching *m)
 static int candidates_publish(struct matching *m, struct error *error)
 {
     struct rails *rails = m->rails;
-    size_t bytes = (size_t)rails->roster->node_count * rails->count;
+    size_t bytes = (size_t)rails->node_map->node_count * rails->count;
 
     if (!(rails->ports = malloc(bytes + 1)))
         return error_set(error, "out of memory");
@@ -263,7 +264,8 @@ static int candidates_publish(struct matching *m, struct error *error)
 
             if (entry_is_on(entry, &rails->rails[r])) {
                 rails->ports[entry->node * rails->count + r] =
-                    (uint8_t)(entry->port - card_ports(rails->roster->cards[entry->node]));
+                    (uint8_t)(entry->port -
+                              nodeinfo_ports(rails->node_map->nodeinfos[entry->node]));
                 rails->present[entry->node] |= bit(r);
             }
         }
@@ -274,13 +276,13 @@ static int candidates_publish(struct matching *m, struct error *error)
 static int entries_collect(struct matching *m, enum rail_class class, struct error *error)
 {
     struct rails *rails = m->rails;
-    size_t nodes = rails->roster->node_count, total = 0;
+    size_t nodes = rails->node_map->node_count, total = 0;
 
     rails->present = calloc((6 + 2 * RING_SIDES) * nodes, sizeof(uint64_t));
     rails->first_port = calloc(nodes, sizeof(size_t));
     for (size_t node = 0; node < nodes && rails->first_port; node++) {
         rails->first_port[node] = total;
-        total += rails->roster->cards[node]->port_count;
+        total += rails->node_map->nodeinfos[node]->port_count;
     }
     rails->duplicate = calloc(total + 1, sizeof(bool));
     m->entries = calloc(total + nodes, sizeof(*m->entries));
@@ -296,24 +298,24 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
         rails->lossy_to[side] = rails->unreached[side] + nodes;
     }
     for (size_t node = 0; node < nodes; node++) {
-        const struct card *card = rails->roster->cards[node];
+        const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
 
-        for (const struct card_port *port = card_ports(card);
-             port < card_ports(card) + card->port_count; port++)
+        for (const struct nodeinfo_port *port = nodeinfo_ports(nodeinfo);
+             port < nodeinfo_ports(nodeinfo) + nodeinfo->port_count; port++)
             if (port->family != PORT_NO_ADDRESS && port_class(port) == class)
-                m->entries[m->count++] = (struct entry){ .port = port,
-                                                         .pci = card_string(card, port->pci),
-                                                         .node = (int)node };
+                m->entries[m->count++] = (struct entry){
+                    .port = port, .pci = nodeinfo_string(nodeinfo, port->pci), .node = (int)node
+                };
     }
     return 0;
 }
 
-int rails_match(struct rails *rails, const struct roster *roster, enum rail_class class,
+int rails_match(struct rails *rails, const struct node_map *node_map, enum rail_class class,
                 struct error *error)
 {
     struct matching m = { .rails = rails };
 
-    *rails = (struct rails){ .roster = roster };
+    *rails = (struct rails){ .node_map = node_map };
     int result = entries_collect(&m, class, error);
 
     if (result == 0) {

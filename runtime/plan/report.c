@@ -65,45 +65,47 @@ static void append_once(json_t *array, const char *text)
 static void ports_list(const struct rails *rails, int node, uint64_t set, json_t *names,
                        json_t *nics)
 {
-    const struct card *card = rails->roster->cards[node];
+    const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
 
     for (; set; set &= set - 1) {
-        const struct card_port *port = rail_port(rails, node, bits_first(set));
+        const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
-        append_once(names, card_string(card, port->name));
-        append_once(nics, card_string(card, port->pci));
+        append_once(names, nodeinfo_string(nodeinfo, port->name));
+        append_once(nics, nodeinfo_string(nodeinfo, port->pci));
     }
 }
 
-static json_t *task_json(const struct survey *survey, int node, int local, uint64_t fabric_rails)
+static json_t *task_json(const struct step_plan *step_plan, int node, int local,
+                         uint64_t fabric_rails)
 {
-    const struct card *card = survey->roster.cards[node];
-    const struct card_task *task = &card_tasks(card)[local];
+    const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
+    const struct nodeinfo_task *task = &nodeinfo_tasks(nodeinfo)[local];
     json_t *rails = json_array(), *nics = json_array();
 
-    ports_list(&survey->ip, node, table_ranks(survey->table)[task->rank].rails, rails, nics);
-    ports_list(&survey->fabric, node, fabric_rails, rails, nics);
-    return json_pack("{s:i, s:o, s:o, s:o, s:o, s:o, s:o}", "rank", task->rank, "node",
-                     text_json(card->name), "cpus", text_json(card_string(card, task->cpus)),
-                     "numa", numbers_json(card_string(card, task->numa)), "gpus",
-                     list_json(card_string(card, task->gpus), ","), "nics", nics, "rails", rails);
+    ports_list(&step_plan->ip, node, table_ranks(step_plan->table)[task->rank].rails, rails, nics);
+    ports_list(&step_plan->fabric, node, fabric_rails, rails, nics);
+    return json_pack(
+        "{s:i, s:o, s:o, s:o, s:o, s:o, s:o}", "rank", task->rank, "node",
+        text_json(nodeinfo->name), "cpus", text_json(nodeinfo_string(nodeinfo, task->cpus)), "numa",
+        numbers_json(nodeinfo_string(nodeinfo, task->numa)), "gpus",
+        list_json(nodeinfo_string(nodeinfo, task->gpus), ","), "nics", nics, "rails", rails);
 }
 
-static json_t *tasks_json(const struct survey *survey)
+static json_t *tasks_json(const struct step_plan *step_plan)
 {
     uint64_t fabric_rails[MAX_LOCAL_TASKS];
     json_t *tasks = json_array();
     struct error unused;
 
-    for (int rank = 0; rank < survey->roster.rank_count; rank++)
+    for (int rank = 0; rank < step_plan->node_map.rank_count; rank++)
         json_array_append_new(tasks, json_null());
-    for (int node = 0; node < survey->roster.node_count; node++) {
-        const struct card *card = survey->roster.cards[node];
-        bool shared = rails_share(&survey->fabric, node, fabric_rails, &unused) == 0;
+    for (int node = 0; node < step_plan->node_map.node_count; node++) {
+        const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
+        bool shared = rails_share(&step_plan->fabric, node, fabric_rails, &unused) == 0;
 
-        for (int local = 0; local < card->task_count; local++)
-            json_array_set_new(tasks, card_tasks(card)[local].rank,
-                               task_json(survey, node, local, shared ? fabric_rails[local] : 0));
+        for (int local = 0; local < nodeinfo->task_count; local++)
+            json_array_set_new(tasks, nodeinfo_tasks(nodeinfo)[local].rank,
+                               task_json(step_plan, node, local, shared ? fabric_rails[local] : 0));
     }
     return tasks;
 }
@@ -115,87 +117,91 @@ static void rails_append(json_t *array, const struct rails *rails)
         char address[ADDRESS_TEXT_BYTES];
         int nodes = 0, example = 0;
 
-        for (int node = rails->roster->node_count - 1; node >= 0; node--)
+        for (int node = rails->node_map->node_count - 1; node >= 0; node--)
             if (bits_have(rails->allowed[node], r))
                 nodes++, example = node;
         if (nodes == 0)
             continue;
-        const struct card_port *port = rail_port(rails, example, r);
+        const struct nodeinfo_port *port = rail_port(rails, example, r);
 
         port_address_text(port, rail->network, address);
         json_array_append_new(
-            array, json_pack("{s:o, s:s, s:o, s:i, s:i, s:b, s:b}", "interface",
-                             text_json(card_string(rails->roster->cards[example], port->name)),
-                             "kind", kind_names[rail->kind], "network",
-                             rail->routed ? json_string("routed")
-                                          : json_sprintf("%s/%d", address, rail->prefix),
-                             "mbps", port->mbps, "nodes", nodes, "link_local", rail->link_local,
-                             "tcp", rail->family != PORT_FABRIC));
+            array,
+            json_pack("{s:o, s:s, s:o, s:i, s:i, s:b, s:b}", "interface",
+                      text_json(nodeinfo_string(rails->node_map->nodeinfos[example], port->name)),
+                      "kind", kind_names[rail->kind], "network",
+                      rail->routed ? json_string("routed")
+                                   : json_sprintf("%s/%d", address, rail->prefix),
+                      "mbps", port->mbps, "nodes", nodes, "link_local", rail->link_local, "tcp",
+                      rail->family != PORT_FABRIC));
     }
 }
 
 /* Also true if an earlier address of the interface gives the same reason. */
-static bool interface_is_used(const struct card *card, const enum port_state *states, int index)
+static bool interface_is_used(const struct nodeinfo *nodeinfo, const enum port_state *states,
+                              int index)
 {
-    const struct card_port *ports = card_ports(card);
+    const struct nodeinfo_port *ports = nodeinfo_ports(nodeinfo);
 
-    for (int i = 0; i < card->port_count; i++)
-        if (!strcmp(card_string(card, ports[i].name), card_string(card, ports[index].name)) &&
+    for (int i = 0; i < nodeinfo->port_count; i++)
+        if (!strcmp(nodeinfo_string(nodeinfo, ports[i].name),
+                    nodeinfo_string(nodeinfo, ports[index].name)) &&
             (states[i] == PORT_USABLE || (i < index && states[i] == states[index])))
             return true;
     return false;
 }
 
-static json_t *unused_json(const struct survey *survey)
+static json_t *unused_json(const struct step_plan *step_plan)
 {
     enum port_state states[MAX_PORTS];
     json_t *array = json_array();
 
-    for (int node = 0; node < survey->roster.node_count; node++) {
-        const struct card *card = survey->roster.cards[node];
-        const struct card_port *ports = card_ports(card);
+    for (int node = 0; node < step_plan->node_map.node_count; node++) {
+        const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
+        const struct nodeinfo_port *ports = nodeinfo_ports(nodeinfo);
 
-        for (int i = 0; i < card->port_count; i++)
+        for (int i = 0; i < nodeinfo->port_count; i++)
             states[i] = rails_port_state(
-                port_class(&ports[i]) == RAILS_IP ? &survey->ip : &survey->fabric, node, i);
-        for (int i = 0; i < card->port_count; i++)
-            if (!interface_is_used(card, states, i))
-                json_array_append_new(array, json_pack("{s:o, s:o, s:s}", "node",
-                                                       text_json(card->name), "interface",
-                                                       text_json(card_string(card, ports[i].name)),
-                                                       "reason", port_state_reason(states[i])));
+                port_class(&ports[i]) == RAILS_IP ? &step_plan->ip : &step_plan->fabric, node, i);
+        for (int i = 0; i < nodeinfo->port_count; i++)
+            if (!interface_is_used(nodeinfo, states, i))
+                json_array_append_new(array,
+                                      json_pack("{s:o, s:o, s:s}", "node",
+                                                text_json(nodeinfo->name), "interface",
+                                                text_json(nodeinfo_string(nodeinfo, ports[i].name)),
+                                                "reason", port_state_reason(states[i])));
     }
     return array;
 }
 
 /* What may be meant, and so is no warning for every launch. */
-static json_t *notes_json(const struct roster *roster)
+static json_t *notes_json(const struct node_map *node_map)
 {
     struct error note = { "" };
 
-    for (int node = 0; node < roster->node_count && !note.text[0]; node++)
-        if (roster->cards[node]->gpus_hidden)
+    for (int node = 0; node < node_map->node_count && !note.text[0]; node++)
+        if (node_map->nodeinfos[node]->gpus_hidden)
             error_format(&note,
                          "the tasks on %s see only their own GPUs, which can keep NCCL and RCCL "
                          "from copying directly between them; use --gres-flags=allow-task-sharing "
                          "(Slurm 23.11.4 or later), or --gpus-per-node without --gpus-per-task",
-                         roster->cards[node]->name);
+                         node_map->nodeinfos[node]->name);
     return list_json(note.text, "\n");
 }
 
-json_t *report_build(const struct survey *survey, const struct settings *settings,
+json_t *report_build(const struct step_plan *step_plan, const struct settings *settings,
                      const struct phase_time *phases, int phase_count)
 {
     json_t *rails = json_array(), *times = json_object();
     struct error warnings;
 
-    rails_append(rails, &survey->ip);
-    rails_append(rails, &survey->fabric);
+    rails_append(rails, &step_plan->ip);
+    rails_append(rails, &step_plan->fabric);
     for (int i = 0; i < phase_count; i++)
         json_object_set_new(times, phases[i].name, json_real(phases[i].ms));
-    survey_warnings(survey, settings, &warnings);
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(survey), "rails",
-                     rails, "transport", text_json(survey->transport.name), "unused",
-                     unused_json(survey), "warnings", list_json(warnings.text, "\n"), "notes",
-                     notes_json(&survey->roster), "launch_ms", times);
+    step_plan_warnings(step_plan, settings, &warnings);
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tasks", tasks_json(step_plan), "rails",
+                     rails, "transport", text_json(step_plan->transport.name), "unused",
+                     unused_json(step_plan), "warnings", list_json(warnings.text, "\n"), "notes",
+                     notes_json(&step_plan->node_map), "launch_ms", times);
 }

@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "plan/survey.h"
+#include "plan/step_plan.h"
 
 struct phase_time {
     const char *name;
@@ -13,7 +13,7 @@ struct phase_time {
 };
 
 /* NULL without memory. */
-json_t *report_build(const struct survey *survey, const struct settings *settings,
+json_t *report_build(const struct step_plan *step_plan, const struct settings *settings,
                      const struct phase_time *phases, int phase_count);
 
 void report_print_table(const json_t *report, FILE *stream);

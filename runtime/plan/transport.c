@@ -27,7 +27,7 @@ enum {
     FABRIC_MEDIA = MEDIA - 1
 };
 
-static bool port_is_on(const struct medium *medium, const struct card_port *port)
+static bool port_is_on(const struct medium *medium, const struct nodeinfo_port *port)
 {
     return port_class(port) == medium->class &&
            (medium->kind == PORT_KINDS || port->kind == medium->kind);
@@ -52,11 +52,11 @@ static bool wish_allows(const struct transport_wish *wish, const struct medium *
 /* The best state among the node's ports on the medium; PORT_STATES if it has none. */
 static enum port_state node_state(const struct rails *rails, int node, const struct medium *medium)
 {
-    const struct card *card = rails->roster->cards[node];
+    const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
     enum port_state best = PORT_STATES;
 
-    for (int i = 0; i < card->port_count; i++) {
-        const struct card_port *port = &card_ports(card)[i];
+    for (int i = 0; i < nodeinfo->port_count; i++) {
+        const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
         enum port_state state =
             port_is_on(medium, port) ? rails_port_state(rails, node, i) : PORT_STATES;
 
@@ -71,11 +71,11 @@ static enum port_state node_state(const struct rails *rails, int node, const str
 static void absence_explain(const struct rails *rails, const struct medium *medium, int node,
                             const uint64_t *usable, struct error *why)
 {
-    for (int other = node; other < rails->roster->node_count; other++)
+    for (int other = node; other < rails->node_map->node_count; other++)
         if (!usable[other] && node_state(rails, node, medium) == PORT_ALONE)
             node = other;
     enum port_state state = node_state(rails, node, medium);
-    const char *name = rails->roster->cards[node]->name;
+    const char *name = rails->node_map->nodeinfos[node]->name;
 
     if (state == PORT_STATES)
         error_format(why, "%s has no %s port", name, medium->name);
@@ -87,16 +87,16 @@ static void absence_explain(const struct rails *rails, const struct medium *medi
 static bool medium_joins(const struct medium *medium, const struct rails *rails, uint64_t *usable,
                          struct error *why)
 {
-    const struct roster *roster = rails->roster;
+    const struct node_map *node_map = rails->node_map;
     int pair[2];
 
-    for (int node = 0; node < roster->node_count; node++) {
+    for (int node = 0; node < node_map->node_count; node++) {
         usable[node] = 0;
         for (uint64_t set = rails->allowed[node]; set; set &= set - 1)
             if (port_is_on(medium, rail_port(rails, node, bits_first(set))))
                 usable[node] |= bit(bits_first(set));
     }
-    for (int node = 0; node < roster->node_count; node++) {
+    for (int node = 0; node < node_map->node_count; node++) {
         if (!usable[node]) {
             absence_explain(rails, medium, node, usable, why);
             return false;
@@ -104,17 +104,18 @@ static bool medium_joins(const struct medium *medium, const struct rails *rails,
     }
     if (!rails_pair_is_apart(rails, usable, pair))
         return true;
-    error_format(why, "%s and %s have no %s network in common", roster->cards[pair[0]]->name,
-                 roster->cards[pair[1]]->name, medium->name);
+    error_format(why, "%s and %s have no %s network in common", node_map->nodeinfos[pair[0]]->name,
+                 node_map->nodeinfos[pair[1]]->name, medium->name);
     return false;
 }
 
-static bool module_is_everywhere(const struct roster *roster, enum fabric_kind kind,
+static bool module_is_everywhere(const struct node_map *node_map, enum fabric_kind kind,
                                  struct error *why)
 {
-    for (int node = 0; node < roster->node_count; node++) {
-        if (!bits_have(roster->cards[node]->modules, kind)) {
-            error_format(why, "gcoll on %s lacks its module for %s, %s", roster->cards[node]->name,
+    for (int node = 0; node < node_map->node_count; node++) {
+        if (!bits_have(node_map->nodeinfos[node]->modules, kind)) {
+            error_format(why, "gcoll on %s lacks its module for %s, %s",
+                         node_map->nodeinfos[node]->name,
                          kind == FABRIC_VERBS ? "libibverbs" : "libfabric",
                          kind == FABRIC_VERBS ? VERBS_MODULE : OFI_MODULE);
             return false;
@@ -124,29 +125,29 @@ static bool module_is_everywhere(const struct roster *roster, enum fabric_kind k
 }
 
 /* The first node that has a port on the medium, or NULL. */
-static const char *medium_owner(const struct roster *roster, const struct medium *medium)
+static const char *medium_owner(const struct node_map *node_map, const struct medium *medium)
 {
-    for (int node = 0; node < roster->node_count; node++)
-        for (int i = 0; i < roster->cards[node]->port_count; i++)
-            if (port_is_on(medium, &card_ports(roster->cards[node])[i]))
-                return roster->cards[node]->name;
+    for (int node = 0; node < node_map->node_count; node++)
+        for (int i = 0; i < node_map->nodeinfos[node]->port_count; i++)
+            if (port_is_on(medium, &nodeinfo_ports(node_map->nodeinfos[node])[i]))
+                return node_map->nodeinfos[node]->name;
     return NULL;
 }
 
 static bool medium_take(struct transport_choice *choice, const struct medium *medium,
                         const struct transport_wish *wish, struct error *why)
 {
-    const struct roster *roster = choice->rails->roster;
+    const struct node_map *node_map = choice->rails->node_map;
     bool verbs_first = medium->has_verbs && wish->kind != TRANSPORT_OFI;
     bool ofi_too = wish->kind != TRANSPORT_VERBS;
     struct error second;
 
     if (!medium_joins(medium, choice->rails, choice->usable, why))
         return false;
-    if (verbs_first && module_is_everywhere(roster, FABRIC_VERBS, why)) {
+    if (verbs_first && module_is_everywhere(node_map, FABRIC_VERBS, why)) {
         choice->kind = FABRIC_VERBS;
         text_copy(choice->name, sizeof(choice->name), "verbs");
-    } else if (ofi_too && module_is_everywhere(roster, FABRIC_OFI, verbs_first ? &second : why)) {
+    } else if (ofi_too && module_is_everywhere(node_map, FABRIC_OFI, verbs_first ? &second : why)) {
         choice->kind = FABRIC_OFI;
         text_copy(choice->provider, sizeof(choice->provider),
                   wish->provider[0] ? wish->provider : medium->provider);
@@ -159,18 +160,18 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
                      const struct rails *fabric, const struct transport_wish *wish,
                      struct error *error)
 {
-    const struct roster *roster = ip->roster;
+    const struct node_map *node_map = ip->node_map;
     const struct medium *missed = NULL;
     struct error why = { "" }, other;
 
     *choice = (struct transport_choice){ 0 };
-    text_copy(choice->name, sizeof(choice->name), roster->node_count == 1 ? "shm" : "tcp");
-    if (roster->node_count == 1 || wish->kind == TRANSPORT_TCP)
+    text_copy(choice->name, sizeof(choice->name), node_map->node_count == 1 ? "shm" : "tcp");
+    if (node_map->node_count == 1 || wish->kind == TRANSPORT_TCP)
         return 0;
-    if (!(choice->usable = calloc(roster->node_count, sizeof(*choice->usable))))
+    if (!(choice->usable = calloc(node_map->node_count, sizeof(*choice->usable))))
         return error_set(error, "out of memory");
     for (const struct medium *medium = media; medium < media + MEDIA; medium++) {
-        if (!wish_allows(wish, medium) || !medium_owner(roster, medium))
+        if (!wish_allows(wish, medium) || !medium_owner(node_map, medium))
             continue;
         choice->rails = medium->class == RAILS_IP ? ip : fabric;
         if (medium_take(choice, medium, wish, missed ? &other : &why)) {
@@ -190,7 +191,7 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
         error_format(&choice->downgrade,
                      "data between nodes goes over TCP though %s has %s, because %s; "
                      "--gcoll-transport=tcp accepts that",
-                     medium_owner(roster, missed), missed->name, why.text);
+                     medium_owner(node_map, missed), missed->name, why.text);
     return 0;
 }
 
@@ -214,7 +215,7 @@ int transport_plan(const struct transport_choice *choice, const struct settings 
     memcpy(plan->provider, choice->provider, sizeof(plan->provider));
     narrowed.chosen = plan->rails + table->rank_count;
     for (uint32_t node = 0; node < table->node_count; node++) {
-        const struct card *card = narrowed.roster->cards[node];
+        const struct nodeinfo *nodeinfo = narrowed.node_map->nodeinfos[node];
         uint64_t fast = choice->usable[node] & choice->rails->chosen[node];
 
         /* The node's entry holds first what its tasks share, and then all that it may use. */
@@ -222,21 +223,22 @@ int transport_plan(const struct transport_choice *choice, const struct settings 
         if (rails_share(&narrowed, (int)node, by_task, error) < 0)
             return -1;
         narrowed.chosen[node] = choice->usable[node];
-        for (int local = 0; local < card->task_count; local++)
-            plan->rails[card_tasks(card)[local].rank] = by_task[local];
+        for (int local = 0; local < nodeinfo->task_count; local++)
+            plan->rails[nodeinfo_tasks(nodeinfo)[local].rank] = by_task[local];
     }
     return 0;
 }
 
 /* A fabric's own port has no address, but libfabric may know it by that of its IP interface. */
-static const struct card_port *addressed_port(const struct card *card, const struct card_port *port)
+static const struct nodeinfo_port *addressed_port(const struct nodeinfo *nodeinfo,
+                                                  const struct nodeinfo_port *port)
 {
-    for (int i = 0; i < card->port_count && port->family == PORT_FABRIC; i++) {
-        const struct card_port *other = &card_ports(card)[i];
+    for (int i = 0; i < nodeinfo->port_count && port->family == PORT_FABRIC; i++) {
+        const struct nodeinfo_port *other = &nodeinfo_ports(nodeinfo)[i];
 
         if ((other->family == PORT_IPV4 || other->family == PORT_IPV6) &&
             other->state != PORT_DOWN &&
-            !strcmp(card_string(card, other->rdma), card_string(card, port->rdma)))
+            !strcmp(nodeinfo_string(nodeinfo, other->rdma), nodeinfo_string(nodeinfo, port->rdma)))
             return other;
     }
     return port;
@@ -245,14 +247,14 @@ static const struct card_port *addressed_port(const struct card *card, const str
 void transport_plan_ports(const struct transport_choice *choice, int node, struct step_table *table)
 {
     for (uint64_t set = choice->kind ? choice->usable[node] : 0; set; set &= set - 1) {
-        const struct card *card = choice->rails->roster->cards[node];
-        const struct card_port *port = rail_port(choice->rails, node, bits_first(set));
-        const struct card_port *addressed = addressed_port(card, port);
+        const struct nodeinfo *nodeinfo = choice->rails->node_map->nodeinfos[node];
+        const struct nodeinfo_port *port = rail_port(choice->rails, node, bits_first(set));
+        const struct nodeinfo_port *addressed = addressed_port(nodeinfo, port);
         struct table_port *entry = &table_fabric(table)->ports[bits_first(set)];
-        const char *rdma = card_string(card, port->rdma), *colon = strrchr(rdma, ':');
+        const char *rdma = nodeinfo_string(nodeinfo, port->rdma), *colon = strrchr(rdma, ':');
 
-        text_copy(entry->name, sizeof(entry->name), card_string(card, port->name));
-        text_copy(entry->pci, sizeof(entry->pci), card_string(card, port->pci));
+        text_copy(entry->name, sizeof(entry->name), nodeinfo_string(nodeinfo, port->name));
+        text_copy(entry->pci, sizeof(entry->pci), nodeinfo_string(nodeinfo, port->pci));
         if (colon) {
             snprintf(entry->device, sizeof(entry->device), "%.*s", (int)(colon - rdma), rdma);
             entry->number = (uint32_t)strtol(colon + 1, NULL, 10);

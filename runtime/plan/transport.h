@@ -1,5 +1,5 @@
-/* What carries a step's data between nodes. A pure function of the cards and the user's wish, so
- * that every node comes to the same result. */
+/* What carries a step's data between nodes. A pure function of the node infos and the user's wish,
+ * so that every node comes to the same result. */
 #pragma once
 
 #include "config/settings.h"

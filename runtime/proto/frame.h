@@ -39,10 +39,10 @@ static inline bool frame_is_within(const struct frame *frame)
 /* A fabric's own frames on a link. The engine's kinds are below these. */
 enum link_kind {
     LINK_HELLO = 128, /* a struct greeting */
-    LINK_READY,       /* the sender has connected its strands */
+    LINK_READY,       /* the sender has connected its lanes */
     LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
     LINK_PING,
     LINK_PONG,
     LINK_REPEAT, /* a packet from the sender's journal */
-    LINK_PROVEN, /* the sender's probes have left on all strands, and the peer's have come */
+    LINK_PROVEN, /* the sender's probes have left on all lanes, and the peer's have come */
 };

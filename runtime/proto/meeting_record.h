@@ -1,15 +1,15 @@
 /* What the agents of a step say to gcoll-meet, the helper beside srun, and it to them.
  *
  * The meeting knows who has come, so it names a node that has not, and it picks one node to print a
- * failure. In the direct exchange it also gathers the cards. With PMIx it only calls the roll:
+ * failure. In the direct exchange it also gathers the node infos. With PMIx it only calls the roll:
  * while slurmstepd forks its tasks it runs as the user and cannot authenticate its PMIx server's
  * connections, so a fence that reached it then would hang the step.
  *
  * Each record ends with a keyed hash under the ticket that srun gave both sides. */
 #pragma once
 
-#include "proto/card.h"
 #include "proto/forwarded.h"
+#include "proto/nodeinfo.h"
 #include "proto/wire.h"
 
 /* The first two, and the start of their data, stay in every release. */
@@ -17,20 +17,20 @@ enum meeting_kind {
     MEETING_HELLO,  /* from an agent: a struct meeting_hello */
     MEETING_FAILED, /* to an agent: a struct meeting_failure */
 
-    MEETING_CARD,   /* from an agent: its own */
-    MEETING_REPORT, /* from an agent: a struct meeting_failure, and Slurm's list of the nodes */
-    MEETING_LEAVE,  /* from an agent: its tasks have started */
+    MEETING_NODEINFO, /* from an agent: its own */
+    MEETING_REPORT,   /* from an agent: a struct meeting_failure, and Slurm's list of the nodes */
+    MEETING_LEAVE,    /* from an agent: its tasks have started */
 
-    MEETING_ALL_HERE, /* to an agent, as are the rest */
-    MEETING_CARDS,    /* every node's, end to end */
-    MEETING_PARENT,   /* the public key of the node that will bring them */
+    MEETING_ALL_HERE,  /* to an agent, as are the rest */
+    MEETING_NODEINFOS, /* every node's, end to end */
+    MEETING_PARENT,    /* the public key of the node that will bring them */
 };
 
 enum {
     MEETING_PROOF_BYTES = 16,
     MAX_HELLO_BYTES = 1024,
-    MAX_CARD_BYTES = 16 << 20,
-    MAX_CARDS_BYTES = 1 << 30,
+    MAX_NODEINFO_BYTES = 16 << 20,
+    MAX_NODEINFOS_BYTES = 1 << 30,
 };
 
 struct meeting_hello {

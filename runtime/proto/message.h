@@ -29,27 +29,27 @@ enum {
 
 enum message_kind {
     /* Between the library and the agent. */
-    MESSAGE_REFUSAL = 1, /* code, text */
-    MESSAGE_CLAIM,       /* rank; rail: workers in the task; text: their marker */
-    MESSAGE_GRANT,       /* descriptors: the table, the memory, the doorbells; text: a warning */
-    MESSAGE_LINK_WANTED, /* rank, rail; asking again gets the descriptor again */
-    MESSAGE_LINK,        /* rank, rail, one descriptor */
-    MESSAGE_LINK_ENDED,  /* rank, rail: that rank is gone */
-    MESSAGE_LINK_FAILED, /* rank, rail, text */
-    MESSAGE_COMM_FAILED, /* comm, code, text; either way */
-    MESSAGE_RANK_EXITED, /* rank, text: with a status other than 0 */
-    MESSAGE_RANK_KILLED, /* rank, text */
-    MESSAGE_NODE_LOST,   /* rank: any of its ranks; text */
-    MESSAGE_CENSUS,      /* comm; code: a collective's place in its count; text: the members */
-    MESSAGE_ABSENT,      /* comm and code, as asked; rank; text: what it does instead */
-    MESSAGE_JOURNAL,     /* one descriptor: see proto/journal.h */
+    MESSAGE_REFUSAL = 1,  /* code, text */
+    MESSAGE_ATTACH,       /* rank; rail: workers in the task; text: their marker */
+    MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory, the doorbells; text: a warning */
+    MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
+    MESSAGE_LINK,         /* rank, rail, one descriptor */
+    MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
+    MESSAGE_LINK_FAILED,  /* rank, rail, text */
+    MESSAGE_COMM_FAILED,  /* comm, code, text; either way */
+    MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
+    MESSAGE_RANK_KILLED,  /* rank, text */
+    MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
+    MESSAGE_STRAGGLERS,   /* comm; code: a collective's place in its count; text: the members */
+    MESSAGE_ABSENT,       /* comm and code, as asked; rank; text: what it does instead */
+    MESSAGE_JOURNAL,      /* one descriptor: see proto/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
     MESSAGE_TASK_EXCHANGED,   /* the task has left PMIx */
     MESSAGE_TASK_PLAN,        /* a struct task_plan and its variables; text for standard error */
-    MESSAGE_CARD,             /* this node's */
-    MESSAGE_CARDS,            /* every node's, end to end */
+    MESSAGE_NODEINFO,         /* this node's */
+    MESSAGE_NODEINFOS,        /* every node's, end to end */
     MESSAGE_LAUNCH_FAILED,    /* text; from the agent, empty if another task prints it */
 
     /* From `gcoll status`, and back with a descriptor: see proto/snapshot.h. */

@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include "proto/card.h"
+#include "proto/nodeinfo.h"
 
 __attribute__((used, section(".note.gcoll"), aligned(4))) static const struct {
     Elf32_Nhdr header;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/activity.h"
-#include "proto/card.h"
+#include "proto/nodeinfo.h"
 
 enum task_phase {
     PHASE_LAUNCHING,

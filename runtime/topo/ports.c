@@ -32,11 +32,11 @@ static int port_compare(const void *first, const void *second)
     int order = link_compare(a, b);
 
     if (order == 0 && (order = strverscmp(a->name, b->name)) == 0)
-        order = memcmp(&a->card.address, &b->card.address, sizeof(a->card.address));
+        order = memcmp(&a->nodeinfo.address, &b->nodeinfo.address, sizeof(a->nodeinfo.address));
     return order;
 }
 
-static bool ports_crowd(const struct card_port *a, const struct card_port *b)
+static bool ports_crowd(const struct nodeinfo_port *a, const struct nodeinfo_port *b)
 {
     return a->link != b->link && a->family == b->family && b->state != PORT_DOWN &&
            (a->family == PORT_IPV4 || a->family == PORT_IPV6) &&
@@ -50,12 +50,12 @@ void ports_relate(struct port_list *list)
 
     qsort(ports, list->count, sizeof(*ports), port_compare);
     for (int i = 0; i < list->count; i++)
-        ports[i].card.link =
-            i ? ports[i - 1].card.link + !!link_compare(&ports[i - 1], &ports[i]) : 0;
+        ports[i].nodeinfo.link =
+            i ? ports[i - 1].nodeinfo.link + !!link_compare(&ports[i - 1], &ports[i]) : 0;
     for (int i = 0; i < list->count; i++)
         for (int j = 0; j < list->count; j++)
-            if (ports_crowd(&ports[i].card, &ports[j].card))
-                ports[i].card.flags |= PORT_CROWDED;
+            if (ports_crowd(&ports[i].nodeinfo, &ports[j].nodeinfo))
+                ports[i].nodeinfo.flags |= PORT_CROWDED;
 }
 
 static bool name_is(struct word word, const char *name, const char *ends)
@@ -67,8 +67,8 @@ static bool term_matches(const struct rail_term *term, const struct port *port)
 {
     if (!term->family)
         return name_is(term->text, port->name, "") || name_is(term->text, port->rdma, ":");
-    return port->card.family == (term->family == AF_INET ? PORT_IPV4 : PORT_IPV6) &&
-           subnet_holds(term->network, term->prefix, port->card.address);
+    return port->nodeinfo.family == (term->family == AF_INET ? PORT_IPV4 : PORT_IPV6) &&
+           subnet_holds(term->network, term->prefix, port->nodeinfo.address);
 }
 
 /* Naming an IP-over-InfiniBand interface or its subnet names the fabric's port too. */
@@ -77,7 +77,7 @@ static bool term_selects(const struct rail_term *term, const struct port_list *l
 {
     bool selects = term_matches(term, port);
 
-    for (int i = 0; i < list->count && port->card.family == PORT_FABRIC; i++)
+    for (int i = 0; i < list->count && port->nodeinfo.family == PORT_FABRIC; i++)
         selects |= !strcmp(list->ports[i].rdma, port->rdma) && term_matches(term, &list->ports[i]);
     return selects;
 }
@@ -95,7 +95,7 @@ void ports_filter(struct port_list *list, const struct rail_filter *filter)
                 wanted = !filter->terms[t].excludes;
             }
         }
-        if (!wanted && port->card.state == PORT_USABLE)
-            port->card.state = PORT_EXCLUDED;
+        if (!wanted && port->nodeinfo.state == PORT_USABLE)
+            port->nodeinfo.state = PORT_EXCLUDED;
     }
 }

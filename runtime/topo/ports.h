@@ -4,7 +4,7 @@
 #include <net/if.h>
 #include <sys/socket.h>
 
-#include "proto/card.h"
+#include "proto/nodeinfo.h"
 #include "topo/gpu_id.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
 };
 
 struct port {
-    struct card_port card; /* without its texts */
+    struct nodeinfo_port nodeinfo; /* without its texts */
     char name[RDMA_NAME_BYTES];
     char rdma[RDMA_NAME_BYTES]; /* "mlx5_0:1" */
     char pci[PCI_ADDRESS_BYTES];

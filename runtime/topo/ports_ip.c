@@ -122,8 +122,8 @@ static void link_describe(struct port *port, const struct netlink_facts *facts)
             long mbps = number_read(NET, name, "speed");
 
             text_copy(port->link_name, sizeof(port->link_name), name);
-            port->card.mbps = slower(slower(port->card.mbps, mbps > 0 ? (uint32_t)mbps : 0),
-                                     netlink_shaped_mbps(facts, if_nametoindex(name)));
+            port->nodeinfo.mbps = slower(slower(port->nodeinfo.mbps, mbps > 0 ? (uint32_t)mbps : 0),
+                                         netlink_shaped_mbps(facts, if_nametoindex(name)));
         }
         size_t lower_count = lower_take(name);
 
@@ -134,7 +134,7 @@ static void link_describe(struct port *port, const struct netlink_facts *facts)
     snprintf(path, sizeof(path), NET "%s/device", name);
     port_pci_read(path, port->pci);
     if (number_read(NET, name, "type") == HARDWARE_INFINIBAND)
-        port->card.kind = PORT_INFINIBAND;
+        port->nodeinfo.kind = PORT_INFINIBAND;
 }
 
 static bool address_take(const struct sockaddr *source, struct address *address)
@@ -203,9 +203,9 @@ static void primary_mark(struct port_list *list)
     bool sought = source_address_find(found->ai_addr, found->ai_addrlen, &source);
 
     for (struct port *port = list->ports; sought && port < list->ports + list->count; port++) {
-        if (port->card.family == family && port->card.state == PORT_USABLE &&
-            !memcmp(&port->card.address, &source, sizeof(source))) {
-            port->card.flags |= PORT_PRIMARY;
+        if (port->nodeinfo.family == family && port->nodeinfo.state == PORT_USABLE &&
+            !memcmp(&port->nodeinfo.address, &source, sizeof(source))) {
+            port->nodeinfo.flags |= PORT_PRIMARY;
             sought = false;
         }
     }
@@ -223,7 +223,7 @@ static struct port *interface_add(struct port_list *list, const struct ifaddrs *
 
     if (port) {
         link_describe(port, facts);
-        port->card.state = entry->ifa_flags & IFF_RUNNING ? PORT_USABLE : PORT_DOWN;
+        port->nodeinfo.state = entry->ifa_flags & IFF_RUNNING ? PORT_USABLE : PORT_DOWN;
     }
     return port;
 }
@@ -231,33 +231,34 @@ static struct port *interface_add(struct port_list *list, const struct ifaddrs *
 static void address_describe(struct port *port, const struct ifaddrs *entry,
                              const struct ifaddrs *all, const struct netlink_facts *facts)
 {
-    struct card_port *card = &port->card;
+    struct nodeinfo_port *nodeinfo = &port->nodeinfo;
     struct address mask = { { 0 } };
     int family = entry->ifa_addr->sa_family;
     unsigned index = if_nametoindex(port->name);
 
-    card->family = family == AF_INET ? PORT_IPV4 : PORT_IPV6;
-    address_take(entry->ifa_addr, &card->address);
+    nodeinfo->family = family == AF_INET ? PORT_IPV4 : PORT_IPV6;
+    address_take(entry->ifa_addr, &nodeinfo->address);
     address_take(entry->ifa_netmask, &mask);
     for (int i = 0; i < 16; i++)
-        card->prefix += __builtin_popcount(mask.bytes[i]);
+        nodeinfo->prefix += __builtin_popcount(mask.bytes[i]);
     if (first_address_of(port->name, all) == entry)
-        card->flags |= PORT_FIRST;
+        nodeinfo->flags |= PORT_FIRST;
     for (; all; all = all->ifa_next)
         if (is_link_local(all->ifa_addr) && !strcmp(all->ifa_name, port->name) &&
-            address_take(all->ifa_addr, &card->link_local))
-            card->flags |= PORT_HAS_LINK_LOCAL;
+            address_take(all->ifa_addr, &nodeinfo->link_local))
+            nodeinfo->flags |= PORT_HAS_LINK_LOCAL;
     if (interface_is_tunnel(port->name, facts))
-        card->flags |= PORT_TUNNEL;
+        nodeinfo->flags |= PORT_TUNNEL;
     if (entry->ifa_flags & IFF_LOOPBACK || netlink_kind(facts, index) == INTERFACE_DUMMY)
-        card->flags |= PORT_FLOATING;
+        nodeinfo->flags |= PORT_FLOATING;
     /* An address that is a subnet by itself is of use only through routes, on whichever NIC. */
-    if (netlink_is_routed(facts, family, index) || card->prefix == (family == AF_INET ? 32 : 128))
-        card->flags |= PORT_ROUTED;
+    if (netlink_is_routed(facts, family, index) ||
+        nodeinfo->prefix == (family == AF_INET ? 32 : 128))
+        nodeinfo->flags |= PORT_ROUTED;
     if (family == AF_INET6 || arp_is_strict(port->name))
-        card->flags |= PORT_STRICT_ARP;
+        nodeinfo->flags |= PORT_STRICT_ARP;
     else if (sysctl_read(port->name, "arp_filter") >= 1)
-        card->flags |= PORT_SOURCE_ROUTED;
+        nodeinfo->flags |= PORT_SOURCE_ROUTED;
 }
 
 static bool is_listed(const struct port_list *list, const char *name)
@@ -288,8 +289,8 @@ int ports_discover(struct port_list *list, struct error *error)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
         if (!(entry->ifa_flags & IFF_LOOPBACK) && !strchr(entry->ifa_name, ':') &&
             !is_listed(list, entry->ifa_name) && (port = interface_add(list, entry, &facts)) &&
-            port->card.state == PORT_USABLE)
-            port->card.state = PORT_UNADDRESSED;
+            port->nodeinfo.state == PORT_USABLE)
+            port->nodeinfo.state = PORT_UNADDRESSED;
     freeifaddrs(all);
     ports_relate(list);
     return 0;

@@ -59,18 +59,18 @@ static void fabric_port_add(struct port_list *list, const struct rdma_port *rdma
         return;
     memcpy(port->rdma, rdma->name, sizeof(port->rdma));
     memcpy(port->pci, rdma->pci, sizeof(port->pci));
-    port->card.family = PORT_FABRIC;
-    port->card.kind = (uint8_t)kind;
-    port->card.prefix = GID_PREFIX_BITS;
+    port->nodeinfo.family = PORT_FABRIC;
+    port->nodeinfo.kind = (uint8_t)kind;
+    port->nodeinfo.prefix = GID_PREFIX_BITS;
     machine_file_read(text, sizeof(text), "%s/gids/0", rdma->folder);
     text[strcspn(text, "\n")] = '\0';
-    inet_pton(AF_INET6, text, port->card.address.bytes);
+    inet_pton(AF_INET6, text, port->nodeinfo.address.bytes);
     machine_file_read(text, sizeof(text), "%s/rate", rdma->folder);
     double mbps = strtod(text, NULL) * 1000;
 
-    port->card.mbps = mbps > 0 && mbps < UINT32_MAX ? (uint32_t)mbps : 0;
+    port->nodeinfo.mbps = mbps > 0 && mbps < UINT32_MAX ? (uint32_t)mbps : 0;
     machine_file_read(text, sizeof(text), "%s/state", rdma->folder);
-    port->card.state = strstr(text, "ACTIVE") ? PORT_USABLE : PORT_DOWN;
+    port->nodeinfo.state = strstr(text, "ACTIVE") ? PORT_USABLE : PORT_DOWN;
 }
 
 static void rdma_port_add(struct port_list *list, const char *folder, const char *root)
@@ -90,9 +90,9 @@ static void rdma_port_add(struct port_list *list, const char *folder, const char
     for (int i = 0; i < list->count; i++) {
         struct port *port = &list->ports[i];
 
-        if (port->card.family != PORT_FABRIC && interface_is_on(&rdma, port, root)) {
+        if (port->nodeinfo.family != PORT_FABRIC && interface_is_on(&rdma, port, root)) {
             memcpy(port->rdma, rdma.name, sizeof(port->rdma));
-            port->card.kind = ethernet ? PORT_ROCE : PORT_INFINIBAND;
+            port->nodeinfo.kind = ethernet ? PORT_ROCE : PORT_INFINIBAND;
         }
     }
     if (!ethernet)
@@ -107,7 +107,7 @@ static void slingshot_mark(struct port *port, const char *root)
 
     snprintf(path, sizeof(path), "%s/sys/class/net/%s/device/cxi", root, port->link_name);
     if (access(path, F_OK) == 0)
-        port->card.kind = PORT_SLINGSHOT;
+        port->nodeinfo.kind = PORT_SLINGSHOT;
 }
 
 void ports_add_rdma(struct port_list *list, const char *root)

@@ -1,6 +1,6 @@
 /* What the engine and the transports know of each other.
  *
- * A channel carries messages to one peer, cut into fragments that each say where they belong. The
+ * An endpoint carries messages to one peer, cut into fragments that each say where they belong. The
  * receiver always takes what comes, so no message holds up another for long. A transport calls its
  * host only from poll, from a watcher, or when it is given a link; from send, it
  * only asks for a link or rings a doorbell. */
@@ -27,27 +27,27 @@ struct outgoing {
     bool ordered;       /* must not overtake other ordered messages */
     bool taken;         /* the transport's, like `writing` */
     int writing;        /* fragments taken and not yet fully written */
-    /* Around `data`. Only on a channel that lends, and for a message that has been asked for. */
+    /* Around `data`. Only on an endpoint that lends, and for a message that has been asked for. */
     struct held_buffer buffer;
 };
 
 TAILQ_HEAD(outgoing_queue, outgoing);
 
-struct channel;
+struct endpoint;
 
-struct channel_ops {
+struct endpoint_ops {
     /* True if the message has left. Otherwise the host hears of it through `sent`. */
-    bool (*send)(struct channel *channel, struct outgoing *outgoing);
+    bool (*send)(struct endpoint *endpoint, struct outgoing *outgoing);
     /* The transport forgets the message and its data. The peer may get a part of it. */
-    void (*cancel)(struct channel *channel, struct outgoing *outgoing);
+    void (*cancel)(struct endpoint *endpoint, struct outgoing *outgoing);
     /* The host is about to wait for a message from the peer. */
-    void (*expect)(struct channel *channel);
+    void (*expect)(struct endpoint *endpoint);
     /* True once all that the peer ever sent has been delivered, and it will send no more. */
-    bool (*has_ended)(struct channel *channel);
+    bool (*has_ended)(struct endpoint *endpoint);
 };
 
-struct channel {
-    const struct channel_ops *ops;
+struct endpoint {
+    const struct endpoint_ops *ops;
     int rank;
     size_t max_ordered_bytes; /* a larger message is better sent unordered */
     bool lends;               /* it can send from a held buffer without a copy */

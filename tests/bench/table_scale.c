@@ -1,4 +1,4 @@
-/* The time and memory that each node spends on turning a large step's cards into its table. */
+/* The time and memory that each node spends on turning a large step's node infos into its table. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,14 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "plan/survey.h"
+#include "plan/step_plan.h"
 #include "util/bits.h"
 #include "util/clock.h"
 
 enum {
     TASKS = 8,
     RAILS = 8,
-    CARD_ROOM = 2048
+    NODEINFO_ROOM = 2048
 };
 
 static _Noreturn void die(const char *cause)
@@ -22,27 +22,28 @@ static _Noreturn void die(const char *cause)
     exit(EXIT_FAILURE);
 }
 
-static card_text numbered(struct card_draft *draft, const char *before, int n, const char *after)
+static nodeinfo_text numbered(struct nodeinfo_draft *draft, const char *before, int n,
+                              const char *after)
 {
     char text[64];
 
     snprintf(text, sizeof(text), "%s%d%s", before, n, after);
-    return card_draft_text(draft, text);
+    return nodeinfo_draft_text(draft, text);
 }
 
 /* Each task has a GPU, and a NIC behind the same switch. */
-static struct card *card_make(int node, bool one_subnet)
+static struct nodeinfo *nodeinfo_make(int node, bool one_subnet)
 {
-    struct card_draft draft;
+    struct nodeinfo_draft draft;
     char name[NODE_NAME_BYTES];
 
     snprintf(name, sizeof(name), "node%05d", node);
-    card_draft_begin(&draft, name, TASKS, RAILS);
+    nodeinfo_draft_begin(&draft, name, TASKS, RAILS);
     for (int i = 0; i < TASKS; i++) {
-        struct card_task task = { node * TASKS + i, numbered(&draft, "0-7,1", i, "0-190"),
-                                  numbered(&draft, "", i, ""),
-                                  numbered(&draft, "0000:c", i, ":00.0") };
-        struct card_port port = {
+        struct nodeinfo_task task = { node * TASKS + i, numbered(&draft, "0-7,1", i, "0-190"),
+                                      numbered(&draft, "", i, ""),
+                                      numbered(&draft, "0000:c", i, ":00.0") };
+        struct nodeinfo_port port = {
             .address = { { 10, i, node >> 8, node & 255 } },
             .name = numbered(&draft, "enp", i, "s0np0"),
             .rdma = numbered(&draft, "mlx5_", i, ":1"),
@@ -54,51 +55,51 @@ static struct card *card_make(int node, bool one_subnet)
             .flags = PORT_HAS_LINK_LOCAL | (one_subnet ? PORT_CROWDED : 0),
         };
 
-        if (!draft.card)
+        if (!draft.nodeinfo)
             die("out of memory");
-        card_tasks(draft.card)[i] = task;
-        card_ports(draft.card)[i] = port;
+        nodeinfo_tasks(draft.nodeinfo)[i] = task;
+        nodeinfo_ports(draft.nodeinfo)[i] = port;
         for (int rail = 0; rail < RAILS; rail++)
-            card_distances(draft.card)[i * RAILS + rail] = rail != i;
+            nodeinfo_distances(draft.nodeinfo)[i * RAILS + rail] = rail != i;
     }
-    return card_draft_end(&draft);
+    return nodeinfo_draft_end(&draft);
 }
 
 static void measure(int nodes, bool one_subnet)
 {
-    char *cards = malloc((size_t)nodes * CARD_ROOM);
+    char *nodeinfos = malloc((size_t)nodes * NODEINFO_ROOM);
     size_t bytes = 0;
     struct settings settings;
-    struct survey survey;
+    struct step_plan step_plan;
     struct error error;
     struct rusage usage;
 
-    /* Cards arrive in any order; the stride is a prime. */
+    /* Node infos arrive in any order; the stride is a prime. */
     for (long i = 0; i < nodes; i++) {
-        struct card *card = card_make((int)(i * 7919 % nodes), one_subnet);
+        struct nodeinfo *nodeinfo = nodeinfo_make((int)(i * 7919 % nodes), one_subnet);
 
-        if (!cards || !card || card->bytes > CARD_ROOM)
+        if (!nodeinfos || !nodeinfo || nodeinfo->bytes > NODEINFO_ROOM)
             die("out of memory");
-        memcpy(cards + bytes, card, card->bytes);
-        bytes += card->bytes;
-        free(card);
+        memcpy(nodeinfos + bytes, nodeinfo, nodeinfo->bytes);
+        bytes += nodeinfo->bytes;
+        free(nodeinfo);
     }
     settings_init(&settings);
     int64_t began_ns = clock_ns();
 
-    if (survey_begin(&survey, cards, bytes, &settings, &error) < 0 ||
-        survey_finish(&survey, &settings, (struct tuning){ 0 }, 0, &error) < 0)
+    if (step_plan_begin(&step_plan, nodeinfos, bytes, &settings, &error) < 0 ||
+        step_plan_finish(&step_plan, &settings, (struct tuning){ 0 }, 0, &error) < 0)
         die(error.text);
     double ms = (double)(clock_ns() - began_ns) / 1e6;
 
-    if (bits_count(table_nodes(survey.table)[nodes - 1].rails) != RAILS)
+    if (bits_count(table_nodes(step_plan.table)[nodes - 1].rails) != RAILS)
         die("the table lacks rails");
     getrusage(RUSAGE_SELF, &usage);
     printf("%6d %8d %8.1f %9.1f %10.1f %10.1f\n", nodes, one_subnet ? 1 : RAILS, ms,
            (double)usage.ru_maxrss / 1024, (double)bytes / (1 << 20),
-           (double)survey.table->bytes / (1 << 20));
-    survey_destroy(&survey);
-    free(cards);
+           (double)step_plan.table->bytes / (1 << 20));
+    step_plan_destroy(&step_plan);
+    free(nodeinfos);
 }
 
 int main(void)

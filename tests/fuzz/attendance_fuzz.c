@@ -24,10 +24,10 @@ enum action {
     ACTION_COUNT
 };
 
-struct agent agent = { .brief.order = { .node = "n1", .local_count = 1, .world_size = 2 } };
+struct agent agent = { .agent_args.order = { .node = "n1", .local_count = 1, .world_size = 2 } };
 
 static struct wire far = { .watch.fd = -1 };
-static struct card *own_card;
+static struct nodeinfo *own_nodeinfo;
 static int dials;
 static bool attends, proven, served;
 
@@ -41,7 +41,7 @@ void fuzz_seeds(void)
         seed_append_record(HANG_UP, NULL, 0);
         seed_append_record(MEETING_ALL_HERE, NULL, 0);
         seed_append_record(MEETING_PARENT, ticket, KEY_BYTES);
-        seed_append_record(MEETING_CARDS, &failure, sizeof(failure));
+        seed_append_record(MEETING_NODEINFOS, &failure, sizeof(failure));
         seed_append_record(LEAVE, NULL, 0);
         seed_end();
         seed_append_record(attend, ticket, strlen(ticket));
@@ -50,7 +50,7 @@ void fuzz_seeds(void)
         seed_append_record(WAIT, NULL, 0);
         seed_end();
         seed_append_record(attend, ticket, strlen(ticket));
-        seed_append_record(RAW, &(struct wire_header){ MEETING_CARDS, 20 }, sizeof(far.header));
+        seed_append_record(RAW, &(struct wire_header){ MEETING_NODEINFOS, 20 }, sizeof(far.header));
         seed_append_record(RAW, ticket, 20);
         seed_end();
     }
@@ -65,13 +65,13 @@ void launch_end_in_failure(const char *text, bool speaks)
 
 void launch_fail_alone(const char *text)
 {
-    assert(agent.brief.exchange == EXCHANGE_DIRECT && !meeting_is_open());
+    assert(agent.agent_args.exchange == EXCHANGE_DIRECT && !meeting_is_open());
     text_touch(text);
 }
 
 void launch_roll_called(void)
 {
-    assert(agent.brief.exchange == EXCHANGE_PMIX && (proven || !meeting_is_open()));
+    assert(agent.agent_args.exchange == EXCHANGE_PMIX && (proven || !meeting_is_open()));
 }
 
 void launch_await_parent(const uint8_t *public_key)
@@ -81,10 +81,10 @@ void launch_await_parent(const uint8_t *public_key)
     served = true;
 }
 
-void relay_take(const void *cards, size_t size)
+void relay_take(const void *nodeinfos, size_t size)
 {
     assert(proven);
-    bytes_touch(cards, size);
+    bytes_touch(nodeinfos, size);
     served = true;
 }
 
@@ -92,7 +92,7 @@ static void far_record(struct wire *wire, uint32_t kind, void *data, size_t byte
 {
     (void)wire;
     assert(meeting_record_holds(kind, data, &bytes));
-    assert(kind == MEETING_HELLO || (kind >= MEETING_CARD && kind <= MEETING_LEAVE));
+    assert(kind == MEETING_HELLO || (kind >= MEETING_NODEINFO && kind <= MEETING_LEAVE));
 }
 
 static void far_ended(struct wire *wire, int cause)
@@ -108,7 +108,7 @@ static int far_socket(void)
 
     assert(dials++ <= MAX_REDIALS);
     wire_close(&far);
-    wire_open(&far, other, &handler, MAX_CARD_BYTES);
+    wire_open(&far, other, &handler, MAX_NODEINFO_BYTES);
     return fd;
 }
 
@@ -129,10 +129,10 @@ static bool action_take(struct record record)
         text_copy(strchr(variable, '\0'), sizeof(variable) - strlen(variable), text);
         putenv(variable);
         attends = true;
-        agent.brief.exchange = action == ATTEND_PMIX ? EXCHANGE_PMIX : EXCHANGE_DIRECT;
+        agent.agent_args.exchange = action == ATTEND_PMIX ? EXCHANGE_PMIX : EXCHANGE_DIRECT;
         meeting_attend();
         unsetenv(FORWARDED_TICKET);
-        meeting_send_card(own_card);
+        meeting_send_nodeinfo(own_nodeinfo);
     } else if (action == HANG_UP) {
         wire_close(&far);
     } else if (action == REPORT) {
@@ -145,7 +145,7 @@ static bool action_take(struct record record)
     loop_drain();
     assert(proven || !meeting_is_complete());
     assert(proven || meeting.wire.max_bytes <= sizeof(meeting.failure) + MEETING_PROOF_BYTES);
-    /* ASan takes long over room for all the cards that there may be. */
+    /* ASan takes long over room for all the node infos that there may be. */
     if (meeting.wire.max_bytes > UINT16_MAX)
         meeting.wire.max_bytes = UINT16_MAX;
     free(text);
@@ -154,11 +154,11 @@ static bool action_take(struct record record)
 
 bool fuzz_input(void *data, size_t size)
 {
-    struct card_draft draft;
+    struct nodeinfo_draft draft;
 
-    if (!own_card) {
-        card_draft_begin(&draft, "n1", 1, 0);
-        own_card = card_draft_end(&draft);
+    if (!own_nodeinfo) {
+        nodeinfo_draft_begin(&draft, "n1", 1, 0);
+        own_nodeinfo = nodeinfo_draft_end(&draft);
         setenv("SLURM_LAUNCH_NODE_IPADDR", "127.0.0.1", 1);
         setenv("SLURM_STEP_NODELIST", "n[1-2]", 1);
     }

@@ -1,26 +1,29 @@
-/* The cards of a step, and all that an agent makes of those that pass: rails, table and report. */
+/* The node infos of a step, and all that an agent makes of those that pass: rails, table and
+ * report. */
 #include "plan/report.h"
 #include "proto/table_check.h"
 #include "tests/fuzz/fuzz.h"
 
-static void card_seed(int node, int node_count, int port_count, bool routed)
+static void nodeinfo_seed(int node, int node_count, int port_count, bool routed)
 {
     static const uint8_t families[] = { PORT_IPV4, PORT_IPV4, PORT_IPV6, PORT_FABRIC };
-    struct card_draft draft;
+    struct nodeinfo_draft draft;
 
-    card_draft_begin(&draft, (char[]){ 'n', (char)('0' + node), '\0' }, 2, port_count);
-    card_text cpus = card_draft_text(&draft, "0-3"), name = card_draft_text(&draft, "eth0");
-    card_text rdma = card_draft_text(&draft, "mlx5_0:1");
-    card_text warning = card_draft_text(&draft, "only 2 CPUs\n");
-    struct card *card = card_draft_end(&draft);
+    nodeinfo_draft_begin(&draft, (char[]){ 'n', (char)('0' + node), '\0' }, 2, port_count);
+    nodeinfo_text cpus = nodeinfo_draft_text(&draft, "0-3"),
+                  name = nodeinfo_draft_text(&draft, "eth0");
+    nodeinfo_text rdma = nodeinfo_draft_text(&draft, "mlx5_0:1");
+    nodeinfo_text warning = nodeinfo_draft_text(&draft, "only 2 CPUs\n");
+    struct nodeinfo *nodeinfo = nodeinfo_draft_end(&draft);
 
-    card->warning = warning;
-    card->cpus = 4;
-    card->modules = 1 << FABRIC_VERBS | 1 << FABRIC_OFI;
-    for (int i = 0; i < card->task_count; i++)
-        card_tasks(card)[i] = (struct card_task){ node + i * node_count, cpus, cpus, 0 };
+    nodeinfo->warning = warning;
+    nodeinfo->cpus = 4;
+    nodeinfo->modules = 1 << FABRIC_VERBS | 1 << FABRIC_OFI;
+    for (int i = 0; i < nodeinfo->task_count; i++)
+        nodeinfo_tasks(nodeinfo)[i] =
+            (struct nodeinfo_task){ node + i * node_count, cpus, cpus, 0 };
     for (int i = 0; i < port_count; i++)
-        card_ports(card)[i] = (struct card_port){
+        nodeinfo_ports(nodeinfo)[i] = (struct nodeinfo_port){
             .address = { { 10, i / 2, routed ? node : 0, 1 + 4 * node + i } },
             .link_local = { { 0xfe, 0x80, [15] = 1 + 4 * node + i } },
             .name = name,
@@ -32,8 +35,8 @@ static void card_seed(int node, int node_count, int port_count, bool routed)
             .link = i,
             .flags = routed ? PORT_ROUTED : PORT_CROWDED | PORT_HAS_LINK_LOCAL,
         };
-    seed_append(card, card->bytes);
-    free(card);
+    seed_append(nodeinfo, nodeinfo->bytes);
+    free(nodeinfo);
 }
 
 void fuzz_seeds(void)
@@ -41,15 +44,15 @@ void fuzz_seeds(void)
     for (int node_count = 1; node_count <= 4; node_count++) {
         for (int routed = 0; routed < 2; routed++) {
             for (int node = 0; node < node_count; node++)
-                card_seed(node, node_count, routed ? 1 : 4, routed);
+                nodeinfo_seed(node, node_count, routed ? 1 : 4, routed);
             seed_end();
         }
     }
 }
 
-static void report_make(const struct survey *survey, const struct settings *settings)
+static void report_make(const struct step_plan *step_plan, const struct settings *settings)
 {
-    json_t *report = report_build(survey, settings, NULL, 0);
+    json_t *report = report_build(step_plan, settings, NULL, 0);
     char *text;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
@@ -62,46 +65,47 @@ static void report_make(const struct survey *survey, const struct settings *sett
     json_decref(report);
 }
 
-/* The last two bytes of each card's key, which nothing here reads, say what its probes find. */
-static void probes_imagine(struct survey *survey)
+/* The last two bytes of each node info's key, which nothing here reads, say what its probes find.
+ */
+static void probes_imagine(struct step_plan *step_plan)
 {
-    for (int node = 0; node < survey->roster.node_count; node++) {
-        uint8_t found = survey->roster.cards[node]->public_key[KEY_BYTES - 1];
+    for (int node = 0; node < step_plan->node_map.node_count; node++) {
+        uint8_t found = step_plan->node_map.nodeinfos[node]->public_key[KEY_BYTES - 1];
 
-        survey->ip.silent[node] = found & 3;
-        survey->ip.unreached[RING_NEXT][node] = found >> 2 & 7;
-        survey->ip.unreached[RING_PREVIOUS][node] = found >> 5;
-        found = survey->roster.cards[node]->public_key[KEY_BYTES - 2];
-        survey->ip.lossy[node] = found & 3;
-        survey->ip.lossy_to[RING_NEXT][node] = found >> 2 & 7;
-        survey->ip.lossy_to[RING_PREVIOUS][node] = found >> 5;
+        step_plan->ip.silent[node] = found & 3;
+        step_plan->ip.unreached[RING_NEXT][node] = found >> 2 & 7;
+        step_plan->ip.unreached[RING_PREVIOUS][node] = found >> 5;
+        found = step_plan->node_map.nodeinfos[node]->public_key[KEY_BYTES - 2];
+        step_plan->ip.lossy[node] = found & 3;
+        step_plan->ip.lossy_to[RING_NEXT][node] = found >> 2 & 7;
+        step_plan->ip.lossy_to[RING_PREVIOUS][node] = found >> 5;
     }
 }
 
 bool fuzz_input(void *data, size_t size)
 {
     struct settings settings;
-    struct survey survey;
+    struct step_plan step_plan;
     struct error error;
 
     settings_init(&settings);
-    bool valid = survey_begin(&survey, data, size, &settings, &error) == 0;
+    bool valid = step_plan_begin(&step_plan, data, size, &settings, &error) == 0;
 
     if (valid) {
-        probes_imagine(&survey);
-        valid = survey_finish(&survey, &settings, (struct tuning){ 0 }, 1, &error) == 0;
+        probes_imagine(&step_plan);
+        valid = step_plan_finish(&step_plan, &settings, (struct tuning){ 0 }, 1, &error) == 0;
     }
     if (valid) {
-        transport_plan_ports(&survey.transport, 0, survey.table);
-        assert(table_is_sound(survey.table, survey.table->bytes, 0));
-        uint64_t told = rails_for_address(&survey.ip) | rails_for_names(&survey.ip);
+        transport_plan_ports(&step_plan.transport, 0, step_plan.table);
+        assert(table_is_sound(step_plan.table, step_plan.table->bytes, 0));
+        uint64_t told = rails_for_address(&step_plan.ip) | rails_for_names(&step_plan.ip);
 
-        for (int node = 0; node < survey.roster.node_count; node++)
-            assert(!(told & ~survey.ip.present[node]) && !(told & survey.ip.silent[node]));
-        survey_warnings(&survey, &settings, &error);
-        report_make(&survey, &settings);
+        for (int node = 0; node < step_plan.node_map.node_count; node++)
+            assert(!(told & ~step_plan.ip.present[node]) && !(told & step_plan.ip.silent[node]));
+        step_plan_warnings(&step_plan, &settings, &error);
+        report_make(&step_plan, &settings);
     }
     assert(valid || error.text[0]);
-    survey_destroy(&survey);
+    step_plan_destroy(&step_plan);
     return valid;
 }

@@ -8,7 +8,7 @@
 enum {
     PEER = 1,
     KEY = 77,
-    STRAND_COUNT = 2
+    LANE_COUNT = 2
 };
 
 /* A record of another kind is a frame on the link, and its payload. */
@@ -18,7 +18,7 @@ enum {
 };
 
 static struct fabric fabric;
-static struct fabric_channel *channel;
+static struct fabric_endpoint *endpoint;
 static bool delivered;
 
 static void link_seed(enum link_kind kind, const void *data, size_t bytes)
@@ -34,10 +34,10 @@ static void link_seed(enum link_kind kind, const void *data, size_t bytes)
 
 void fuzz_seeds(void)
 {
-    static const uint64_t greeting[2 + STRAND_COUNT * sizeof(struct fabric_address) / 8] = { 5 };
+    static const uint64_t greeting[2 + LANE_COUNT * sizeof(struct fabric_address) / 8] = { 5 };
     struct {
         struct packet_header header;
-        struct loan_note note;
+        struct rget_note note;
     } packet = { { .key = KEY, .rank = PEER }, { .frame = { .total = 8, .length = 8 } } };
     const size_t sizes[] = { PACKET_OVERHEAD_BYTES + 8, sizeof(packet), sizeof(packet.header) + 8,
                              sizeof(packet.header) };
@@ -56,45 +56,45 @@ void fuzz_seeds(void)
     seed_end();
 }
 
-void channel_set_state(struct fabric_channel *of, enum channel_state state)
+void endpoint_set_state(struct fabric_endpoint *of, enum endpoint_state state)
 {
     of->state = state;
     of->own_key = KEY;
 }
 
-void channel_give_up(struct fabric_channel *of, const char *cause)
+void endpoint_give_up(struct fabric_endpoint *of, const char *cause)
 {
     text_touch(cause);
-    of->state = CHANNEL_ON_LINK;
+    of->state = ENDPOINT_ON_LINK;
 }
 
-void channel_break(struct fabric_channel *of, const char *cause)
+void endpoint_break(struct fabric_endpoint *of, const char *cause)
 {
     text_touch(cause);
-    of->state = CHANNEL_CLOSED;
+    of->state = ENDPOINT_CLOSED;
 }
 
-void channel_fail(struct fabric_channel *of, const char *cause)
+void endpoint_fail(struct fabric_endpoint *of, const char *cause)
 {
     text_touch(cause);
-    of->state = CHANNEL_FAILING;
+    of->state = ENDPOINT_FAILING;
 }
 
-void strand_confirm(struct strand *strand, uint32_t acknowledged)
+void lane_confirm(struct lane *lane, uint32_t acknowledged)
 {
-    strand->confirmed = acknowledged;
+    lane->confirmed = acknowledged;
 }
 
-void pull_add(struct strand *strand, const struct loan_note *note)
+void pull_add(struct lane *lane, const struct rget_note *note)
 {
-    assert(++strand->pull_count <= STRAND_LOANS && note->frame.length <= LOAN_BYTES);
+    assert(++lane->pull_count <= LANE_RGETS && note->frame.length <= RGET_BYTES);
     bytes_touch(note, sizeof(*note));
 }
 
-void loan_returned(struct strand *strand, uint64_t index)
+void rget_returned(struct lane *lane, uint64_t index)
 {
     (void)index;
-    assert(strand->channel == channel);
+    assert(lane->endpoint == endpoint);
 }
 
 struct rail *rail_get(struct fabric *of, int index, struct error *error)
@@ -111,7 +111,7 @@ int descriptors_reserve(int count, struct error *error)
     return count == 0 ? 0 : error_set(error, "too many");
 }
 
-int tcp_ordered_rail(const struct channel *link)
+int tcp_ordered_rail(const struct endpoint *link)
 {
     return link->rank - PEER;
 }
@@ -131,7 +131,7 @@ static int connection_make(struct connection *connection, const struct fabric_ad
     return theirs->bytes[0] ? error_set(error, "it does not answer") : 0;
 }
 
-static bool link_send(struct channel *link, struct outgoing *outgoing)
+static bool link_send(struct endpoint *link, struct outgoing *outgoing)
 {
     return link && outgoing;
 }
@@ -158,33 +158,33 @@ static bool record_take(struct record record)
         packet_take(&fabric, record.data, record.size);
     else if (record.size >= sizeof(*frame) && frame->length <= record.size - sizeof(*frame) &&
              frame_is_within(frame))
-        fabric_link_deliver(&channel->channel, frame, (const char *)(frame + 1));
+        fabric_link_deliver(&endpoint->endpoint, frame, (const char *)(frame + 1));
     return delivered;
 }
 
-static void channel_make(void)
+static void endpoint_make(void)
 {
     static const struct transport_host engine = { fragment_deliver, .broken = link_broken };
     static const struct fabric_host host = { &engine, .fell_back = text_touch };
     static const struct fabric_driver driver = { .prepare = connection_prepare,
                                                  .connect = connection_make };
-    static const struct channel_ops link_ops = { .send = link_send };
-    static struct channel link = { .ops = &link_ops, .rank = PEER };
-    static struct fabric_channel *channels[3];
+    static const struct endpoint_ops link_ops = { .send = link_send };
+    static struct endpoint link = { .ops = &link_ops, .rank = PEER };
+    static struct fabric_endpoint *endpoints[3];
 
     if (!fabric.table) {
-        fabric = (struct fabric){ &host, table_make(COUNT_OF(channels), 1), .driver = &driver,
-                                  .usable = true, .channels = channels };
+        fabric = (struct fabric){ &host, table_make(COUNT_OF(endpoints), 1), .driver = &driver,
+                                  .usable = true, .endpoints = endpoints };
         fabric.plan = table_fabric(fabric.table);
     }
     TAILQ_INIT(&fabric.busy);
-    channel = channels[PEER] = calloc(1, sizeof(*channel) + STRAND_COUNT * sizeof(struct strand));
-    assert(channel);
-    *channel = (struct fabric_channel){
-        .channel.rank = PEER, .fabric = &fabric, .link = &link, .strand_count = STRAND_COUNT
+    endpoint = endpoints[PEER] = calloc(1, sizeof(*endpoint) + LANE_COUNT * sizeof(struct lane));
+    assert(endpoint);
+    *endpoint = (struct fabric_endpoint){
+        .endpoint.rank = PEER, .fabric = &fabric, .link = &link, .lane_count = LANE_COUNT
     };
-    for (int i = 0; i < STRAND_COUNT; i++)
-        channel->strands[i].channel = channel;
+    for (int i = 0; i < LANE_COUNT; i++)
+        endpoint->lanes[i].endpoint = endpoint;
 }
 
 bool fuzz_input(void *data, size_t size)
@@ -193,17 +193,17 @@ bool fuzz_input(void *data, size_t size)
         LIST_ENTRY(held_packet) others;
     };
 
-    channel_make();
+    endpoint_make();
     delivered = false;
     records_each(data, size, record_take);
-    for (int i = 0; i < STRAND_COUNT; i++) {
-        for (struct held_packet *held = (void *)LIST_FIRST(&channel->strands[i].held), *next; held;
+    for (int i = 0; i < LANE_COUNT; i++) {
+        for (struct held_packet *held = (void *)LIST_FIRST(&endpoint->lanes[i].held), *next; held;
              held = next) {
             next = LIST_NEXT(held, others);
             free(held);
         }
     }
-    free(channel->assembly);
-    free(channel);
+    free(endpoint->assembly);
+    free(endpoint);
     return delivered;
 }

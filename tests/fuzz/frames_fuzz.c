@@ -31,13 +31,13 @@ enum {
 static const size_t sizes[BUFFER_COUNT] = { 0, 8, 100, 256 };
 static char *buffers[BUFFER_COUNT];
 static struct gcoll_request request;
-static struct lane lane;
+static struct executor executor;
 static struct peer *peer;
 static int far_ends[LINK_COUNT];
 static bool failed, settled;
 
 struct runtime runtime;
-struct lane *ready_lanes;
+struct executor *ready_executors;
 
 static struct envelope envelope_of(uint8_t number)
 {
@@ -65,14 +65,14 @@ void fuzz_seeds(void)
     for (int offered = 0; offered < 2; offered++) {
         seed_append_record(RECEIVE, (uint8_t[]){ 3, 7, 2 }, 3);
         if (offered)
-            frame_seed(0, FRAME_OFFER, 3, 0, 0);
+            frame_seed(0, FRAME_RTS, 3, 0, 0);
         frame_seed(1, offered ? FRAME_DATA : FRAME_EAGER, 3, 128, 128);
         frame_seed(0, offered ? FRAME_DATA : FRAME_EAGER, 3, 0, 128);
         frame_seed(0, FRAME_EAGER, 7, 0, 256);
         seed_end();
     }
     seed_append_record(SEND, NULL, 0);
-    frame_seed(0, FRAME_ASK, 1, 0, 0);
+    frame_seed(0, FRAME_CTS, 1, 0, 0);
     frame_seed(0, FRAME_CREDIT, 3, 0, 0);
     frame_seed(0, FRAME_QUERY, 1, 0, 0);
     seed_append_record(FAIL, NULL, 0);
@@ -98,9 +98,9 @@ void pool_give(void *buffer, size_t bytes)
     free(buffer);
 }
 
-struct channel *network_channel_create(int rank, struct channel **link)
+struct endpoint *network_endpoint_create(int rank, struct endpoint **link)
 {
-    return *link = tcp_channel_create(runtime.tcp, rank);
+    return *link = tcp_endpoint_create(runtime.tcp, rank);
 }
 
 static void call_describe(const struct envelope *theirs)
@@ -166,7 +166,7 @@ static void bytes_add(void *target, const void *operand, const void *bytes, size
 
 static void bytes_arrive(int rail, struct record record)
 {
-    struct link *link = &((struct tcp_channel *)peer->channel)->links[rail];
+    struct link *link = &((struct tcp_endpoint *)peer->endpoint)->links[rail];
     int waiting;
 
     send(far_ends[rail], record.data, record.size, MSG_NOSIGNAL);
@@ -179,16 +179,16 @@ static void receive_post(uint8_t number)
     struct envelope envelope = envelope_of(number);
     char *buffer = buffers[number % BUFFER_COUNT];
 
-    transfer_recv(&lane, peer, &envelope, buffer, envelope.number < BUFFER_COUNT ? NULL : buffer,
-                  sizes[number % BUFFER_COUNT], 0);
+    transfer_recv(&executor, peer, &envelope, buffer,
+                  envelope.number < BUFFER_COUNT ? NULL : buffer, sizes[number % BUFFER_COUNT], 0);
 }
 
 static void round_cancel(void)
 {
     failed = true;
-    transfers_cancel(&lane);
+    transfers_cancel(&executor);
     transfers_drop_failed();
-    lane.pending = 0;
+    executor.pending = 0;
 }
 
 /* True if the event ended a round. */
@@ -202,12 +202,12 @@ static bool event_play(struct record record)
     for (size_t i = 0; event == RECEIVE && i < record.size && i < 8 && !failed; i++)
         receive_post(((uint8_t *)record.data)[i]);
     if (event == SEND && !failed)
-        transfer_send(&lane, peer, &envelope, buffers[1], sizes[1]);
+        transfer_send(&executor, peer, &envelope, buffers[1], sizes[1]);
     if (event == FAIL || failed)
         round_cancel();
-    if (!lane.round_first || lane.pending > 0)
+    if (!executor.round_first || executor.pending > 0)
         return false;
-    transfers_finish(&lane);
+    transfers_finish(&executor);
     return true;
 }
 
@@ -233,20 +233,21 @@ static void links_open(void)
     for (int rail = 0; rail < LINK_COUNT; rail++) {
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0)
             abort();
-        tcp_link_opened(peer->channel, rail, ends[0]);
+        tcp_link_opened(peer->endpoint, rail, ends[0]);
         far_ends[rail] = ends[1];
     }
 }
 
 static void links_close(void)
 {
-    struct tcp_channel *channel = (struct tcp_channel *)peer->channel;
+    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)peer->endpoint;
 
-    for (struct outgoing *control; (control = TAILQ_FIRST(&channel->queue)); transfer_sent(control))
-        TAILQ_REMOVE(&channel->queue, control, queued);
+    for (struct outgoing *control; (control = TAILQ_FIRST(&endpoint->queue));
+         transfer_sent(control))
+        TAILQ_REMOVE(&endpoint->queue, control, queued);
     tcp_close_links(runtime.tcp);
     for (int rail = 0; rail < LINK_COUNT; rail++) {
-        const struct link_output *output = &channel->links[rail].output;
+        const struct link_output *output = &endpoint->links[rail].output;
 
         if (output->busy && output->owner)
             transfer_sent(output->owner);
@@ -254,9 +255,9 @@ static void links_close(void)
             free((void *)output->payload);
         close(far_ends[rail]);
     }
-    LIST_INIT(&runtime.tcp->channels);
+    LIST_INIT(&runtime.tcp->endpoints);
     LIST_INIT(&runtime.tcp->measured);
-    free(channel);
+    free(endpoint);
     free(peer);
     peer_list = NULL;
     for (struct transfer *spare; (spare = spare_transfers); free(spare))
@@ -267,7 +268,7 @@ bool fuzz_input(void *data, size_t size)
 {
     request.reduce = bytes_add;
     request.signature.call = request.call.collective = COLLECTIVE_ALLREDUCE;
-    lane = (struct lane){ .request = &request, .round_end = &lane.round_first };
+    executor = (struct executor){ .request = &request, .round_end = &executor.round_first };
     failed = settled = false;
     links_open();
     bool completed = records_each(data, size, event_play);

@@ -19,9 +19,9 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
 	$(addprefix runtime/util/,error text spawn tcp_port sealed rank_list machine_file name_ranges \
 		node_list pool) \
-	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/census agent/ranks/journal) \
+	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
-	$(addprefix runtime/nccl_net/,door flow meeting) \
+	$(addprefix runtime/nccl_net/,listener flow meeting) \
 	$(addprefix runtime/topo/,gpu_visible machine_cpu_list machine_devices ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack status/status_print \

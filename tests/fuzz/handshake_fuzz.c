@@ -14,7 +14,7 @@ enum action {
     SAY,
     PROVE,
     HANG_UP,
-    CARDS_COME,
+    NODEINFOS_COME,
     CROWD,
     WAIT,
     ACTION_COUNT
@@ -25,7 +25,7 @@ enum {
     PARENT = NODE_COUNT,
     CROWD_SIZE = 2,
     PROOF_AT = offsetof(struct transcript, greeting_proof),
-    VERDICT_PROOF_AT = offsetof(struct transcript, verdict_proof)
+    REPLY_PROOF_AT = offsetof(struct transcript, reply_proof)
 };
 
 struct agent agent;
@@ -60,11 +60,11 @@ static void both_ends_seed(uint32_t number, bool right)
     seed_append_record(SAY, &greeting, sizeof(greeting));
     seed_append_record(SAY, "a nonce, in full", NONCE_BYTES);
     proof_seed(right);
-    seed_append_record(CARDS_COME, NULL, 0);
+    seed_append_record(NODEINFOS_COME, NULL, 0);
     seed_append_record(CROWD, NULL, 0);
     seed_append_record(WAIT, NULL, 0);
     seed_end();
-    seed_append_record(CARDS_COME, NULL, 0);
+    seed_append_record(NODEINFOS_COME, NULL, 0);
     seed_append_record(ANSWER, NULL, 0);
     seed_append_record(SAY, "the challenge...", NONCE_BYTES);
     seed_append_record(SAY, &number, sizeof(number));
@@ -88,7 +88,7 @@ const uint8_t *keys_with_parent(void)
 
 const uint8_t *keys_with_node(uint32_t node)
 {
-    return agent.survey.roster.cards && node < NODE_COUNT ? keys[node] : NULL;
+    return agent.step_plan.node_map.nodeinfos && node < NODE_COUNT ? keys[node] : NULL;
 }
 
 void socket_tune(int fd)
@@ -101,9 +101,9 @@ static void byte_note(bool of_dialer, size_t *count, uint8_t byte)
 {
     size_t at = of_dialer              ? GREETING_AT + *count
                 : *count < GREETING_AT ? *count
-                                       : VERDICT_AT - GREETING_AT + *count;
+                                       : REPLY_AT - GREETING_AT + *count;
 
-    if (at < (of_dialer ? VERDICT_AT : sizeof(peer.transcript)))
+    if (at < (of_dialer ? REPLY_AT : sizeof(peer.transcript)))
         ((uint8_t *)&peer.transcript)[at] = byte;
     ++*count;
 }
@@ -128,9 +128,9 @@ static void peer_hear(void)
 static void peer_proof(size_t at, uint8_t proof[PROOF_BYTES])
 {
     const struct greeting *greeting = &peer.transcript.greeting;
-    uint32_t node = !peer.calls                          ? own_greeting.to_node
-                    : greeting->purpose == PURPOSE_CARDS ? PARENT
-                                                         : greeting->from_node % NODE_COUNT;
+    uint32_t node = !peer.calls                              ? own_greeting.to_node
+                    : greeting->purpose == PURPOSE_NODEINFOS ? PARENT
+                                                             : greeting->from_node % NODE_COUNT;
 
     crypto_generichash(proof, PROOF_BYTES, (uint8_t *)&peer.transcript, at, keys[node], KEY_BYTES);
 }
@@ -149,43 +149,43 @@ static void connection_take(int fd, size_t consumed)
     int waiting;
 
     peer_hear();
-    assert(is_proven(PROOF_AT) && is_proven(VERDICT_PROOF_AT));
-    assert(peer.transcript.verdict == VERDICT_ACCEPTED);
+    assert(is_proven(PROOF_AT) && is_proven(REPLY_PROOF_AT));
+    assert(peer.transcript.reply == REPLY_ACCEPTED);
     assert(ioctl(fd, FIONREAD, &waiting) == 0 && consumed + waiting == peer.said);
     close(fd);
     joined = true;
 }
 
-static enum verdict judge(const struct greeting *greeting)
+static enum reply check(const struct greeting *greeting)
 {
     assert(peer.calls && is_proven(PROOF_AT));
     assert(memcmp(greeting, &peer.transcript.greeting, sizeof(*greeting)) == 0);
-    assert(greeting->purpose == PURPOSE_CARDS ||
-           (agent.survey.roster.cards && greeting->from_node < NODE_COUNT));
-    return greeting->rail % (VERDICT_ENDED + 1);
+    assert(greeting->purpose == PURPOSE_NODEINFOS ||
+           (agent.step_plan.node_map.nodeinfos && greeting->from_node < NODE_COUNT));
+    return greeting->rail % (REPLY_ENDED + 1);
 }
 
 static void adopt(const struct greeting *greeting, int fd)
 {
-    assert(judge(greeting) == VERDICT_ACCEPTED);
-    connection_take(fd, VERDICT_AT - GREETING_AT);
+    assert(check(greeting) == REPLY_ACCEPTED);
+    connection_take(fd, REPLY_AT - GREETING_AT);
 }
 
-static void dialled(void *context, int fd, int verdict)
+static void dialled(void *context, int fd, int reply)
 {
     (void)context;
-    assert(dials_open-- == 1 && verdict <= VERDICT_ENDED);
-    assert((fd >= 0) == (verdict == VERDICT_ACCEPTED));
+    assert(dials_open-- == 1 && reply <= REPLY_ENDED);
+    assert((fd >= 0) == (reply == REPLY_ACCEPTED));
     peer_hear();
-    assert(verdict < 0 || is_proven(VERDICT_PROOF_AT));
+    assert(reply < 0 || is_proven(REPLY_PROOF_AT));
     if (fd >= 0)
-        connection_take(fd, sizeof(peer.transcript) - (VERDICT_AT - GREETING_AT));
+        connection_take(fd, sizeof(peer.transcript) - (REPLY_AT - GREETING_AT));
 }
 
 static void listen_again(void)
 {
     static const struct acceptor table[PURPOSE_COUNT] = {
-        { judge, adopt }, { judge, adopt }, { judge, adopt }, { judge, adopt }
+        { check, adopt }, { check, adopt }, { check, adopt }, { check, adopt }
     };
 
     handshake_listen(listening, table);
@@ -202,7 +202,7 @@ static int call(void)
     return fd;
 }
 
-/* A greeting that waits for the cards does not notice, so its timer must end it. */
+/* A greeting that waits for the node infos does not notice, so its timer must end it. */
 static void peer_hang_up(void)
 {
     if (peer.fd >= 0)
@@ -228,7 +228,7 @@ static void crowd_pass(void)
 
 static bool action_take(struct record record)
 {
-    static const struct card *cards[NODE_COUNT];
+    static const struct nodeinfo *nodeinfos[NODE_COUNT];
     enum action action = record.kind % ACTION_COUNT;
     uint8_t proof[PROOF_BYTES];
 
@@ -237,16 +237,16 @@ static bool action_take(struct record record)
     if (action == CALL) {
         peer.calls = true;
         peer.fd = call();
-    } else if (action == ANSWER && agent.survey.roster.cards) {
+    } else if (action == ANSWER && agent.step_plan.node_map.nodeinfos) {
         dials_open++;
         dial_start(socket_pair(&peer.fd), &own_greeting, 1000, dialled, NULL);
     } else if (action == SAY) {
         peer_say(record.data, record.size);
     } else if (action == PROVE) {
-        peer_proof(peer.calls ? PROOF_AT : VERDICT_PROOF_AT, proof);
+        peer_proof(peer.calls ? PROOF_AT : REPLY_PROOF_AT, proof);
         peer_say(proof, sizeof(proof));
-    } else if (action == CARDS_COME) {
-        agent.survey.roster.cards = cards;
+    } else if (action == NODEINFOS_COME) {
+        agent.step_plan.node_map.nodeinfos = nodeinfos;
         listen_again();
     } else if (action == CROWD) {
         crowd_pass();
@@ -274,7 +274,7 @@ bool fuzz_input(void *data, size_t size)
     loop_reset();
     if (!listening)
         listener_open();
-    agent.survey.roster.cards = NULL;
+    agent.step_plan.node_map.nodeinfos = NULL;
     peer.fd = -1;
     joined = false;
     listen_again();

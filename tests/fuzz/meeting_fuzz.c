@@ -18,16 +18,16 @@ static void hello_seed(int node)
     seed_append_record(node << CALLER_SHIFT | MEETING_HELLO, &hello, sizeof(hello));
 }
 
-static void card_seed(int node)
+static void nodeinfo_seed(int node)
 {
-    struct card_draft draft;
+    struct nodeinfo_draft draft;
 
-    card_draft_begin(&draft, "n", 1, 0);
-    struct card *card = card_draft_end(&draft);
+    nodeinfo_draft_begin(&draft, "n", 1, 0);
+    struct nodeinfo *nodeinfo = nodeinfo_draft_end(&draft);
 
-    card_tasks(card)->rank = node;
-    seed_append_record(node << CALLER_SHIFT | MEETING_CARD, card, card->bytes);
-    free(card);
+    nodeinfo_tasks(nodeinfo)->rank = node;
+    seed_append_record(node << CALLER_SHIFT | MEETING_NODEINFO, nodeinfo, nodeinfo->bytes);
+    free(nodeinfo);
 }
 
 void fuzz_seeds(void)
@@ -39,7 +39,7 @@ void fuzz_seeds(void)
 
     for (int node = 0; node < 3; node++) {
         hello_seed(node);
-        card_seed(node);
+        nodeinfo_seed(node);
     }
     seed_append_record(MEETING_LEAVE, NULL, 0);
     seed_append_record(HANG_UP, NULL, 0);
@@ -81,7 +81,7 @@ static void key_keep(void *key)
 bool fuzz_input(void *data, size_t size)
 {
     for (int i = 0; i < CALLER_COUNT; i++) {
-        free(callers[i].card);
+        free(callers[i].nodeinfo);
         callers[i] = (struct caller){ .wire.watch.fd = -1 };
         lost[i] = false;
     }
@@ -89,7 +89,7 @@ bool fuzz_input(void *data, size_t size)
     tdestroy(by_rank, key_keep);
     tdestroy(by_name, key_keep);
     by_rank = by_name = NULL;
-    tasks = enrolled = connected = cards = 0;
+    tasks = enrolled = connected = nodeinfos = 0;
     failed = spoken = false;
-    return records_each(data, size, record_take) && cards > 0;
+    return records_each(data, size, record_take) && nodeinfos > 0;
 }

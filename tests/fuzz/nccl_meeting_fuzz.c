@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "nccl_net/door.h"
+#include "nccl_net/listener.h"
 #include "nccl_net/meeting.h"
 #include "tests/fuzz/fuzz.h"
 #include "util/tcp_port.h"
@@ -17,7 +17,7 @@ enum {
     HANG_UP = LINE_COUNT,
     DIAL,
     EVENT_COUNT,
-    DOOR_FD = 1000
+    LISTENER_FD = 1000
 };
 
 static void *listeners[LISTENER_COUNT];
@@ -71,7 +71,7 @@ void tcp_ports_confine(struct port_range range)
 int tcp_port_listen(uint16_t *port)
 {
     *port = 1;
-    return DOOR_FD;
+    return LISTENER_FD;
 }
 
 int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
@@ -79,7 +79,7 @@ int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
     int caller = knocking;
 
     (void)address, (void)length;
-    assert(fd == DOOR_FD && flags & SOCK_NONBLOCK);
+    assert(fd == LISTENER_FD && flags & SOCK_NONBLOCK);
     knocking = -1;
     errno = EAGAIN;
     return caller;

@@ -1,6 +1,6 @@
 /* NAME=VALUE as a flag, a variable and an argument in plugstack.conf, and what is made of it. */
 #include "config/algorithm_names.h"
-#include "config/policy.h"
+#include "config/plugstack_args.h"
 #include "config/rail_filter.h"
 #include "config/site.h"
 #include "tests/fuzz/fuzz.h"
@@ -45,7 +45,7 @@ bool fuzz_input(void *data, size_t size)
     struct settings settings;
     struct site_policy policy;
     struct rail_filter filter;
-    uint64_t forcing;
+    uint64_t override;
     struct error error = { "" };
 
     settings_init(&settings);
@@ -57,7 +57,7 @@ bool fuzz_input(void *data, size_t size)
     mesh_use(settings.mesh, value);
     policy.by_default = true;
     policy_covers(&policy, "gpu");
-    forcing_parse("GCOLL_ALGORITHM", value, &forcing, &error);
+    override_parse("GCOLL_ALGORITHM", value, &override, &error);
     for (int i = 0; i < SETTING_COUNT; i++)
         setting_apply(&settings, &setting_table[i], "a flag", value, &error);
     free(text);

@@ -120,12 +120,12 @@ static void port_read(void)
     list.count = 0;
     struct port *interface = port_add(&list, "eth0"), *fabric = interface + 1;
 
-    interface->card.family = PORT_IPV4;
+    interface->nodeinfo.family = PORT_IPV4;
     text_copy(interface->pci, sizeof(interface->pci), "0000:01:00.0");
     ports_add_rdma(&list, ROOT);
     assert(!*interface->rdma || !strcmp(interface->rdma, "mlx5_0:1"));
     if (list.count > 1)
-        assert(list.count == 2 && interface->card.kind != PORT_ROCE &&
+        assert(list.count == 2 && interface->nodeinfo.kind != PORT_ROCE &&
                !strcmp(fabric->name, "mlx5_0:1") && !strcmp(fabric->pci, interface->pci));
 }
 

@@ -42,7 +42,7 @@ static void action_seed(int node, int action)
 
 void fuzz_seeds(void)
 {
-    static const struct news news = { MESSAGE_RANK_KILLED, .text = "rank 0 was killed" };
+    static const struct event event = { MESSAGE_RANK_KILLED, .text = "rank 0 was killed" };
 
     for (int self = 0; self < NODE_COUNT; self++) {
         int parent = self ? parent_of(self) : 1, first = first_child_of(self);
@@ -55,7 +55,7 @@ void fuzz_seeds(void)
         action_seed(parent, ARRIVE);
         action_seed(self, SELF_READY);
         action_seed(parent, RECORD_GO);
-        seed_append_record(parent * ACTION_COUNT + RECORD_NEWS, &news, news_bytes(&news));
+        seed_append_record(parent * ACTION_COUNT + RECORD_EVENT, &event, event_bytes(&event));
         action_seed(parent, self % 2 ? RECORD_GOODBYE : WAIT);
         action_seed(parent, HANG_UP);
         action_seed(self, WAIT);
@@ -87,19 +87,19 @@ void launch_fail(const char *format, ...)
     assert(child_count > 0);
 }
 
-void news_receive(const void *data, size_t bytes)
+void event_receive(const void *data, size_t bytes)
 {
-    struct news news = { 0 };
+    struct event event = { 0 };
 
-    assert(bytes <= sizeof(news));
-    memcpy(&news, data, bytes);
-    news.text[sizeof(news.text) - 1] = '\0';
-    tree_spread(&news);
+    assert(bytes <= sizeof(event));
+    memcpy(&event, data, bytes);
+    event.text[sizeof(event.text) - 1] = '\0';
+    tree_spread(&event);
 }
 
 /* Each node has the rank of its number. */
-void news_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int code,
-                   const char *text)
+void event_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int code,
+                    const char *text)
 {
     assert(kind == MESSAGE_NODE_LOST && !epoch && !comm && code == GCOLL_ERR_PEER);
     assert(rank < NODE_COUNT && !neighbours[rank].said_goodbye);
@@ -107,20 +107,20 @@ void news_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int c
     losses++;
 }
 
-void news_each(void (*visit)(const struct news *news, void *context), void *context)
+void event_each(void (*visit)(const struct event *event, void *context), void *context)
 {
-    visit(&(struct news){ .text = "old news" }, context);
+    visit(&(struct event){ .text = "old news" }, context);
 }
 
-struct race *race_to_node(enum purpose purpose, int node, int timeout_ms, dial_callback *done,
-                          void *context)
+struct connector *connector_to_node(enum purpose purpose, int node, int timeout_ms,
+                                    dial_callback *done, void *context)
 {
     (void)timeout_ms;
     assert(purpose == PURPOSE_TREE && node >= 0 && node < NODE_COUNT);
     assert(node < agent.node || parent_of(node) == agent.node);
     neighbours[node].dialled = done;
     neighbours[node].context = context;
-    return (struct race *)&neighbours[node];
+    return (struct connector *)&neighbours[node];
 }
 
 static void neighbour_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
@@ -130,8 +130,8 @@ static void neighbour_record(struct wire *wire, uint32_t kind, void *data, size_
     assert(kind <= RECORD_GOODBYE && (kind != RECORD_GO || (went && node > agent.node)));
     if (kind == RECORD_READY)
         assert(node == parent_of(agent.node) && subtree_is_ready() && readies++ == 0);
-    if (kind == RECORD_NEWS)
-        assert(bytes == news_bytes(data));
+    if (kind == RECORD_EVENT)
+        assert(bytes == event_bytes(data));
 }
 
 static void neighbour_ended(struct wire *wire, int cause)
@@ -145,7 +145,7 @@ static int neighbour_connect(struct neighbour *neighbour)
     static const struct wire_handler handler = { neighbour_record, neighbour_ended };
     int other, fd = socket_pair(&other);
 
-    wire_open(&neighbour->wire, other, &handler, sizeof(struct news));
+    wire_open(&neighbour->wire, other, &handler, sizeof(struct event));
     neighbour->said_goodbye = false;
     return fd;
 }
@@ -164,7 +164,7 @@ static bool action_take(struct record record)
     int node = record.kind / ACTION_COUNT, action = record.kind % ACTION_COUNT;
     struct greeting greeting = { .from_node = node, .to_node = agent.node + (record.size > 0) };
     struct neighbour *neighbour = &neighbours[node % NODE_COUNT];
-    bool connected = neighbour->wire.watch.fd >= 0, fits = record.size <= sizeof(struct news);
+    bool connected = neighbour->wire.watch.fd >= 0, fits = record.size <= sizeof(struct event);
     dial_callback *dialled = neighbour->dialled;
 
     if (action < ARRIVE && connected) {
@@ -172,14 +172,14 @@ static bool action_take(struct record record)
         neighbour->said_goodbye |= fits && action == RECORD_GOODBYE;
         go_said |= fits && action == RECORD_GO;
         wire_send(&neighbour->wire, action, record.data, record.size);
-    } else if (action == ARRIVE && tree_judge(&greeting) == VERDICT_ACCEPTED) {
+    } else if (action == ARRIVE && tree_check(&greeting) == REPLY_ACCEPTED) {
         assert(node < NODE_COUNT && !connected && record.size == 0);
         tree_adopt(&greeting, neighbour_connect(neighbour));
     } else if ((action == DIAL_SUCCEEDS || action == DIAL_FAILS) && dialled) {
         int fd = action == DIAL_FAILS || connected ? -1 : neighbour_connect(neighbour);
 
         neighbour->dialled = NULL;
-        dialled(neighbour->context, fd, fd < 0 ? -ETIMEDOUT : VERDICT_ACCEPTED);
+        dialled(neighbour->context, fd, fd < 0 ? -ETIMEDOUT : REPLY_ACCEPTED);
     } else if (action == HANG_UP) {
         neighbour_hang_up(neighbour);
     } else if (action == SELF_READY) {
@@ -193,27 +193,27 @@ static bool action_take(struct record record)
     return went;
 }
 
-static void roster_make(void)
+static void node_map_make(void)
 {
-    static const struct card *cards[NODE_COUNT];
-    struct card_draft draft;
+    static const struct nodeinfo *nodeinfos[NODE_COUNT];
+    struct nodeinfo_draft draft;
 
     for (int node = 0; node < NODE_COUNT; node++) {
-        card_draft_begin(&draft, "n", 1, 0);
-        struct card *card = card_draft_end(&draft);
+        nodeinfo_draft_begin(&draft, "n", 1, 0);
+        struct nodeinfo *nodeinfo = nodeinfo_draft_end(&draft);
 
-        card_tasks(card)->rank = node;
-        cards[node] = card;
+        nodeinfo_tasks(nodeinfo)->rank = node;
+        nodeinfos[node] = nodeinfo;
     }
-    agent.survey.roster = (struct roster){ NODE_COUNT, NODE_COUNT, cards };
+    agent.step_plan.node_map = (struct node_map){ NODE_COUNT, NODE_COUNT, nodeinfos };
 }
 
 bool fuzz_input(void *data, size_t size)
 {
     if (size == 0)
         return false;
-    if (!agent.survey.roster.cards)
-        roster_make();
+    if (!agent.step_plan.node_map.nodeinfos)
+        node_map_make();
     loop_reset();
     memset(&search, 0, sizeof(search));
     memset(children, 0, sizeof(children));

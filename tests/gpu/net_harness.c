@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "nccl_net/door.h"
+#include "nccl_net/listener.h"
 #include "tests/system/programs/check.h"
 #include "util/bits.h"
 #include "util/clock.h"

@@ -194,7 +194,8 @@ static void scratch_does_not_grow_with_the_message(void **state)
         struct choice choice = choice_make(&shape, &policy);
 
         assert_ptr_equal(choice.algorithm, *each);
-        assert_in_range(choice.scratch * scratch_element_bytes(&shape) * choice.lanes, 0, 4 << 20);
+        assert_in_range(choice.scratch * scratch_element_bytes(&shape) * choice.executors, 0,
+                        4 << 20);
     }
 }
 

@@ -64,13 +64,13 @@ static void infiniband_is_a_fabric_and_its_interface_a_rail(void **root)
     ports_add_rdma(&ports, *root);
     assert_int_equal(ports.count, 4);
     assert_string_equal(ib0->rdma, "mlx5_0:1");
-    assert_int_equal(ib0->card.kind, PORT_INFINIBAND);
-    assert_int_equal(ports.ports[1].card.mbps, 200000);
+    assert_int_equal(ib0->nodeinfo.kind, PORT_INFINIBAND);
+    assert_int_equal(ports.ports[1].nodeinfo.mbps, 200000);
     assert_string_equal(ports.ports[1].pci, "0000:c5:00.0");
-    assert_int_equal(ports.ports[3].card.state, PORT_DOWN);
+    assert_int_equal(ports.ports[3].nodeinfo.state, PORT_DOWN);
     step_add_node(&step, 0);
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.fabric, 0), "mlx5_0:1");
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.fabric, 0), "mlx5_0:1");
     step_destroy(&step);
 }
 
@@ -87,13 +87,13 @@ static void roce_is_found_by_gid_table_or_by_bus(void **root)
                 (struct adapter){ "mlx5_10", NULL, .layer = "Ethernet\n", .interface = "eth2\n" });
     ports_add_rdma(&ports, *root);
     assert_int_equal(ports.count, 3);
-    assert_int_equal(by_bus->card.kind, PORT_ROCE);
+    assert_int_equal(by_bus->nodeinfo.kind, PORT_ROCE);
     assert_string_equal(by_bus->rdma, "mlx5_1:1");
-    assert_int_equal(second_port->card.kind, PORT_ETHERNET);
+    assert_int_equal(second_port->nodeinfo.kind, PORT_ETHERNET);
     assert_string_equal(by_table->rdma, "mlx5_10:1");
     step_add_node(&step, 0);
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.ip, 0), "eth0");
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.ip, 0), "eth0");
     step_destroy(&step);
 }
 
@@ -107,9 +107,9 @@ static void slingshot_and_efa_are_told_from_ethernet(void **root)
                                          "100 Gb/sec", .vendor = "0x1d0f\n" });
     ports_add_rdma(&ports, *root);
     assert_int_equal(ports.count, 3);
-    assert_int_equal(ports.ports[0].card.kind, PORT_SLINGSHOT);
-    assert_int_equal(ports.ports[1].card.kind, PORT_ETHERNET);
-    assert_int_equal(ports.ports[2].card.kind, PORT_EFA);
+    assert_int_equal(ports.ports[0].nodeinfo.kind, PORT_SLINGSHOT);
+    assert_int_equal(ports.ports[1].nodeinfo.kind, PORT_ETHERNET);
+    assert_int_equal(ports.ports[2].nodeinfo.kind, PORT_EFA);
     ports.count = 0;
 }
 
@@ -136,11 +136,11 @@ static void adapters_pair_by_speed_and_subnet_not_by_number(void **scratch)
         ports_add_rdma(&ports, root);
         step_add_node(&step, node);
     }
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.fabric, 0), "mlx5_0:1,mlx5_2:1");
-    assert_string_equal(chosen_names(&step.survey.fabric, 1), "mlx5_2:1,mlx5_1:1");
-    assert_string_equal(chosen_names(&step.survey.fabric, 2), "");
-    assert_string_equal(chosen_names(&step.survey.ip, 2), "eth0");
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.fabric, 0), "mlx5_0:1,mlx5_2:1");
+    assert_string_equal(chosen_names(&step.step_plan.fabric, 1), "mlx5_2:1,mlx5_1:1");
+    assert_string_equal(chosen_names(&step.step_plan.fabric, 2), "");
+    assert_string_equal(chosen_names(&step.step_plan.ip, 2), "eth0");
     step_destroy(&step);
 }
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/card_build.h"
+#include "plan/nodeinfo_build.h"
 #include "util/bits.h"
 
 struct port_list ports;
@@ -17,10 +17,10 @@ struct port *interface(const char *name, const char *subnet, uint32_t mbps)
     char host[ADDRESS_TEXT_BYTES];
 
     snprintf(host, sizeof(host), "%.*s", (int)strcspn(subnet, "/"), subnet);
-    assert_int_equal(inet_pton(ipv6 ? AF_INET6 : AF_INET, host, port->card.address.bytes), 1);
-    port->card.family = ipv6 ? PORT_IPV6 : PORT_IPV4;
-    port->card.prefix = (uint8_t)strtol(strchr(subnet, '/') + 1, NULL, 10);
-    port->card.mbps = mbps;
+    assert_int_equal(inet_pton(ipv6 ? AF_INET6 : AF_INET, host, port->nodeinfo.address.bytes), 1);
+    port->nodeinfo.family = ipv6 ? PORT_IPV6 : PORT_IPV4;
+    port->nodeinfo.prefix = (uint8_t)strtol(strchr(subnet, '/') + 1, NULL, 10);
+    port->nodeinfo.mbps = mbps;
     return port;
 }
 
@@ -36,36 +36,38 @@ void step_add_node(struct step *step, int node)
     assert_int_equal(rail_filter_parse(step->filter ? step->filter : "", &filter, &step->error), 0);
     ports_relate(&ports);
     ports_filter(&ports, &filter);
-    struct card *card =
-        card_build(&(struct card_facts){ name, TASKS_PER_NODE, ranks, .ports = &ports });
-    char *cards = card ? realloc(step->cards, step->bytes + card->bytes) : NULL;
+    struct nodeinfo *nodeinfo =
+        nodeinfo_build(&(struct nodeinfo_facts){ name, TASKS_PER_NODE, ranks, .ports = &ports });
+    char *nodeinfos = nodeinfo ? realloc(step->nodeinfos, step->bytes + nodeinfo->bytes) : NULL;
 
-    if (!cards)
+    if (!nodeinfos)
         abort();
-    memcpy(cards + step->bytes, card, card->bytes);
-    step->cards = cards;
-    step->bytes += card->bytes;
-    free(card);
+    memcpy(nodeinfos + step->bytes, nodeinfo, nodeinfo->bytes);
+    step->nodeinfos = nodeinfos;
+    step->bytes += nodeinfo->bytes;
+    free(nodeinfo);
     ports.count = 0;
     ports.matched_terms = 0;
 }
 
-int step_survey(struct step *step)
+int step_make_plan(struct step *step)
 {
     settings_init(&step->settings);
     if (step->transport)
         assert_int_equal(setting_apply(&step->settings, setting_find(word_of("transport")), "",
                                        step->transport, &step->error),
                          0);
-    if (survey_begin(&step->survey, step->cards, step->bytes, &step->settings, &step->error) < 0)
+    if (step_plan_begin(&step->step_plan, step->nodeinfos, step->bytes, &step->settings,
+                        &step->error) < 0)
         return -1;
-    return survey_finish(&step->survey, &step->settings, (struct tuning){ 0 }, 0, &step->error);
+    return step_plan_finish(&step->step_plan, &step->settings, (struct tuning){ 0 }, 0,
+                            &step->error);
 }
 
 void step_destroy(struct step *step)
 {
-    survey_destroy(&step->survey);
-    free(step->cards);
+    step_plan_destroy(&step->step_plan);
+    free(step->nodeinfos);
 }
 
 const char *chosen_names(const struct rails *rails, int node)
@@ -74,8 +76,8 @@ const char *chosen_names(const struct rails *rails, int node)
 
     names.text[0] = '\0';
     for (uint64_t set = rails->chosen[node]; set; set &= set - 1)
-        error_append(
-            &names, "%s%s", names.text[0] ? "," : "",
-            card_string(rails->roster->cards[node], rail_port(rails, node, bits_first(set))->name));
+        error_append(&names, "%s%s", names.text[0] ? "," : "",
+                     nodeinfo_string(rails->node_map->nodeinfos[node],
+                                     rail_port(rails, node, bits_first(set))->name));
     return names.text;
 }

@@ -1,7 +1,7 @@
-/* Made-up steps, from lists of ports to a finished survey. */
+/* Made-up steps, from lists of ports to a finished step plan. */
 #pragma once
 
-#include "plan/survey.h"
+#include "plan/step_plan.h"
 #include "tests/unit/place_fixture.h"
 #include "topo/ports.h"
 
@@ -12,10 +12,10 @@ enum {
 struct step {
     const char *filter;    /* as --gcoll-rails; may be NULL */
     const char *transport; /* likewise */
-    char *cards;
+    char *nodeinfos;
     size_t bytes;
     struct settings settings;
-    struct survey survey;
+    struct step_plan step_plan;
     struct error error;
 };
 
@@ -25,11 +25,11 @@ extern struct port_list ports;
 /* `subnet` is an address with its prefix length. */
 struct port *interface(const char *name, const char *subnet, uint32_t mbps);
 
-/* Makes a card of `ports`, and empties them. Node 0 is called n0. */
+/* Makes a node info of `ports`, and empties them. Node 0 is called n0. */
 void step_add_node(struct step *step, int node);
 
 /* With every rail working. */
-int step_survey(struct step *step);
+int step_make_plan(struct step *step);
 void step_destroy(struct step *step);
 
 /* The names of the node's chosen ports, with commas. Valid until the next call. */

@@ -30,9 +30,9 @@ static void a_bond_and_its_vlans_are_one_rail(void **state)
                       RDMA_NAME_BYTES, "bond0");
         step_add_node(&step, node);
     }
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.ip, 1), "bond0");
-    assert_int_equal(rails_port_state(&step.survey.ip, 1, 2), PORT_SAME_LINK);
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.ip, 1), "bond0");
+    assert_int_equal(rails_port_state(&step.step_plan.ip, 1, 2), PORT_SAME_LINK);
     step_destroy(&step);
 }
 
@@ -46,8 +46,8 @@ static void a_port_of_unknown_speed_ousts_no_nic(void **state)
         interface("virtio0", subnet_of(1, node, 24), 0);
         step_add_node(&step, node);
     }
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.ip, 0), "eth0,virtio0");
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.ip, 0), "eth0,virtio0");
     step_destroy(&step);
 }
 
@@ -59,32 +59,32 @@ static void a_tunnel_serves_only_the_node_that_needs_it(void **state)
     for (int node = 0; node < 3; node++) {
         if (node < 2)
             interface("eth0", subnet_of(0, node, 24), 1000);
-        interface("tun0", subnet_of(1, node, 24), 10000)->card.flags = PORT_TUNNEL;
+        interface("tun0", subnet_of(1, node, 24), 10000)->nodeinfo.flags = PORT_TUNNEL;
         step_add_node(&step, node);
     }
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.ip, 0), "eth0");
-    assert_string_equal(chosen_names(&step.survey.ip, 2), "tun0");
-    assert_int_equal(table_pair_rails(step.survey.table, 0, TASKS_PER_NODE),
-                     step.survey.ip.chosen[0]);
-    assert_int_equal(table_pair_rails(step.survey.table, 0, 2 * TASKS_PER_NODE),
-                     step.survey.ip.chosen[2]);
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.ip, 0), "eth0");
+    assert_string_equal(chosen_names(&step.step_plan.ip, 2), "tun0");
+    assert_int_equal(table_pair_rails(step.step_plan.table, 0, TASKS_PER_NODE),
+                     step.step_plan.ip.chosen[0]);
+    assert_int_equal(table_pair_rails(step.step_plan.table, 0, 2 * TASKS_PER_NODE),
+                     step.step_plan.ip.chosen[2]);
     step_destroy(&step);
 }
 
 static void slurms_addresses_make_up_for_a_wrong_pairing(void **state)
 {
     struct step step = { 0 };
-    struct rails *rails = &step.survey.ip;
+    struct rails *rails = &step.step_plan.ip;
 
     (void)state;
     for (int node = 0; node < 2; node++) {
-        interface("public", subnet_of(node ? 1 : 4, node, 24), 1000)->card.flags = PORT_ROUTED;
-        interface("inner", subnet_of(2 + node, node, 24), 1000)->card.flags =
+        interface("public", subnet_of(node ? 1 : 4, node, 24), 1000)->nodeinfo.flags = PORT_ROUTED;
+        interface("inner", subnet_of(2 + node, node, 24), 1000)->nodeinfo.flags =
             PORT_ROUTED | PORT_PRIMARY;
         step_add_node(&step, node);
     }
-    assert_int_equal(step_survey(&step), 0);
+    assert_int_equal(step_make_plan(&step), 0);
     assert_int_equal(rails->count, 3);
     assert_int_equal(rails->allowed[0], bit(0) | bit(1));
     rails->silent[0] = rails->silent[1] = bit(0) | bit(1);
@@ -101,12 +101,12 @@ static void no_library_is_moved_to_a_network_slower_than_slurms(void **state)
         struct step step = { 0 };
 
         for (int node = 0; node < 2; node++) {
-            interface("second", subnet_of(0, node, 24), 25000)->card.flags = PORT_PRIMARY;
-            interface("first", subnet_of(1, node, 24), mbps)->card.flags = PORT_FIRST;
+            interface("second", subnet_of(0, node, 24), 25000)->nodeinfo.flags = PORT_PRIMARY;
+            interface("first", subnet_of(1, node, 24), mbps)->nodeinfo.flags = PORT_FIRST;
             step_add_node(&step, node);
         }
-        assert_int_equal(step_survey(&step), 0);
-        assert_int_equal(rails_for_names(&step.survey.ip), mbps > 25000 ? bit(0) : 0);
+        assert_int_equal(step_make_plan(&step), 0);
+        assert_int_equal(rails_for_names(&step.step_plan.ip), mbps > 25000 ? bit(0) : 0);
         step_destroy(&step);
     }
 }
@@ -117,15 +117,15 @@ static void routed_networks_keep_apart_by_speed(void **state)
 
     (void)state;
     for (int node = 0; node < 4; node++) {
-        interface("mgmt", subnet_of(node / 2, node, 24), 1000)->card.flags = PORT_ROUTED;
+        interface("mgmt", subnet_of(node / 2, node, 24), 1000)->nodeinfo.flags = PORT_ROUTED;
         if (node < 3)
-            interface("fast", subnet_of(8 + node, node, 31), 100000)->card.flags = PORT_ROUTED;
+            interface("fast", subnet_of(8 + node, node, 31), 100000)->nodeinfo.flags = PORT_ROUTED;
         step_add_node(&step, node);
     }
-    assert_int_equal(step_survey(&step), 0);
-    assert_string_equal(chosen_names(&step.survey.ip, 2), "fast");
-    assert_string_equal(chosen_names(&step.survey.ip, 3), "mgmt");
-    assert_int_equal(step.survey.ip.chosen[3] & step.survey.ip.chosen[0], 0);
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.ip, 2), "fast");
+    assert_string_equal(chosen_names(&step.step_plan.ip, 3), "mgmt");
+    assert_int_equal(step.step_plan.ip.chosen[3] & step.step_plan.ip.chosen[0], 0);
     step_destroy(&step);
 }
 
@@ -140,18 +140,18 @@ static void one_cut_costs_two_nodes_the_rail_and_two_cost_all(void **state)
             interface("slow", subnet_of(1, node, 24), 1000);
             step_add_node(&step, node);
         }
-        assert_int_equal(step_survey(&step), 0);
+        assert_int_equal(step_make_plan(&step), 0);
         /* The islands are nodes 0 and 1, and nodes 2 and 3. */
         for (int node = 0; node < failures; node++)
-            step.survey.ip.unreached[node % 2 ? RING_NEXT : RING_PREVIOUS][node] = bit(0);
-        rails_choose(&step.survey.ip);
-        assert_string_equal(chosen_names(&step.survey.ip, 0), failures < 4 ? "fast" : "slow");
-        assert_string_equal(chosen_names(&step.survey.ip, 1), failures < 3 ? "fast" : "slow");
+            step.step_plan.ip.unreached[node % 2 ? RING_NEXT : RING_PREVIOUS][node] = bit(0);
+        rails_choose(&step.step_plan.ip);
+        assert_string_equal(chosen_names(&step.step_plan.ip, 0), failures < 4 ? "fast" : "slow");
+        assert_string_equal(chosen_names(&step.step_plan.ip, 1), failures < 3 ? "fast" : "slow");
         step_destroy(&step);
     }
 }
 
-/* `disguise` draws the names, and the order of ports and cards; `seed` draws all the rest. */
+/* `disguise` draws the names, and the order of ports and node infos; `seed` draws all the rest. */
 static struct port *disguised(const char *subnet, uint32_t mbps, unsigned *disguise)
 {
     char name[RDMA_NAME_BYTES];
@@ -179,8 +179,8 @@ static void node_generate(int node, unsigned step_seed, unsigned *disguise)
         struct port *port =
             disguised(subnet_of(256 + link, node, one_subnet ? 16 : 24), mbps, disguise);
 
-        port->card.flags = has_ipv6 ? PORT_HAS_LINK_LOCAL : 0;
-        port->card.state = random_below(&own_seed, 10) ? PORT_USABLE : PORT_DOWN;
+        port->nodeinfo.flags = has_ipv6 ? PORT_HAS_LINK_LOCAL : 0;
+        port->nodeinfo.state = random_below(&own_seed, 10) ? PORT_USABLE : PORT_DOWN;
         if (on_bus)
             snprintf(port->pci, sizeof(port->pci), "0000:%02x:00.0", (uint8_t)link);
         if (has_vlan) {
@@ -201,7 +201,7 @@ static void step_generate(struct step *step, unsigned seed, unsigned disguise)
         node_generate((first + i) % nodes, seed, &disguise);
         step_add_node(step, (first + i) % nodes);
     }
-    assert_int_equal(step_survey(step), 0);
+    assert_int_equal(step_make_plan(step), 0);
 }
 
 static void names_and_order_change_nothing(void **state)
@@ -212,25 +212,25 @@ static void names_and_order_change_nothing(void **state)
     for (unsigned seed = 1; seed <= TRIALS; seed++) {
         step_generate(&a, seed, seed);
         step_generate(&b, seed, ~seed);
-        assert_memory_equal(a.survey.table, b.survey.table, a.survey.table->bytes);
-        for (int node = 0; node < a.survey.roster.node_count; node++)
-            for (uint64_t set = a.survey.ip.allowed[node]; set; set &= set - 1)
-                assert_memory_equal(&rail_port(&a.survey.ip, node, bits_first(set))->address,
-                                    &rail_port(&b.survey.ip, node, bits_first(set))->address,
+        assert_memory_equal(a.step_plan.table, b.step_plan.table, a.step_plan.table->bytes);
+        for (int node = 0; node < a.step_plan.node_map.node_count; node++)
+            for (uint64_t set = a.step_plan.ip.allowed[node]; set; set &= set - 1)
+                assert_memory_equal(&rail_port(&a.step_plan.ip, node, bits_first(set))->address,
+                                    &rail_port(&b.step_plan.ip, node, bits_first(set))->address,
                                     sizeof(struct address));
         step_destroy(&a);
         step_destroy(&b);
     }
 }
 
-static int nodes_with(const struct roster *roster, const struct address *address)
+static int nodes_with(const struct node_map *node_map, const struct address *address)
 {
     int count = 0;
 
-    for (int node = 0; node < roster->node_count; node++)
-        for (int i = 0; i < roster->cards[node]->port_count; i++)
-            count +=
-                !memcmp(&card_ports(roster->cards[node])[i].address, address, sizeof(*address));
+    for (int node = 0; node < node_map->node_count; node++)
+        for (int i = 0; i < node_map->nodeinfos[node]->port_count; i++)
+            count += !memcmp(&nodeinfo_ports(node_map->nodeinfos[node])[i].address, address,
+                             sizeof(*address));
     return count;
 }
 
@@ -241,10 +241,10 @@ static void ports_check(const struct rails *rails, int node, uint64_t set)
 
     assert_int_equal(set & ~rails->present[node], 0);
     for (; set; set &= set - 1) {
-        const struct card_port *port = rail_port(rails, node, bits_first(set));
+        const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
         assert_int_equal(port->state, PORT_USABLE);
-        assert_int_equal(nodes_with(rails->roster, &port->address), 1);
+        assert_int_equal(nodes_with(rails->node_map, &port->address), 1);
         assert_false(bits_have(links, port->link));
         links |= bit(port->link);
     }
@@ -257,11 +257,11 @@ static void every_pair_has_sound_rails_that_both_ends_agree_on(void **state)
     (void)state;
     for (unsigned seed = 1; seed <= TRIALS; seed++) {
         step_generate(&step, seed, seed);
-        const struct step_table *table = step.survey.table;
+        const struct step_table *table = step.step_plan.table;
 
-        for (int a = 0; a < step.survey.roster.rank_count; a++) {
-            ports_check(&step.survey.ip, a / TASKS_PER_NODE,
-                        step.survey.ip.chosen[a / TASKS_PER_NODE]);
+        for (int a = 0; a < step.step_plan.node_map.rank_count; a++) {
+            ports_check(&step.step_plan.ip, a / TASKS_PER_NODE,
+                        step.step_plan.ip.chosen[a / TASKS_PER_NODE]);
             for (int b = 0; b < a / TASKS_PER_NODE * TASKS_PER_NODE; b++) {
                 uint64_t rails = table_pair_rails(table, a, b);
 
@@ -270,8 +270,8 @@ static void every_pair_has_sound_rails_that_both_ends_agree_on(void **state)
                 assert_int_equal(table_pair_first_rail(table, a, b),
                                  table_pair_first_rail(table, b, a));
                 for (uint64_t set = rails; set; set &= set - 1) {
-                    ports_check(&step.survey.ip, a / TASKS_PER_NODE, set & -set);
-                    ports_check(&step.survey.ip, b / TASKS_PER_NODE, set & -set);
+                    ports_check(&step.step_plan.ip, a / TASKS_PER_NODE, set & -set);
+                    ports_check(&step.step_plan.ip, b / TASKS_PER_NODE, set & -set);
                 }
             }
         }

@@ -18,7 +18,7 @@ struct sample {
 };
 
 static struct fabric fabric;
-static struct fabric_channel *channels[2];
+static struct fabric_endpoint *endpoints[2];
 static uint64_t delivered, failures, others;
 
 static void deliver(int rank, const struct frame *frame, const char *payload)
@@ -29,53 +29,51 @@ static void deliver(int rank, const struct frame *frame, const char *payload)
     delivered++;
 }
 
-void channel_fail(struct fabric_channel *channel, const char *cause)
+void endpoint_fail(struct fabric_endpoint *endpoint, const char *cause)
 {
-    failures += channel && cause;
+    failures += endpoint && cause;
 }
 
-void channel_probe(struct fabric_channel *channel)
+void endpoint_probe(struct fabric_endpoint *endpoint)
 {
-    channel->state = CHANNEL_PROBING;
+    endpoint->state = ENDPOINT_PROBING;
 }
 
-void strand_confirm(struct strand *strand, uint32_t acknowledged)
+void lane_confirm(struct lane *lane, uint32_t acknowledged)
 {
-    strand->confirmed = acknowledged;
+    lane->confirmed = acknowledged;
 }
 
-void pull_add(struct strand *strand, const struct loan_note *note)
+void pull_add(struct lane *lane, const struct rget_note *note)
 {
-    others += strand && note;
+    others += lane && note;
 }
 
-void loan_returned(struct strand *strand, uint64_t index)
+void rget_returned(struct lane *lane, uint64_t index)
 {
-    others += strand || index;
+    others += lane || index;
 }
 
-static int channel_make(void **state)
+static int endpoint_make(void **state)
 {
     static const struct transport_host engine = { .deliver = deliver };
     static const struct fabric_host host = { .engine = &engine };
     static const struct step_table table = { .rank_count = 2 };
-    struct fabric_channel *channel = calloc(1, sizeof(*channel) + sizeof(struct strand));
+    struct fabric_endpoint *endpoint = calloc(1, sizeof(*endpoint) + sizeof(struct lane));
 
-    if (!channel)
+    if (!endpoint)
         return -1;
-    fabric = (struct fabric){ .host = &host, .table = &table, .channels = channels };
+    fabric = (struct fabric){ .host = &host, .table = &table, .endpoints = endpoints };
     TAILQ_INIT(&fabric.busy);
-    *channel = (struct fabric_channel){ .channel.rank = PEER,
-                                        .fabric = &fabric,
-                                        .connected = true,
-                                        .own_key = KEY,
-                                        .strand_count = 1 };
-    channel->strands[0].channel = *state = channels[PEER] = channel;
+    *endpoint = (struct fabric_endpoint){
+        .endpoint.rank = PEER, .fabric = &fabric, .connected = true, .own_key = KEY, .lane_count = 1
+    };
+    endpoint->lanes[0].endpoint = *state = endpoints[PEER] = endpoint;
     delivered = failures = others = 0;
     return 0;
 }
 
-static int channel_free(void **state)
+static int endpoint_free(void **state)
 {
     free(*state);
     return 0;
@@ -101,7 +99,7 @@ static void each_packet_is_taken_once_and_in_turn(void **state)
     const uint32_t first = UINT32_MAX - COUNT / 2;
     unsigned seed = 1;
 
-    ((struct fabric_channel *)*state)->strands[0].received = first;
+    ((struct fabric_endpoint *)*state)->lanes[0].received = first;
     while (delivered < COUNT) {
         int64_t index = (int64_t)delivered + rand_r(&seed) % (2 * WINDOW_PACKETS) - WINDOW_PACKETS;
 
@@ -110,7 +108,7 @@ static void each_packet_is_taken_once_and_in_turn(void **state)
     }
     assert_int_equal(delivered, COUNT);
     assert_int_equal(failures, 0);
-    assert_true(LIST_EMPTY(&channels[PEER]->strands[0].held));
+    assert_true(LIST_EMPTY(&endpoints[PEER]->lanes[0].held));
 }
 
 static void a_stranger_changes_nothing(void **state)
@@ -122,7 +120,7 @@ static void a_stranger_changes_nothing(void **state)
     samples[0].header.key++;
     samples[1].header.rank = 0;
     samples[2].header.rank = UINT32_MAX;
-    samples[3].header.strand = 1;
+    samples[3].header.lane = 1;
     for (size_t i = 0; i < sizeof(samples) / sizeof(samples[0]); i++)
         take(samples[i], sizeof(struct sample));
     take(sample_of(0, 9), sizeof(struct packet_header) - 1);
@@ -131,7 +129,7 @@ static void a_stranger_changes_nothing(void **state)
     assert_int_equal(failures + others, 0);
 }
 
-static void a_length_that_does_not_fit_fails_the_channel(void **state)
+static void a_length_that_does_not_fit_fails_the_endpoint(void **state)
 {
     struct sample samples[7];
 
@@ -141,7 +139,7 @@ static void a_length_that_does_not_fit_fails_the_channel(void **state)
     samples[0].frame.length = samples[0].frame.total = 1 << 30;
     samples[1].frame.offset = 8;
     samples[2].frame.offset = UINT64_MAX - 7;
-    samples[3].header.kind = PACKET_LOAN;
+    samples[3].header.kind = PACKET_RGET;
     samples[4].header.kind = PACKET_RETURN;
     samples[5].header.kind = UINT8_MAX;
     samples[6].header.number = 1 << 20;
@@ -152,14 +150,14 @@ static void a_length_that_does_not_fit_fails_the_channel(void **state)
     assert_int_equal(delivered + others, 0);
 }
 
-#define CHANNEL_TEST(test) cmocka_unit_test_setup_teardown(test, channel_make, channel_free)
+#define ENDPOINT_TEST(test) cmocka_unit_test_setup_teardown(test, endpoint_make, endpoint_free)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CHANNEL_TEST(each_packet_is_taken_once_and_in_turn),
-        CHANNEL_TEST(a_stranger_changes_nothing),
-        CHANNEL_TEST(a_length_that_does_not_fit_fails_the_channel),
+        ENDPOINT_TEST(each_packet_is_taken_once_and_in_turn),
+        ENDPOINT_TEST(a_stranger_changes_nothing),
+        ENDPOINT_TEST(a_length_that_does_not_fit_fails_the_endpoint),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

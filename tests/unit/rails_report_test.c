@@ -12,8 +12,8 @@ static char *table_of(struct step *step)
     size_t size;
     FILE *stream = open_memstream(&text, &size);
 
-    assert_int_equal(step_survey(step), 0);
-    json_t *report = report_build(&step->survey, &step->settings, NULL, 0);
+    assert_int_equal(step_make_plan(step), 0);
+    json_t *report = report_build(&step->step_plan, &step->settings, NULL, 0);
 
     assert_non_null(report);
     report_print_table(report, stream);
@@ -37,7 +37,7 @@ static void a_thousand_like_nodes_fit_a_screen(void **state)
             interface("spare", "10.2.0.1/16", 100000);
         interface("docker0", "172.17.0.1/16", 0);
         snprintf(text, sizeof(text), "veth%x", node * 7919);
-        port_add(&ports, text)->card.state = PORT_UNADDRESSED;
+        port_add(&ports, text)->nodeinfo.state = PORT_UNADDRESSED;
         step_add_node(&step, node);
     }
     char *table = table_of(&step);

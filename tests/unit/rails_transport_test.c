@@ -15,7 +15,7 @@ static struct port *adapter(const char *name, enum port_kind kind, uint32_t mbps
     struct port *port = port_add(&ports, name);
 
     text_copy(port->rdma, sizeof(port->rdma), name);
-    port->card = (struct card_port){ .family = PORT_FABRIC, .kind = kind, .mbps = mbps };
+    port->nodeinfo = (struct nodeinfo_port){ .family = PORT_FABRIC, .kind = kind, .mbps = mbps };
     return port;
 }
 
@@ -26,7 +26,7 @@ static struct port *addressed(const char *name, int network, int node, enum port
     snprintf(subnet, sizeof(subnet), "10.%d.0.%d/24", network, node + 1);
     struct port *port = interface(name, subnet, 100000);
 
-    port->card.kind = kind;
+    port->nodeinfo.kind = kind;
     return port;
 }
 
@@ -37,7 +37,7 @@ static void node_add(struct step *step, int node, const char *letters, int modul
 
     addressed("eth0", 0, node, PORT_ETHERNET);
     if (strpbrk(letters, "Ii"))
-        adapter("mlx5_0:1", PORT_INFINIBAND, 200000)->card.state =
+        adapter("mlx5_0:1", PORT_INFINIBAND, 200000)->nodeinfo.state =
             strchr(letters, 'i') ? PORT_DOWN : PORT_USABLE;
     if (strchr(letters, 'E'))
         adapter("rdmap0s6:1", PORT_EFA, 100000);
@@ -46,7 +46,7 @@ static void node_add(struct step *step, int node, const char *letters, int modul
     if (strchr(letters, 'S'))
         addressed("hsn0", 2, node, PORT_SLINGSHOT);
     step_add_node(step, node);
-    ((struct card *)(step->cards + start))->modules = modules;
+    ((struct nodeinfo *)(step->nodeinfos + start))->modules = modules;
 }
 
 static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state)
@@ -90,11 +90,11 @@ static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state
 
         node_add(&step, 0, cases[i].first, BOTH);
         node_add(&step, 1, cases[i].second, cases[i].second_modules);
-        assert_int_equal(step_survey(&step), cases[i].chosen ? 0 : -1);
+        assert_int_equal(step_make_plan(&step), cases[i].chosen ? 0 : -1);
         if (cases[i].chosen) {
-            assert_string_equal(step.survey.transport.name, cases[i].chosen);
-            assert_int_equal(!table_fabric(step.survey.table), !strcmp(cases[i].chosen, "tcp"));
-            survey_warnings(&step.survey, &step.settings, &step.error);
+            assert_string_equal(step.step_plan.transport.name, cases[i].chosen);
+            assert_int_equal(!table_fabric(step.step_plan.table), !strcmp(cases[i].chosen, "tcp"));
+            step_plan_warnings(&step.step_plan, &step.settings, &step.error);
         }
         if (cases[i].said[0] ? !strstr(step.error.text, cases[i].said) : step.error.text[0])
             fail_msg("case %zu says: %s", i, step.error.text);
@@ -108,8 +108,8 @@ static void one_node_has_no_fabric_whatever_is_asked(void **state)
 
     (void)state;
     node_add(&step, 0, "I", 0);
-    assert_int_equal(step_survey(&step), 0);
-    assert_null(table_fabric(step.survey.table));
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_null(table_fabric(step.step_plan.table));
     step_destroy(&step);
 }
 
@@ -126,14 +126,15 @@ static void each_node_opens_its_own_device_for_a_rail(void **state)
         adapter(node ? "mlx5_0:1" : "mlx5_1:1", PORT_INFINIBAND, 100000);
         node_add(&step, node, "", BOTH);
     }
-    assert_int_equal(step_survey(&step), 0);
-    uint64_t rails = table_pair_fabric_rails(step.survey.table, 0, TASKS_PER_NODE);
+    assert_int_equal(step_make_plan(&step), 0);
+    uint64_t rails = table_pair_fabric_rails(step.step_plan.table, 0, TASKS_PER_NODE);
 
     assert_int_equal(bits_count(rails), 1);
     for (int node = 0; node < 2; node++) {
-        const struct table_port *port = &table_fabric(step.survey.table)->ports[bits_first(rails)];
+        const struct table_port *port =
+            &table_fabric(step.step_plan.table)->ports[bits_first(rails)];
 
-        transport_plan_ports(&step.survey.transport, node, step.survey.table);
+        transport_plan_ports(&step.step_plan.transport, node, step.step_plan.table);
         assert_string_equal(port->device, fast[node]);
         assert_int_equal(port->number, 2);
         assert_int_equal(port->family, AF_INET);

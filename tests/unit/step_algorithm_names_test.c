@@ -37,8 +37,8 @@ static void the_later_name_wins(void **state)
     uint64_t both, last;
 
     (void)state;
-    assert_int_equal(forcing_parse("test", "alltoall:pairwise, Bruck", &both, &error), 0);
-    assert_int_equal(forcing_parse("test", "bruck", &last, &error), 0);
+    assert_int_equal(override_parse("test", "alltoall:pairwise, Bruck", &both, &error), 0);
+    assert_int_equal(override_parse("test", "bruck", &last, &error), 0);
     assert_int_equal(both, last);
     assert_int_equal(bits_count(last), 1);
 }

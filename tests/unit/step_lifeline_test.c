@@ -50,7 +50,7 @@ static void endless_heartbeats_do_not_hold_the_launcher(void **state)
 
     (void)state;
     if (pid == 0) {
-        close(sockets.lifeline);
+        close(sockets.control_socket);
         while (send(agent, "", 1, MSG_NOSIGNAL) > 0)
             usleep(1000);
         _exit(0);
@@ -70,7 +70,7 @@ static void a_dead_agent_raises_no_signal(void **state)
     agent_sockets_report_exit(&sockets, 0, 0);
     agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
     agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
-    assert_int_equal(sockets.lifeline, -1);
+    assert_int_equal(sockets.control_socket, -1);
 }
 
 /* The child stands for a hook under contain_spank. */

@@ -1,4 +1,4 @@
-#include "config/policy.h"
+#include "config/plugstack_args.h"
 #include "tests/unit/step_fixture.h"
 #include "util/bits.h"
 

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 
 #include "config/settings.h"
-#include "proto/card.h"
+#include "proto/nodeinfo.h"
 
 enum level {
     LEVEL_OK,

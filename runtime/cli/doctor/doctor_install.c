@@ -107,7 +107,7 @@ void variables_check(struct settings *settings)
 
     if (settings_read_environment(settings, "GCOLL_", &error) < 0 ||
         site_settings_check(settings, &error) < 0 ||
-        forcing_parse("algorithm", settings->algorithm, &unused, &error) < 0)
+        override_parse("algorithm", settings->algorithm, &unused, &error) < 0)
         finding_add_error("settings", "", &error);
 }
 

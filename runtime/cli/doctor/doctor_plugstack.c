@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "config/policy.h"
+#include "config/plugstack_args.h"
 #include "config/site.h"
 
 #define SEPARATORS " \t\n"

@@ -78,9 +78,9 @@ void subnets_check(const struct settings *settings)
     }
     ports_filter(&list, &filter);
     for (const struct port *port = list.ports; port < list.ports + list.count; port++) {
-        unsigned flags = port->card.flags;
+        unsigned flags = port->nodeinfo.flags;
 
-        if (port->card.state == PORT_USABLE && flags & PORT_CROWDED)
+        if (port->nodeinfo.state == PORT_USABLE && flags & PORT_CROWDED)
             name_add(flags & (PORT_HAS_LINK_LOCAL | PORT_STRICT_ARP) ? &apart
                      : flags & PORT_SOURCE_ROUTED                    ? &routed
                                                                      : &mixed,

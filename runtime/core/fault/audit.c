@@ -5,10 +5,10 @@
 #include "core/comm.h"
 #include "core/fault/deadline.h"
 #include "core/fault/failure.h"
+#include "core/fault/fault.h"
 #include "core/fault/mismatch.h"
-#include "core/fault/notice.h"
 #include "core/p2p/transfer.h"
-#include "core/showing.h"
+#include "core/status_page.h"
 #include "transport/shm/shm.h"
 #include "util/clock.h"
 
@@ -41,33 +41,33 @@ static bool wait_is_over(struct audit *audit, int64_t since_ms, int wait_ms)
     return over;
 }
 
-static bool notice_is_about(const struct notice *notice, int rank)
+static bool fault_is_about(const struct fault *fault, int rank)
 {
     const struct table_rank *ranks = table_ranks(runtime.table);
 
-    if (notice->kind == MESSAGE_NODE_LOST)
-        return ranks[notice->rank].node == ranks[rank].node;
-    return notice->kind != MESSAGE_COMM_FAILED && notice->kind != MESSAGE_ABSENT &&
-           notice->rank == rank;
+    if (fault->kind == MESSAGE_NODE_LOST)
+        return ranks[fault->rank].node == ranks[rank].node;
+    return fault->kind != MESSAGE_COMM_FAILED && fault->kind != MESSAGE_ABSENT &&
+           fault->rank == rank;
 }
 
 /* A death explains more than an exit, which explains more than a broken link. */
-static const struct notice *notice_about(int rank)
+static const struct fault *fault_about(int rank)
 {
-    const struct notice *best = NULL;
+    const struct fault *best = NULL;
 
-    for (const struct notice *notice = notices; notice; notice = notice->next)
-        if (notice_is_about(notice, rank) && (!best || notice->kind > best->kind))
-            best = notice;
+    for (const struct fault *fault = faults; fault; fault = fault->next)
+        if (fault_is_about(fault, rank) && (!best || fault->kind > best->kind))
+            best = fault;
     return best;
 }
 
 static void rank_blame(struct gcoll_comm *comm, int rank)
 {
-    const struct notice *notice = notice_about(rank);
+    const struct fault *fault = fault_about(rank);
 
-    if (notice)
-        failure_raise(comm, GCOLL_ERR_PEER, "%s", notice->text);
+    if (fault)
+        failure_raise(comm, GCOLL_ERR_PEER, "%s", fault->text);
     else
         failure_raise(
             comm, GCOLL_ERR_PEER,
@@ -78,22 +78,22 @@ static void rank_blame(struct gcoll_comm *comm, int rank)
 /* A rank's end is seen before slurmstepd has told the agent its cause. */
 static bool blame_is_due(struct audit *audit, int rank, int64_t since_ms)
 {
-    const struct notice *notice = notice_about(rank);
-    bool explained = notice && notice->kind != MESSAGE_LINK_FAILED;
+    const struct fault *fault = fault_about(rank);
+    bool explained = fault && fault->kind != MESSAGE_LINK_FAILED;
 
     return wait_is_over(audit, since_ms, explained ? GRACE_MS : EXIT_STATUS_WAIT_MS);
 }
 
 static bool peer_is_lost(struct audit *audit, struct peer *peer)
 {
-    if (!peer->ended_ms && peer->channel->ops->has_ended(peer->channel))
+    if (!peer->ended_ms && peer->endpoint->ops->has_ended(peer->endpoint))
         peer->ended_ms = audit->now_ms;
     if (peer->ended_ms)
         return blame_is_due(audit, peer->rank, peer->ended_ms);
-    for (const struct notice *notice = notices; notice; notice = notice->next)
-        if ((notice->kind == MESSAGE_LINK_FAILED || notice->kind == MESSAGE_NODE_LOST) &&
-            notice_is_about(notice, peer->rank))
-            return blame_is_due(audit, peer->rank, notice->heard_ms);
+    for (const struct fault *fault = faults; fault; fault = fault->next)
+        if ((fault->kind == MESSAGE_LINK_FAILED || fault->kind == MESSAGE_NODE_LOST) &&
+            fault_is_about(fault, peer->rank))
+            return blame_is_due(audit, peer->rank, fault->heard_ms);
     return false;
 }
 
@@ -102,8 +102,8 @@ static int peers_audit(struct audit *audit, struct gcoll_request *request)
 {
     int awaited = -1;
 
-    for (int i = 0; i < request->choice.lanes; i++) {
-        for (struct transfer *each = request->lanes[i].round_first; each;
+    for (int i = 0; i < request->choice.executors; i++) {
+        for (struct transfer *each = request->executors[i].round_first; each;
              each = each->next_in_round) {
             if (!transfer_is_pending(each))
                 continue;
@@ -115,10 +115,10 @@ static int peers_audit(struct audit *audit, struct gcoll_request *request)
     return awaited;
 }
 
-static bool comm_is_hit(const struct gcoll_comm *comm, const struct notice *notice)
+static bool comm_is_hit(const struct gcoll_comm *comm, const struct fault *fault)
 {
     for (int rank = 0; rank < comm->size; rank++)
-        if (notice_is_about(notice, comm_world_rank(comm, rank)))
+        if (fault_is_about(fault, comm_world_rank(comm, rank)))
             return true;
     return false;
 }
@@ -126,14 +126,14 @@ static bool comm_is_hit(const struct gcoll_comm *comm, const struct notice *noti
 /* A collective needs every rank, also those that this one does not hear from directly. */
 static void members_audit(struct audit *audit, struct gcoll_comm *comm)
 {
-    const struct notice *notice = comm->audited ? comm->audited->next : notices;
+    const struct fault *fault = comm->audited ? comm->audited->next : faults;
 
-    for (; notice; comm->audited = notice, notice = notice->next) {
-        if ((notice->kind != MESSAGE_RANK_KILLED && notice->kind != MESSAGE_NODE_LOST) ||
-            !comm_is_hit(comm, notice))
+    for (; fault; comm->audited = fault, fault = fault->next) {
+        if ((fault->kind != MESSAGE_RANK_KILLED && fault->kind != MESSAGE_NODE_LOST) ||
+            !comm_is_hit(comm, fault))
             continue;
-        if (wait_is_over(audit, notice->heard_ms, GRACE_MS))
-            failure_raise(comm, GCOLL_ERR_PEER, "%s", notice->text);
+        if (wait_is_over(audit, fault->heard_ms, GRACE_MS))
+            failure_raise(comm, GCOLL_ERR_PEER, "%s", fault->text);
         return;
     }
 }
@@ -144,8 +144,8 @@ static void peers_query(struct audit *audit, struct gcoll_request *request)
 {
     if (audit->now_ms >= request->query_ms) {
         request->query_ms = 2 * audit->now_ms - request->waiting_since_ms;
-        for (int i = 0; i < request->choice.lanes; i++)
-            for (const struct transfer *each = request->lanes[i].round_first; each;
+        for (int i = 0; i < request->choice.executors; i++)
+            for (const struct transfer *each = request->executors[i].round_first; each;
                  each = each->next_in_round)
                 if (each->state == TRANSFER_POSTED || each->state == TRANSFER_OFFERED)
                     transfer_query(each);
@@ -161,7 +161,7 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
     if (!request->waiting_since_ms) {
         request->waiting_since_ms = request->counted_ms = audit->now_ms;
         request->query_ms = audit->now_ms + FIRST_QUERY_MS;
-        request->waited_ms = request->census_ms = 0;
+        request->waited_ms = request->stragglers_ms = 0;
     }
     if (!paired) {
         members_audit(audit, request->comm);
@@ -177,18 +177,18 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
 /* Nothing passes a message that a dead rank left half written, on any communicator. */
 static void inbox_audit(struct audit *audit)
 {
-    static int64_t wedged_ms;
-    int rank = shm_wedged_by(runtime.shm);
+    static int64_t stalled_ms;
+    int rank = shm_stalled_by(runtime.shm);
 
     if (rank < 0)
         return;
-    if (!wedged_ms)
-        wedged_ms = audit->now_ms;
-    const struct notice *notice = notice_about(rank);
+    if (!stalled_ms)
+        stalled_ms = audit->now_ms;
+    const struct fault *fault = fault_about(rank);
 
-    if (notice)
-        failure_everywhere(GCOLL_ERR_PEER, "%s", notice->text);
-    else if (wait_is_over(audit, wedged_ms, EXIT_STATUS_WAIT_MS))
+    if (fault)
+        failure_everywhere(GCOLL_ERR_PEER, "%s", fault->text);
+    else if (wait_is_over(audit, stalled_ms, EXIT_STATUS_WAIT_MS))
         failure_everywhere(GCOLL_ERR_PEER,
                            "rank %d on %s ended in the middle of a message; see that rank's output",
                            rank, node_name_of(rank));
@@ -213,6 +213,6 @@ int failure_audit(void)
         }
     }
     if (oldest)
-        showing_wait(oldest, awaited, audit.now_ms - oldest->waiting_since_ms >= LONG_WAIT_MS);
+        status_page_wait(oldest, awaited, audit.now_ms - oldest->waiting_since_ms >= LONG_WAIT_MS);
     return audit.again_ms;
 }

@@ -2,29 +2,29 @@
  * the agents which ranks are missing. */
 #include "core/fault/deadline.h"
 
-#include "core/agent_line.h"
+#include "core/agent_client.h"
 #include "core/comm.h"
 #include "core/fault/failure.h"
-#include "core/fault/notice.h"
+#include "core/fault/fault.h"
 #include "util/rank_list.h"
 
 enum {
     /* A waiter looks this often. In a much longer gap, the rank computed or was suspended. */
     CHECK_MS = 100,
     LONGEST_GAP_MS = 2 * CHECK_MS,
-    CENSUS_MS = 300,
+    STRAGGLERS_MS = 300,
     MAX_NAMED = 8
 };
 
-static void census_ask(const struct gcoll_request *request)
+static void stragglers_ask(const struct gcoll_request *request)
 {
     const struct gcoll_comm *comm = request->comm;
-    struct message census = { .kind = MESSAGE_CENSUS,
-                              .code = (int32_t)request->place,
-                              .comm = comm->id };
+    struct message query = { .kind = MESSAGE_STRAGGLERS,
+                             .code = (int32_t)request->place,
+                             .comm = comm->id };
 
-    rank_list_write(comm->members, comm->size, census.text, sizeof(census.text));
-    agent_line_tell(&census);
+    rank_list_write(comm->members, comm->size, query.text, sizeof(query.text));
+    agent_client_tell(&query);
 }
 
 static void deadline_miss(const struct gcoll_request *request, int awaited)
@@ -32,11 +32,11 @@ static void deadline_miss(const struct gcoll_request *request, int awaited)
     struct error names = { "" };
     int absent = 0;
 
-    for (const struct notice *notice = notices; notice; notice = notice->next)
-        if (notice->kind == MESSAGE_ABSENT && notice->comm == request->comm->id &&
-            notice->code == (int32_t)request->place && absent++ < MAX_NAMED)
-            error_append(&names, "%srank %d on %s %s", absent > 1 ? ", " : "", notice->rank,
-                         node_name_of(notice->rank), notice->text);
+    for (const struct fault *fault = faults; fault; fault = fault->next)
+        if (fault->kind == MESSAGE_ABSENT && fault->comm == request->comm->id &&
+            fault->code == (int32_t)request->place && absent++ < MAX_NAMED)
+            error_append(&names, "%srank %d on %s %s", absent > 1 ? ", " : "", fault->rank,
+                         node_name_of(fault->rank), fault->text);
     if (absent > MAX_NAMED)
         error_append(&names, ", and so on for at least %d more", absent - MAX_NAMED);
     if (absent == 0)
@@ -67,12 +67,12 @@ int64_t deadline_check(struct gcoll_request *request, int awaited, int64_t now_m
 
     if (left_ms > 0)
         return left_ms < CHECK_MS ? left_ms : CHECK_MS;
-    if (!request->census_ms) {
-        request->census_ms = now_ms;
-        census_ask(request);
+    if (!request->stragglers_ms) {
+        request->stragglers_ms = now_ms;
+        stragglers_ask(request);
     }
-    if (now_ms < request->census_ms + CENSUS_MS)
-        return request->census_ms + CENSUS_MS - now_ms;
+    if (now_ms < request->stragglers_ms + STRAGGLERS_MS)
+        return request->stragglers_ms + STRAGGLERS_MS - now_ms;
     deadline_miss(request, awaited);
     return -1;
 }

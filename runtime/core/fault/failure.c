@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/agent_line.h"
+#include "core/agent_client.h"
 #include "core/comm.h"
-#include "core/fault/notice.h"
+#include "core/fault/fault.h"
 #include "core/p2p/transfer.h"
 #include "util/text.h"
 
@@ -60,7 +60,7 @@ void failure_raise(struct gcoll_comm *comm, int code, const char *format, ...)
     vsnprintf(cause.text, sizeof(cause.text), format, arguments);
     va_end(arguments);
     if (failure_record(comm, code, cause.text))
-        agent_line_report(comm->id, code, cause.text);
+        agent_client_report(comm->id, code, cause.text);
 }
 
 void failure_everywhere(int code, const char *format, ...)
@@ -88,7 +88,7 @@ void failure_note(const struct message *message)
 {
     struct gcoll_comm *comm;
 
-    if (!notice_keep(message))
+    if (!fault_keep(message))
         failure_for_memory();
     if (message->kind != MESSAGE_COMM_FAILED)
         return;
@@ -111,20 +111,20 @@ void failure_inherit(struct gcoll_comm *comm)
 {
     if (general_code)
         failure_raise(comm, general_code, "%s", general_cause.text);
-    for (const struct notice *notice = notices; notice; notice = notice->next)
-        if (notice->kind == MESSAGE_COMM_FAILED && notice->comm == comm->id)
-            failure_record(comm, notice->code, notice->text);
+    for (const struct fault *fault = faults; fault; fault = fault->next)
+        if (fault->kind == MESSAGE_COMM_FAILED && fault->comm == comm->id)
+            failure_record(comm, fault->code, fault->text);
 }
 
 void failures_cancel_requests(void)
 {
-    lanes_run_ready();
+    executors_run_ready();
     failures_unsettled = false;
     failures_settled++;
     for (struct gcoll_request *each = LIST_FIRST(&running_requests), *next; each; each = next) {
         next = LIST_NEXT(each, others);
         if (each->comm->error)
-            lanes_cancel(each);
+            executors_cancel(each);
     }
     transfers_drop_failed();
 }

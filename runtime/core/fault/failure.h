@@ -2,7 +2,7 @@
  * of a round or a delivery; failures_settle() then ends the requests. */
 #pragma once
 
-#include "core/lane.h"
+#include "core/executor.h"
 #include "proto/message.h"
 
 /* Records the communicator's first error, and tells its other ranks. */

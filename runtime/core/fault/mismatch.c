@@ -1,7 +1,7 @@
 /* Compares calls and words the errors. mismatch.h says how disagreements come to light. */
 #include "core/fault/mismatch.h"
 
-#include "core/agent_line.h"
+#include "core/agent_client.h"
 #include "core/comm.h"
 #include "core/fault/failure.h"
 
@@ -95,7 +95,7 @@ static void mismatch_in_ending(struct gcoll_comm *comm, int rank, const struct e
     if (comm)
         failure_raise(comm, GCOLL_ERR_MISMATCH, "%s", cause.text);
     else
-        agent_line_report(theirs->comm, GCOLL_ERR_MISMATCH, cause.text);
+        agent_client_report(theirs->comm, GCOLL_ERR_MISMATCH, cause.text);
 }
 
 static bool request_is_meant(const struct gcoll_request *request, const struct envelope *theirs)
@@ -141,11 +141,11 @@ static void envelope_compare(int rank, const struct envelope *theirs, bool needs
 
 static void unexpected_messages_compare(const struct peer *peer)
 {
-    const struct transfer *early;
+    const struct transfer *unexpected;
 
-    TAILQ_FOREACH (early, &peer->early, waiting)
-        if (early->message.frame.envelope.step != STEP_POINT_TO_POINT)
-            envelope_compare(peer->rank, &early->message.frame.envelope, true);
+    TAILQ_FOREACH (unexpected, &peer->unexpected, waiting)
+        if (unexpected->message.frame.envelope.step != STEP_POINT_TO_POINT)
+            envelope_compare(peer->rank, &unexpected->message.frame.envelope, true);
 }
 
 void mismatch_audit(void)

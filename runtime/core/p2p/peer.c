@@ -27,10 +27,10 @@ struct peer *peer_create(int rank)
 
     if (peer) {
         peer->remote = ranks[rank].node != ranks[runtime.rank].node;
-        peer->channel = peer->remote ? network_channel_create(rank, &peer->link)
-                                     : shm_channel(runtime.shm, (int)ranks[rank].local);
+        peer->endpoint = peer->remote ? network_endpoint_create(rank, &peer->link)
+                                      : shm_endpoint(runtime.shm, (int)ranks[rank].local);
     }
-    if (!peer || !peer->channel) {
+    if (!peer || !peer->endpoint) {
         free(peer);
         failure_for_memory();
         return NULL;
@@ -38,8 +38,8 @@ struct peer *peer_create(int rank)
     peer->rank = rank;
     peer->credit = peer->window = peer_window();
     TAILQ_INIT(&peer->posted);
-    TAILQ_INIT(&peer->early);
-    TAILQ_INIT(&peer->offered);
+    TAILQ_INIT(&peer->unexpected);
+    TAILQ_INIT(&peer->awaiting_cts);
     TAILQ_INIT(&peer->partial);
     peer->next = peer_list;
     peer_list = runtime.peers[rank] = peer;

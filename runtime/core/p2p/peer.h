@@ -6,19 +6,19 @@
 TAILQ_HEAD(transfer_list, transfer);
 
 struct peer {
-    struct channel *channel;
-    struct channel *link; /* TCP's, for a remote peer */
+    struct endpoint *endpoint;
+    struct endpoint *link; /* TCP's, for a remote peer */
     int rank;
     bool remote;
     uint32_t last_id;
     size_t window; /* what may be sent unasked, which bounds the memory of early messages */
     size_t credit; /* what is left of it for sending */
     size_t owed;   /* what has been taken in since the peer was last told */
-    struct transfer_list posted;  /* receives whose message has not begun */
-    struct transfer_list early;   /* messages whose receive has not been posted */
-    struct transfer_list offered; /* sends that wait to be asked for */
-    struct transfer_list partial; /* messages of which more is to come */
-    int64_t ended_ms;             /* when it was first seen to have ended, or 0 */
+    struct transfer_list posted;       /* receives whose message has not begun */
+    struct transfer_list unexpected;   /* messages whose receive has not been posted */
+    struct transfer_list awaiting_cts; /* sends that wait to be asked for */
+    struct transfer_list partial;      /* messages of which more is to come */
+    int64_t ended_ms;                  /* when it was first seen to have ended, or 0 */
     struct peer *next;
 };
 

@@ -5,22 +5,22 @@
 int transfers_remote;
 struct transfer *spare_transfers;
 
-static void round_release(struct lane *lane)
+static void round_release(struct executor *executor)
 {
-    for (struct transfer *transfer = lane->round_first, *next; transfer; transfer = next) {
+    for (struct transfer *transfer = executor->round_first, *next; transfer; transfer = next) {
         next = transfer->next_in_round;
         transfer_give(transfer);
     }
-    lane->round_first = NULL;
-    lane->round_end = &lane->round_first;
+    executor->round_first = NULL;
+    executor->round_end = &executor->round_first;
 }
 
-void transfers_finish(struct lane *lane)
+void transfers_finish(struct executor *executor)
 {
-    for (const struct transfer *each = lane->round_first; each; each = each->next_in_round)
+    for (const struct transfer *each = executor->round_first; each; each = each->next_in_round)
         if (each->state == TRANSFER_STAGED)
             bytes_apply(each, 0, each->staging, each->message.frame.total);
-    round_release(lane);
+    round_release(executor);
 }
 
 static void send_cancel(struct transfer *transfer)
@@ -31,7 +31,7 @@ static void send_cancel(struct transfer *transfer)
     if (frame->kind == FRAME_EAGER && !transfer->message.taken)
         peer->credit +=
             frame->total - frame->offset + (frame->offset == 0 ? MESSAGE_COST_BYTES : 0);
-    peer->channel->ops->cancel(peer->channel, &transfer->message);
+    peer->endpoint->ops->cancel(peer->endpoint, &transfer->message);
 }
 
 static void arrival_drop(struct transfer *transfer)
@@ -44,28 +44,28 @@ static void arrival_drop(struct transfer *transfer)
 void transfers_drop_failed(void)
 {
     for (struct peer *peer = peer_list; peer; peer = peer->next) {
-        for (struct transfer *each = TAILQ_FIRST(&peer->early), *next; each; each = next) {
+        for (struct transfer *each = TAILQ_FIRST(&peer->unexpected), *next; each; each = next) {
             next = TAILQ_NEXT(each, waiting);
             if (!failure_is_known(each->message.frame.envelope.comm))
                 continue;
-            TAILQ_REMOVE(&peer->early, each, waiting);
+            TAILQ_REMOVE(&peer->unexpected, each, waiting);
             arrival_drop(each);
             transfer_give(each);
         }
     }
 }
 
-void transfers_cancel(struct lane *lane)
+void transfers_cancel(struct executor *executor)
 {
     if (runtime.fabric)
-        fabric_recall(runtime.fabric, lane->request);
-    for (struct transfer *each = lane->round_first; each; each = each->next_in_round) {
+        fabric_rget_cancel(runtime.fabric, executor->request);
+    for (struct transfer *each = executor->round_first; each; each = each->next_in_round) {
         struct peer *peer = each->peer;
 
         if (each->state == TRANSFER_SENDING)
             send_cancel(each);
         else if (each->state == TRANSFER_OFFERED)
-            TAILQ_REMOVE(&peer->offered, each, waiting);
+            TAILQ_REMOVE(&peer->awaiting_cts, each, waiting);
         else if (each->state == TRANSFER_POSTED)
             TAILQ_REMOVE(&peer->posted, each, waiting);
         else if (each->state == TRANSFER_PARTIAL)
@@ -73,5 +73,5 @@ void transfers_cancel(struct lane *lane)
         if (transfer_is_pending(each))
             transfers_remote -= peer->remote;
     }
-    round_release(lane);
+    round_release(executor);
 }

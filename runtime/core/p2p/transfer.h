@@ -8,15 +8,15 @@
 #include "core/p2p/peer.h"
 
 struct gcoll_request;
-struct lane;
+struct executor;
 
 enum transfer_state {
-    TRANSFER_SENDING,  /* with the transport */
-    TRANSFER_OFFERED,  /* a send in the peer's `offered` */
-    TRANSFER_POSTED,   /* a receive in the peer's `posted` */
-    TRANSFER_ON_OFFER, /* an early message of which only the offer has come */
-    TRANSFER_PARTIAL,  /* in the peer's `partial` */
-    TRANSFER_STAGED,   /* whole, and waiting for its receive or for the round's end */
+    TRANSFER_SENDING,      /* with the transport */
+    TRANSFER_OFFERED,      /* a send in the peer's `offered` */
+    TRANSFER_POSTED,       /* a receive in the peer's `posted` */
+    TRANSFER_AWAITING_CTS, /* an early message of which only the offer has come */
+    TRANSFER_PARTIAL,      /* in the peer's `partial` */
+    TRANSFER_STAGED,       /* whole, and waiting for its receive or for the round's end */
     TRANSFER_DONE,
 };
 
@@ -26,7 +26,7 @@ struct transfer {
     bool receiving;
     uint8_t form; /* of a receive's reduction: see reduce/partial.h */
     struct peer *peer;
-    struct lane *lane; /* NULL for an early message or a control frame */
+    struct executor *executor; /* NULL for an early message or a control frame */
     struct transfer *next_in_round;
     TAILQ_ENTRY(transfer) waiting, assembling;
     char *target;
@@ -39,17 +39,17 @@ struct transfer {
 /* Transfers with other nodes that have not ended. */
 extern int transfers_remote;
 
-/* These add to the lane's round whatever does not end at once. */
-void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+/* These add to the executor's round whatever does not end at once. */
+void transfer_send(struct executor *executor, struct peer *peer, const struct envelope *envelope,
                    const char *data, size_t bytes);
-void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+void transfer_recv(struct executor *executor, struct peer *peer, const struct envelope *envelope,
                    char *target, const char *operand, size_t bytes, unsigned form);
 
 /* Once nothing is pending: applies what was staged, in order, and releases the round. */
-void transfers_finish(struct lane *lane);
+void transfers_finish(struct executor *executor);
 
 /* Releases the round. Its buffers are not touched again. */
-void transfers_cancel(struct lane *lane);
+void transfers_cancel(struct executor *executor);
 
 /* The request's buffers may be unmapped from now on. */
 void transfers_release_buffers(const struct gcoll_request *request);

@@ -3,15 +3,15 @@
 
 #include <stdlib.h>
 
+#include "core/executor.h"
 #include "core/fault/failure.h"
-#include "core/lane.h"
 #include "core/p2p/transfer.h"
 #include "util/pool.h"
 
 enum frame_kind {
     FRAME_EAGER,
-    FRAME_OFFER,
-    FRAME_ASK,
+    FRAME_RTS,
+    FRAME_CTS,
     FRAME_DATA,
     FRAME_CREDIT,
     FRAME_QUERY
@@ -31,7 +31,7 @@ struct held_buffer buffer_around(const struct gcoll_request *request, const char
 void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about);
 
 /* The peer has asked for the message with this ID. */
-void offer_redeem(struct peer *peer, uint32_t id);
+void cts_take(struct peer *peer, uint32_t id);
 
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
                                              size_t total)
@@ -46,7 +46,7 @@ static inline struct transfer *transfer_take(struct peer *peer, const struct env
     }
     transfer->message.frame = (struct frame){ .envelope = *envelope, .total = total };
     transfer->peer = peer;
-    transfer->lane = NULL;
+    transfer->executor = NULL;
     transfer->staging = NULL;
     transfer->message.taken = false;
     transfer->message.buffer.holder = NULL;
@@ -62,13 +62,13 @@ static inline void transfer_give(struct transfer *transfer)
     spare_transfers = transfer;
 }
 
-static inline void round_join(struct lane *lane, struct transfer *transfer)
+static inline void round_join(struct executor *executor, struct transfer *transfer)
 {
-    transfer->lane = lane;
+    transfer->executor = executor;
     transfer->next_in_round = NULL;
-    *lane->round_end = transfer;
-    lane->round_end = &transfer->next_in_round;
-    lane->pending++;
+    *executor->round_end = transfer;
+    executor->round_end = &transfer->next_in_round;
+    executor->pending++;
     transfers_remote += transfer->peer->remote;
 }
 
@@ -76,7 +76,7 @@ static inline void transfer_settle(struct transfer *transfer, enum transfer_stat
 {
     transfer->state = state;
     transfers_remote -= transfer->peer->remote;
-    lane_transfer_ended(transfer->lane);
+    executor_transfer_ended(transfer->executor);
 }
 
 static inline void credit_return(struct peer *peer, size_t cost)
@@ -91,20 +91,20 @@ static inline void credit_return(struct peer *peer, size_t cost)
 /* How much of a receive's target, and of its operand, goes with so many bytes of its message. */
 static inline size_t target_bytes(const struct transfer *transfer, size_t bytes)
 {
-    return form_bytes(transfer->lane->request, transfer->form, FORM_PARTIAL_RESULT, bytes);
+    return form_bytes(transfer->executor->request, transfer->form, FORM_PARTIAL_RESULT, bytes);
 }
 
 static inline size_t operand_bytes(const struct transfer *transfer, size_t bytes)
 {
-    return form_bytes(transfer->lane->request, transfer->form, FORM_PARTIAL_A, bytes);
+    return form_bytes(transfer->executor->request, transfer->form, FORM_PARTIAL_A, bytes);
 }
 
 static inline void bytes_apply(const struct transfer *transfer, size_t offset, const char *bytes,
                                size_t length)
 {
     if (length > 0)
-        lane_apply(transfer->lane, transfer->form,
-                   transfer->target + target_bytes(transfer, offset),
-                   transfer->operand ? transfer->operand + operand_bytes(transfer, offset) : NULL,
-                   bytes, length);
+        executor_apply(
+            transfer->executor, transfer->form, transfer->target + target_bytes(transfer, offset),
+            transfer->operand ? transfer->operand + operand_bytes(transfer, offset) : NULL, bytes,
+            length);
 }

@@ -29,7 +29,7 @@ static bool receive_disturbs(const struct transfer *writer, const struct transfe
 /* Whether an earlier operation of the round has yet to use what this receive uses. */
 static bool target_is_busy(const struct transfer *transfer)
 {
-    for (const struct transfer *earlier = transfer->lane->round_first; earlier != transfer;
+    for (const struct transfer *earlier = transfer->executor->round_first; earlier != transfer;
          earlier = earlier->next_in_round) {
         if (earlier->state == TRANSFER_DONE)
             continue;
@@ -74,13 +74,13 @@ static void assembly_begin(struct transfer *transfer)
     TAILQ_INSERT_TAIL(&transfer->peer->partial, transfer, assembling);
 }
 
-static void offer_accept(struct transfer *transfer)
+static void cts_send(struct transfer *transfer)
 {
-    transfer->state = TRANSFER_ON_OFFER;
+    transfer->state = TRANSFER_AWAITING_CTS;
     if (target_is_busy(transfer) && !staging_take(transfer))
         return;
     assembly_begin(transfer);
-    control_send(transfer->peer, FRAME_ASK, &transfer->message.frame);
+    control_send(transfer->peer, FRAME_CTS, &transfer->message.frame);
 }
 
 static struct transfer *envelope_find(struct transfer_list *list, const struct envelope *wanted)
@@ -97,10 +97,10 @@ static struct transfer *envelope_find(struct transfer_list *list, const struct e
     return transfer;
 }
 
-static bool calls_agree(struct lane *lane, const struct peer *peer, const struct envelope *own,
-                        size_t bytes, const struct frame *theirs)
+static bool calls_agree(struct executor *executor, const struct peer *peer,
+                        const struct envelope *own, size_t bytes, const struct frame *theirs)
 {
-    const struct gcoll_request *request = lane->request;
+    const struct gcoll_request *request = executor->request;
     const struct envelope *other = &theirs->envelope;
     bool same_call =
         own->call == other->call && own->extent == other->extent && bytes == theirs->total;
@@ -119,34 +119,36 @@ static bool calls_agree(struct lane *lane, const struct peer *peer, const struct
 
 /* In a short collective the message is usually next in the inbox, or about to be. Taking it from
  * there spares it all the bookkeeping of a receive that waits. */
-static bool next_message_take(struct lane *lane, struct peer *peer, const struct envelope *envelope,
-                              char *target, const char *operand, size_t bytes, unsigned form)
+static bool next_message_take(struct executor *executor, struct peer *peer,
+                              const struct envelope *envelope, char *target, const char *operand,
+                              size_t bytes, unsigned form)
 {
-    if (!lane->request->is_short || peer->remote || lane->round_first || !TAILQ_EMPTY(&peer->early))
+    if (!executor->request->is_short || peer->remote || executor->round_first ||
+        !TAILQ_EMPTY(&peer->unexpected))
         return false;
     const struct frame wanted = { *envelope, .total = bytes, .kind = FRAME_EAGER };
-    const char *payload = shm_peek(runtime.shm, peer->channel, &wanted, PEEK_TURNS);
+    const char *payload = shm_peek(runtime.shm, peer->endpoint, &wanted, PEEK_TURNS);
 
     if (!payload)
         return false;
     if (bytes > 0)
-        lane_apply(lane, form, target, operand, payload, bytes);
+        executor_apply(executor, form, target, operand, payload, bytes);
     shm_consume(runtime.shm);
     credit_return(peer, bytes + MESSAGE_COST_BYTES);
     return true;
 }
 
-void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+void transfer_recv(struct executor *executor, struct peer *peer, const struct envelope *envelope,
                    char *target, const char *operand, size_t bytes, unsigned form)
 {
-    if (next_message_take(lane, peer, envelope, target, operand, bytes, form))
+    if (next_message_take(executor, peer, envelope, target, operand, bytes, form))
         return;
-    struct transfer *transfer = envelope_find(&peer->early, envelope);
+    struct transfer *transfer = envelope_find(&peer->unexpected, envelope);
 
     if (transfer) {
-        if (!calls_agree(lane, peer, envelope, bytes, &transfer->message.frame))
+        if (!calls_agree(executor, peer, envelope, bytes, &transfer->message.frame))
             return;
-        TAILQ_REMOVE(&peer->early, transfer, waiting);
+        TAILQ_REMOVE(&peer->unexpected, transfer, waiting);
     } else {
         if (!(transfer = transfer_take(peer, envelope, bytes)))
             return;
@@ -157,15 +159,15 @@ void transfer_recv(struct lane *lane, struct peer *peer, const struct envelope *
     transfer->target = target;
     transfer->operand = operand;
     transfer->form = (uint8_t)form;
-    round_join(lane, transfer);
+    round_join(executor, transfer);
     if (transfer->state == TRANSFER_STAGED) {
         receive_complete(transfer);
         return;
     }
-    if (transfer->state == TRANSFER_ON_OFFER)
-        offer_accept(transfer);
+    if (transfer->state == TRANSFER_AWAITING_CTS)
+        cts_send(transfer);
     if (peer->remote)
-        peer->channel->ops->expect(peer->channel);
+        peer->endpoint->ops->expect(peer->endpoint);
 }
 
 /* The first that is heard of a message: finds its receive, or keeps it as early. */
@@ -176,7 +178,7 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
     if (transfer) {
         const struct frame *own = &transfer->message.frame;
 
-        if (!calls_agree(transfer->lane, peer, &own->envelope, own->total, frame))
+        if (!calls_agree(transfer->executor, peer, &own->envelope, own->total, frame))
             return NULL;
         TAILQ_REMOVE(&peer->posted, transfer, waiting);
     } else {
@@ -184,9 +186,9 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
             !(transfer = transfer_take(peer, &frame->envelope, frame->total)))
             return NULL;
         transfer->receiving = true;
-        TAILQ_INSERT_TAIL(&peer->early, transfer, waiting);
+        TAILQ_INSERT_TAIL(&peer->unexpected, transfer, waiting);
     }
-    transfer->state = TRANSFER_ON_OFFER;
+    transfer->state = TRANSFER_AWAITING_CTS;
     transfer->message.frame.id = frame->id;
     return transfer;
 }
@@ -212,7 +214,7 @@ static struct transfer *eager_begin(struct peer *peer, const struct frame *frame
 {
     struct transfer *transfer = frame->total < peer->window ? message_begin(peer, frame) : NULL;
 
-    if (!transfer || ((!transfer->lane || target_is_busy(transfer)) && !staging_take(transfer)))
+    if (!transfer || ((!transfer->executor || target_is_busy(transfer)) && !staging_take(transfer)))
         return NULL;
     assembly_begin(transfer);
     return transfer;
@@ -242,7 +244,7 @@ static void fragment_take(struct transfer *transfer, const struct frame *frame, 
     if (transfer->received < frame->total)
         return;
     TAILQ_REMOVE(&transfer->peer->partial, transfer, assembling);
-    if (transfer->lane)
+    if (transfer->executor)
         receive_complete(transfer);
     else
         transfer->state = TRANSFER_STAGED;
@@ -272,12 +274,12 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
         if ((transfer = partial_find(peer, frame)))
             fragment_take(transfer, frame, payload);
         break;
-    case FRAME_OFFER:
-        if ((transfer = message_begin(peer, frame)) && transfer->lane)
-            offer_accept(transfer);
+    case FRAME_RTS:
+        if ((transfer = message_begin(peer, frame)) && transfer->executor)
+            cts_send(transfer);
         break;
-    case FRAME_ASK:
-        offer_redeem(peer, frame->id);
+    case FRAME_CTS:
+        cts_take(peer, frame->id);
         break;
     case FRAME_CREDIT:
         peer->credit += frame->total;
@@ -309,6 +311,6 @@ bool transfer_target(int rank, const struct frame *frame, char **target, struct 
         transfer->form)
         return false;
     *target = transfer->target;
-    *buffer = buffer_around(transfer->lane->request, transfer->target, frame->total);
+    *buffer = buffer_around(transfer->executor->request, transfer->target, frame->total);
     return buffer->holder;
 }

@@ -16,23 +16,23 @@ void control_send(struct peer *peer, enum frame_kind kind, const struct frame *a
     control->message.frame.id = about->id;
     control->message.data = NULL;
     control->message.ordered = true;
-    if (peer->channel->ops->send(peer->channel, &control->message))
+    if (peer->endpoint->ops->send(peer->endpoint, &control->message))
         transfer_give(control);
 }
 
-void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *envelope,
+void transfer_send(struct executor *executor, struct peer *peer, const struct envelope *envelope,
                    const char *data, size_t bytes)
 {
     struct transfer *transfer = transfer_take(peer, envelope, bytes);
-    struct channel *channel = peer->channel;
+    struct endpoint *endpoint = peer->endpoint;
     size_t cost = bytes + MESSAGE_COST_BYTES;
 
     if (!transfer)
         return;
-    if (channel->lends)
-        transfer->message.buffer = buffer_around(lane->request, data, bytes);
+    if (endpoint->lends)
+        transfer->message.buffer = buffer_around(executor->request, data, bytes);
     bool ordered = envelope->step == STEP_POINT_TO_POINT;
-    bool eager = cost <= peer->credit && !(ordered && bytes > channel->max_ordered_bytes) &&
+    bool eager = cost <= peer->credit && !(ordered && bytes > endpoint->max_ordered_bytes) &&
                  !transfer->message.buffer.holder;
 
     transfer->receiving = false;
@@ -44,42 +44,42 @@ void transfer_send(struct lane *lane, struct peer *peer, const struct envelope *
     }
     if (!eager) {
         transfer->state = TRANSFER_OFFERED;
-        TAILQ_INSERT_TAIL(&peer->offered, transfer, waiting);
-        control_send(peer, FRAME_OFFER, &transfer->message.frame);
+        TAILQ_INSERT_TAIL(&peer->awaiting_cts, transfer, waiting);
+        control_send(peer, FRAME_RTS, &transfer->message.frame);
     } else {
         peer->credit -= cost;
         transfer->state = TRANSFER_SENDING;
-        if (channel->ops->send(channel, &transfer->message)) {
+        if (endpoint->ops->send(endpoint, &transfer->message)) {
             transfer_give(transfer);
             return;
         }
     }
-    round_join(lane, transfer);
+    round_join(executor, transfer);
 }
 
 void transfer_sent(struct outgoing *outgoing)
 {
     struct transfer *transfer = (struct transfer *)outgoing;
 
-    if (transfer->lane)
+    if (transfer->executor)
         transfer_settle(transfer, TRANSFER_DONE);
     else
         transfer_give(transfer);
 }
 
-void offer_redeem(struct peer *peer, uint32_t id)
+void cts_take(struct peer *peer, uint32_t id)
 {
     struct transfer *transfer;
 
-    TAILQ_FOREACH (transfer, &peer->offered, waiting)
+    TAILQ_FOREACH (transfer, &peer->awaiting_cts, waiting)
         if (transfer->message.frame.id == id)
             break;
     if (!transfer)
         return;
-    TAILQ_REMOVE(&peer->offered, transfer, waiting);
+    TAILQ_REMOVE(&peer->awaiting_cts, transfer, waiting);
     transfer->state = TRANSFER_SENDING;
     transfer->message.frame.kind = FRAME_DATA;
-    if (peer->channel->ops->send(peer->channel, &transfer->message))
+    if (peer->endpoint->ops->send(peer->endpoint, &transfer->message))
         transfer_settle(transfer, TRANSFER_DONE);
 }
 
@@ -89,10 +89,10 @@ static size_t credit_held(const struct peer *peer)
     const struct transfer *each;
     size_t held = peer->owed;
 
-    TAILQ_FOREACH (each, &peer->early, waiting)
+    TAILQ_FOREACH (each, &peer->unexpected, waiting)
         held += each->charged;
     TAILQ_FOREACH (each, &peer->partial, assembling)
-        held += each->lane ? each->charged : 0;
+        held += each->executor ? each->charged : 0;
     return held;
 }
 

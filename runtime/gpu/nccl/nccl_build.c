@@ -5,8 +5,8 @@
 
 #include "core/fault/failure.h"
 #include "core/progress.h"
-#include "gpu/nccl/census.h"
-#include "gpu/parcel.h"
+#include "gpu/host_message.h"
+#include "gpu/nccl/capabilities.h"
 #include "gpu/thread.h"
 #include "util/bits.h"
 #include "util/clock.h"
@@ -32,9 +32,9 @@ struct attempt {
 static bool stopped;
 static struct gcoll_comm *gathering; /* the latest twin, while it waits for its ranks */
 
-static void twin_stop(struct gcoll_comm *twin)
+static void duplicate_stop(struct gcoll_comm *duplicate)
 {
-    failure_raise(twin, GCOLL_ERR_PEER, "rank %d on %s is exiting", runtime.rank,
+    failure_raise(duplicate, GCOLL_ERR_PEER, "rank %d on %s is exiting", runtime.rank,
                   node_name_of(runtime.rank));
     failures_settle();
 }
@@ -43,12 +43,12 @@ void nccl_builds_stop(void)
 {
     stopped = true;
     if (gathering)
-        twin_stop(gathering);
+        duplicate_stop(gathering);
     progress_wake();
 }
 
 /* The same ranks under a fresh ID. Its failure tells them all, and leaves the original alone. */
-static int twin_make(struct gcoll_comm *comm, struct gcoll_comm **twin)
+static int duplicate_make(struct gcoll_comm *comm, struct gcoll_comm **duplicate)
 {
     int *members = comm->members ? malloc(comm->size * sizeof(int)) : NULL;
 
@@ -58,52 +58,52 @@ static int twin_make(struct gcoll_comm *comm, struct gcoll_comm **twin)
         memcpy(members, comm->members, comm->size * sizeof(int));
     runtime_lock();
     int result = comm_make(id_derive(id_derive(comm->id, DERIVED_FOR_NCCL), comm->gpu.builds++),
-                           comm->name, members, comm->size, twin);
+                           comm->name, members, comm->size, duplicate);
 
     if (result == GCOLL_OK && stopped) {
-        twin_stop(*twin);
+        duplicate_stop(*duplicate);
         result = GCOLL_ERR_PEER;
     } else if (result == GCOLL_OK) {
-        gathering = *twin;
+        gathering = *duplicate;
     }
     runtime_unlock();
     return result;
 }
 
-static void gathering_end(const struct gcoll_comm *twin)
+static void gathering_end(const struct gcoll_comm *duplicate)
 {
     runtime_lock();
-    if (gathering == twin)
+    if (gathering == duplicate)
         gathering = NULL;
     runtime_unlock();
 }
 
 /* No rank enters NCCL until it knows that every other will follow, even one that exits. */
-static int twin_commit(struct gcoll_comm *twin)
+static int duplicate_commit(struct gcoll_comm *duplicate)
 {
-    gathering_end(twin);
-    return gcoll_barrier(twin, NULL);
+    gathering_end(duplicate);
+    return gcoll_barrier(duplicate, NULL);
 }
 
-static int twin_fail(struct gcoll_comm *twin, int code, const char *cause)
+static int duplicate_fail(struct gcoll_comm *duplicate, int code, const char *cause)
 {
     runtime_lock();
-    failure_raise(twin, code, "on rank %d on %s, %s", runtime.rank, node_name_of(runtime.rank),
+    failure_raise(duplicate, code, "on rank %d on %s, %s", runtime.rank, node_name_of(runtime.rank),
                   cause);
     failures_settle();
     runtime_unlock();
     return code;
 }
 
-static int twin_finish(struct gcoll_comm *twin, int result, struct error *error)
+static int duplicate_finish(struct gcoll_comm *duplicate, int result, struct error *error)
 {
     if (result < 0 && !error->text[0]) {
-        result = twin ? twin_fail(twin, result, "memory ran out") : result;
-        error_format(error, "%s", twin ? twin->cause.text : "out of memory");
-        result = twin ? twin->error : result;
+        result = duplicate ? duplicate_fail(duplicate, result, "memory ran out") : result;
+        error_format(error, "%s", duplicate ? duplicate->cause.text : "out of memory");
+        result = duplicate ? duplicate->error : result;
     }
-    gathering_end(twin);
-    gcoll_comm_free(twin);
+    gathering_end(duplicate);
+    gcoll_comm_free(duplicate);
     return result;
 }
 
@@ -139,20 +139,21 @@ static void *attempt_run(void *argument)
 
 /* False if the attempt was left to its thread. A receive that never comes makes the engine look
  * for ranks that have ended. */
-static bool attempt_await(struct gcoll_comm *twin, struct attempt *attempt)
+static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
 {
-    const struct gcoll_request owner = { .comm = twin, .number = INT32_MAX };
+    const struct gcoll_request owner = { .comm = duplicate, .number = INT32_MAX };
     uint32_t limit_ms = runtime.table->collective_timeout_ms ? runtime.table->collective_timeout_ms
                                                              : DEFAULT_DEADLINE_MS;
     int64_t deadline_ms = clock_ms() + limit_ms;
 
     runtime_lock();
-    struct gcoll_request *lookout = parcel_recv(
-        &owner, (struct parcel_label){ .rank = wrap(twin->rank - 1, twin->size) }, NULL, 0);
+    struct gcoll_request *sentinel = host_message_recv(
+        &owner, (struct host_message_label){ .rank = wrap(duplicate->rank - 1, duplicate->size) },
+        NULL, 0);
 
-    while (!attempt->ended && !twin->error) {
+    while (!attempt->ended && !duplicate->error) {
         if (clock_ms() >= deadline_ms)
-            failure_raise(twin, GCOLL_ERR_TIMEOUT,
+            failure_raise(duplicate, GCOLL_ERR_TIMEOUT,
                           "on rank %d on %s, %s has not built its communicator within %g s; run "
                           "with NCCL_DEBUG=INFO, or raise GCOLL_COLLECTIVE_TIMEOUT",
                           runtime.rank, node_name_of(runtime.rank), gpu.maker->collectives,
@@ -160,12 +161,12 @@ static bool attempt_await(struct gcoll_comm *twin, struct attempt *attempt)
         gpu_progress();
         gpu_nap(LOOK_MS);
     }
-    parcel_free(&lookout);
+    host_message_free(&sentinel);
     bool ended = attempt->ended;
 
     attempt->abandoned = !ended;
     /* One that has missed its deadline is stuck, but any other may be in the midst of its work. */
-    attempt->holds_exit = !ended && twin->error != GCOLL_ERR_TIMEOUT;
+    attempt->holds_exit = !ended && duplicate->error != GCOLL_ERR_TIMEOUT;
     if (attempt->holds_exit)
         gpu_ending_begin();
     runtime_unlock();
@@ -183,14 +184,15 @@ static void *abort_run(void *built)
 }
 
 /* Takes over the attempt. */
-static int attempt_make(struct gcoll_comm *twin, struct attempt *attempt, struct ncclComm **built)
+static int attempt_make(struct gcoll_comm *duplicate, struct attempt *attempt,
+                        struct ncclComm **built)
 {
     if (!gpu_thread_start("gcoll-nccl", attempt_run, attempt))
         error_format(&attempt->cause, "no thread can be started; raise `ulimit -u`");
-    else if (!attempt_await(twin, attempt))
+    else if (!attempt_await(duplicate, attempt))
         return GCOLL_ERR_PEER;
-    int result = attempt->built ? gcoll_barrier(twin, NULL)
-                                : twin_fail(twin, GCOLL_ERR_SYSTEM, attempt->cause.text);
+    int result = attempt->built ? gcoll_barrier(duplicate, NULL)
+                                : duplicate_fail(duplicate, GCOLL_ERR_SYSTEM, attempt->cause.text);
 
     if (result == GCOLL_OK)
         *built = attempt->built;
@@ -201,10 +203,11 @@ static int attempt_make(struct gcoll_comm *twin, struct attempt *attempt, struct
 }
 
 /* Each ID comes from the first of the ranks that NCCL has check in there. */
-static int ids_share(struct gcoll_comm *twin, struct attempt *attempt)
+static int ids_share(struct gcoll_comm *duplicate, struct attempt *attempt)
 {
-    size_t *counts = calloc(2 * (size_t)twin->size, sizeof(size_t)), *offsets = counts + twin->size;
-    int share = twin->size / attempt->id_count, larger = twin->size % attempt->id_count;
+    size_t *counts = calloc(2 * (size_t)duplicate->size, sizeof(size_t)),
+           *offsets = counts + duplicate->size;
+    int share = duplicate->size / attempt->id_count, larger = duplicate->size % attempt->id_count;
     enum nccl_result made = NCCL_SUCCESS;
     struct nccl_id own;
 
@@ -214,16 +217,17 @@ static int ids_share(struct gcoll_comm *twin, struct attempt *attempt)
         counts[i * share + int_min(i, larger)] = sizeof(own);
         offsets[i * share + int_min(i, larger)] = i * sizeof(own);
     }
-    if (counts[twin->rank]) {
+    if (counts[duplicate->rank]) {
         struct gpu_visit visit = gpu.driver->enter();
 
         if ((made = nccl.id_get(&own)) != NCCL_SUCCESS)
             nccl_describe(&attempt->cause, "ncclGetUniqueId", made);
         gpu.driver->leave(visit);
     }
-    int result = made == NCCL_SUCCESS ? gcoll_allgatherv(twin, &own, attempt->ids, counts, offsets,
-                                                         GCOLL_UINT8, NULL)
-                                      : twin_fail(twin, GCOLL_ERR_SYSTEM, attempt->cause.text);
+    int result =
+        made == NCCL_SUCCESS
+            ? gcoll_allgatherv(duplicate, &own, attempt->ids, counts, offsets, GCOLL_UINT8, NULL)
+            : duplicate_fail(duplicate, GCOLL_ERR_SYSTEM, attempt->cause.text);
 
     free(counts);
     return result;
@@ -247,77 +251,80 @@ static int readiness_check(struct error *problem)
 }
 
 /* What may well be wrong on every rank is told by one, so that the agents are not flooded. */
-static int readiness_agree(struct gcoll_comm *twin, struct census *census, struct error *error)
+static int readiness_agree(struct gcoll_comm *duplicate, struct capabilities *capabilities,
+                           struct error *error)
 {
     struct error problem = { "" };
-    int result = census_take(twin, readiness_check(&problem) == 0, NULL, census);
+    int result =
+        capabilities_exchange(duplicate, readiness_check(&problem) == 0, NULL, capabilities);
 
-    if (result == GCOLL_OK && census->unable >= 0 &&
-        (result = gcoll_broadcast(twin, problem.text, sizeof(problem.text), GCOLL_UINT8,
-                                  census->unable, NULL)) == GCOLL_OK) {
+    if (result == GCOLL_OK && capabilities->unable >= 0 &&
+        (result = gcoll_broadcast(duplicate, problem.text, sizeof(problem.text), GCOLL_UINT8,
+                                  capabilities->unable, NULL)) == GCOLL_OK) {
         *error = problem;
         return GCOLL_ERR_SYSTEM;
     }
-    if (result < 0 || census->sharers[0] < 0)
+    if (result < 0 || capabilities->sharers[0] < 0)
         return result;
-    int first = comm_world_rank(twin, census->sharers[0]);
+    int first = comm_world_rank(duplicate, capabilities->sharers[0]);
 
     error_format(error,
                  "ranks %d and %d share a GPU on %s, which %s does not allow; start one task for "
                  "each GPU",
-                 first, comm_world_rank(twin, census->sharers[1]), node_name_of(first),
+                 first, comm_world_rank(duplicate, capabilities->sharers[1]), node_name_of(first),
                  gpu.maker->collectives);
     return GCOLL_ERR_STATE;
 }
 
-static int twin_build(struct gcoll_comm *twin, bool scalable, struct ncclComm **built)
+static int duplicate_build(struct gcoll_comm *duplicate, bool scalable, struct ncclComm **built)
 {
-    int id_count = scalable ? divide_up(twin->size, RANKS_PER_ID) : 1;
+    int id_count = scalable ? divide_up(duplicate->size, RANKS_PER_ID) : 1;
     struct attempt *attempt = malloc(sizeof(*attempt) + id_count * sizeof(attempt->ids[0]));
 
     if (!attempt)
         return fail_for_memory();
     *attempt = (struct attempt){
-        .size = twin->size, .rank = twin->rank, .id_count = id_count, .scalable = scalable
+        .size = duplicate->size, .rank = duplicate->rank, .id_count = id_count, .scalable = scalable
     };
-    int result = ids_share(twin, attempt);
+    int result = ids_share(duplicate, attempt);
 
     if (result == GCOLL_OK)
-        return attempt_make(twin, attempt, built);
+        return attempt_make(duplicate, attempt, built);
     free(attempt);
     return result;
 }
 
 int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, struct error *error)
 {
-    struct gcoll_comm *twin = NULL;
-    struct census census = { 0 };
+    struct gcoll_comm *duplicate = NULL;
+    struct capabilities capabilities = { 0 };
     int result;
 
     error->text[0] = '\0';
-    if ((result = twin_make(comm, &twin)) == GCOLL_OK &&
-        (result = readiness_agree(twin, &census, error)) == GCOLL_OK &&
-        (result = twin_commit(twin)) == GCOLL_OK)
-        result = twin_build(twin, census.scalable, built);
+    if ((result = duplicate_make(comm, &duplicate)) == GCOLL_OK &&
+        (result = readiness_agree(duplicate, &capabilities, error)) == GCOLL_OK &&
+        (result = duplicate_commit(duplicate)) == GCOLL_OK)
+        result = duplicate_build(duplicate, capabilities.scalable, built);
     if (splits)
-        *splits = census.splits;
-    return twin_finish(twin, result, error);
+        *splits = capabilities.splits;
+    return duplicate_finish(duplicate, result, error);
 }
 
 int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct gcoll_comm *part,
                struct ncclComm **built, struct error *error)
 {
-    struct gcoll_comm *twin = NULL;
+    struct gcoll_comm *duplicate = NULL;
     int result;
 
     error->text[0] = '\0';
-    if ((result = twin_make(whole, &twin)) < 0 || (result = twin_commit(twin)) < 0)
-        return twin_finish(twin, result, error);
+    if ((result = duplicate_make(whole, &duplicate)) < 0 ||
+        (result = duplicate_commit(duplicate)) < 0)
+        return duplicate_finish(duplicate, result, error);
     struct attempt *attempt = malloc(sizeof(*attempt));
 
     if (!attempt)
-        return twin_finish(twin, GCOLL_ERR_SYSTEM, error);
+        return duplicate_finish(duplicate, GCOLL_ERR_SYSTEM, error);
     *attempt =
         (struct attempt){ .parent = parent, .rank = part->rank, .color = comm_world_rank(part, 0) };
-    return twin_finish(twin, attempt_make(twin, attempt, built), error);
+    return duplicate_finish(duplicate, attempt_make(duplicate, attempt, built), error);
 }

@@ -1,8 +1,8 @@
 #include "gpu/nccl/nccl_schedule.h"
 
 #include "core/overlap.h"
+#include "gpu/cursor.h"
 #include "gpu/nccl/nccl_use.h"
-#include "gpu/walk.h"
 
 enum {
     MESSAGE_BYTES = (8 << 20) - 256,
@@ -35,11 +35,11 @@ static bool segment_is_flat(const struct gcoll_request *request, const struct al
 }
 
 /* Whether a receive cannot go straight to its target. */
-static bool exchange_lands(const struct walk *walk, const struct exchange *exchange)
+static bool exchange_lands(const struct cursor *cursor, const struct exchange *exchange)
 {
     if (exchange->sends || exchange->operand || exchange->form)
         return !exchange->sends;
-    for (const struct exchange *other = walk->exchanges; other < exchange; other++)
+    for (const struct exchange *other = cursor->exchanges; other < exchange; other++)
         if (ranges_overlap(exchange->data, exchange->bytes, other->data, other->bytes) ||
             ranges_overlap(exchange->data, exchange->bytes, other->operand, other->bytes))
             return true;
@@ -56,50 +56,51 @@ static size_t landing_take(const struct exchange *exchange, size_t *used)
     return offset;
 }
 
-static enum nccl_result group_queue(const struct walk *walk, char *landing)
+static enum nccl_result group_queue(const struct cursor *cursor, char *landing)
 {
-    struct ncclComm *comm = walk->request->comm->gpu.nccl->comm;
+    struct ncclComm *comm = cursor->request->comm->gpu.nccl->comm;
     enum nccl_result result = nccl.group_start(), ending;
     int bytes = nccl_type(GCOLL_UINT8);
     size_t used = 0;
 
     if (result != NCCL_SUCCESS)
         return result;
-    for (const struct exchange *each = walk->exchanges;
-         each < walk->exchanges + walk->count && result == NCCL_SUCCESS; each++) {
-        char *place = landing && exchange_lands(walk, each) ? landing + landing_take(each, &used)
-                                                            : each->data;
+    for (const struct exchange *each = cursor->exchanges;
+         each < cursor->exchanges + cursor->count && result == NCCL_SUCCESS; each++) {
+        char *place = landing && exchange_lands(cursor, each) ? landing + landing_take(each, &used)
+                                                              : each->data;
 
-        result = each->sends ? nccl.send(place, each->bytes, bytes, each->rank, comm, walk->stream)
-                             : nccl.recv(place, each->bytes, bytes, each->rank, comm, walk->stream);
+        result = each->sends
+                     ? nccl.send(place, each->bytes, bytes, each->rank, comm, cursor->stream)
+                     : nccl.recv(place, each->bytes, bytes, each->rank, comm, cursor->stream);
     }
     ending = nccl.group_end();
     return result == NCCL_SUCCESS ? ending : result;
 }
 
-static void exchanges_queue(struct walk *walk, bool flat)
+static void exchanges_queue(struct cursor *cursor, bool flat)
 {
-    struct gcoll_comm *comm = walk->request->comm;
-    const struct exchange *end = walk->exchanges + walk->count, *each;
+    struct gcoll_comm *comm = cursor->request->comm;
+    const struct exchange *end = cursor->exchanges + cursor->count, *each;
     size_t used = 0;
 
-    for (each = walk->exchanges; each < end && !flat; each++)
-        if (exchange_lands(walk, each))
+    for (each = cursor->exchanges; each < end && !flat; each++)
+        if (exchange_lands(cursor, each))
             landing_take(each, &used);
     char *landing = used ? nccl_use_room(comm, &comm->gpu.nccl->landing, used) : NULL;
 
     if (nccl_use_enter(comm) &&
-        nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(walk, landing)) && landing)
-        for (each = walk->exchanges, used = 0; each < end; each++)
-            if (exchange_lands(walk, each))
-                walk_apply(walk, each, landing + landing_take(each, &used));
-    walk->count = 0;
+        nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(cursor, landing)) && landing)
+        for (each = cursor->exchanges, used = 0; each < end; each++)
+            if (exchange_lands(cursor, each))
+                cursor_apply(cursor, each, landing + landing_take(each, &used));
+    cursor->count = 0;
 }
 
 static struct choice choice_for(const struct gcoll_request *request)
 {
     const struct algorithm *algorithm = nccl_schedule_algorithm(request);
-    struct choice choice = walk_choice(request, algorithm, MESSAGE_BYTES, 1);
+    struct choice choice = cursor_choice(request, algorithm, MESSAGE_BYTES, 1);
     const size_t whole = SIZE_MAX / 2;
 
     if (!segment_is_flat(request, algorithm, 1))
@@ -113,23 +114,23 @@ void nccl_schedule_queue(struct gcoll_request *request, void *stream)
     struct gcoll_comm *comm = request->comm;
     struct nccl_use *use = comm->gpu.nccl;
     struct choice choice = choice_for(request);
-    struct walk walk;
+    struct cursor cursor;
 
-    walk_init(&walk, request, stream);
+    cursor_init(&cursor, request, stream);
     nccl_use_await_scratch(comm, stream);
     if (choice.scratch)
-        walk.scratch =
+        cursor.scratch =
             nccl_use_room(comm, &use->scratch, choice.scratch << request->shifts[BUFFER_SCRATCH]);
     for (size_t segment = 0; segment < choice.segments && !comm->error; segment++) {
         bool flat = segment_is_flat(request, choice.algorithm, segment);
 
-        walk_segment(&walk, &choice, segment);
-        while (walk_round(&walk))
-            if (!flat && walk.count > 0)
-                exchanges_queue(&walk, false);
-        if (walk.count > 0)
-            exchanges_queue(&walk, flat);
+        cursor_segment(&cursor, &choice, segment);
+        while (cursor_round(&cursor))
+            if (!flat && cursor.count > 0)
+                exchanges_queue(&cursor, false);
+        if (cursor.count > 0)
+            exchanges_queue(&cursor, flat);
     }
     gpu_mark(comm, &use->scratch_free, stream);
-    walk_release(&walk);
+    cursor_release(&cursor);
 }

@@ -1,10 +1,10 @@
 #include "gpu/staged/engine.h"
 
-#include "gpu/staged/shipment.h"
+#include "gpu/staged/device_transfer.h"
 
 enum {
-    LANE_BITS = 2,
-    LANES = 1 << LANE_BITS,
+    EXECUTOR_BITS = 2,
+    EXECUTORS = 1 << EXECUTOR_BITS,
     PHASE_BITS = 3,
     SEGMENT_BITS = 20,
     /* Less the most that a block is skewed by, so that a message fits a block of this size. */
@@ -14,18 +14,18 @@ enum {
 
 _Static_assert(MAX_PHASES <= 1 << PHASE_BITS, "a step has no room for the phase");
 
-struct engine_lane {
-    struct walk walk;
+struct engine_executor {
+    struct cursor cursor;
     size_t segment;
     enum {
-        LANE_WALKING,
-        LANE_SETTLING, /* the segment's shipments are ending */
-        LANE_DRAINING, /* the stream is ending */
-        LANE_ENDED
+        EXECUTOR_WALKING,
+        EXECUTOR_SETTLING, /* the segment's device transfers are ending */
+        EXECUTOR_DRAINING, /* the stream is ending */
+        EXECUTOR_ENDED
     } state;
     struct gpu_token *stream, *drained;
     struct gpu_block *scratch;
-    TAILQ_HEAD(, shipment) shipments;
+    TAILQ_HEAD(, device_transfer) device_transfers;
 };
 
 struct engine_job {
@@ -36,8 +36,8 @@ struct engine_job {
      * ticket keeps their parts apart. */
     struct gcoll_request *announcement;
     uint32_t ticket;
-    int lane_count;
-    struct engine_lane lanes[LANES];
+    int executor_count;
+    struct engine_executor executors[EXECUTORS];
 };
 
 static void engine_begin(struct gpu_job *job)
@@ -45,114 +45,124 @@ static void engine_begin(struct gpu_job *job)
     static uint32_t tickets;
     struct engine_job *engine = (struct engine_job *)job;
     const struct gcoll_request *request = job->request;
-    struct parcel_label label = { request->call.root, STEP_POINT_TO_POINT, 0, 0 };
+    struct host_message_label label = { request->call.root, STEP_POINT_TO_POINT, 0, 0 };
 
-    engine->choice = walk_choice(
+    engine->choice = cursor_choice(
         request, request->choice.algorithm,
-        request->comm->layout.networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES, LANES);
+        request->comm->layout.networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES, EXECUTORS);
     gpu_mark(request->comm, &engine->ready, job->stream);
     engine->ticket = tickets++;
     if (request->call.collective == COLLECTIVE_SEND)
-        engine->announcement = parcel_send(request, label, &engine->ticket, sizeof(engine->ticket));
+        engine->announcement =
+            host_message_send(request, label, &engine->ticket, sizeof(engine->ticket));
     else if (request->call.collective == COLLECTIVE_RECV)
-        engine->announcement = parcel_recv(request, label, &engine->ticket, sizeof(engine->ticket));
+        engine->announcement =
+            host_message_recv(request, label, &engine->ticket, sizeof(engine->ticket));
 }
 
-static void lane_open(struct engine_job *engine, struct engine_lane *lane)
+static void executor_open(struct engine_job *engine, struct engine_executor *executor)
 {
     struct gcoll_request *request = engine->job.request;
     size_t scratch_bytes = engine->choice.scratch << request->shifts[BUFFER_SCRATCH];
 
-    TAILQ_INIT(&lane->shipments);
-    if (!gpu_check(request->comm, gpu_token_take(true, &lane->stream), "create a stream") ||
+    TAILQ_INIT(&executor->device_transfers);
+    if (!gpu_check(request->comm, gpu_token_take(true, &executor->stream), "create a stream") ||
         (scratch_bytes &&
-         !gpu_check(request->comm, gpu_block_take(scratch_bytes, false, &lane->scratch),
+         !gpu_check(request->comm, gpu_block_take(scratch_bytes, false, &executor->scratch),
                     "allocate device memory")))
         return;
-    walk_init(&lane->walk, request, lane->stream->handle);
-    lane->walk.scratch = lane->scratch ? lane->scratch->memory : NULL;
-    lane->segment = lane - engine->lanes;
-    walk_segment(&lane->walk, &engine->choice, lane->segment);
+    cursor_init(&executor->cursor, request, executor->stream->handle);
+    executor->cursor.scratch = executor->scratch ? executor->scratch->memory : NULL;
+    executor->segment = executor - engine->executors;
+    cursor_segment(&executor->cursor, &engine->choice, executor->segment);
 }
 
-static struct parcel_label label_of(const struct engine_job *engine, const struct engine_lane *lane,
-                                    const struct exchange *exchange)
+static struct host_message_label label_of(const struct engine_job *engine,
+                                          const struct engine_executor *executor,
+                                          const struct exchange *exchange)
 {
     const struct gcoll_request *request = engine->job.request;
     const struct shape *shape = &request->shape;
-    struct parcel_label label = { .rank = exchange->rank };
+    struct host_message_label label = { .rank = exchange->rank };
 
     if (collective_is_point_to_point(request->call.collective)) {
         label.step = STEP_POINT_TO_POINT;
-        label.piece = (engine->ticket << LANE_BITS | lane->segment % LANES) << PARCEL_KIND_BITS;
+        label.piece = (engine->ticket << EXECUTOR_BITS | executor->segment % EXECUTORS)
+                      << HOST_MESSAGE_KIND_BITS;
         return label;
     }
-    label.step = ((uint32_t)exchange->label << PHASE_BITS | exchange->phase) << PARCEL_KIND_BITS;
-    label.piece = request->starts << SEGMENT_BITS | lane->segment % (1 << SEGMENT_BITS);
-    if (shape->in.counts && (lane->segment > 0 || !engine->choice.algorithm->scratch))
+    label.step = ((uint32_t)exchange->label << PHASE_BITS | exchange->phase)
+                 << HOST_MESSAGE_KIND_BITS;
+    label.piece = request->starts << SEGMENT_BITS | executor->segment % (1 << SEGMENT_BITS);
+    if (shape->in.counts && (executor->segment > 0 || !engine->choice.algorithm->scratch))
         label.block_count = (exchange->sends ? shape->in : shape->out).counts[exchange->rank];
     return label;
 }
 
 /* Receives are applied in order, and none before the round's sends have been read. */
-static void round_ship(const struct engine_job *engine, struct engine_lane *lane)
+static void round_ship(const struct engine_job *engine, struct engine_executor *executor)
 {
-    for (int i = 0; i < lane->walk.count; i++) {
-        const struct exchange *exchange = &lane->walk.exchanges[i];
-        struct shipment *shipment =
-            shipment_begin(&lane->walk, exchange, label_of(engine, lane, exchange));
+    for (int i = 0; i < executor->cursor.count; i++) {
+        const struct exchange *exchange = &executor->cursor.exchanges[i];
+        struct device_transfer *device_transfer = device_transfer_begin(
+            &executor->cursor, exchange, label_of(engine, executor, exchange));
 
-        if (shipment)
-            TAILQ_INSERT_TAIL(&lane->shipments, shipment, others);
+        if (device_transfer)
+            TAILQ_INSERT_TAIL(&executor->device_transfers, device_transfer, others);
     }
-    lane->walk.count = 0;
+    executor->cursor.count = 0;
 }
 
 /* True once the next round may begin. A reply comes only after the peer's earlier receives, which
  * may need this rank's later rounds, so a local send holds up only its segment. */
-static bool shipments_advance(struct engine_lane *lane, bool *moved)
+static bool device_transfers_advance(struct engine_executor *executor, bool *moved)
 {
     bool applied = true, sent = true;
 
-    for (struct shipment *each = TAILQ_FIRST(&lane->shipments), *next; each; each = next) {
+    for (struct device_transfer *each = TAILQ_FIRST(&executor->device_transfers), *next; each;
+         each = next) {
         next = TAILQ_NEXT(each, others);
-        *moved |= shipment_advance(each, applied);
-        if (each->state == SHIPMENT_DONE) {
-            TAILQ_REMOVE(&lane->shipments, each, others);
-            shipment_free(each);
+        *moved |= device_transfer_advance(each, applied);
+        if (each->state == DEVICE_TRANSFER_DONE) {
+            TAILQ_REMOVE(&executor->device_transfers, each, others);
+            device_transfer_free(each);
         } else if (each->exchange.sends) {
             sent &= each->local;
         } else {
-            applied &= each->state >= SHIPMENT_APPLYING;
+            applied &= each->state >= DEVICE_TRANSFER_APPLYING;
         }
     }
     return applied && sent;
 }
 
-static void segment_leave(const struct engine_job *engine, struct engine_lane *lane)
+static void segment_leave(const struct engine_job *engine, struct engine_executor *executor)
 {
-    lane->segment += LANES;
-    lane->state = lane->segment < engine->choice.segments ? LANE_WALKING : LANE_DRAINING;
-    if (lane->state == LANE_WALKING)
-        walk_segment(&lane->walk, &engine->choice, lane->segment);
+    executor->segment += EXECUTORS;
+    executor->state =
+        executor->segment < engine->choice.segments ? EXECUTOR_WALKING : EXECUTOR_DRAINING;
+    if (executor->state == EXECUTOR_WALKING)
+        cursor_segment(&executor->cursor, &engine->choice, executor->segment);
     else
-        gpu_mark(engine->job.request->comm, &lane->drained, lane->walk.stream);
+        gpu_mark(engine->job.request->comm, &executor->drained, executor->cursor.stream);
 }
 
-static bool lane_advance(const struct engine_job *engine, struct engine_lane *lane)
+static bool executor_advance(const struct engine_job *engine, struct engine_executor *executor)
 {
     struct gcoll_comm *comm = engine->job.request->comm;
     bool moved = false;
 
-    for (; !comm->error && shipments_advance(lane, &moved) && !comm->error; moved = true) {
-        if (lane->state == LANE_WALKING && walk_round(&lane->walk)) {
-            round_ship(engine, lane);
-        } else if (lane->state == LANE_WALKING) {
-            lane->state = LANE_SETTLING;
-        } else if (lane->state == LANE_SETTLING && TAILQ_EMPTY(&lane->shipments)) {
-            segment_leave(engine, lane);
-        } else if (lane->state == LANE_DRAINING && gpu_has_reached(comm, lane->drained)) {
-            lane->state = LANE_ENDED;
+    for (; !comm->error && device_transfers_advance(executor, &moved) && !comm->error;
+         moved = true) {
+        if (executor->state == EXECUTOR_WALKING && cursor_round(&executor->cursor)) {
+            round_ship(engine, executor);
+        } else if (executor->state == EXECUTOR_WALKING) {
+            executor->state = EXECUTOR_SETTLING;
+        } else if (executor->state == EXECUTOR_SETTLING &&
+                   TAILQ_EMPTY(&executor->device_transfers)) {
+            segment_leave(engine, executor);
+        } else if (executor->state == EXECUTOR_DRAINING &&
+                   gpu_has_reached(comm, executor->drained)) {
+            executor->state = EXECUTOR_ENDED;
         } else {
             break;
         }
@@ -160,21 +170,22 @@ static bool lane_advance(const struct engine_job *engine, struct engine_lane *la
     return moved;
 }
 
-/* The host waits for the program's stream, so the lanes' streams never do and are quick to stop. */
+/* The host waits for the program's stream, so the executors' streams never do and are quick to
+ * stop. */
 static bool engine_advance(struct gpu_job *job)
 {
     struct engine_job *engine = (struct engine_job *)job;
     bool moved = false;
 
-    if (engine->lane_count == 0 && (!parcel_has_ended(engine->announcement) ||
-                                    !gpu_has_reached(job->request->comm, engine->ready)))
+    if (engine->executor_count == 0 && (!host_message_has_ended(engine->announcement) ||
+                                        !gpu_has_reached(job->request->comm, engine->ready)))
         return false;
-    while (engine->lane_count < engine->choice.lanes)
-        lane_open(engine, &engine->lanes[engine->lane_count++]);
+    while (engine->executor_count < engine->choice.executors)
+        executor_open(engine, &engine->executors[engine->executor_count++]);
     job->done = true;
-    for (int i = 0; i < engine->lane_count; i++) {
-        moved |= lane_advance(engine, &engine->lanes[i]);
-        job->done &= engine->lanes[i].state == LANE_ENDED;
+    for (int i = 0; i < engine->executor_count; i++) {
+        moved |= executor_advance(engine, &engine->executors[i]);
+        job->done &= engine->executors[i].state == EXECUTOR_ENDED;
     }
     return moved;
 }
@@ -183,20 +194,21 @@ static void engine_release(struct gpu_job *job)
 {
     struct engine_job *engine = (struct engine_job *)job;
 
-    for (struct engine_lane *lane = engine->lanes; lane < engine->lanes + engine->lane_count;
-         lane++) {
-        if (lane->stream && lane->state != LANE_ENDED)
-            gpu.driver->stream_finish(lane->stream->handle);
-        for (struct shipment *each = TAILQ_FIRST(&lane->shipments), *next; each; each = next) {
+    for (struct engine_executor *executor = engine->executors;
+         executor < engine->executors + engine->executor_count; executor++) {
+        if (executor->stream && executor->state != EXECUTOR_ENDED)
+            gpu.driver->stream_finish(executor->stream->handle);
+        for (struct device_transfer *each = TAILQ_FIRST(&executor->device_transfers), *next; each;
+             each = next) {
             next = TAILQ_NEXT(each, others);
-            shipment_free(each);
+            device_transfer_free(each);
         }
-        walk_release(&lane->walk);
-        gpu_blocks_give(lane->scratch);
-        gpu_token_give(lane->stream);
-        gpu_token_give(lane->drained);
+        cursor_release(&executor->cursor);
+        gpu_blocks_give(executor->scratch);
+        gpu_token_give(executor->stream);
+        gpu_token_give(executor->drained);
     }
-    parcel_free(&engine->announcement);
+    host_message_free(&engine->announcement);
     gpu_token_give(engine->ready);
 }
 

@@ -76,44 +76,45 @@ static void drain_check(struct timer *timer)
         began_ms = beat_ms = now_ms;
     bool lingered = now_ms - began_ms > LINGER_MS;
     bool doomed = abandoned || (agent.task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
-    bool news_is_out = !agent.task_failed || !tree_is_closing_up();
+    bool event_is_out = !agent.task_failed || !tree_is_closing_up();
 
-    if ((drain_is_done() && (news_is_out || lingered)) || (doomed && lingered)) {
+    if ((drain_is_done() && (event_is_out || lingered)) || (doomed && lingered)) {
         tree_leave();
         exit(EXIT_SUCCESS);
     }
     if (now_ms - beat_ms >= HEARTBEAT_MS) {
         beat_ms = now_ms;
-        abandoned |= send(LIFELINE_FD, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE;
+        abandoned |=
+            send(CONTROL_SOCKET_FD, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE;
     }
     int64_t pause_ms = (now_ms - began_ms) / 4 + 1;
 
     timer_set(timer, pause_ms < MAX_DRAIN_PAUSE_MS ? pause_ms : MAX_DRAIN_PAUSE_MS);
 }
 
-static void lifeline_ready(struct watch *watch, uint32_t events);
+static void control_socket_ready(struct watch *watch, uint32_t events);
 
-static struct watch lifeline = { .fd = LIFELINE_FD, .ready = lifeline_ready };
+static struct watch control_socket = { .fd = CONTROL_SOCKET_FD, .ready = control_socket_ready };
 
 static void agent_finish(void)
 {
     static struct timer drain_timer = { .due = drain_check };
 
-    watch_for(&lifeline, 0);
+    watch_for(&control_socket, 0);
     programs_end();
     drain_check(&drain_timer);
 }
 
-static void lifeline_ready(struct watch *watch, uint32_t events)
+static void control_socket_ready(struct watch *watch, uint32_t events)
 {
-    struct task_exit news;
-    ssize_t bytes = recv(watch->fd, &news, sizeof(news), MSG_DONTWAIT);
+    struct task_exit event;
+    ssize_t bytes = recv(watch->fd, &event, sizeof(event), MSG_DONTWAIT);
 
     (void)events;
-    if (bytes == sizeof(news) && news.local < (uint32_t)agent.task_count) {
-        agent.task_failed |= news.status != 0;
-        launch_task_exited(&agent.tasks[news.local], news.status);
-        program_task_exited(&agent.tasks[news.local], news.status);
+    if (bytes == sizeof(event) && event.local < (uint32_t)agent.task_count) {
+        agent.task_failed |= event.status != 0;
+        launch_task_exited(&agent.tasks[event.local], event.status);
+        program_task_exited(&agent.tasks[event.local], event.status);
     } else if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
         agent_finish();
     }
@@ -127,16 +128,16 @@ static bool first_task_ended(void)
 
     if (!agent.tasks[0].exited) {
         launch_fail("task 0 of node %s ended during the launch; see its output",
-                    agent.brief.order.node);
+                    agent.agent_args.order.node);
         program_task_exited(&agent.tasks[0], 0);
     }
     for (int i = 0; i < agent.task_count; i++) {
         others_run |= !agent.tasks[i].exited;
         used |= agent.tasks[i].programs > 0;
     }
-    if (lifeline.events && !(others_run && used))
+    if (control_socket.events && !(others_run && used))
         agent_finish();
-    return !lifeline.events;
+    return !control_socket.events;
 }
 
 /* Signals for the step are meant for its tasks. The agent ends when they have. */
@@ -152,29 +153,31 @@ static void signals_ignore(void)
 }
 
 /* Slurm may not know of the agent, so one that was stopped would otherwise outlive its step. */
-static void continue_at_lifeline_news(void)
+static void continue_at_control_socket_input(void)
 {
-    if (fcntl(LIFELINE_FD, F_SETSIG, SIGCONT) == 0 && fcntl(LIFELINE_FD, F_SETOWN, getpid()) == 0)
-        fcntl(LIFELINE_FD, F_SETFL, O_ASYNC);
+    if (fcntl(CONTROL_SOCKET_FD, F_SETSIG, SIGCONT) == 0 &&
+        fcntl(CONTROL_SOCKET_FD, F_SETOWN, getpid()) == 0)
+        fcntl(CONTROL_SOCKET_FD, F_SETFL, O_ASYNC);
 }
 
 int main(void)
 {
-    if (pread(BRIEF_FD, &agent.brief, sizeof(agent.brief), 0) != sizeof(agent.brief)) {
+    if (pread(AGENT_ARGS_FD, &agent.agent_args, sizeof(agent.agent_args), 0) !=
+        sizeof(agent.agent_args)) {
         fputs("gcoll-agent is started by `srun --gcoll` and `gcoll run`, not by hand\n", stderr);
         return EXIT_FAILURE;
     }
-    close(BRIEF_FD);
+    close(AGENT_ARGS_FD);
     signals_ignore();
-    continue_at_lifeline_news();
+    continue_at_control_socket_input();
     descriptor_limit_raise();
-    tcp_ports_confine(agent.brief.ports);
-    tcp_ports_prefer(agent.brief.srun_ports);
+    tcp_ports_confine(agent.agent_args.ports);
+    tcp_ports_prefer(agent.agent_args.srun_ports);
     if (sodium_init() < 0 || loop_init() < 0)
         return EXIT_FAILURE;
-    agent.task_count = (int)agent.brief.order.local_count;
+    agent.task_count = (int)agent.agent_args.order.local_count;
     agent.tasks = allocate(agent.task_count * sizeof(*agent.tasks));
-    watch_for(&lifeline, EPOLLIN);
+    watch_for(&control_socket, EPOLLIN);
     cgroup_watch(first_task_ended);
     clients_listen();
     launch_begin();

@@ -6,8 +6,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "plan/survey.h"
-#include "proto/brief.h"
+#include "plan/step_plan.h"
+#include "proto/agent_args.h"
 #include "util/loop.h"
 #include "util/sealed.h"
 
@@ -30,12 +30,12 @@ struct task {
 };
 
 struct agent {
-    struct brief brief;
+    struct agent_args agent_args;
     int task_count;
     struct task *tasks;    /* in the launcher's order */
     struct task **by_rank; /* once all have said hello */
     struct tuning tuning;
-    struct survey survey;
+    struct step_plan step_plan;
     int node;
     int table_fd; /* -1 until the launch has succeeded */
     bool task_failed;
@@ -64,9 +64,9 @@ const char *task_variable(const struct task *task, const char *name);
 /* Steps through the task's environment, from NULL to NULL. */
 const char *task_variable_next(const struct task *task, const char *entry);
 
-static inline const struct card *agent_card(int node)
+static inline const struct nodeinfo *agent_nodeinfo(int node)
 {
-    return agent.survey.roster.cards[node];
+    return agent.step_plan.node_map.nodeinfos[node];
 }
 
 #define DESCRIPTORS_EXHAUSTED                                                                      \
@@ -75,7 +75,7 @@ static inline const struct card *agent_card(int node)
 /* As strerror(), with the remedy where there is one. */
 static inline const char *cause_text(int cause)
 {
-    if (cause == EADDRINUSE && agent.brief.ports.high)
+    if (cause == EADDRINUSE && agent.agent_args.ports.high)
         return "its range of ports is used up; ask the site to widen ports= in plugstack.conf";
     return cause == EMFILE ? DESCRIPTORS_EXHAUSTED : strerror(cause);
 }

@@ -73,6 +73,6 @@ void cgroup_watch(bool (*ended)(void))
 
     cgroup.ended = ended;
     cgroup.interval_ms = getenv(FORWARDED_WAIT_FOR_CHILDREN) ? LOOK_MS : RARE_LOOK_MS;
-    if (agent.brief.order.job && members_locate())
+    if (agent.agent_args.order.job && members_locate())
         timer_set(&timer, cgroup.interval_ms);
 }

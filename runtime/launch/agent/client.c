@@ -9,9 +9,9 @@
 
 #include "gcoll.h"
 #include "launch/agent/bootstrap/launch.h"
-#include "launch/agent/ranks/census.h"
 #include "launch/agent/ranks/journal.h"
 #include "launch/agent/ranks/program.h"
+#include "launch/agent/ranks/stragglers.h"
 
 enum {
     RETRY_MS = 20
@@ -103,10 +103,10 @@ static bool client_read(struct client *client)
         journal_keep(client->task, descriptors.count == 1 ? descriptors.fds[0] : -1);
     else if (is_program)
         program_hear(client->task, &message);
-    else if (message.kind == MESSAGE_CLAIM && !client->task)
+    else if (message.kind == MESSAGE_ATTACH && !client->task)
         program_claim(client, &message);
     else if (message.kind == MESSAGE_SNAPSHOT && !client->task)
-        census_send_snapshot(client);
+        stragglers_send_snapshot(client);
     else
         launch_hear(client, &message, descriptors.count == 1 ? descriptors.fds[0] : -1);
     descriptors_close(&descriptors);
@@ -161,7 +161,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
         client_refuse(client, GCOLL_ERR_LAUNCH, "this step belongs to another user");
     else if (exhausted)
         client_refuse(client, GCOLL_ERR_SYSTEM, "on node %s, " DESCRIPTORS_EXHAUSTED,
-                      agent.brief.order.node);
+                      agent.agent_args.order.node);
     else
         watch_for(&client->watch, EPOLLIN);
     if (exhausted)

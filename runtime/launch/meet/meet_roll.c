@@ -18,7 +18,7 @@ enum {
 
 static struct caller_list roll = TAILQ_HEAD_INITIALIZER(roll);
 static void *by_rank, *by_name;
-static int enrolled, connected, cards;
+static int enrolled, connected, nodeinfos;
 static uint64_t tasks;
 static struct meeting_failure failure;
 static bool failed, spoken;
@@ -85,7 +85,7 @@ static int name_compare(const void *first, const void *second)
     return strcmp(first, second);
 }
 
-static void hello_judge(const struct meeting_hello *hello)
+static void hello_check(const struct meeting_hello *hello)
 {
     const struct meeting_hello *first = &TAILQ_FIRST(&roll)->hello;
     struct caller *caller;
@@ -118,58 +118,58 @@ bool roll_enrol(struct caller *caller, const void *data, size_t bytes)
         exit(EXIT_FAILURE);
     TAILQ_INSERT_TAIL(&roll, caller, others);
     caller->enrolled = true;
-    caller->wire.max_bytes = MAX_CARD_BYTES;
+    caller->wire.max_bytes = MAX_NODEINFO_BYTES;
     enrolled++;
     connected++;
     tasks += hello->local_count;
     if (failed)
         failure_tell(caller);
     else
-        hello_judge(hello);
+        hello_check(hello);
     return true;
 }
 
 static int caller_compare(const void *first, const void *second)
 {
-    return rank_compare(&card_tasks((*(struct caller *const *)first)->card)->rank,
-                        &card_tasks((*(struct caller *const *)second)->card)->rank);
+    return rank_compare(&nodeinfo_tasks((*(struct caller *const *)first)->nodeinfo)->rank,
+                        &nodeinfo_tasks((*(struct caller *const *)second)->nodeinfo)->rank);
 }
 
-/* All cards to every node would be the square of the step's size, through one login node. */
-static void cards_deal(struct caller **nodes, size_t bytes)
+/* All node infos to every node would be the square of the step's size, through one login node. */
+static void nodeinfos_deal(struct caller **nodes, size_t bytes)
 {
     char *all = allocate(bytes), *end = all;
 
     qsort(nodes, enrolled, sizeof(*nodes), caller_compare);
     for (int node = 0; node < enrolled; node++)
-        end = mempcpy(end, nodes[node]->card, nodes[node]->card->bytes);
-    caller_send(nodes[0], MEETING_CARDS, all, bytes);
+        end = mempcpy(end, nodes[node]->nodeinfo, nodes[node]->nodeinfo->bytes);
+    caller_send(nodes[0], MEETING_NODEINFOS, all, bytes);
     for (int node = 1; node < enrolled; node++)
-        caller_send(nodes[node], MEETING_PARENT, nodes[parent_of(node)]->card->public_key,
+        caller_send(nodes[node], MEETING_PARENT, nodes[parent_of(node)]->nodeinfo->public_key,
                     KEY_BYTES);
     free(all);
 }
 
-static void card_take(struct caller *caller, const struct card *card, size_t bytes)
+static void nodeinfo_take(struct caller *caller, const struct nodeinfo *nodeinfo, size_t bytes)
 {
     static size_t all_bytes;
     struct error error;
     int node = 0;
 
-    if (card_check(card, bytes, &error) < 0)
+    if (nodeinfo_check(nodeinfo, bytes, &error) < 0)
         failure_spread(NULL, error.text);
-    else if ((all_bytes += card->bytes) > MAX_CARDS_BYTES)
-        roll_fail("the nodes' cards exceed %d MiB; use fewer tasks", MAX_CARDS_BYTES >> 20);
+    else if ((all_bytes += nodeinfo->bytes) > MAX_NODEINFOS_BYTES)
+        roll_fail("the nodes' cards exceed %d MiB; use fewer tasks", MAX_NODEINFOS_BYTES >> 20);
     if (failed)
         return;
-    caller->card = memcpy(allocate(card->bytes), card, card->bytes);
-    if (++cards < enrolled || !roll_is_complete())
+    caller->nodeinfo = memcpy(allocate(nodeinfo->bytes), nodeinfo, nodeinfo->bytes);
+    if (++nodeinfos < enrolled || !roll_is_complete())
         return;
     struct caller **nodes = allocate(enrolled * sizeof(*nodes));
 
     TAILQ_FOREACH (caller, &roll, others)
         nodes[node++] = caller;
-    cards_deal(nodes, all_bytes);
+    nodeinfos_deal(nodes, all_bytes);
     free(nodes);
 }
 
@@ -216,8 +216,8 @@ static void report_take(struct caller *caller, char *data, size_t bytes)
 
 void roll_hear(struct caller *caller, uint32_t kind, void *data, size_t bytes)
 {
-    if (kind == MEETING_CARD && !caller->card && !failed) {
-        card_take(caller, data, bytes);
+    if (kind == MEETING_NODEINFO && !caller->nodeinfo && !failed) {
+        nodeinfo_take(caller, data, bytes);
     } else if (kind == MEETING_REPORT && bytes > sizeof(struct meeting_failure)) {
         report_take(caller, data, bytes);
     } else if (kind == MEETING_LEAVE) {

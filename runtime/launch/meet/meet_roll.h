@@ -8,7 +8,7 @@ struct caller {
     TAILQ_ENTRY(caller) others; /* strangers, or the roll */
     bool enrolled, has_left;
     struct meeting_hello hello;
-    struct card *card;
+    struct nodeinfo *nodeinfo;
 };
 
 TAILQ_HEAD(caller_list, caller);

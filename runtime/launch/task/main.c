@@ -22,13 +22,13 @@ enum {
     BACKSTOP_SECONDS = 5
 };
 
-static struct brief brief;
+static struct agent_args agent_args;
 
 /* NOLINTBEGIN(bugprone-signal-handler): see backstop_passed(). */
 static int launch_fail(const char *cause)
 {
     if (*cause)
-        launch_failure_print(&brief.order, cause);
+        launch_failure_print(&agent_args.order, cause);
     return EXIT_FAILURE;
 }
 
@@ -37,8 +37,8 @@ static int launch_fail_on_node(const char *cause)
 {
     struct error error;
 
-    error_format(&error, "on node %s, %s", brief.order.node, cause);
-    return launch_fail(task_speaks_for_node(&brief.order) ? error.text : "");
+    error_format(&error, "on node %s, %s", agent_args.order.node, cause);
+    return launch_fail(task_speaks_for_node(&agent_args.order) ? error.text : "");
 }
 
 /* Whatever it interrupts never goes on, and holds no lock that printing needs. */
@@ -53,13 +53,13 @@ static void backstop_passed(int signal_number)
 static void backstop_set(void)
 {
     signal(SIGALRM, backstop_passed);
-    alarm(brief.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
+    alarm(agent_args.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
 }
 
 static int agent_start(struct error *error)
 {
-    int fds[] = { sealed_create("gcoll-brief", &brief, sizeof(brief)), AGENT_LISTENER_FD,
-                  AGENT_LIFELINE_FD };
+    int fds[] = { sealed_create("gcoll-brief", &agent_args, sizeof(agent_args)), AGENT_LISTENER_FD,
+                  AGENT_CONTROL_SOCKET_FD };
 
     if (fds[0] < 0 || spawn(GCOLL_LIBEXECDIR "/gcoll-agent", environ, fds, 3, SPAWN_DETACHED) < 0)
         return error_set(error,
@@ -72,8 +72,8 @@ static int agent_start(struct error *error)
 
 static int hello_send(int agent_fd)
 {
-    struct task_hello hello = { brief.order.rank, brief.order.local, (uint32_t)getppid(),
-                                .command = brief.order.command };
+    struct task_hello hello = { agent_args.order.rank, agent_args.order.local, (uint32_t)getppid(),
+                                .command = agent_args.order.command };
     int policy = MPOL_DEFAULT;
     char *data = NULL;
     size_t size;
@@ -84,7 +84,8 @@ static int hello_send(int agent_fd)
     sched_getaffinity(0, sizeof(hello.cpus), (cpu_set_t *)hello.cpus);
     syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0);
     hello.has_memory_policy = policy != MPOL_DEFAULT || getenv("SLURM_MEM_BIND_TYPE");
-    hello.has_only_terminal = brief.order.job && brief.order.rank == 0 && isatty(STDERR_FILENO);
+    hello.has_only_terminal =
+        agent_args.order.job && agent_args.order.rank == 0 && isatty(STDERR_FILENO);
     hello.gpu_count = gpu_visible_list("", environ, hello.gpus);
     fwrite(&hello, sizeof(hello), 1, stream);
     for (char **entry = environ; *entry; entry++)
@@ -133,7 +134,7 @@ static int plan_await(int agent_fd)
             continue;
         alarm(0);
         /* Advice is for those who asked. */
-        if (descriptors.count > 1 && (!brief.order.unasked || brief.settings.report) &&
+        if (descriptors.count > 1 && (!agent_args.order.unasked || agent_args.settings.report) &&
             sealed_map(descriptors.fds[1], 1, &output) == 0)
             fwrite(output.data, 1, output.size, stderr);
         return message_send(PLAN_FD, &message, descriptors.fds, 1) < 0 ? EXIT_FAILURE
@@ -144,16 +145,17 @@ static int plan_await(int agent_fd)
 
 int main(void)
 {
-    const struct task_order *order = &brief.order;
+    const struct task_order *order = &agent_args.order;
     struct error error;
 
-    brief.started_ns = clock_ns();
-    if (pread(ORDER_FD, &brief.order, sizeof(brief.order), 0) != sizeof(brief.order) ||
+    agent_args.started_ns = clock_ns();
+    if (pread(ORDER_FD, &agent_args.order, sizeof(agent_args.order), 0) !=
+            sizeof(agent_args.order) ||
         strcmp(order->release, PACKAGE_VERSION) != 0)
         return launch_fail("gcoll-task " PACKAGE_VERSION
                            " must be started by the plugin of the same "
                            "release; install both together");
-    terms_settle(&brief);
+    terms_settle(&agent_args);
     backstop_set();
     signal(SIGCHLD, SIG_DFL);
     if (order->local == 0 && agent_start(&error) < 0)
@@ -162,7 +164,7 @@ int main(void)
 
     /* If the agent has gone or refused, the wait below says so. */
     if (agent_fd >= 0 && hello_send(agent_fd) == 0) {
-        if (brief.exchange == EXCHANGE_PMIX && !brief.problem.text[0])
+        if (agent_args.exchange == EXCHANGE_PMIX && !agent_args.problem.text[0])
             pmix_join(agent_fd);
         message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_EXCHANGED }, NULL, 0);
     }

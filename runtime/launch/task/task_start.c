@@ -34,23 +34,23 @@ static void fd_close(int *fd)
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
 {
     const int type = SOCK_SEQPACKET | SOCK_CLOEXEC;
-    int lifeline[2] = { -1, -1 }, handover[2] = { -1, -1 }, result = 0;
+    int control_socket[2] = { -1, -1 }, handover[2] = { -1, -1 }, result = 0;
 
     *sockets = (struct agent_sockets){ 0 };
     int listener = agent_socket_listen(sockets->name);
 
-    if (listener < 0 || socketpair(AF_UNIX, type, 0, lifeline) < 0 ||
+    if (listener < 0 || socketpair(AF_UNIX, type, 0, control_socket) < 0 ||
         socketpair(AF_UNIX, type, 0, handover) < 0 ||
-        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, lifeline[1] }, 2) <
-            0) {
+        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, control_socket[1] },
+                     2) < 0) {
         result = error_set(error, "cannot make the agent's sockets: %s", strerror(errno));
-        fd_close(&lifeline[0]);
+        fd_close(&control_socket[0]);
         fd_close(&handover[0]);
     }
     fd_close(&listener);
-    fd_close(&lifeline[1]);
+    fd_close(&control_socket[1]);
     fd_close(&handover[1]);
-    sockets->lifeline = lifeline[0];
+    sockets->control_socket = control_socket[0];
     sockets->handover = handover[0];
     return result;
 }
@@ -79,7 +79,7 @@ static bool exit_send(int fd, struct task_exit news)
 
 void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status)
 {
-    struct pollfd writable = { .fd = sockets->lifeline, .events = POLLOUT };
+    struct pollfd writable = { .fd = sockets->control_socket, .events = POLLOUT };
     struct task_exit news = { local, status };
 
     if (local == 0)
@@ -94,7 +94,7 @@ void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, in
 /* False once the agent has ended or fallen silent. */
 static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
 {
-    struct pollfd readable = { .fd = sockets->lifeline, .events = POLLIN };
+    struct pollfd readable = { .fd = sockets->control_socket, .events = POLLIN };
     int ready = poll(&readable, 1, timeout_ms);
     char words[OUTCOME_BYTES] = "";
 
@@ -112,7 +112,7 @@ static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
 void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
 {
     int64_t deadline_ms = clock_ms() + limit_ms;
-    int fd = sockets->lifeline, left_ms;
+    int fd = sockets->control_socket, left_ms;
 
     agent_sockets_drop(sockets);
     fd_close(&sockets->handover);
@@ -125,7 +125,7 @@ void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
         continue;
     /* Unlike closing, this reaches the agent also from a child of slurmstepd. */
     shutdown(fd, SHUT_RD);
-    fd_close(&sockets->lifeline);
+    fd_close(&sockets->control_socket);
 }
 
 /* The cause may quote names, whose control characters would reach a terminal. */
@@ -266,7 +266,7 @@ int task_start(const char *helper, struct task_order *order, struct agent_socket
     free(clean);
     descriptors_close(&agents);
     fd_close(&sockets->handover);
-    fd_close(&sockets->lifeline);
+    fd_close(&sockets->control_socket);
     fd_close(&order_fd);
     fd_close(&channel[1]);
     if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)

@@ -7,8 +7,8 @@
 #include <sys/types.h>
 
 #include "launch/task/command.h"
-#include "proto/card.h"
 #include "proto/message.h"
+#include "proto/nodeinfo.h"
 #include "util/bounds.h"
 
 /* gcoll-task's descriptors. Only a node's first task has the last two, which are for the agent. */
@@ -16,7 +16,7 @@ enum {
     ORDER_FD = 3,
     PLAN_FD,
     AGENT_LISTENER_FD,
-    AGENT_LIFELINE_FD
+    AGENT_CONTROL_SOCKET_FD
 };
 
 /* gcoll-pmix's descriptor: the task's connection to the agent. */
@@ -48,13 +48,14 @@ struct task_plan {
 /* As a name in the plan: a directory to append. The agent never sees the loader's variables. */
 #define LIBRARY_PATH_ADDITION "LD_LIBRARY_PATH+"
 
-/* What the launcher tells the agent over the lifeline. The agent ends when that closes. */
+/* What the launcher tells the agent over the control socket. The agent ends when that closes. */
 struct task_exit {
     uint32_t local;
     int32_t status;
 };
 
-/* The agent's words over the lifeline: how the launch went, and then a NUL for each heartbeat. */
+/* The agent's words over the control socket: how the launch went, and then a NUL for each
+ * heartbeat. */
 enum {
     OUTCOME_BYTES = 400
 };
@@ -67,14 +68,14 @@ enum {
 struct agent_sockets {
     char name[AGENT_NAME_BYTES];
     int handover;                /* where that message waits */
-    int lifeline;                /* the launcher's end */
+    int control_socket;          /* the launcher's end */
     bool stalled;                /* the agent has stopped reading, and is not waited for again */
     char outcome[OUTCOME_BYTES]; /* once closed: printable, and empty if the agent gave none */
 };
 
 int agent_sockets_open(struct agent_sockets *sockets, struct error *error);
 
-/* Gives the agent's listener and its end of the lifeline, once. The count is 0 afterwards. */
+/* Gives the agent's listener and its end of the control socket, once. The count is 0 afterwards. */
 struct descriptors agent_sockets_take(const struct agent_sockets *sockets);
 
 /* For when the first task will start no agent, so that the other tasks do not wait for one. */

@@ -65,27 +65,28 @@ static bool step_has_pmix(void)
  * other on any port, and kill the step if they cannot. Sending their messages through slurmd is no
  * way out: Open MPI 5 then fails one launch in seven. So that is left to whoever sets Slurm's
  * variable for it. */
-static bool pmix_may_be_walled(const struct brief *brief)
+static bool pmix_may_be_walled(const struct agent_args *agent_args)
 {
-    return (brief->ports.high || brief->srun_ports.high) && !getenv("SLURM_PMIX_DIRECT_CONN");
+    return (agent_args->ports.high || agent_args->srun_ports.high) &&
+           !getenv("SLURM_PMIX_DIRECT_CONN");
 }
 
 /* A site's exchange=pmix holds where it can. Only a user's own is an error without PMIx. */
-static int exchange_choose(struct brief *brief, struct error *error)
+static int exchange_choose(struct agent_args *agent_args, struct error *error)
 {
-    int wanted = brief->settings.exchange;
-    bool demanded =
-        wanted == EXCHANGE_PMIX && !brief->order.unasked && getenv(FORWARDED_PREFIX "EXCHANGE");
-    bool suits = wanted == EXCHANGE_PMIX || (!brief->order.unasked && !pmix_would_disturb());
+    int wanted = agent_args->settings.exchange;
+    bool demanded = wanted == EXCHANGE_PMIX && !agent_args->order.unasked &&
+                    getenv(FORWARDED_PREFIX "EXCHANGE");
+    bool suits = wanted == EXCHANGE_PMIX || (!agent_args->order.unasked && !pmix_would_disturb());
 
-    if (step_is_of_one_node(&brief->order) || wanted == EXCHANGE_DIRECT)
+    if (step_is_of_one_node(&agent_args->order) || wanted == EXCHANGE_DIRECT)
         return 0;
     if (!step_has_pmix() && demanded)
         return error_set(error,
                          "the exchange is set to pmix, but this step has no PMIx; use --mpi=pmix "
                          "if Slurm has it, or --gcoll-exchange=direct");
-    if (step_has_pmix() && suits && !pmix_may_be_walled(brief))
-        brief->exchange = EXCHANGE_PMIX;
+    if (step_has_pmix() && suits && !pmix_may_be_walled(agent_args))
+        agent_args->exchange = EXCHANGE_PMIX;
     return 0;
 }
 
@@ -100,31 +101,31 @@ static void settings_restrain(struct settings *settings, const struct site_polic
 }
 
 /* srun checks this too, but cannot count the tasks of a heterogeneous step. */
-static int typed_mesh_check(const struct brief *brief, struct error *error)
+static int typed_mesh_check(const struct agent_args *agent_args, struct error *error)
 {
-    struct mesh mesh = brief->settings.mesh;
+    struct mesh mesh = agent_args->settings.mesh;
 
-    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, brief->order.world_size, error) : 0;
+    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, agent_args->order.world_size, error) : 0;
 }
 
-void terms_settle(struct brief *brief)
+void terms_settle(struct agent_args *agent_args)
 {
-    const char *arguments = brief->order.site_arguments;
+    const char *arguments = agent_args->order.site_arguments;
     const char *srun_ports = getenv(FORWARDED_SRUN_PORTS);
     struct site_policy policy;
     struct error error;
 
-    if (site_settings_load(&brief->settings, arguments, &error) < 0)
-        error_format(&brief->problem, "on node %s, %s", brief->order.node, error.text);
+    if (site_settings_load(&agent_args->settings, arguments, &error) < 0)
+        error_format(&agent_args->problem, "on node %s, %s", agent_args->order.node, error.text);
     if (policy_load(&policy, arguments, &error) < 0)
-        error_format(&brief->problem, "on node %s, %s; ask the site to correct it",
-                     brief->order.node, error.text);
-    if (brief->order.unasked)
-        settings_restrain(&brief->settings, &policy);
-    brief->ports = policy.ports;
+        error_format(&agent_args->problem, "on node %s, %s; ask the site to correct it",
+                     agent_args->order.node, error.text);
+    if (agent_args->order.unasked)
+        settings_restrain(&agent_args->settings, &policy);
+    agent_args->ports = policy.ports;
     if (srun_ports && !policy.ports.high)
-        port_range_read(srun_ports, &brief->srun_ports);
-    brief->exchange = EXCHANGE_DIRECT;
-    if (exchange_choose(brief, &error) < 0 || typed_mesh_check(brief, &error) < 0)
-        brief->problem = error;
+        port_range_read(srun_ports, &agent_args->srun_ports);
+    agent_args->exchange = EXCHANGE_DIRECT;
+    if (exchange_choose(agent_args, &error) < 0 || typed_mesh_check(agent_args, &error) < 0)
+        agent_args->problem = error;
 }

@@ -2,7 +2,7 @@
  * task of a step comes to the same. */
 #pragma once
 
-#include "proto/brief.h"
+#include "proto/agent_args.h"
 
 /* Fills in the brief from its order and the environment. A fault goes into its `problem`. */
-void terms_settle(struct brief *brief);
+void terms_settle(struct agent_args *agent_args);

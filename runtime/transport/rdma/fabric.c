@@ -20,7 +20,7 @@ struct fabric *fabric_create(const struct fabric_host *host, const struct step_t
 {
     struct fabric *fabric = calloc(1, sizeof(*fabric));
 
-    if (!fabric || !(fabric->channels = calloc(table->rank_count, sizeof(*fabric->channels)))) {
+    if (!fabric || !(fabric->endpoints = calloc(table->rank_count, sizeof(*fabric->endpoints)))) {
         free(fabric);
         return NULL;
     }
@@ -47,50 +47,50 @@ void rail_collect(struct rail *rail)
     }
 }
 
-/* True if a channel's state has changed, which may have ended a send. */
-static bool channels_watch(struct fabric *fabric)
+/* True if an endpoint's state has changed, which may have ended a send. */
+static bool endpoints_watch(struct fabric *fabric)
 {
-    struct fabric_channel *channel;
+    struct fabric_endpoint *endpoint;
     int64_t now_ms = clock_ms();
     bool changed = false;
 
     if (now_ms - fabric->watched_ms < WATCH_MS)
         return false;
     fabric->watched_ms = now_ms;
-    SLIST_FOREACH (channel, &fabric->all, all) {
-        enum channel_state before = channel->state;
+    SLIST_FOREACH (endpoint, &fabric->all, all) {
+        enum endpoint_state before = endpoint->state;
 
-        channel_watch(channel, now_ms);
-        changed |= channel->state != before;
+        endpoint_watch(endpoint, now_ms);
+        changed |= endpoint->state != before;
     }
     return changed;
 }
 
-static bool channel_is_idle(const struct fabric_channel *channel)
+static bool endpoint_is_idle(const struct fabric_endpoint *endpoint)
 {
-    if (channel->state != CHANNEL_OPEN)
-        return channel->state != CHANNEL_PROBING && channel->state != CHANNEL_FAILING;
-    for (int i = 0; i < channel->strand_count; i++) {
-        const struct strand *strand = &channel->strands[i];
+    if (endpoint->state != ENDPOINT_OPEN)
+        return endpoint->state != ENDPOINT_PROBING && endpoint->state != ENDPOINT_FAILING;
+    for (int i = 0; i < endpoint->lane_count; i++) {
+        const struct lane *lane = &endpoint->lanes[i];
 
-        if (strand->posted || strand->stalled || strand->must_tell || strand->pull_count)
+        if (lane->posted || lane->stalled || lane->must_tell || lane->pull_count)
             return false;
     }
-    return TAILQ_EMPTY(&channel->queue);
+    return TAILQ_EMPTY(&endpoint->queue);
 }
 
-static bool channels_pump(struct fabric *fabric)
+static bool endpoints_pump(struct fabric *fabric)
 {
     bool moved = false;
 
-    for (struct fabric_channel *each = TAILQ_FIRST(&fabric->busy), *next; each; each = next) {
-        if (each->state != CHANNEL_CLOSED && each->link->ops->has_ended(each->link)) {
-            channel_close(each);
+    for (struct fabric_endpoint *each = TAILQ_FIRST(&fabric->busy), *next; each; each = next) {
+        if (each->state != ENDPOINT_CLOSED && each->link->ops->has_ended(each->link)) {
+            endpoint_close(each);
             moved = true;
         }
-        moved |= channel_advance(each);
+        moved |= endpoint_advance(each);
         next = TAILQ_NEXT(each, busy_ones);
-        if (channel_is_idle(each)) {
+        if (endpoint_is_idle(each)) {
             TAILQ_REMOVE(&fabric->busy, each, busy_ones);
             each->busy = false;
         }
@@ -112,8 +112,8 @@ bool fabric_poll(struct fabric *fabric)
         work->finished(work);
     }
     if (++fabric->polls % WATCH_POLLS == 0)
-        moved |= channels_watch(fabric);
-    moved |= channels_pump(fabric);
+        moved |= endpoints_watch(fabric);
+    moved |= endpoints_pump(fabric);
     if (moved)
         fabric->idle_since_ns = 0;
     return moved;
@@ -147,7 +147,7 @@ bool fabric_arm(struct fabric *fabric)
         must_poll |= rail->nic->wake_fd < 0 || !STAILQ_EMPTY(&rail->unposted);
     }
     /* What finished before the arming wakes nobody. */
-    if (channels_watch(fabric) || fabric_poll(fabric))
+    if (endpoints_watch(fabric) || fabric_poll(fabric))
         return false;
     if (must_poll || !TAILQ_EMPTY(&fabric->busy))
         nap_set(fabric);

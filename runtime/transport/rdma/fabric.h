@@ -24,27 +24,27 @@ struct fabric_host {
 struct fabric *fabric_create(const struct fabric_host *host, const struct step_table *table,
                              int rank, int epoll_fd);
 
-/* Loads the module and opens the rank's nearest rails. If that fails, all channels use TCP. */
+/* Loads the module and opens the rank's nearest rails. If that fails, all endpoints use TCP. */
 int fabric_open(struct fabric *fabric, struct error *error);
 
-/* NULL without memory. `link` is the TCP channel to the same rank. */
-struct channel *fabric_channel_create(struct fabric *fabric, struct channel *link);
+/* NULL without memory. `link` is the TCP endpoint to the same rank. */
+struct endpoint *fabric_endpoint_create(struct fabric *fabric, struct endpoint *link);
 
 /* What the link delivers, and has sent, goes through here. True if it was the fabric's own. */
-bool fabric_link_deliver(struct channel *channel, const struct frame *frame, const char *payload);
+bool fabric_link_deliver(struct endpoint *endpoint, const struct frame *frame, const char *payload);
 bool fabric_link_sent(struct outgoing *outgoing);
 
 /* True if anything moved. */
 bool fabric_poll(struct fabric *fabric);
 
-/* Whether some channel waits for its link, or uses it for data. */
+/* Whether some endpoint waits for its link, or uses it for data. */
 bool fabric_needs_links(const struct fabric *fabric);
 
 /* Sees to it that the epoll set wakes in time. False if something moved instead. */
 bool fabric_arm(struct fabric *fabric);
 
 /* Returns once no NIC stores anything more in the holder's buffers. */
-void fabric_recall(struct fabric *fabric, const void *holder);
+void fabric_rget_cancel(struct fabric *fabric, const void *holder);
 
 /* The holder's buffers may be unmapped from now on. */
 void fabric_release(struct fabric *fabric, const void *holder);

@@ -64,7 +64,7 @@ enum region_use {
 /* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". */
 struct fabric_driver {
     char release[16];
-    size_t prompt_bytes; /* up to here, a packet leaves without further polls */
+    size_t inject_bytes; /* up to here, a packet leaves without further polls */
     int descriptors;     /* that a connection may need */
 
     /* NULL, with errno and a phrase that says what failed. */

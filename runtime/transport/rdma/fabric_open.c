@@ -31,10 +31,10 @@ struct inbox {
 };
 
 /* Libraries under libfabric take these for themselves when they are loaded. */
-static const int coveted[] = { SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGFPE, SIGINT, SIGTERM };
+static const int saved_signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGFPE, SIGINT, SIGTERM };
 
 struct signal_state {
-    struct sigaction actions[sizeof(coveted) / sizeof(coveted[0])];
+    struct sigaction actions[sizeof(saved_signals) / sizeof(saved_signals[0])];
     sigset_t mask;
 };
 
@@ -45,14 +45,14 @@ static void signals_save(struct signal_state *state)
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &state->mask);
-    for (size_t i = 0; i < sizeof(coveted) / sizeof(coveted[0]); i++)
-        sigaction(coveted[i], NULL, &state->actions[i]);
+    for (size_t i = 0; i < sizeof(saved_signals) / sizeof(saved_signals[0]); i++)
+        sigaction(saved_signals[i], NULL, &state->actions[i]);
 }
 
 static void signals_restore(const struct signal_state *state)
 {
-    for (size_t i = 0; i < sizeof(coveted) / sizeof(coveted[0]); i++)
-        sigaction(coveted[i], &state->actions[i], NULL);
+    for (size_t i = 0; i < sizeof(saved_signals) / sizeof(saved_signals[0]); i++)
+        sigaction(saved_signals[i], &state->actions[i], NULL);
     pthread_sigmask(SIG_SETMASK, &state->mask, NULL);
 }
 
@@ -135,14 +135,14 @@ static int memory_fail(struct error *error)
 }
 
 /* The memory is shared, so that a fork cannot move it from under the NIC. */
-static int rail_furnish(struct rail *rail, struct error *error)
+static int rail_buffers_allocate(struct rail *rail, struct error *error)
 {
     struct fabric *fabric = rail->fabric;
     const struct fabric_driver *driver = fabric->driver;
     size_t stride = INBOX_HEAD_BYTES + rail->nic->fragment_bytes;
     size_t copies_bytes = FABRIC_CONNECTION_DEPTH * sizeof(uint64_t);
     size_t bytes = rail->nic->receive_count * stride +
-                   (rail->nic->reads ? BOUNCE_COUNT * LOAN_BYTES + copies_bytes : 0);
+                   (rail->nic->reads ? BOUNCE_COUNT * RGET_BYTES + copies_bytes : 0);
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     struct inbox *inboxes = calloc(rail->nic->receive_count, sizeof(*inboxes));
 
@@ -169,7 +169,7 @@ static int rail_furnish(struct rail *rail, struct error *error)
         };
         STAILQ_INSERT_TAIL(&rail->unposted, &inboxes[i].work, next);
     }
-    for (; rail->nic->reads && rail->bounce_count < BOUNCE_COUNT; memory += LOAN_BYTES)
+    for (; rail->nic->reads && rail->bounce_count < BOUNCE_COUNT; memory += RGET_BYTES)
         rail->bounces[rail->bounce_count++] = memory;
     for (int i = 0; rail->nic->reads && i < FABRIC_CONNECTION_DEPTH; i++)
         rail->token_copies[rail->token_copy_count++] = (uint64_t *)memory + i;
@@ -208,7 +208,7 @@ static int rail_open(struct rail *rail, struct error *error)
         limits_explain(ENOMEM, error);
         return -1;
     }
-    if (rail_furnish(rail, error) < 0)
+    if (rail_buffers_allocate(rail, error) < 0)
         return -1;
     struct packet *first = slot_take(fabric, 0);
 
@@ -222,7 +222,7 @@ static int rail_open(struct rail *rail, struct error *error)
     return 0;
 }
 
-/* A rail that fails is not tried again, and no later channel uses the fabric. */
+/* A rail that fails is not tried again, and no later endpoint uses the fabric. */
 struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
 {
     struct rail *rail = fabric->rails[index];

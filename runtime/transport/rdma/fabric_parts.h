@@ -1,6 +1,6 @@
 /* The state that the parts of the fabric transport share.
  *
- * A channel has a strand on each of its rails. A strand numbers its packets, and its receiver
+ * An endpoint has a lane on each of its rails. A lane numbers its packets, and its receiver
  * acknowledges them: that limits what is on its way, frees the sender's journal, and tells a
  * journal's repeats from what is new. */
 #pragma once
@@ -12,37 +12,37 @@
 enum {
     WINDOW_PACKETS = 32,
     WINDOW_BYTES = 1 << 20,
-    LOAN_BYTES = 256 << 10,
-    STRAND_LOANS = 8,
-    MAX_LOANS = 512,
+    RGET_BYTES = 256 << 10,
+    LANE_RGETS = 8,
+    MAX_RGETS = 512,
     BOUNCE_COUNT = 4,
     SLOT_CLASSES = 10, /* up to the largest packet of any module */
 };
 
 enum packet_kind {
     PACKET_FRAGMENT, /* a frame and its payload */
-    PACKET_LOAN,     /* a struct loan_note */
+    PACKET_RGET,     /* a struct rget_note */
     PACKET_RETURN,   /* the loan's index */
     PACKET_ACK,      /* nothing; the only kind that has no number, and so also the probe */
 };
 
 struct packet_header {
-    uint64_t key; /* the receiver's secret for this channel, which keeps strangers out */
+    uint64_t key; /* the receiver's secret for this endpoint, which keeps strangers out */
     uint32_t rank;
     uint32_t number, acknowledged;
-    uint8_t kind, strand;
+    uint8_t kind, lane;
     uint8_t urgent; /* the sender wants its memory back */
     uint8_t reserved;
 };
 
 /* Where to read a fragment. It counts only if the token still has its value afterwards. */
-struct loan_note {
+struct rget_note {
     struct frame frame;
     uint64_t address, key;
     uint64_t token_address, token_key, token, index;
 };
 
-_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct loan_note) == 120,
+_Static_assert(sizeof(struct packet_header) == 24 && sizeof(struct rget_note) == 120,
                "the wire format changed");
 
 enum {
@@ -50,7 +50,7 @@ enum {
 };
 
 struct chunk;
-struct strand;
+struct lane;
 
 /* A slot of the journal, and the packet in it. */
 struct packet {
@@ -60,7 +60,7 @@ struct packet {
     struct journal_entry *entry;
     struct packet_header *header;
     int class;
-    struct strand *strand;
+    struct lane *lane;
     size_t bytes;
     struct outgoing *owner; /* which has not left until this has */
     bool owed, in_use;      /* by the peer's account, and by the NIC's */
@@ -82,11 +82,11 @@ struct rail {
     SLIST_ENTRY(rail) others;
 };
 
-struct strand {
-    struct fabric_channel *channel;
+struct lane {
+    struct fabric_endpoint *endpoint;
     struct rail *rail;
     struct connection *connection;
-    int rail_index, posted, loans;
+    int rail_index, posted, rgets;
     bool proven, heard; /* a packet has left on it, and one has come */
 
     uint32_t sent, confirmed;
@@ -102,22 +102,22 @@ struct strand {
     int pull_count;
 };
 
-enum channel_state {
-    CHANNEL_NEW,
-    CHANNEL_GREETED,
-    CHANNEL_CONNECTED,
-    CHANNEL_PROBING,
-    CHANNEL_OPEN,
-    CHANNEL_FAILING, /* which may only mean that the peer has exited */
-    CHANNEL_CLOSED,
-    CHANNEL_ON_LINK,
+enum endpoint_state {
+    ENDPOINT_NEW,
+    ENDPOINT_GREETED,
+    ENDPOINT_CONNECTED,
+    ENDPOINT_PROBING,
+    ENDPOINT_OPEN,
+    ENDPOINT_FAILING, /* which may only mean that the peer has exited */
+    ENDPOINT_CLOSED,
+    ENDPOINT_ON_LINK,
 };
 
-struct fabric_channel {
-    struct channel channel;
+struct fabric_endpoint {
+    struct endpoint endpoint;
     struct fabric *fabric;
-    struct channel *link;
-    enum channel_state state;
+    struct endpoint *link;
+    enum endpoint_state state;
     bool connected;           /* at some time, so that packets are taken */
     bool proven, peer_proven; /* LINK_PROVEN has been sent, and has come */
     uint64_t own_key, peer_key;
@@ -125,8 +125,8 @@ struct fabric_channel {
     struct outgoing_queue queue;
     unsigned stripes;
     bool busy;
-    TAILQ_ENTRY(fabric_channel) busy_ones;
-    SLIST_ENTRY(fabric_channel) all;
+    TAILQ_ENTRY(fabric_endpoint) busy_ones;
+    SLIST_ENTRY(fabric_endpoint) all;
 
     char *assembly; /* of a message on the link */
     size_t assembly_bytes;
@@ -135,12 +135,12 @@ struct fabric_channel {
     int pongs;      /* since the last acknowledgement, or since the failure */
     int64_t due_ms; /* of the next ping, or of reporting the failure */
 
-    int strand_count;
-    struct strand strands[];
+    int lane_count;
+    struct lane lanes[];
 };
 
-struct loan {
-    struct strand *strand; /* NULL while it is free */
+struct rget {
+    struct lane *lane; /* NULL while it is free */
     struct outgoing *owner;
     struct pin *pin;
 };
@@ -157,9 +157,9 @@ struct fabric {
 
     struct rail *rails[MAX_RAILS];
     SLIST_HEAD(, rail) open_rails;
-    struct fabric_channel **channels; /* by rank */
-    SLIST_HEAD(, fabric_channel) all;
-    TAILQ_HEAD(, fabric_channel) busy;
+    struct fabric_endpoint **endpoints; /* by rank */
+    SLIST_HEAD(, fabric_endpoint) all;
+    TAILQ_HEAD(, fabric_endpoint) busy;
     STAILQ_HEAD(, work) finished;
     int link_users;
     unsigned polls;
@@ -172,34 +172,34 @@ struct fabric {
     TAILQ_HEAD(, packet) free_slots[SLOT_CLASSES];
 
     void *holders; /* a search tree */
-    struct loan loans[MAX_LOANS];
-    _Atomic uint64_t tokens[MAX_LOANS];
+    struct rget rgets[MAX_RGETS];
+    _Atomic uint64_t tokens[MAX_RGETS];
     uint64_t last_token;
 };
 
-static inline void channel_make_busy(struct fabric_channel *channel)
+static inline void endpoint_make_busy(struct fabric_endpoint *endpoint)
 {
-    channel->fabric->idle_since_ns = 0;
-    if (!channel->busy)
-        TAILQ_INSERT_TAIL(&channel->fabric->busy, channel, busy_ones);
-    channel->busy = true;
+    endpoint->fabric->idle_since_ns = 0;
+    if (!endpoint->busy)
+        TAILQ_INSERT_TAIL(&endpoint->fabric->busy, endpoint, busy_ones);
+    endpoint->busy = true;
 }
 
-static inline bool channel_sends(const struct fabric_channel *channel)
+static inline bool endpoint_sends(const struct fabric_endpoint *endpoint)
 {
-    return channel->state == CHANNEL_PROBING || channel->state == CHANNEL_OPEN;
+    return endpoint->state == ENDPOINT_PROBING || endpoint->state == ENDPOINT_OPEN;
 }
 
-static inline bool strand_may_post(const struct strand *strand, int count)
+static inline bool lane_may_post(const struct lane *lane, int count)
 {
-    return !strand->stalled && strand->posted + count <= FABRIC_CONNECTION_DEPTH &&
-           strand->rail->posted + count <= FABRIC_NIC_DEPTH;
+    return !lane->stalled && lane->posted + count <= FABRIC_CONNECTION_DEPTH &&
+           lane->rail->posted + count <= FABRIC_NIC_DEPTH;
 }
 
-static inline void strand_count_posted(struct strand *strand, int count)
+static inline void lane_count_posted(struct lane *lane, int count)
 {
-    strand->posted += count;
-    strand->rail->posted += count;
+    lane->posted += count;
+    lane->rail->posted += count;
 }
 
 /* fabric.c: moves what has finished to the fabric's list, and does not call the host. */
@@ -212,20 +212,21 @@ int descriptors_reserve(int count, struct error *error);
 void limits_explain(int cause, struct error *error);
 
 /* fabric_greeting.c */
-void link_tell(struct fabric_channel *channel, enum link_kind kind, const void *data, size_t bytes);
-void channel_greet(struct fabric_channel *channel);
-void channel_refuse(struct fabric_channel *channel, const char *cause);
-void channel_probe(struct fabric_channel *channel);
-bool channel_prove(struct fabric_channel *channel);
+void link_tell(struct fabric_endpoint *endpoint, enum link_kind kind, const void *data,
+               size_t bytes);
+void endpoint_greet(struct fabric_endpoint *endpoint);
+void endpoint_refuse(struct fabric_endpoint *endpoint, const char *cause);
+void endpoint_probe(struct fabric_endpoint *endpoint);
+bool endpoint_prove(struct fabric_endpoint *endpoint);
 
-/* fabric_channel.c */
-void channel_set_state(struct fabric_channel *channel, enum channel_state state);
-void channel_give_up(struct fabric_channel *channel, const char *cause);
-void channel_break(struct fabric_channel *channel, const char *cause);
-void channel_fail(struct fabric_channel *channel, const char *cause);
-void channel_disconnect(struct fabric_channel *channel);
-void channel_close(struct fabric_channel *channel);
-void channel_watch(struct fabric_channel *channel, int64_t now_ms);
+/* fabric_endpoint.c */
+void endpoint_set_state(struct fabric_endpoint *endpoint, enum endpoint_state state);
+void endpoint_give_up(struct fabric_endpoint *endpoint, const char *cause);
+void endpoint_break(struct fabric_endpoint *endpoint, const char *cause);
+void endpoint_fail(struct fabric_endpoint *endpoint, const char *cause);
+void endpoint_disconnect(struct fabric_endpoint *endpoint);
+void endpoint_close(struct fabric_endpoint *endpoint);
+void endpoint_watch(struct fabric_endpoint *endpoint, int64_t now_ms);
 
 /* fabric_slots.c: these give NULL with errno. */
 struct packet *slot_take(struct fabric *fabric, size_t payload_bytes);
@@ -234,14 +235,14 @@ struct region *slot_region(const struct packet *packet, const struct rail *rail)
 void slot_owe(struct packet *packet, int rank, uint32_t link_rail);
 
 /* fabric_send.c */
-bool fabric_send(struct channel *channel, struct outgoing *outgoing);
-void fabric_cancel(struct channel *channel, struct outgoing *outgoing);
-bool channel_advance(struct fabric_channel *channel);
-bool packet_send(struct strand *strand, enum packet_kind kind, const void *head, size_t head_bytes,
+bool fabric_send(struct endpoint *endpoint, struct outgoing *outgoing);
+void fabric_cancel(struct endpoint *endpoint, struct outgoing *outgoing);
+bool endpoint_advance(struct fabric_endpoint *endpoint);
+bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, size_t head_bytes,
                  const void *payload, size_t payload_bytes, struct outgoing *owner);
 void outgoing_part_left(struct fabric *fabric, struct outgoing **owner);
-void strand_confirm(struct strand *strand, uint32_t acknowledged);
-void strand_abandon(struct strand *strand);
+void lane_confirm(struct lane *lane, uint32_t acknowledged);
+void lane_abandon(struct lane *lane);
 
 /* fabric_receive.c */
 void packet_take(struct fabric *fabric, const char *bytes, size_t size);
@@ -251,13 +252,13 @@ struct pin *pin_get(struct rail *rail, const struct held_buffer *buffer, enum re
 struct region *pin_region(const struct pin *pin);
 void pin_put(struct pin *pin);
 
-/* fabric_loan.c */
-bool loan_offer(struct strand *strand, struct outgoing *outgoing);
-void loan_returned(struct strand *strand, uint64_t index);
-void loans_revoke(struct fabric *fabric, const struct outgoing *outgoing);
-void loans_abandon(struct strand *strand);
+/* fabric_rget.c */
+bool rget_offer(struct lane *lane, struct outgoing *outgoing);
+void rget_returned(struct lane *lane, uint64_t index);
+void rgets_revoke(struct fabric *fabric, const struct outgoing *outgoing);
+void rgets_abandon(struct lane *lane);
 
 /* fabric_pull.c */
-void pull_add(struct strand *strand, const struct loan_note *note);
-bool pulls_advance(struct strand *strand);
-void pulls_abandon(struct strand *strand);
+void pull_add(struct lane *lane, const struct rget_note *note);
+bool pulls_advance(struct lane *lane);
+void pulls_abandon(struct lane *lane);

@@ -9,7 +9,7 @@
 
 enum {
     /* Reads take microseconds, unless the network has failed. */
-    RECALL_MS = 5000
+    RGET_CANCEL_MS = 5000
 };
 
 struct pull {
@@ -18,8 +18,8 @@ struct pull {
         struct pull *pull;
     } data, token;
     TAILQ_ENTRY(pull) others;
-    struct strand *strand;
-    struct loan_note note;
+    struct lane *lane;
+    struct rget_note note;
     int unfinished;
     uint64_t *token_copy; /* NULL until it has begun */
     char *bounce;
@@ -32,53 +32,53 @@ static void read_finished(struct work *work)
     struct pull *pull = ((struct pull_read *)work)->pull;
 
     pull->unfinished--;
-    strand_count_posted(pull->strand, -1);
+    lane_count_posted(pull->lane, -1);
     if (work->error)
-        channel_fail(pull->strand->channel, work->error);
+        endpoint_fail(pull->lane->endpoint, work->error);
 }
 
-void pull_add(struct strand *strand, const struct loan_note *note)
+void pull_add(struct lane *lane, const struct rget_note *note)
 {
     struct pull *pull = malloc(sizeof(*pull));
 
     if (!pull) {
-        channel_fail(strand->channel, "out of memory");
+        endpoint_fail(lane->endpoint, "out of memory");
         return;
     }
-    *pull = (struct pull){ .strand = strand, .note = *note };
+    *pull = (struct pull){ .lane = lane, .note = *note };
     pull->data = pull->token = (struct pull_read){ .work.finished = read_finished, .pull = pull };
-    TAILQ_INSERT_TAIL(&strand->pulls, pull, others);
-    strand->pull_count++;
-    channel_make_busy(strand->channel);
+    TAILQ_INSERT_TAIL(&lane->pulls, pull, others);
+    lane->pull_count++;
+    endpoint_make_busy(lane->endpoint);
 }
 
 static void read_post(struct pull_read *read, struct extent to, uint64_t from, uint64_t key)
 {
     struct pull *pull = read->pull;
-    struct fabric_channel *channel = pull->strand->channel;
-    int result = channel->fabric->driver->read(pull->strand->connection, &read->work, to, from, key,
-                                               read == &pull->token);
+    struct fabric_endpoint *endpoint = pull->lane->endpoint;
+    int result = endpoint->fabric->driver->read(pull->lane->connection, &read->work, to, from, key,
+                                                read == &pull->token);
 
     if (result < 0) {
-        channel_fail(channel, strerror(-result));
+        endpoint_fail(endpoint, strerror(-result));
         return;
     }
     read->work.posted = true;
     pull->unfinished++;
-    strand_count_posted(pull->strand, 1);
+    lane_count_posted(pull->lane, 1);
 }
 
 static bool pull_begin(struct pull *pull)
 {
-    struct fabric_channel *channel = pull->strand->channel;
-    struct rail *rail = pull->strand->rail;
-    const struct loan_note *note = &pull->note;
+    struct fabric_endpoint *endpoint = pull->lane->endpoint;
+    struct rail *rail = pull->lane->rail;
+    const struct rget_note *note = &pull->note;
     struct extent to = { NULL, note->frame.length, rail->inbox_region };
     struct held_buffer buffer;
 
-    if (!strand_may_post(pull->strand, 2) || rail->token_copy_count == 0)
+    if (!lane_may_post(pull->lane, 2) || rail->token_copy_count == 0)
         return false;
-    if (channel->fabric->host->target(channel->channel.rank, &note->frame, &to.start, &buffer) &&
+    if (endpoint->fabric->host->target(endpoint->endpoint.rank, &note->frame, &to.start, &buffer) &&
         (pull->pin = pin_get(rail, &buffer, REGION_FILLED))) {
         pull->holder = buffer.holder;
         to.start += note->frame.offset;
@@ -98,7 +98,7 @@ static bool pull_begin(struct pull *pull)
 
 static void pull_let_go(struct pull *pull)
 {
-    struct rail *rail = pull->strand->rail;
+    struct rail *rail = pull->lane->rail;
 
     if (pull->bounce)
         rail->bounces[rail->bounce_count++] = pull->bounce;
@@ -106,8 +106,8 @@ static void pull_let_go(struct pull *pull)
         rail->token_copies[rail->token_copy_count++] = pull->token_copy;
     if (pull->pin)
         pin_put(pull->pin);
-    TAILQ_REMOVE(&pull->strand->pulls, pull, others);
-    pull->strand->pull_count--;
+    TAILQ_REMOVE(&pull->lane->pulls, pull, others);
+    pull->lane->pull_count--;
     /* A flushed read may yet be reported, so its work must stay. */
     if (pull->unfinished == 0)
         free(pull);
@@ -116,25 +116,25 @@ static void pull_let_go(struct pull *pull)
 /* The loan is returned first, because the delivery may be the program's last business here. */
 static bool pull_end(struct pull *pull)
 {
-    struct strand *strand = pull->strand;
-    struct fabric_channel *channel = strand->channel;
+    struct lane *lane = pull->lane;
+    struct fabric_endpoint *endpoint = lane->endpoint;
 
-    if (!strand_may_post(strand, 1) ||
-        !packet_send(strand, PACKET_RETURN, &pull->note.index, sizeof(uint64_t), NULL, 0, NULL))
+    if (!lane_may_post(lane, 1) ||
+        !packet_send(lane, PACKET_RETURN, &pull->note.index, sizeof(uint64_t), NULL, 0, NULL))
         return false;
     if (*pull->token_copy == pull->note.token)
-        channel->fabric->host->engine->deliver(channel->channel.rank, &pull->note.frame,
-                                               pull->bounce);
+        endpoint->fabric->host->engine->deliver(endpoint->endpoint.rank, &pull->note.frame,
+                                                pull->bounce);
     pull_let_go(pull);
     return true;
 }
 
-bool pulls_advance(struct strand *strand)
+bool pulls_advance(struct lane *lane)
 {
     bool moved = false;
 
-    for (struct pull *each = TAILQ_FIRST(&strand->pulls), *next;
-         each && strand->channel->state == CHANNEL_OPEN; each = next) {
+    for (struct pull *each = TAILQ_FIRST(&lane->pulls), *next;
+         each && lane->endpoint->state == ENDPOINT_OPEN; each = next) {
         next = TAILQ_NEXT(each, others);
         if (!each->token_copy)
             moved |= pull_begin(each);
@@ -144,37 +144,37 @@ bool pulls_advance(struct strand *strand)
     return moved;
 }
 
-void pulls_abandon(struct strand *strand)
+void pulls_abandon(struct lane *lane)
 {
-    for (struct pull *each = TAILQ_FIRST(&strand->pulls), *next; each; each = next) {
+    for (struct pull *each = TAILQ_FIRST(&lane->pulls), *next; each; each = next) {
         next = TAILQ_NEXT(each, others);
         pull_let_go(each);
     }
 }
 
-static bool strand_stores_for(const struct strand *strand, const void *holder)
+static bool lane_stores_for(const struct lane *lane, const void *holder)
 {
     const struct pull *pull;
 
-    TAILQ_FOREACH (pull, &strand->pulls, others)
+    TAILQ_FOREACH (pull, &lane->pulls, others)
         if (pull->holder == holder && pull->data.work.posted)
             return true;
     return false;
 }
 
-void fabric_recall(struct fabric *fabric, const void *holder)
+void fabric_rget_cancel(struct fabric *fabric, const void *holder)
 {
-    int64_t deadline_ms = clock_ms() + RECALL_MS;
-    struct fabric_channel *channel;
+    int64_t deadline_ms = clock_ms() + RGET_CANCEL_MS;
+    struct fabric_endpoint *endpoint;
 
-    TAILQ_FOREACH (channel, &fabric->busy, busy_ones) {
-        for (int i = 0; i < channel->strand_count; i++) {
-            while (strand_stores_for(&channel->strands[i], holder)) {
-                if (clock_ms() > deadline_ms || channel->link->ops->has_ended(channel->link)) {
-                    channel_fail(channel, "a read does not end");
-                    channel_disconnect(channel);
+    TAILQ_FOREACH (endpoint, &fabric->busy, busy_ones) {
+        for (int i = 0; i < endpoint->lane_count; i++) {
+            while (lane_stores_for(&endpoint->lanes[i], holder)) {
+                if (clock_ms() > deadline_ms || endpoint->link->ops->has_ended(endpoint->link)) {
+                    endpoint_fail(endpoint, "a read does not end");
+                    endpoint_disconnect(endpoint);
                 }
-                rail_collect(channel->strands[i].rail);
+                rail_collect(endpoint->lanes[i].rail);
                 sched_yield();
             }
         }

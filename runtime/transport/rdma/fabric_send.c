@@ -1,4 +1,4 @@
-/* Cutting messages into packets, within each strand's window. */
+/* Cutting messages into packets, within each lane's window. */
 #include <errno.h>
 #include <string.h>
 
@@ -25,57 +25,56 @@ static void packet_retire(struct packet *packet)
 {
     if (packet->owed || packet->in_use || packet->owner)
         return;
-    TAILQ_REMOVE(&packet->strand->packets, packet, others);
-    slot_give(packet->strand->channel->fabric, packet);
+    TAILQ_REMOVE(&packet->lane->packets, packet, others);
+    slot_give(packet->lane->endpoint->fabric, packet);
 }
 
 static void packet_finished(struct work *work)
 {
     struct packet *packet = (struct packet *)work;
-    struct strand *strand = packet->strand;
+    struct lane *lane = packet->lane;
 
-    strand_count_posted(strand, -1);
+    lane_count_posted(lane, -1);
     packet->in_use = false;
     if (work->error) {
-        channel_fail(strand->channel, work->error);
+        endpoint_fail(lane->endpoint, work->error);
     } else {
-        strand->proven = true;
-        outgoing_part_left(strand->channel->fabric, &packet->owner);
+        lane->proven = true;
+        outgoing_part_left(lane->endpoint->fabric, &packet->owner);
     }
     packet_retire(packet);
 }
 
 static void packet_post(struct packet *packet)
 {
-    struct strand *strand = packet->strand;
-    struct extent from = { (char *)packet->header, packet->bytes,
-                           slot_region(packet, strand->rail) };
-    int result = strand->channel->fabric->driver->send(strand->connection, &packet->work, from);
+    struct lane *lane = packet->lane;
+    struct extent from = { (char *)packet->header, packet->bytes, slot_region(packet, lane->rail) };
+    int result = lane->endpoint->fabric->driver->send(lane->connection, &packet->work, from);
 
-    strand->stalled = result < 0 ? packet : NULL;
+    lane->stalled = result < 0 ? packet : NULL;
     if (result == 0)
-        strand_count_posted(strand, 1);
+        lane_count_posted(lane, 1);
     else if (result != -EAGAIN)
-        channel_fail(strand->channel, strerror(-result));
+        endpoint_fail(lane->endpoint, strerror(-result));
 }
 
-static bool packet_is_prompt(const struct packet *packet)
+static bool packet_is_injected(const struct packet *packet)
 {
-    const struct strand *strand = packet->strand;
-    size_t limit = strand->channel->fabric->driver->prompt_bytes;
+    const struct lane *lane = packet->lane;
+    size_t limit = lane->endpoint->fabric->driver->inject_bytes;
 
-    return !strand->stalled &&
+    return !lane->stalled &&
            (limit == SIZE_MAX ||
-            (packet->bytes <= limit && strand->unconfirmed_bytes <= PROMPT_BACKLOG_BYTES));
+            (packet->bytes <= limit && lane->unconfirmed_bytes <= PROMPT_BACKLOG_BYTES));
 }
 
-static struct packet *packet_make(struct strand *strand, size_t payload_bytes)
+static struct packet *packet_make(struct lane *lane, size_t payload_bytes)
 {
-    struct fabric *fabric = strand->channel->fabric;
+    struct fabric *fabric = lane->endpoint->fabric;
     struct packet *packet = slot_take(fabric, payload_bytes);
     static struct error problem;
 
-    if (packet && slot_region(packet, strand->rail))
+    if (packet && slot_region(packet, lane->rail))
         return packet;
     int cause = errno;
 
@@ -83,133 +82,133 @@ static struct packet *packet_make(struct strand *strand, size_t payload_bytes)
         slot_give(fabric, packet);
     error_format(&problem, "no more memory can be registered (%s)", strerror(cause));
     limits_explain(cause, &problem);
-    channel_fail(strand->channel, problem.text);
+    endpoint_fail(lane->endpoint, problem.text);
     return NULL;
 }
 
-/* The strand must have room to post. False if the channel has failed for lack of memory. */
-bool packet_send(struct strand *strand, enum packet_kind kind, const void *head, size_t head_bytes,
+/* The lane must have room to post. False if the endpoint has failed for lack of memory. */
+bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, size_t head_bytes,
                  const void *payload, size_t payload_bytes, struct outgoing *owner)
 {
-    struct fabric_channel *channel = strand->channel;
-    struct packet *packet = packet_make(strand, payload_bytes);
+    struct fabric_endpoint *endpoint = lane->endpoint;
+    struct packet *packet = packet_make(lane, payload_bytes);
 
     if (!packet)
         return false;
     *packet->header = (struct packet_header){
-        .key = channel->peer_key,
-        .rank = channel->fabric->rank,
-        .number = strand->sent,
-        .acknowledged = strand->received,
+        .key = endpoint->peer_key,
+        .rank = endpoint->fabric->rank,
+        .number = lane->sent,
+        .acknowledged = lane->received,
         .kind = kind,
-        .strand = (uint8_t)(strand - channel->strands),
-        .urgent = channel->fabric->slot_bytes_taken > URGENT_BYTES,
+        .lane = (uint8_t)(lane - endpoint->lanes),
+        .urgent = endpoint->fabric->slot_bytes_taken > URGENT_BYTES,
     };
     if (head_bytes > 0)
         memcpy(packet->header + 1, head, head_bytes);
     if (payload)
         memcpy((char *)(packet->header + 1) + head_bytes, payload, payload_bytes);
     packet->work.finished = packet_finished;
-    packet->strand = strand;
+    packet->lane = lane;
     packet->bytes = sizeof(*packet->header) + head_bytes + payload_bytes;
     packet->in_use = true;
     packet->owed = kind != PACKET_ACK;
     if (packet->owed) {
-        slot_owe(packet, channel->channel.rank, channel->link_rail);
-        strand->sent++;
-        strand->unconfirmed_bytes += packet->bytes;
+        slot_owe(packet, endpoint->endpoint.rank, endpoint->link_rail);
+        lane->sent++;
+        lane->unconfirmed_bytes += packet->bytes;
     }
-    strand->told = strand->received;
-    strand->untold_bytes = 0;
-    strand->must_tell = false;
-    TAILQ_INSERT_TAIL(&strand->packets, packet, others);
+    lane->told = lane->received;
+    lane->untold_bytes = 0;
+    lane->must_tell = false;
+    TAILQ_INSERT_TAIL(&lane->packets, packet, others);
     packet_post(packet);
-    packet->owner = packet_is_prompt(packet) ? NULL : owner;
+    packet->owner = packet_is_injected(packet) ? NULL : owner;
     if (packet->owner)
         owner->writing++;
-    channel_make_busy(channel);
+    endpoint_make_busy(endpoint);
     return true;
 }
 
-static void packet_forgive(struct packet *packet)
+static void packet_release(struct packet *packet)
 {
     /* Before any later store fills the slot anew. */
     atomic_store_explicit(&packet->entry->owed, 0, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    packet->strand->unconfirmed_bytes -= packet->owed ? packet->bytes : 0;
+    packet->lane->unconfirmed_bytes -= packet->owed ? packet->bytes : 0;
     packet->owed = false;
     packet_retire(packet);
 }
 
-void strand_confirm(struct strand *strand, uint32_t acknowledged)
+void lane_confirm(struct lane *lane, uint32_t acknowledged)
 {
-    uint32_t news = acknowledged - strand->confirmed;
+    uint32_t news = acknowledged - lane->confirmed;
 
-    if (news > strand->sent - strand->confirmed)
+    if (news > lane->sent - lane->confirmed)
         return;
-    strand->confirmed = acknowledged;
-    strand->channel->moved |= news > 0;
-    for (struct packet *each = TAILQ_FIRST(&strand->packets), *next; each && news; each = next) {
+    lane->confirmed = acknowledged;
+    lane->endpoint->moved |= news > 0;
+    for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each && news; each = next) {
         next = TAILQ_NEXT(each, others);
         if (each->owed) {
             news--;
-            packet_forgive(each);
+            packet_release(each);
         }
     }
 }
 
 /* The peer has gone. It may have had all that the NIC took, and left before the NIC could say so.
  */
-void strand_abandon(struct strand *strand)
+void lane_abandon(struct lane *lane)
 {
-    for (struct packet *each = TAILQ_FIRST(&strand->packets), *next; each; each = next) {
+    for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each; each = next) {
         next = TAILQ_NEXT(each, others);
-        if (each != strand->stalled)
-            outgoing_part_left(strand->channel->fabric, &each->owner);
-        packet_forgive(each);
+        if (each != lane->stalled)
+            outgoing_part_left(lane->endpoint->fabric, &each->owner);
+        packet_release(each);
     }
 }
 
-static bool strand_has_room(const struct strand *strand, const struct outgoing *outgoing)
+static bool lane_has_room(const struct lane *lane, const struct outgoing *outgoing)
 {
-    return strand_may_post(strand, 1) && strand->sent - strand->confirmed < WINDOW_PACKETS &&
-           strand->unconfirmed_bytes < WINDOW_BYTES &&
-           (!outgoing->buffer.holder || strand->loans < STRAND_LOANS);
+    return lane_may_post(lane, 1) && lane->sent - lane->confirmed < WINDOW_PACKETS &&
+           lane->unconfirmed_bytes < WINDOW_BYTES &&
+           (!outgoing->buffer.holder || lane->rgets < LANE_RGETS);
 }
 
 /* In turn, so a slow rail gets only what its window lets through. */
-static struct strand *strand_next(struct fabric_channel *channel, const struct outgoing *outgoing,
-                                  bool striped)
+static struct lane *lane_next(struct fabric_endpoint *endpoint, const struct outgoing *outgoing,
+                              bool striped)
 {
-    for (int i = 0; i < (striped ? channel->strand_count : 1); i++) {
-        struct strand *strand =
-            &channel->strands[striped ? channel->stripes++ % channel->strand_count : 0];
+    for (int i = 0; i < (striped ? endpoint->lane_count : 1); i++) {
+        struct lane *lane =
+            &endpoint->lanes[striped ? endpoint->stripes++ % endpoint->lane_count : 0];
 
-        if (strand_has_room(strand, outgoing))
-            return strand;
+        if (lane_has_room(lane, outgoing))
+            return lane;
     }
     return NULL;
 }
 
-/* True once the strands have taken all of it. */
-static bool message_dispatch(struct fabric_channel *channel, struct outgoing *outgoing)
+/* True once the lanes have taken all of it. */
+static bool message_dispatch(struct fabric_endpoint *endpoint, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
     size_t total = outgoing->data ? frame->total : 0;
-    bool striped = channel->strand_count > 1 && !outgoing->ordered && total >= MIN_STRIPED_BYTES;
+    bool striped = endpoint->lane_count > 1 && !outgoing->ordered && total >= MIN_STRIPED_BYTES;
 
     do {
-        struct strand *strand =
-            channel->state == CHANNEL_OPEN ? strand_next(channel, outgoing, striped) : NULL;
+        struct lane *lane =
+            endpoint->state == ENDPOINT_OPEN ? lane_next(endpoint, outgoing, striped) : NULL;
         size_t left = total - frame->offset;
 
-        if (!strand)
+        if (!lane)
             return false;
-        if (!outgoing->buffer.holder || !loan_offer(strand, outgoing)) {
-            size_t limit = strand->rail->nic->fragment_bytes;
+        if (!outgoing->buffer.holder || !rget_offer(lane, outgoing)) {
+            size_t limit = lane->rail->nic->fragment_bytes;
 
             frame->length = (uint32_t)(left < limit ? left : limit);
-            if (!packet_send(strand, PACKET_FRAGMENT, frame, sizeof(*frame),
+            if (!packet_send(lane, PACKET_FRAGMENT, frame, sizeof(*frame),
                              left ? outgoing->data + frame->offset : NULL, frame->length, outgoing))
                 return false;
         }
@@ -219,69 +218,69 @@ static bool message_dispatch(struct fabric_channel *channel, struct outgoing *ou
     return true;
 }
 
-bool fabric_send(struct channel *base, struct outgoing *outgoing)
+bool fabric_send(struct endpoint *base, struct outgoing *outgoing)
 {
-    struct fabric_channel *channel = (struct fabric_channel *)base;
+    struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
-    if (channel->state == CHANNEL_NEW)
-        channel_greet(channel);
-    if (channel->state == CHANNEL_ON_LINK)
-        return channel->link->ops->send(channel->link, outgoing);
+    if (endpoint->state == ENDPOINT_NEW)
+        endpoint_greet(endpoint);
+    if (endpoint->state == ENDPOINT_ON_LINK)
+        return endpoint->link->ops->send(endpoint->link, outgoing);
     outgoing->writing = 0;
     outgoing->taken = false;
-    if (TAILQ_EMPTY(&channel->queue) && message_dispatch(channel, outgoing))
+    if (TAILQ_EMPTY(&endpoint->queue) && message_dispatch(endpoint, outgoing))
         return outgoing->writing == 0;
-    TAILQ_INSERT_TAIL(&channel->queue, outgoing, queued);
-    if (channel->state == CHANNEL_OPEN)
-        channel_make_busy(channel);
+    TAILQ_INSERT_TAIL(&endpoint->queue, outgoing, queued);
+    if (endpoint->state == ENDPOINT_OPEN)
+        endpoint_make_busy(endpoint);
     return false;
 }
 
-void fabric_cancel(struct channel *base, struct outgoing *outgoing)
+void fabric_cancel(struct endpoint *base, struct outgoing *outgoing)
 {
-    struct fabric_channel *channel = (struct fabric_channel *)base;
+    struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
-    if (channel->state == CHANNEL_ON_LINK) {
-        channel->link->ops->cancel(channel->link, outgoing);
+    if (endpoint->state == ENDPOINT_ON_LINK) {
+        endpoint->link->ops->cancel(endpoint->link, outgoing);
         return;
     }
     if (!outgoing->taken)
-        TAILQ_REMOVE(&channel->queue, outgoing, queued);
-    for (int i = 0; i < channel->strand_count; i++) {
+        TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
+    for (int i = 0; i < endpoint->lane_count; i++) {
         struct packet *packet;
 
-        TAILQ_FOREACH (packet, &channel->strands[i].packets, others)
+        TAILQ_FOREACH (packet, &endpoint->lanes[i].packets, others)
             if (packet->owner == outgoing)
                 packet->owner = NULL;
     }
     if (outgoing->buffer.holder)
-        loans_revoke(channel->fabric, outgoing);
+        rgets_revoke(endpoint->fabric, outgoing);
 }
 
 /* True if a message, or a pull, has ended. */
-bool channel_advance(struct fabric_channel *channel)
+bool endpoint_advance(struct fabric_endpoint *endpoint)
 {
     struct outgoing *outgoing;
     bool moved = false;
 
-    if (channel->state == CHANNEL_PROBING)
-        moved = channel_prove(channel);
-    for (int i = 0; i < channel->strand_count && channel_sends(channel); i++) {
-        struct strand *strand = &channel->strands[i];
+    if (endpoint->state == ENDPOINT_PROBING)
+        moved = endpoint_prove(endpoint);
+    for (int i = 0; i < endpoint->lane_count && endpoint_sends(endpoint); i++) {
+        struct lane *lane = &endpoint->lanes[i];
 
-        if (strand->stalled)
-            packet_post(strand->stalled);
-        if (strand->pull_count > 0)
-            moved |= pulls_advance(strand);
+        if (lane->stalled)
+            packet_post(lane->stalled);
+        if (lane->pull_count > 0)
+            moved |= pulls_advance(lane);
     }
-    while ((outgoing = TAILQ_FIRST(&channel->queue)) && message_dispatch(channel, outgoing)) {
-        TAILQ_REMOVE(&channel->queue, outgoing, queued);
+    while ((outgoing = TAILQ_FIRST(&endpoint->queue)) && message_dispatch(endpoint, outgoing)) {
+        TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (outgoing->writing == 0)
-            channel->fabric->host->engine->sent(outgoing);
+            endpoint->fabric->host->engine->sent(outgoing);
         moved = true;
     }
-    for (int i = 0; i < channel->strand_count && channel_sends(channel); i++)
-        if (channel->strands[i].must_tell && strand_may_post(&channel->strands[i], 1))
-            packet_send(&channel->strands[i], PACKET_ACK, NULL, 0, NULL, 0, NULL);
+    for (int i = 0; i < endpoint->lane_count && endpoint_sends(endpoint); i++)
+        if (endpoint->lanes[i].must_tell && lane_may_post(&endpoint->lanes[i], 1))
+            packet_send(&endpoint->lanes[i], PACKET_ACK, NULL, 0, NULL, 0, NULL);
     return moved;
 }

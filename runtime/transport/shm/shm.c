@@ -40,7 +40,7 @@ struct inbox {
     _Alignas(4096) _Atomic uint64_t tail;
     /* On its own page, where a writer's prefetcher does not take it from the owner. */
     _Alignas(4096) _Atomic uint64_t head;
-    _Atomic uint32_t starved; /* the doorbells of writers that wait for room */
+    _Atomic uint32_t wants_room; /* the doorbells of writers that wait for room */
     _Alignas(4096) struct cell cells[CELL_COUNT];
     char data[DATA_BYTES];
 };
@@ -52,15 +52,15 @@ enum {
 _Static_assert(sizeof(struct cell) == 128, "a cell is two cache lines");
 _Static_assert(sizeof(struct inbox) <= SHARED_INBOX_BYTES, "the inbox outgrew its room");
 
-struct shm_channel {
-    struct channel channel;
+struct shm_endpoint {
+    struct endpoint endpoint;
     struct shm *shm;
     struct inbox *inbox;
     uint64_t known_head;
     int local;
     struct copy_style style;
     struct outgoing_queue queue;
-    LIST_ENTRY(shm_channel) blocked;
+    LIST_ENTRY(shm_endpoint) blocked;
 };
 
 struct shm {
@@ -71,8 +71,8 @@ struct shm {
     struct rank_state *state;
     uint64_t head;
     int local, local_count;
-    LIST_HEAD(, shm_channel) blocked;
-    struct shm_channel channels[];
+    LIST_HEAD(, shm_endpoint) blocked;
+    struct shm_endpoint endpoints[];
 };
 
 static uint32_t position_cells(uint64_t position)
@@ -107,7 +107,7 @@ static bool position_fits(uint64_t tail, uint64_t head)
 }
 
 /* On success, `*tail` is the place taken. */
-static bool place_take(struct shm_channel *to, uint32_t length, uint64_t *tail)
+static bool place_take(struct shm_endpoint *to, uint32_t length, uint64_t *tail)
 {
     uint64_t after;
 
@@ -126,7 +126,7 @@ static bool place_take(struct shm_channel *to, uint32_t length, uint64_t *tail)
     return true;
 }
 
-static bool fragment_write(struct shm_channel *to, struct outgoing *outgoing)
+static bool fragment_write(struct shm_endpoint *to, struct outgoing *outgoing)
 {
     struct shm *shm = to->shm;
     struct frame *frame = &outgoing->frame;
@@ -168,7 +168,7 @@ static bool fragment_write(struct shm_channel *to, struct outgoing *outgoing)
     return true;
 }
 
-static bool message_write(struct shm_channel *to, struct outgoing *outgoing)
+static bool message_write(struct shm_endpoint *to, struct outgoing *outgoing)
 {
     while (fragment_write(to, outgoing))
         if (!outgoing->data || outgoing->frame.offset == outgoing->frame.total)
@@ -176,9 +176,9 @@ static bool message_write(struct shm_channel *to, struct outgoing *outgoing)
     return false;
 }
 
-static bool shm_send(struct channel *channel, struct outgoing *outgoing)
+static bool shm_send(struct endpoint *endpoint, struct outgoing *outgoing)
 {
-    struct shm_channel *to = (struct shm_channel *)channel;
+    struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
 
     if (TAILQ_EMPTY(&to->queue)) {
         if (message_write(to, outgoing))
@@ -189,9 +189,9 @@ static bool shm_send(struct channel *channel, struct outgoing *outgoing)
     return false;
 }
 
-static void shm_cancel(struct channel *channel, struct outgoing *outgoing)
+static void shm_cancel(struct endpoint *endpoint, struct outgoing *outgoing)
 {
-    struct shm_channel *to = (struct shm_channel *)channel;
+    struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
 
     TAILQ_REMOVE(&to->queue, outgoing, queued);
     if (TAILQ_EMPTY(&to->queue))
@@ -202,13 +202,13 @@ static bool blocked_write(struct shm *shm)
 {
     bool moved = false;
 
-    for (struct shm_channel *to = LIST_FIRST(&shm->blocked), *next; to; to = next) {
+    for (struct shm_endpoint *to = LIST_FIRST(&shm->blocked), *next; to; to = next) {
         struct outgoing *outgoing = TAILQ_FIRST(&to->queue);
         uint64_t offset = outgoing->frame.offset;
 
         next = LIST_NEXT(to, blocked);
         if (message_write(to, outgoing)) {
-            shm_cancel(&to->channel, outgoing);
+            shm_cancel(&to->endpoint, outgoing);
             shm->host->sent(outgoing);
             return true;
         }
@@ -217,9 +217,9 @@ static bool blocked_write(struct shm *shm)
     return moved;
 }
 
-static void starved_wake(struct shm *shm)
+static void room_wake(struct shm *shm)
 {
-    for (uint32_t set = atomic_exchange(&shm->inbox->starved, 0); set; set &= set - 1)
+    for (uint32_t set = atomic_exchange(&shm->inbox->wants_room, 0); set; set &= set - 1)
         shm->host->ring(__builtin_ctz(set));
 }
 
@@ -256,17 +256,17 @@ void shm_consume(struct shm *shm)
     shm->head = position_after(shm->head, cell_data_bytes(cell_next(shm)));
     atomic_store_explicit(&shm->inbox->head, shm->head, memory_order_release);
     /* No fence: a writer that this misses does not sleep for long. */
-    if (atomic_load_explicit(&shm->inbox->starved, memory_order_relaxed))
-        starved_wake(shm);
+    if (atomic_load_explicit(&shm->inbox->wants_room, memory_order_relaxed))
+        room_wake(shm);
 }
 
-const char *shm_peek(const struct shm *shm, const struct channel *channel,
+const char *shm_peek(const struct shm *shm, const struct endpoint *endpoint,
                      const struct frame *wanted, int turns)
 {
     const struct cell *cell = cell_next(shm);
 
     if (!cell_await(shm, turns) || cell->kind != wanted->kind ||
-        cell->writer != ((const struct shm_channel *)channel)->local ||
+        cell->writer != ((const struct shm_endpoint *)endpoint)->local ||
         memcmp(&cell->envelope, &wanted->envelope, sizeof(cell->envelope)) != 0)
         return NULL;
     bool is_whole = cell->inline_length == IN_DATA_RING ? cell->fragment.length == wanted->total &&
@@ -312,10 +312,10 @@ void shm_spin(const struct shm *shm, int turns)
 bool shm_arm(struct shm *shm)
 {
     uint64_t empty = shm->head;
-    struct shm_channel *to;
+    struct shm_endpoint *to;
 
     LIST_FOREACH (to, &shm->blocked, blocked)
-        atomic_fetch_or(&to->inbox->starved, 1U << shm->local % MAX_DOORBELLS);
+        atomic_fetch_or(&to->inbox->wants_room, 1U << shm->local % MAX_DOORBELLS);
     if (blocked_write(shm))
         return false;
     /* The next writer's compare-and-swap clears the bit, and so sees it. */
@@ -332,7 +332,7 @@ bool shm_is_blocked(const struct shm *shm)
     return !LIST_EMPTY(&shm->blocked);
 }
 
-int shm_wedged_by(const struct shm *shm)
+int shm_stalled_by(const struct shm *shm)
 {
     const struct cell *cell = cell_next(shm);
 
@@ -348,14 +348,14 @@ int shm_wedged_by(const struct shm *shm)
     return -1;
 }
 
-static void shm_expect(struct channel *channel)
+static void shm_expect(struct endpoint *endpoint)
 {
-    (void)channel;
+    (void)endpoint;
 }
 
-static bool shm_has_ended(struct channel *channel)
+static bool shm_has_ended(struct endpoint *endpoint)
 {
-    struct shm_channel *to = (struct shm_channel *)channel;
+    struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
     struct shm *shm = to->shm;
 
     /* In this order: whatever the peer wrote before it ended is then counted in the tail. */
@@ -363,32 +363,32 @@ static bool shm_has_ended(struct channel *channel)
            atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head);
 }
 
-static const struct channel_ops shm_ops = {
+static const struct endpoint_ops shm_ops = {
     .send = shm_send,
     .cancel = shm_cancel,
     .expect = shm_expect,
     .has_ended = shm_has_ended,
 };
 
-struct channel *shm_channel(struct shm *shm, int local)
+struct endpoint *shm_endpoint(struct shm *shm, int local)
 {
-    struct shm_channel *to = &shm->channels[local];
+    struct shm_endpoint *to = &shm->endpoints[local];
 
     if (!to->shm) {
-        to->channel = (struct channel){ &shm_ops, (int)shm->ranks[local], SIZE_MAX, false };
+        to->endpoint = (struct endpoint){ &shm_ops, (int)shm->ranks[local], SIZE_MAX, false };
         to->shm = shm;
         to->local = local;
         to->inbox = shared_inbox(shm->memory, shm->local_count, local);
         to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
         TAILQ_INIT(&to->queue);
     }
-    return &to->channel;
+    return &to->endpoint;
 }
 
 struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
                        int local_count, int local)
 {
-    struct shm *shm = calloc(1, sizeof(*shm) + local_count * sizeof(shm->channels[0]));
+    struct shm *shm = calloc(1, sizeof(*shm) + local_count * sizeof(shm->endpoints[0]));
 
     if (shm)
         *shm = (struct shm){

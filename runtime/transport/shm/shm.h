@@ -9,7 +9,7 @@ struct shm;
 struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
                        int local_count, int local);
 
-struct channel *shm_channel(struct shm *shm, int local);
+struct endpoint *shm_endpoint(struct shm *shm, int local);
 
 /* Delivers at most one fragment, and sends what there is room for. True if anything moved. */
 bool shm_poll(struct shm *shm);
@@ -20,7 +20,7 @@ void shm_spin(const struct shm *shm, int turns);
 /* Looks likewise. If the next fragment is the whole of the wanted message, returns its payload,
  * which lasts until shm_consume(). Otherwise returns NULL, and leaves the fragment to shm_poll().
  */
-const char *shm_peek(const struct shm *shm, const struct channel *channel,
+const char *shm_peek(const struct shm *shm, const struct endpoint *endpoint,
                      const struct frame *wanted, int turns);
 void shm_consume(struct shm *shm);
 
@@ -32,4 +32,4 @@ void shm_disarm(struct shm *shm);
 bool shm_is_blocked(const struct shm *shm);
 
 /* A local rank that died while writing here, so that nothing can arrive any more; or -1. */
-int shm_wedged_by(const struct shm *shm);
+int shm_stalled_by(const struct shm *shm);

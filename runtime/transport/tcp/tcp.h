@@ -16,15 +16,15 @@ void tcp_close_links(struct tcp *tcp);
 void tcp_forget_links(struct tcp *tcp);
 
 /* NULL without memory. */
-struct channel *tcp_channel_create(struct tcp *tcp, int rank);
+struct endpoint *tcp_endpoint_create(struct tcp *tcp, int rank);
 
-/* The agent's answers about a rail. The channel takes over `fd`. */
-void tcp_link_opened(struct channel *channel, int rail, int fd);
-void tcp_link_ended(struct channel *channel, int rail);
-void tcp_link_failed(struct channel *channel, int rail, const char *cause);
+/* The agent's answers about a rail. The endpoint takes over `fd`. */
+void tcp_link_opened(struct endpoint *endpoint, int rail, int fd);
+void tcp_link_ended(struct endpoint *endpoint, int rail);
+void tcp_link_failed(struct endpoint *endpoint, int rail, const char *cause);
 
 /* Of the link that carries the ordered messages, once anything has come from the peer. */
-int tcp_ordered_rail(const struct channel *channel);
+int tcp_ordered_rail(const struct endpoint *endpoint);
 
 /* If one link is the likely source of the next message, reads it without asking epoll first, which
  * saves a system call. Returns -1 if there is no such link, else whether anything moved. */

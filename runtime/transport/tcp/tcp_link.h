@@ -35,7 +35,7 @@ struct link_input {
 
 struct link {
     struct watcher watcher;
-    struct tcp_channel *channel;
+    struct tcp_endpoint *endpoint;
     enum link_state state;
     int fd, rail, write_error;
     bool watching_output, unwritable;
@@ -44,8 +44,8 @@ struct link {
     struct rail_rate rate;
 };
 
-struct tcp_channel {
-    struct channel channel;
+struct tcp_endpoint {
+    struct endpoint endpoint;
     struct tcp *tcp;
     struct outgoing_queue queue;
     struct link *primary; /* the first to open: it carries all ordered messages */
@@ -53,7 +53,7 @@ struct tcp_channel {
     int link_count;
     unsigned stripes;
     bool all_asked, measuring;
-    LIST_ENTRY(tcp_channel) all, measured;
+    LIST_ENTRY(tcp_endpoint) all, measured;
     struct link links[];
 };
 
@@ -61,23 +61,23 @@ struct tcp {
     const struct transport_host *host;
     const struct step_table *table;
     int rank, epoll_fd;
-    struct tcp_channel *expected;
+    struct tcp_endpoint *expected;
     int64_t measured_ns;
-    LIST_HEAD(, tcp_channel) channels, measured;
+    LIST_HEAD(, tcp_endpoint) endpoints, measured;
     char staging[TCP_STAGING_BYTES];
 };
 
 /* tcp.c */
-void channel_ask_first(struct tcp_channel *channel);
-void channel_ask_all(struct tcp_channel *channel);
+void endpoint_ask_first(struct tcp_endpoint *endpoint);
+void endpoint_ask_all(struct tcp_endpoint *endpoint);
 void link_close(struct link *link, int cause);
 void link_watch_output(struct link *link, bool wanted);
 
 /* tcp_send.c */
-bool tcp_send(struct channel *channel, struct outgoing *outgoing);
-void tcp_cancel(struct channel *channel, struct outgoing *outgoing);
+bool tcp_send(struct endpoint *endpoint, struct outgoing *outgoing);
+void tcp_cancel(struct endpoint *endpoint, struct outgoing *outgoing);
 void link_writable(struct link *link);
-void channel_pump(struct tcp_channel *channel);
+void endpoint_pump(struct tcp_endpoint *endpoint);
 
 /* tcp_receive.c: true if anything moved. */
 bool link_read(struct link *link);

@@ -32,7 +32,7 @@ static void piece_deliver(struct link *link, const char *payload, size_t length)
     piece.length = (uint32_t)length;
     frame->offset += length;
     frame->length -= (uint32_t)length;
-    link->channel->tcp->host->deliver(link->channel->channel.rank, &piece, payload);
+    link->endpoint->tcp->host->deliver(link->endpoint->endpoint.rank, &piece, payload);
 }
 
 static bool frame_is_sound(const struct frame *frame)
@@ -87,7 +87,7 @@ static bool read_direct(struct link *link, char *landing)
 static bool read_staged(struct link *link)
 {
     struct link_input *input = &link->input;
-    char *staging = link->channel->tcp->staging;
+    char *staging = link->endpoint->tcp->staging;
     size_t wanted = input->frame.length ? input->frame.length + sizeof(struct frame)
                                         : FIRST_READ_BYTES + sizeof(struct frame);
     size_t held = input->held_bytes;
@@ -106,13 +106,13 @@ static bool read_staged(struct link *link)
 
 bool link_read(struct link *link)
 {
-    struct tcp_channel *channel = link->channel;
+    struct tcp_endpoint *endpoint = link->endpoint;
     const struct frame *frame = &link->input.frame;
     char *landing =
-        frame->length ? channel->tcp->host->landing(channel->channel.rank, frame) : NULL;
+        frame->length ? endpoint->tcp->host->landing(endpoint->endpoint.rank, frame) : NULL;
 
     if (!(landing ? read_direct(link, landing) : read_staged(link)))
         return false;
-    channel->latest = link;
+    endpoint->latest = link;
     return true;
 }

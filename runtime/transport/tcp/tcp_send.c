@@ -70,12 +70,12 @@ static bool link_flush(struct link *link)
 }
 
 /* Returns whether any link still has a backlog worth watching. */
-static bool channel_measure(struct tcp_channel *channel, int64_t now_ns)
+static bool endpoint_measure(struct tcp_endpoint *endpoint, int64_t now_ns)
 {
     bool busy = false;
 
-    for (int i = 0; i < channel->link_count; i++) {
-        struct link *link = &channel->links[i];
+    for (int i = 0; i < endpoint->link_count; i++) {
+        struct link *link = &endpoint->links[i];
         int backlog = 0;
 
         if (link->state != LINK_OPEN)
@@ -97,24 +97,24 @@ bool tcp_measure(struct tcp *tcp)
     if (now_ns - tcp->measured_ns < MEASURE_INTERVAL_NS)
         return true;
     tcp->measured_ns = now_ns;
-    for (struct tcp_channel *each = LIST_FIRST(&tcp->measured), *next; each; each = next) {
+    for (struct tcp_endpoint *each = LIST_FIRST(&tcp->measured), *next; each; each = next) {
         next = LIST_NEXT(each, measured);
-        each->measuring = channel_measure(each, now_ns);
+        each->measuring = endpoint_measure(each, now_ns);
         if (!each->measuring)
             LIST_REMOVE(each, measured);
     }
     return !LIST_EMPTY(&tcp->measured);
 }
 
-static struct link *link_soonest(struct tcp_channel *channel, size_t bytes)
+static struct link *link_soonest(struct tcp_endpoint *endpoint, size_t bytes)
 {
-    struct link *best = channel->primary;
+    struct link *best = endpoint->primary;
     double best_ns = -1;
 
     /* Starting elsewhere each time breaks ties evenly. */
-    for (int i = 0, first = channel->stripes++ % channel->link_count; i < channel->link_count;
+    for (int i = 0, first = endpoint->stripes++ % endpoint->link_count; i < endpoint->link_count;
          i++) {
-        struct link *link = &channel->links[(first + i) % channel->link_count];
+        struct link *link = &endpoint->links[(first + i) % endpoint->link_count];
         const struct link_output *output = &link->output;
         size_t unwritten =
             output->busy ? sizeof(output->frame) + output->frame.length - output->written : 0;
@@ -128,22 +128,22 @@ static struct link *link_soonest(struct tcp_channel *channel, size_t bytes)
     return best;
 }
 
-static bool message_is_striped(struct tcp_channel *channel, const struct outgoing *outgoing)
+static bool message_is_striped(struct tcp_endpoint *endpoint, const struct outgoing *outgoing)
 {
-    if (channel->link_count == 1 || outgoing->ordered || !outgoing->data ||
+    if (endpoint->link_count == 1 || outgoing->ordered || !outgoing->data ||
         outgoing->frame.total < MIN_STRIPED_BYTES)
         return false;
-    channel_ask_all(channel);
-    if (!channel->measuring)
-        LIST_INSERT_HEAD(&channel->tcp->measured, channel, measured);
-    channel->measuring = true;
-    channel_measure(channel, clock_ns());
+    endpoint_ask_all(endpoint);
+    if (!endpoint->measuring)
+        LIST_INSERT_HEAD(&endpoint->tcp->measured, endpoint, measured);
+    endpoint->measuring = true;
+    endpoint_measure(endpoint, clock_ns());
     return true;
 }
 
-static size_t stripe_bytes(const struct tcp_channel *channel, size_t total)
+static size_t stripe_bytes(const struct tcp_endpoint *endpoint, size_t total)
 {
-    size_t bytes = (total / channel->link_count + 63) & ~(size_t)63;
+    size_t bytes = (total / endpoint->link_count + 63) & ~(size_t)63;
 
     return bytes < MIN_FRAGMENT_BYTES ? MIN_FRAGMENT_BYTES
            : bytes > MAX_STRIPE_BYTES ? MAX_STRIPE_BYTES
@@ -151,16 +151,16 @@ static size_t stripe_bytes(const struct tcp_channel *channel, size_t total)
 }
 
 /* Hands the message to links. True once they have taken all of it. */
-static bool message_dispatch(struct tcp_channel *channel, struct outgoing *outgoing)
+static bool message_dispatch(struct tcp_endpoint *endpoint, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
-    bool striped = message_is_striped(channel, outgoing);
-    size_t limit = striped ? stripe_bytes(channel, frame->total) : TCP_MAX_FRAGMENT_BYTES;
+    bool striped = message_is_striped(endpoint, outgoing);
+    size_t limit = striped ? stripe_bytes(endpoint, frame->total) : TCP_MAX_FRAGMENT_BYTES;
 
     do {
         size_t left = outgoing->data ? frame->total - frame->offset : 0;
         size_t length = left < limit ? left : limit;
-        struct link *link = striped ? link_soonest(channel, length) : channel->primary;
+        struct link *link = striped ? link_soonest(endpoint, length) : endpoint->primary;
 
         if (link->output.busy || link->unwritable)
             return false;
@@ -178,28 +178,28 @@ static bool message_dispatch(struct tcp_channel *channel, struct outgoing *outgo
     return true;
 }
 
-bool tcp_send(struct channel *base, struct outgoing *outgoing)
+bool tcp_send(struct endpoint *base, struct outgoing *outgoing)
 {
-    struct tcp_channel *channel = (struct tcp_channel *)base;
+    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
 
     outgoing->writing = 0;
     outgoing->taken = false;
-    if (!channel->primary)
-        channel_ask_first(channel);
-    else if (TAILQ_EMPTY(&channel->queue) && message_dispatch(channel, outgoing))
+    if (!endpoint->primary)
+        endpoint_ask_first(endpoint);
+    else if (TAILQ_EMPTY(&endpoint->queue) && message_dispatch(endpoint, outgoing))
         return outgoing->writing == 0;
-    TAILQ_INSERT_TAIL(&channel->queue, outgoing, queued);
+    TAILQ_INSERT_TAIL(&endpoint->queue, outgoing, queued);
     return false;
 }
 
-void channel_pump(struct tcp_channel *channel)
+void endpoint_pump(struct tcp_endpoint *endpoint)
 {
     struct outgoing *outgoing;
 
-    while ((outgoing = TAILQ_FIRST(&channel->queue)) && message_dispatch(channel, outgoing)) {
-        TAILQ_REMOVE(&channel->queue, outgoing, queued);
+    while ((outgoing = TAILQ_FIRST(&endpoint->queue)) && message_dispatch(endpoint, outgoing)) {
+        TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (outgoing->writing == 0)
-            channel->tcp->host->sent(outgoing);
+            endpoint->tcp->host->sent(outgoing);
     }
 }
 
@@ -210,19 +210,19 @@ void link_writable(struct link *link)
     if (!link->output.busy || !link_flush(link))
         return;
     if (owner && owner->taken && owner->writing == 0)
-        link->channel->tcp->host->sent(owner);
-    channel_pump(link->channel);
+        link->endpoint->tcp->host->sent(owner);
+    endpoint_pump(link->endpoint);
 }
 
 /* A fragment that has begun must be finished, or the link would lose its framing. */
-void tcp_cancel(struct channel *base, struct outgoing *outgoing)
+void tcp_cancel(struct endpoint *base, struct outgoing *outgoing)
 {
-    struct tcp_channel *channel = (struct tcp_channel *)base;
+    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
 
     if (!outgoing->taken)
-        TAILQ_REMOVE(&channel->queue, outgoing, queued);
-    for (int i = 0; i < channel->link_count; i++) {
-        struct link *link = &channel->links[i];
+        TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
+    for (int i = 0; i < endpoint->link_count; i++) {
+        struct link *link = &endpoint->links[i];
         struct link_output *output = &link->output;
 
         if (!output->busy || output->owner != outgoing)

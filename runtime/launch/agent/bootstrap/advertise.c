@@ -8,24 +8,25 @@
 /* With no rail that is proved, it is the address that Slurm uses, or else the node's name. */
 static void master_find(char *text, size_t bytes)
 {
-    const struct rails *rails = &agent.survey.ip;
+    const struct rails *rails = &agent.step_plan.ip;
     uint64_t proved = rails_for_address(rails);
-    const struct card_port *port =
-        proved ? rail_port(rails, 0, bits_first(proved)) : card_primary_port(agent_card(0));
+    const struct nodeinfo_port *port =
+        proved ? rail_port(rails, 0, bits_first(proved)) : nodeinfo_primary_port(agent_nodeinfo(0));
 
     if (port)
         port_address_text(port, port->address, text);
     else
-        text_copy(text, bytes, agent_card(0)->name);
+        text_copy(text, bytes, agent_nodeinfo(0)->name);
 }
 
 static void interfaces_list(uint64_t set, char *text, size_t bytes)
 {
     for (size_t used = 0; set && used < bytes; set &= set - 1) {
-        const struct card_port *port = rail_port(&agent.survey.ip, agent.node, bits_first(set));
+        const struct nodeinfo_port *port =
+            rail_port(&agent.step_plan.ip, agent.node, bits_first(set));
 
         used += snprintf(text + used, bytes - used, "%s%s", used ? "," : "",
-                         card_string(agent_card(agent.node), port->name));
+                         nodeinfo_string(agent_nodeinfo(agent.node), port->name));
     }
 }
 
@@ -48,8 +49,8 @@ struct advertised advertised_for(const struct task *task)
     static bool decided;
 
     /* Once for all tasks, since it visits every node. */
-    if (!decided && agent.survey.roster.node_count > 1) {
-        uint64_t named = rails_for_names(&agent.survey.ip);
+    if (!decided && agent.step_plan.node_map.node_count > 1) {
+        uint64_t named = rails_for_names(&agent.step_plan.ip);
 
         master_find(told.master, sizeof(told.master));
         /* Each further name would give every Gloo group a full mesh and two threads more. */
@@ -58,7 +59,7 @@ struct advertised advertised_for(const struct task *task)
     }
     decided = true;
     /* The node's name is what JAX takes by itself, so the site's proxy is set up for that. */
-    const char *host = proxy_catches(task, told.master) ? agent_card(0)->name : told.master;
+    const char *host = proxy_catches(task, told.master) ? agent_nodeinfo(0)->name : told.master;
 
     snprintf(told.coordinator, sizeof(told.coordinator), strchr(host, ':') ? "[%s]" : "%s", host);
     return told;

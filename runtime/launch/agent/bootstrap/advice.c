@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "launch/agent/bootstrap/own_card.h"
+#include "launch/agent/bootstrap/own_nodeinfo.h"
 #include "proto/forwarded.h"
 
 /* Slurm lists the job's CPUs as "8(x2),4", without saying which entry is this node's. */
@@ -20,12 +20,12 @@ static bool job_has_room(long cpus_per_task)
         tasks += cpus / cpus_per_task * nodes;
         most = cpus > most ? cpus : most;
     }
-    return tasks >= agent.brief.order.world_size && most / cpus_per_task >= agent.task_count;
+    return tasks >= agent.agent_args.order.world_size && most / cpus_per_task >= agent.task_count;
 }
 
 void advise_on_cpus(int step_cpu_count, struct error *warnings)
 {
-    const struct task_order *order = &agent.brief.order;
+    const struct task_order *order = &agent.agent_args.order;
     long per_task = own_number_variable(FORWARDED_JOB_CPUS), wanted = per_task * agent.task_count;
 
     if (wanted > step_cpu_count && wanted > order->cpu_count && job_has_room(per_task))
@@ -55,7 +55,7 @@ static void master_check(struct error *warnings)
 {
     const char *address = task_variable(agent.by_rank[0], "MASTER_ADDR");
 
-    if (address && agent.brief.order.world_size > agent.brief.order.local_count &&
+    if (address && agent.agent_args.order.world_size > agent.agent_args.order.local_count &&
         (!strcmp(address, "localhost") || !strcmp(address, "::1") || !strncmp(address, "127.", 4)))
         error_append(warnings,
                      "MASTER_ADDR=%.40s was set before the step began and is kept, but other nodes "
@@ -66,14 +66,15 @@ static void master_check(struct error *warnings)
 
 void advise_on_variables(struct error *warnings)
 {
-    if (!agent.brief.settings.exports)
+    if (!agent.agent_args.settings.exports)
         return;
     master_check(warnings);
     for (int i = 0; i < agent.task_count; i++) {
         const struct task *task = agent.by_rank[i];
 
         if (number_contradicts(task, "RANK", task->rank, -1, warnings) ||
-            number_contradicts(task, "WORLD_SIZE", agent.brief.order.world_size, -1, warnings) ||
+            number_contradicts(task, "WORLD_SIZE", agent.agent_args.order.world_size, -1,
+                               warnings) ||
             number_contradicts(task, "LOCAL_RANK", own_local_rank(task), task->local, warnings) ||
             number_contradicts(task, "LOCAL_WORLD_SIZE", agent.task_count, -1, warnings))
             return;

@@ -6,7 +6,7 @@
 
 #include "config/foreign_setting.h"
 #include "launch/agent/bootstrap/advertise.h"
-#include "launch/agent/bootstrap/own_card.h"
+#include "launch/agent/bootstrap/own_nodeinfo.h"
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "proto/nccl_net_env.h"
@@ -68,10 +68,10 @@ static void rails_list(struct list *list, const struct rails *rails, uint64_t se
                        enum port_field field)
 {
     for (; set; set &= set - 1) {
-        const struct card_port *port = rail_port(rails, agent.node, bits_first(set));
+        const struct nodeinfo_port *port = rail_port(rails, agent.node, bits_first(set));
 
-        list_add(list,
-                 card_string(agent_card(agent.node), field == PORT_NAME ? port->name : port->rdma));
+        list_add(list, nodeinfo_string(agent_nodeinfo(agent.node),
+                                       field == PORT_NAME ? port->name : port->rdma));
     }
 }
 
@@ -80,7 +80,7 @@ static struct list rdma_list(uint64_t ip_rails, uint64_t fabric_rails)
 {
     struct list list = { "" };
 
-    rails_list(&list, fabric_rails ? &agent.survey.fabric : &agent.survey.ip,
+    rails_list(&list, fabric_rails ? &agent.step_plan.fabric : &agent.step_plan.ip,
                fabric_rails ? fabric_rails : ip_rails, PORT_RDMA);
     return list;
 }
@@ -89,7 +89,7 @@ static struct list names_list(uint64_t ip_rails)
 {
     struct list list = { "" };
 
-    rails_list(&list, &agent.survey.ip, ip_rails, PORT_NAME);
+    rails_list(&list, &agent.step_plan.ip, ip_rails, PORT_NAME);
     return list;
 }
 
@@ -122,12 +122,12 @@ static struct list narrowed_ordinals_list(const struct task *task)
 static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
 {
     const struct task *task = exports->task;
-    const struct card *card = agent_card(agent.node);
+    const struct nodeinfo *nodeinfo = agent_nodeinfo(agent.node);
     int ordinal = own_main_ordinal(task);
 
-    export(exports, AGENT_VARIABLE, "%s", agent.brief.order.agent);
+    export(exports, AGENT_VARIABLE, "%s", agent.agent_args.order.agent);
     export(exports, RANK_VARIABLE, "%u", task->rank);
-    export(exports, "GCOLL_SIZE", "%d", agent.survey.roster.rank_count);
+    export(exports, "GCOLL_SIZE", "%d", agent.step_plan.node_map.rank_count);
     export(exports, "GCOLL_LOCAL_RANK", "%d", task->local);
     export(exports, "GCOLL_LOCAL_SIZE", "%d", agent.task_count);
     /* The modules' folder is inside the library's. */
@@ -135,7 +135,8 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
            GCOLL_MODULEDIR);
     export(exports, "GCOLL_TASK_NICS", "%s", names_list(ip_rails).text);
     export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(ip_rails, fabric_rails).text);
-    export(exports, "GCOLL_TASK_GPUS", "%s", card_string(card, card_tasks(card)[task->local].gpus));
+    export(exports, "GCOLL_TASK_GPUS", "%s",
+           nodeinfo_string(nodeinfo, nodeinfo_tasks(nodeinfo)[task->local].gpus));
     if (ordinal >= 0)
         export(exports, "GCOLL_TASK_DEVICE", "%d", ordinal);
 }
@@ -171,7 +172,7 @@ static bool program_starts_workers(const struct task *task)
 {
     const struct task_hello *hello = task_hello(task);
 
-    return agent.survey.roster.rank_count == 1 && hello->gpu_count > 1 &&
+    return agent.step_plan.node_map.rank_count == 1 && hello->gpu_count > 1 &&
            hello->command.gpus_left != 1 && !hello->command.names_ranks;
 }
 
@@ -181,9 +182,9 @@ static bool torchrun_spans_step(const struct task *task)
 {
     const struct command_traits *command = &task_hello(task)->command;
     const char *given = task_variable(task, "PET_NNODES");
-    int nodes = agent.survey.roster.node_count, wanted = command->torchrun_nodes;
+    int nodes = agent.step_plan.node_map.node_count, wanted = command->torchrun_nodes;
 
-    if (agent.survey.roster.rank_count != nodes || task_variable(task, "PET_STANDALONE"))
+    if (agent.step_plan.node_map.rank_count != nodes || task_variable(task, "PET_STANDALONE"))
         return false;
     if (given && (wanted == NNODES_UNSAID || wanted == NNODES_OWN))
         wanted = command_nnodes_read(given);
@@ -196,20 +197,20 @@ static void torchrun_export(struct exports *exports, const struct advertised *ne
 {
     /* torchrun's default rendezvous takes the upper bound. With the lower one, a c10d rendezvous
      * that is the node's own goes on after a pause, where it would otherwise wait for ever. */
-    export(exports, "PET_NNODES", "1:%d", agent.survey.roster.node_count);
+    export(exports, "PET_NNODES", "1:%d", agent.step_plan.node_map.node_count);
     export(exports, "PET_NODE_RANK", "%d", agent.node);
     export(exports, "PET_MASTER_ADDR", "%s", network->master);
-    export(exports, "PET_MASTER_PORT", "%u", agent_card(0)->master_port);
+    export(exports, "PET_MASTER_PORT", "%u", agent_nodeinfo(0)->master_port);
 }
 
 static void world_export(struct exports *exports, const struct advertised *network)
 {
     const struct task *task = exports->task;
-    const struct card *master = agent_card(0);
+    const struct nodeinfo *master = agent_nodeinfo(0);
 
     if (!program_starts_workers(task)) {
         export(exports, "RANK", "%u", task->rank);
-        export(exports, "WORLD_SIZE", "%d", agent.survey.roster.rank_count);
+        export(exports, "WORLD_SIZE", "%d", agent.step_plan.node_map.rank_count);
         export(exports, "LOCAL_RANK", "%d", own_local_rank(task));
         export(exports, "LOCAL_WORLD_SIZE", "%d", agent.task_count);
     }
@@ -240,7 +241,7 @@ static void standard_export(struct exports *exports, const struct advertised *ne
 static void optional_export(struct exports *exports, const struct advertised *network,
                             uint64_t ip_rails, uint64_t fabric_rails)
 {
-    unsigned wanted = agent.brief.settings.exports;
+    unsigned wanted = agent.agent_args.settings.exports;
     struct list rdma = rdma_list(ip_rails, fabric_rails);
     int cores = hwloc_get_nbobjs_inside_cpuset_by_type(
         own_node.machine.topology, placement_of(exports->task)->cpus, HWLOC_OBJ_CORE);
@@ -259,21 +260,21 @@ static void optional_export(struct exports *exports, const struct advertised *ne
 /* A step of one node has no rails, but NCCL may still be told to use its network there. */
 static struct list net_rails_list(void)
 {
-    const struct rails *rails = &agent.survey.ip;
+    const struct rails *rails = &agent.step_plan.ip;
     const int tied = PORT_CROWDED | PORT_STRICT_ARP;
     struct list list = { "" };
 
-    if (agent.survey.roster.node_count == 1)
+    if (agent.step_plan.node_map.node_count == 1)
         return (struct list){ "0/lo/127.0.0.1/0/10000" };
     for (uint64_t set = rails->allowed[agent.node]; set; set &= set - 1) {
         const struct rail *rail = &rails->rails[bits_first(set)];
-        const struct card_port *port = rail_port(rails, agent.node, bits_first(set));
+        const struct nodeinfo_port *port = rail_port(rails, agent.node, bits_first(set));
         char address[INET6_ADDRSTRLEN], item[128];
 
         inet_ntop(rail->link_local || port->family == PORT_IPV6 ? AF_INET6 : AF_INET,
                   rail->link_local ? &port->link_local : &port->address, address, sizeof(address));
         snprintf(item, sizeof(item), "%d/%s/%s/%d/%u", bits_first(set),
-                 card_string(agent_card(agent.node), port->name), address,
+                 nodeinfo_string(agent_nodeinfo(agent.node), port->name), address,
                  !rail->link_local && (port->flags & tied) == tied, port_mbps(port));
         list_add(&list, item);
     }
@@ -285,8 +286,9 @@ static struct list net_rails_list(void)
 static void net_plugin_export(struct exports *exports)
 {
     export_always(exports, NET_RAILS_VARIABLE, net_rails_list().text);
-    if (agent.brief.ports.high)
-        export(exports, NET_PORTS_VARIABLE, "%u-%u", agent.brief.ports.low, agent.brief.ports.high);
+    if (agent.agent_args.ports.high)
+        export(exports, NET_PORTS_VARIABLE, "%u-%u", agent.agent_args.ports.low,
+               agent.agent_args.ports.high);
     export_always(exports, "NCCL_NET_PLUGIN", NET_NAME);
     export_always(exports, "NCCL_NET", NET_NAME);
     /* Not recorded, because an inner step would unset all of it. */
@@ -295,7 +297,7 @@ static void net_plugin_export(struct exports *exports)
 
 void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan)
 {
-    uint64_t ip_rails = table_ranks(agent.survey.table)[task->rank].rails;
+    uint64_t ip_rails = table_ranks(agent.step_plan.table)[task->rank].rails;
     char *record = NULL;
     size_t record_bytes;
     struct exports exports = { task, plan, open_memstream(&record, &record_bytes) };
@@ -307,15 +309,15 @@ void exports_write(const struct task *task, uint64_t fabric_rails, FILE *plan)
             fprintf(plan, "%.*s%c", (int)strcspn(entry, "="), entry, '\0');
     own_export(&exports, ip_rails, fabric_rails);
     /* A second client of a rank cannot use PMIx's shared-memory store. */
-    if (agent.brief.exchange == EXCHANGE_PMIX)
+    if (agent.agent_args.exchange == EXCHANGE_PMIX)
         export(&exports, "PMIX_MCA_gds", "hash");
-    if (agent.brief.settings.exports) {
+    if (agent.agent_args.settings.exports) {
         struct advertised network = advertised_for(task);
 
         standard_export(&exports, &network);
         optional_export(&exports, &network, ip_rails, fabric_rails);
     }
-    if (agent.brief.settings.nccl_net)
+    if (agent.agent_args.settings.nccl_net)
         net_plugin_export(&exports);
     fclose(exports.record);
     fprintf(plan, EXPORTED_VARIABLE "=%s%c", record, '\0');

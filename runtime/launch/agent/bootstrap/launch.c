@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 
 #include "launch/agent/bootstrap/meeting.h"
-#include "launch/agent/bootstrap/own_card.h"
+#include "launch/agent/bootstrap/own_nodeinfo.h"
 #include "launch/agent/bootstrap/probe.h"
 #include "launch/agent/bootstrap/relay.h"
 #include "launch/agent/bootstrap/release.h"
@@ -39,7 +39,7 @@ static struct phase_time phases[] = {
 };
 
 static struct timer deadline;
-static struct card *card; /* this node's */
+static struct nodeinfo *nodeinfo; /* this node's */
 static struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
 static int hellos, exchanged;
 static bool linked, roll_called, sentence_is_due;
@@ -49,7 +49,7 @@ static void stage_advance(void)
     static int64_t began_ns;
     int64_t now_ns = clock_ns();
 
-    phases[stage].ms = (double)(now_ns - (began_ns ? began_ns : agent.brief.started_ns)) / 1e6;
+    phases[stage].ms = (double)(now_ns - (began_ns ? began_ns : agent.agent_args.started_ns)) / 1e6;
     began_ns = now_ns;
     stage++;
 }
@@ -70,7 +70,7 @@ static void failure_tell(struct client *client)
 /* For the launcher's log. */
 static void outcome_tell(const char *text)
 {
-    send(LIFELINE_FD, text, strnlen(text, OUTCOME_BYTES - 1), MSG_DONTWAIT | MSG_NOSIGNAL);
+    send(CONTROL_SOCKET_FD, text, strnlen(text, OUTCOME_BYTES - 1), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void launch_end_in_failure(const char *text, bool speaks)
@@ -108,27 +108,27 @@ void launch_fail(const char *format, ...)
     vsnprintf(error.text, sizeof(error.text), format, arguments);
     va_end(arguments);
     if (stage < LAUNCHED)
-        news_announce(NEWS_LAUNCH_FAILED, 0, 0, 0, 0, error.text);
+        event_announce(EVENT_LAUNCH_FAILED, 0, 0, 0, 0, error.text);
 }
 
 void launch_fail_alone(const char *text)
 {
-    failure_take(text, task_speaks_for_node(&agent.brief.order), false);
+    failure_take(text, task_speaks_for_node(&agent.agent_args.order), false);
 }
 
 /* For what every node finds out for itself. */
 static void launch_fail_alike(const char *text)
 {
-    failure_take(text, agent.brief.order.rank == 0, false);
+    failure_take(text, agent.agent_args.order.rank == 0, false);
 }
 
-void launch_hear_news(const struct news *news, bool own)
+void launch_hear_event(const struct event *event, bool own)
 {
-    if (news->kind == NEWS_PROBED)
-        probes_hear(news);
-    else if ((news->kind == NEWS_LAUNCH_FAILED || news->kind == MESSAGE_NODE_LOST) &&
+    if (event->kind == EVENT_PROBED)
+        probes_hear(event);
+    else if ((event->kind == EVENT_LAUNCH_FAILED || event->kind == MESSAGE_NODE_LOST) &&
              (own || !meeting_is_open()))
-        failure_take(news->text, own, false);
+        failure_take(event->text, own, false);
 }
 
 static void tasks_release_when_ready(void)
@@ -142,15 +142,15 @@ static void tasks_release_when_ready(void)
     timer_clear(&deadline);
     if (tasks_release(phases, LAUNCHED, &error) < 0) {
         stage = LINKING;
-        launch_fail("on node %s, %s", agent.brief.order.node, error.text);
+        launch_fail("on node %s, %s", agent.agent_args.order.node, error.text);
         return;
     }
     meeting_leave();
     error_format(&error, "launched in %.1f ms, exchange %s",
-                 (double)(clock_ns() - agent.brief.started_ns) / 1e6,
-                 agent.survey.roster.node_count == 1     ? "none"
-                 : agent.brief.exchange == EXCHANGE_PMIX ? "pmix"
-                                                         : "direct");
+                 (double)(clock_ns() - agent.agent_args.started_ns) / 1e6,
+                 agent.step_plan.node_map.node_count == 1     ? "none"
+                 : agent.agent_args.exchange == EXCHANGE_PMIX ? "pmix"
+                                                              : "direct");
     outcome_tell(error.text);
 }
 
@@ -165,7 +165,7 @@ static uint64_t step_id(void)
 {
     uint64_t id;
 
-    memcpy(&id, agent_card(0)->public_key, sizeof(id));
+    memcpy(&id, agent_nodeinfo(0)->public_key, sizeof(id));
     return id;
 }
 
@@ -176,24 +176,26 @@ void launch_go(void)
     if (stage != AGREEING)
         return;
     stage_advance();
-    if (survey_finish(&agent.survey, &agent.brief.settings, agent.tuning, step_id(), &error) < 0)
+    if (step_plan_finish(&agent.step_plan, &agent.agent_args.settings, agent.tuning, step_id(),
+                         &error) < 0)
         launch_fail_alike(error.text);
     else if (programs_prepare(&error) < 0)
-        launch_fail("on node %s, %s", agent.brief.order.node, error.text);
+        launch_fail("on node %s, %s", agent.agent_args.order.node, error.text);
     else
         links_preconnect(links_done);
 }
 
 static const struct acceptor acceptors[PURPOSE_COUNT] = {
-    [PURPOSE_PROBE] = { probe_judge, probe_adopt },
-    [PURPOSE_TREE] = { tree_judge, tree_adopt },
-    [PURPOSE_LINK] = { link_judge, link_adopt },
-    [PURPOSE_CARDS] = { relay_judge, relay_adopt },
+    [PURPOSE_PROBE] = { probe_check, probe_adopt },
+    [PURPOSE_TREE] = { tree_check, tree_adopt },
+    [PURPOSE_LINK] = { link_check, link_adopt },
+    [PURPOSE_NODEINFOS] = { relay_check, relay_adopt },
 };
 
 void launch_await_parent(const uint8_t *public_key)
 {
-    /* A node with a problem has no listener. Its card tells the first node, which ends the launch.
+    /* A node with a problem has no listener. Its node info tells the first node, which ends the
+     * launch.
      */
     if (stage != EXCHANGING || own_node.listener < 0)
         return;
@@ -201,32 +203,33 @@ void launch_await_parent(const uint8_t *public_key)
     handshake_listen(own_node.listener, acceptors);
 }
 
-void launch_take_cards(const void *cards, size_t size)
+void launch_take_nodeinfos(const void *nodeinfos, size_t size)
 {
     struct error error;
 
     if (stage != EXCHANGING)
         return;
     stage_advance();
-    if (survey_begin(&agent.survey, cards, size, &agent.brief.settings, &error) < 0) {
-        survey_destroy(&agent.survey);
+    if (step_plan_begin(&agent.step_plan, nodeinfos, size, &agent.agent_args.settings, &error) <
+        0) {
+        step_plan_destroy(&agent.step_plan);
         launch_fail_alike(error.text);
         return;
     }
-    agent.node = roster_find(&agent.survey.roster, agent.by_rank[0]->rank);
+    agent.node = node_map_find(&agent.step_plan.node_map, agent.by_rank[0]->rank);
     if (agent.node < 0 ||
-        (uint32_t)agent.survey.roster.rank_count != agent.brief.order.world_size) {
+        (uint32_t)agent.step_plan.node_map.rank_count != agent.agent_args.order.world_size) {
         launch_fail("the exchange found %d of the step's %u tasks; check Slurm's PMIx plugin",
-                    agent.survey.roster.rank_count, agent.brief.order.world_size);
+                    agent.step_plan.node_map.rank_count, agent.agent_args.order.world_size);
         return;
     }
-    if (agent.survey.roster.node_count == 1) {
+    if (agent.step_plan.node_map.node_count == 1) {
         launch_go();
         return;
     }
     handshake_listen(own_node.listener, acceptors);
-    if (agent.brief.exchange == EXCHANGE_DIRECT)
-        relay_start(cards, size);
+    if (agent.agent_args.exchange == EXCHANGE_DIRECT)
+        relay_start(nodeinfos, size);
     tree_start();
     probes_start(tree_ready);
 }
@@ -236,18 +239,18 @@ static int task_compare(const void *a, const void *b)
     return (int)(*(struct task *const *)a)->rank - (int)(*(struct task *const *)b)->rank;
 }
 
-/* The node's lowest rank carries its card. */
-static void card_offer(void)
+/* The node's lowest rank carries its node info. */
+static void nodeinfo_offer(void)
 {
     if (stage != EXCHANGING || !roll_called)
         return;
-    int fd = sealed_create("gcoll-card", card, card->bytes);
+    int fd = sealed_create("gcoll-card", nodeinfo, nodeinfo->bytes);
 
     if (fd < 0)
-        launch_fail("on node %s, the card cannot be stored: %s", card->name, cause_text(errno));
+        launch_fail("on node %s, the card cannot be stored: %s", nodeinfo->name, cause_text(errno));
     for (int i = 0; i < agent.task_count && fd >= 0; i++)
         if (agent.by_rank[i]->launcher)
-            client_send(agent.by_rank[i]->launcher, &(struct message){ .kind = MESSAGE_CARD },
+            client_send(agent.by_rank[i]->launcher, &(struct message){ .kind = MESSAGE_NODEINFO },
                         i ? -1 : fd);
 }
 
@@ -255,7 +258,7 @@ void launch_roll_called(void)
 {
     if (!roll_called) {
         roll_called = true;
-        card_offer();
+        nodeinfo_offer();
     }
 }
 
@@ -267,16 +270,16 @@ static void tasks_gathered(void)
     qsort(agent.by_rank, agent.task_count, sizeof(*agent.by_rank), task_compare);
     for (int i = 0; i < agent.task_count; i++)
         agent.by_rank[i]->local = i;
-    card = own_card_build();
-    if (!card)
+    nodeinfo = own_nodeinfo_build();
+    if (!nodeinfo)
         exit(EXIT_FAILURE);
     stage_advance();
-    if (step_is_of_one_node(&agent.brief.order))
-        launch_take_cards(card, card->bytes);
-    else if (agent.brief.exchange == EXCHANGE_PMIX)
-        card_offer();
+    if (step_is_of_one_node(&agent.agent_args.order))
+        launch_take_nodeinfos(nodeinfo, nodeinfo->bytes);
+    else if (agent.agent_args.exchange == EXCHANGE_PMIX)
+        nodeinfo_offer();
     else
-        meeting_send_card(card);
+        meeting_send_nodeinfo(nodeinfo);
 }
 
 static void hello_take(struct client *client, int fd)
@@ -284,7 +287,8 @@ static void hello_take(struct client *client, int fd)
     struct bytes bytes;
 
     if (sealed_map(fd, sizeof(struct task_hello), &bytes) < 0) {
-        launch_fail("on node %s, %s", agent.brief.order.node, cause_text(fd < 0 ? EMFILE : errno));
+        launch_fail("on node %s, %s", agent.agent_args.order.node,
+                    cause_text(fd < 0 ? EMFILE : errno));
         failure_tell(client);
         return;
     }
@@ -310,7 +314,7 @@ static void hello_take(struct client *client, int fd)
 void launch_hear(struct client *client, const struct message *message, int fd)
 {
     struct task *task = client->task;
-    struct bytes cards;
+    struct bytes nodeinfos;
 
     if (!task) {
         if (message->kind == MESSAGE_TASK_HELLO)
@@ -320,20 +324,20 @@ void launch_hear(struct client *client, const struct message *message, int fd)
         task->exchanged = true;
         tasks_release_when_ready();
     } else if (message->kind == MESSAGE_LAUNCH_FAILED) {
-        launch_fail("on node %s, %s", agent.brief.order.node, message->text);
-    } else if (message->kind == MESSAGE_CARDS && stage == EXCHANGING) {
-        if (sealed_map(fd, 1, &cards) < 0)
-            launch_fail("on node %s, the cards cannot be read: %s", agent.brief.order.node,
+        launch_fail("on node %s, %s", agent.agent_args.order.node, message->text);
+    } else if (message->kind == MESSAGE_NODEINFOS && stage == EXCHANGING) {
+        if (sealed_map(fd, 1, &nodeinfos) < 0)
+            launch_fail("on node %s, the cards cannot be read: %s", agent.agent_args.order.node,
                         cause_text(fd < 0 ? EMFILE : errno));
         else
-            launch_take_cards(cards.data, cards.size);
+            launch_take_nodeinfos(nodeinfos.data, nodeinfos.size);
     }
 }
 
 void launch_task_exited(const struct task *task, int status)
 {
     launch_fail("task %d of node %s ended during the launch, with %s %d; see its output",
-                (int)(task - agent.tasks), agent.brief.order.node,
+                (int)(task - agent.tasks), agent.agent_args.order.node,
                 WIFSIGNALED(status) ? "signal" : "status",
                 WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
 }
@@ -341,7 +345,7 @@ void launch_task_exited(const struct task *task, int status)
 /* False if this node only waits for others. */
 static bool delay_explain(struct error *cause)
 {
-    const char *node = agent.brief.order.node;
+    const char *node = agent.agent_args.order.node;
 
     if (stage == GATHERING)
         error_format(cause, "only %d of the %d tasks on %s have started", hellos, agent.task_count,
@@ -356,7 +360,7 @@ static bool delay_explain(struct error *cause)
 static void deadline_passed(struct timer *timer)
 {
     static bool waited;
-    const char *node = agent.brief.order.node;
+    const char *node = agent.agent_args.order.node;
     struct error cause, text;
     bool knows = delay_explain(&cause);
 
@@ -365,7 +369,7 @@ static void deadline_passed(struct timer *timer)
         timer_set(timer, BYSTANDER_DELAY_MS);
         return;
     }
-    if (!knows && (stage == AGREEING || agent.brief.exchange == EXCHANGE_DIRECT))
+    if (!knows && (stage == AGREEING || agent.agent_args.exchange == EXCHANGE_DIRECT))
         error_format(&cause, "%s has not heard from all other nodes; check the network", node);
     else if (!knows)
         error_format(&cause,
@@ -373,10 +377,10 @@ static void deadline_passed(struct timer *timer)
                      "has gcoll in its plugstack.conf",
                      node);
     error_format(&text, "the launch did not finish within %s=%g: %s",
-                 agent.brief.order.unasked ? "the site's default-timeout" : "--gcoll-timeout",
-                 agent.brief.settings.timeout_ms / 1000.0, cause.text);
+                 agent.agent_args.order.unasked ? "the site's default-timeout" : "--gcoll-timeout",
+                 agent.agent_args.settings.timeout_ms / 1000.0, cause.text);
     if (stage == EXCHANGING)
-        failure_take(text.text, task_speaks_for_node(&agent.brief.order), true);
+        failure_take(text.text, task_speaks_for_node(&agent.agent_args.order), true);
     else
         launch_fail("%s", text.text);
 }
@@ -384,11 +388,11 @@ static void deadline_passed(struct timer *timer)
 void launch_begin(void)
 {
     deadline.due = deadline_passed;
-    timer_set(&deadline, agent.brief.settings.timeout_ms);
-    if (!step_is_of_one_node(&agent.brief.order))
+    timer_set(&deadline, agent.agent_args.settings.timeout_ms);
+    if (!step_is_of_one_node(&agent.agent_args.order))
         meeting_attend();
-    if (agent.brief.problem.text[0])
-        launch_fail_alone(agent.brief.problem.text);
+    if (agent.agent_args.problem.text[0])
+        launch_fail_alone(agent.agent_args.problem.text);
     else
         own_node_discover();
 }

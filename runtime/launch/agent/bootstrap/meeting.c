@@ -14,7 +14,7 @@
 enum {
     /* A firewall may hide srun's machine. By this time other nodes have most likely forked too. */
     ROLL_CALL_CONNECT_MS = 1000,
-    VERDICT_PATIENCE_MS = 1000,
+    REPLY_PATIENCE_MS = 1000,
     /* The meeting drops those that are slow to speak, when strangers crowd it. */
     MAX_REDIALS = 5,
 };
@@ -25,9 +25,9 @@ static struct {
     char port[8];
     bool open, heard, complete, leaving;
     int redials;
-    const struct card *card;
+    const struct nodeinfo *nodeinfo;
     struct meeting_failure failure; /* this node's, while it waits for the verdict */
-    struct timer connecting, verdict;
+    struct timer connecting, reply;
 } meeting;
 
 static bool meeting_is_reached(void)
@@ -39,7 +39,7 @@ static bool meeting_is_reached(void)
            getpeername(meeting.wire.watch.fd, (struct sockaddr *)&address, &length) == 0;
 }
 
-static void verdict_missed(struct timer *timer)
+static void reply_missed(struct timer *timer)
 {
     timer_clear(timer);
     launch_end_in_failure(meeting.failure.cause.text, meeting.failure.speaks);
@@ -56,11 +56,11 @@ static void meeting_close(void)
 static void meeting_lose(const char *cause)
 {
     meeting_close();
-    if (meeting.verdict.at_ms)
-        verdict_missed(&meeting.verdict);
-    else if (agent.brief.exchange == EXCHANGE_PMIX)
+    if (meeting.reply.at_ms)
+        reply_missed(&meeting.reply);
+    else if (agent.agent_args.exchange == EXCHANGE_PMIX)
         launch_roll_called();
-    else if (!agent.survey.roster.cards)
+    else if (!agent.step_plan.node_map.nodeinfos)
         launch_fail_alone(cause);
 }
 
@@ -70,7 +70,7 @@ static void unreachable_describe(struct error *cause, int number)
         cause,
         "node %s cannot reach srun at %s, port %s (%s); open the firewall to SrunPortRange "
         "or to the range of ports= in plugstack.conf",
-        agent.brief.order.node, meeting.host, meeting.port, cause_text(number));
+        agent.agent_args.order.node, meeting.host, meeting.port, cause_text(number));
 }
 
 static void failure_take(void *data, size_t bytes)
@@ -78,7 +78,7 @@ static void failure_take(void *data, size_t bytes)
     struct meeting_failure failure = { 0 };
 
     memcpy(&failure, data, bytes < sizeof(failure) ? bytes : sizeof(failure) - 1);
-    timer_clear(&meeting.verdict);
+    timer_clear(&meeting.reply);
     launch_end_in_failure(failure.cause.text, failure.speaks);
     meeting_leave();
 }
@@ -94,10 +94,10 @@ static void meeting_record(struct wire *wire, uint32_t kind, void *data, size_t 
         failure_take(data, bytes);
     } else if (kind == MEETING_ALL_HERE) {
         meeting.complete = true;
-        wire->max_bytes = MAX_CARDS_BYTES + MEETING_PROOF_BYTES;
-        if (agent.brief.exchange == EXCHANGE_PMIX)
+        wire->max_bytes = MAX_NODEINFOS_BYTES + MEETING_PROOF_BYTES;
+        if (agent.agent_args.exchange == EXCHANGE_PMIX)
             launch_roll_called();
-    } else if (kind == MEETING_CARDS) {
+    } else if (kind == MEETING_NODEINFOS) {
         relay_take(data, bytes);
     } else if (kind == MEETING_PARENT && bytes == KEY_BYTES) {
         launch_await_parent(data);
@@ -114,7 +114,7 @@ static void meeting_ended(struct wire *wire, int number)
     meeting_close();
     if (meeting.leaving)
         return;
-    if (!meeting.heard && !meeting.verdict.at_ms && (number == 0 || number == ECONNRESET) &&
+    if (!meeting.heard && !meeting.reply.at_ms && (number == 0 || number == ECONNRESET) &&
         meeting.redials++ < MAX_REDIALS) {
         meeting_dial();
         return;
@@ -151,14 +151,14 @@ static int socket_dial(void)
 static void meeting_dial(void)
 {
     static const struct wire_handler handler = { meeting_record, meeting_ended };
-    const struct task_order *order = &agent.brief.order;
+    const struct task_order *order = &agent.agent_args.order;
     struct meeting_hello hello = { PACKAGE_VERSION,   "",
                                    order->rank,       order->local_count,
-                                   order->world_size, agent.brief.exchange };
+                                   order->world_size, agent.agent_args.exchange };
     int fd = socket_dial();
     struct error cause;
 
-    if (agent.brief.problem.text[0])
+    if (agent.agent_args.problem.text[0])
         hello.exchange = EXCHANGE_AUTO;
     if (fd < 0) {
         unreachable_describe(&cause, errno);
@@ -170,9 +170,9 @@ static void meeting_dial(void)
     wire_open(&meeting.wire, fd, &handler, sizeof(struct meeting_failure) + MEETING_PROOF_BYTES);
     text_copy(hello.node, sizeof(hello.node), order->node);
     meeting_record_send(&meeting.wire, MEETING_HELLO, &hello, sizeof(hello));
-    if (meeting.card)
-        meeting_send_card(meeting.card);
-    if (agent.brief.exchange == EXCHANGE_PMIX)
+    if (meeting.nodeinfo)
+        meeting_send_nodeinfo(meeting.nodeinfo);
+    if (agent.agent_args.exchange == EXCHANGE_PMIX)
         timer_set(&meeting.connecting, ROLL_CALL_CONNECT_MS);
 }
 
@@ -183,7 +183,7 @@ void meeting_attend(void)
     long number;
 
     meeting.connecting.due = connecting_over;
-    meeting.verdict.due = verdict_missed;
+    meeting.reply.due = reply_missed;
     meeting.host = getenv("SLURM_LAUNCH_NODE_IPADDR");
     word_split(&ticket, ':', &port);
     if (!given || !meeting.host) {
@@ -198,11 +198,11 @@ void meeting_attend(void)
     }
 }
 
-void meeting_send_card(const struct card *card)
+void meeting_send_nodeinfo(const struct nodeinfo *nodeinfo)
 {
-    meeting.card = card;
+    meeting.nodeinfo = nodeinfo;
     if (meeting.open)
-        meeting_record_send(&meeting.wire, MEETING_CARD, card, card->bytes);
+        meeting_record_send(&meeting.wire, MEETING_NODEINFO, nodeinfo, nodeinfo->bytes);
 }
 
 bool meeting_is_open(void)
@@ -218,7 +218,7 @@ bool meeting_is_complete(void)
 bool meeting_report(const char *text, bool speaks, bool overdue)
 {
     const char *nodes = getenv("SLURM_STEP_NODELIST");
-    size_t list_bytes = overdue && nodes ? strnlen(nodes, MAX_CARD_BYTES / 2) : 0;
+    size_t list_bytes = overdue && nodes ? strnlen(nodes, MAX_NODEINFO_BYTES / 2) : 0;
 
     if (!meeting_is_open() || (overdue && !meeting_is_reached()))
         return false;
@@ -231,7 +231,7 @@ bool meeting_report(const char *text, bool speaks, bool overdue)
     meeting_record_send(&meeting.wire, MEETING_REPORT, report,
                         sizeof(meeting.failure) + list_bytes + 1);
     free(report);
-    timer_set(&meeting.verdict, VERDICT_PATIENCE_MS);
+    timer_set(&meeting.reply, REPLY_PATIENCE_MS);
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include "launch/agent/agent.h"
 
 void meeting_attend(void);
-void meeting_send_card(const struct card *card);
+void meeting_send_nodeinfo(const struct nodeinfo *nodeinfo);
 
 /* Whether failures elsewhere will be heard of here, and whether all nodes have come. */
 bool meeting_is_open(void);

@@ -14,7 +14,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "launch/agent/overlay/race.h"
+#include "launch/agent/overlay/connector.h"
 #include "launch/agent/overlay/route.h"
 #include "util/bits.h"
 
@@ -48,7 +48,7 @@ enum finding {
 };
 
 static struct probe {
-    struct race *race;
+    struct connector *connector;
     int node, rail;
     enum result result;
 } probes[MAX_RAILS][TARGETS];
@@ -76,7 +76,7 @@ static uint64_t rails_passed(int target, enum result result)
 {
     uint64_t set = 0;
 
-    for (int rail = 0; rail < agent.survey.ip.count; rail++)
+    for (int rail = 0; rail < agent.step_plan.ip.count; rail++)
         for (int i = 0; i < TARGETS; i++)
             if (probes[rail][i].result >= result &&
                 probes[rail][i].node == probes[rail][target].node)
@@ -87,8 +87,8 @@ static uint64_t rails_passed(int target, enum result result)
 /* Looks up the routes to rank 0's node and to a sample of the rest, which differs by node. */
 static bool routes_are_default(int rail)
 {
-    const struct rails *rails = &agent.survey.ip;
-    int nodes = rails->roster->node_count, stride = nodes / ROUTE_SAMPLES + 1;
+    const struct rails *rails = &agent.step_plan.ip;
+    int nodes = rails->node_map->node_count, stride = nodes / ROUTE_SAMPLES + 1;
 
     for (int node = 0; node < nodes; node += node ? stride : agent.node % stride + 1)
         if (node != agent.node && bits_have(rails->present[node], rail) &&
@@ -99,7 +99,7 @@ static bool routes_are_default(int rail)
 
 static uint64_t rails_unproved(bool has_choice)
 {
-    const struct rails *rails = &agent.survey.ip;
+    const struct rails *rails = &agent.step_plan.ip;
     uint64_t unproved = 0;
 
     for (uint64_t set = rails->present[agent.node]; set; set &= set - 1) {
@@ -120,13 +120,13 @@ static uint64_t rails_unproved(bool has_choice)
 static void finding_announce(int finding, int node, uint64_t rails)
 {
     if (rails)
-        news_announce(NEWS_PROBED, finding, node, rails, 0, "");
+        event_announce(EVENT_PROBED, finding, node, rails, 0, "");
 }
 
 static void probes_check(void)
 {
     /* With no choice to make, the tree's own connections are proof enough that the rail works. */
-    bool has_choice = agent.survey.ip.count > 1;
+    bool has_choice = agent.step_plan.ip.count > 1;
     uint64_t working = 0, whole = 0;
 
     if (pending)
@@ -146,30 +146,30 @@ static void probes_check(void)
     }
     if (has_choice)
         finding_announce(FINDING_SILENT, agent.node,
-                         agent.survey.ip.present[agent.node] & ~working);
+                         agent.step_plan.ip.present[agent.node] & ~working);
     finding_announce(FINDING_LOSSY, agent.node, working & ~whole);
     /* On a healthy network every node may find the same. Equal news travels only once. */
-    if (agent.brief.settings.exports)
+    if (agent.agent_args.settings.exports)
         finding_announce(FINDING_UNPROVED, 0, rails_unproved(has_choice));
     report();
 }
 
-void probes_hear(const struct news *news)
+void probes_hear(const struct event *event)
 {
-    struct rails *rails = &agent.survey.ip;
+    struct rails *rails = &agent.step_plan.ip;
 
-    if (news->rank >= (uint32_t)agent.survey.roster.node_count)
+    if (event->rank >= (uint32_t)agent.step_plan.node_map.node_count)
         return;
-    if (news->epoch < FINDING_LOSSY_TO)
-        rails->unreached[news->epoch - FINDING_UNREACHED][news->rank] = news->comm;
-    else if (news->epoch < FINDING_SILENT)
-        rails->lossy_to[news->epoch - FINDING_LOSSY_TO][news->rank] = news->comm;
-    else if (news->epoch == FINDING_SILENT)
-        rails->silent[news->rank] = news->comm;
-    else if (news->epoch == FINDING_LOSSY)
-        rails->lossy[news->rank] = news->comm;
+    if (event->epoch < FINDING_LOSSY_TO)
+        rails->unreached[event->epoch - FINDING_UNREACHED][event->rank] = event->comm;
+    else if (event->epoch < FINDING_SILENT)
+        rails->lossy_to[event->epoch - FINDING_LOSSY_TO][event->rank] = event->comm;
+    else if (event->epoch == FINDING_SILENT)
+        rails->silent[event->rank] = event->comm;
+    else if (event->epoch == FINDING_LOSSY)
+        rails->lossy[event->rank] = event->comm;
     else
-        rails->unproved |= news->comm;
+        rails->unproved |= event->comm;
 }
 
 /* One segment, as no offload can merge or split it. A fresh socket has room for that. */
@@ -277,11 +277,11 @@ static struct trial *trial_start(int fd, struct probe *probe)
 /* A peer that has connected is only slow, and is waited for. */
 static void patience_over(struct timer *timer)
 {
-    for (int rail = 0; rail < agent.survey.ip.count; rail++) {
+    for (int rail = 0; rail < agent.step_plan.ip.count; rail++) {
         for (struct probe *probe = probes[rail]; probe < probes[rail] + TARGETS; probe++) {
-            if (probe->race && !race_is_connected(probe->race)) {
-                race_cancel(probe->race);
-                probe->race = NULL;
+            if (probe->connector && !connector_is_connected(probe->connector)) {
+                connector_cancel(probe->connector);
+                probe->connector = NULL;
                 pending--;
             }
         }
@@ -290,12 +290,12 @@ static void patience_over(struct timer *timer)
     probes_check();
 }
 
-static void probe_dialled(void *context, int fd, int verdict)
+static void probe_dialled(void *context, int fd, int reply)
 {
     struct probe *probe = context;
 
-    (void)verdict;
-    probe->race = NULL;
+    (void)reply;
+    probe->connector = NULL;
     if (fd < 0) {
         pending--;
         probes_check();
@@ -310,8 +310,8 @@ static void probe_dialled(void *context, int fd, int verdict)
 
 static void rail_probe(int rail)
 {
-    const struct rails *rails = &agent.survey.ip;
-    int nodes = rails->roster->node_count;
+    const struct rails *rails = &agent.step_plan.ip;
+    int nodes = rails->node_map->node_count;
     struct probe *own = probes[rail];
 
     own[RING_NEXT].node = rail_neighbour(rails, rail, agent.node, RING_NEXT);
@@ -327,24 +327,25 @@ static void rail_probe(int rail)
             continue;
         pending++;
         own[i].rail = rail;
-        own[i].race = race_start(PURPOSE_PROBE, &(struct way){ own[i].node, rail }, 1,
-                                 (int)agent.brief.settings.timeout_ms, probe_dialled, &own[i]);
+        own[i].connector =
+            connector_start(PURPOSE_PROBE, &(struct way){ own[i].node, rail }, 1,
+                            (int)agent.agent_args.settings.timeout_ms, probe_dialled, &own[i]);
     }
 }
 
 void probes_start(void (*done)(void))
 {
     report = done;
-    for (uint64_t set = agent.survey.ip.present[agent.node]; set; set &= set - 1)
+    for (uint64_t set = agent.step_plan.ip.present[agent.node]; set; set &= set - 1)
         rail_probe(bits_first(set));
     /* The only rail is used whatever it answers. */
-    if (agent.survey.ip.count == 1)
+    if (agent.step_plan.ip.count == 1)
         timer_set(&patience, PATIENCE_MS);
 }
 
-enum verdict probe_judge(const struct greeting *greeting)
+enum reply probe_check(const struct greeting *greeting)
 {
-    return greeting->to_node == (uint32_t)agent.node ? VERDICT_ACCEPTED : VERDICT_ENDED;
+    return greeting->to_node == (uint32_t)agent.node ? REPLY_ACCEPTED : REPLY_ENDED;
 }
 
 void probe_adopt(const struct greeting *greeting, int fd)
@@ -352,6 +353,7 @@ void probe_adopt(const struct greeting *greeting, int fd)
     struct trial *trial = trial_start(fd, NULL);
 
     route_adopt(fd, greeting->rail);
-    if ((agent.brief.ports.high || agent.brief.srun_ports.high) && agent.brief.settings.exports)
+    if ((agent.agent_args.ports.high || agent.agent_args.srun_ports.high) &&
+        agent.agent_args.settings.exports)
         trial->other.fd = route_listen_beside(fd, &trial->other_port);
 }

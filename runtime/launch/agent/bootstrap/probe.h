@@ -2,14 +2,14 @@
  * libraries could use. Only the step's own agents are dialled, a few for each rail. */
 #pragma once
 
+#include "launch/agent/overlay/event.h"
 #include "launch/agent/overlay/handshake.h"
-#include "launch/agent/overlay/news.h"
 
 /* Calls back once the findings are announced. */
 void probes_start(void (*done)(void));
 
 /* Notes what a node, this one included, has found. */
-void probes_hear(const struct news *news);
+void probes_hear(const struct event *event);
 
-enum verdict probe_judge(const struct greeting *greeting);
+enum reply probe_check(const struct greeting *greeting);
 void probe_adopt(const struct greeting *greeting, int fd);

@@ -4,17 +4,17 @@
 #include <sys/socket.h>
 
 #include "launch/agent/bootstrap/launch.h"
-#include "launch/agent/overlay/race.h"
+#include "launch/agent/overlay/connector.h"
 #include "launch/agent/overlay/tree_shape.h"
 #include "proto/meeting_record.h"
 
-static const void *all_cards;
+static const void *all_nodeinfos;
 static size_t all_bytes;
 
-void relay_take(const void *cards, size_t size)
+void relay_take(const void *nodeinfos, size_t size)
 {
-    if (!all_cards)
-        launch_take_cards(all_cards = memcpy(allocate(size), cards, size), size);
+    if (!all_nodeinfos)
+        launch_take_nodeinfos(all_nodeinfos = memcpy(allocate(size), nodeinfos, size), size);
 }
 
 static void relay_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
@@ -40,34 +40,35 @@ static struct wire *relay_open(int fd, size_t max_bytes)
     return wire;
 }
 
-static void child_dialled(void *context, int fd, int verdict)
+static void child_dialled(void *context, int fd, int reply)
 {
     (void)context;
-    (void)verdict;
+    (void)reply;
     if (fd >= 0)
-        wire_send(relay_open(fd, 0), MEETING_CARDS, all_cards, all_bytes);
+        wire_send(relay_open(fd, 0), MEETING_NODEINFOS, all_nodeinfos, all_bytes);
 }
 
-void relay_start(const void *cards, size_t size)
+void relay_start(const void *nodeinfos, size_t size)
 {
     int first = first_child_of(agent.node);
 
-    all_cards = cards;
+    all_nodeinfos = nodeinfos;
     all_bytes = size;
-    for (int node = first; node < first + FAN_OUT && node < agent.survey.roster.node_count; node++)
-        race_to_node(PURPOSE_CARDS, node, (int)agent.brief.settings.timeout_ms, child_dialled,
-                     NULL);
+    for (int node = first; node < first + FAN_OUT && node < agent.step_plan.node_map.node_count;
+         node++)
+        connector_to_node(PURPOSE_NODEINFOS, node, (int)agent.agent_args.settings.timeout_ms,
+                          child_dialled, NULL);
 }
 
 /* The parent may dial over several rails at once, and keeps whichever it likes. */
-enum verdict relay_judge(const struct greeting *greeting)
+enum reply relay_check(const struct greeting *greeting)
 {
     (void)greeting;
-    return all_cards ? VERDICT_DUPLICATE : VERDICT_ACCEPTED;
+    return all_nodeinfos ? REPLY_DUPLICATE : REPLY_ACCEPTED;
 }
 
 void relay_adopt(const struct greeting *greeting, int fd)
 {
     (void)greeting;
-    relay_open(fd, MAX_CARDS_BYTES);
+    relay_open(fd, MAX_NODEINFOS_BYTES);
 }

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "launch/agent/bootstrap/exports.h"
-#include "launch/agent/bootstrap/own_card.h"
+#include "launch/agent/bootstrap/own_nodeinfo.h"
 #include "launch/agent/client.h"
 
 struct text {
@@ -58,9 +58,9 @@ static int plan_seal(const struct task *task, uint64_t fabric_rails)
 /* What rank 0 prints on standard error: the report, or else the warnings. */
 static int output_seal(const struct phase_time *phases, int phase_count)
 {
-    const struct settings *settings = &agent.brief.settings;
+    const struct settings *settings = &agent.agent_args.settings;
     json_t *report =
-        settings->report ? report_build(&agent.survey, settings, phases, phase_count) : NULL;
+        settings->report ? report_build(&agent.step_plan, settings, phases, phase_count) : NULL;
     struct error warnings;
     struct text text;
 
@@ -71,7 +71,7 @@ static int output_seal(const struct phase_time *phases, int phase_count)
     } else if (settings->report == REPORT_TABLE) {
         report_print_table(report, text.stream);
     } else {
-        survey_warnings(&agent.survey, settings, &warnings);
+        step_plan_warnings(&agent.step_plan, settings, &warnings);
         for (char *rest = warnings.text, *line; (line = strsep(&rest, "\n"));)
             if (*line)
                 fprintf(text.stream, "gcoll: warning: %s\n", line);
@@ -100,12 +100,12 @@ static int task_release(struct task *task, int plan_fd, int output_fd)
 
 int tasks_release(const struct phase_time *phases, int phase_count, struct error *error)
 {
-    const struct step_table *table = agent.survey.table;
+    const struct step_table *table = agent.step_plan.table;
     uint64_t fabric_rails[MAX_LOCAL_TASKS];
 
-    if (rails_share(&agent.survey.fabric, agent.node, fabric_rails, error) < 0)
+    if (rails_share(&agent.step_plan.fabric, agent.node, fabric_rails, error) < 0)
         return -1;
-    transport_plan_ports(&agent.survey.transport, agent.node, agent.survey.table);
+    transport_plan_ports(&agent.step_plan.transport, agent.node, agent.step_plan.table);
     if ((agent.table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
         return error_set(error, "the step table cannot be stored: %s", cause_text(errno));
     for (int i = 0; i < agent.task_count; i++) {

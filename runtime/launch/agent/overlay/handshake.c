@@ -23,15 +23,15 @@ struct transcript {
     struct greeting greeting;
     uint8_t nonce[NONCE_BYTES];
     uint8_t greeting_proof[PROOF_BYTES];
-    uint32_t verdict;
-    uint8_t verdict_proof[PROOF_BYTES];
+    uint32_t reply;
+    uint8_t reply_proof[PROOF_BYTES];
 };
 
 _Static_assert(sizeof(struct transcript) == 100, "the handshake's format changed");
 
 enum {
     GREETING_AT = offsetof(struct transcript, greeting),
-    VERDICT_AT = offsetof(struct transcript, verdict),
+    REPLY_AT = offsetof(struct transcript, reply),
 };
 
 /* Either end of a handshake. */
@@ -56,7 +56,7 @@ static const uint8_t *key_of(const struct dial *dial)
 {
     const struct greeting *greeting = &dial->transcript.greeting;
 
-    if (!dial->done && greeting->purpose == PURPOSE_CARDS)
+    if (!dial->done && greeting->purpose == PURPOSE_NODEINFOS)
         return keys_with_parent();
     return keys_with_node(dial->done ? greeting->to_node : greeting->from_node);
 }
@@ -121,15 +121,15 @@ static int dial_release(struct dial *dial)
     return fd;
 }
 
-static void dial_end(struct dial *dial, int verdict)
+static void dial_end(struct dial *dial, int reply)
 {
     dial_callback *done = dial->done;
     void *context = dial->context;
-    int fd = verdict == VERDICT_ACCEPTED ? dial_release(dial) : -1;
+    int fd = reply == REPLY_ACCEPTED ? dial_release(dial) : -1;
 
     dial_cancel(dial);
     if (done)
-        done(context, fd, verdict);
+        done(context, fd, reply);
 }
 
 static void dial_expire(struct timer *timer)
@@ -152,12 +152,12 @@ static void dialer_ready(struct watch *watch, uint32_t events)
     if (result < 0) {
         dial_end(dial, result);
     } else if (result > 0 && greeted) {
-        bool holds = proof_holds(dial, said->verdict_proof) && said->verdict <= VERDICT_ENDED;
+        bool holds = proof_holds(dial, said->reply_proof) && said->reply <= REPLY_ENDED;
 
-        dial_end(dial, holds ? (int)said->verdict : -EACCES);
+        dial_end(dial, holds ? (int)said->reply : -EACCES);
     } else if (result > 0) {
         proof_make(dial, said->greeting_proof, said->greeting_proof);
-        if (!transcript_send(dial, VERDICT_AT))
+        if (!transcript_send(dial, REPLY_AT))
             dial_end(dial, -ECONNRESET);
     }
 }
@@ -192,14 +192,14 @@ static void greeting_answer(struct dial *dial)
     struct greeting greeting = said->greeting;
     int fd = -1;
 
-    if (greeting.purpose != PURPOSE_CARDS && !agent.survey.roster.cards) {
+    if (greeting.purpose != PURPOSE_NODEINFOS && !agent.step_plan.node_map.nodeinfos) {
         watch_for(&dial->watch, 0);
         return;
     }
     if (proof_holds(dial, said->greeting_proof) && greeting.purpose < PURPOSE_COUNT) {
-        said->verdict = acceptors[greeting.purpose].judge(&greeting);
-        proof_make(dial, said->verdict_proof, said->verdict_proof);
-        if (transcript_send(dial, sizeof(*said)) && said->verdict == VERDICT_ACCEPTED)
+        said->reply = acceptors[greeting.purpose].check(&greeting);
+        proof_make(dial, said->reply_proof, said->reply_proof);
+        if (transcript_send(dial, sizeof(*said)) && said->reply == REPLY_ACCEPTED)
             fd = dial_release(dial);
     }
     dial_cancel(dial);
@@ -210,7 +210,7 @@ static void greeting_answer(struct dial *dial)
 static void acceptor_ready(struct watch *watch, uint32_t events)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
-    int result = dial->known == VERDICT_AT ? 1 : transcript_receive(dial, VERDICT_AT);
+    int result = dial->known == REPLY_AT ? 1 : transcript_receive(dial, REPLY_AT);
 
     (void)events;
     if (result > 0)
@@ -271,6 +271,6 @@ void handshake_listen(int fd, const struct acceptor *table)
     watch_for(&listener, EPOLLIN);
     /* Their sockets have room, so each is called at once. */
     TAILQ_FOREACH (dial, &strangers, strangers)
-        if (dial->known == VERDICT_AT)
+        if (dial->known == REPLY_AT)
             watch_for(&dial->watch, EPOLLOUT);
 }

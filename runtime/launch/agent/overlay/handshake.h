@@ -11,14 +11,14 @@ enum purpose {
     PURPOSE_PROBE,
     PURPOSE_TREE,
     PURPOSE_LINK,
-    PURPOSE_CARDS,
+    PURPOSE_NODEINFOS,
     PURPOSE_COUNT
 };
 
-enum verdict {
-    VERDICT_ACCEPTED,
-    VERDICT_DUPLICATE, /* there is such a connection, or one is coming the other way */
-    VERDICT_ENDED,     /* the rank has gone */
+enum reply {
+    REPLY_ACCEPTED,
+    REPLY_DUPLICATE, /* there is such a connection, or one is coming the other way */
+    REPLY_ENDED,     /* the rank has gone */
 };
 
 struct greeting {
@@ -30,9 +30,9 @@ struct greeting {
 
 struct dial;
 
-/* `fd` is -1 unless the verdict is VERDICT_ACCEPTED. A verdict below 0 is a negated errno. The dial
+/* `fd` is -1 unless the verdict is REPLY_ACCEPTED. A verdict below 0 is a negated errno. The dial
  * is gone by then. */
-typedef void dial_callback(void *context, int fd, int verdict);
+typedef void dial_callback(void *context, int fd, int reply);
 
 /* `fd` is connecting, or is -1 with errno set. Never calls back before it has returned. */
 struct dial *dial_start(int fd, const struct greeting *greeting, int timeout_ms,
@@ -45,10 +45,10 @@ bool dial_is_connected(const struct dial *dial);
 void dial_cancel(struct dial *dial);
 
 struct acceptor {
-    enum verdict (*judge)(const struct greeting *greeting);
+    enum reply (*check)(const struct greeting *greeting);
     void (*adopt)(const struct greeting *greeting, int fd);
 };
 
-/* Begins to accept. `acceptors` has an entry for each purpose. Before the cards have come, only the
- * parent that brings them is answered; call this again then, for those that wait. */
+/* Begins to accept. `acceptors` has an entry for each purpose. Before the node infos have come,
+ * only the parent that brings them is answered; call this again then, for those that wait. */
 void handshake_listen(int listener, const struct acceptor *acceptors);

@@ -45,11 +45,11 @@ const uint8_t *keys_with_parent(void)
 const uint8_t *keys_with_node(uint32_t node)
 {
     static struct shared_key *by_node;
-    const struct roster *roster = &agent.survey.roster;
+    const struct node_map *node_map = &agent.step_plan.node_map;
 
-    if (!roster->cards || node >= (uint32_t)roster->node_count)
+    if (!node_map->nodeinfos || node >= (uint32_t)node_map->node_count)
         return NULL;
     if (!by_node)
-        by_node = allocate(roster->node_count * sizeof(*by_node));
-    return key_derive(&by_node[node], roster->cards[node]->public_key);
+        by_node = allocate(node_map->node_count * sizeof(*by_node));
+    return key_derive(&by_node[node], node_map->nodeinfos[node]->public_key);
 }

@@ -1,12 +1,12 @@
-/* Each agent makes a key pair for the step, and its card carries the public half. Any two agents
- * then share a key that has never travelled, and that no third one knows. */
+/* Each agent makes a key pair for the step, and its node info carries the public half. Any two
+ * agents then share a key that has never travelled, and that no third one knows. */
 #pragma once
 
 #include <stdint.h>
 
 const uint8_t *keys_own_public(void);
 
-/* For the time before the cards. */
+/* For the time before the node infos. */
 void keys_know_parent(const uint8_t *public_key);
 
 /* These give the shared key, or NULL if there is no such node. */

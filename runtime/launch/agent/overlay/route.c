@@ -32,7 +32,7 @@ void socket_tune(int fd)
         PROBES = 3,
         MAX_IDLE_SECONDS = 32767
     };
-    int seconds = (int)(agent.brief.settings.peer_timeout_ms / 1000);
+    int seconds = (int)(agent.agent_args.settings.peer_timeout_ms / 1000);
     int interval = seconds / 6 > 1 ? seconds / 6 : 1, idle = seconds - PROBES * interval;
 
     option_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -47,14 +47,15 @@ void socket_tune(int fd)
 
 static const char *interface_of(int rail)
 {
-    return card_string(agent_card(agent.node), rail_port(&agent.survey.ip, agent.node, rail)->name);
+    return nodeinfo_string(agent_nodeinfo(agent.node),
+                           rail_port(&agent.step_plan.ip, agent.node, rail)->name);
 }
 
 /* Among NICs of one subnet, the routing table would send everything out of the first. A tied socket
  * hears only its own NIC, which is safe only if ARP brings its packets there. */
 void route_adopt(int fd, uint32_t rail)
 {
-    const struct rails *rails = &agent.survey.ip;
+    const struct rails *rails = &agent.step_plan.ip;
     const int needed = PORT_CROWDED | PORT_STRICT_ARP;
 
     if (rail < MAX_RAILS && bits_have(rails->present[agent.node], (int)rail) &&
@@ -68,8 +69,8 @@ void route_adopt(int fd, uint32_t rail)
  * apart in one subnet with no help from the site. */
 static union endpoint endpoint_of(int node, int rail, uint16_t port)
 {
-    const struct card_port *source = rail_port(&agent.survey.ip, node, rail);
-    bool link_local = agent.survey.ip.rails[rail].link_local;
+    const struct nodeinfo_port *source = rail_port(&agent.step_plan.ip, node, rail);
+    bool link_local = agent.step_plan.ip.rails[rail].link_local;
     union endpoint endpoint = { .ipv6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) } };
 
     if (link_local) {
@@ -106,15 +107,15 @@ static int endpoint_connect(int node, int rail, uint16_t port, bool small)
 
 int route_connect(int node, int rail)
 {
-    const uint64_t *lossy = agent.survey.ip.lossy;
+    const uint64_t *lossy = agent.step_plan.ip.lossy;
 
-    return endpoint_connect(node, rail, agent_card(node)->agent_port,
+    return endpoint_connect(node, rail, agent_nodeinfo(node)->agent_port,
                             bits_have(lossy[agent.node] | lossy[node], rail));
 }
 
 int route_connect_cautiously(int node, int rail)
 {
-    return endpoint_connect(node, rail, agent_card(node)->agent_port, true);
+    return endpoint_connect(node, rail, agent_nodeinfo(node)->agent_port, true);
 }
 
 int route_connect_port(int node, int rail, uint16_t port)
@@ -146,10 +147,10 @@ int route_listen_beside(int connected, uint16_t *port)
  * the rail's, the two kinds of socket are the same from there on. */
 bool route_is_default(int node, int rail)
 {
-    union endpoint peer = endpoint_of(node, rail, agent_card(node)->agent_port);
+    union endpoint peer = endpoint_of(node, rail, agent_nodeinfo(node)->agent_port);
     struct address source;
 
     return source_address_find(&peer.any, sizeof(peer), &source) &&
-           !memcmp(&source, &rail_port(&agent.survey.ip, agent.node, rail)->address,
+           !memcmp(&source, &rail_port(&agent.step_plan.ip, agent.node, rail)->address,
                    sizeof(source));
 }

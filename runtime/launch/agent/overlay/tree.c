@@ -6,7 +6,7 @@
 
 #include "gcoll.h"
 #include "launch/agent/bootstrap/launch.h"
-#include "launch/agent/overlay/race.h"
+#include "launch/agent/overlay/connector.h"
 #include "launch/agent/overlay/tree_shape.h"
 #include "proto/wire.h"
 #include "util/clock.h"
@@ -18,7 +18,7 @@ enum {
 };
 
 enum record_kind {
-    RECORD_NEWS,
+    RECORD_EVENT,
     RECORD_READY,
     RECORD_GO,
     RECORD_GOODBYE
@@ -32,7 +32,7 @@ struct edge {
 };
 
 struct child {
-    struct race *race;
+    struct connector *connector;
     int node;
     bool ready;
 };
@@ -82,8 +82,8 @@ static void edge_record(struct wire *wire, uint32_t kind, void *data, size_t byt
 {
     struct edge *edge = container_of(wire, struct edge, wire);
 
-    if (kind == RECORD_NEWS) {
-        news_receive(data, bytes);
+    if (kind == RECORD_EVENT) {
+        event_receive(data, bytes);
     } else if (kind == RECORD_GO) {
         go();
     } else if (kind == RECORD_GOODBYE) {
@@ -106,9 +106,9 @@ static struct {
 
 static void edge_add(int node, int fd);
 
-static void search_done(void *context, int fd, int verdict)
+static void search_done(void *context, int fd, int reply)
 {
-    (void)verdict;
+    (void)reply;
     search.active = fd < 0;
     if (fd >= 0)
         edge_add((int)(intptr_t)context, fd);
@@ -124,26 +124,28 @@ static void search_next(struct timer *timer)
     search.ancestor = parent_of(search.ancestor);
     search.active = node < agent.node;
     if (search.active)
-        race_to_node(PURPOSE_TREE, node, REATTACH_TIMEOUT_MS, search_done, (void *)(intptr_t)node);
+        connector_to_node(PURPOSE_TREE, node, REATTACH_TIMEOUT_MS, search_done,
+                          (void *)(intptr_t)node);
 }
 
 static void loss_announce(int node, int cause)
 {
-    const struct card *card = agent_card(node);
+    const struct nodeinfo *nodeinfo = agent_nodeinfo(node);
     struct error text;
 
     if (cause == 0 || cause == ECONNRESET || cause == EPIPE)
         error_format(&text,
                      "the gcoll-agent on %s, the node of rank %u, has died; look in that "
                      "node's logs for a kill or a lack of memory",
-                     card->name, card_tasks(card)[0].rank);
+                     nodeinfo->name, nodeinfo_tasks(nodeinfo)[0].rank);
     else
         error_format(&text,
                      "%s, the node of rank %u, has not answered %s for %g s (%s); check the "
                      "node and the network, or raise GCOLL_PEER_TIMEOUT",
-                     card->name, card_tasks(card)[0].rank, agent.brief.order.node,
-                     agent.brief.settings.peer_timeout_ms / 1000.0, strerror(cause));
-    news_announce(MESSAGE_NODE_LOST, 0, card_tasks(card)[0].rank, 0, GCOLL_ERR_PEER, text.text);
+                     nodeinfo->name, nodeinfo_tasks(nodeinfo)[0].rank, agent.agent_args.order.node,
+                     agent.agent_args.settings.peer_timeout_ms / 1000.0, strerror(cause));
+    event_announce(MESSAGE_NODE_LOST, 0, nodeinfo_tasks(nodeinfo)[0].rank, 0, GCOLL_ERR_PEER,
+                   text.text);
 }
 
 static void edge_ended(struct wire *wire, int cause)
@@ -166,59 +168,60 @@ static void edge_ended(struct wire *wire, int cause)
     }
 }
 
-static void edge_tell(const struct news *news, void *edge)
+static void edge_tell(const struct event *event, void *edge)
 {
-    wire_send(&((struct edge *)edge)->wire, RECORD_NEWS, news, news_bytes(news));
+    wire_send(&((struct edge *)edge)->wire, RECORD_EVENT, event, event_bytes(event));
 }
 
 static void edge_add(int node, int fd)
 {
     static const struct wire_handler handler = { edge_record, edge_ended };
     struct edge *edge = allocate(sizeof(*edge));
-    unsigned timeout_ms = agent.brief.settings.peer_timeout_ms;
+    unsigned timeout_ms = agent.agent_args.settings.peer_timeout_ms;
 
     /* Agents always read, so data that stays unacknowledged means that the node is cut off. */
     setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout_ms, sizeof(timeout_ms));
     edge->node = node;
-    wire_open(&edge->wire, fd, &handler, sizeof(struct news));
+    wire_open(&edge->wire, fd, &handler, sizeof(struct event));
     LIST_INSERT_HEAD(&edges, edge, others);
-    news_each(edge_tell, edge);
+    event_each(edge_tell, edge);
 }
 
 static void unreachable_describe(int node, struct error *error)
 {
     error_format(error, "node ");
-    roster_describe(&agent.survey.roster, agent.node, error);
+    node_map_describe(&agent.step_plan.node_map, agent.node, error);
     error_append(error, " cannot reach ");
-    roster_describe(&agent.survey.roster, node, error);
+    node_map_describe(&agent.step_plan.node_map, node, error);
 }
 
-static void child_dialled(void *context, int fd, int verdict)
+static void child_dialled(void *context, int fd, int reply)
 {
     struct child *child = context;
     struct error error;
 
-    child->race = NULL;
+    child->connector = NULL;
     if (fd >= 0) {
         edge_add(child->node, fd);
         return;
     }
     unreachable_describe(child->node, &error);
     launch_fail("%s: %s; check the network and any firewall between them", error.text,
-                cause_text(verdict < 0 ? -verdict : ECONNREFUSED));
+                cause_text(reply < 0 ? -reply : ECONNREFUSED));
 }
 
 void tree_start(void)
 {
     int first = first_child_of(agent.node);
 
-    for (; child_count < FAN_OUT && first + child_count < agent.survey.roster.node_count;
+    for (; child_count < FAN_OUT && first + child_count < agent.step_plan.node_map.node_count;
          child_count++) {
         struct child *child = &children[child_count];
 
         child->node = first + child_count;
-        child->race = race_to_node(PURPOSE_TREE, child->node, (int)agent.brief.settings.timeout_ms,
-                                   child_dialled, child);
+        child->connector =
+            connector_to_node(PURPOSE_TREE, child->node, (int)agent.agent_args.settings.timeout_ms,
+                              child_dialled, child);
     }
 }
 
@@ -231,7 +234,7 @@ void tree_ready(void)
 bool tree_explain(struct error *error)
 {
     for (int i = 0; i < child_count; i++) {
-        if (children[i].race) {
+        if (children[i].connector) {
             unreachable_describe(children[i].node, error);
             error_append(error, "; check the network and any firewall between them");
             return true;
@@ -240,12 +243,12 @@ bool tree_explain(struct error *error)
     return false;
 }
 
-void tree_spread(const struct news *news)
+void tree_spread(const struct event *event)
 {
     struct edge *edge;
 
     LIST_FOREACH (edge, &edges, others)
-        edge_tell(news, edge);
+        edge_tell(event, edge);
     if (search.timer.at_ms)
         timer_set(&search.timer, 0);
 }
@@ -264,12 +267,12 @@ void tree_leave(void)
         wire_send(&edge->wire, RECORD_GOODBYE, NULL, 0);
 }
 
-enum verdict tree_judge(const struct greeting *greeting)
+enum reply tree_check(const struct greeting *greeting)
 {
     if (greeting->to_node != (uint32_t)agent.node ||
-        greeting->from_node >= (uint32_t)agent.survey.roster.node_count)
-        return VERDICT_ENDED;
-    return edge_to((int)greeting->from_node) ? VERDICT_DUPLICATE : VERDICT_ACCEPTED;
+        greeting->from_node >= (uint32_t)agent.step_plan.node_map.node_count)
+        return REPLY_ENDED;
+    return edge_to((int)greeting->from_node) ? REPLY_DUPLICATE : REPLY_ACCEPTED;
 }
 
 void tree_adopt(const struct greeting *greeting, int fd)

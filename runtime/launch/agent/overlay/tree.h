@@ -2,8 +2,8 @@
  * its children attach further up. */
 #pragma once
 
+#include "launch/agent/overlay/event.h"
 #include "launch/agent/overlay/handshake.h"
-#include "launch/agent/overlay/news.h"
 
 /* Dials this node's children. */
 void tree_start(void);
@@ -14,7 +14,7 @@ void tree_ready(void);
 /* Says whom the launch is still waiting for. False if it waits only for news from above. */
 bool tree_explain(struct error *error);
 
-void tree_spread(const struct news *news);
+void tree_spread(const struct event *event);
 
 /* Whether news from here may not yet reach everyone, because the parent has just gone. */
 bool tree_is_closing_up(void);
@@ -22,5 +22,5 @@ bool tree_is_closing_up(void);
 /* Tells the neighbours that this agent's end is no failure. */
 void tree_leave(void);
 
-enum verdict tree_judge(const struct greeting *greeting);
+enum reply tree_check(const struct greeting *greeting);
 void tree_adopt(const struct greeting *greeting, int fd);

@@ -69,7 +69,7 @@ static bool peer_is_cut_off(int fd)
 
     return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) < 0 ||
            ((info.tcpi_probes > 1 || info.tcpi_retransmits > 0) &&
-            info.tcpi_last_ack_recv > agent.brief.settings.peer_timeout_ms);
+            info.tcpi_last_ack_recv > agent.agent_args.settings.peer_timeout_ms);
 }
 
 bool drain_is_done(void)

@@ -89,7 +89,7 @@ static void link_open(struct link *link, int fd)
 
 static void link_dial(struct link *link);
 
-static void link_dialled(void *context, int fd, int verdict)
+static void link_dialled(void *context, int fd, int reply)
 {
     struct link *link = context;
     struct error cause;
@@ -97,16 +97,16 @@ static void link_dialled(void *context, int fd, int verdict)
     link->dial = NULL;
     if (fd >= 0) {
         link_open(link, fd);
-    } else if (verdict == VERDICT_DUPLICATE && link->redials++ < MAX_REDIALS) {
+    } else if (reply == REPLY_DUPLICATE && link->redials++ < MAX_REDIALS) {
         timer_set(&link->turn, AWAIT_MS);
-    } else if (verdict == -ECONNRESET && link->redials++ < MAX_REDIALS) {
+    } else if (reply == -ECONNRESET && link->redials++ < MAX_REDIALS) {
         link_dial(link);
     } else {
         /* Nobody listens once a node's last task has ended. */
-        bool ended = verdict == VERDICT_ENDED || verdict == -ECONNREFUSED;
+        bool ended = reply == REPLY_ENDED || reply == -ECONNREFUSED;
 
         error_format(&cause, "no link could be opened (%s)",
-                     cause_text(verdict < 0 ? -verdict : ETIMEDOUT));
+                     cause_text(reply < 0 ? -reply : ETIMEDOUT));
         link_tell(link, ended ? MESSAGE_LINK_ENDED : MESSAGE_LINK_FAILED, cause.text);
         link_destroy(link);
     }
@@ -115,12 +115,12 @@ static void link_dialled(void *context, int fd, int verdict)
 static void link_dial(struct link *link)
 {
     const struct link_key *key = &link->key;
-    uint32_t node = table_ranks(agent.survey.table)[key->peer_rank].node;
+    uint32_t node = table_ranks(agent.step_plan.table)[key->peer_rank].node;
     struct greeting greeting = { PURPOSE_LINK, key->rail,     agent.node,     node,
                                  key->epoch,   key->own_rank, key->peer_rank, 0 };
 
     link->dial = dial_start(route_connect((int)node, (int)key->rail), &greeting,
-                            (int)agent.brief.settings.peer_timeout_ms, link_dialled, link);
+                            (int)agent.agent_args.settings.peer_timeout_ms, link_dialled, link);
 }
 
 static void link_turn(struct timer *timer)
@@ -141,7 +141,7 @@ static struct link *link_create(struct task *task, struct link_key key)
 
 void link_want(struct task *task, uint32_t epoch, uint32_t rank, uint32_t rail)
 {
-    const struct step_table *table = agent.survey.table;
+    const struct step_table *table = agent.step_plan.table;
     struct link_key key = { epoch, task->rank, rank, rail };
     struct link *link = link_find(key);
 
@@ -159,16 +159,16 @@ static struct link_key key_of_greeting(const struct greeting *greeting)
 }
 
 /* When both sides dial at once, the lower rank's connection is kept. */
-enum verdict link_judge(const struct greeting *greeting)
+enum reply link_check(const struct greeting *greeting)
 {
     const struct task *task = task_of_rank(greeting->to_rank);
     const struct link *link = link_find(key_of_greeting(greeting));
 
     if (!task || task_has_ended(task, greeting->epoch))
-        return VERDICT_ENDED;
+        return REPLY_ENDED;
     if (link && (link->fd >= 0 || (link->dial && greeting->to_rank < greeting->from_rank)))
-        return VERDICT_DUPLICATE;
-    return VERDICT_ACCEPTED;
+        return REPLY_DUPLICATE;
+    return REPLY_ACCEPTED;
 }
 
 void link_adopt(const struct greeting *greeting, int fd)
@@ -188,7 +188,7 @@ static void preconnect_over(struct timer *timer)
 
 static void preconnect_add(struct task *task, uint32_t rank)
 {
-    int rail = table_pair_first_rail(agent.survey.table, (int)task->rank, (int)rank);
+    int rail = table_pair_first_rail(agent.step_plan.table, (int)task->rank, (int)rank);
     struct link_key key = { 0, task->rank, rank, rail };
 
     if (link_find(key))
@@ -207,10 +207,10 @@ static void preconnect_add(struct task *task, uint32_t rank)
  */
 void links_preconnect(void (*done)(void))
 {
-    const struct step_table *table = agent.survey.table;
+    const struct step_table *table = agent.step_plan.table;
     int distances = 64 - __builtin_clzll(table->node_count);
     /* Most steps that did not ask will never use a link. */
-    int most = agent.brief.order.unasked ? 0 : MAX_PRECONNECTS / distances;
+    int most = agent.agent_args.order.unasked ? 0 : MAX_PRECONNECTS / distances;
 
     for (int local = 0; local < agent.task_count && local < most; local++) {
         for (uint32_t distance = 1; distance < table->node_count; distance *= 2) {

@@ -21,5 +21,5 @@ void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data,
 /* Closes the task's side of the links of programs that have ended. */
 void links_retire(struct task *task);
 
-enum verdict link_judge(const struct greeting *greeting);
+enum reply link_check(const struct greeting *greeting);
 void link_adopt(const struct greeting *greeting, int fd);

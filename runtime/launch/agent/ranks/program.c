@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "gcoll.h"
-#include "launch/agent/overlay/news.h"
+#include "launch/agent/overlay/event.h"
 #include "launch/agent/ranks/journal.h"
 #include "launch/agent/ranks/link.h"
 #include "util/clock.h"
@@ -112,14 +112,14 @@ int programs_prepare(struct error *error)
 
 static bool grant_send(struct client *client, const struct task *task)
 {
-    struct message grant = { .kind = MESSAGE_GRANT };
+    struct message grant = { .kind = MESSAGE_ATTACH_REPLY };
     const struct epoch *epoch = epoch_get(task->programs);
     int fds[MESSAGE_MAX_FDS] = { agent.table_fd, epoch ? epoch->memory_fd : -1 };
     int count = shared_doorbell_count(agent.task_count);
 
     /* The launch keeps quiet in a step that did not ask, but this one turns out to use gcoll. */
-    if (agent.brief.order.unasked && task->rank == 0 && task->programs == 0)
-        text_copy(grant.text, sizeof(grant.text), agent.survey.transport.downgrade.text);
+    if (agent.agent_args.order.unasked && task->rank == 0 && task->programs == 0)
+        text_copy(grant.text, sizeof(grant.text), agent.step_plan.transport.downgrade.text);
     memcpy(fds + 2, doorbells, count * sizeof(int));
     return epoch && message_send(client->watch.fd, &grant, fds, 2 + count) == 0;
 }
@@ -127,7 +127,7 @@ static bool grant_send(struct client *client, const struct task *task)
 void program_claim(struct client *client, const struct message *claim)
 {
     struct task *task = agent.table_fd >= 0 ? task_of_rank(claim->rank) : NULL;
-    const char *node = agent.brief.order.node;
+    const char *node = agent.agent_args.order.node;
 
     /* The last program may have ended a moment ago. */
     if (task && task->program)
@@ -163,7 +163,7 @@ void program_claim(struct client *client, const struct message *claim)
         task->program = client;
         task->programs++;
         links_hand_over(task);
-        news_hand_over(task);
+        event_hand_over(task);
     }
 }
 
@@ -171,9 +171,9 @@ void program_hear(struct task *task, const struct message *message)
 {
     if (message->kind == MESSAGE_LINK_WANTED)
         link_want(task, task->programs - 1, message->rank, message->rail);
-    else if (message->kind == MESSAGE_COMM_FAILED || message->kind == MESSAGE_CENSUS)
-        news_announce(message->kind, task->programs - 1, 0, message->comm, message->code,
-                      message->text);
+    else if (message->kind == MESSAGE_COMM_FAILED || message->kind == MESSAGE_STRAGGLERS)
+        event_announce(message->kind, task->programs - 1, 0, message->comm, message->code,
+                       message->text);
 }
 
 void program_closed(struct task *task)
@@ -191,7 +191,7 @@ static void exit_announce(const struct task *task, int status)
     bool ended_with_it =
         task->programs > 0 && clock_ms() - task->program_ended_ms < EXIT_STATUS_WAIT_MS;
     uint32_t epoch = task->programs - (task->program || ended_with_it);
-    const char *node = agent.brief.order.node;
+    const char *node = agent.agent_args.order.node;
     struct error text;
 
     if (told++ >= MAX_EXITS_TOLD)
@@ -202,8 +202,8 @@ static void exit_announce(const struct task *task, int status)
     else
         error_format(&text, "rank %u on %s exited with status %d; see that rank's output",
                      task->rank, node, WEXITSTATUS(status));
-    news_announce(WIFSIGNALED(status) ? MESSAGE_RANK_KILLED : MESSAGE_RANK_EXITED, epoch,
-                  task->rank, 0, GCOLL_ERR_PEER, text.text);
+    event_announce(WIFSIGNALED(status) ? MESSAGE_RANK_KILLED : MESSAGE_RANK_EXITED, epoch,
+                   task->rank, 0, GCOLL_ERR_PEER, text.text);
 }
 
 void program_task_exited(struct task *task, int status)

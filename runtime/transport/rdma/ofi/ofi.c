@@ -21,7 +21,7 @@ enum {
     EFA_FRAGMENT_BYTES = 32 << 10,
     RECEIVE_BYTES = 2 << 20,
     /* Below every provider's threshold for a rendezvous of its own. */
-    PROMPT_BYTES = 2048,
+    INJECT_BYTES = 2048,
     POLL_BATCH = 16,
 };
 
@@ -299,7 +299,7 @@ static int ofi_poll(struct nic *base, struct work **finished, int room)
 
 const struct fabric_driver gcoll_fabric_driver = {
     .release = PACKAGE_VERSION,
-    .prompt_bytes = PROMPT_BYTES,
+    .inject_bytes = INJECT_BYTES,
     .descriptors = 2,
     .open = ofi_open,
     .prepare = ofi_prepare,

@@ -385,7 +385,7 @@ static void verbs_disarm(struct nic *base)
 
 const struct fabric_driver gcoll_fabric_driver = {
     .release = PACKAGE_VERSION,
-    .prompt_bytes = SIZE_MAX,
+    .inject_bytes = SIZE_MAX,
     .open = verbs_open,
     .prepare = verbs_prepare,
     .connect = verbs_connect,

@@ -1,0 +1,34 @@
+/* The reductions that are more than one call of a kernel: into an output that outgrows the cache,
+ * and through partial results. */
+#include "core/comm.h"
+
+enum {
+    STREAMED_BLOCK_BYTES = 1024
+};
+
+void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
+                      const char *bytes, size_t length)
+{
+    /* Fetching the executor's next segment now overlaps memory's reads with these writes. */
+    uintptr_t next_operand =
+        (uintptr_t)operand +
+        (request->choice.executors * request->choice.body_count << request->shifts[BUFFER_IN]);
+    _Alignas(64) char block[STREAMED_BLOCK_BYTES];
+
+    for (size_t done = 0, part; done < length; done += part) {
+        part = length - done < sizeof(block) ? length - done : sizeof(block);
+        request->reduce(block, operand + done, bytes + done, part >> request->shifts[BUFFER_IN]);
+        for (size_t line = 0; line < part; line += 64)
+            __builtin_prefetch((const void *)(next_operand + done + line), 0, 2);
+        stream_copy(target + done, block, part);
+    }
+    stream_fence();
+}
+
+void reduce_accumulating(const struct gcoll_request *request, unsigned form, char *target,
+                         const char *operand, const char *bytes, size_t length)
+{
+    accumulate(runtime.kernels, request->call.type, request->call.op,
+               (struct accumulation){ form, request->comm->size }, target, operand, bytes,
+               form_count(request, form, length));
+}

@@ -1,0 +1,51 @@
+/* One message of the engine between two ranks' device memory.
+ *
+ * Within a node, the sender copies a large one into a block that it shares by IPC, and offers that.
+ * The receiver copies or reduces it from there, and replies. Any other goes through pinned memory
+ * on both sides, as does one whose block cannot be shared or opened. */
+#pragma once
+
+#include "gpu/cursor.h"
+#include "gpu/host_message.h"
+
+enum device_transfer_state {
+    DEVICE_TRANSFER_SHARING,   /* a send is being copied to its shared block */
+    DEVICE_TRANSFER_OFFERED,   /* and waits for the reply */
+    DEVICE_TRANSFER_STAGING,   /* a send is being copied to pinned memory */
+    DEVICE_TRANSFER_EXPECTING, /* a receive waits for its offer */
+    DEVICE_TRANSFER_ARRIVING,  /* or for its data */
+    DEVICE_TRANSFER_ARRIVED,
+    DEVICE_TRANSFER_APPLYING,
+    DEVICE_TRANSFER_LEAVING, /* only host messages are left to go */
+    DEVICE_TRANSFER_DONE
+};
+
+struct device_transfer {
+    TAILQ_ENTRY(device_transfer) others;
+    const struct cursor *cursor;
+    struct exchange exchange;
+    struct host_message_label label; /* without a kind */
+    enum device_transfer_state state;
+    bool local; /* it begins with an offer */
+    struct gpu_block *shared, *pinned;
+    const char *source; /* of a receive */
+    struct gpu_token *event;
+    struct gcoll_request *first, *reply, *data;
+    struct offer {
+        uint64_t bytes;
+        uint32_t block, offset; /* block 0: the data follows */
+        char handle[GPU_HANDLE_BYTES];
+    } offer;
+    uint8_t accepted;
+};
+
+/* NULL without memory. A send's data may be overwritten by whatever is queued next. */
+struct device_transfer *device_transfer_begin(const struct cursor *cursor,
+                                              const struct exchange *exchange,
+                                              struct host_message_label label);
+
+/* True if it moved. A receive stops at DEVICE_TRANSFER_ARRIVED unless it `may_apply`. */
+bool device_transfer_advance(struct device_transfer *device_transfer, bool may_apply);
+
+/* Its work on the stream must be over. */
+void device_transfer_free(struct device_transfer *device_transfer);

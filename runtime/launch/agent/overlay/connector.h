@@ -1,0 +1,25 @@
+/* Dialling by whichever of several ways works. The first way gets a head start, so that a healthy
+ * network costs one connection. */
+#pragma once
+
+#include "launch/agent/overlay/handshake.h"
+
+struct way {
+    int node, rail;
+};
+
+struct connector;
+
+/* Calls back once: with the first connection, or with the last failure. */
+struct connector *connector_start(enum purpose purpose, const struct way *ways, int count,
+                                  int timeout_ms, dial_callback *done, void *context);
+
+/* Over all the rails that this node and another have in common. */
+struct connector *connector_to_node(enum purpose purpose, int node, int timeout_ms,
+                                    dial_callback *done, void *context);
+
+/* Whether any way is known to lead somewhere. */
+bool connector_is_connected(const struct connector *connector);
+
+/* Accepts NULL. */
+void connector_cancel(struct connector *connector);

@@ -1,0 +1,37 @@
+/* Bad news, which every agent keeps, passes on over the tree, and gives to the ranks it concerns.
+ */
+#pragma once
+
+#include "launch/agent/agent.h"
+
+/* Beside those of enum message_kind that are for ranks. */
+enum {
+    EVENT_PROBED = 200, /* rank: the node; epoch: what its probes found; comm: on which rails */
+    EVENT_LAUNCH_FAILED,
+};
+
+/* As on the wire, where the text ends after its NUL. */
+struct event {
+    uint32_t kind;
+    uint32_t epoch; /* a failed communicator's; otherwise the first that is concerned */
+    uint32_t rank;
+    int32_t code;
+    uint64_t comm;
+    char text[ERROR_TEXT_BYTES];
+};
+
+static inline size_t event_bytes(const struct event *event)
+{
+    return offsetof(struct event, text) + strlen(event->text) + 1;
+}
+
+void event_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int code,
+                    const char *text);
+
+/* From another agent. */
+void event_receive(const void *data, size_t bytes);
+
+/* Gives a program that has just claimed its rank what it has missed. */
+void event_hand_over(struct task *task);
+
+void event_each(void (*visit)(const struct event *event, void *context), void *context);

@@ -1,0 +1,12 @@
+/* Looking at what this node's ranks are doing, without their help, so also when they are stopped.
+ */
+#pragma once
+
+#include "launch/agent/client.h"
+#include "launch/agent/overlay/event.h"
+
+/* Announces the communicator's ranks here that hold the collective up. */
+void stragglers_answer(const struct event *query);
+
+/* For `gcoll status`. Closes the client. */
+void stragglers_send_snapshot(struct client *client);

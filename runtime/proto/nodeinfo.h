@@ -1,0 +1,144 @@
+/* A node's node info: all that the other nodes need to know of it. It is one block, used as it
+ * arrives: this header, the tasks, the ports, each task's distance to each port, and the texts. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "config/rail_filter.h"
+#include "util/bounds.h"
+#include "util/error.h"
+
+enum {
+    NODEINFO_MAGIC = 0x67636431,
+    KEY_BYTES = 32,
+    RELEASE_BYTES = 16
+};
+
+/* An offset into the node info's texts; 0 is the empty one. */
+typedef uint32_t nodeinfo_text;
+
+struct nodeinfo {
+    /* These four stay in every release, so that a node with another one can be named. */
+    uint32_t magic, bytes;
+    char release[RELEASE_BYTES];
+    char name[NODE_NAME_BYTES];
+
+    uint8_t public_key[KEY_BYTES]; /* of the node's agent, made for this step */
+    uint64_t settings_id;          /* of what all nodes must have alike */
+    uint64_t matched_terms;        /* of the rail filter, a bit each */
+    uint32_t cpus;                 /* that its tasks have between them */
+    uint16_t task_count, port_count;
+    uint16_t agent_port, master_port, coordinator_port;
+    uint8_t gpus_hidden;   /* 1 if a task cannot see the GPU of another */
+    uint8_t modules;       /* the transports' that are installed: a bit for each enum fabric_kind */
+    nodeinfo_text warning; /* lines for the user */
+    nodeinfo_text problem; /* why the node cannot take part; it then has no ports */
+};
+
+/* In the order of their ranks. */
+struct nodeinfo_task {
+    uint32_t rank;
+    nodeinfo_text cpus, numa, gpus; /* lists, with commas */
+};
+
+enum port_family {
+    PORT_NO_ADDRESS,
+    PORT_IPV4,
+    PORT_IPV6,
+    PORT_FABRIC
+};
+
+enum port_kind {
+    PORT_ETHERNET,
+    PORT_INFINIBAND,
+    PORT_ROCE,
+    PORT_SLINGSHOT,
+    PORT_EFA,
+    PORT_UNKNOWN,
+    PORT_KINDS
+};
+
+/* A node info holds those up to PORT_LESSER. The rest come from matching. */
+enum port_state {
+    PORT_USABLE,
+    PORT_DOWN,
+    PORT_EXCLUDED,
+    PORT_UNADDRESSED,
+    PORT_LESSER, /* of a saved machine, which has NICs of a better kind */
+    PORT_DUPLICATE,
+    PORT_ALONE,
+    PORT_SILENT,
+    PORT_SPLIT,
+    PORT_LOSSY,
+    PORT_OUTRANKED,
+    PORT_SLOW,
+    PORT_SAME_LINK,
+    PORT_STATES
+};
+
+enum {
+    PORT_ROUTED = 1 << 0,  /* it may be reached from outside its subnet */
+    PORT_CROWDED = 1 << 1, /* another link of this node is in the same subnet */
+    PORT_HAS_LINK_LOCAL = 1 << 2,
+    PORT_STRICT_ARP =
+        1 << 3, /* it answers only for its own address, so a socket may be tied to it */
+    PORT_SOURCE_ROUTED = 1 << 4, /* the site routes by source address */
+    PORT_TUNNEL = 1 << 5,
+    PORT_FLOATING = 1 << 6, /* on lo or a dummy interface, so that no NIC is its own */
+    PORT_FIRST = 1 << 7,    /* the address that a library takes when it is given the interface */
+    PORT_PRIMARY = 1 << 8,  /* the address by which the node talks to srun */
+};
+
+/* One address of an interface, or one port of a fabric that has none. */
+struct nodeinfo_port {
+    struct address address, link_local;
+    nodeinfo_text name, rdma, pci;
+    uint32_t mbps; /* 0 if unknown */
+    uint8_t family, prefix, kind, state;
+    uint8_t link; /* equal for the ports of one physical link; ascends in PCI order */
+    uint8_t reserved;
+    uint16_t flags;
+};
+
+_Static_assert(sizeof(struct nodeinfo) == 160 && sizeof(struct nodeinfo_task) == 16 &&
+                   sizeof(struct nodeinfo_port) == 56,
+               "the card's format changed");
+
+static inline struct nodeinfo_task *nodeinfo_tasks(const struct nodeinfo *nodeinfo)
+{
+    return (struct nodeinfo_task *)(nodeinfo + 1);
+}
+
+static inline struct nodeinfo_port *nodeinfo_ports(const struct nodeinfo *nodeinfo)
+{
+    return (struct nodeinfo_port *)(nodeinfo_tasks(nodeinfo) + nodeinfo->task_count);
+}
+
+/* [task * port_count + port]; smaller is nearer. */
+static inline uint8_t *nodeinfo_distances(const struct nodeinfo *nodeinfo)
+{
+    return (uint8_t *)(nodeinfo_ports(nodeinfo) + nodeinfo->port_count);
+}
+
+static inline char *nodeinfo_string(const struct nodeinfo *nodeinfo, nodeinfo_text text)
+{
+    return (char *)nodeinfo_distances(nodeinfo) +
+           (size_t)nodeinfo->task_count * nodeinfo->port_count + text;
+}
+
+/* Checks a node info from elsewhere, which begins `size` bytes that are aligned to 8. */
+int nodeinfo_check(const void *data, size_t size, struct error *error);
+
+/* Builds a node info. Its texts may move it, so take pointers into it afresh after adding one. */
+struct nodeinfo_draft {
+    struct nodeinfo *nodeinfo; /* NULL once memory has run out */
+    size_t used, room;
+};
+
+void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int task_count,
+                          int port_count);
+nodeinfo_text nodeinfo_draft_text(struct nodeinfo_draft *draft, const char *text);
+
+/* The caller frees it. NULL if memory ran out. */
+struct nodeinfo *nodeinfo_draft_end(struct nodeinfo_draft *draft);

@@ -1,0 +1,85 @@
+/* The sender's side of a transfer without copies: it lends a fragment, and the peer reads it.
+ *
+ * Taking a registration from under a read would break the connection. So a cancelled loan stays
+ * readable until it is returned, and only its token is cleared, which makes the peer drop it. */
+#include "transport/rdma/fabric_parts.h"
+
+static struct rget *rget_find_free(struct fabric *fabric)
+{
+    for (int i = 0; i < MAX_RGETS; i++)
+        if (!fabric->rgets[i].lane)
+            return &fabric->rgets[i];
+    return NULL;
+}
+
+/* Lends the message's next fragment, and sets its length. False if it has to be copied instead. */
+bool rget_offer(struct lane *lane, struct outgoing *outgoing)
+{
+    struct fabric *fabric = lane->endpoint->fabric;
+    struct frame *frame = &outgoing->frame;
+    struct rget *rget = lane->endpoint->endpoint.lends ? rget_find_free(fabric) : NULL;
+    struct pin *pin = rget ? pin_get(lane->rail, &outgoing->buffer, REGION_LENT) : NULL;
+    size_t left = frame->total - frame->offset;
+
+    if (!pin)
+        return false;
+    frame->length = left < RGET_BYTES ? (uint32_t)left : RGET_BYTES;
+    struct rget_note note = {
+        .frame = *frame,
+        .address = (uintptr_t)outgoing->data + frame->offset,
+        .key = pin_region(pin)->remote_key,
+        .token_address = (uintptr_t)&fabric->tokens[rget - fabric->rgets],
+        .token_key = lane->rail->token_region->remote_key,
+        .token = ++fabric->last_token,
+        .index = rget - fabric->rgets,
+    };
+
+    fabric->tokens[note.index] = note.token;
+    if (!packet_send(lane, PACKET_RGET, &note, sizeof(note), NULL, 0, NULL)) {
+        pin_put(pin);
+        return false;
+    }
+    *rget = (struct rget){ lane, outgoing, pin };
+    outgoing->writing++;
+    lane->rgets++;
+    return true;
+}
+
+static void rget_end(struct rget *rget)
+{
+    rget->lane->rgets--;
+    pin_put(rget->pin);
+    *rget = (struct rget){ 0 };
+}
+
+void rget_returned(struct lane *lane, uint64_t index)
+{
+    struct fabric *fabric = lane->endpoint->fabric;
+
+    if (index < MAX_RGETS && fabric->rgets[index].lane == lane) {
+        outgoing_part_left(fabric, &fabric->rgets[index].owner);
+        rget_end(&fabric->rgets[index]);
+    }
+}
+
+void rgets_revoke(struct fabric *fabric, const struct outgoing *outgoing)
+{
+    for (int i = 0; i < MAX_RGETS; i++) {
+        if (fabric->rgets[i].owner == outgoing) {
+            fabric->rgets[i].owner = NULL;
+            fabric->tokens[i] = 0;
+        }
+    }
+    /* The peer must not see what the program stores next, and then still the token. */
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+/* The lane is disconnected. The messages never left, and wait to be cancelled. */
+void rgets_abandon(struct lane *lane)
+{
+    struct fabric *fabric = lane->endpoint->fabric;
+
+    for (int i = 0; i < MAX_RGETS && lane->rgets > 0; i++)
+        if (fabric->rgets[i].lane == lane)
+            rget_end(&fabric->rgets[i]);
+}
