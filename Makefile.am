@@ -33,7 +33,7 @@ pkglibexec_PROGRAMS =
 include_HEADERS = include/gcoll.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = etc/gcoll.pc
-EXTRA_DIST = CHANGELOG.md LICENSE README.md docs examples/train.py \
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE README.md docs examples/train.py \
 	etc/common.sh etc/packages etc/plugstack.conf.d/gcoll.conf.in etc/setup tests/demo tests/run
 
 # Its tests need the interpreter that has pytest, which may not be the first on PATH.
