@@ -158,7 +158,7 @@ static void operations(void)
     gcoll_request *request;
 
     sum_check();
-    OK(gcoll_barrier(world, NULL));
+    OK(gcoll_barrier(comm_named("node"), NULL));
     int result = gcoll_allreduce(world, a.device, b.device, 8, GCOLL_INT32,
                                  rank ? GCOLL_SUM : GCOLL_MAX, &request);
 
