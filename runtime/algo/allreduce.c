@@ -166,7 +166,9 @@ static void parts_reduce_round(const struct phase *phase, int k, struct round *r
         if (owner < parts)
             phase_send(phase, round, owner, 0, span_parts(phase->source, owner, 1, parts));
     }
-    for (int i = window.first; i < window.end && me < parts; i++)
+    if (me < 0 || me >= parts)
+        return;
+    for (int i = window.first; i < window.end; i++)
         phase_recv_reduce(phase, round, me - 1 - i, 0, phase->result,
                           i ? phase->result : span_parts(phase->source, me, 1, parts), BUFFER_IN);
 }

@@ -66,11 +66,10 @@ static enum nccl_result native_call(const struct gcoll_comm *comm, const struct 
     case COLLECTIVE_REDUCE_SCATTER:
         return nccl.reduce_scatter(call->in, (char *)call->out + offset, call->count, type, op, own,
                                    stream);
-    case COLLECTIVE_ALLGATHER:
-        return nccl.allgather((const char *)call->in + offset, call->out, call->count, type, own,
-                              stream);
     default:
-        return blocks_broadcast(comm, call, blocks, stream);
+        return blocks.counts ? blocks_broadcast(comm, call, blocks, stream)
+                             : nccl.allgather((const char *)call->in + offset, call->out,
+                                              call->count, type, own, stream);
     }
 }
 

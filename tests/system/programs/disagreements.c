@@ -63,7 +63,7 @@ static unsigned char in[ROOM], out[ROOM];
 static size_t draw(size_t bound)
 {
     state = state * 6364136223846793005U + 1442695040888963407U;
-    return (state >> 33) % bound;
+    return bound > 1 ? (state >> 33) % bound : 0;
 }
 
 static size_t count_draw(void)
@@ -329,7 +329,7 @@ static void trial_run(gcoll_comm *comm, long failures[2])
     for (int i = 0; sequel == 0 && i < RUN_AHEAD && result == GCOLL_OK; i++)
         result = call_run(comm, &filler, mode);
     if (result == GCOLL_OK)
-        result = call_run(comm, &(struct call){ BARRIER }, mode);
+        result = call_run(comm, &(struct call){ .kind = BARRIER }, mode);
     CHECK(result == (agreed ? GCOLL_OK : GCOLL_ERR_MISMATCH));
     OK(gcoll_request_free(idle));
 }
@@ -337,7 +337,7 @@ static void trial_run(gcoll_comm *comm, long failures[2])
 /* NULL if this rank is left out. */
 static gcoll_comm *comm_draw(gcoll_comm *world)
 {
-    int members[MAX_RANKS], all = gcoll_size(world);
+    int members[MAX_RANKS] = { 0 }, all = gcoll_size(world);
     bool shuffled = draw(2);
     gcoll_comm *comm = NULL;
 
