@@ -1,3 +1,4 @@
+/* Sends messages to the node's agent, and dispatches the links and faults that the agent sends. */
 #include "core/agent_client.h"
 
 #include <errno.h>
@@ -57,6 +58,7 @@ void agent_client_report(uint64_t comm, int code, const char *cause)
     agent_client_tell(&message);
 }
 
+/* A link came without its descriptor, because the process is at its limit of open files. */
 static void link_lost_to_limit(const struct message *message)
 {
     /* Links that were already on their way may be lost after the limit has gone up. */
@@ -73,6 +75,7 @@ static void link_lost_to_limit(const struct message *message)
                            runtime.rank, node_name_of(runtime.rank));
 }
 
+/* Tells the TCP transport that a link has opened, ended or failed. */
 static void link_news_take(const struct message *message, struct descriptors *descriptors)
 {
     struct peer *peer = peer_get((int)message->rank);

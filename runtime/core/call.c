@@ -1,3 +1,4 @@
+/* Packs a call into its signature, compares signatures, and describes them for error messages. */
 #include "core/call.h"
 
 #include <inttypes.h>
@@ -24,7 +25,8 @@ uint32_t call_word(const struct call *call)
            (uint32_t)call->op << OP_SHIFT | (paired ? 0 : (uint32_t)call->root << ROOT_SHIFT);
 }
 
-/* The ranks of an allgatherv give one array, and those of an alltoallv different ones. */
+/* The count for a signature. All ranks of an allgatherv give the same counts, so a digest of them
+ * is used. The ranks of an alltoallv give different ones, so the result is 0. */
 static uint64_t call_count(const struct call *call, int size)
 {
     uint64_t digest = 0;

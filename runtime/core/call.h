@@ -1,4 +1,6 @@
-/* What a rank says of its call in every message, so that ranks that disagree find out. */
+/* A call's arguments, and its signature: a packed summary of the collective, type, operation, root,
+ * count and algorithm. Every message carries the signature, so that ranks that make different calls
+ * find out (see fault/mismatch.h). */
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +9,7 @@
 #include "reduce/reduce.h"
 #include "transport/transport.h"
 
-/* As an envelope's step, which no round of a collective has. */
+/* The `step` in the envelope of a send or receive. No round of a collective has this value. */
 #define STEP_POINT_TO_POINT UINT32_MAX
 
 struct call {
@@ -45,6 +47,8 @@ static inline bool call_accumulates(const struct call *call, int size)
            reduction_accumulates(call->type, call->op, size);
 }
 
+/* `call` packs the collective, type, operation and root. `extent` packs the count, the algorithm's
+ * index, and whether the buffers are on a device. */
 struct signature {
     uint32_t call;
     uint64_t extent;
@@ -55,17 +59,18 @@ static inline enum collective signature_collective(struct signature signature)
     return signature.call & 15;
 }
 
-/* The `call` of its signature. */
+/* The `call` field of the call's signature. */
 uint32_t call_word(const struct call *call);
 
 /* Equal on all ranks that make the same call, on a communicator of this size. */
 struct signature call_signature(const struct call *call, int size,
                                 const struct algorithm *algorithm);
 
-/* The count that an extent holds beside the algorithm. */
+/* The count in a signature's `extent`, without the algorithm. */
 size_t extent_count(uint64_t extent);
 
-/* Whether the message is of another call. In an alltoallv its count is only that of its block. */
+/* Whether the message belongs to a different call. An alltoallv's count is ignored, because it is
+ * only that of the message's block. */
 bool signature_differs(struct signature own, const struct envelope *theirs);
 
 enum {

@@ -1,3 +1,5 @@
+/* Creates, lays out and frees communicators, and has the public calls that query, abort or free
+ * one. */
 #include "core/comm.h"
 
 #include <stdlib.h>

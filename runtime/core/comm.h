@@ -1,4 +1,5 @@
-/* A communicator: a list of world ranks and an ID that all its members derive alike. */
+/* A communicator: a list of world ranks, and an ID that every member computes for itself. It also
+ * holds the state of its calls: their history, cached requests and the first error. */
 #pragma once
 
 #include "core/executor.h"
@@ -14,7 +15,7 @@ struct gcoll_comm {
     int size, rank;
     int *members;               /* NULL in the world */
     uint32_t started, ended;    /* runs of collectives */
-    struct activity_mark *mark; /* which shows them, unless another has taken it over */
+    struct activity_mark *mark; /* shows those on the status page, until it is reused */
     int error;
     int active_requests;
     struct request_list prepared;
@@ -26,10 +27,10 @@ struct gcoll_comm {
     struct layout layout;
     struct policy policy;
 
-    struct gcoll_request *recent[COLLECTIVE_COUNT]; /* kept from calls that ran at once */
+    struct gcoll_request *recent[COLLECTIVE_COUNT]; /* cached from blocking calls, for reuse */
     struct history history;
     struct creation *creations;
-    const struct fault *audited; /* the last that is known not to concern it */
+    const struct fault *audited; /* the last fault known not to concern this communicator */
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];
     struct error cause;
@@ -51,12 +52,13 @@ static inline int comm_world_rank(const struct gcoll_comm *comm, int rank)
 /* Takes over `members`, also on failure. */
 int comm_make(uint64_t id, const char *name, int *members, int size, struct gcoll_comm **comm);
 
-/* NULL if this rank has not made it, or has freed it. */
+/* NULL if this rank has not made the communicator, or has freed it. */
 struct gcoll_comm *comm_find(uint64_t id);
 
+/* Makes the communicator's layout and its policy for choosing algorithms. */
 int comm_lay_out(struct gcoll_comm *comm);
 
-/* Drops one holder. */
+/* Drops one holder, and frees the communicator with the last. */
 void comm_release(struct gcoll_comm *comm);
 
 /* Counts the times that gcoll_comm_create() has been given one list. */

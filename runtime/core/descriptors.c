@@ -1,4 +1,4 @@
-/* Where the library's descriptors go, and what happens when the program closes them. */
+/* Moves the library's descriptors to high numbers, and detects that the program has closed them. */
 #include "core/descriptors.h"
 
 #include <fcntl.h>

@@ -17,8 +17,10 @@ int descriptor_move_up(int fd);
 /* Remembers which file `runtime.agent_fd` is. */
 void descriptors_note(void);
 
-/* Makes only a system call, so that a forked child may ask. */
+/* Whether `runtime.agent_fd` is still that file. Makes only a system call, so that a forked child
+ * may ask. */
 bool descriptors_are_own(void);
 
-/* The same. If they are not, every communicator fails, and the library forgets their numbers. */
+/* As descriptors_are_own(). If the descriptors have been closed, every communicator fails, and the
+ * library forgets their numbers. */
 bool descriptors_check(void);

@@ -1,3 +1,5 @@
+/* Runs schedules on host buffers: turns each round's symbolic operations into transfers and
+ * copies. */
 #include "core/executor.h"
 
 #include <string.h>
@@ -24,7 +26,7 @@ static char *span_address(const struct executor *executor, const struct span *sp
 }
 
 /* Messages of a collective may overtake each other on several rails, so each has its own envelope.
- * Those of a send keep their order instead. */
+ * Point-to-point messages keep their order instead. */
 static struct envelope envelope_of(const struct executor *executor, int label)
 {
     const struct gcoll_request *request = executor->request;
@@ -41,8 +43,8 @@ static struct envelope envelope_of(const struct executor *executor, int label)
     };
 }
 
-/* A block of an alltoallv that travels on its own says how long it is. Its segments' lengths would
- * not show counts that differ by whole segments. */
+/* An alltoallv block that is not bundled carries its count in the envelope. The lengths of its
+ * segments would not reveal counts that differ by whole segments. */
 static void envelope_add_count(struct envelope *envelope, const struct executor *executor,
                                size_t count)
 {

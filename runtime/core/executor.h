@@ -1,5 +1,10 @@
-/* The engine. A request has a few executors, each of which runs one segment's schedule round by
- * round and then takes the next segment. Every calling mode goes through here. */
+/* Requests, and the executors that run them on host buffers, whether blocking or prepared.
+ *
+ * A call is cut into segments (see algo/schedule.h). A request has a few executors, so that several
+ * segments are in flight. Each runs one segment's schedule: it posts a round's transfers and waits.
+ * When the last transfer ends, the executor joins `ready_executors`, and the progress loop runs its
+ * next round. After the last round it takes the next segment. The request ends with its last
+ * executor. */
 #pragma once
 
 #include "algo/choice.h"
@@ -28,16 +33,16 @@ struct gcoll_request {
     struct signature signature;
     reduce_function *reduce;
     uint8_t shifts[3]; /* by enum buffer: from its elements to bytes */
-    uint32_t number;   /* or the tag */
+    uint32_t number;   /* the collective's sequence number, or the tag */
     uint64_t history;  /* the communicator's digest before this collective */
     uint32_t starts;
-    uint32_t place; /* of this run, among those of the communicator's collectives */
+    uint32_t place; /* of this run, among all runs of the communicator's collectives */
     bool outgrows_cache;
     bool is_host_message; /* one message of another request, and no call of its own */
     bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
-    bool active;   /* as the user sees it */
+    bool active;   /* started, and not yet completed by a wait or test */
     bool awaited, tested; /* by a thread now, or since the deadline was last checked */
-    bool holds_stream;    /* it is queued on NCCL, so the program's stream waits for it */
+    bool holds_stream;    /* queued on NCCL, so the program's stream waits for it */
     int running;          /* executors that have not ended */
     int result;           /* of the last run */
     size_t next_segment;
@@ -45,7 +50,7 @@ struct gcoll_request {
     int64_t query_ms;         /* when next to query the peers that it waits for */
     int64_t waited_ms;        /* what counts towards the deadline */
     int64_t counted_ms;       /* up to when that has been added up */
-    int64_t stragglers_ms;    /* when its deadline passed, or 0 */
+    int64_t stragglers_ms;    /* when the deadline passed and the agents were asked, or 0 */
     LIST_ENTRY(gcoll_request) others, other_prepared;
     char *scratch;
     size_t *block_arrays;
@@ -61,10 +66,10 @@ extern struct request_list running_requests;
 /* For a request whose call and choice are set. */
 void executors_init(struct gcoll_request *request);
 
-/* After its shape has changed. */
+/* Call after the request's shape has changed. */
 void executors_forget_schedules(struct gcoll_request *request);
 
-/* Runs as far as it can without waiting. */
+/* Starts the request, and runs it as far as possible without waiting. */
 void executors_start(struct gcoll_request *request);
 
 /* Ends a running request with its communicator's error. No executor may be ready. */
@@ -96,7 +101,7 @@ static inline void executor_store(const struct executor *executor, char *to, con
 void reduce_streaming(const struct gcoll_request *request, char *target, const char *operand,
                       const char *bytes, size_t length);
 
-/* The form of a step that stores a message or a span, as reduce/partial.h defines it. */
+/* The FORM_ flags (see reduce/partial.h) of an operation that stores a message or a span. */
 static inline unsigned request_form(const struct gcoll_request *request, enum buffer to,
                                     const struct span *operand, enum buffer from)
 {
@@ -108,14 +113,14 @@ static inline unsigned request_form(const struct gcoll_request *request, enum bu
            (from == BUFFER_SCRATCH ? FORM_PARTIAL_B : 0);
 }
 
-/* How many elements so many bytes of a step's message hold. */
+/* The number of elements in `bytes` of a message. */
 static inline size_t form_count(const struct gcoll_request *request, unsigned form, size_t bytes)
 {
     return bytes >> request->shifts[form & FORM_PARTIAL_B ? BUFFER_SCRATCH : BUFFER_IN];
 }
 
-/* The bytes of a step's result or operand, by its FORM_PARTIAL_ flag, for so many of its message.
- */
+/* The size of the result or operand that goes with `bytes` of a message. `flag` is
+ * FORM_PARTIAL_RESULT or FORM_PARTIAL_A, and says which is meant. */
 static inline size_t form_bytes(const struct gcoll_request *request, unsigned form, unsigned flag,
                                 size_t bytes)
 {

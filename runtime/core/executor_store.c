@@ -1,5 +1,5 @@
-/* The reductions that are more than one call of a kernel: into an output that outgrows the cache,
- * and through partial results. */
+/* The executor's reductions that take more than one call of a kernel: those that write a large
+ * output past the cache, and those that go through partial results (reduce/partial.h). */
 #include "core/comm.h"
 
 enum {

@@ -1,4 +1,5 @@
-/* What a rank remembers of the collectives that it has called on a communicator. */
+/* The collectives that this rank has called on a communicator: their number, the latest signatures,
+ * and a digest of all. fault/mismatch.h uses these to find ranks that disagree. */
 #pragma once
 
 #include "core/call.h"
@@ -10,7 +11,7 @@ enum {
 
 struct history {
     uint32_t next_number;
-    uint64_t digest;                       /* of all their signatures */
+    uint64_t digest;                       /* of the signatures of all calls so far */
     struct signature calls[HISTORY_CALLS]; /* the latest */
 };
 
@@ -19,7 +20,7 @@ static inline struct signature *history_call(struct history *history, uint32_t n
     return &history->calls[number % HISTORY_CALLS];
 }
 
-/* Gives the collective its number. */
+/* Records a collective, and returns its sequence number. */
 static inline uint32_t history_add(struct history *history, struct signature signature)
 {
     *history_call(history, history->next_number) = signature;

@@ -1,3 +1,4 @@
+/* Keeps each thread's text for gcoll_last_error(). */
 #include "core/last_error.h"
 
 #include <stdarg.h>

@@ -1,3 +1,5 @@
+/* How the library returns an error: fail() sets the text of gcoll_last_error() and gives the
+ * code. */
 #pragma once
 
 /* Sets this thread's gcoll_last_error(), and adds which rank and node this is. */

@@ -1,3 +1,4 @@
+/* Opens TCP and the fabric, and connects their callbacks to message matching and fault handling. */
 #include "core/network.h"
 
 #include <stdio.h>
@@ -30,6 +31,7 @@ static void link_sent(struct outgoing *outgoing)
         transfer_sent(outgoing);
 }
 
+/* TCP's callbacks in a step with a fabric, which sends some frames of its own over the links. */
 static const struct transport_host link_host = {
     .deliver = link_deliver,
     .landing = transfer_landing,
@@ -38,7 +40,8 @@ static const struct transport_host link_host = {
     .link_wanted = agent_client_want_link,
 };
 
-/* The launch could not know, so the library says it, once for each node. */
+/* Warns, once per node, that TCP replaces the fabric. The launch could not know that, so the
+ * library has to say it. */
 static void fallback_tell(const char *cause)
 {
     if (!atomic_exchange(&shared_state(runtime.memory, 0)->fallback_told, 1))

@@ -1,3 +1,4 @@
+/* Finds overlapping blocks in an allgatherv or alltoallv, by sorting their address ranges. */
 #include "core/overlap.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Whether buffers share bytes. */
+/* Tests whether buffers overlap, to check a call's arguments and to order a round's receives. */
 #pragma once
 
 #include <stdint.h>
@@ -17,7 +17,7 @@ struct block_buffer {
     size_t bytes; /* to the end of the furthest block */
 };
 
-/* 1 if an output block overlaps any other block, 0 if none does, and -1 without memory. Input
+/* 1 if an output block overlaps any other block, 0 if none does, and -1 if out of memory. Input
  * blocks may overlap each other. */
 int blocks_overlap(const struct block_buffer *in, const struct block_buffer *out,
                    size_t element_bytes);

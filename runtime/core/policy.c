@@ -1,3 +1,4 @@
+/* Turns GCOLL_ALGORITHM and the step's tuning rules into a communicator's list of preferences. */
 #include "core/policy.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* What steers a communicator's choice of algorithms: GCOLL_ALGORITHM, then the tuning table. */
+/* What steers a communicator's choice of algorithms: first the override in GCOLL_ALGORITHM, then
+ * the tuning table. Where neither applies, the built-in rules of algo/choice.c decide. */
 #pragma once
 
 #include "core/comm.h"
@@ -6,5 +7,5 @@
 /* Reads and checks GCOLL_ALGORITHM. */
 int policy_setup(void);
 
-/* For a communicator whose layout is made. `forced` takes the place of GCOLL_ALGORITHM. */
+/* The communicator's layout must exist. `forced`, unless NULL, overrides GCOLL_ALGORITHM. */
 int policy_make(struct gcoll_comm *comm, const char *forced);

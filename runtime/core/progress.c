@@ -1,3 +1,4 @@
+/* The polling and sleeping loop of waiting threads, and the optional progress thread. */
 #include "core/progress.h"
 
 #include <sched.h>
@@ -16,7 +17,7 @@
 
 enum {
     SPIN_POLLS = 32,
-    VERBS_SPIN_POLLS = 256, /* which need no system call */
+    VERBS_SPIN_POLLS = 256, /* polling verbs needs no system call */
     FABRIC_POLLS_PER_EPOLL = 64,
     SPIN_TURNS = 1024, /* about as long as a system call */
     YIELD_NS = 1000000,
@@ -44,7 +45,8 @@ static void condition_wait(pthread_cond_t *condition)
     runtime.held = true;
 }
 
-/* Unlike a socket's send(), this write would succeed on a file of the program's. */
+/* Checks the descriptors first: unlike a socket's send(), this write would succeed on a file that
+ * the program has opened under the same number. */
 void progress_ring(int doorbell)
 {
     if (descriptors_check())
@@ -74,7 +76,7 @@ void progress_hand_over(void)
 static bool events_poll(void)
 {
     struct epoll_event events[EVENT_BATCH];
-    /* Asking beside a sleeper could swallow the doorbell that should wake it. */
+    /* Polling epoll while another thread sleeps in it could swallow that thread's doorbell. */
     int count = epoll_taken ? 0 : epoll_wait(runtime.epoll_fd, events, EVENT_BATCH, 0);
     bool moved = false;
 
@@ -173,6 +175,7 @@ static void yield_once(void)
     runtime_lock();
 }
 
+/* How far a waiter has got from spinning, through yielding, to sleeping. */
 struct patience {
     int polls;
     int64_t yield_until_ns;

@@ -1,3 +1,4 @@
+/* Makes, caches, starts and completes requests, and has the public calls that take a request. */
 #include "core/request.h"
 
 #include <stdlib.h>
@@ -31,8 +32,8 @@ void requests_forget(struct gcoll_comm *comm)
     }
 }
 
-/* A collective without elements runs as a barrier, which shows that all ranks agree on it. In an
- * alltoallv, a rank cannot know that the others have none. */
+/* A collective without elements runs as a barrier, which checks that all ranks agree on the call.
+ * Not so an alltoallv, where a rank cannot know that the others have no elements. */
 static bool call_is_empty(const struct call *call)
 {
     return call->count == 0 && call->collective < COLLECTIVE_ALLTOALLV;
@@ -121,6 +122,7 @@ static bool request_bind(struct gcoll_request *request, const struct call *call)
     return true;
 }
 
+/* Copies the counts and offsets, because a prepared request outlives the caller's arrays. */
 static bool blocks_keep(struct gcoll_request *request)
 {
     const size_t **arrays[] = { &request->shape.out.counts, &request->shape.out.offsets,
@@ -271,7 +273,7 @@ static inline int list_check(const char *function, gcoll_request *const *request
     return runtime_check();
 }
 
-/* Marks as it goes, so that a request that is listed twice is caught too. */
+/* Marks the requests active one by one, so that a request that is listed twice is caught too. */
 static inline int list_reserve(gcoll_request *const *requests, int n)
 {
     int result = GCOLL_OK, marked;

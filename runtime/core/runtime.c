@@ -1,4 +1,7 @@
-/* Becoming a rank: one call to the agent, which hands over the table and the shared memory. */
+/* Attaches this process to the step as a rank. One attach request goes to the node's agent, whose
+ * reply carries the descriptors of the step table, the node's shared memory and the doorbells. The
+ * rank maps these and opens its transports. In the names here, `claim` is the attach request and
+ * `grant` the reply. */
 #include "core/runtime.h"
 
 #include <errno.h>
@@ -48,8 +51,8 @@ static int fail_in_system(const char *action)
     return fail(GCOLL_ERR_SYSTEM, "cannot %s: %s", action, strerror(errno));
 }
 
-/* Connects with room to spare for the grant, whose descriptors would otherwise be lost. The limit
- * is raised only at need, because a program that uses select() relies on it. */
+/* Connects, leaving room for the attach reply's descriptors, which would otherwise be lost. The
+ * limit of open files is raised only at need, because a program that uses select() relies on it. */
 static int agent_connect(const char *name)
 {
     struct rlimit limit;
@@ -63,8 +66,8 @@ static int agent_connect(const char *name)
     return fd;
 }
 
-/* Anybody can take the name of an agent that has ended. The socket's owner does not tell: it is
- * root, whom a user namespace hides. */
+/* Whether this user owns the file. Anybody can take the socket name of an agent that has ended. The
+ * socket's owner proves nothing: that is root, whom a user namespace hides. */
 static bool descriptor_is_own(int fd)
 {
     struct stat status;
@@ -72,8 +75,9 @@ static bool descriptor_is_own(int fd)
     return fstat(fd, &status) == 0 && status.st_uid == geteuid();
 }
 
-/* A launcher's workers inherit their task's rank. If the first to ask got it, that one would
- * compute in a world that lacks the others. */
+/* Tells the agent if this process is one of several workers of a launcher, which all inherit their
+ * task's rank. If the first to attach got the rank, it would compute in a world that lacks the
+ * others. */
 static void claim_add_workers(struct message *claim)
 {
     static const struct {
@@ -170,8 +174,8 @@ static int transports_open(struct descriptors *grant)
         grant->count - GRANT_DOORBELLS < shared_doorbell_count(runtime.local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
                                       "ranks; use the libgcoll that the site installed");
-    /* A fabric's library has descriptors with low numbers, and this one must be closed with those.
-     */
+    /* A fabric's library has descriptors with low numbers. The agent's socket then stays low too,
+     * so that a program that closes those also closes this one, and is detected. */
     if (!table_fabric(table))
         runtime.agent_fd = descriptor_move_up(runtime.agent_fd);
     runtime.checks_every_call = table_fabric(table) && strstr(table_fabric(table)->provider, "tcp");
@@ -245,7 +249,7 @@ int runtime_attach(void)
     if (runtime.state == RUNTIME_FORKED)
         return fail(GCOLL_ERR_CLAIMED, "a forked child cannot use its parent's rank; start one "
                                        "task per process, with --ntasks-per-node");
-    /* Claiming again would count as the task's next program. */
+    /* Attaching again would count as the task's next program. */
     if (granted_error)
         return fail(granted_error, "an earlier call could not set the rank up; see its error");
     if (!agent || !rank_text || !word_to_number(word_of(rank_text), MAX_RANKS, &rank))

@@ -1,5 +1,6 @@
-/* This process as a rank: what it got from the agent, and the one lock over all of it. Everything
- * in this folder but the public functions expects the lock to be held. */
+/* The library's global state: this process's rank, what it got from the agent, its transports, and
+ * the one lock over all of these. Everything in this folder but the public functions expects the
+ * lock to be held. */
 #pragma once
 
 #include <pthread.h>
@@ -15,7 +16,7 @@
 struct runtime {
     pthread_mutex_t lock;
     _Atomic bool held;      /* a hint */
-    _Atomic int contenders; /* threads that want the lock, which a waiting thread then lets go */
+    _Atomic int contenders; /* threads that want the lock; a waiter then yields it */
     enum {
         RUNTIME_DETACHED,
         RUNTIME_ATTACHED,
@@ -24,7 +25,7 @@ struct runtime {
 
     const struct step_table *table;
     int rank, local, local_count;
-    bool crowded;           /* the node has more ranks than CPUs */
+    bool crowded;           /* oversubscribed: the node has more ranks than CPUs */
     bool checks_every_call; /* a fabric's library writes to its descriptors for every message */
     void *memory;
     const struct rank_state *own_state;
@@ -57,7 +58,7 @@ static inline void runtime_unlock(void)
     pthread_mutex_unlock(&runtime.lock);
 }
 
-/* Claims the rank from the agent, if that has not been done. */
+/* Attaches to the agent as this task's rank. For a process that is not attached yet. */
 int runtime_attach(void);
 
 static inline int runtime_check(void)

@@ -1,3 +1,5 @@
+/* The slow paths of the status page: giving a communicator a mark, and publishing a waiting
+ * call. */
 #include "core/status_page.h"
 
 #include "api/inspect.h"

@@ -1,11 +1,14 @@
-/* Keeps this rank's proto/activity.h up to date. A call that need not wait costs a few stores to
- * one line of the cache, which no other process touches unless somebody asks. */
+/* Updates this rank's status page (proto/activity.h): counters in shared memory from which `gcoll
+ * status` and the collective timeout learn which call each rank has reached. A call that need not
+ * wait costs a few stores to one cache line, which no other process touches unless somebody
+ * asks. */
 #pragma once
 
 #include "core/comm.h"
 
 void status_page_setup(void);
 
+/* Gives the communicator a mark, the page's record of its counters, by reusing the oldest. */
 struct activity_mark *status_page_take_mark(struct gcoll_comm *comm);
 
 static inline void status_page_start(struct gcoll_request *request)
@@ -38,5 +41,5 @@ static inline void status_page_end(const struct gcoll_request *request)
         comm->mark->ended = comm->ended;
 }
 
-/* Shows the call that has waited longest. `awaited` is a world rank, or -1. */
+/* Publishes the call that has waited longest. `awaited` is a world rank, or -1. */
 void status_page_wait(const struct gcoll_request *request, int awaited, bool with_members);

@@ -1,5 +1,7 @@
-/* Finding the requests that can never end. This runs only when a waiter has nothing else to do, so
- * whatever a rank sent before it went has been taken in, and the data path pays nothing. */
+/* The liveness check: fails the requests that can never end, because a rank has died, exited or
+ * become unreachable, the ranks disagree, or the collective timeout has passed. The check runs only
+ * when a waiter has nothing else to do. So whatever a rank sent before it ended has been received,
+ * and the data path pays nothing. */
 #include <limits.h>
 
 #include "core/comm.h"
@@ -138,8 +140,8 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
     }
 }
 
-/* Ranks that disagree may all wait, and none send. The pauses double, so a rank that is merely late
- * gets few of these. */
+/* Ranks that disagree may all wait, and none send, so each queries the peers that it waits for. The
+ * pauses double, so a rank that is merely late gets few queries. */
 static void peers_query(struct audit *audit, struct gcoll_request *request)
 {
     if (audit->now_ms >= request->query_ms) {
@@ -174,7 +176,8 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
     return awaited;
 }
 
-/* Nothing passes a message that a dead rank left half written, on any communicator. */
+/* A message that a dead rank left half written stalls the shared-memory inbox, and so every
+ * communicator. */
 static void inbox_audit(struct audit *audit)
 {
     static int64_t stalled_ms;
@@ -202,7 +205,8 @@ int failure_audit(void)
 
     inbox_audit(&audit);
     mismatch_audit();
-    /* The newest come first. A receive may rightly wait for long, so a collective says more. */
+    /* The newest requests come first. The status page shows the oldest collective, if there is one,
+     * because a receive may rightly wait for long. */
     LIST_FOREACH (request, &running_requests, others) {
         int rank = request_audit(&audit, request);
 

@@ -1,5 +1,5 @@
-/* GCOLL_COLLECTIVE_TIMEOUT: adds up how long the program has waited for a collective, and then asks
- * the agents which ranks are missing. */
+/* Adds up how long the program has waited for a collective, and names the stragglers on a
+ * timeout. */
 #include "core/fault/deadline.h"
 
 #include "core/agent_client.h"
@@ -9,7 +9,7 @@
 #include "util/rank_list.h"
 
 enum {
-    /* A waiter looks this often. In a much longer gap, the rank computed or was suspended. */
+    /* A waiter checks this often. In a much longer gap, the rank computed or was suspended. */
     CHECK_MS = 100,
     LONGEST_GAP_MS = 2 * CHECK_MS,
     STRAGGLERS_MS = 300,

@@ -1,5 +1,6 @@
-/* GCOLL_COLLECTIVE_TIMEOUT. A rank knows only whom it waits for directly, so when the time is up it
- * has the agents take a census of the communicator, and fails once their answers can be in. */
+/* Enforces GCOLL_COLLECTIVE_TIMEOUT. A rank knows only which peers it waits for directly. So when
+ * the time is up, it sends the agents a straggler query for the communicator, allows a moment for
+ * their answers, and then fails the communicator with the names of the missing ranks. */
 #pragma once
 
 #include "core/executor.h"

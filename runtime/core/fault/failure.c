@@ -1,3 +1,4 @@
+/* Records the failures of communicators, reports them to the agent, and cancels their requests. */
 #include "core/fault/failure.h"
 
 #include <stdarg.h>
@@ -28,7 +29,7 @@ bool failure_is_known(uint64_t comm)
     return false;
 }
 
-/* Without memory, the communicator's stray messages are merely kept. */
+/* If memory runs out, the communicator's stray messages are merely kept instead of dropped. */
 static void failed_id_keep(uint64_t comm)
 {
     uint64_t *grown =

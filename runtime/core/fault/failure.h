@@ -1,4 +1,5 @@
-/* How communicators fail. A failure is first only recorded, because it may be found in the middle
+/* How communicators fail. A communicator keeps its first error for good, and the agents pass the
+ * error to its other ranks. A failure is first only recorded, because it may be found in the middle
  * of a round or a delivery; failures_settle() then ends the requests. */
 #pragma once
 
@@ -17,7 +18,7 @@ void failure_for_memory(void);
 /* Whether the communicator with this ID has failed, even if it has been freed since. */
 bool failure_is_known(uint64_t comm);
 
-/* Keeps the agent's news of a rank, a node or a communicator. */
+/* Records a fault of a rank, a node or a communicator that the agent has reported. */
 void failure_note(const struct message *message);
 void failure_note_unreachable(int rank, const char *cause);
 
@@ -28,10 +29,10 @@ void failure_inherit(struct gcoll_comm *comm);
 int failure_audit(void);
 
 extern bool failures_unsettled;
-extern unsigned failures_settled; /* counts the times that there were some */
+extern unsigned failures_settled; /* how often new failures have been settled */
 void failures_cancel_requests(void);
 
-/* True if any request may have ended. */
+/* Cancels the requests of newly failed communicators. True if any request may have ended. */
 static inline bool failures_settle(void)
 {
     if (!failures_unsettled)

@@ -1,3 +1,4 @@
+/* Appends to the list of fault records. */
 #include "core/fault/fault.h"
 
 #include <stdlib.h>

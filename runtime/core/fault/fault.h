@@ -1,4 +1,6 @@
-/* The bad news that this rank has had, oldest first. */
+/* The faults that this rank has learnt of, oldest first: ranks that ended or cannot be reached,
+ * lost nodes, failed communicators and stragglers. They are kept to explain why a request cannot
+ * end. */
 #pragma once
 
 #include "proto/message.h"
@@ -14,5 +16,5 @@ struct fault {
 
 extern struct fault *faults;
 
-/* False without memory. */
+/* False if out of memory. */
 bool fault_keep(const struct message *message);

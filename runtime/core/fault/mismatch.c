@@ -1,4 +1,5 @@
-/* Compares calls and words the errors. mismatch.h says how disagreements come to light. */
+/* Compares other ranks' calls with this rank's, and words the errors. See mismatch.h for the
+ * method. */
 #include "core/fault/mismatch.h"
 
 #include "core/agent_client.h"
@@ -9,7 +10,8 @@ enum {
     FREED_COMMS_KEPT = 1024
 };
 
-/* Another rank may still wait in a collective that this rank only sent in. */
+/* Recently freed communicators. Another rank may still wait in a collective in which this rank only
+ * sent. */
 static struct freed_comm {
     uint64_t id;
     uint32_t next_number;

@@ -1,4 +1,4 @@
-/* Finding ranks that make different calls.
+/* Detects ranks that make different calls, so that they get an error, not a hang or wrong data.
  *
  * Every message of a collective carries the signature of its call, and a digest of the signatures
  * of all earlier collectives on the communicator. A receive takes only a message that agrees in
@@ -7,16 +7,16 @@
  *
  * Ranks that disagree may also wait for messages that nobody sends. So a waiting rank compares its
  * unexpected messages with its own calls, and from time to time sends a query to each rank that it
- * waits for. Neither costs a call that does not wait anything. */
+ * waits for. A call that does not wait pays for neither. */
 #pragma once
 
 #include "core/p2p/transfer.h"
 
 /* Each of these three fails the request's communicator. `rank` is a world rank. */
 
-/* The envelope is of another call, or of the same with another length. */
+/* The envelope belongs to another call, or to the same call with another length. */
 void mismatch_in_call(const struct gcoll_request *request, int rank, const struct envelope *theirs);
-/* The envelope is of the same call, after different ones. */
+/* The envelope belongs to the same call, but the earlier collectives differed. */
 void mismatch_in_history(const struct gcoll_request *request, int rank);
 /* For a block of an alltoallv. */
 void mismatch_in_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected);
@@ -26,7 +26,7 @@ void mismatch_note_freed(const struct gcoll_comm *comm);
 /* Compares all unexpected messages of collectives with this rank's calls. */
 void mismatch_audit(void);
 
-/* The peer waits for a message. It has had all that this rank ever sent it if it is `up_to_date`.
- */
+/* Handles a query from a peer that waits for the message `awaited`. `up_to_date` says that the peer
+ * has received all that this rank ever sent it. */
 void mismatch_answer_query(const struct peer *peer, const struct envelope *awaited,
                            bool up_to_date);

@@ -1,3 +1,4 @@
+/* Creates a peer on first use, with its endpoint and its window of credit. */
 #include "core/p2p/peer.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* What this rank keeps about another with which it exchanges messages. */
+/* This rank's state for each rank with which it exchanges messages: the endpoint, the credit for
+ * eager messages, and the matching queues. transfer.h describes the protocol. */
 #pragma once
 
 #include "core/runtime.h"
@@ -11,21 +12,21 @@ struct peer {
     int rank;
     bool remote;
     uint32_t last_id;
-    size_t window; /* what may be sent unasked, which bounds the memory of early messages */
-    size_t credit; /* what is left of it for sending */
-    size_t owed;   /* what has been taken in since the peer was last told */
+    size_t window; /* limit on eager bytes, which bounds the memory of unexpected messages */
+    size_t credit; /* what is left of the window for sending */
+    size_t owed;   /* credit consumed here, and not yet returned to the peer */
     struct transfer_list posted;       /* receives whose message has not begun */
     struct transfer_list unexpected;   /* messages whose receive has not been posted */
-    struct transfer_list awaiting_cts; /* sends that wait to be asked for */
+    struct transfer_list awaiting_cts; /* rendezvous sends whose RTS has gone */
     struct transfer_list partial;      /* messages of which more is to come */
-    int64_t ended_ms;                  /* when it was first seen to have ended, or 0 */
+    int64_t ended_ms;                  /* when the peer was first seen to have ended, or 0 */
     struct peer *next;
 };
 
-/* All that have been made. */
+/* All peers that have been created. */
 extern struct peer *peer_list;
 
-/* Fails every communicator and returns NULL without memory. */
+/* If out of memory, fails every communicator and returns NULL. */
 struct peer *peer_create(int rank);
 
 static inline struct peer *peer_get(int rank)

@@ -1,4 +1,4 @@
-/* How a round's transfers end: finished, or cancelled. */
+/* Ends transfers: finishes or cancels a round, and drops the messages of failed communicators. */
 #include "core/p2p/transfer_parts.h"
 #include "transport/rdma/fabric.h"
 

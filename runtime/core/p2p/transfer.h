@@ -1,8 +1,17 @@
-/* One message of a round, from its posting to its end: matching, flow control and reassembly.
+/* A transfer is one send or receive of a round. This module does matching, flow control and
+ * reassembly for all transports.
  *
- * A message is sent unasked while the peer's credit lasts, and otherwise offered and sent when its
- * receive is posted. Its bytes go straight to their target, reduced on the way, unless they come
- * early or an earlier operation of the round still uses the target; then they are staged. */
+ * Eager: a message is sent at once while the sender has credit with the peer. The receiver returns
+ * the credit as it consumes messages.
+ *
+ * Rendezvous: otherwise the sender sends an RTS (request to send), the receiver answers with a CTS
+ * (clear to send) once the receive is posted, and the data follows. Messages from buffers worth
+ * registering with a NIC go this way too, as do point-to-point messages too long for the endpoint
+ * to keep in order.
+ *
+ * A message matches a posted receive by its envelope, or else waits in the peer's unexpected queue.
+ * Its bytes go straight to their target, reduced on the way. They are staged in a temporary buffer
+ * if the message is unexpected, or an earlier operation of the round still uses the target. */
 #pragma once
 
 #include "core/p2p/peer.h"
@@ -12,9 +21,9 @@ struct executor;
 
 enum transfer_state {
     TRANSFER_SENDING,      /* with the transport */
-    TRANSFER_OFFERED,      /* a send in the peer's `offered` */
+    TRANSFER_OFFERED,      /* a send in the peer's `awaiting_cts`: its RTS has gone */
     TRANSFER_POSTED,       /* a receive in the peer's `posted` */
-    TRANSFER_AWAITING_CTS, /* an early message of which only the offer has come */
+    TRANSFER_AWAITING_CTS, /* an unexpected message of which only the RTS has come */
     TRANSFER_PARTIAL,      /* in the peer's `partial` */
     TRANSFER_STAGED,       /* whole, and waiting for its receive or for the round's end */
     TRANSFER_DONE,
@@ -26,7 +35,7 @@ struct transfer {
     bool receiving;
     uint8_t form; /* of a receive's reduction: see reduce/partial.h */
     struct peer *peer;
-    struct executor *executor; /* NULL for an early message or a control frame */
+    struct executor *executor; /* NULL for an unexpected message or a control frame */
     struct transfer *next_in_round;
     TAILQ_ENTRY(transfer) waiting, assembling;
     char *target;
@@ -51,10 +60,10 @@ void transfers_finish(struct executor *executor);
 /* Releases the round. Its buffers are not touched again. */
 void transfers_cancel(struct executor *executor);
 
-/* The request's buffers may be unmapped from now on. */
+/* Ends the memory registrations of the request's buffers, which may be unmapped from now on. */
 void transfers_release_buffers(const struct gcoll_request *request);
 
-/* Drops the early messages of failed communicators. */
+/* Drops the unexpected messages of failed communicators. */
 void transfers_drop_failed(void);
 
 /* Tells the peer which call this transfer waits in, in case the peer has made another. */
@@ -65,7 +74,7 @@ static inline bool transfer_is_pending(const struct transfer *transfer)
     return transfer->state < TRANSFER_STAGED;
 }
 
-/* The transports' host. */
+/* Callbacks for the transports: see struct transport_host and struct fabric_host. */
 void transfer_deliver(int rank, const struct frame *frame, const char *payload);
 char *transfer_landing(int rank, const struct frame *frame);
 bool transfer_target(int rank, const struct frame *frame, char **target,

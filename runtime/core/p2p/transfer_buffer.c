@@ -1,5 +1,6 @@
-/* Which of a request's buffers are worth registering with a NIC. Registering costs more than
- * copying a short buffer once, so it is for long ones, and for requests that are started again. */
+/* Decides which of a request's buffers are worth registering with a NIC. A memory registration
+ * costs more than copying a short buffer once, so only long buffers get one, and those of requests
+ * that are started again. */
 #include "core/comm.h"
 #include "core/p2p/transfer_parts.h"
 #include "transport/rdma/fabric.h"

@@ -1,4 +1,4 @@
-/* What the sending, receiving and ending of transfers share. */
+/* Private to transfer*.c: the protocol's kinds of frame, and helpers for allocation and credit. */
 #pragma once
 
 #include <stdlib.h>
@@ -17,20 +17,22 @@ enum frame_kind {
     FRAME_QUERY
 };
 
-/* What an early message takes beyond its payload. */
+/* The credit that an eager message costs beyond its payload, for the record of an unexpected
+ * one. */
 enum {
     MESSAGE_COST_BYTES = 256
 };
 
 extern struct transfer *spare_transfers;
 
-/* The request's buffer that holds these bytes; without a holder if they are better copied. */
+/* The request's buffer that contains these bytes, to be registered. Its `holder` is NULL if the
+ * bytes are better copied. */
 struct held_buffer buffer_around(const struct gcoll_request *request, const char *start,
                                  size_t bytes);
 
 void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about);
 
-/* The peer has asked for the message with this ID. */
+/* Handles a CTS: sends the data of the message with this ID. */
 void cts_take(struct peer *peer, uint32_t id);
 
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,

@@ -1,4 +1,5 @@
-/* Matching what arrives with the receives that are posted. */
+/* The receiving side of transfers: matches arriving frames with posted receives, queues unexpected
+ * messages, answers an RTS with a CTS, and reassembles fragments. */
 #include <string.h>
 
 #include "core/fault/mismatch.h"
@@ -170,7 +171,8 @@ void transfer_recv(struct executor *executor, struct peer *peer, const struct en
         peer->endpoint->ops->expect(peer->endpoint);
 }
 
-/* The first that is heard of a message: finds its receive, or keeps it as early. */
+/* Handles a message's first frame: finds the posted receive, or queues the message as
+ * unexpected. */
 static struct transfer *message_begin(struct peer *peer, const struct frame *frame)
 {
     struct transfer *transfer = envelope_find(&peer->posted, &frame->envelope);
@@ -255,7 +257,8 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
 {
     struct peer *peer = peer_get(rank);
     struct transfer *transfer;
-    /* It is then in a message that has begun, even if it claims to be a whole one. */
+    /* The transport has put the payload in place already (transfer_landing()). Such a frame belongs
+     * to a message that has begun, even if the frame claims to be a whole message. */
     bool has_landed = !payload && frame->length > 0;
 
     if (!peer)

@@ -1,4 +1,4 @@
-/* Sending messages and control frames. */
+/* The sending side of transfers: chooses eager or rendezvous, and sends data and control frames. */
 #include "core/p2p/transfer_parts.h"
 
 /* A message this small is never interleaved with another, so it needs no ID. */
@@ -96,8 +96,9 @@ static size_t credit_held(const struct peer *peer)
     return held;
 }
 
-/* From the credit, the peer can tell that none of its messages is still on the way. A send leaves
- * that out with a sum that cannot be right, because its data may overtake the query. */
+/* The query carries the credit held here, from which the peer can tell that none of its messages is
+ * still on the way. A send gives an impossible sum instead, because its data may overtake the
+ * query. */
 void transfer_query(const struct transfer *transfer)
 {
     struct peer *peer = transfer->peer;
