@@ -1,9 +1,10 @@
+/* Finds where a call's buffers are, checks those on a device, and has gcoll_comm_set_stream(). */
 #include "api/buffers.h"
 
 #include "gpu/job.h"
 #include "gpu/path.h"
 
-/* Managed memory is the host's too, until the program shows that it thinks in streams. */
+/* Managed memory counts as host memory until the program gives the communicator a stream. */
 static struct gpu_place place_of(const struct gcoll_comm *comm, const void *buffer)
 {
     struct gpu_place place = gpu_locate(buffer);

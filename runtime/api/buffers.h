@@ -1,4 +1,5 @@
-/* Telling device buffers from host buffers. */
+/* Sends a call down the host path or the GPU path, by the kind of memory that its buffers are in. A
+ * program that has loaded no GPU driver skips the lookup. */
 #pragma once
 
 #include "core/request.h"
@@ -9,7 +10,8 @@ __attribute__((cold, noinline)) int buffers_sort_and_submit(struct gcoll_comm *c
                                                             size_t out_bytes,
                                                             gcoll_request **prepared);
 
-/* As request_submit(), for a call that uses so many bytes of its buffers. */
+/* As request_submit(), for a call that uses `in_bytes` of its input and `out_bytes` of its
+ * output. */
 __attribute__((always_inline)) static inline int buffers_submit(struct gcoll_comm *comm,
                                                                 struct call *call, size_t in_bytes,
                                                                 size_t out_bytes,

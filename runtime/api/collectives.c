@@ -1,4 +1,6 @@
-/* The public operations: each states its call and which buffers it uses, and has them checked. */
+/* The public collectives, and send and receive. Each entry point fills in a struct call and says
+ * how much of each buffer this rank uses. The arguments are then checked and the call is
+ * submitted. */
 #include <string.h>
 
 #include "api/buffers.h"

@@ -1,3 +1,5 @@
+/* The private entry points that the `gcoll` command uses to inspect and override algorithm
+ * choices. */
 #include "api/inspect.h"
 
 #include "core/policy.h"

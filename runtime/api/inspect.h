@@ -1,5 +1,5 @@
-/* What `gcoll bench` and `gcoll tune` need beyond the public API. No other program may rely on it.
- */
+/* What `gcoll bench`, `tune` and `status` need from libgcoll beyond the public API. No other
+ * program may rely on these functions. */
 #pragma once
 
 #include <stdint.h>
@@ -15,16 +15,19 @@ struct comm_facts {
 
 int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts);
 
-/* As GCOLL_ALGORITHM, for later calls on one communicator. NULL goes back to the variable. */
+/* Overrides the algorithms as GCOLL_ALGORITHM does, for later calls on one communicator. NULL goes
+ * back to the variable. */
 int gcoll_private_force(gcoll_comm *comm, const char *algorithms);
 
 /* Opens the rank's GPU, with the kernels. Only after gcoll_comm_get(). */
 int gcoll_private_gpu(const struct gpu **opened);
 
+/* The name of the algorithm that runs the request. */
 const char *gcoll_private_chosen(const gcoll_request *request);
 
 /* The names of a collective's algorithms; NULL past the last. */
 const char *gcoll_private_algorithm(const char *collective, int index);
 
-/* As in "reduce(count 8, float32, sum, root 2)", from a struct activity_mark. It needs no rank. */
+/* Describes the call in a struct activity_mark, as in "reduce(count 8, float32, sum, root 2)". The
+ * caller need not be a rank. */
 void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes);

@@ -1,4 +1,5 @@
-/* The communicators that have names. Each is worked out from the step table alone. */
+/* gcoll_comm_get() and the named communicators: world, node, cross, and the axes of the mesh. Each
+ * is worked out on first use from the step table alone, so getting one needs no communication. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,7 +18,7 @@ enum {
 
 static struct gcoll_comm *prebuilt[PREBUILT_COUNT];
 
-/* `origin` follows the name in the sentence. */
+/* `origin` follows the name in the error message. */
 static int name_reject(const char *name, const char *origin)
 {
     const struct mesh *mesh = &runtime.table->mesh;
@@ -127,6 +128,7 @@ static int prebuild_list(gcoll_comm **comms, int *count)
     return GCOLL_OK;
 }
 
+/* Once, begins to build the NCCL communicators that GCOLL_NCCL_PREBUILD lists. */
 static int prebuild_begin(void)
 {
     static bool begun;

@@ -1,4 +1,6 @@
-/* Communicators that a program makes from others. */
+/* Communicators that a program makes from others. gcoll_comm_split() gathers every rank's color and
+ * key, and gcoll_comm_create() needs no communication. In both, each member derives the new ID from
+ * the parent's. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +13,7 @@ enum {
     DERIVED_BY_CREATE
 };
 
+/* One rank's arguments to gcoll_comm_split(). */
 struct wish {
     int32_t color, key, rank;
 };
