@@ -1,3 +1,4 @@
+/* The table of all algorithms, and the lookup of collectives and algorithms by name. */
 #include "algo/algorithm.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* The algorithms, by collective and name. */
+/* The catalogue of algorithms. Each has a collective, a name, and a function that plans one
+ * segment. schedule.h says how an algorithm is written. */
 #pragma once
 
 #include "algo/schedule.h"
@@ -20,9 +21,9 @@ extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_do
     alltoall_bruck, gather_direct, gather_logarithmic, scatter_direct, scatter_logarithmic,
     point_to_point;
 
-/* A root that only sends would never notice a second root. So unless it is rank 0, it also hears
- * from rank 0, which can agree with only one of them. `phase` is the first in which the root sends.
- */
+/* Adds a check that the ranks agree on the root. A root that only sends would never notice a second
+ * root. So a root other than rank 0 also receives from rank 0, which can agree with only one of
+ * them. `phase` is the first in which the root sends. */
 void root_check_add(struct phase *phase);
 
 /* Ends with NULL. */

@@ -1,5 +1,6 @@
-/* Allreduce. The four algorithms differ in what happens between nodes. Round that, each node first
- * reduces the segment onto a few of its ranks, a part each, and afterwards shares their results. */
+/* Allreduce by recursive doubling, halving and doubling, a ring, or a double tree. The four differ
+ * only in what happens between nodes. Before that, each node reduces the segment onto one or a few
+ * of its ranks, a part each. Afterwards those ranks share their results within the node. */
 #include "algo/algorithm.h"
 #include "algo/tree.h"
 
@@ -239,8 +240,8 @@ static void plan(struct schedule *schedule, across_function *across, int pieces)
         plan_with_parts(schedule, across, source, result, turn * parts % (1 << 20), parts);
 }
 
-/* For the largest part. A segment that is too short for a part on every rank has fewer, each
- * less than twice the least. */
+/* Scratch for the largest part. A segment that is too short for a part on every rank has fewer
+ * parts, each less than twice the minimum size. */
 static size_t partial_scratch(const struct shape *shape, size_t count)
 {
     const struct layout *layout = shape->layout;

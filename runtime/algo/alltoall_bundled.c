@@ -1,4 +1,4 @@
-/* Alltoall in which all that one node has for another travels as one bundle.
+/* Alltoall for small blocks: all that one node has for another travels as one message, a bundle.
  *
  * Some of a node's ranks are leaders, each for a share of the nodes. Ranks hand their blocks to
  * the leaders, which bundle them, trade bundles, and hand out what came back. In "aggregated"
@@ -50,8 +50,8 @@ static struct geometry geometry_of(const struct phase *phase)
     return g;
 }
 
-/* Both nodes of a pair choose the same local rank, and so the same rail, if they are equally full.
- * The result may lie beyond the last node. */
+/* The nth node that `leader` serves, which may lie beyond the last node. Two nodes that are equally
+ * full choose the same local rank for each other, and so the same rail. */
 static int carried_node(const struct geometry *g, int leader, int nth)
 {
     return wrap(leader - g->node, g->leaders) + nth * g->leaders;
@@ -134,8 +134,8 @@ static void bundle_round(const struct phase *phase, int k, struct round *round)
     }
 }
 
-/* In step i, nodes whose numbers add up to i trade. Those of one leader are `leaders` steps
- * apart, but leaders of unequal nodes differ, so all count rounds by the step. */
+/* In step i, nodes whose numbers add up to i trade bundles. One leader's nodes are `leaders` steps
+ * apart, but nodes of unequal size have different leaders, so all count rounds by the step. */
 static void trade_round(const struct phase *phase, int k, struct round *round)
 {
     struct geometry g = geometry_of(phase);

@@ -1,4 +1,5 @@
-/* Collectives over blocks in which every block goes straight to where it is needed. */
+/* The direct algorithms for allgather, reduce-scatter, gather and scatter, and pairwise alltoall.
+ * Every block goes straight to the rank that needs it, to at most PEER_WINDOW peers in a round. */
 #include "algo/algorithm.h"
 
 static struct span member_block(const struct phase *phase, enum buffer buffer, int member)

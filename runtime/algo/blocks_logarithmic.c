@@ -1,7 +1,8 @@
-/* Collectives over blocks in a logarithmic number of rounds between nodes.
+/* Allgather, reduce-scatter, gather and scatter in a logarithmic number of rounds between nodes.
  *
  * Scratch has a slot for every rank, node by node, beginning with the caller's own node. The slots
- * of consecutive nodes are thus one span, whatever the layout. A leader speaks for each node. */
+ * of consecutive nodes are thus one span, whatever the layout. One rank of each node, its leader,
+ * exchanges them with the other nodes. */
 #include "algo/algorithm.h"
 #include "algo/tree.h"
 
@@ -93,7 +94,7 @@ static void doubling_round(const struct phase *phase, int k, struct round *round
     phase_recv(phase, round, me + distance, k, node_slots(phase, distance, nodes));
 }
 
-/* The same backwards, reducing on the way. */
+/* Bruck's allgather run backwards, reducing on the way. */
 static void halving_round(const struct phase *phase, int k, struct round *round)
 {
     int distance = 1 << (phase->rounds - 1 - k);

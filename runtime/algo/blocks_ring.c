@@ -1,4 +1,5 @@
-/* Allgather and reduce-scatter round a ring that enters and leaves each node once. */
+/* Ring allgather and ring reduce-scatter. The ring visits the ranks node by node, so that it enters
+ * and leaves each node only once. */
 #include "algo/algorithm.h"
 
 static struct span block_behind(const struct phase *phase, enum buffer buffer, int distance)

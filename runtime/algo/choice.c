@@ -1,3 +1,4 @@
+/* The built-in rules that select an algorithm, and the sizing of segments and scratch. */
 #include "algo/choice.h"
 
 #define KIB ((size_t)1 << 10)
@@ -77,7 +78,7 @@ static const struct algorithm *built_in_choose(const struct shape *shape, size_t
     const struct layout *layout = shape->layout;
     bool small = blocks_are_small(layout, bytes);
     bool few = layout->size <= (layout->networked ? 2 : PEER_WINDOW);
-    /* A chain is worth filling once there are more segments than links. Among a few nodes it also
+    /* A chain is worth filling once there are more segments than hops. Among a few nodes it also
      * takes no longer than a root that sends to each in turn. */
     bool long_enough = bytes / layout->nodes >= NETWORK_MESSAGE_BYTES ||
                        (layout->networked && layout->nodes <= 4 && bytes >= 8 * KIB);
@@ -173,7 +174,7 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
         shape, algorithm, has_bundled_head ? BUNDLED_HEAD_BYTES / shape->element_bytes : body,
         executors);
 
-    /* Ranks that take turns on a core overlap nothing, and more in flight only evicts the cache. */
+    /* Ranks on oversubscribed CPUs overlap nothing, and more in flight only evicts the cache. */
     return choice_cut(shape, algorithm, head, has_bundled_head ? body : head,
                       policy->crowded ? OVERSUBSCRIBED_EXECUTORS : executors);
 }

@@ -1,5 +1,5 @@
-/* Which algorithm runs a call, and how the call is cut up. Every rank must come to the same choice,
- * so it rests only on what they all know. */
+/* Selects the algorithm for a call, and cuts the call into segments. Every rank must come to the
+ * same choice, so the choice rests only on what all ranks know. */
 #pragma once
 
 #include <stdint.h>
@@ -16,7 +16,7 @@ struct policy {
     int rails;                            /* the fewest that any node has */
     const struct preference *preferences; /* the first that fits beats the built-in rules */
     int preference_count;
-    bool crowded; /* on this node alone, which is safe because it changes no message */
+    bool crowded; /* CPUs are oversubscribed; nodes may differ, as this changes no message */
 };
 
 struct choice {
@@ -29,9 +29,10 @@ struct choice {
 
 struct choice choice_make(const struct shape *shape, const struct policy *policy);
 
-/* The same with the algorithm and segment size given, for the simulator. */
+/* As choice_make(), with the algorithm and segment size given, for the simulator. */
 struct choice choice_cut(const struct shape *shape, const struct algorithm *algorithm,
                          size_t head_count, size_t body_count, int executors);
 
+/* Fills in the schedule of one segment. */
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,
                  struct schedule *schedule);

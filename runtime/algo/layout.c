@@ -1,3 +1,4 @@
+/* Orders a communicator's ranks by node, and maps the members of a group to ranks. */
 #include "algo/layout.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Where a communicator's ranks sit, and the groups of them that the phases of an algorithm use. */
+/* A communicator's layout, which says on which node each rank is, and the groups over which the
+ * phases of an algorithm run: all ranks, the ranks of one node, or one leader from each node. */
 #pragma once
 
 #include <stdbool.h>
@@ -56,8 +57,8 @@ static inline int wrap(long value, int size)
     return (int)((value % size + size) % size);
 }
 
-/* Every group counts a node's ranks from the one at `turn`. Turning by segment moves the traffic
- * between nodes from rank to rank, and so over all of their NICs. */
+/* Every group counts a node's ranks from the one at `turn`. Changing `turn` with each segment
+ * rotates the leader, which spreads the traffic between nodes over all ranks and their NICs. */
 struct group {
     const struct layout *layout;
     enum {

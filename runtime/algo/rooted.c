@@ -1,4 +1,6 @@
-/* Broadcast and reduce: one tree between nodes, and one inside each. */
+/* Broadcast and reduce, over one tree between nodes and one inside each node. The tree between
+ * nodes is k-nomial or, for "pipeline", a chain. The check that ranks agree on the root is here
+ * too. */
 #include "algo/algorithm.h"
 #include "algo/tree.h"
 

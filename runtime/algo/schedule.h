@@ -1,8 +1,8 @@
-/* How an algorithm is written.
+/* Schedules: the types and helpers with which every algorithm is written.
  *
  * A call is cut into segments: the same range of elements in each of its blocks. An algorithm plans
  * a segment as a list of phases, and a phase is a pure function from a round's number to that
- * round's work on symbolic buffers. The engine and the simulator both run these functions.
+ * round's work on symbolic buffers. The executors and the simulator both run these functions.
  *
  * A round ends when all its transfers have. Its operations act as if done in the order given, with
  * two limits, which the simulator checks: only a later receive may touch what a receive touches,
@@ -68,7 +68,8 @@ struct span {
     size_t offset, count; /* in elements */
 };
 
-/* Whoever runs a round. Algorithms call these through the functions below. */
+/* The operations of a round, which an executor or the simulator implements. Algorithms call these
+ * through the functions below. */
 struct round {
     void (*send)(struct round *, int peer, int label, const struct span *from);
     /* With an `operand`, stores its reduction with the message. Where the call accumulates,
@@ -86,7 +87,7 @@ typedef void round_function(const struct phase *phase, int k, struct round *roun
 
 struct phase {
     round_function *round;
-    round_function *inner; /* what `round` adds a root check to, if anything */
+    round_function *inner; /* the function that a root check wraps, if any */
     int rounds;
     struct group group;
     int root;  /* an index in the group */

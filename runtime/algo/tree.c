@@ -1,3 +1,5 @@
+/* Finds a member's parent and children in each form of tree, and reduces or broadcasts along
+ * them. */
 #include "algo/tree.h"
 
 enum {
@@ -73,7 +75,7 @@ static void relatives_find(const struct phase *phase, struct relatives *relative
     relatives_of(phase, wrap(phase->group.index - phase->root, phase->group.size), relatives);
 }
 
-/* What the child sends from. It matters only where the call accumulates. */
+/* The buffer that the child sends from, which matters only where the call accumulates. */
 static enum buffer child_buffer(const struct phase *phase, int child)
 {
     struct relatives tree;

@@ -1,4 +1,5 @@
-/* Phases that move one span up or down a tree over a group. */
+/* Tree phases, from which algorithms are built: reduce one span up a tree over a group, or
+ * broadcast one down. */
 #pragma once
 
 #include "algo/schedule.h"
