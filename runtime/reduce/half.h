@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* The GPU kernels use them too. */
+/* The GPU kernels use these functions too. */
 #ifndef HALF_FUNCTION
 #define HALF_FUNCTION static inline
 #endif

@@ -1,5 +1,5 @@
-/* The reduction loops. This file is compiled once for each instruction set, and the compiler
- * vectorises it. */
+/* The CPU's reduction loops, for every type and operation. This file is compiled once for each
+ * instruction set, and the compiler vectorises the loops. */
 #include <math.h>
 #include <stdint.h>
 
@@ -21,7 +21,7 @@
 #include <immintrin.h>
 #endif
 
-/* A result is an operand or apart from it, so no element depends on another. */
+/* The result either is an operand or overlaps none, so no element depends on another. */
 #ifdef __clang__
 #define EACH_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else

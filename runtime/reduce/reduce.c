@@ -1,6 +1,8 @@
+/* Picks the kernels for this CPU, reduces through partial results, and names types and
+ * operations. */
 #include "reduce/reduce.h"
 
-/* Few enough elements for their partial results to stay in the first cache. */
+/* Few enough elements for their partial results to stay in the L1 cache. */
 enum {
     BLOCK = 512
 };

@@ -1,4 +1,4 @@
-/* Reductions in host memory.
+/* Reductions in host memory: a kernel for each type and operation, and the sizes of the types.
  *
  * Every operation is commutative to the bit: there is one NaN, and -0 ranks below +0. So two ranks
  * that combine the same operands agree, whichever they call the first and whatever their CPUs. */
@@ -54,7 +54,8 @@ static inline size_t partial_bytes(gcoll_type type)
     return type_bytes(partial_type(type)) * partial_numbers(type);
 }
 
-/* Whether the reduction needs partial results. One sum or product rounds only once without. */
+/* Whether the reduction needs partial results. A single sum or product does not, because it rounds
+ * only once anyway. */
 static inline bool reduction_accumulates(gcoll_type type, gcoll_op op, int ranks)
 {
     bool is_half = type == GCOLL_FLOAT16 || type == GCOLL_BFLOAT16;
@@ -62,7 +63,7 @@ static inline bool reduction_accumulates(gcoll_type type, gcoll_op op, int ranks
     return op == GCOLL_AVG ? ranks > 1 : is_half && op <= GCOLL_PROD && ranks > 2;
 }
 
-/* A step of such a reduction. Without `a`, it only converts `b`. */
+/* One step of a reduction that needs partial results. Without `a`, only converts `b`. */
 void accumulate(const struct reduce_kernels *kernels, gcoll_type type, gcoll_op op,
                 struct accumulation how, void *result, const void *a, const void *b, size_t count);
 
