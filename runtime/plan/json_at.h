@@ -1,4 +1,4 @@
-/* The fields of JSON objects, for the reports. */
+/* Shorthands for reading the fields of Jansson objects, for the code that prints reports. */
 #pragma once
 
 #include <jansson.h>
@@ -16,7 +16,7 @@ static inline const char *json_text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-/* Adds an empty one if there is none. */
+/* The array under `key`. Adds an empty array if there is none. */
 static inline json_t *json_array_at(json_t *object, const char *key)
 {
     if (!json_object_get(object, key))

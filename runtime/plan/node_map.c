@@ -1,3 +1,4 @@
+/* Builds and checks the node map, and describes a node's networks for error messages. */
 #include "plan/node_map.h"
 
 #include <arpa/inet.h>

@@ -1,3 +1,4 @@
+/* Packs a node's placement and ports into its node info. */
 #include "plan/nodeinfo_build.h"
 
 #include <stdio.h>

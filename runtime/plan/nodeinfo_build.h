@@ -1,4 +1,5 @@
-/* From a node's machine, placement and ports to its node info. */
+/* Builds a node's node info, the record that is sent to every other node, from the node's hardware,
+ * the placement of its tasks and its network ports. */
 #pragma once
 
 #include "config/settings.h"
@@ -16,7 +17,7 @@ struct nodeinfo_facts {
     const struct port_list *ports;
 };
 
-/* The caller frees it. NULL without memory. */
+/* The caller frees the result. NULL if memory runs out. */
 struct nodeinfo *nodeinfo_build(const struct nodeinfo_facts *facts);
 
 enum placement_mode placement_mode_of(enum bind_mode bind);

@@ -1,8 +1,10 @@
-/* Rails: networks that join the step's nodes, with at most one port on each node. Pure functions of
- * the node infos, so that every node comes to the same result.
+/* Rails: networks that join the step's nodes, with at most one port on each node. These are pure
+ * functions of the node infos and the probe results, so that every node comes to the same result.
  *
- * Matching gives candidates, the agents find out which of them work, and choosing keeps the best.
- */
+ * Rails are found in three stages. rails_match() groups the ports into candidate rails. The agents
+ * then probe the candidates, and record what fails in `silent`, `unreached` and `lossy`. Last,
+ * rails_choose() keeps the best of those that work. A set of rails is a uint64_t with a bit for
+ * each rail. */
 #pragma once
 
 #include "plan/node_map.h"
@@ -32,7 +34,7 @@ struct rail {
     bool link_local; /* uses the ports' IPv6 link-local addresses, because they share a subnet */
     bool speed_stated;
     bool tunnel;
-    bool primary; /* of the addresses that Slurm uses, where no network holds them all */
+    bool primary; /* made of Slurm's node addresses, where no one network holds them all */
     int slot;     /* which of each node's links in the network */
     int node_count;
     uint32_t mbps;
@@ -40,16 +42,16 @@ struct rail {
 
 struct rails {
     const struct node_map *node_map;
-    int count, surplus;           /* the second did not fit */
+    int count, surplus;           /* `surplus` candidates did not fit in `rails` */
     struct rail rails[MAX_RAILS]; /* the preferred first */
     uint8_t *ports;    /* [node * count + rail]: an index into the node info's, or NO_PORT */
     uint64_t *present; /* by node */
-    uint64_t *silent;  /* by node: what probing found not to work */
-    uint64_t *unreached[RING_SIDES]; /* by node: what works, but not to that neighbour */
-    uint64_t *lossy; /* by node: what carries small packets, but loses those of full size */
-    uint64_t *lossy_to[RING_SIDES]; /* by node: what does so towards that neighbour */
-    uint64_t unproved; /* what an ordinary socket, as other libraries open them, may fail on */
-    uint64_t *split;   /* by node, after choosing: what does not join all the nodes that have it */
+    uint64_t *silent;  /* by node: rails that probing found not to work */
+    uint64_t *unreached[RING_SIDES]; /* by node: rails that work, but not to that neighbour */
+    uint64_t *lossy; /* by node: rails that carry small packets, but lose those of full size */
+    uint64_t *lossy_to[RING_SIDES]; /* by node: rails that are lossy towards that neighbour */
+    uint64_t unproved; /* rails on which an ordinary socket, as other libraries open, may fail */
+    uint64_t *split;   /* by node, after choosing: rails that do not join all their nodes */
     /* By node, after choosing: the rails to use, and those plus any slow ones that are needed. */
     uint64_t *chosen, *allowed;
     size_t *first_port; /* by node, an index into `duplicate` */
@@ -74,18 +76,18 @@ int rail_neighbour(const struct rails *rails, int rail, int node, enum ring_side
 /* Fills in `chosen` and `allowed`. */
 void rails_choose(struct rails *rails);
 
-/* After choosing: what other libraries can use on every node, the preferred first. They are given
- * either one node's address, or else each node's name for the interface. */
+/* After choosing: the rails that other libraries can use on every node, the preferred first. Such a
+ * library is given either one node's address, or else each node's name for the interface. */
 uint64_t rails_for_address(const struct rails *rails);
 uint64_t rails_for_names(const struct rails *rails);
 
 /* NULL if the node has no port that is marked PORT_PRIMARY. */
 const struct nodeinfo_port *nodeinfo_primary_port(const struct nodeinfo *nodeinfo);
 
-/* Each of the node's tasks' nearest rails, spread evenly. */
+/* Gives each task of the node its nearest chosen rails, spread evenly over the tasks. */
 int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct error *error);
 
-/* PORT_USABLE if it is in use, else why not. For a port of the rails' class. */
+/* PORT_USABLE if the port is in use, else why not. The port must be of the rails' class. */
 enum port_state rails_port_state(const struct rails *rails, int node, int port);
 
 /* Why a port in that state is not used, as in "it is down". */

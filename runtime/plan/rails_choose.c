@@ -6,7 +6,7 @@
 #include "plan/rails.h"
 #include "util/bits.h"
 
-/* Few distinct sets occur, so only those are compared. */
+/* Few distinct sets of rails occur, so each node is compared with one example of each. */
 bool rails_pair_is_apart(const struct rails *rails, const uint64_t *sets, int pair[2])
 {
     enum {
@@ -67,9 +67,10 @@ static void split_note(struct rails *rails, int node, int other, uint64_t rail)
         rails->split[node] |= rail;
 }
 
-/* One failed probe may be a lost packet, so each of these takes two. A node that neither neighbour
- * reaches loses the rail, if it has another. So do two neighbours that do not reach each other,
- * which cuts the ring. One subnet on two unjoined switches cuts it twice, and all nodes lose it. */
+/* Finds the rails that do not join all their nodes. One failed probe may be a lost packet, so each
+ * rule takes two. A node that neither neighbour reaches loses the rail, if the node has another. So
+ * do two neighbours that do not reach each other, which cuts the ring. One subnet on two unjoined
+ * switches cuts the ring twice, and all nodes lose the rail. */
 static void splits_find(struct rails *rails)
 {
     uint64_t cut_once = 0, cut_twice = 0;
@@ -94,8 +95,8 @@ static void splits_find(struct rails *rails)
     }
 }
 
-/* Where two neighbours lose large packets and neither's own port is to blame, a link between
- * switches is, and any pair of nodes may need it. */
+/* Where two neighbours lose large packets and neither's own port is to blame, the fault is in a
+ * trunk between switches, which any pair of nodes may need. */
 static uint64_t lossy_trunks_find(const struct rails *rails)
 {
     uint64_t trunks = 0;
@@ -176,8 +177,8 @@ void rails_choose(struct rails *rails)
         rails->allowed[node] = rails->chosen[node] = node_choose(rails, node, UINT64_MAX);
         chosen_anywhere |= rails->chosen[node];
     }
-    /* A node that lacks the fast rails must still be reached: by those that it has chosen, or else
-     * by any of the best grade that will do. */
+    /* A node that lacks the fast rails must still be reached: by the rails that it has chosen, or
+     * else by any rails of the best grade that joins all nodes. */
     for (int grade = -1; grade < GRADES && rails_pair_is_apart(rails, rails->allowed, pair);
          grade++)
         for (int node = 0; node < nodes; node++)
@@ -194,8 +195,8 @@ const struct nodeinfo_port *nodeinfo_primary_port(const struct nodeinfo *nodeinf
     return NULL;
 }
 
-/* Left to itself, a library most likely takes Slurm's network. It must not be given a slower one.
- */
+/* By default another library most likely takes Slurm's network, so gcoll must not give it a slower
+ * one. */
 static uint32_t primary_mbps(const struct rails *rails, int node)
 {
     const struct nodeinfo_port *port = nodeinfo_primary_port(rails->node_map->nodeinfos[node]);
@@ -232,7 +233,7 @@ static uint64_t rails_best_for_all(const struct rails *rails, uint64_t among)
     return best ? best : among & -among;
 }
 
-/* Scripts write "$MASTER_ADDR:$MASTER_PORT", which an IPv6 address spoils. */
+/* Prefers IPv4: scripts write "$MASTER_ADDR:$MASTER_PORT", which an IPv6 address breaks. */
 uint64_t rails_for_address(const struct rails *rails)
 {
     uint64_t suited = rails_suiting_all(rails, false), ipv4 = 0;

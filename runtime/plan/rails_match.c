@@ -1,4 +1,5 @@
-/* Matching ports into candidate rails, by network and never by name. */
+/* Groups the nodes' ports into candidate rails. Ports are matched by their network and never by
+ * their name, since names can differ from node to node. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,7 +37,8 @@ static int compare(long a, long b)
     return (a > b) - (a < b);
 }
 
-/* A node's ports go by speed, bus position and address: like nodes agree on those, not on names. */
+/* Sorts a node's ports by speed, bus position and address: identical nodes agree on those, but not
+ * on names. */
 static int entry_compare(const void *first, const void *second)
 {
     const struct entry *a = first, *b = second;
@@ -67,7 +69,8 @@ static bool *duplicate_flag(const struct rails *rails, const struct entry *entry
                               nodeinfo_ports(rails->node_map->nodeinfos[entry->node]))];
 }
 
-/* An address seen on two nodes leads to neither. Two components of a step on one node are fine. */
+/* An address seen on two nodes cannot identify either. Two components of a step on one node may
+ * share an address. */
 static void duplicates_mark(struct matching *m)
 {
     const struct nodeinfo *const *nodeinfos = m->rails->node_map->nodeinfos;
@@ -188,7 +191,7 @@ static void candidate_add(struct matching *m, struct candidate candidate)
     m->rails->count += m->rails->count < MAX_RAILS;
 }
 
-/* A node's nth link in a network pairs with the others' nth. */
+/* Splits a network into rails: a node's nth physical link pairs with the other nodes' nth. */
 static void network_split(struct matching *m, size_t first, size_t end)
 {
     const struct network *network = &m->entries[first].network;
@@ -225,9 +228,9 @@ static size_t primaries_count(const struct matching *m, const struct candidate *
     return count;
 }
 
-/* Subnets and routes do not show every way that a site joins its nodes: their masks may differ, or
- * the wrong ports may have been paired. The addresses that Slurm uses most likely reach each other.
- */
+/* Adds a fallback rail of the addresses that Slurm uses, which most likely reach each other.
+ * Subnets and routes do not show every way that a site joins its nodes: their masks may differ, or
+ * the wrong ports may have been paired. */
 static void primaries_add(struct matching *m)
 {
     struct candidate all = { { .routed = true, .primary = true }, m->count, m->count };

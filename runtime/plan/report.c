@@ -1,3 +1,4 @@
+/* Builds the JSON report of a step plan: tasks, rails, unused ports, warnings and launch times. */
 #include "plan/report.h"
 
 #include <ctype.h>
@@ -174,7 +175,7 @@ static json_t *unused_json(const struct step_plan *step_plan)
     return array;
 }
 
-/* What may be meant, and so is no warning for every launch. */
+/* Notes on setups that may be intentional, and so do not deserve a warning at every launch. */
 static json_t *notes_json(const struct node_map *node_map)
 {
     struct error note = { "" };

@@ -1,5 +1,5 @@
-/* The plan of a step, for --gcoll-report and `gcoll plan`. It is built as JSON, and the table is
- * drawn from that, so the two always say the same. */
+/* The report of a step plan, for --gcoll-report and `gcoll plan`. The report is built as JSON, and
+ * the printed table is drawn from the JSON, so the two always say the same. */
 #pragma once
 
 #include <jansson.h>
@@ -12,7 +12,7 @@ struct phase_time {
     double ms;
 };
 
-/* NULL without memory. */
+/* NULL if memory runs out. */
 json_t *report_build(const struct step_plan *step_plan, const struct settings *settings,
                      const struct phase_time *phases, int phase_count);
 

@@ -1,4 +1,5 @@
-/* The report for people. Whatever is alike on several nodes folds into one row. */
+/* Prints the JSON report as a table for people. Rows that are alike on several nodes fold into one,
+ * so that a large step stays readable. */
 #include <stdlib.h>
 #include <string.h>
 

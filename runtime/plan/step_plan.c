@@ -1,3 +1,4 @@
+/* Derives the step plan from the node infos, fills in the step table, and words the warnings. */
 #include "plan/step_plan.h"
 
 #include <stdlib.h>
@@ -174,7 +175,8 @@ static bool path_is_lossy(const struct rails *rails, struct error *text)
     return false;
 }
 
-/* Nodes word one fault alike up to its first value, so that much tells whether it is new. */
+/* Adds the warnings that are new. All nodes word one problem alike up to its first value, so only
+ * that prefix is compared. */
 static void warnings_merge(const char *more, struct error *lines)
 {
     struct word rest = word_of(more), line;

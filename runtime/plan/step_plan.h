@@ -1,4 +1,6 @@
-/* What a step's node infos add up to: the node map, its rails, and then the step table. */
+/* The step plan: all that is derived from a step's node infos, namely the node map, the rails, the
+ * transport, and last the step table that the ranks read. Planning has two halves, because the
+ * agents probe the candidate rails in between. */
 #pragma once
 
 #include "config/settings.h"
@@ -17,17 +19,18 @@ struct tuning {
     uint32_t count;
 };
 
-/* Everything that needs no probing. `node infos` must outlive the step plan. */
+/* Does everything that needs no probing. `nodeinfos` must outlive the step plan. */
 int step_plan_begin(struct step_plan *step_plan, const void *nodeinfos, size_t size,
                     const struct settings *settings, struct error *error);
 
-/* Once `ip.silent` is known. A mesh that does not fit is noted in the table, and no failure. */
+/* Call after probing, once `ip.silent` is known. A mesh that does not fit the step is noted in the
+ * table, and is not a failure. */
 int step_plan_finish(struct step_plan *step_plan, const struct settings *settings,
                      struct tuning tuning, uint64_t id, struct error *error);
 
 /* Accepts a zeroed step plan, and one that failed. */
 void step_plan_destroy(struct step_plan *step_plan);
 
-/* What the user should hear even without a report, a line each. */
+/* The warnings that the user should see even without a report, one on each line. */
 void step_plan_warnings(const struct step_plan *step_plan, const struct settings *settings,
                         struct error *lines);

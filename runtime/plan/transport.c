@@ -1,3 +1,5 @@
+/* Tries each kind of network (a "medium"), the fastest first, and takes the first that the user
+ * allows, that joins all the nodes, and whose module every node has. */
 #include "plan/transport.h"
 
 #include <stdio.h>
@@ -67,7 +69,8 @@ static enum port_state node_state(const struct rails *rails, int node, const str
     return best;
 }
 
-/* A node that has no port at all explains why the others' are alone. */
+/* Says why a node cannot use the medium. If its port only lacks a partner, blames a node that has
+ * no port at all. */
 static void absence_explain(const struct rails *rails, const struct medium *medium, int node,
                             const uint64_t *usable, struct error *why)
 {

@@ -1,5 +1,6 @@
-/* What carries a step's data between nodes. A pure function of the node infos and the user's wish,
- * so that every node comes to the same result. */
+/* Chooses the transport that carries a step's data between nodes: verbs, libfabric or TCP. The
+ * choice is a pure function of the node infos and the user's request (`struct transport_wish`, from
+ * --gcoll-transport), so that every node comes to the same result. */
 #pragma once
 
 #include "config/settings.h"
@@ -9,12 +10,12 @@
 struct transport_choice {
     enum fabric_kind kind;
     char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
-    const struct rails *rails; /* those that the fabric's rails are among */
+    const struct rails *rails; /* the IP or the fabric rails, whichever the transport runs on */
     uint64_t *usable;          /* by node */
     struct error downgrade;    /* why some node's fabric goes unused, or empty */
 };
 
-/* After rails_choose(). Fails if the wish names what the nodes do not all have. */
+/* Call after rails_choose(). Fails if `wish` names a transport that not all nodes have. */
 int transport_choose(struct transport_choice *choice, const struct rails *ip,
                      const struct rails *fabric, const struct transport_wish *wish,
                      struct error *error);
@@ -22,7 +23,7 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
 /* Accepts a zeroed choice, and one that failed. */
 void transport_choice_destroy(struct transport_choice *choice);
 
-/* Fills in all but the ports, which differ from node to node. */
+/* Fills in the fabric part of the step table, except the ports, which differ from node to node. */
 int transport_plan(const struct transport_choice *choice, const struct settings *settings,
                    struct step_table *table, struct error *error);
 void transport_plan_ports(const struct transport_choice *choice, int node,
