@@ -1,4 +1,5 @@
-/* How a GPU is named outside one process: ordinals differ from task to task, these do not. */
+/* Identifies a GPU across processes, by PCI address and UUID. A CUDA or HIP ordinal will not do,
+ * because ordinals differ from task to task. */
 #pragma once
 
 enum {

@@ -1,7 +1,6 @@
-/*
- * Each runtime starts from the GPUs whose device files the process may open, which access(2)
- * tells without waking a GPU, and then lets *_VISIBLE_DEVICES select and reorder them.
- */
+/* Lists the visible GPUs as CUDA and HIP do. Each runtime starts from the GPUs whose device files
+ * the process may open, which access(2) tells without waking a GPU, and then lets *_VISIBLE_DEVICES
+ * select and reorder them. */
 #include "topo/gpu_visible.h"
 
 #include <dirent.h>
@@ -87,7 +86,7 @@ static bool amd_describe(const char *root, const char *entry, const char *text, 
              (location >> 3) & 0x1f, location & 7);
     if (unique_id)
         snprintf(gpu->uuid, sizeof(gpu->uuid), "GPU-%016llx", unique_id);
-    /* The CPUs are nodes too, without SIMD units. */
+    /* The driver lists the CPUs as topology nodes too, without SIMD units. */
     return field_number(text, "simd_count ") > 0 &&
            device_is_usable(root, "dri/renderD", gpu->render_minor);
 }
@@ -155,7 +154,8 @@ static int list_find(const struct gpu_list *list, const char *name, size_t lengt
     return found;
 }
 
-/* MIG-GPU-<parent>/<gi>/<ci> names its parent; MIG-<uuid> has it only by elimination. */
+/* MIG-GPU-<parent>/<gi>/<ci> names its parent. The parent of MIG-<uuid> is known only if there is a
+ * single GPU. */
 static struct gpu_id mig_parent(const struct gpu_list *list, const char *name)
 {
     const char *rest = name + strlen("MIG-");

@@ -1,4 +1,5 @@
-/* Loads a machine's hwloc topology, with as little of hwloc as will do. */
+/* Loads a machine's hwloc topology, live or from XML, with the parts of hwloc that gcoll does not
+ * need turned off. */
 #include "topo/machine.h"
 
 #include <errno.h>

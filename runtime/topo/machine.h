@@ -65,10 +65,9 @@ int machine_parse_cpus(const struct machine *machine, const char *list, hwloc_cp
 int machine_find_gpu(const struct machine *machine, const char *pci);
 int machine_find_nic(const struct machine *machine, const char *pci);
 
-/*
- * HIP shows each partition of an AMD GPU as a GPU. This makes those of a gpu_visible_list() GPUs of
- * the machine too, in the place of their whole one, and so changes the GPUs' indexes.
- */
+/* HIP shows each partition of an AMD GPU as a GPU. Adds the partitions in `visible`, a result of
+ * gpu_visible_list(), to the machine in place of their whole GPU, which changes the GPUs'
+ * indexes. */
 int machine_add_partitions(struct machine *machine, const struct gpu_id *visible, int count,
                            struct error *error);
 

@@ -1,3 +1,4 @@
+/* Parses CPU lists, and checks them against the CPUs that the machine has. */
 #include "topo/machine_cpu_list.h"
 
 #include <ctype.h>

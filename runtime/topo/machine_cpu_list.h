@@ -1,4 +1,4 @@
-/* Lists of numbers such as "0-7,64-71". hwloc's own reader accepts too much. */
+/* Parses lists of numbers such as "0-7,64-71" strictly. hwloc's own parser accepts too much. */
 #pragma once
 
 #include <hwloc.h>

@@ -1,4 +1,5 @@
-/* Inside the machine component: from PCI functions, however found, to lists of GPUs and NICs. */
+/* Private to the machine*.c files: turns PCI functions, read from sysfs or from an hwloc topology,
+ * into the machine's lists of GPUs and NICs. */
 #pragma once
 
 #include <stdbool.h>

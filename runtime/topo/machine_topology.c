@@ -9,7 +9,7 @@ enum {
     MAX_LINK_GBYTES = 100000,
 };
 
-/* Some files attach devices to a cache. Nearness is judged by NUMA node, as on a live machine. */
+/* Some XML files attach devices to a cache. Nearness goes by NUMA node, as on a live machine. */
 static hwloc_obj_t home_of(hwloc_obj_t attached)
 {
     for (hwloc_obj_t object = attached; object; object = object->parent)

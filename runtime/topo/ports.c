@@ -1,4 +1,5 @@
-/* What follows from a list of ports, wherever it came from. */
+/* Operations on a list of ports, whether discovered or made up: sorting, numbering the physical
+ * links, and applying --gcoll-rails. */
 #include "topo/ports.h"
 
 #include <stdlib.h>
@@ -18,7 +19,7 @@ struct port *port_add(struct port_list *list, const char *name)
     return port;
 }
 
-/* PCI order is the same on like nodes, whatever their interfaces are called. */
+/* PCI order is the same on identical nodes, whatever their interfaces are called. */
 static int link_compare(const struct port *a, const struct port *b)
 {
     int order = strcmp(a->pci, b->pci);

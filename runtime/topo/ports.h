@@ -1,4 +1,5 @@
-/* A node's network ports: each address of each interface, and each port of an RDMA fabric. */
+/* Discovers a node's network ports, from which rails are later matched. A port here is one address
+ * of an interface, or one port of an RDMA fabric; it is not a TCP port. */
 #pragma once
 
 #include <net/if.h>
@@ -12,7 +13,7 @@ enum {
 };
 
 struct port {
-    struct nodeinfo_port nodeinfo; /* without its texts */
+    struct nodeinfo_port nodeinfo; /* without its strings, which follow */
     char name[RDMA_NAME_BYTES];
     char rdma[RDMA_NAME_BYTES]; /* "mlx5_0:1" */
     char pci[PCI_ADDRESS_BYTES];
@@ -27,19 +28,19 @@ struct port_list {
 
 int ports_discover(struct port_list *list, struct error *error);
 
-/* The address that the kernel gives a socket that dials `peer` without binding one. False if it has
- * no route. Nothing is sent. */
+/* The source address that the kernel gives an unbound socket that connects to `peer`. False if
+ * there is no route. Nothing is sent. */
 bool source_address_find(const struct sockaddr *peer, socklen_t peer_bytes, struct address *source);
 
 /* Adds the ports under `root`/sys/class/infiniband, and notes them on their interfaces. */
 void ports_add_rdma(struct port_list *list, const char *root);
 
-/* Numbers the physical links, and marks those that share a subnet. */
+/* Numbers the physical links, and marks ports PORT_CROWDED if another link shares their subnet. */
 void ports_relate(struct port_list *list);
 
 void ports_filter(struct port_list *list, const struct rail_filter *filter);
 
-/* Zeroed, or NULL if the list is full. */
+/* Appends a port that is zeroed but for its name. NULL if the list is full. */
 struct port *port_add(struct port_list *list, const char *name);
 
 /* The PCI function behind a device's folder in sysfs; empty if there is none. */

@@ -1,4 +1,5 @@
-/* Finding the interfaces. Addresses come from them, never from looking the node's name up. */
+/* Discovers the IP interfaces: their addresses, speeds and the NICs under them. Addresses come from
+ * the interfaces, never from looking up the node's name. */
 #include <errno.h>
 #include <glob.h>
 #include <ifaddrs.h>
@@ -29,7 +30,7 @@ static long number_read(const char *folder, const char *interface, const char *f
     return strtol(text, NULL, 10);
 }
 
-/* The kernel goes by the higher of an interface's setting and that for all. */
+/* The kernel uses the higher of an interface's own setting and the setting for "all". */
 static long sysctl_read(const char *interface, const char *name)
 {
     long own = number_read("/proc/sys/net/ipv4/conf/", interface, name);
@@ -47,7 +48,7 @@ static bool arp_is_strict(const char *interface)
            sysctl_read(interface, "rp_filter") != 1;
 }
 
-/* The interfaces under a VLAN, a bond, a bridge or the like. The caller frees them. */
+/* The interfaces under a VLAN, a bond, a bridge or the like. The caller frees `found`. */
 static size_t lowers_find(const char *name, glob_t *found)
 {
     char pattern[64];
@@ -154,8 +155,8 @@ static bool is_link_local(const struct sockaddr *address)
            IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
-/* Not 127.0.0.1 and its like. Another address on lo is how a node that routes for itself is known.
- */
+/* False for loopback and IPv6 link-local addresses. Any other address on lo counts: a node that
+ * does its own routing is known by such an address. */
 static bool is_reachable(const struct sockaddr *address)
 {
     if (address && address->sa_family == AF_INET)
@@ -285,7 +286,8 @@ int ports_discover(struct port_list *list, struct error *error)
             address_describe(port, entry, all, &facts);
     primary_mark(list);
     ports_add_rdma(list, "");
-    /* These are only for the report, so they come last, in case the list fills up. */
+    /* Interfaces with no address are only for the report, so they come last, in case the list fills
+     * up. */
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
         if (!(entry->ifa_flags & IFF_LOOPBACK) && !strchr(entry->ifa_name, ':') &&
             !is_listed(list, entry->ifa_name) && (port = interface_add(list, entry, &facts)) &&

@@ -1,3 +1,4 @@
+/* Dumps the kernel's queueing disciplines, routes and links over rtnetlink, with libmnl. */
 #include "topo/ports_netlink.h"
 
 #include <libmnl/libmnl.h>

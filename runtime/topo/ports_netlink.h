@@ -1,4 +1,5 @@
-/* What only the kernel's routing socket tells: kinds of interfaces, traffic shapers and routes. */
+/* Facts about interfaces that only the kernel's routing socket (rtnetlink) gives: which are tunnels
+ * or dummies, which have a traffic shaper, and which have routes. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,5 +31,5 @@ uint32_t netlink_shaped_mbps(const struct netlink_facts *facts, unsigned index);
 
 enum interface_kind netlink_kind(const struct netlink_facts *facts, unsigned index);
 
-/* Whether a route leaves by the interface that has a gateway, or that the site has added. */
+/* Whether the interface has a route through a gateway, or a route that the site has added. */
 bool netlink_is_routed(const struct netlink_facts *facts, int family, unsigned index);

@@ -1,5 +1,6 @@
-/* RDMA ports, from sysfs alone. A RoCE or Slingshot port is its Ethernet interface's addresses; an
- * InfiniBand, Omni-Path or EFA port is on a fabric of its own. */
+/* Discovers RDMA ports from sysfs alone. A RoCE or Slingshot port is represented by the addresses
+ * of its Ethernet interface. An InfiniBand, Omni-Path or EFA port gets a PORT_FABRIC entry of its
+ * own. */
 #include <arpa/inet.h>
 #include <glob.h>
 #include <limits.h>

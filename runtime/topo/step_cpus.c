@@ -1,9 +1,9 @@
-/*
+/* Translates Slurm's list of allocated cores into CPUs.
+ *
  * Slurm numbers cores in hwloc's logical order, disallowed ones included. But its "core" is what
  * slurm.conf says: a node declared with one thread per core on SMT hardware has its hardware
- * threads numbered instead. Both readings are tried against what else is known, since the wrong
- * one would put tasks on another job's CPUs.
- */
+ * threads numbered instead. Both readings are tried against what else is known, since the wrong one
+ * would put tasks on another job's CPUs. */
 #include "topo/step_cpus.h"
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* Which of a node's CPUs belong to the step. Slurm does not say so directly. */
+/* Works out which of a node's CPUs belong to the step, since Slurm does not say so directly. */
 #pragma once
 
 #include "topo/machine.h"
