@@ -1,7 +1,6 @@
-/*
- * Each task wants its nearest NICs, and tasks that want the same ones share them out. A second
- * round does the same with the NICs left idle, so that those carry traffic too.
- */
+/* Shares NICs in two passes. First each task wants its nearest NICs, and tasks that want the same
+ * ones share them out. The second pass does the same with the NICs left idle, so that those carry
+ * traffic too. */
 #include "placement/nic_share.h"
 
 #include <stddef.h>
@@ -32,7 +31,8 @@ static int least_used(const struct sharing *sharing, uint64_t nics)
     return best;
 }
 
-/* One NIC each while whole rounds last; the remaining tasks split the set, which evens the load. */
+/* Serves the tasks that want the same NICs. Each gets one NIC while there are enough tasks left to
+ * use every NIC; the remaining tasks split the set, which evens the load. */
 static void serve_group(struct sharing *sharing, int first_task)
 {
     uint64_t nics = sharing->wanted[first_task], unsplit = nics;

@@ -1,4 +1,4 @@
-/* Shares one node's NICs among its tasks. Pure, and allocates nothing. */
+/* Shares one node's NICs among its tasks, by distance. A pure function that allocates nothing. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
-/* GPUs are shared out first, CPUs follow the GPUs, and memory follows the CPUs. */
+/* Runs the stages of placement in order: GPUs are shared out first, CPUs follow the GPUs, and
+ * memory follows the CPUs. */
 #include "placement/placement.h"
 
 #include <stdlib.h>

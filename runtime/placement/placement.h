@@ -1,4 +1,5 @@
-/* Shares one node's CPUs and GPUs among a step's tasks. Pure: nothing is bound here. */
+/* Placement: decides which of a node's CPUs, memory and GPUs each task of a step gets. This is only
+ * the computation; nothing is bound here. */
 #pragma once
 
 #include <stdint.h>
@@ -28,7 +29,7 @@ struct placement_request {
 struct task_placement {
     hwloc_cpuset_t cpus;  /* empty only if the machine describes no CPUs */
     hwloc_nodeset_t numa; /* the memory to prefer; empty if the cgroup allows none nearby */
-    uint64_t gpus;        /* a subset of visible_gpus, empty only if that is */
+    uint64_t gpus;        /* a subset of visible_gpus; empty only if the task sees no GPU */
     int main_gpu;         /* the first of its GPUs that is nearest to its CPUs, or -1 */
 };
 
@@ -43,10 +44,9 @@ int placement_compute(const struct machine *machine, const struct placement_requ
 /* Accepts a zeroed placement, and one whose computation failed. */
 void placement_destroy(struct placement *placement);
 
-/*
- * For nic_share(); smaller is nearer. Behind a PCI switch with one of the task's GPUs (the deeper
- * the nearer), then on its NUMA node, then in its package, then anywhere. An empty or unknown
- * address is "anywhere". The nearest NICs of each of a task's GPUs count as equally near.
- */
+/* The distance from a task to the NIC at `pci`, for nic_share(); smaller is nearer. Nearest is
+ * behind a PCI switch with one of the task's GPUs (the deeper the nearer), then on its NUMA node,
+ * then in its package, then anywhere. An empty or unknown address is "anywhere". The nearest NICs
+ * of each of a task's GPUs count as equally near. */
 uint8_t placement_nic_distance(const struct machine *machine, const struct task_placement *task,
                                const char *pci);

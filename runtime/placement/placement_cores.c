@@ -1,7 +1,9 @@
-/*
- * Deals slots to tasks, most preferred domains first and poorest task first. Only the numbers per
- * task and domain are dealt; the slots are laid out afterwards, so that each task's are adjacent.
- */
+/* Gives out CPU slots to tasks in rounds: the most preferred domains first, and the task with the
+ * fewest slots first. Only the counts per task and domain are decided; the slots are laid out
+ * afterwards, so that each task's are adjacent.
+ *
+ * In the names here, a `hand` is one task's share so far, the `table` is the state of all tasks,
+ * and a `deal` is one pass over the tasks that take part (the `players`). */
 #include <limits.h>
 #include <stdlib.h>
 
@@ -29,10 +31,8 @@ enum players {
     NEEDY,
 };
 
-/*
- * Without GPUs, cores are what a task computes on, so it needs its full share. With GPUs, being
- * near them is worth up to a third of it, or a single core.
- */
+/* A task without GPUs computes on its cores, so it needs its full share. A task with GPUs gives up
+ * as much as a third of its share, or a single core, to stay near them. */
 static bool is_needy(const struct hand *hand, int fair_share)
 {
     int missing = fair_share - hand->total;
@@ -100,7 +100,7 @@ static void deal(struct table *table, enum players players, enum preference wors
 static void deal_balanced(struct table *table)
 {
     deal(table, EVERYONE, PREFER_GPU_LOCAL, table->fair_share);
-    /* Whole shares at once: of the tasks in a crowded domain, only the last then spills over. */
+    /* Whole shares at once, so that in an oversubscribed domain only the last task spills over. */
     for (int task = 0; task < table->task_count; task++)
         while (table->hands[task].total < table->fair_share &&
                take_slot(table, &table->hands[task], PREFER_HOME))

@@ -1,4 +1,5 @@
-/* How near devices are to CPUs and to each other. */
+/* Measures how near GPUs and NICs are to CPUs and to each other, by PCI bridge, NUMA node and
+ * package. */
 #include "placement/placement_parts.h"
 
 /* Values below DISTANCE_HOST_BRIDGE count the further bridges that a NIC shares with a GPU. */

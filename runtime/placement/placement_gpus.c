@@ -1,7 +1,6 @@
-/*
- * Tasks that see the same GPUs share them out in PCI order, so that with one task per GPU local
- * rank n has ordinal n, as programs assume. Only CPUs that cannot move change that order.
- */
+/* Assigns GPUs to tasks. Tasks that see the same GPUs share them out in PCI order, so that with one
+ * task per GPU local rank n has ordinal n, as programs assume. That order changes only if the
+ * tasks' CPUs are fixed, to bring each task a nearer GPU. */
 #include <stdlib.h>
 
 #include "placement/placement_parts.h"
@@ -86,7 +85,8 @@ static int pairings_list(const struct group *group, struct pairing *pairings, in
     return count;
 }
 
-/* Moves to a nearer GPU that has fewer users, or trades GPUs where the two gain on the whole. */
+/* Moves a task to a nearer GPU that has fewer users, or swaps two tasks' GPUs if that lowers their
+ * total cost. */
 static bool pairing_improve(struct pairing *own, struct pairing *other, int *users)
 {
     int mine = own->gpu, theirs = other->gpu;

@@ -1,4 +1,8 @@
-/* Inside the placement component: the stages of placement_compute(). -1 means out of memory. */
+/* The stages of placement_compute(), private to this folder. A result of -1 means out of memory.
+ *
+ * The step's CPUs are cut into slots, the units that tasks receive, and the slots are grouped into
+ * domains by NUMA node and package. Each task ranks the domains, and slots are given out by those
+ * preferences. */
 #pragma once
 
 #include <stdbool.h>

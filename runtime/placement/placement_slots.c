@@ -1,4 +1,5 @@
-/* Cuts the step's CPUs into slots, so that what follows need not know whether cores suffice. */
+/* Cuts the step's CPUs into slots (cores, or parts of cores), at least one for each task, so that
+ * later stages need not know whether there are enough cores. */
 #include <stdlib.h>
 
 #include "placement/placement_parts.h"
