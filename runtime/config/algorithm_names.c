@@ -1,3 +1,4 @@
+/* The table of algorithm names, and the checks of overrides and tuning rules against it. */
 #include "config/algorithm_names.h"
 
 #include <string.h>
@@ -30,7 +31,7 @@ const struct algorithm_name algorithm_names[] = {
     { NULL, NULL },
 };
 
-/* These have no algorithms of their own. */
+/* These collectives have no algorithms of their own, and follow another's rules. */
 static const struct {
     const char *collective, *leader;
 } followers[] = {

@@ -1,3 +1,4 @@
+/* Looks a key up in another library's configuration file. */
 #include "config/foreign_setting.h"
 
 #include "util/machine_file.h"

@@ -1,3 +1,4 @@
+/* Parses --gcoll-mesh, fits the mesh to the step, and finds the ranks along its axes. */
 #include "config/mesh.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Matches an address against the entries of a no_proxy list. */
 #include "config/no_proxy.h"
 
 #include <string.h>

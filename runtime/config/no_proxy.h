@@ -1,7 +1,8 @@
-/* The list of hosts that are dialled without an HTTP proxy, as gRPC reads it. */
+/* Matches an address against a no_proxy list, the hosts that are reached without an HTTP proxy, by
+ * the rules of gRPC. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Whether the list holds a numeric address: by the end of its text, or by a subnet. */
+/* Whether an entry of the list covers a numeric address, as a suffix of its text or as a subnet. */
 bool no_proxy_holds(const char *list, const char *address);

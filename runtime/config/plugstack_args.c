@@ -1,3 +1,4 @@
+/* Parses the plugin's arguments in plugstack.conf into the site policy. */
 #include "config/plugstack_args.h"
 
 #include <stdio.h>
@@ -59,7 +60,7 @@ static int ports_parse(const char *text, struct port_range *range, struct error 
     return 0;
 }
 
-/* For a key that takes what a setting takes. */
+/* Parses a policy value with the parser of the setting `name`. */
 static int parse_as(const char *name, const char *text, void *field, struct error *error)
 {
     const struct setting *setting = setting_find(word_of(name));
@@ -142,7 +143,7 @@ int policy_read(struct site_policy *policy, int count, char *const *arguments, s
     return result;
 }
 
-/* Slurm's partition names tell letter cases apart. */
+/* Slurm's partition names are case-sensitive. */
 bool policy_covers(const struct site_policy *policy, const char *partition)
 {
     struct word rest = word_of(policy->partitions), name;

@@ -1,5 +1,5 @@
-/* The plugin's own arguments in plugstack.conf: which steps get gcoll without asking, and on what
- * terms. No user can set them. */
+/* The site policy: the plugin's own arguments in plugstack.conf. They say which steps get gcoll
+ * without --gcoll, and with which defaults and TCP ports. No user can set them. */
 #pragma once
 
 #include "config/settings.h"
@@ -16,7 +16,7 @@ struct site_policy {
 
 void policy_init(struct site_policy *policy);
 
-/* Whether the key is the policy's alone, and no setting. */
+/* Whether the key belongs to the site policy alone, and is not also a setting. */
 bool policy_has_key(struct word key);
 
 enum {
@@ -27,11 +27,11 @@ enum {
  * words of the argument that begins at `*at`, and moves past them. False if none is left. */
 bool policy_argument_next(int count, char *const *words, int *at, char text[POLICY_ARGUMENT_BYTES]);
 
-/* Takes one KEY=VALUE, and passes over what is not the policy's. */
+/* Applies one KEY=VALUE, and ignores keys that are not the policy's. */
 int policy_argument_apply(struct site_policy *policy, struct word argument, struct error *error);
 
-/* Reads all the arguments, also past a bad one, so that a slip cannot undo `disable`. */
+/* Reads all the arguments, even after a bad one, so that a typo cannot undo `disable`. */
 int policy_read(struct site_policy *policy, int count, char *const *arguments, struct error *error);
 
-/* Whether a step that did not ask gets gcoll there. `partition` may be NULL. */
+/* Whether a step without --gcoll gets gcoll in that partition. `partition` may be NULL. */
 bool policy_covers(const struct site_policy *policy, const char *partition);

@@ -1,3 +1,4 @@
+/* Parses --gcoll-rails, and tests addresses against subnets. */
 #include "config/rail_filter.h"
 
 #include <arpa/inet.h>

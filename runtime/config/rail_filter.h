@@ -1,4 +1,5 @@
-/* What --gcoll-rails selects. */
+/* The filter that --gcoll-rails gives: a list of terms, each of which includes or excludes an
+ * interface, an RDMA device or a subnet. */
 #pragma once
 
 #include <stdint.h>

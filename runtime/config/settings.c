@@ -1,3 +1,4 @@
+/* The table of settings, and a parser for each kind of value. */
 #include "config/settings.h"
 
 #include <ctype.h>
@@ -57,7 +58,7 @@ static int choices_offer(const char *choices, struct error *error)
     return -1;
 }
 
-/* Where the first choice is "off", "on" and its like stand for the second. */
+/* Where the first choice is "off", "on" and its synonyms stand for the second choice. */
 static int parse_choice(const struct setting *setting, const char *text, void *field,
                         struct error *error)
 {

@@ -1,5 +1,6 @@
-/* Every setting, as one row of one table. A setting NAME is the flag --gcoll-NAME if it has one,
- * the variable GCOLL_NAME, and the key NAME in plugstack.conf and gcoll.conf. */
+/* gcoll's settings, each described by one row of `setting_table`. A setting NAME is the flag
+ * --gcoll-NAME if it has one, the variable GCOLL_NAME, and the key NAME in plugstack.conf and
+ * gcoll.conf. */
 #pragma once
 
 #include <stdbool.h>
@@ -72,7 +73,7 @@ struct setting {
     int (*parse)(const struct setting *setting, const char *text, void *field, struct error *error);
     size_t offset;
     const char *initial;
-    const char *values; /* for help; the choices, where it is one of them */
+    const char *values; /* shown in the help; for a choice, also the words that it accepts */
     const char *help;
     enum {
         NO_FLAG,
@@ -89,7 +90,7 @@ extern const struct setting setting_table[SETTING_COUNT];
 
 void settings_init(struct settings *settings);
 
-/* Takes '_' for '-', in any letter case. NULL if there is none. */
+/* Finds a setting by name, in any letter case and with '_' for '-'. NULL if there is none. */
 const struct setting *setting_find(struct word name);
 
 /* `origin` is how the user wrote the setting's name, for the error. */
@@ -102,5 +103,5 @@ void setting_variable(const struct setting *setting, const char *prefix,
 /* Applies the variables that begin with `prefix`. An empty one counts as unset. */
 int settings_read_environment(struct settings *settings, const char *prefix, struct error *error);
 
-/* Reads on, off, and what people write for them. */
+/* Parses on and off, and also yes, no, true, false, 1 and 0. */
 int switch_parse(const char *text, bool *on, struct error *error);

@@ -1,3 +1,4 @@
+/* Parses gcoll.conf, with inih, and applies the sources of settings in order. */
 #include "config/site.h"
 
 #include <ctype.h>
@@ -18,9 +19,10 @@ enum {
     LINE_BYTES = 4 * SETTING_TEXT_BYTES
 };
 
-/* The limit on a line, continuation lines and comments after a value are fixed when inih is built,
- * and differ between distributions. So it gets the start of each line, unindented, and finds the
- * sections, keys and comment lines. A value is taken from the whole line. */
+/* The state of reading gcoll.conf. inih's line limit, continuation lines and comments after a value
+ * are fixed when inih is built, and differ between distributions. So inih gets only the start of
+ * each line, unindented, and finds the sections, keys and comment lines. Values are taken from the
+ * whole line. */
 struct reading {
     FILE *file;
     struct settings *settings;
@@ -30,7 +32,8 @@ struct reading {
     struct error fault; /* of line `number`, at which reading stops */
 };
 
-/* Returns the new length. What looks like a space is one, and a line starts at its first word. */
+/* Appends `c` and returns the new length. A no-break space becomes a space; leading spaces and a
+ * byte order mark are dropped. */
 static size_t line_extend(char *line, size_t length, char c)
 {
     size_t mark = strlen(BYTE_ORDER_MARK), space = strlen(NO_BREAK_SPACE);
@@ -115,7 +118,7 @@ static const char *value_take(struct reading *reading)
     return value;
 }
 
-/* The plugin must know it, and does not read the file. */
+/* True of keys that the plugin needs itself: the plugin does not read gcoll.conf. */
 static bool is_plugins_own(struct word name)
 {
     return policy_has_key(name) || word_is(name, "exchange");

@@ -1,5 +1,5 @@
-/* A step's settings, from all their sources. Later ones win: built-in, gcoll.conf, plugstack.conf,
- * GCOLL_* variables, flags. */
+/* Loads a step's settings from all their sources. Later ones win: built-in defaults, gcoll.conf,
+ * plugstack.conf, GCOLL_* variables, flags. */
 #pragma once
 
 #include <stdio.h>
@@ -17,8 +17,8 @@ int site_settings_check(const struct settings *settings, struct error *error);
 /* Applies this node's gcoll.conf, if it has one. */
 int site_file_load(struct settings *settings, struct error *error);
 
-/* Applies text in the format of gcoll.conf, up to its first fault. `path` is for the error. */
+/* Applies text in the format of gcoll.conf, up to its first error. `path` is for the message. */
 int site_file_apply(struct settings *settings, FILE *file, const char *path, struct error *error);
 
-/* Applies one NAME=VALUE from plugstack.conf. Passes over those that are the plugin's own. */
+/* Applies one NAME=VALUE from plugstack.conf. Ignores the keys of the site policy. */
 int site_argument_apply(struct settings *settings, struct word argument, struct error *error);

@@ -1,3 +1,4 @@
+/* Reads the JSON tuning table, and checks its format and ranges. */
 #include "config/tuning_file.h"
 
 #include <errno.h>

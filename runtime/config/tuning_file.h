@@ -1,4 +1,5 @@
-/* The table that `gcoll tune` writes and a site installs. */
+/* Loads the tuning table: JSON rules that select algorithms, which `gcoll tune` writes and a site
+ * installs. */
 #pragma once
 
 #include "plan/step_plan.h"
