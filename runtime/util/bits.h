@@ -1,4 +1,4 @@
-/* Small sets held in one word, and the hash that names communicators. */
+/* Sets of up to 64 members held in one word, and the hash that derives communicator IDs. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* The sizes that gcoll accepts. docs/limits.md states them for users. */
+/* The upper limits on steps and names that gcoll accepts. docs/limits.md states them for users. */
 #pragma once
 
 enum {

@@ -1,3 +1,4 @@
+/* The monotonic clock, for deadlines and timing. */
 #pragma once
 
 #include <stdint.h>

@@ -1,9 +1,10 @@
+/* Closes a descriptor on an error path without losing errno. */
 #pragma once
 
 #include <errno.h>
 #include <unistd.h>
 
-/* Gives up a descriptor after a call on it has failed: returns -1, with that call's errno. */
+/* Closes a descriptor after a call on it has failed. Returns -1, with that call's errno. */
 static inline int close_failing(int fd)
 {
     int cause = errno;

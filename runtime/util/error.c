@@ -1,3 +1,4 @@
+/* Formats error messages into a fixed buffer. */
 #include "util/error.h"
 
 #include <stdarg.h>

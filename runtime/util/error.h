@@ -1,4 +1,5 @@
-/* The one error convention: a function returns -1 and leaves a sentence that says what to do. */
+/* The error convention: a function that fails returns -1, and leaves in a `struct error` a sentence
+ * that tells the user what to do. */
 #pragma once
 
 enum {

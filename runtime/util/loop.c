@@ -1,3 +1,4 @@
+/* The event loop, built on epoll and a sorted list of timers. */
 #include "util/loop.h"
 
 #include <stdlib.h>
@@ -55,7 +56,8 @@ void timer_set(struct timer *timer, int64_t after_ms)
 
 void loop_run(void)
 {
-    /* Events go first, so that a late agent does not blame its peers; but not for ever. */
+    /* Events go before timers, so that an agent that runs late does not time its peers out. The
+     * limit keeps events from starving the timers. */
     enum {
         MAX_EVENTS_BEFORE_TIMER = 1024
     };

@@ -1,4 +1,6 @@
-/* The agent's one thread: descriptors and timers. A callback may free anything, itself included. */
+/* The agent's single-threaded event loop: callbacks for descriptors (watches) and for timers.
+ * Events are dispatched one at a time, so a callback may free anything, even its own watch or
+ * timer. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,7 +26,7 @@ struct timer {
 int loop_init(void);
 _Noreturn void loop_run(void);
 
-/* 0 takes it out of the loop. */
+/* Sets the epoll events to wait for; 0 takes the watch out of the loop. */
 void watch_for(struct watch *watch, uint32_t events);
 
 /* Accepts a watch that is closed already. */
@@ -33,5 +35,6 @@ void watch_close(struct watch *watch);
 void timer_set(struct timer *timer, int64_t after_ms);
 void timer_clear(struct timer *timer);
 
-/* Zeroed. The agent cannot go on without memory, and its ranks notice that it has gone. */
+/* Returns zeroed memory, or exits: the agent cannot go on without memory, and its ranks notice that
+ * it has gone. */
 void *allocate(size_t bytes) __attribute__((returns_nonnull, malloc));

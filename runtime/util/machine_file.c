@@ -1,3 +1,4 @@
+/* Reads a small file of /proc or /sys with a single read(). */
 #include "util/machine_file.h"
 
 #include <fcntl.h>

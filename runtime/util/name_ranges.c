@@ -1,3 +1,4 @@
+/* Folds consecutive node names and ranks into ranges. */
 #include "util/name_ranges.h"
 
 #include <ctype.h>

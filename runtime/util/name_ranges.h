@@ -1,4 +1,4 @@
-/* Lists of numbered names, written short. */
+/* Abbreviates JSON arrays of node names and of ranks into ranges, for reports. */
 #pragma once
 
 #include <jansson.h>

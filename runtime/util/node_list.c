@@ -1,3 +1,4 @@
+/* Parses a Slurm hostlist, and visits each name in it. */
 #include "util/node_list.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Slurm's short form for a list of nodes, as in "n[1-3,07],login". */
+/* Expands Slurm's short form for a list of nodes (a hostlist), as in "n[1-3,07],login". */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* Copying past the cache, for data that this core will not read again. */
+/* Copies with non-temporal stores, which bypass the cache, for data that this core will not read
+ * again. Plain memcpy() on machines other than x86-64. */
 #pragma once
 
 #include <stdint.h>

@@ -1,3 +1,4 @@
+/* The buffer pool: a free list for each power-of-two size, up to MAX_KEPT_BYTES in all. */
 #include "util/pool.h"
 
 #include <stdlib.h>

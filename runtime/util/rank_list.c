@@ -1,3 +1,4 @@
+/* Writes and parses sets of ranks as runs with a stride. */
 #include "util/rank_list.h"
 
 #include <stdio.h>

@@ -7,7 +7,6 @@
 /* `ranks` is NULL for 0 to count - 1. Runs that do not fit are left out. */
 void rank_list_write(const int *ranks, int count, char *text, size_t bytes);
 
-/* Visits the ranks below `limit`, at most `limit` times in all, and stops at what it cannot read.
- */
+/* Visits the ranks below `limit`, at most `limit` times in all. Stops at malformed text. */
 void rank_list_each(const char *text, uint32_t limit, void (*visit)(uint32_t rank, void *context),
                     void *context);

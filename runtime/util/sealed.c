@@ -1,3 +1,4 @@
+/* Creates and maps sealed memfds. */
 #include "util/sealed.h"
 
 #include <errno.h>

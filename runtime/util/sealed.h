@@ -1,4 +1,5 @@
-/* Bytes that travel between processes as a descriptor of nameless memory. */
+/* Passes bytes between processes as a sealed memfd: a descriptor of anonymous memory that nobody
+ * can change. */
 #pragma once
 
 #include <stddef.h>
@@ -13,7 +14,7 @@ struct bytes {
 /* A descriptor of a copy that nobody can change. */
 int sealed_create(const char *name, const void *data, size_t size);
 
-/* Maps it for reading; EPROTO if it is smaller than `min_size`. */
+/* Maps `fd` for reading; EPROTO if its contents are smaller than `min_size`. */
 int sealed_map(int fd, size_t min_size, struct bytes *bytes);
 
 /* Accepts zeroed bytes. */

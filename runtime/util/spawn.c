@@ -1,3 +1,4 @@
+/* Starts a program with vfork() and execve(). A pipe brings a failure's errno to the parent. */
 #include "util/spawn.h"
 
 #include <errno.h>
@@ -93,9 +94,9 @@ static _Noreturn void child_exec(const struct child *child)
     child_fail(report);
 }
 
-/* Copying srun's and slurmstepd's memory is a fifth of what gcoll adds to a short launch, and
- * posix_spawn() can set no death signal. So `run` shares this memory, and only makes system calls.
- */
+/* Uses vfork(): with fork(), copying srun's and slurmstepd's memory is a fifth of what gcoll adds
+ * to a short launch, and posix_spawn() can set no death signal. So `run` shares this memory, and
+ * only makes system calls. */
 static __attribute__((noinline)) pid_t child_start(void (*run)(const struct child *),
                                                    const struct child *child)
 {

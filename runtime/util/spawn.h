@@ -1,4 +1,4 @@
-/* Starting one of gcoll's own programs. Safe in the child of a threaded process. */
+/* Starts one of gcoll's own programs. Safe in the child of a threaded process. */
 #pragma once
 
 #include <sys/types.h>

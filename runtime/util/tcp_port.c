@@ -1,3 +1,4 @@
+/* Finds a free TCP port, within the site's range if there is one. */
 #include "util/tcp_port.h"
 
 #include <errno.h>
@@ -40,7 +41,7 @@ static int port_bind(uint16_t *port, bool listens)
     if (fd < 0)
         return -1;
     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
-    /* Or the closed connections of earlier steps would use a range up. */
+    /* Without this, the closed connections of earlier steps would use up a range. */
     if (listens && *port)
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     /* Shared only once bound, so that the kernel does not pick a port that another step holds. */

@@ -1,5 +1,5 @@
-/* TCP ports on all of a machine's addresses, of both families where there are both. These return a
- * descriptor that does not block, or -1 with errno. */
+/* Listens on or reserves TCP ports, on all of a machine's IPv4 and IPv6 addresses. The functions
+ * that take a port return a non-blocking descriptor, or -1 with errno. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,12 +11,12 @@ struct port_range {
     uint16_t low, high; /* both 0 for any port */
 };
 
-/* From now on this process takes its ports there, for a site's firewall. EADDRINUSE then means that
- * the range is full. */
+/* From now on this process takes its ports from `range`, for a site's firewall. EADDRINUSE then
+ * means that the range is full. */
 void tcp_ports_confine(struct port_range range);
 
-/* From now on its listeners try this range first. It is for SrunPortRange, which is Slurm's: a
- * listener goes elsewhere if the range is nearly full, and no port is reserved there. */
+/* From now on this process's listeners try `range` first. This is for SrunPortRange, which is
+ * Slurm's: a listener goes elsewhere if the range is nearly full, and no port is reserved there. */
 void tcp_ports_prefer(struct port_range range);
 
 int tcp_port_listen(uint16_t *port);
@@ -24,7 +24,7 @@ int tcp_port_listen(uint16_t *port);
 /* Keeps a port free for the application, which may bind it while the caller holds it. */
 int tcp_port_reserve(uint16_t *port);
 
-/* From "LOW-HIGH". The caller judges the numbers. */
+/* Parses "LOW-HIGH". The caller checks the numbers. */
 static inline bool port_range_read(const char *text, struct port_range *range)
 {
     struct word high_text = word_of(text), low_text;

@@ -1,3 +1,4 @@
+/* Splits, compares and copies pieces of text, without allocating. */
 #include "util/text.h"
 
 #include <ctype.h>

@@ -1,4 +1,5 @@
-/* Pieces of text as people type them: spaces round items and letter case do not count. */
+/* Helpers for parsing text that people type. A `struct word` is a slice of a string. Spaces around
+ * items, and letter case, do not count. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +15,7 @@ struct word word_of(const char *text);
 /* Moves the text before the first separator from `rest` to `item`. False once `rest` is used up. */
 bool word_split(struct word *rest, char separator, struct word *item);
 
-/* Without a pair of quotes round it. */
+/* The word without its enclosing pair of quotes, if it has one. */
 struct word word_unquoted(struct word word);
 
 bool word_is(struct word word, const char *text);
@@ -22,7 +23,7 @@ bool word_is(struct word word, const char *text);
 /* Accepts decimal digits only. */
 bool word_to_number(struct word word, long max, long *number);
 
-/* For text from elsewhere that goes to a log or a terminal: ends it, and replaces what is not
+/* For untrusted text that goes to a log or a terminal: terminates it, and replaces what is not
  * printable ASCII. */
 void text_make_plain(char *text, size_t bytes);
 
