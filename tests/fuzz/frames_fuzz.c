@@ -275,7 +275,7 @@ bool fuzz_input(void *data, size_t size)
 
     settled = true;
     round_cancel();
-    assert(transfers_remote == 0 && TAILQ_EMPTY(&peer->partial) && TAILQ_EMPTY(&peer->posted));
+    assert(transfers_remote == 0 && TAILQ_EMPTY(&peer->partial) && peer->posted.count == 0);
     links_close();
     return completed;
 }

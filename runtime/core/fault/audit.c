@@ -49,8 +49,7 @@ static bool fault_is_about(const struct fault *fault, int rank)
 
     if (fault->kind == MESSAGE_NODE_LOST)
         return ranks[fault->rank].node == ranks[rank].node;
-    return fault->kind != MESSAGE_COMM_FAILED && fault->kind != MESSAGE_ABSENT &&
-           fault->rank == rank;
+    return fault->kind != MESSAGE_ABSENT && fault->rank == rank;
 }
 
 /* A death explains more than an exit, which explains more than a broken link. */
@@ -149,7 +148,7 @@ static void peers_query(struct audit *audit, struct gcoll_request *request)
         for (int i = 0; i < request->choice.executors; i++)
             for (const struct transfer *each = request->executors[i].round_first; each;
                  each = each->next_in_round)
-                if (each->state == TRANSFER_POSTED || each->state == TRANSFER_OFFERED)
+                if (each->state == TRANSFER_POSTED || each->state == TRANSFER_AWAITING_CTS)
                     transfer_query(each);
     }
     audit_again_within(audit, request->query_ms - audit->now_ms);

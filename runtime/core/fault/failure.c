@@ -1,9 +1,11 @@
 /* Records the failures of communicators, reports them to the agent, and cancels their requests. */
 #include "core/fault/failure.h"
 
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <string.h>
 
 #include "core/agent_client.h"
@@ -18,28 +20,52 @@ unsigned failures_settled;
 static int general_code;
 static struct error general_cause;
 
-static uint64_t *failed_ids;
-static size_t failed_count;
+/* Every communicator that has failed, also those that this rank has freed or not yet made. */
+struct failed_comm {
+    uint64_t id;
+    int code;
+    char cause[];
+};
+
+static void *failed_comms; /* a tsearch() tree */
+
+static int id_compare(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+    return (first > second) - (first < second);
+}
+
+static const struct failed_comm *failed_comm_find(uint64_t id)
+{
+    void *const *node = tfind(&id, &failed_comms, id_compare);
+
+    return node ? *node : NULL;
+}
 
 bool failure_is_known(uint64_t comm)
 {
-    for (size_t i = 0; i < failed_count; i++)
-        if (failed_ids[i] == comm)
-            return true;
-    return false;
+    return failed_comms && failed_comm_find(comm);
 }
 
-/* If memory runs out, the communicator's stray messages are merely kept instead of dropped. */
-static void failed_id_keep(uint64_t comm)
+/* Keeps a communicator's first failure. False if out of memory. */
+static bool failed_comm_keep(uint64_t id, int code, const char *cause)
 {
-    uint64_t *grown =
-        failure_is_known(comm) ? NULL : realloc(failed_ids, (failed_count + 1) * sizeof(*grown));
+    size_t cause_bytes = strlen(cause) + 1;
 
-    if (grown) {
-        failed_ids = grown;
-        failed_ids[failed_count++] = comm;
-    }
     failures_unsettled = true;
+    if (failure_is_known(id))
+        return true;
+    struct failed_comm *failed = malloc(sizeof(*failed) + cause_bytes);
+
+    if (!failed)
+        return false;
+    *failed = (struct failed_comm){ id, code };
+    memcpy(failed->cause, cause, cause_bytes);
+    if (tsearch(failed, &failed_comms, id_compare))
+        return true;
+    free(failed);
+    return false;
 }
 
 static bool failure_record(struct gcoll_comm *comm, int code, const char *cause)
@@ -48,7 +74,8 @@ static bool failure_record(struct gcoll_comm *comm, int code, const char *cause)
         return false;
     comm->error = code;
     text_copy(comm->cause.text, sizeof(comm->cause.text), cause);
-    failed_id_keep(comm->id);
+    /* If memory runs out, its stray messages are merely kept instead of dropped. */
+    failed_comm_keep(comm->id, code, cause);
     return true;
 }
 
@@ -89,11 +116,13 @@ void failure_note(const struct message *message)
 {
     struct gcoll_comm *comm;
 
-    if (!fault_keep(message))
-        failure_for_memory();
-    if (message->kind != MESSAGE_COMM_FAILED)
+    if (message->kind != MESSAGE_COMM_FAILED) {
+        if (!fault_keep(message))
+            failure_for_memory();
         return;
-    failed_id_keep(message->comm);
+    }
+    if (!failed_comm_keep(message->comm, message->code, message->text))
+        failure_for_memory();
     LIST_FOREACH (comm, &all_comms, others)
         if (comm->id == message->comm)
             failure_record(comm, message->code, message->text);
@@ -110,11 +139,12 @@ void failure_note_unreachable(int rank, const char *cause)
 
 void failure_inherit(struct gcoll_comm *comm)
 {
+    const struct failed_comm *failed = failed_comm_find(comm->id);
+
     if (general_code)
         failure_raise(comm, general_code, "%s", general_cause.text);
-    for (const struct fault *fault = faults; fault; fault = fault->next)
-        if (fault->kind == MESSAGE_COMM_FAILED && fault->comm == comm->id)
-            failure_record(comm, fault->code, fault->text);
+    if (failed)
+        failure_record(comm, failed->code, failed->cause);
 }
 
 void failures_cancel_requests(void)

@@ -1,6 +1,5 @@
 /* The faults that this rank has learnt of, oldest first: ranks that ended or cannot be reached,
- * lost nodes, failed communicators and stragglers. They are kept to explain why a request cannot
- * end. */
+ * lost nodes, and stragglers. They are kept to explain why a request cannot end. */
 #pragma once
 
 #include "proto/message.h"

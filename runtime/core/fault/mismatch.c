@@ -4,6 +4,7 @@
 
 #include "core/agent_client.h"
 #include "core/comm.h"
+#include "core/p2p/match_queue.h"
 #include "core/fault/failure.h"
 
 enum {
@@ -143,9 +144,9 @@ static void envelope_compare(int rank, const struct envelope *theirs, bool needs
 
 static void unexpected_messages_compare(const struct peer *peer)
 {
-    const struct transfer *unexpected;
+    const struct transfer *unexpected = NULL;
 
-    TAILQ_FOREACH (unexpected, &peer->unexpected, waiting)
+    while ((unexpected = match_queue_next(&peer->unexpected, unexpected)))
         if (unexpected->message.frame.envelope.step != STEP_POINT_TO_POINT)
             envelope_compare(peer->rank, &unexpected->message.frame.envelope, true);
 }

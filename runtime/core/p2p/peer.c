@@ -5,6 +5,7 @@
 
 #include "core/fault/failure.h"
 #include "core/network.h"
+#include "core/p2p/match_queue.h"
 #include "transport/shm/shm.h"
 
 enum {
@@ -38,9 +39,9 @@ struct peer *peer_create(int rank)
     }
     peer->rank = rank;
     peer->credit = peer->window = peer_window();
-    TAILQ_INIT(&peer->posted);
-    TAILQ_INIT(&peer->unexpected);
-    TAILQ_INIT(&peer->awaiting_cts);
+    match_queue_init(&peer->posted);
+    match_queue_init(&peer->unexpected);
+    match_queue_init(&peer->awaiting_cts);
     TAILQ_INIT(&peer->partial);
     peer->next = peer_list;
     peer_list = runtime.peers[rank] = peer;

@@ -6,6 +6,12 @@
 
 TAILQ_HEAD(transfer_list, transfer);
 
+/* See match_queue.h. */
+struct match_queue {
+    struct transfer_list *buckets, first_bucket;
+    size_t mask, count;
+};
+
 struct peer {
     struct endpoint *endpoint;
     struct endpoint *link; /* TCP's, for a remote peer */
@@ -15,9 +21,9 @@ struct peer {
     size_t window; /* limit on eager bytes, which bounds the memory of unexpected messages */
     size_t credit; /* what is left of the window for sending */
     size_t owed;   /* credit consumed here, and not yet returned to the peer */
-    struct transfer_list posted;       /* receives whose message has not begun */
-    struct transfer_list unexpected;   /* messages whose receive has not been posted */
-    struct transfer_list awaiting_cts; /* rendezvous sends whose RTS has gone */
+    struct match_queue posted;       /* receives whose message has not begun */
+    struct match_queue unexpected;   /* messages whose receive has not been posted */
+    struct match_queue awaiting_cts; /* rendezvous sends whose RTS has gone */
     struct transfer_list partial;      /* messages of which more is to come */
     int64_t ended_ms;                  /* when the peer was first seen to have ended, or 0 */
     struct peer *next;

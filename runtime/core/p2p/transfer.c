@@ -44,11 +44,11 @@ static void arrival_drop(struct transfer *transfer)
 void transfers_drop_failed(void)
 {
     for (struct peer *peer = peer_list; peer; peer = peer->next) {
-        for (struct transfer *each = TAILQ_FIRST(&peer->unexpected), *next; each; each = next) {
-            next = TAILQ_NEXT(each, waiting);
+        for (struct transfer *each = match_queue_next(&peer->unexpected, NULL), *next; each; each = next) {
+            next = match_queue_next(&peer->unexpected, each);
             if (!failure_is_known(each->message.frame.envelope.comm))
                 continue;
-            TAILQ_REMOVE(&peer->unexpected, each, waiting);
+            match_queue_remove(&peer->unexpected, each);
             arrival_drop(each);
             transfer_give(each);
         }
@@ -64,10 +64,10 @@ void transfers_cancel(struct executor *executor)
 
         if (each->state == TRANSFER_SENDING)
             send_cancel(each);
-        else if (each->state == TRANSFER_OFFERED)
-            TAILQ_REMOVE(&peer->awaiting_cts, each, waiting);
+        else if (each->state == TRANSFER_AWAITING_CTS)
+            match_queue_remove(&peer->awaiting_cts, each);
         else if (each->state == TRANSFER_POSTED)
-            TAILQ_REMOVE(&peer->posted, each, waiting);
+            match_queue_remove(&peer->posted, each);
         else if (each->state == TRANSFER_PARTIAL)
             arrival_drop(each);
         if (transfer_is_pending(each))

@@ -21,9 +21,9 @@ struct executor;
 
 enum transfer_state {
     TRANSFER_SENDING,      /* with the transport */
-    TRANSFER_OFFERED,      /* a send in the peer's `awaiting_cts`: its RTS has gone */
+    TRANSFER_AWAITING_CTS,      /* a send in the peer's `awaiting_cts`: its RTS has gone */
     TRANSFER_POSTED,       /* a receive in the peer's `posted` */
-    TRANSFER_AWAITING_CTS, /* an unexpected message of which only the RTS has come */
+    TRANSFER_RTS_RECEIVED, /* an unexpected message of which only the RTS has come */
     TRANSFER_PARTIAL,      /* in the peer's `partial` */
     TRANSFER_STAGED,       /* whole, and waiting for its receive or for the round's end */
     TRANSFER_DONE,

@@ -5,7 +5,7 @@
 
 #include "core/executor.h"
 #include "core/fault/failure.h"
-#include "core/p2p/transfer.h"
+#include "core/p2p/match_queue.h"
 #include "util/pool.h"
 
 enum frame_kind {
@@ -33,7 +33,7 @@ struct held_buffer buffer_around(const struct gcoll_request *request, const char
 void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about);
 
 /* Handles a CTS: sends the data of the message with this ID. */
-void cts_take(struct peer *peer, uint32_t id);
+void cts_take(struct peer *peer, const struct frame *cts);
 
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
                                              size_t total)

@@ -77,25 +77,11 @@ static void assembly_begin(struct transfer *transfer)
 
 static void cts_send(struct transfer *transfer)
 {
-    transfer->state = TRANSFER_AWAITING_CTS;
+    transfer->state = TRANSFER_RTS_RECEIVED;
     if (target_is_busy(transfer) && !staging_take(transfer))
         return;
     assembly_begin(transfer);
     control_send(transfer->peer, FRAME_CTS, &transfer->message.frame);
-}
-
-static struct transfer *envelope_find(struct transfer_list *list, const struct envelope *wanted)
-{
-    struct transfer *transfer;
-
-    TAILQ_FOREACH (transfer, list, waiting) {
-        const struct envelope *own = &transfer->message.frame.envelope;
-
-        if (own->number == wanted->number && own->step == wanted->step &&
-            own->piece == wanted->piece && own->comm == wanted->comm)
-            break;
-    }
-    return transfer;
 }
 
 static bool calls_agree(struct executor *executor, const struct peer *peer,
@@ -125,7 +111,7 @@ static bool next_message_take(struct executor *executor, struct peer *peer,
                               size_t bytes, unsigned form)
 {
     if (!executor->request->is_short || peer->remote || executor->round_first ||
-        !TAILQ_EMPTY(&peer->unexpected))
+        peer->unexpected.count > 0)
         return false;
     const struct frame wanted = { *envelope, .total = bytes, .kind = FRAME_EAGER };
     const char *payload = shm_peek(runtime.shm, peer->endpoint, &wanted, PEEK_TURNS);
@@ -144,18 +130,18 @@ void transfer_recv(struct executor *executor, struct peer *peer, const struct en
 {
     if (next_message_take(executor, peer, envelope, target, operand, bytes, form))
         return;
-    struct transfer *transfer = envelope_find(&peer->unexpected, envelope);
+    struct transfer *transfer = match_queue_find(&peer->unexpected, envelope);
 
     if (transfer) {
         if (!calls_agree(executor, peer, envelope, bytes, &transfer->message.frame))
             return;
-        TAILQ_REMOVE(&peer->unexpected, transfer, waiting);
+        match_queue_remove(&peer->unexpected, transfer);
     } else {
         if (!(transfer = transfer_take(peer, envelope, bytes)))
             return;
         transfer->receiving = true;
         transfer->state = TRANSFER_POSTED;
-        TAILQ_INSERT_TAIL(&peer->posted, transfer, waiting);
+        match_queue_add(&peer->posted, transfer);
     }
     transfer->target = target;
     transfer->operand = operand;
@@ -165,7 +151,7 @@ void transfer_recv(struct executor *executor, struct peer *peer, const struct en
         receive_complete(transfer);
         return;
     }
-    if (transfer->state == TRANSFER_AWAITING_CTS)
+    if (transfer->state == TRANSFER_RTS_RECEIVED)
         cts_send(transfer);
     if (peer->remote)
         peer->endpoint->ops->expect(peer->endpoint);
@@ -175,22 +161,22 @@ void transfer_recv(struct executor *executor, struct peer *peer, const struct en
  * unexpected. */
 static struct transfer *message_begin(struct peer *peer, const struct frame *frame)
 {
-    struct transfer *transfer = envelope_find(&peer->posted, &frame->envelope);
+    struct transfer *transfer = match_queue_find(&peer->posted, &frame->envelope);
 
     if (transfer) {
         const struct frame *own = &transfer->message.frame;
 
         if (!calls_agree(transfer->executor, peer, &own->envelope, own->total, frame))
             return NULL;
-        TAILQ_REMOVE(&peer->posted, transfer, waiting);
+        match_queue_remove(&peer->posted, transfer);
     } else {
         if (failure_is_known(frame->envelope.comm) ||
             !(transfer = transfer_take(peer, &frame->envelope, frame->total)))
             return NULL;
         transfer->receiving = true;
-        TAILQ_INSERT_TAIL(&peer->unexpected, transfer, waiting);
+        match_queue_add(&peer->unexpected, transfer);
     }
-    transfer->state = TRANSFER_AWAITING_CTS;
+    transfer->state = TRANSFER_RTS_RECEIVED;
     transfer->message.frame.id = frame->id;
     return transfer;
 }
@@ -198,14 +184,14 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
 /* The usual short message: whole, awaited, and free to go to its target. */
 static bool whole_deliver(struct peer *peer, const struct frame *frame, const char *payload)
 {
-    struct transfer *transfer = TAILQ_FIRST(&peer->posted);
+    struct transfer *transfer = TAILQ_FIRST(match_queue_bucket(&peer->posted, &frame->envelope));
 
     if (!transfer || frame->length != transfer->message.frame.total ||
         frame->length != frame->total ||
         memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
         target_is_busy(transfer))
         return false;
-    TAILQ_REMOVE(&peer->posted, transfer, waiting);
+    match_queue_remove(&peer->posted, transfer);
     bytes_apply(transfer, 0, payload, frame->length);
     credit_return(peer, frame->length + MESSAGE_COST_BYTES);
     transfer_settle(transfer, TRANSFER_DONE);
@@ -282,7 +268,7 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
             cts_send(transfer);
         break;
     case FRAME_CTS:
-        cts_take(peer, frame->id);
+        cts_take(peer, frame);
         break;
     case FRAME_CREDIT:
         peer->credit += frame->total;

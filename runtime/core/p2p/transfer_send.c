@@ -43,8 +43,8 @@ void transfer_send(struct executor *executor, struct peer *peer, const struct en
         transfer->message.frame.id = peer->last_id;
     }
     if (!eager) {
-        transfer->state = TRANSFER_OFFERED;
-        TAILQ_INSERT_TAIL(&peer->awaiting_cts, transfer, waiting);
+        transfer->state = TRANSFER_AWAITING_CTS;
+        match_queue_add(&peer->awaiting_cts, transfer);
         control_send(peer, FRAME_RTS, &transfer->message.frame);
     } else {
         peer->credit -= cost;
@@ -67,16 +67,16 @@ void transfer_sent(struct outgoing *outgoing)
         transfer_give(transfer);
 }
 
-void cts_take(struct peer *peer, uint32_t id)
+void cts_take(struct peer *peer, const struct frame *cts)
 {
     struct transfer *transfer;
 
-    TAILQ_FOREACH (transfer, &peer->awaiting_cts, waiting)
-        if (transfer->message.frame.id == id)
+    TAILQ_FOREACH (transfer, match_queue_bucket(&peer->awaiting_cts, &cts->envelope), waiting)
+        if (transfer->message.frame.id == cts->id)
             break;
     if (!transfer)
         return;
-    TAILQ_REMOVE(&peer->awaiting_cts, transfer, waiting);
+    match_queue_remove(&peer->awaiting_cts, transfer);
     transfer->state = TRANSFER_SENDING;
     transfer->message.frame.kind = FRAME_DATA;
     if (peer->endpoint->ops->send(peer->endpoint, &transfer->message))
@@ -86,10 +86,10 @@ void cts_take(struct peer *peer, uint32_t id)
 /* How much of the peer's credit is here: in messages that have not been consumed, or owed. */
 static size_t credit_held(const struct peer *peer)
 {
-    const struct transfer *each;
+    const struct transfer *each = NULL;
     size_t held = peer->owed;
 
-    TAILQ_FOREACH (each, &peer->unexpected, waiting)
+    while ((each = match_queue_next(&peer->unexpected, each)))
         held += each->charged;
     TAILQ_FOREACH (each, &peer->partial, assembling)
         held += each->executor ? each->charged : 0;
