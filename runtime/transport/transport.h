@@ -1,9 +1,9 @@
-/* What the engine and the transports know of each other.
+/* The interface between the engine (the "host") and the transports: shared memory, TCP and RDMA.
  *
  * An endpoint carries messages to one peer, cut into fragments that each say where they belong. The
  * receiver always takes what comes, so no message holds up another for long. A transport calls its
- * host only from poll, from a watcher, or when it is given a link; from send, it
- * only asks for a link or rings a doorbell. */
+ * host only from poll, from a watcher, or when it is given a link; from send, it only asks for a
+ * link or rings a doorbell. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,8 @@
 
 #include "proto/frame.h"
 
-/* A buffer that stays mapped until its holder lets go of it, and is worth registering. */
+/* A buffer that is worth registering with a NIC, because it stays mapped until its owner, the
+ * `holder`, releases it. */
 struct held_buffer {
     const void *holder; /* NULL if there is none */
     const char *start;
@@ -27,7 +28,8 @@ struct outgoing {
     bool ordered;       /* must not overtake other ordered messages */
     bool taken;         /* the transport's, like `writing` */
     int writing;        /* fragments taken and not yet fully written */
-    /* Around `data`. Only on an endpoint that lends, and for a message that has been asked for. */
+    /* Contains `data`. Set only on an endpoint that `lends`, and only for a rendezvous message
+     * whose CTS has come. */
     struct held_buffer buffer;
 };
 
@@ -50,7 +52,7 @@ struct endpoint {
     const struct endpoint_ops *ops;
     int rank;
     size_t max_ordered_bytes; /* a larger message is better sent unordered */
-    bool lends;               /* it can send from a held buffer without a copy */
+    bool lends;               /* the peer can read a held buffer by RDMA, without a copy */
 };
 
 /* The `data.ptr` of everything in the host's epoll set. */

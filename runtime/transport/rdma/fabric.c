@@ -1,4 +1,5 @@
-/* Polling the fabric, and sleeping on it. */
+/* The progress loop of the RDMA transport: polls the rails for completions, advances the busy
+ * endpoints, and prepares for sleep. Where no descriptor can wake the rank, a timer does. */
 #include <stdlib.h>
 #include <sys/timerfd.h>
 
@@ -146,7 +147,7 @@ bool fabric_arm(struct fabric *fabric)
             fabric->driver->arm(rail->nic);
         must_poll |= rail->nic->wake_fd < 0 || !STAILQ_EMPTY(&rail->unposted);
     }
-    /* What finished before the arming wakes nobody. */
+    /* A completion from before the arming wakes nobody. */
     if (endpoints_watch(fabric) || fabric_poll(fabric))
         return false;
     if (must_poll || !TAILQ_EMPTY(&fabric->busy))

@@ -1,5 +1,6 @@
-/* What libgcoll asks of a fabric's module: reliable packets between registered buffers, and perhaps
- * remote reads. Order, flow control and striping are libgcoll's. Calls come one at a time. */
+/* The interface of a fabric's loadable module (verbs or libfabric). A module provides reliable
+ * packets between registered buffers, and optionally RDMA reads. Order, flow control and striping
+ * are libgcoll's. Calls come one at a time. */
 #pragma once
 
 #include <sys/queue.h>
@@ -48,7 +49,7 @@ struct work {
     STAILQ_ENTRY(work) next;
 };
 
-/* Registered memory. */
+/* A range of bytes within a registered region. */
 struct extent {
     char *start;
     size_t bytes;
@@ -58,7 +59,7 @@ struct extent {
 enum region_use {
     REGION_SENT,
     REGION_FILLED,
-    REGION_LENT /* peers read it */
+    REGION_LENT /* peers read it by RDMA */
 };
 
 /* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". */
@@ -75,14 +76,14 @@ struct fabric_driver {
     /* Once this returns, no read on the connection stores anything more. */
     void (*disconnect)(struct connection *connection);
 
-    /* NULL with errno. */
+    /* Registers memory with the NIC. NULL with errno. */
     struct region *(*pin)(struct nic *nic, void *start, size_t bytes, enum region_use use);
     void (*unpin)(struct region *region);
 
-    /* Takes a packet from any peer. */
+    /* Posts a buffer for a packet from any peer. */
     int (*receive)(struct nic *nic, struct work *work, struct extent to);
     int (*send)(struct connection *connection, struct work *work, struct extent from);
-    /* With `fenced`, it begins only when the earlier reads have ended. */
+    /* An RDMA read. With `fenced`, it begins only when the earlier reads have ended. */
     int (*read)(struct connection *connection, struct work *work, struct extent to, uint64_t from,
                 uint64_t remote_key, bool fenced);
 

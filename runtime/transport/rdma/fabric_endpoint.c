@@ -1,4 +1,5 @@
-/* The life of an endpoint: its making, its fall back to TCP, its failure and its end. */
+/* The life cycle of an RDMA endpoint: creation, fallback to TCP, failure detection and closing.
+ * Pings on the TCP link tell a failed fabric from a peer that is busy or has exited. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,7 +57,8 @@ void endpoint_break(struct fabric_endpoint *endpoint, const char *cause)
     endpoint->fabric->host->engine->broken(endpoint->endpoint.rank, text.text);
 }
 
-/* Before any data has been sent. With an empty queue, this calls nothing that a send may not. */
+/* Falls back to the link, or breaks the endpoint if the fabric is required. Only before any data
+ * has been sent. With an empty queue, the fallback calls nothing that a send may not. */
 void endpoint_give_up(struct fabric_endpoint *endpoint, const char *cause)
 {
     if (endpoint->fabric->plan->required) {
@@ -147,7 +149,7 @@ static void fabric_expect(struct endpoint *base)
         endpoint->link->ops->expect(endpoint->link);
 }
 
-/* What the peer had not seen arrive comes over the link, before its end. */
+/* The peer's unacknowledged packets are retransmitted over the link before the link ends. */
 static bool fabric_has_ended(struct endpoint *base)
 {
     struct endpoint *link = ((struct fabric_endpoint *)base)->link;

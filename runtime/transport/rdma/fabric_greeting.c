@@ -1,8 +1,8 @@
-/* What two ranks say about the fabric on their link.
+/* The handshake that opens an RDMA endpoint, and the other control messages on its TCP link.
  *
  * Each side sends HELLO with its addresses, connects to the other's, and sends READY. Both then
- * send a probe on each lane, and PROVEN once the probes have crossed. Neither sends data before
- * it has the other's PROVEN, so after an earlier REFUSAL both can still use the link. */
+ * send a probe on each lane, and PROVEN once the probes have crossed. Neither sends data before it
+ * has the other's PROVEN, so after an earlier REFUSAL both can still use the link. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>

@@ -1,4 +1,5 @@
-/* Loading the module and opening rails, without leaving a mark on the program. */
+/* Loads the fabric's module, opens rails and posts their receive buffers ("inboxes"). The program's
+ * signal handlers and mask are left as they were. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -30,7 +31,7 @@ struct inbox {
     struct extent extent;
 };
 
-/* Libraries under libfabric take these for themselves when they are loaded. */
+/* Libraries under libfabric install handlers for these signals when they are loaded. */
 static const int saved_signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGFPE, SIGINT, SIGTERM };
 
 struct signal_state {
@@ -114,8 +115,8 @@ void rail_refill(struct rail *rail)
     }
 }
 
-/* A failed receive was a stranger's, or its sender sees the failure too. The buffer is posted again
- * by the next poll, so that the answer to the packet leaves first. */
+/* A failed receive came from an unauthenticated sender, or its sender sees the failure too. The
+ * buffer is posted again by the next poll, so that the reply to the packet leaves first. */
 static void inbox_filled(struct work *work)
 {
     struct inbox *inbox = (struct inbox *)work;
@@ -267,7 +268,7 @@ static int module_load(struct fabric *fabric, struct error *error)
 
 static int timer_open(struct fabric *fabric, struct error *error)
 {
-    /* Never read: setting it again is enough. */
+    /* The timer is never read: setting it again is enough. */
     struct epoll_event event = { EPOLLIN | EPOLLET, { .ptr = NULL } };
 
     fabric->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);

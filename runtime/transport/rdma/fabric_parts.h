@@ -1,8 +1,8 @@
-/* The state that the parts of the fabric transport share.
+/* Private to the RDMA transport: the packet format, and the state that its files share.
  *
- * An endpoint has a lane on each of its rails. A lane numbers its packets, and its receiver
- * acknowledges them: that limits what is on its way, frees the sender's journal, and tells a
- * journal's repeats from what is new. */
+ * An endpoint has a lane (a queue pair or path) on each of its rails. A lane numbers its packets,
+ * and its receiver acknowledges them. That limits what is in flight, frees the sender's journal,
+ * and tells the journal's retransmissions from new packets. */
 #pragma once
 
 #include "proto/journal.h"
@@ -22,20 +22,21 @@ enum {
 enum packet_kind {
     PACKET_FRAGMENT, /* a frame and its payload */
     PACKET_RGET,     /* a struct rget_note */
-    PACKET_RETURN,   /* the loan's index */
+    PACKET_RETURN,   /* the index of an rget that the receiver has finished reading */
     PACKET_ACK,      /* nothing; the only kind that has no number, and so also the probe */
 };
 
 struct packet_header {
-    uint64_t key; /* the receiver's secret for this endpoint, which keeps strangers out */
+    uint64_t key; /* the receiver's secret for this endpoint; authenticates the packet */
     uint32_t rank;
     uint32_t number, acknowledged;
     uint8_t kind, lane;
-    uint8_t urgent; /* the sender wants its memory back */
+    uint8_t urgent; /* acknowledge at once: the sender wants its memory back */
     uint8_t reserved;
 };
 
-/* Where to read a fragment. It counts only if the token still has its value afterwards. */
+/* Tells the receiver where to RDMA-read a fragment. The data is valid only if the token still has
+ * its value after the read. */
 struct rget_note {
     struct frame frame;
     uint64_t address, key;
@@ -62,8 +63,8 @@ struct packet {
     int class;
     struct lane *lane;
     size_t bytes;
-    struct outgoing *owner; /* which has not left until this has */
-    bool owed, in_use;      /* by the peer's account, and by the NIC's */
+    struct outgoing *owner; /* the message, which has not left until this packet has */
+    bool owed, in_use;      /* not yet acknowledged by the peer; not yet completed by the NIC */
 };
 
 struct rail {
@@ -92,12 +93,12 @@ struct lane {
     uint32_t sent, confirmed;
     size_t unconfirmed_bytes;
     TAILQ_HEAD(, packet) packets;
-    struct packet *stalled; /* the NIC has not taken it yet */
+    struct packet *stalled; /* a packet that the NIC has not taken yet */
 
     uint32_t received, told;
     size_t untold_bytes;
     bool must_tell;
-    LIST_HEAD(, held_packet) held; /* those that came before their turn */
+    LIST_HEAD(, held_packet) held; /* packets that came out of order */
     TAILQ_HEAD(, pull) pulls;
     int pull_count;
 };
@@ -118,7 +119,7 @@ struct fabric_endpoint {
     struct fabric *fabric;
     struct endpoint *link;
     enum endpoint_state state;
-    bool connected;           /* at some time, so that packets are taken */
+    bool connected;           /* has ever connected, so its packets are accepted */
     bool proven, peer_proven; /* LINK_PROVEN has been sent, and has come */
     uint64_t own_key, peer_key;
     uint32_t link_rail;
@@ -153,7 +154,7 @@ struct fabric {
     int rank, epoll_fd, timer_fd;
     bool usable, lends;
     uint64_t lockable_bytes;
-    struct error problem; /* why it is not usable */
+    struct error problem; /* why the fabric is not usable */
 
     struct rail *rails[MAX_RAILS];
     SLIST_HEAD(, rail) open_rails;
@@ -202,7 +203,7 @@ static inline void lane_count_posted(struct lane *lane, int count)
     lane->rail->posted += count;
 }
 
-/* fabric.c: moves what has finished to the fabric's list, and does not call the host. */
+/* fabric.c: moves the rail's completions to `finished`, and does not call the host. */
 void rail_collect(struct rail *rail);
 
 /* fabric_open.c */

@@ -1,5 +1,6 @@
-/* Registrations of a program's buffers. Each belongs to the holder that asked for it, and is never
- * found again once that has let go, so memory that was unmapped meanwhile is never used. */
+/* A cache of memory registrations ("pins") of the program's buffers. Each belongs to the holder
+ * that asked for it, and is never found again after fabric_release() of that holder, so a
+ * registration of memory that was unmapped meanwhile is never used. */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +17,8 @@ struct pin_key {
 
 struct pin {
     struct pin_key key;
-    struct region *region; /* NULL if it was refused, which is not worth asking again */
-    int users;             /* the holder is one */
+    struct region *region; /* NULL if registration failed, which is not tried again */
+    int users;             /* a reference count, which includes the holder */
 };
 
 struct holder {

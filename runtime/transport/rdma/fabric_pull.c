@@ -1,5 +1,6 @@
-/* The receiver's side of a loan: it reads the fragment into its target, or into a bounce buffer if
- * it is to be reduced, and then reads the loan's token. None of this needs the sender's CPU. */
+/* The receiver's side of the RDMA-read rendezvous. A `pull` reads one fragment into its target, or
+ * into a bounce buffer if it is to be reduced, and then reads the sender's token to learn whether
+ * the send was cancelled meanwhile. The reads do not need the sender's CPU. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ struct pull {
     struct lane *lane;
     struct rget_note note;
     int unfinished;
-    uint64_t *token_copy; /* NULL until it has begun */
+    uint64_t *token_copy; /* NULL until the read has begun */
     char *bounce;
     struct pin *pin;
     const void *holder; /* of the target */
@@ -113,7 +114,7 @@ static void pull_let_go(struct pull *pull)
         free(pull);
 }
 
-/* The loan is returned first, because the delivery may be the program's last business here. */
+/* PACKET_RETURN goes first, because after the delivery the program may never poll again. */
 static bool pull_end(struct pull *pull)
 {
     struct lane *lane = pull->lane;

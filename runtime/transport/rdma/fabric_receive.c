@@ -1,4 +1,5 @@
-/* Checking packets, from the fabric or from a journal, and taking each once and in its turn. */
+/* The receive side of the RDMA transport. Checks each packet, whether from the fabric or
+ * retransmitted from a journal, drops duplicates, and applies each lane's packets in order. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,8 +50,8 @@ static struct held_packet *held_find(const struct lane *lane, uint32_t number)
     return held;
 }
 
-/* A provider may finish a short packet before a long one. A copy keeps the inbox free for that one.
- */
+/* A provider may complete a short packet before an earlier long one. Copying the short packet keeps
+ * its receive buffer free for the long one. */
 static void packet_hold(struct lane *lane, const struct packet_header *header, size_t size)
 {
     if (held_find(lane, header->number))
@@ -70,7 +71,7 @@ static void packet_order(struct lane *lane, const struct packet_header *header, 
 {
     int32_t lead = (int32_t)(header->number - lane->received);
 
-    /* Returns of loans pass a full window, so there is some slack. */
+    /* PACKET_RETURN is sent even when the window is full, so there is some slack. */
     if (lead >= 4 * WINDOW_PACKETS)
         endpoint_fail(lane->endpoint, MALFORMED);
     else if (lead > 0)
@@ -84,7 +85,7 @@ static void packet_order(struct lane *lane, const struct packet_header *header, 
     }
 }
 
-/* Anybody can reach an endpoint, so what lacks the endpoint's key is dropped without a word. */
+/* Anybody can reach an endpoint, so a packet that lacks its key is dropped silently. */
 void packet_take(struct fabric *fabric, const char *bytes, size_t size)
 {
     const struct packet_header *header = (const struct packet_header *)bytes;

@@ -1,7 +1,8 @@
-/* The sender's side of a transfer without copies: it lends a fragment, and the peer reads it.
+/* The sender's side of the RDMA-read rendezvous (`rget`), which saves copies. PACKET_RGET tells the
+ * peer where a fragment lies; the peer reads it and replies with PACKET_RETURN.
  *
- * Taking a registration from under a read would break the connection. So a cancelled loan stays
- * readable until it is returned, and only its token is cleared, which makes the peer drop it. */
+ * Deregistering memory during a read would break the connection. So a cancelled fragment stays
+ * readable until the reply, and only its token is cleared, which makes the peer drop the data. */
 #include "transport/rdma/fabric_parts.h"
 
 static struct rget *rget_find_free(struct fabric *fabric)
@@ -12,7 +13,7 @@ static struct rget *rget_find_free(struct fabric *fabric)
     return NULL;
 }
 
-/* Lends the message's next fragment, and sets its length. False if it has to be copied instead. */
+/* Exposes the next fragment to an RDMA read, and sets its length. False if it must be copied. */
 bool rget_offer(struct lane *lane, struct outgoing *outgoing)
 {
     struct fabric *fabric = lane->endpoint->fabric;
@@ -70,7 +71,7 @@ void rgets_revoke(struct fabric *fabric, const struct outgoing *outgoing)
             fabric->tokens[i] = 0;
         }
     }
-    /* The peer must not see what the program stores next, and then still the token. */
+    /* The peer must not read the program's next stores and then still find the token valid. */
     atomic_thread_fence(memory_order_seq_cst);
 }
 

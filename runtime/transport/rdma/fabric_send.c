@@ -1,4 +1,6 @@
-/* Cutting messages into packets, within each lane's window. */
+/* The send side of the RDMA transport. Cuts messages into packets, stripes large ones over the
+ * lanes within each lane's window, and keeps each packet in the journal until it is
+ * acknowledged. */
 #include <errno.h>
 #include <string.h>
 
@@ -6,9 +8,9 @@
 
 enum {
     MIN_STRIPED_BYTES = 32 << 10,
-    /* Peers are slow to acknowledge, which saves packets, until this much memory waits for them. */
+    /* Peers delay acknowledgements, to save packets, until this much memory is held for them. */
     URGENT_BYTES = 4 << 20,
-    /* With no more than this on its way, a provider has no reason to queue a short packet. */
+    /* With no more than this in flight, a provider has no reason to queue a short packet. */
     PROMPT_BACKLOG_BYTES = 32 << 10,
 };
 
@@ -157,8 +159,8 @@ void lane_confirm(struct lane *lane, uint32_t acknowledged)
     }
 }
 
-/* The peer has gone. It may have had all that the NIC took, and left before the NIC could say so.
- */
+/* The peer has gone. It may have received all that the NIC took, and exited before the NIC reported
+ * the completions. */
 void lane_abandon(struct lane *lane)
 {
     for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each; each = next) {
@@ -176,7 +178,7 @@ static bool lane_has_room(const struct lane *lane, const struct outgoing *outgoi
            (!outgoing->buffer.holder || lane->rgets < LANE_RGETS);
 }
 
-/* In turn, so a slow rail gets only what its window lets through. */
+/* Round robin, so a slow rail gets only what its window lets through. */
 static struct lane *lane_next(struct fabric_endpoint *endpoint, const struct outgoing *outgoing,
                               bool striped)
 {
@@ -190,7 +192,7 @@ static struct lane *lane_next(struct fabric_endpoint *endpoint, const struct out
     return NULL;
 }
 
-/* True once the lanes have taken all of it. */
+/* True once the lanes have taken the whole message. */
 static bool message_dispatch(struct fabric_endpoint *endpoint, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
@@ -257,7 +259,7 @@ void fabric_cancel(struct endpoint *base, struct outgoing *outgoing)
         rgets_revoke(endpoint->fabric, outgoing);
 }
 
-/* True if a message, or a pull, has ended. */
+/* True if a message, or an RDMA read, has ended. */
 bool endpoint_advance(struct fabric_endpoint *endpoint)
 {
     struct outgoing *outgoing;

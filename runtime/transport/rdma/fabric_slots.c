@@ -1,5 +1,5 @@
-/* The memory that packets are sent from, which is the rank's journal. It grows with what is on its
- * way, and slots keep their size once they are cut. */
+/* Allocates the send buffers ("slots") of packets from the rank's journal; see proto/journal.h. The
+ * journal grows with the data in flight, and a slot keeps its size once it is cut. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,7 +10,8 @@
 
 enum {
     SMALLEST_PAYLOAD_BYTES = 256,
-    /* The entry, the frame that carries a repeat, and the packet's own head: cache lines in all. */
+    /* The journal entry, the frame for a retransmission and the packet's headers, rounded up to
+     * whole cache lines. */
     SLOT_HEAD_BYTES = 192,
 };
 
@@ -122,7 +123,8 @@ void slot_owe(struct packet *packet, int rank, uint32_t link_rail)
     repeat_frame(packet)->total = repeat_frame(packet)->length = (uint32_t)packet->bytes;
     packet->entry->rank = rank;
     packet->entry->rail = link_rail;
-    /* The agent reads it only after this process has ended, which may be at any instruction. */
+    /* The agent reads the entry only after this process has ended, which may be at any
+     * instruction. */
     atomic_store_explicit(&packet->entry->owed, sizeof(struct frame) + packet->bytes,
                           memory_order_release);
 }

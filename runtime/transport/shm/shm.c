@@ -1,8 +1,9 @@
-/* Each rank has one inbox that all others write to, so polling and memory do not grow with the
- * number of peers, and a sleeping rank holds up only those who write to it.
+/* The inboxes of the shared-memory transport. Each rank has one that all others write to, so
+ * polling and memory do not grow with the number of peers, and a sleeping rank holds up only those
+ * who write to it.
  *
- * An inbox is a ring of cells and a ring of data. A writer takes its place in both with one
- * compare-and-swap, fills them, and stamps the cell. Small payloads ride in the cell. */
+ * An inbox is a ring of cells and a ring of data. A writer reserves its place in both with one
+ * compare-and-swap, fills them, and stamps the cell. Small payloads go inline in the cell. */
 #include "transport/shm/shm.h"
 
 #include <stdlib.h>

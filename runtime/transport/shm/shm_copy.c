@@ -1,3 +1,4 @@
+/* Times ordinary against streaming stores, and copies with the faster kind. */
 #include "transport/shm/shm_copy.h"
 
 #include "util/clock.h"
@@ -7,8 +8,7 @@ enum {
     COPIES_PER_TRIAL = 32
 };
 
-/* Streaming must win by this many nanoseconds a byte, because it also sends the reader to memory.
- */
+/* Nanoseconds a byte by which streaming must win, because the reader then misses the cache. */
 static const float streaming_handicap = 0.045F;
 
 static void copy(bool streams, char *to, const char *from, size_t bytes)

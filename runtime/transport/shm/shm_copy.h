@@ -1,4 +1,5 @@
-/* How a writer copies into a peer's inbox.
+/* Copies into a peer's inbox with ordinary or streaming (non-temporal) stores, whichever are
+ * faster. A `copy_style` holds the timings and the choice for one peer.
  *
  * Between cores that share a cache, ordinary stores are fastest. Between cores that do not, each
  * line must first be taken back from the reader, and storing past the cache is twice as fast. A

@@ -1,3 +1,4 @@
+/* The bandwidth estimate of a link: a decaying average of how fast its backlog drains. */
 #include "transport/tcp/rail_rate.h"
 
 enum {
@@ -7,7 +8,7 @@ enum {
     MEMORY_NS = 50000000,
     STALL_NS = 50000000,
     UNKNOWN_MBPS = 10000,
-    /* Longer pauses between looks mean that no rail had work. */
+    /* Longer pauses between samples mean that no rail had work. */
     MAX_PASSED_OVER_NS = 5000000,
     MAX_EVIDENCE_BYTES = 8 << 20,
 };

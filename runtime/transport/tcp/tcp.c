@@ -1,5 +1,5 @@
-/* The life of links. One opens on first use; the pair's other rails follow when a message is large
- * enough to stripe. */
+/* Creates TCP endpoints, and opens and closes their links. One link opens on first use; the pair's
+ * other rails follow when a message is large enough to stripe. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

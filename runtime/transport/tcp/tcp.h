@@ -1,4 +1,8 @@
-/* The transport between nodes over TCP: a link per peer and rail, which the agent opens. */
+/* The TCP transport, between ranks on different nodes.
+ *
+ * An endpoint has a link (a socket) on each rail of the pair, which the agent opens on request. A
+ * link carries fragments, each a struct frame and its payload. Ordered and short messages take the
+ * link that opened first; a large unordered message is striped over all open links. */
 #pragma once
 
 #include "proto/table.h"
@@ -23,13 +27,12 @@ void tcp_link_opened(struct endpoint *endpoint, int rail, int fd);
 void tcp_link_ended(struct endpoint *endpoint, int rail);
 void tcp_link_failed(struct endpoint *endpoint, int rail, const char *cause);
 
-/* Of the link that carries the ordered messages, once anything has come from the peer. */
+/* The rail of the link for ordered messages. Valid once anything has come from the peer. */
 int tcp_ordered_rail(const struct endpoint *endpoint);
 
 /* If one link is the likely source of the next message, reads it without asking epoll first, which
  * saves a system call. Returns -1 if there is no such link, else whether anything moved. */
 int tcp_poll_expected(struct tcp *tcp);
 
-/* Measures the rails that have a backlog. True if it should be called again within a millisecond.
- */
+/* Measures the links with a backlog. True if the next call is due within a millisecond. */
 bool tcp_measure(struct tcp *tcp);

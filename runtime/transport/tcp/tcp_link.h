@@ -1,4 +1,4 @@
-/* The state that the parts of the TCP transport share. */
+/* Private to the TCP transport: the state of links and endpoints that its files share. */
 #pragma once
 
 #include "transport/tcp/rail_rate.h"

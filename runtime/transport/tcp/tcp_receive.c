@@ -1,5 +1,6 @@
-/* Reading from links. A payload goes straight to its place where it has one. Otherwise it is
- * delivered from a staging buffer that stays in cache, in pieces that end on whole elements. */
+/* The receive side of the TCP transport. A payload is read straight into its target if the host
+ * names one (the `landing`). Otherwise it is delivered from a staging buffer that stays in cache,
+ * in pieces that end on whole elements. */
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>

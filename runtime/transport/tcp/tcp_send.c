@@ -1,5 +1,6 @@
-/* Writing to links. Each fragment goes to the link on which it would arrive first, so the rails
- * share a large message in proportion to what they deliver, and finish it together. */
+/* The send side of the TCP transport. Each fragment of a striped message goes to the link on which
+ * it would arrive first, so the rails share a large message in proportion to what they deliver, and
+ * finish it together. */
 #include <errno.h>
 #include <linux/sockios.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* The module for libfabric: one reliable unconnected endpoint for each NIC, with untagged messages,
- * which every provider has. Endpoints last as long as the process. */
+/* The RDMA transport's module for libfabric: one reliable unconnected endpoint (FI_EP_RDM) for each
+ * NIC, with untagged messages, which every provider has. Endpoints last as long as the process. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <rdma/fabric.h>

@@ -1,5 +1,6 @@
-/* The module for libibverbs: a reliable connection for each peer, and on each NIC one completion
- * queue and one shared receive queue. NICs and connections last as long as the process. */
+/* The RDMA transport's module for libibverbs: a reliable connection for each peer, and on each NIC
+ * one completion queue and one shared receive queue. NICs and connections last as long as the
+ * process. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -184,7 +185,7 @@ static struct nic *verbs_open(const struct table_port *port, const char *provide
     return &nic->nic;
 }
 
-/* No call tells how much a device sends inline, so this asks for less until it agrees. */
+/* No call tells how much a device sends inline, so this asks for less until it succeeds. */
 static struct ibv_qp *queue_pair_create(struct verbs_nic *nic)
 {
     for (;; nic->inline_bytes /= 2) {

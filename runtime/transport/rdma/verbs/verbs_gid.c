@@ -1,3 +1,4 @@
+/* Searches a port's tables for its RoCE v2 GID and its InfiniBand partition. */
 #include "transport/rdma/verbs/verbs_gid.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Which entries of a port's tables of GIDs and partitions to use. They differ from node to node. */
+/* Chooses the entries of a port's GID table and partition key table that connections use. The
+ * indices differ from node to node, so each node searches its own tables. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -12,5 +13,5 @@ typedef int gid_reader(void *source, int index, struct ibv_gid_entry *entry);
 int gid_find(const struct table_port *port, int entry_count, gid_reader *read, void *source,
              union ibv_gid *gid);
 
-/* `read` gives an entry's key, or 0. */
+/* The first entry with full membership, or else 0. `read` gives an entry's key, or 0. */
 int partition_find(int entry_count, uint16_t (*read)(void *source, int index), void *source);
