@@ -1,6 +1,6 @@
-/* What a rank shows of itself in its page of the shared memory, for `gcoll status` and for other
- * ranks' deadlines. The rank writes with plain stores and never waits. A reader takes a copy, which
- * may be torn, and trusts no text in it to end. */
+/* A rank's status page: the progress counters that it publishes in the node's shared memory, for
+ * `gcoll status` and for other ranks' deadlines. The rank writes with plain stores and never waits.
+ * A reader takes a copy, which may be torn, and must not assume that its strings are terminated. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,8 +12,8 @@ enum {
     MEMBERS_TEXT_BYTES = 1000
 };
 
-/* How far the rank has come on one communicator. All members start the same collectives, so their
- * counts compare. */
+/* A "mark": the rank's progress counters for one communicator. All members start the same
+ * collectives, so their counts compare. */
 struct activity_mark {
     uint64_t comm;
     uint32_t started, ended;

@@ -1,4 +1,5 @@
-/* What gcoll-task tells the agent. */
+/* What gcoll-task passes to the node's agent: the agent arguments, from the task that starts the
+ * agent, and a hello from every task. */
 #pragma once
 
 #include "config/plugstack_args.h"
@@ -18,8 +19,8 @@ struct agent_args {
     struct settings settings;
     enum exchange_mode exchange;  /* never EXCHANGE_AUTO */
     struct port_range ports;      /* the site's ports= */
-    struct port_range srun_ports; /* SrunPortRange, which the agent uses in want of those */
-    struct error problem; /* why the launch must fail, which the agent lets the whole step know */
+    struct port_range srun_ports; /* SrunPortRange, which the agent uses if the site set none */
+    struct error problem;         /* why the launch must fail; the agent tells the whole step */
     int64_t started_ns;
 };
 

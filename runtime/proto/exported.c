@@ -1,3 +1,4 @@
+/* Removes from the environment the variables that gcoll set for an enclosing step. */
 #include "proto/exported.h"
 
 #include <stdlib.h>

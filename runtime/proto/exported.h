@@ -1,5 +1,5 @@
 /* The record of what gcoll set in a task's environment, so that a step started from that task does
- * not take it for the user's wish. */
+ * not mistake those variables for the user's own settings. */
 #pragma once
 
 #include <stdbool.h>

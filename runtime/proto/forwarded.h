@@ -1,5 +1,6 @@
-/* What srun's side of the plugin tells the nodes, beside the settings. Their names begin with
- * SLURM, which lets them through --export=NONE. No task sees them. */
+/* The environment variables by which srun's side of the plugin informs the nodes, beside the
+ * settings. Their names begin with SLURM, which lets them through --export=NONE. No task sees
+ * them. */
 #pragma once
 
 #define FORWARDED_PREFIX "SLURM_GCOLL_"
@@ -26,7 +27,8 @@
 /* LOW-HIGH: slurm.conf's SrunPortRange, if it has one. */
 #define FORWARDED_SRUN_PORTS FORWARDED_PREFIX "SRUN_PORTS"
 
-/* PORT:TICKET of gcoll-meet, on the machine where srun runs; or else why there is none. */
+/* PORT:TICKET of gcoll-meet, on the machine where srun runs; or else why there is none. The ticket
+ * is the secret that authenticates the meeting's records. */
 #define FORWARDED_TICKET FORWARDED_PREFIX "TICKET"
 
 enum {

@@ -1,10 +1,11 @@
-/* What crosses a link between two ranks. */
+/* The wire format between two ranks. A message travels as fragments, each behind a frame header
+ * that holds the message's envelope and the fragment's place in the message. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Which message of which call. Transports do not look inside. */
+/* Identifies a message and its call, for matching. Transports do not look inside. */
 struct envelope {
     uint64_t comm;
     uint32_t number, step, piece;
@@ -36,13 +37,13 @@ static inline bool frame_is_within(const struct frame *frame)
            frame->offset % FRAME_ALIGNMENT == 0;
 }
 
-/* A fabric's own frames on a link. The engine's kinds are below these. */
+/* The RDMA transport's control messages on a TCP link. The engine's kinds are below these. */
 enum link_kind {
     LINK_HELLO = 128, /* a struct greeting */
     LINK_READY,       /* the sender has connected its lanes */
     LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
     LINK_PING,
     LINK_PONG,
-    LINK_REPEAT, /* a packet from the sender's journal */
+    LINK_REPEAT, /* a packet retransmitted from the sender's journal */
     LINK_PROVEN, /* the sender's probes have left on all lanes, and the peer's have come */
 };

@@ -1,3 +1,4 @@
+/* Adds and checks the keyed hash that authenticates each record of the meeting. */
 #include "proto/meeting_record.h"
 
 #include <sodium.h>

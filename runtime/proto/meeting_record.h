@@ -1,11 +1,13 @@
-/* What the agents of a step say to gcoll-meet, the helper beside srun, and it to them.
+/* The protocol between the agents of a step and gcoll-meet, the bootstrap server beside srun.
  *
- * The meeting knows who has come, so it names a node that has not, and it picks one node to print a
- * failure. In the direct exchange it also gathers the node infos. With PMIx it only calls the roll:
- * while slurmstepd forks its tasks it runs as the user and cannot authenticate its PMIx server's
- * connections, so a fence that reached it then would hang the step.
+ * Each agent checks in with a hello, so gcoll-meet can name a node that is missing, and pick one
+ * node to print a failure. In the direct exchange it also gathers the node infos. With PMIx it only
+ * holds a barrier before the fence: while slurmstepd forks its tasks, it runs as the user and
+ * cannot authenticate its PMIx server's connections, so a fence that reached slurmstepd then would
+ * hang the step.
  *
- * Each record ends with a keyed hash under the ticket that srun gave both sides. */
+ * Each record ends with a proof: a hash keyed with the ticket, a secret that srun gave both
+ * sides. */
 #pragma once
 
 #include "proto/forwarded.h"

@@ -1,3 +1,4 @@
+/* Opens the agent's Unix socket, and sends and receives messages with their descriptors. */
 #include "proto/message.h"
 
 #include <errno.h>
@@ -125,7 +126,8 @@ int message_receive(int socket, struct message *message, struct descriptors *des
     for (;;) {
         int result = receive_now(socket, message, descriptors);
 
-        /* A peer that closed with mail unread resets us once; what it sent is still queued. */
+        /* A peer that closed with messages unread causes one reset; what it sent is still
+         * queued. */
         if (result < 0 && errno == ECONNRESET)
             continue;
         if (result >= 0 || errno != EAGAIN)

@@ -1,8 +1,12 @@
-/* What the agent and the processes of its node say to each other, over an abstract Unix socket that
+/* The protocol between the agent and the processes of its node, over an abstract Unix socket that
  * keeps message boundaries. Whatever is large travels as a descriptor of sealed memory.
  *
- * The agent grants a rank only to a library with its own WIRE_VERSION. So that it can tell any
- * other why, `struct message` and the numbers of a claim and a refusal stay the same in every
+ * A library sends an attach request for its rank, and the reply brings the step table, the shared
+ * memory and the doorbells. The socket then carries requests for links, the links themselves and
+ * reports of failures.
+ *
+ * The agent attaches only a library with its own WIRE_VERSION. So that it can tell any other why,
+ * `struct message` and the numbers of MESSAGE_ATTACH and MESSAGE_REFUSAL stay the same in every
  * release. */
 #pragma once
 
@@ -18,8 +22,9 @@
 #define RANK_VARIABLE "GCOLL_RANK"
 
 enum {
-    /* Of all that libgcoll shares with the agent or with other ranks: these messages, the step
-     * table, the shared memory, frames and signatures. Raise it when any of them changes. */
+    /* The version of all that libgcoll shares with the agent or with other ranks: these messages,
+     * the step * table, the shared memory, frames and signatures. Raise it when any of them
+     * changes. */
     WIRE_VERSION = 2,
     AGENT_NAME_BYTES = 40,
     MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS,

@@ -1,11 +1,11 @@
-/* How the agent tells the network plugin its node's rails. The plugin never talks to the agent, so
- * the program keeps its claim on the rank. */
+/* The environment variables by which the agent tells the NCCL network plugin its node's rails and
+ * ports. The plugin never talks to the agent, so the program alone attaches as the rank. */
 #pragma once
 
 #define NET_NAME "gcoll"
 
 /* RAIL/INTERFACE/ADDRESS/TIED/MBPS for each, with commas between. RAIL is the same number on all
- * nodes, and TIED is 1 if sockets must be tied to the interface. */
+ * nodes, and TIED is 1 if sockets must be bound to the interface. */
 #define NET_RAILS_VARIABLE "GCOLL_TASK_NCCL_RAILS"
 
 /* LOW-HIGH, the site's range of ports. Unset if there is none. */

@@ -1,3 +1,4 @@
+/* Builds a node info, and validates one that came from another node. */
 #include "proto/nodeinfo.h"
 
 #include <stdbool.h>

@@ -1,5 +1,6 @@
-/* A node's node info: all that the other nodes need to know of it. It is one block, used as it
- * arrives: this header, the tasks, the ports, each task's distance to each port, and the texts. */
+/* The node info: all that the other nodes need to know of a node, exchanged at launch. It is one
+ * block, used as it arrives: this header, the tasks, the ports, each task's distance to each port,
+ * and the texts. `ports` are network interfaces, not TCP ports. */
 #pragma once
 
 #include <stddef.h>
@@ -19,7 +20,7 @@ enum {
 typedef uint32_t nodeinfo_text;
 
 struct nodeinfo {
-    /* These four stay in every release, so that a node with another one can be named. */
+    /* These four stay in every release, so that a node with another release can be named. */
     uint32_t magic, bytes;
     char release[RELEASE_BYTES];
     char name[NODE_NAME_BYTES];
@@ -31,7 +32,7 @@ struct nodeinfo {
     uint16_t task_count, port_count;
     uint16_t agent_port, master_port, coordinator_port;
     uint8_t gpus_hidden;   /* 1 if a task cannot see the GPU of another */
-    uint8_t modules;       /* the transports' that are installed: a bit for each enum fabric_kind */
+    uint8_t modules;       /* installed transport modules: a bit for each enum fabric_kind */
     nodeinfo_text warning; /* lines for the user */
     nodeinfo_text problem; /* why the node cannot take part; it then has no ports */
 };
@@ -59,7 +60,7 @@ enum port_kind {
     PORT_KINDS
 };
 
-/* A node info holds those up to PORT_LESSER. The rest come from matching. */
+/* A node info holds the states up to PORT_LESSER. The rest come from rail matching. */
 enum port_state {
     PORT_USABLE,
     PORT_DOWN,
@@ -130,7 +131,7 @@ static inline char *nodeinfo_string(const struct nodeinfo *nodeinfo, nodeinfo_te
 /* Checks a node info from elsewhere, which begins `size` bytes that are aligned to 8. */
 int nodeinfo_check(const void *data, size_t size, struct error *error);
 
-/* Builds a node info. Its texts may move it, so take pointers into it afresh after adding one. */
+/* Builds a node info. Adding a text may move the block, so take pointers into it afresh. */
 struct nodeinfo_draft {
     struct nodeinfo *nodeinfo; /* NULL once memory has run out */
     size_t used, room;
@@ -140,5 +141,5 @@ void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int ta
                           int port_count);
 nodeinfo_text nodeinfo_draft_text(struct nodeinfo_draft *draft, const char *text);
 
-/* The caller frees it. NULL if memory ran out. */
+/* The caller frees the result. NULL if memory ran out. */
 struct nodeinfo *nodeinfo_draft_end(struct nodeinfo_draft *draft);

@@ -1,3 +1,4 @@
+/* Defines the ELF note that holds the release of the binary it is linked into. */
 #include "proto/release_note.h"
 
 #include <elf.h>

@@ -1,5 +1,6 @@
-/* The memory that a node's ranks share. The agent creates it zeroed, afresh for each program of the
- * tasks: a page of state per rank, then an inbox per rank, which only the library looks into. */
+/* The layout of the memory that a node's ranks share. The agent creates it zeroed, afresh for each
+ * program of the tasks: a page of state per rank, then an inbox per rank, which only the library
+ * looks into. */
 #pragma once
 
 #include <stdatomic.h>

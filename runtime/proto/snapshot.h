@@ -1,4 +1,5 @@
-/* An agent's answer to `gcoll status`: a copy, so that the asker can change nothing. */
+/* The format of an agent's reply to `gcoll status`: each task's phase and status page. It is a
+ * copy, so that the command can change nothing. */
 #pragma once
 
 #include "proto/activity.h"

@@ -1,3 +1,4 @@
+/* Lays out the step table, and chooses the rails between a pair of ranks. */
 #include "proto/table.h"
 
 #include "util/bits.h"

@@ -1,5 +1,6 @@
-/* The step table: what every rank knows about the step. Each agent builds the same one in sealed
- * memory, and ranks map it. It holds no secret. */
+/* The step table: what every rank knows about the step. It lists the ranks, nodes, rails and tuning
+ * rules. Each agent builds the same table in sealed memory, and ranks map it. It holds no
+ * secret. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Checks the bounds and the consistency of each part of a step table. */
 #include "proto/table_check.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Validates a step table, so that its readers can then index it without checks. */
 #pragma once
 
 #include "proto/table.h"

@@ -1,3 +1,4 @@
+/* Queues outgoing records and reassembles incoming ones on a non-blocking socket. */
 #include "proto/wire.h"
 
 #include <errno.h>

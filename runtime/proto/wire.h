@@ -1,4 +1,5 @@
-/* Typed records over a TCP connection whose ends have proved themselves. Nothing blocks. */
+/* A "wire": a stream of typed, length-prefixed records over a TCP connection, driven by the event
+ * loop. Nothing blocks. Authenticating the other end is the owner's job. */
 #pragma once
 
 #include "util/loop.h"
@@ -6,7 +7,7 @@
 struct wire;
 
 struct wire_handler {
-    /* `data` is aligned, and lasts until this returns. It must not close the wire. */
+    /* `data` is aligned, and lasts until this returns. The handler must not close the wire. */
     void (*record)(struct wire *wire, uint32_t kind, void *data, size_t bytes);
     /* With 0 or an errno. The owner then closes the wire. */
     void (*ended)(struct wire *wire, int cause);
