@@ -1,4 +1,4 @@
-/* The tables by which NCCL and RCCL call a network plugin. They install no header for these.
+/* The network plugin ABI of NCCL and RCCL, declared here because they install no header for it.
  * Version 6 serves NCCL 2.18 and later, and version 8 serves 2.20 and later. */
 #pragma once
 

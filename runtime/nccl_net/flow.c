@@ -1,3 +1,4 @@
+/* Moves a flow's data: stripes sends over its links, and reads fragments into posted receives. */
 #include "nccl_net/flow.h"
 
 #include <errno.h>
@@ -186,7 +187,8 @@ static bool link_take(struct net_flow *flow, struct net_link *link, char *place,
     return bytes == (ssize_t)wanted;
 }
 
-/* A link's messages ascend, so one that waits for its receive holds up no earlier message. */
+/* Whether the link's next fragment is unexpected: its receive is not posted yet. A link's messages
+ * ascend, so leaving the fragment unread holds up no earlier message. */
 static bool link_is_early(const struct net_flow *flow, const struct net_link *link)
 {
     return !link->busy && link->moved == HEADER_BYTES &&

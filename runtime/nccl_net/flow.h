@@ -1,6 +1,6 @@
-/* One of NCCL's connections: messages in one direction and in order, striped over a link on each
- * rail. Each fragment goes to the link on which it would arrive first. Nothing blocks, and data
- * moves only inside these calls. */
+/* A flow is one of NCCL's connections: messages in one direction and in order, striped over a link
+ * on each rail. Sends match receives in the order of posting. Each fragment goes to the link on
+ * which it would arrive first. Nothing blocks, and data moves only inside these calls. */
 #pragma once
 
 #include "nccl_net/rails.h"

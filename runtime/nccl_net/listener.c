@@ -1,3 +1,4 @@
+/* Accepts connections on the shared port, and hands each to the listener whose key it sends. */
 #include "nccl_net/listener.h"
 
 #include <errno.h>
@@ -13,7 +14,7 @@ enum {
     ACCEPTS_PER_CALL = 32
 };
 
-/* One that has not yet greeted. */
+/* An unauthenticated connection: accepted, but its greeting has not fully come. */
 struct caller {
     TAILQ_ENTRY(caller) others;
     int fd;
@@ -80,8 +81,8 @@ static void caller_drop(struct caller *caller)
     free(caller);
 }
 
-/* So that a late caller is refused, and does not wait. A forked worker has a copy of the socket,
- * which only the shutdown stops. */
+/* Closes the port, so that a late caller is refused and does not wait. A forked worker has a copy
+ * of the socket, which only the shutdown stops. */
 static void listener_close(void)
 {
     for (struct caller *each = TAILQ_FIRST(&callers), *next; each; each = next) {
@@ -181,7 +182,8 @@ static bool callers_take(void)
     return true;
 }
 
-/* All peers may dial before any greets. Beyond that many, silent callers make room for newer. */
+/* All peers may connect before any greets. Beyond that many and MAX_STRANGERS more, the oldest
+ * silent callers are dropped. */
 static bool callers_hear(void)
 {
     int excess = caller_count - listener_count * net_rails.count - MAX_STRANGERS;

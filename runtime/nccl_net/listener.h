@@ -1,5 +1,6 @@
-/* The one TCP port of a process. NCCL holds a listener for every peer and channel at once, which
- * would use up a site's range, so they share a port and their keys tell the callers apart. */
+/* The plugin's listeners, which share one TCP port in a process. NCCL holds a listener for every
+ * peer and NCCL channel at once, and a port for each would use up a site's range. An incoming
+ * connection (a "caller") first sends a greeting, whose key says which listener it is for. */
 #pragma once
 
 #include <sys/queue.h>
@@ -30,5 +31,6 @@ enum nccl_result net_listener_confine(void);
 enum nccl_result net_listener_add(struct net_listener *listener, uint16_t *port);
 void net_listener_remove(struct net_listener *listener);
 
-/* Serves the callers of all listeners. Gives this one's flow once it is whole, and else NULL. */
+/* Serves the callers of all listeners. Gives this one's flow once all its links have come, and else
+ * NULL. */
 enum nccl_result net_listener_answer(struct net_listener *listener, struct net_flow **flow);

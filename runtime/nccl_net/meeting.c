@@ -1,3 +1,4 @@
+/* Writes a listener's handle, and connects to a peer's without blocking. */
 #include "nccl_net/meeting.h"
 
 #include <poll.h>
@@ -25,11 +26,11 @@ _Static_assert(sizeof(struct handle) == NET_HANDLE_BYTES, "NCCL has no room for 
 struct dial {
     LIST_ENTRY(dial) others;
     uint8_t key[NET_KEY_BYTES];
-    uint64_t greeted; /* links */
+    uint64_t greeted; /* a bit for each link whose greeting has been sent */
     struct net_flow *flow;
 };
 
-/* A handle comes from a peer, so a dial's state is not kept in it. */
+/* The connects in progress. A handle comes from a peer, so their state is not kept in it. */
 static LIST_HEAD(, dial) dials;
 static pthread_mutex_t dials_lock = PTHREAD_MUTEX_INITIALIZER;
 

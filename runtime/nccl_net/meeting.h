@@ -1,5 +1,8 @@
-/* How a flow comes about. The listener's handle holds a random key, a port and its addresses. The
- * sender dials each rail that both have, and greets with the key. */
+/* Connection setup for a flow: NCCL's listen, connect and accept calls. Unrelated to gcoll-meet.
+ *
+ * Listening fills a handle with a random key, a port and the node's addresses, and NCCL carries the
+ * handle to the sender. The sender connects on each rail that both nodes have, and sends a greeting
+ * with the key on each link. */
 #pragma once
 
 #include "nccl_net/abi.h"

@@ -1,5 +1,6 @@
-/* libnccl-net-gcoll.so. NCCL sees one NIC that is as fast as all rails together, so it needs to
- * know nothing of them. It stages GPU data in host memory itself. */
+/* The entry points of libnccl-net-gcoll.so, a network plugin that stripes NCCL's traffic over TCP
+ * on all rails. NCCL sees one NIC that is as fast as all rails together, so it needs to know
+ * nothing of them. NCCL stages GPU data in host memory itself. */
 #include "nccl_net/listener.h"
 #include "nccl_net/meeting.h"
 #include "proto/message.h"
@@ -104,7 +105,7 @@ static enum nccl_result receive_post(void *flow, int count, void **data, int *si
     return net_flow_post(flow, data[0], sizes[0], request);
 }
 
-/* Host memory needs none. */
+/* Host memory needs no flush. */
 static enum nccl_result flush(void *flow, int count, void **data, int *sizes, void **memories,
                               void **request)
 {

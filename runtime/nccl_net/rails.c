@@ -1,3 +1,4 @@
+/* Parses the rails from the environment, and opens and configures sockets on them. */
 #include "nccl_net/rails.h"
 
 #include <arpa/inet.h>

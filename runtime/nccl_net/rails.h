@@ -1,4 +1,5 @@
-/* The node's rails, as the plugin uses them. */
+/* The node's rails as the NCCL network plugin sees them, and its logging. The rails come from the
+ * environment; see proto/nccl_net_env.h. */
 #pragma once
 
 #include <errno.h>
@@ -42,7 +43,7 @@ static inline enum nccl_result net_fail_in_system(const char *action, const char
 
 enum nccl_result net_rails_read(void);
 
-/* NULL if this node lacks it. */
+/* NULL if this node lacks the rail. */
 static inline const struct net_rail *net_rail_find(int number)
 {
     for (int i = 0; i < net_rails.count; i++)
