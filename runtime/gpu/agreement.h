@@ -1,4 +1,4 @@
-/* Shows that all ranks have started the same collective on device buffers.
+/* Checks that all ranks have started the same collective on device buffers.
  *
  * NCCL compares nothing, and gcoll's engine sends nothing for an empty block. So beside the data,
  * the ranks hold a dissemination barrier on the host, whose messages carry the call's signature. In

@@ -1,3 +1,4 @@
+/* Turns the rounds of a schedule into GPU copies, kernels and lists of messages. */
 #include "gpu/cursor.h"
 
 #include <stdlib.h>

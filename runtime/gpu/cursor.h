@@ -1,5 +1,6 @@
-/* Walking a schedule over device buffers. Each round's copies are queued on a stream, and its
- * messages are listed for the caller to carry. */
+/* A cursor steps through a schedule on device buffers, one round at a time. It queues each round's
+ * copies on a stream, and lists the round's messages (`struct exchange`) for the caller to send and
+ * receive. The staged engine and the schedules on NCCL both use it. */
 #pragma once
 
 #include "gpu/job.h"
@@ -13,8 +14,8 @@ struct exchange {
     unsigned form; /* of a receive's reduction: see reduce/partial.h */
 };
 
-/* A message keeps its data's place within a vector, so that the reduction can load whole ones. One
- * that is converted needs the alignment of its own elements instead. */
+/* The offset at which to stage a message. Keeping the data's offset within a vector lets the
+ * reduction load whole vectors. A converted message needs its own elements' alignment instead. */
 static inline size_t exchange_skew(const struct exchange *exchange)
 {
     return exchange->form ? 0 : (uintptr_t)exchange->data % GPU_VECTOR_BYTES;
@@ -31,7 +32,8 @@ struct cursor {
     int count, room;
 };
 
-/* Cuts the request for a GPU, whose messages repay their cost only at about `message_bytes`. */
+/* Cuts the request into segments for a GPU, whose messages repay their cost only at about
+ * `message_bytes`. */
 struct choice cursor_choice(const struct gcoll_request *request, const struct algorithm *algorithm,
                             size_t message_bytes, int executors);
 

@@ -1,3 +1,4 @@
+/* Runs a host message as a request whose schedule is one send or one receive. */
 #include "gpu/host_message.h"
 
 #include "core/fault/failure.h"

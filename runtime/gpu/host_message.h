@@ -1,6 +1,6 @@
-/* One message in host memory, on behalf of a device request. It is a request of its own, with that
- * one's number and signature, so the engine finds dead peers and disagreements as it always does.
- */
+/* A host message: one send or receive in host memory, on behalf of a request on device buffers. It
+ * is a request of its own with its owner's number and signature, so the host engine detects dead
+ * peers and mismatched calls as usual. */
 #pragma once
 
 #include "core/comm.h"
@@ -8,7 +8,7 @@
 /* What tells a request's host messages apart, in the low bits of a step or piece. */
 enum host_message_kind {
     HOST_MESSAGE_AGREEMENT,
-    HOST_MESSAGE_FIRST, /* a device transfer's data, or an offer */
+    HOST_MESSAGE_FIRST, /* a device transfer's data, or its IPC offer */
     HOST_MESSAGE_REPLY,
     HOST_MESSAGE_DATA,
     HOST_MESSAGE_KIND_BITS = 2
@@ -27,11 +27,11 @@ struct gcoll_request *host_message_send(const struct gcoll_request *owner,
 struct gcoll_request *host_message_recv(const struct gcoll_request *owner,
                                         struct host_message_label label, void *data, size_t bytes);
 
-/* True for NULL. It may have ended because its communicator failed. */
+/* True for NULL. A message also ends when its communicator fails. */
 static inline bool host_message_has_ended(const struct gcoll_request *host_message)
 {
     return !host_message || !host_message->running;
 }
 
-/* Cancels it if need be, and sets it to NULL. Accepts NULL. */
+/* Cancels the message if it still runs, and sets the pointer to NULL. Accepts NULL. */
 void host_message_free(struct gcoll_request **host_message);

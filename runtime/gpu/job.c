@@ -1,3 +1,4 @@
+/* Starts, polls and ends GPU jobs, and turns driver errors into communicator failures. */
 #include "gpu/job.h"
 
 #include <stdlib.h>

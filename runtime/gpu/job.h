@@ -1,5 +1,7 @@
-/* One run of a request on device buffers. The request has no executors: it counts as running while
- * every wait polls its job. */
+/* A GPU job: one run of a request on device buffers, either on NCCL or on the staged engine. The
+ * request has no host executors; it counts as running while every wait polls its job. A job ends
+ * once its work is done and the ranks agree on the call (agreement.h), or when its communicator
+ * fails. */
 #pragma once
 
 #include "gpu/agreement.h"
@@ -7,10 +9,10 @@
 
 struct gpu_job;
 
-/* These are called with the GPU entered. */
+/* How a job runs. The functions are called between the driver's `enter` and `leave`. */
 struct gpu_job_kind {
     size_t bytes; /* of the structure that begins with the job */
-    /* May let go of the lock. */
+    /* May release the runtime lock. */
     void (*begin)(struct gpu_job *job);
     /* True if anything moved. Sets `done` at the end. */
     bool (*advance)(struct gpu_job *job);
@@ -45,13 +47,14 @@ static inline bool gpu_jobs_exist(void)
 /* True if anything moved. */
 OFF_HOST_PATH bool gpu_jobs_poll(void);
 
-/* What runs the request, where NCCL has no function for it. */
+/* The algorithm that runs the request, where NCCL has no function for it. */
 const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request);
 
-/* In place of executors_start(). */
+/* Starts a request on device buffers, in place of executors_start(). */
 OFF_HOST_PATH void gpu_job_start(struct gcoll_request *request);
 
-/* True if the stream itself sees the started request through. The request is then the job's. */
+/* True if the started request completes on its stream with no wait. The job then owns the
+ * request. */
 bool gpu_job_detach(struct gcoll_request *request);
 
 /* For a request that has ended: a job that failed lets go of its buffers. */
@@ -63,10 +66,10 @@ OFF_HOST_PATH bool gpu_job_is_captured(const struct gcoll_comm *comm);
 /* False, and the communicator failed, unless `code` is 0. */
 bool gpu_check(struct gcoll_comm *comm, int code, const char *action);
 
-/* Records the token on the stream, after taking one if it is NULL. */
+/* Records `*event` on the stream, after taking one from the pool if it is NULL. */
 bool gpu_mark(struct gcoll_comm *comm, struct gpu_token **event, void *stream);
 
-/* False also if the GPU has failed. */
+/* Whether the stream has reached the event. False also if the GPU has failed. */
 bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_token *event);
 
 void gpu_state_release(struct gcoll_comm *comm);

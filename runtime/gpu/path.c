@@ -1,3 +1,4 @@
+/* Opens the GPU for a call on device buffers, chooses NCCL or the staged engine, and submits it. */
 #include "gpu/path.h"
 
 #include <stdlib.h>

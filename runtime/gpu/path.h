@@ -1,10 +1,10 @@
-/* Whether a communicator's device collectives run on NCCL or on gcoll's engine. Its ranks settle
- * that in the first of them. */
+/* The entry point for calls on device buffers. In a communicator's first such collective, its ranks
+ * choose NCCL if all can use it and no two share a GPU, and otherwise gcoll's staged engine. */
 #pragma once
 
 #include "core/comm.h"
 #include "gpu/driver/gpu.h"
 
-/* For a checked call on device buffers. Takes the lock. */
+/* Submits a call whose arguments have been checked. Takes the runtime lock. */
 int path_submit(struct gcoll_comm *comm, const struct call *call, struct gpu_place place,
                 gcoll_request **prepared);

@@ -1,3 +1,4 @@
+/* Starts the GPU helper threads, runs the watcher thread, and holds up exit() for their work. */
 #include "gpu/thread.h"
 
 #include <poll.h>
@@ -123,7 +124,7 @@ void gpu_nap(int milliseconds)
     runtime_lock();
 }
 
-/* Other ranks' waits end only once this rank has played its part in these. */
+/* Other ranks' waits end only once this rank has played its part in the pending agreements. */
 static bool agreements_are_pending(void)
 {
     const struct gpu_job *job;

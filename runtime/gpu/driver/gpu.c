@@ -1,3 +1,4 @@
+/* Loads the vendor's module, chooses this rank's GPU and opens it. */
 #include "gpu/driver/gpu.h"
 
 #include <dlfcn.h>

@@ -1,8 +1,8 @@
-/* All that gcoll asks of a GPU. A module for each vendor exports one of these, and links none of
- * the vendor's libraries: it is given the copy that the program has loaded.
+/* The interface between libgcoll and a GPU vendor's module. Each module exports one gpu_driver, and
+ * links none of the vendor's libraries: it is given the copy that the program has loaded.
  *
- * An int is 0 or the vendor's error code. A process opens one GPU, and the functions after `leave`
- * must be called between `enter` and `leave`. */
+ * An int result is 0 or the vendor's error code. A process opens one GPU, and the functions after
+ * `leave` must be called between `enter` and `leave`. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,7 +23,7 @@ enum gpu_memory {
     GPU_MEMORY_MANAGED
 };
 
-/* What the calling thread had before. */
+/* The calling thread's GPU state, which `enter` saves and `leave` restores. */
 struct gpu_visit {
     void *context;
     int ordinal, capture_mode;
@@ -51,7 +51,7 @@ struct gpu_driver {
     int (*share)(void *memory, char handle[GPU_HANDLE_BYTES]);
     int (*borrow)(const char handle[GPU_HANDLE_BYTES], void **memory);
 
-    /* It does not synchronise with the default stream. */
+    /* The new stream does not synchronise with the default stream. */
     int (*stream_create)(void **stream);
     int (*stream_finish)(void *stream);
     int (*stream_await)(void *stream, void *event);

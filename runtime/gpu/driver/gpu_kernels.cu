@@ -1,5 +1,5 @@
-/* The kernels of both vendors. They need no header or library of either, and give the same bits as
- * the host's reductions. */
+/* The reduction and copy kernels, for both CUDA and HIP. They need no header or library of either,
+ * and give the same bits as the host's reductions. */
 #if defined(__CUDACC__)
 #define KERNEL extern "C" __global__ __launch_bounds__(GPU_BLOCK_THREADS) void
 #define DEVICE static __device__ __forceinline__

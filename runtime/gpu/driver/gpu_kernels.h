@@ -1,4 +1,4 @@
-/* What the GPU kernels are given. Each takes one of these structures by value. */
+/* The arguments of the GPU kernels. Each kernel takes one of these structures by value. */
 #pragma once
 
 #include <stdint.h>
@@ -42,7 +42,7 @@ struct gpu_move {
     int32_t kind, fault;
 };
 
-/* A block does one, so they run in no order. */
+/* Each thread block does one move, so the moves run in no order. */
 struct gpu_moves {
     struct gpu_move each[GPU_MAX_MOVES];
 };

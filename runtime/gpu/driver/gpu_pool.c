@@ -1,3 +1,4 @@
+/* Free lists of GPU blocks, streams and events, and a cache (`loans`) of peers' IPC blocks. */
 #include "gpu/driver/gpu_pool.h"
 
 #include <stdlib.h>

@@ -21,13 +21,13 @@ struct gpu_block {
 /* Aligned to 256. */
 int gpu_block_take(size_t bytes, bool pinned, struct gpu_block **block);
 
-/* Takes a list, which may be empty. */
+/* Returns a list of blocks, which may be empty, to the pool. */
 void gpu_blocks_give(struct gpu_block *blocks);
 
 /* Gives a block of device memory its number and handle. False where that is not allowed. */
 bool gpu_block_share(struct gpu_block *block);
 
-/* Where another rank's block appears here. NULL where that is not allowed. */
+/* Maps another rank's block by IPC, and gives its address here. NULL where that is not allowed. */
 char *gpu_block_borrow(int rank, uint32_t number, const char handle[GPU_HANDLE_BYTES]);
 
 struct gpu_token {
@@ -36,7 +36,7 @@ struct gpu_token {
     bool is_stream;
 };
 
-/* A stream, or else an event. */
+/* Takes a token from the pool: the handle of a stream, or else of an event. */
 int gpu_token_take(bool is_stream, struct gpu_token **token);
 
 /* Accepts NULL. */

@@ -1,3 +1,4 @@
+/* Searches and watches the dynamic linker's list of loaded libraries. */
 #include "gpu/driver/loaded.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
-/* Which libraries the program has loaded. Device memory cannot exist without a GPU's driver, so a
- * program without one is never asked about its pointers. */
+/* Finds out which libraries the program has loaded. Device memory cannot exist without a GPU's
+ * driver, so in a program without one gcoll never has to look up where a pointer points. */
 #pragma once
 
 #include <link.h>
@@ -23,7 +23,8 @@ void loaded_rest(bool driverless);
 /* Changes whenever a library is loaded. */
 unsigned long long loaded_generation(void);
 
-/* A handle of the first library whose file name begins so, or NULL. It stays loaded. */
+/* A handle of the first library whose file name has the prefix, or NULL. The library stays
+ * loaded. */
 void *loaded_find(const char *prefix);
 
 /* One of gcoll's modules: from gcoll/ beside libgcoll, or from where it was installed. NULL leaves

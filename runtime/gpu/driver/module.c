@@ -1,4 +1,5 @@
-/* The GPU module. It is compiled once for each vendor, with that vendor's image of the kernels. */
+/* The loadable GPU module, which implements gpu_driver.h. It is compiled once for each vendor, with
+ * that vendor's image of the kernels. */
 #include <stdio.h>
 #include <string.h>
 
@@ -63,8 +64,8 @@ static void leave(struct gpu_visit visit)
     vendor_leave(visit);
 }
 
-/* Fetching each now also loads it now. Later, that could wait for a kernel that waits for a peer.
- */
+/* Fetching each kernel also loads it now. A later load could wait for a kernel that waits for a
+ * peer. */
 static int kernels_load(void)
 {
     vendor_module module;

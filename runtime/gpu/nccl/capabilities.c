@@ -1,3 +1,4 @@
+/* The capability exchange: an allgather of each rank's GPU identity and NCCL features. */
 #include "gpu/nccl/capabilities.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* What a communicator's ranks must know of each other before they use NCCL. */
+/* The capability exchange: before using NCCL, a communicator's ranks learn whether all can use it,
+ * whether two share a GPU, and which optional NCCL functions all of them have. */
 #pragma once
 
 #include "core/comm.h"
@@ -9,8 +10,8 @@ struct capabilities {
     bool scalable, splits; /* every rank's library has the function */
 };
 
-/* A collective, which takes the lock. An able rank has its GPU open and NCCL bound. Its messages
- * bear the `disguise`, if there is one. */
+/* A collective, which takes the runtime lock. `able` says that this rank has its GPU open and NCCL
+ * bound. The messages carry `signature_override` as their signature, unless it is NULL. */
 int capabilities_exchange(struct gcoll_comm *comm, bool able,
                           const struct signature *signature_override,
                           struct capabilities *capabilities);

@@ -1,3 +1,4 @@
+/* Looks up NCCL's functions at run time, and maps gcoll's types and operations to NCCL's. */
 #include "gpu/nccl/nccl.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
-/* NCCL or RCCL, whose interfaces are one. The functions are those of the copy that the program has
- * loaded. */
+/* The functions of NCCL or RCCL, which have the same interface. They are looked up at run time,
+ * preferably in the copy that the program has loaded, so gcoll links neither. */
 #pragma once
 
 #include "gpu/driver/gpu.h"
@@ -43,7 +43,7 @@ extern struct nccl {
     const char *(*last_error)(struct ncclComm *comm);
 } nccl;
 
-/* Whose library the program has loaded, or NULL. */
+/* The vendor whose library (NCCL or RCCL) the program has loaded, or NULL. */
 const struct gpu_maker *nccl_maker_loaded(void);
 
 /* Fills in `nccl` for the open GPU, from the system's copy if the program has none. */

@@ -1,3 +1,4 @@
+/* The steps of building or splitting an NCCL communicator; nccl_build.h describes them. */
 #include "gpu/nccl/nccl_build.h"
 
 #include <stdlib.h>
@@ -30,7 +31,7 @@ struct attempt {
 
 /* Under the lock. */
 static bool stopped;
-static struct gcoll_comm *gathering; /* the latest twin, while it waits for its ranks */
+static struct gcoll_comm *gathering; /* the latest duplicate, while it waits for its ranks */
 
 static void duplicate_stop(struct gcoll_comm *duplicate)
 {
@@ -47,7 +48,8 @@ void nccl_builds_stop(void)
     progress_wake();
 }
 
-/* The same ranks under a fresh ID. Its failure tells them all, and leaves the original alone. */
+/* Makes a duplicate communicator: the same ranks under a fresh ID. Its failure reaches all of them,
+ * and leaves the original usable. */
 static int duplicate_make(struct gcoll_comm *comm, struct gcoll_comm **duplicate)
 {
     int *members = comm->members ? malloc(comm->size * sizeof(int)) : NULL;
@@ -137,8 +139,8 @@ static void *attempt_run(void *argument)
     return NULL;
 }
 
-/* False if the attempt was left to its thread. A receive that never comes makes the engine look
- * for ranks that have ended. */
+/* False if the attempt was left to its thread. The sentinel receive, which no send matches, makes
+ * the engine look for ranks that have ended. */
 static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
 {
     const struct gcoll_request owner = { .comm = duplicate, .number = INT32_MAX };
@@ -165,7 +167,7 @@ static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
     bool ended = attempt->ended;
 
     attempt->abandoned = !ended;
-    /* One that has missed its deadline is stuck, but any other may be in the midst of its work. */
+    /* An attempt that has missed its deadline is stuck, but any other may still be at work. */
     attempt->holds_exit = !ended && duplicate->error != GCOLL_ERR_TIMEOUT;
     if (attempt->holds_exit)
         gpu_ending_begin();
@@ -202,7 +204,8 @@ static int attempt_make(struct gcoll_comm *duplicate, struct attempt *attempt,
     return result;
 }
 
-/* Each ID comes from the first of the ranks that NCCL has check in there. */
+/* Gathers NCCL's unique IDs. Each comes from the first of the ranks that NCCL assigns to that
+ * ID. */
 static int ids_share(struct gcoll_comm *duplicate, struct attempt *attempt)
 {
     size_t *counts = calloc(2 * (size_t)duplicate->size, sizeof(size_t)),
@@ -250,7 +253,7 @@ static int readiness_check(struct error *problem)
                      cause.text);
 }
 
-/* What may well be wrong on every rank is told by one, so that the agents are not flooded. */
+/* A problem may well be on every rank, so only one reports it and the agents are not flooded. */
 static int readiness_agree(struct gcoll_comm *duplicate, struct capabilities *capabilities,
                            struct error *error)
 {

@@ -1,6 +1,12 @@
-/* Building an NCCL communicator with a gcoll communicator's ranks. These are collectives that take
- * no number, so a thread may run them beside the program's own. All ranks get the same result: 0,
- * or an error code and its cause. They take the lock. */
+/* Builds an NCCL communicator with a gcoll communicator's ranks.
+ *
+ * The ranks exchange capabilities, pass a barrier, share NCCL's unique IDs, call NCCL on a thread,
+ * and confirm success with a second barrier. A split skips the two exchanges. All this runs on a
+ * duplicate communicator and takes no collective number from the original, so a thread may run it
+ * beside the program's own collectives.
+ *
+ * All ranks get the same result: 0, or an error code and its cause. nccl_build() and nccl_split()
+ * take the runtime lock. */
 #pragma once
 
 #include "core/comm.h"

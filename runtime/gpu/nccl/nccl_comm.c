@@ -1,3 +1,4 @@
+/* Prebuilds NCCL communicators on a thread, and implements gcoll_nccl.h. */
 #include "gpu/nccl/nccl_comm.h"
 
 #include <stdlib.h>
@@ -76,7 +77,7 @@ int nccl_comms_prebuild(struct gcoll_comm **comms, int count)
     return fail(GCOLL_ERR_SYSTEM, "cannot start a thread; unset GCOLL_NCCL_PREBUILD");
 }
 
-/* It waits for the whole list, because NCCL wants all ranks to build in one order. */
+/* Waits for the whole prebuild list, because NCCL wants all ranks to build in one order. */
 int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct error *error)
 {
     runtime_lock();

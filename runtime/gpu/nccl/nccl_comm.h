@@ -1,5 +1,5 @@
-/* Who gets an NCCL communicator, and when: the program through gcoll_nccl.h, or gcoll's own
- * collectives. Those that GCOLL_NCCL_PREBUILD names are built ahead, for whichever asks first. */
+/* Hands out NCCL communicators, to the program through gcoll_nccl.h or to gcoll's own collectives.
+ * Those that GCOLL_NCCL_PREBUILD names are built ahead, for whichever asks first. */
 #pragma once
 
 #include "core/comm.h"
@@ -7,5 +7,6 @@
 /* As nccl_build(), but takes one that was built ahead. */
 int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct error *error);
 
-/* Begins to build them on a thread, and takes over the list. Expects the lock. */
+/* Begins to build the listed communicators on a thread, and takes over the list. Expects the
+ * lock. */
 int nccl_comms_prebuild(struct gcoll_comm **comms, int count);

@@ -1,3 +1,4 @@
+/* Queues a collective on NCCL, as a GPU job or into a graph that is being captured. */
 #include "gpu/nccl/nccl_job.h"
 
 #include "core/fault/failure.h"

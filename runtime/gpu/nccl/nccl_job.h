@@ -1,8 +1,8 @@
 /* Collectives on NCCL, queued on the program's stream. What NCCL has no function for runs as one of
  * gcoll's schedules over ncclSend and ncclRecv.
  *
- * NCCL checks nothing between ranks. So each rank also tells the next one its call, without waiting
- * for an answer, and a failure aborts the NCCL communicator so that the stream goes on. */
+ * NCCL checks nothing between ranks. So the ranks compare their calls on the host meanwhile
+ * (agreement.h), and a failure aborts the NCCL communicator so that the stream goes on. */
 #pragma once
 
 #include "gpu/job.h"

@@ -1,4 +1,5 @@
-/* ncclResult_t. No header of NCCL's or RCCL's is needed to build gcoll. */
+/* The values of ncclResult_t, repeated here so that gcoll builds without NCCL's or RCCL's
+ * headers. */
 #pragma once
 
 enum nccl_result {

@@ -1,3 +1,4 @@
+/* Queues the rounds of a schedule as groups of ncclSend and ncclRecv. */
 #include "gpu/nccl/nccl_schedule.h"
 
 #include "core/overlap.h"
@@ -34,7 +35,8 @@ static bool segment_is_flat(const struct gcoll_request *request, const struct al
            (algorithm == &alltoall_pairwise || (request->shape.in.counts && segment > 0));
 }
 
-/* Whether a receive cannot go straight to its target. */
+/* Whether a receive needs the staging area (`landing`) because it cannot go straight to its
+ * target. */
 static bool exchange_lands(const struct cursor *cursor, const struct exchange *exchange)
 {
     if (exchange->sends || exchange->operand || exchange->form)
@@ -46,7 +48,7 @@ static bool exchange_lands(const struct cursor *cursor, const struct exchange *e
     return false;
 }
 
-/* Gives its offset in the landing area, of which `used` bytes are taken. */
+/* Gives the receive's offset in the staging area, of which `used` bytes are taken. */
 static size_t landing_take(const struct exchange *exchange, size_t *used)
 {
     size_t offset = (*used + LANDING_ALIGNMENT - 1) / LANDING_ALIGNMENT * LANDING_ALIGNMENT +

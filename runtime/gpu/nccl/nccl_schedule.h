@@ -1,9 +1,10 @@
-/* One of gcoll's schedules over ncclSend and ncclRecv. All of it is queued at once. */
+/* Runs one of gcoll's schedules over ncclSend and ncclRecv, for calls that NCCL has no suitable
+ * function for. The whole schedule is queued on the stream at once. */
 #pragma once
 
 #include "gpu/job.h"
 
 const struct algorithm *nccl_schedule_algorithm(const struct gcoll_request *request);
 
-/* May let go of the lock. */
+/* May release the runtime lock. */
 void nccl_schedule_queue(struct gcoll_request *request, void *stream);

@@ -1,3 +1,4 @@
+/* Scratch memory, error checks and teardown of the NCCL communicator that gcoll itself uses. */
 #include "gpu/nccl/nccl_use.h"
 
 #include <poll.h>

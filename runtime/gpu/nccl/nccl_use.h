@@ -24,12 +24,12 @@ struct nccl_use {
 /* NULL without memory. */
 struct nccl_use *nccl_use_create(struct ncclComm *comm);
 
-/* Go round calls of NCCL, which may block, and let go of the lock in between. The first is false,
- * and keeps the lock, if the communicator has failed. */
+/* These bracket calls of NCCL, which may block, and release the runtime lock in between.
+ * nccl_use_enter() returns false, and keeps the lock, if the communicator has failed. */
 bool nccl_use_enter(struct gcoll_comm *comm);
 bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result);
 
-/* At least so many bytes of device memory, from one of the lists above. NULL after a failure. */
+/* At least `bytes` of device memory, from one of the lists above. NULL after a failure. */
 char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t bytes);
 
 /* Orders the stream behind the last use of `scratch` and `landing`, which may be on another. */

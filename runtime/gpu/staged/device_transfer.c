@@ -1,3 +1,4 @@
+/* The state machine of a device transfer; device_transfer.h describes the protocol. */
 #include "gpu/staged/device_transfer.h"
 
 #include <stdlib.h>
@@ -6,12 +7,12 @@
 #include "core/fault/failure.h"
 #include "core/fault/mismatch.h"
 
-/* For less, the reply costs more than two copies over the bus. */
+/* Below this size, the reply costs more than two copies over the bus. */
 enum {
     MIN_SHARED_BYTES = 64 << 10
 };
 
-/* By local rank: those that cannot open this rank's blocks. */
+/* By local rank: the peers that cannot open this rank's blocks. */
 static bool refuses[MAX_LOCAL_TASKS];
 
 static struct gcoll_comm *comm_of(const struct device_transfer *device_transfer)

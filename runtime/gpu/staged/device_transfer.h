@@ -1,8 +1,9 @@
-/* One message of the engine between two ranks' device memory.
+/* A device transfer: one message of the staged engine between two ranks' device memory.
  *
- * Within a node, the sender copies a large one into a block that it shares by IPC, and offers that.
- * The receiver copies or reduces it from there, and replies. Any other goes through pinned memory
- * on both sides, as does one whose block cannot be shared or opened. */
+ * Within a node, the sender copies a large message into a block that it shares by IPC, and sends
+ * the block's handle (the `offer`). The receiver copies or reduces from that block, and replies.
+ * Any other message is staged through pinned host memory on both sides, as is one whose block
+ * cannot be shared or opened. */
 #pragma once
 
 #include "gpu/cursor.h"
@@ -10,10 +11,10 @@
 
 enum device_transfer_state {
     DEVICE_TRANSFER_SHARING,   /* a send is being copied to its shared block */
-    DEVICE_TRANSFER_OFFERED,   /* and waits for the reply */
+    DEVICE_TRANSFER_OFFERED,   /* a send waits for the reply to its offer */
     DEVICE_TRANSFER_STAGING,   /* a send is being copied to pinned memory */
     DEVICE_TRANSFER_EXPECTING, /* a receive waits for its offer */
-    DEVICE_TRANSFER_ARRIVING,  /* or for its data */
+    DEVICE_TRANSFER_ARRIVING,  /* a receive waits for its data */
     DEVICE_TRANSFER_ARRIVED,
     DEVICE_TRANSFER_APPLYING,
     DEVICE_TRANSFER_LEAVING, /* only host messages are left to go */
@@ -26,7 +27,7 @@ struct device_transfer {
     struct exchange exchange;
     struct host_message_label label; /* without a kind */
     enum device_transfer_state state;
-    bool local; /* it begins with an offer */
+    bool local; /* large and within a node, so it begins with an offer */
     struct gpu_block *shared, *pinned;
     const char *source; /* of a receive */
     struct gpu_token *event;
@@ -44,8 +45,8 @@ struct device_transfer *device_transfer_begin(const struct cursor *cursor,
                                               const struct exchange *exchange,
                                               struct host_message_label label);
 
-/* True if it moved. A receive stops at DEVICE_TRANSFER_ARRIVED unless it `may_apply`. */
+/* True if the state changed. A receive stops at DEVICE_TRANSFER_ARRIVED unless `may_apply`. */
 bool device_transfer_advance(struct device_transfer *device_transfer, bool may_apply);
 
-/* Its work on the stream must be over. */
+/* The transfer's work on the stream must be over. */
 void device_transfer_free(struct device_transfer *device_transfer);

@@ -1,3 +1,4 @@
+/* The staged engine's executors, which run each round's messages as device transfers. */
 #include "gpu/staged/engine.h"
 
 #include "gpu/staged/device_transfer.h"
@@ -32,8 +33,8 @@ struct engine_job {
     struct gpu_job job;
     struct choice choice;
     struct gpu_token *ready; /* on the program's stream */
-    /* A send tells its receive a ticket at once. That keeps messages with one tag in order, and the
-     * ticket keeps their parts apart. */
+    /* A point-to-point send announces a sequence number (`ticket`) to its receive at once. That
+     * keeps messages with one tag in order, and the number keeps their parts apart. */
     struct gcoll_request *announcement;
     uint32_t ticket;
     int executor_count;

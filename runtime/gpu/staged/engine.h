@@ -1,6 +1,7 @@
-/* gcoll's own engine for device buffers. It runs the host's algorithms once the program's stream
- * has come to the call. Each executor has a stream and takes every so manyth segment, so that
- * copies, messages and reductions overlap. */
+/* The staged engine: gcoll's own way to run calls on device buffers, without NCCL. It runs the
+ * host's algorithms once the program's stream has reached the call. Each executor has its own
+ * stream, and the executors take the segments in turn, so that copies, messages and reductions
+ * overlap. */
 #pragma once
 
 #include "gpu/job.h"
