@@ -1,7 +1,6 @@
 /* Attaches this process to the step as a rank. One attach request goes to the node's agent, whose
  * reply carries the descriptors of the step table, the node's shared memory and the doorbells. The
- * rank maps these and opens its transports. In the names here, `claim` is the attach request and
- * `grant` the reply. */
+ * rank maps these and opens its transports. */
 #include "core/runtime.h"
 
 #include <errno.h>
@@ -26,10 +25,10 @@
 #include "util/text.h"
 
 enum {
-    CLAIM_TIMEOUT_MS = 30000,
-    GRANT_TABLE = 0,
-    GRANT_MEMORY,
-    GRANT_DOORBELLS
+    ATTACH_TIMEOUT_MS = 30000,
+    REPLY_TABLE = 0,
+    REPLY_MEMORY,
+    REPLY_DOORBELLS
 };
 
 struct runtime runtime = { .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -78,7 +77,7 @@ static bool descriptor_is_own(int fd)
 /* Tells the agent if this process is one of several workers of a launcher, which all inherit their
  * task's rank. If the first to attach got the rank, it would compute in a world that lacks the
  * others. */
-static void claim_add_workers(struct message *claim)
+static void request_add_workers(struct message *request)
 {
     static const struct {
         const char *marker, *workers;
@@ -93,34 +92,38 @@ static void claim_add_workers(struct message *claim)
 
         if (getenv(launchers[i].marker) && text &&
             word_to_number(word_of(text), MAX_RANKS, &workers) && workers > 1) {
-            claim->rail = (uint32_t)workers;
-            text_copy(claim->text, sizeof(claim->text), launchers[i].marker);
+            request->rail = (uint32_t)workers;
+            text_copy(request->text, sizeof(request->text), launchers[i].marker);
         }
     }
 }
 
-static int grant_receive(int fd, int rank, struct descriptors *grant)
+/* The agent has accepted this process as its task's next program. */
+static bool agent_has_counted;
+
+static int attach_reply_receive(int fd, int rank, struct descriptors *reply)
 {
     struct message message = { .kind = MESSAGE_ATTACH, .rank = rank };
 
-    claim_add_workers(&message);
+    request_add_workers(&message);
     /* An agent that refuses at once has closed already, so only the answer counts. */
     message_send(fd, &message, NULL, 0);
-    if (message_receive(fd, &message, grant, CLAIM_TIMEOUT_MS) <= 0)
+    if (message_receive(fd, &message, reply, ATTACH_TIMEOUT_MS) <= 0)
         return fail(GCOLL_ERR_LAUNCH,
                     "the step's agent on %s does not answer; look for a stopped or killed "
                     "gcoll-agent there",
                     own_node_name());
     if (message.kind == MESSAGE_REFUSAL)
         return fail(message.code < 0 ? message.code : GCOLL_ERR_LAUNCH, "%s", message.text);
-    if (grant->truncated) {
+    agent_has_counted = true;
+    if (reply->truncated) {
         errno = EMFILE;
         return fail_in_system("receive the step's memory");
     }
-    if (message.kind != MESSAGE_ATTACH_REPLY || grant->count <= GRANT_DOORBELLS)
+    if (message.kind != MESSAGE_ATTACH_REPLY || reply->count <= REPLY_DOORBELLS)
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
                                       "not know; use the libgcoll that the site installed");
-    if (!descriptor_is_own(grant->fds[GRANT_TABLE]))
+    if (!descriptor_is_own(reply->fds[REPLY_TABLE]))
         return fail(GCOLL_ERR_LAUNCH, "another user's process answers in place of the step's "
                                       "agent, which has ended; start the program in a new step");
     if (message.text[0])
@@ -159,7 +162,7 @@ static int table_adopt(int fd, int rank)
     return GCOLL_OK;
 }
 
-static int transports_open(struct descriptors *grant)
+static int transports_open(struct descriptors *reply)
 {
     const struct step_table *table = runtime.table;
     /* Edge-triggered and never read, because ranks may share a doorbell. */
@@ -167,11 +170,11 @@ static int transports_open(struct descriptors *grant)
     struct epoll_event mail = { EPOLLIN, { .ptr = &agent_client_watcher } };
     size_t size;
 
-    runtime.memory = descriptor_map(grant->fds[GRANT_MEMORY], PROT_READ | PROT_WRITE, &size);
+    runtime.memory = descriptor_map(reply->fds[REPLY_MEMORY], PROT_READ | PROT_WRITE, &size);
     if (!runtime.memory)
         return fail_in_system("map the node's shared memory");
     if (size < shared_bytes(runtime.local_count) ||
-        grant->count - GRANT_DOORBELLS < shared_doorbell_count(runtime.local_count))
+        reply->count - REPLY_DOORBELLS < shared_doorbell_count(runtime.local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
                                       "ranks; use the libgcoll that the site installed");
     /* A fabric's library has descriptors with low numbers. The agent's socket then stays low too,
@@ -180,8 +183,8 @@ static int transports_open(struct descriptors *grant)
         runtime.agent_fd = descriptor_move_up(runtime.agent_fd);
     runtime.checks_every_call = table_fabric(table) && strstr(table_fabric(table)->provider, "tcp");
     runtime.own_state = shared_state(runtime.memory, runtime.local);
-    for (int i = GRANT_DOORBELLS; i < grant->count; i++)
-        runtime.doorbells[i - GRANT_DOORBELLS] = grant->fds[i] = descriptor_move_up(grant->fds[i]);
+    for (int i = REPLY_DOORBELLS; i < reply->count; i++)
+        runtime.doorbells[i - REPLY_DOORBELLS] = reply->fds[i] = descriptor_move_up(reply->fds[i]);
     runtime.epoll_fd = descriptor_move_up(epoll_create1(EPOLL_CLOEXEC));
     if (runtime.epoll_fd < 0 ||
         epoll_ctl(runtime.epoll_fd, EPOLL_CTL_ADD, runtime.agent_fd, &mail) < 0 ||
@@ -212,9 +215,9 @@ static void fork_child(void)
     runtime_unlock();
 }
 
-static int rank_claim(const char *agent, int rank)
+static int rank_attach(const char *agent, int rank)
 {
-    struct descriptors grant = { 0 };
+    struct descriptors reply = { 0 };
     int result;
 
     descriptors_reserve_standard();
@@ -228,37 +231,37 @@ static int rank_claim(const char *agent, int rank)
     if (runtime.agent_fd < 0)
         return fail_in_system("reach the step's agent");
     descriptors_note();
-    if ((result = grant_receive(runtime.agent_fd, rank, &grant)) < 0 ||
-        (result = table_adopt(grant.fds[GRANT_TABLE], rank)) < 0 || (result = policy_setup()) < 0 ||
-        (result = transports_open(&grant)) < 0 || (result = progress_setup()) < 0) {
-        descriptors_close(&grant);
+    if ((result = attach_reply_receive(runtime.agent_fd, rank, &reply)) < 0 ||
+        (result = table_adopt(reply.fds[REPLY_TABLE], rank)) < 0 || (result = policy_setup()) < 0 ||
+        (result = transports_open(&reply)) < 0 || (result = progress_setup()) < 0) {
+        descriptors_close(&reply);
         close(runtime.agent_fd);
         return result;
     }
-    close(grant.fds[GRANT_TABLE]);
-    close(grant.fds[GRANT_MEMORY]);
+    close(reply.fds[REPLY_TABLE]);
+    close(reply.fds[REPLY_MEMORY]);
     return GCOLL_OK;
 }
 
 int runtime_attach(void)
 {
     const char *agent = getenv(AGENT_VARIABLE), *rank_text = getenv(RANK_VARIABLE);
-    static int granted_error;
+    static int final_error;
     long rank;
 
     if (runtime.state == RUNTIME_FORKED)
         return fail(GCOLL_ERR_CLAIMED, "a forked child cannot use its parent's rank; start one "
                                        "task per process, with --ntasks-per-node");
     /* Attaching again would count as the task's next program. */
-    if (granted_error)
-        return fail(granted_error, "an earlier call could not set the rank up; see its error");
+    if (final_error)
+        return fail(final_error, "an earlier call could not set the rank up; see its error");
     if (!agent || !rank_text || !word_to_number(word_of(rank_text), MAX_RANKS, &rank))
         return fail(GCOLL_ERR_LAUNCH, "this program was not started by gcoll; start it with "
                                       "`srun --gcoll PROGRAM` or `gcoll run -n N PROGRAM`");
-    int result = rank_claim(agent, (int)rank);
+    int result = rank_attach(agent, (int)rank);
 
     if (result < 0) {
-        granted_error = runtime.table ? result : 0;
+        final_error = agent_has_counted ? result : 0;
         return result;
     }
     runtime.kernels = reduce_kernels(0);

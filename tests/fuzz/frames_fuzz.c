@@ -238,6 +238,12 @@ static void links_open(void)
     }
 }
 
+static void queue_release(struct match_queue *queue)
+{
+    if (queue->buckets != &queue->first_bucket)
+        free(queue->buckets);
+}
+
 static void links_close(void)
 {
     struct tcp_endpoint *endpoint = (struct tcp_endpoint *)peer->endpoint;
@@ -258,6 +264,9 @@ static void links_close(void)
     LIST_INIT(&runtime.tcp->endpoints);
     LIST_INIT(&runtime.tcp->measured);
     free(endpoint);
+    queue_release(&peer->posted);
+    queue_release(&peer->unexpected);
+    queue_release(&peer->awaiting_cts);
     free(peer);
     peer_list = NULL;
     for (struct transfer *spare; (spare = spare_transfers); free(spare))

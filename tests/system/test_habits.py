@@ -19,6 +19,10 @@ def test_the_programs_descriptors_and_gcolls_stay_apart(cluster, habits, scenari
     assert_right(cluster.run(f"{habits(f'{layout} -n{ranks}')} {scenario}", timeout=20), ranks)
 
 
+def test_a_call_after_one_that_lacked_descriptors_does_not_join_another_world(cluster, habits):
+    assert "an earlier call" in output_of(cluster.run(f"{habits('-N1')} attach-twice"))
+
+
 @pytest.mark.parametrize("scenario", ["overlap", "polling"])
 def test_only_waiting_counts_towards_the_deadline(cluster, habits, scenario):
     command = f"{habits('-N2')} {scenario}"

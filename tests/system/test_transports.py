@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 
 import pytest
 from cluster import Cluster
@@ -83,6 +84,15 @@ def test_both_rails_carry_data(route, build):
     output_of(route.run(build("flood")))
     shares = [after - earlier for after, earlier in zip(sent(), before, strict=True)]
     assert min(shares) > sum(shares) / 5, shares
+
+
+def test_a_relocated_library_loads_the_module_beside_it(pair, prefix, hello):
+    moved = fresh_directory(pair)
+    shutil.copy(prefix / "lib/libgcoll.so.0", moved)
+    shutil.copytree(prefix / "lib/gcoll", moved / "gcoll")
+    loader = f"env LD_LIBRARY_PATH={moved} LD_DEBUG=files"
+    result = pair.run(f"srun --gcoll --gcoll-transport=ofi:tcp -N2 {loader} {hello}")
+    assert result.returncode == 0 and f"calling init: {moved}/gcoll/" in result.stderr
 
 
 @contextlib.contextmanager

@@ -4,8 +4,8 @@
 
 #include "core/agent_client.h"
 #include "core/comm.h"
-#include "core/p2p/match_queue.h"
 #include "core/fault/failure.h"
+#include "core/p2p/match_queue.h"
 
 enum {
     FREED_COMMS_KEPT = 1024

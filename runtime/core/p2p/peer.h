@@ -24,8 +24,8 @@ struct peer {
     struct match_queue posted;       /* receives whose message has not begun */
     struct match_queue unexpected;   /* messages whose receive has not been posted */
     struct match_queue awaiting_cts; /* rendezvous sends whose RTS has gone */
-    struct transfer_list partial;      /* messages of which more is to come */
-    int64_t ended_ms;                  /* when the peer was first seen to have ended, or 0 */
+    struct transfer_list partial;    /* messages of which more is to come */
+    int64_t ended_ms;                /* when the peer was first seen to have ended, or 0 */
     struct peer *next;
 };
 

@@ -21,7 +21,7 @@ struct executor;
 
 enum transfer_state {
     TRANSFER_SENDING,      /* with the transport */
-    TRANSFER_AWAITING_CTS,      /* a send in the peer's `awaiting_cts`: its RTS has gone */
+    TRANSFER_AWAITING_CTS, /* a send in the peer's `awaiting_cts`: its RTS has gone */
     TRANSFER_POSTED,       /* a receive in the peer's `posted` */
     TRANSFER_RTS_RECEIVED, /* an unexpected message of which only the RTS has come */
     TRANSFER_PARTIAL,      /* in the peer's `partial` */

@@ -11,6 +11,7 @@
 #include "gpu/driver/loaded.h"
 #include "proto/exported.h"
 #include "util/bits.h"
+#include "util/module.h"
 #include "util/text.h"
 
 #define DEVICE_VARIABLE "GCOLL_TASK_DEVICE"
@@ -46,7 +47,7 @@ static _Atomic bool is_open;
 static void driver_bind(int vendor, void *library)
 {
     const struct gpu_maker *maker = &gpu_makers[vendor];
-    void *module = loaded_module(maker->module);
+    void *module = module_open(maker->module);
     const struct gpu_driver *driver = module ? dlsym(module, GPU_DRIVER_SYMBOL) : NULL;
     const char *missing;
 

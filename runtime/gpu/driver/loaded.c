@@ -3,9 +3,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "util/text.h"
 
@@ -75,17 +73,4 @@ void *loaded_find(const char *prefix)
 
     return dl_iterate_phdr(name_match, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD)
                                                 : NULL;
-}
-
-void *loaded_module(const char *file)
-{
-    char path[PATH_MAX] = "";
-    Dl_info own;
-
-    if (dladdr(&restless, &own))
-        snprintf(path, sizeof(path), "%.*sgcoll/%s", (int)(basename(own.dli_fname) - own.dli_fname),
-                 own.dli_fname, file);
-    if (access(path, F_OK) != 0)
-        snprintf(path, sizeof(path), GCOLL_MODULEDIR "/%s", file);
-    return dlopen(path, RTLD_NOW);
 }

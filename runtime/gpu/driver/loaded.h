@@ -26,7 +26,3 @@ unsigned long long loaded_generation(void);
 /* A handle of the first library whose file name has the prefix, or NULL. The library stays
  * loaded. */
 void *loaded_find(const char *prefix);
-
-/* One of gcoll's modules: from gcoll/ beside libgcoll, or from where it was installed. NULL leaves
- * the cause in dlerror(). */
-void *loaded_module(const char *file);

@@ -16,6 +16,7 @@
 #include "proto/message.h"
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
+#include "util/module.h"
 
 enum {
     /* Puts a packet's payload on a cache line. */
@@ -248,12 +249,11 @@ struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
 
 static int module_load(struct fabric *fabric, struct error *error)
 {
-    const char *path = fabric->plan->kind == FABRIC_VERBS ? GCOLL_MODULEDIR "/" VERBS_MODULE
-                                                          : GCOLL_MODULEDIR "/" OFI_MODULE;
+    const char *file = fabric->plan->kind == FABRIC_VERBS ? VERBS_MODULE : OFI_MODULE;
     struct signal_state signals;
 
     signals_save(&signals);
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *module = module_open(file);
 
     signals_restore(&signals);
     if (!module || !(fabric->driver = dlsym(module, FABRIC_DRIVER_SYMBOL)))
@@ -262,7 +262,7 @@ static int module_load(struct fabric *fabric, struct error *error)
     if (strcmp(fabric->driver->release, PACKAGE_VERSION) != 0)
         return error_set(
             error, "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION "; install them together",
-            path, fabric->driver->release);
+            file, fabric->driver->release);
     return 0;
 }
 

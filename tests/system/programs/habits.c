@@ -122,6 +122,23 @@ static void polling(gcoll_comm *world, int rank)
     (rank ? gate_await : gate_open)("go");
 }
 
+/* The agent counts the first call as the task's program, so a second would join the next one. */
+static int attach_twice(void)
+{
+    gcoll_comm *world;
+    int last = -1;
+
+    for (int fd; (fd = dup(STDOUT_FILENO)) >= 0;)
+        last = fd;
+    CHECK(close(last) == 0 && close(last - 1) == 0);
+    CHECK(gcoll_comm_get("world", &world) == GCOLL_ERR_SYSTEM);
+    for (int fd = 2; fd < FILE_LIMIT / 2; fd++)
+        close(last - fd);
+    CHECK(gcoll_comm_get("world", &world) == GCOLL_ERR_SYSTEM);
+    puts(gcoll_last_error());
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -136,5 +153,7 @@ int main(int argc, char **argv)
         close(STDIN_FILENO);
         close(STDERR_FILENO);
     }
+    if (strcmp(argv[1], "attach-twice") == 0)
+        return attach_twice();
     return scenario_play(scenarios, argv[1]);
 }
