@@ -1,3 +1,4 @@
+/* Option parsing, error messages and JSON output, shared by all subcommands. */
 #include "cli/cli.h"
 
 #include <stdarg.h>

@@ -1,4 +1,5 @@
-/* The gcoll command. Each subcommand gets the arguments from its own name on. */
+/* The subcommands of `gcoll`, and the helpers that they share. Each subcommand gets the arguments
+ * from its own name on. */
 #pragma once
 
 #include <getopt.h>
@@ -17,10 +18,10 @@ int status_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 
-/* Prints the sentence on standard error, and exits. */
+/* Prints the message on standard error, and exits. */
 _Noreturn void cli_fail(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* For a command that every rank runs: only the first prints help, or a mistake in the options. */
+/* For a command that every rank runs: only rank 0 prints help, or a mistake in the options. */
 void cli_join_step(void);
 
 /* Like getopt_long(), but stops at the first operand, and handles --help and mistakes itself. With
@@ -31,8 +32,8 @@ int cli_option(int argc, char **argv, const char *letters, const struct option *
 
 long cli_number(const char *flag, const char *text, long min, long max);
 
-/* From every source, as a step would get them. */
+/* Loads the settings from every source, as a step would get them. */
 void cli_settings_load(struct settings *settings);
 
-/* Prints it on standard output, and frees it. */
+/* Prints the JSON on standard output, and frees it. */
 void cli_print_json(json_t *json);

@@ -1,3 +1,4 @@
+/* The entry point of the `gcoll` command: finds the subcommand and runs it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

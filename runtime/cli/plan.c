@@ -1,4 +1,5 @@
-/* gcoll plan: the launch's own decisions, for one node that is this machine or a saved one. */
+/* `gcoll plan`: shows the CPUs, GPUs and NICs that one node's tasks would get. It runs the launch's
+ * own placement and planning code, on this machine or on a saved topology. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -53,8 +54,8 @@ static void options_read(struct plan *plan, int argc, char **argv)
     cli_settings_load(&plan->settings);
 }
 
-/* A file holds no addresses, so its NICs are taken to be on one fabric. Unless the user names them,
- * those of the best kind are the rails. */
+/* A topology file holds no addresses, so its NICs are taken to be on one fabric. Unless the user
+ * names the rails, they are the NICs of the best kind. */
 static void saved_ports_add(struct plan *plan, bool named)
 {
     const struct machine *machine = &plan->machine;

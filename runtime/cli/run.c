@@ -1,4 +1,5 @@
-/* gcoll run: does for one machine what slurmstepd and the plugin do for a node. */
+/* `gcoll run`: runs a program's ranks on this machine, without Slurm. It does what slurmstepd and
+ * the plugin do for a node: starts the tasks, forwards signals, and reports exits to the agent. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

@@ -1,4 +1,5 @@
-/* gcoll bench: sizes, algbw and busbw mean what they do in nccl-tests. */
+/* `gcoll bench`: checks and times collectives over a range of sizes. Size, algbw and busbw mean
+ * what they do in nccl-tests. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -22,7 +23,7 @@ struct bench {
     long wrong;
 };
 
-/* What one rank must send, in sizes. */
+/* What one rank must send, as a multiple of the size. */
 static double bus_factor(const struct workload *w)
 {
     double n = gcoll_size(w->comm);
@@ -32,7 +33,7 @@ static double bus_factor(const struct workload *w)
     return (w->operation == ALLREDUCE ? 2 : 1) * (n - 1) / n;
 }
 
-/* What the fullest node must send or receive, in sizes. */
+/* What the fullest node must send or receive, as a multiple of the size. */
 static double network_factor(const struct workload *w)
 {
     double n = gcoll_size(w->comm), nodes = w->facts.nodes, local = w->facts.ranks_per_node;

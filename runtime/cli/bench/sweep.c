@@ -1,4 +1,5 @@
-/* Which collectives and sizes to go through. */
+/* The sweep of `gcoll bench` and `gcoll tune`: parses their shared options, and steps through the
+ * chosen collectives and sizes. */
 #include <string.h>
 
 #include "cli/bench/workload.h"
@@ -104,7 +105,7 @@ static bool size_is_too_small(const struct workload *workload, size_t bytes)
     return workload->operation != BARRIER && bytes < blocks * type_bytes(workload->type);
 }
 
-/* A size too small for one element a block is passed over, and a barrier has only one. */
+/* Skips sizes too small for one element in each block. A barrier has only one size. */
 bool workload_next(struct workload *workload, const struct sweep *sweep, size_t *bytes)
 {
     do {

@@ -1,5 +1,5 @@
-/* gcoll tune: times every algorithm on this step's layout, and records the fastest for each size.
- */
+/* `gcoll tune`: times every algorithm on this step's layout, and writes the fastest for each size
+ * into a tuning table. */
 #include <errno.h>
 #include <limits.h>
 #include <math.h>
@@ -56,7 +56,8 @@ static bool rule_is_replaced(const struct tune *tune, const struct tuning_rule *
            (int)rule->ranks_per_node == facts->ranks_per_node && (int)rule->rails == facts->rails;
 }
 
-/* Before measuring, so that a bad path costs no time, and a file that is no table is not lost. */
+/* Keeps the existing table's other rules. Runs before measuring, so that a bad path costs no time,
+ * and a file that is no table is not overwritten. */
 static void rules_keep(struct tune *tune, const char *draft)
 {
     struct tuning old = { 0 };

@@ -1,3 +1,4 @@
+/* Allocates a workload's buffers, runs its collective, checks the result and times it. */
 #include "cli/bench/workload.h"
 
 #include <stdio.h>

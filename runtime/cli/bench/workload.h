@@ -1,5 +1,5 @@
-/* One collective at one size, checked and timed. Shared by `gcoll bench` and `gcoll tune`; all
- * ranks make the same calls, and a failure ends the process. */
+/* A workload is one collective at one size, to be checked and timed. `gcoll bench` and `gcoll tune`
+ * share it. All ranks make the same calls, and a failure ends the process. */
 #pragma once
 
 #include <stdbool.h>
@@ -67,7 +67,7 @@ struct sweep {
     "  --milliseconds=N\n      To spend on one timing.\n"                                          \
     "  --json\n"
 
-/* False if the option is none of those. */
+/* False if the option is not one of SWEEP_OPTIONS. */
 bool sweep_option(struct sweep *sweep, struct workload *workload, int option, const char *text);
 
 /* Fetches the communicator and allocates the buffers. */
@@ -77,16 +77,17 @@ void workload_close(struct workload *workload);
 /* Goes to the next operation and size; `*bytes` begins at 0. False after the last. */
 bool workload_next(struct workload *workload, const struct sweep *sweep, size_t *bytes);
 
-/* Of the largest buffer. */
+/* The size of the largest buffer. */
 size_t workload_bytes(const struct workload *workload);
 
-/* NULL for the automatic choice. Returns the name of the algorithm that will run. */
+/* Overrides the algorithm, or with NULL restores the automatic choice. Returns the name of the
+ * algorithm that will run. */
 const char *workload_use(struct workload *workload, const char *algorithm);
 
 /* How many elements are wrong, over all ranks. */
 long workload_check(struct workload *workload);
 
-/* Microseconds a call on the slowest rank. */
+/* Microseconds per call on the slowest rank. */
 double workload_time(struct workload *workload);
 
 /* Whether this is the one process that prints. */

@@ -1,4 +1,5 @@
-/* Runs the checks, and prints what they find. */
+/* The main function of `gcoll doctor`: runs the checks, and prints their findings as text or
+ * JSON. */
 #include "cli/doctor/doctor.h"
 
 #include <signal.h>

@@ -1,4 +1,5 @@
-/* `gcoll doctor`. It only reads: it loads no Slurm plugin, and needs no controller. */
+/* `gcoll doctor` checks this machine's set-up, and gives a fix for each finding. It only reads: it
+ * loads no Slurm plugin, and needs no Slurm controller. */
 #pragma once
 
 #include <limits.h>
@@ -17,7 +18,7 @@ enum level {
 void finding_add(const char *check, enum level level, const char *fix, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
-/* For an error's sentence, whose advice follows a semicolon. */
+/* Adds an error message as a problem. The advice after its semicolon becomes the fix. */
 void finding_add_error(const char *check, const char *place, const struct error *error);
 
 /* What is known of this machine's Slurm. Texts are empty, and the version is 0, if unknown. */
@@ -27,7 +28,7 @@ struct slurm {
     char plugin_folders[PATH_MAX]; /* with colons */
 };
 
-/* The checks. Those that take the settings to change apply their own source to them. */
+/* The checks. Those that take non-const settings apply the source that they check to them. */
 bool slurm_check(struct slurm *slurm); /* false if there is no Slurm */
 void plugstack_check(const struct slurm *slurm, struct settings *settings);
 void pmix_check(const struct slurm *slurm, const struct settings *settings);
@@ -68,7 +69,8 @@ struct output {
     char text[8192]; /* both streams, or why it failed */
 };
 
-/* These work in a child that has a few seconds. A program without a slash is sought on PATH. */
+/* These run in a child process with a limit of a few seconds. A program without a slash is sought
+ * on PATH. */
 enum outcome program_version(const char *program, struct output *output);
 enum outcome program_libraries(const char *program, struct output *output); /* as ldd has them */
 bool library_loads(const char *name, struct output *output);

@@ -1,4 +1,5 @@
-/* Reads a plugin or a helper as data, so that none of its code runs. */
+/* Reads the release and other facts from the ELF file of a plugin or helper. The file is read as
+ * data, so that none of its code runs. */
 #include <errno.h>
 #include <fcntl.h>
 #include <gelf.h>

@@ -1,4 +1,5 @@
-/* Other projects' programs and libraries are tried in a child, since they may hang or crash. */
+/* Tries programs and libraries in a child process with a time limit, since they may hang or
+ * crash. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
@@ -46,7 +47,7 @@ static int library_open(const char *name)
     return EXIT_FAILURE;
 }
 
-/* One that is stuck in the kernel cannot be waited for even after SIGKILL, and is left. */
+/* A child that is stuck in the kernel cannot be waited for even after SIGKILL, so it is left. */
 static bool child_await(pid_t pid, int *status)
 {
     int64_t deadline_ms = clock_ms() + PATIENCE_SECONDS * 1000;

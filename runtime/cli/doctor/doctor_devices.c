@@ -1,4 +1,4 @@
-/* RDMA devices and GPUs, from the kernel's files, and the libraries that they need. */
+/* Checks RDMA devices and GPUs, from the kernel's files, and the libraries that they need. */
 #include <errno.h>
 #include <glob.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ static const char *attribute_read(const char *folder, const char *file, char tex
     return text;
 }
 
-/* The caller frees them. */
+/* The caller frees the result with globfree(). */
 static glob_t paths_find(const char *pattern)
 {
     glob_t found = { 0 };
@@ -41,7 +41,7 @@ static bool any_exists(const char *pattern)
     return any;
 }
 
-/* `names` are those of its releases, with spaces, the newest first. */
+/* `names` lists the library's file names, separated by spaces, the newest release first. */
 static void library_check(const char *check, const char *names, enum level if_absent,
                           const char *fix)
 {
@@ -130,7 +130,7 @@ bool rdma_check(const struct settings *settings)
     return has_verbs || has_slingshot;
 }
 
-/* Those without a display, so that a console's graphics chip does not count. */
+/* Counts only GPUs without a display, so that a console's graphics chip is left out. */
 static int accelerators_count(const char *vendor)
 {
     glob_t devices = paths_find("/sys/bus/pci/devices/*");

@@ -1,4 +1,5 @@
-/* gcoll's own files: the plugin, the helpers, gcoll.conf and the tuning table. */
+/* Checks gcoll's own installation: the plugin, the helpers, gcoll.conf, the GCOLL_ variables and
+ * the tuning table. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

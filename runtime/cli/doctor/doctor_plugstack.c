@@ -1,4 +1,5 @@
-/* Reads plugstack.conf as strictly as Slurm does, which passes over what it cannot use. */
+/* Checks that plugstack.conf lists gcoll correctly. It reads the file as strictly as Slurm does,
+ * because Slurm skips the lines that it cannot use. */
 #include <errno.h>
 #include <glob.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
-/* This machine's Slurm: its version, where its files are, and its PMIx. srun is never run, because
- * it loads the plugins. The installed version is the one that counts, since every step runs srun
- * and slurmstepd afresh. */
+/* Checks this machine's Slurm: its version, where its files are, and its PMIx. srun is never run,
+ * because it loads the plugins. The installed version is the one that counts, since every step runs
+ * srun and slurmstepd afresh. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -64,7 +64,8 @@ static void default_folder_find(const char *program, char folder[PATH_MAX])
         snprintf(folder, PATH_MAX, "%.*s", (int)(end - start - strlen(mark)), start + strlen(mark));
 }
 
-/* In Slurm's order. The last place is where slurmd or sackd keeps a configless site's files. */
+/* Searches for slurm.conf in Slurm's order. The last place is where slurmd or sackd keeps a
+ * configless site's files. */
 static bool conf_find(const char *plugin_folder, char path[PATH_MAX])
 {
     const char *given = getenv("SLURM_CONF");
@@ -170,7 +171,7 @@ bool slurm_plugin_find(const struct slurm *slurm, const char *name, char path[PA
     return false;
 }
 
-/* Returns the fix, or NULL if nothing lacks. */
+/* Returns the fix, or NULL if nothing is missing. */
 static const char *pmix_lack(const struct slurm *slurm, struct error *lack)
 {
     char path[PATH_MAX];

@@ -1,4 +1,4 @@
-/* The kernel's settings: resource limits, and ARP and IPv6 where NICs share a subnet. */
+/* Checks the kernel's settings: resource limits, and ARP and IPv6 where NICs share a subnet. */
 #include <stdio.h>
 #include <string.h>
 

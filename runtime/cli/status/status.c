@@ -1,3 +1,4 @@
+/* The main function of `gcoll status`: parses the job's name, gathers snapshots, and prints. */
 #include "cli/status/status.h"
 
 #include <stdlib.h>

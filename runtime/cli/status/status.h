@@ -1,5 +1,8 @@
-/* gcoll status: each node copies its ranks' activity, and one place works out who waits for whom.
- */
+/* `gcoll status` shows which call each rank is in, and who waits for whom.
+ *
+ * Each agent gives a snapshot of its ranks' status pages; a `sighting` is one such snapshot as
+ * JSON. For a job, srun runs `gcoll status --sightings` on every node to collect them. The asking
+ * process then merges them into one report. */
 #pragma once
 
 #include <stdio.h>
@@ -21,8 +24,8 @@ void status_sight_job(const char *job, long step, int timeout_seconds, json_t *s
  * pass through. */
 char *status_command_output(const char *const *words, int timeout_seconds, bool *succeeded);
 
-/* status_report.c: the public form. */
+/* status_report.c: merges the sightings into the report that --json prints. */
 json_t *status_report(const json_t *sightings);
 
-/* status_print.c */
+/* status_print.c: prints the report as text. */
 void status_print(const json_t *report, FILE *stream);

@@ -1,4 +1,4 @@
-/* Runs one of Slurm's commands, for a bounded time. */
+/* Runs one of Slurm's commands with a time limit, and captures its output. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -16,7 +16,7 @@ enum {
     LAST_WORDS_MS = 2000
 };
 
-/* Those of a job in which the command is typed would shape the new step. */
+/* Slurm's variables from a job in which the command is typed would shape the new step. */
 static void slurm_variables_forget(void)
 {
     static const char *const kept[] = { "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT" };

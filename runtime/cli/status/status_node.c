@@ -1,4 +1,5 @@
-/* Agents have random names, so they are found in the kernel's list of sockets. */
+/* Asks this machine's agents for snapshots of their ranks, and turns those into JSON. Agents'
+ * sockets have random names, so they are found in /proc/net/unix. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,7 +45,8 @@ static json_t *call_json(const struct activity_mark *mark)
                      (json_int_t)mark->number, "place", (json_int_t)mark->started);
 }
 
-/* A rank that has not had to wait, or was stopped at once, has only a mark. */
+/* A rank that has not had to wait, or was stopped at once, has no record of a wait: only the
+ * communicator's progress counters (its `mark`) show the call. */
 static json_t *current_call_json(const struct activity *activity, int64_t now_ms)
 {
     const struct activity_wait *wait = &activity->wait;
@@ -157,7 +159,7 @@ void status_sight_here(long job, long step, json_t *sightings)
             json_object_set_new(names, name + 2, json_integer(-1));
     }
     fclose(sockets);
-    /* All at once, so that those of suspended jobs share one wait. */
+    /* Asks all agents at once, so that those of suspended jobs share one wait. */
     json_object_foreach (names, name, fd)
         json_integer_set(fd, agent_ask(name));
     int64_t deadline_ms = clock_ms() + ANSWER_TIMEOUT_MS;

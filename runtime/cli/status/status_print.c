@@ -1,4 +1,5 @@
-/* A step may have many thousand ranks, so they are told in groups. --json has each one. */
+/* Prints the report of `gcoll status` as text. A step may have many thousand ranks, so they are
+ * listed in groups; --json has each one. */
 #include "cli/status/status.h"
 #include "util/name_ranges.h"
 

@@ -1,3 +1,5 @@
+/* Builds the report of `gcoll status` from the nodes' snapshots: groups each step's ranks by the
+ * call that they are in, and finds the ranks that each call is waiting for. */
 #include <stdlib.h>
 
 #include "cli/status/status.h"
@@ -7,7 +9,7 @@
 struct step {
     uint32_t size;
     json_t **ranks;  /* NULL where a node has not answered */
-    json_t *by_comm; /* the numbers of the ranks that have a mark on each */
+    json_t *by_comm; /* by communicator: the ranks that publish counters for it */
 };
 
 static void rank_add(struct step *step, json_t *rank, json_t *node)
@@ -44,7 +46,7 @@ static json_t *call_summary(const json_t *call)
                      json_number_at(call, "number"), "seconds", json_object_get(call, "seconds"));
 }
 
-/* The search for those that hold up the call in which `waiter` is. */
+/* The search for the ranks that hold up the call that `waiter` is in. */
 struct search {
     const struct step *step;
     const json_t *waiter, *call;
@@ -82,7 +84,7 @@ static void member_examine(uint32_t number, void *context)
         missing_add(search, number);
 }
 
-/* All have come, so whoever is awaited and has left the call saw it differently. */
+/* All ranks have started the call, so an awaited rank that has left it saw the call differently. */
 static void leavers_add(struct search *search, const json_t *waiters)
 {
     const struct step *step = search->step;
@@ -103,7 +105,8 @@ static void leavers_add(struct search *search, const json_t *waiters)
     }
 }
 
-/* Of a send or receive, that is its peer. `waiter` is one of `waiters`. */
+/* The ranks that a call waits for; for a send or receive, its peer. `waiter` is one of
+ * `waiters`. */
 static json_t *missing_find(const struct step *step, const json_t *waiter, const json_t *waiters)
 {
     const json_t *call = json_object_get(waiter, "call");
@@ -133,7 +136,7 @@ static double seconds_of(const json_t *rank)
     return json_real_value(json_object_get(json_object_get(rank, "call"), "seconds"));
 }
 
-/* Ranks are in one call if all of this agrees, so those that disagree stand apart. */
+/* Ranks with equal keys are in one call, so ranks that disagree are listed apart. */
 static void call_key(const json_t *rank, struct error *key)
 {
     const json_t *call = json_object_get(rank, "call");

@@ -1,4 +1,5 @@
-/* Reaches a job's nodes by a step of its own, so Slurm decides who may ask. */
+/* Collects snapshots from all nodes of a job. It reaches them by a Slurm step of its own, so Slurm
+ * decides who may ask. */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
