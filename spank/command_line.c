@@ -1,3 +1,4 @@
+/* Reads srun's command line from /proc, and finds options and MPI launchers in it. */
 #include "spank/command_line.h"
 
 #include <stdio.h>

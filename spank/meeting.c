@@ -1,4 +1,5 @@
-/* Starts gcoll-meet beside srun. If that fails, the nodes are told why, and may do without it. */
+/* Starts gcoll-meet, the bootstrap server, beside srun, and forwards its port and secret ticket
+ * to the nodes. If that fails, the nodes are told why, and may do without it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Searches a step's executables and shell scripts for the MPI library that they use. */
 #include "spank/mpi_library.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Registers and parses --gcoll and the --gcoll-* options of srun, sbatch and salloc. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,6 @@
-/* The SPANK hooks, which only dispatch. The plugin runs inside every srun and slurmstepd of a site,
- * so it links libc alone, and no hook on a node ever returns a failure: that could drain it. */
+/* The entry points of gcoll's Slurm plugin: SPANK hooks, which only dispatch. The plugin runs
+ * inside every srun and slurmstepd of a site, so it links libc alone. No hook on a node ever
+ * returns a failure, because Slurm could then drain the node. */
 #include "spank/plugin.h"
 
 SPANK_PLUGIN(gcoll, 1)

@@ -1,3 +1,4 @@
+/* The internal interface of gcoll's Slurm SPANK plugin, grouped by source file. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,6 @@
-/* Inside srun: what its own copy of slurm.conf says. The public call for that would ask the
- * controller at every launch. Where srun does not export the copy, nothing is known. */
+/* Reads Slurm's settings from srun's own copy of slurm.conf, because the public call for that
+ * would ask the controller at every launch. Where srun does not export the copy, nothing is
+ * known. */
 #include <slurm/slurm.h>
 
 #include "spank/plugin.h"

@@ -1,5 +1,5 @@
-/* Inside srun: deciding whether the step gets gcoll, and forwarding the user's choices to the
- * nodes. */
+/* The plugin's part in srun: it decides whether the step gets gcoll, and forwards the user's
+ * choices to the nodes as environment variables. */
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>

@@ -1,5 +1,6 @@
-/* Inside slurmstepd. As root, this compares two variables, makes Unix sockets and logs a line; all
- * else happens in the task, as the user, and mostly in gcoll-task. */
+/* The plugin's part in slurmstepd, on each node: it takes tasks through the launch and reports
+ * their exits to the agent. As root, it only compares two variables, makes Unix sockets and logs
+ * a line; all else happens in the task, as the user, and mostly in gcoll-task. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The agent's start and end. */
+/* gcoll-agent's main(), its control socket to the launcher, and its shutdown. */
 #include "launch/agent/agent.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
-/* The agent: one unprivileged process for each node of a step. It takes the node through the
- * launch, hands ranks their memory and links, and passes bad news on. It is never on the data path.
- */
+/* gcoll-agent: one unprivileged process for each node of a step. It takes the node through the
+ * launch, hands ranks their shared memory and links, and tells them of failures elsewhere. It is
+ * never on the data path. This header holds the state that its modules share. */
 #pragma once
 
 #include <errno.h>

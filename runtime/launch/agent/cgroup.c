@@ -1,3 +1,4 @@
+/* Polls the agent's cgroup to notice the end of the node's first task. */
 #include "launch/agent/cgroup.h"
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Accepts local clients, dispatches their messages, and queues the agent's messages to them. */
 #include "launch/agent/client.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* Connections from this node's processes: launch programs, and then ranks. */
+/* The agent's Unix-socket connections from this node's processes: gcoll-task and gcoll-pmix
+ * during the launch, then ranks and `gcoll status`. Only the step's user is served. */
 #pragma once
 
 #include "launch/agent/agent.h"

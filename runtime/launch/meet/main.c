@@ -1,5 +1,7 @@
-/* gcoll-meet: the helper beside srun at which a step's agents meet; see meeting_record.h. This file
- * keeps its door. It ends when the launch has, or with srun. */
+/* gcoll-meet: the bootstrap server beside srun, to which a step's agents connect; see
+ * meeting_record.h. This file has main() and the listener. A connection stays unauthenticated (a
+ * "stranger" in the code) until its hello proves that it knows the step's secret ticket. The
+ * program ends when the launch has, or with srun. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>

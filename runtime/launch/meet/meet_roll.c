@@ -1,3 +1,4 @@
+/* Enrols agents in the meeting, gathers their node infos, and spreads the first failure. */
 #include "launch/meet/meet_roll.h"
 
 #include <search.h>

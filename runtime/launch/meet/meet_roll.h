@@ -1,4 +1,9 @@
-/* gcoll-meet's account of the agents that have shown the ticket. */
+/* The roll: gcoll-meet's list of the agents that have authenticated with the step's ticket.
+ *
+ * Once their tasks add up to the step's size, all are told that everyone is here. In the direct
+ * exchange each agent sends its node info; the first node then gets them all, and every other
+ * node gets its parent's public key. The first failure goes to all agents, and one of them is
+ * told to print it. */
 #pragma once
 
 #include "proto/meeting_record.h"

@@ -1,5 +1,6 @@
-/* What a step's command tells about the program that it starts. It sees into `sh -c '...'`, but not
- * into a script's file. */
+/* Examines a step's command for launchers such as torchrun and for GPUs that it hides, which
+ * decide the variables that gcoll sets. The scan sees into `sh -c '...'`, but not into a
+ * script's file. */
 #pragma once
 
 #include <stdbool.h>

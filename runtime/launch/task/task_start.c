@@ -1,3 +1,4 @@
+/* The launcher's sockets to the agent, and the task's steps between fork and exec. */
 #include "launch/task/task_start.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Loads a step's settings and the site's policy, and chooses PMIx or the direct exchange. */
 #include "launch/task/terms.h"
 
 #include <stdlib.h>

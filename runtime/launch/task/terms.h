@@ -1,5 +1,5 @@
-/* The terms on which a step gets gcoll: its settings, the site's policy, and the exchange. Every
- * task of a step comes to the same. */
+/* Resolves a step's configuration (its "terms"): its settings, the site's policy, and how node
+ * infos are exchanged. Every task of a step comes to the same result. */
 #pragma once
 
 #include "proto/agent_args.h"

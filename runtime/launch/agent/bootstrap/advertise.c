@@ -1,3 +1,4 @@
+/* Chooses the addresses and interfaces that PyTorch, JAX, Gloo and NCCL are told to use. */
 #include "launch/agent/bootstrap/advertise.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Checks the step's CPUs and inherited variables for common mistakes in job scripts. */
 #include "launch/agent/bootstrap/advice.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Mistakes in a job script that this node can see. Each adds a line to `warnings`. */
+/* Warnings about mistakes in a job script that this node can see. Each check adds a line to
+ * `warnings` if it finds its mistake. */
 #pragma once
 
 #include "util/error.h"

@@ -1,3 +1,4 @@
+/* Works out each task's environment variables, for gcoll, PyTorch, JAX, NCCL and others. */
 #include "launch/agent/bootstrap/exports.h"
 
 #include <arpa/inet.h>

@@ -1,3 +1,4 @@
+/* The state machine of a node's launch, with its deadline and its reporting of failures. */
 #include "launch/agent/bootstrap/launch.h"
 
 #include <stdarg.h>

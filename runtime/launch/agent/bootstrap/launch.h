@@ -1,7 +1,10 @@
-/* A node's way through the launch:
+/* The launch of one node, as a state machine.
  *
- *   hellos from its tasks, its node info, the exchange, probes, agreement over the tree, the table,
- *   the first links, and a plan for each task. */
+ * GATHERING waits for a hello from each local task, places the tasks and builds the node info.
+ * EXCHANGING gets the node info of every node, through PMIx or gcoll-meet. AGREEING probes the
+ * rails and waits, over the tree, until all nodes are ready. LINKING builds the step table and
+ * opens the first links. Each task then gets its plan and goes on to exec. A failure at any
+ * stage, or the deadline, ends the launch with an error message. */
 #pragma once
 
 #include "launch/agent/client.h"

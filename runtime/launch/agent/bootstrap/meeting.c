@@ -1,3 +1,4 @@
+/* The agent's connection to gcoll-meet. */
 #include "launch/agent/bootstrap/meeting.h"
 
 #include <netdb.h>

@@ -1,5 +1,11 @@
-/* The agent's side of the meeting beside srun; see meeting_record.h. With PMIx, the launch can do
- * without it. */
+/* The agent's side of the meeting: its session with gcoll-meet, the bootstrap server beside
+ * srun.
+ *
+ * The agent connects and says hello. In the direct exchange it sends its node info, and gets
+ * either all node infos or the public key of the parent that will relay them. With PMIx the
+ * meeting is a barrier before the fence, and the launch can do without it. Failures are reported
+ * to gcoll-meet, which picks the one node that prints them. See meeting_record.h for the
+ * records. */
 #pragma once
 
 #include "launch/agent/agent.h"

@@ -1,3 +1,4 @@
+/* Discovers this node's hardware, places its tasks, and builds its node info. */
 #include "launch/agent/bootstrap/own_nodeinfo.h"
 
 #include <sodium.h>

@@ -1,5 +1,4 @@
-/* This node's part of the launch: looking at the machine, placing the tasks, writing the node info.
- */
+/* This node's hardware and task placement, and the node info that describes them to other nodes. */
 #pragma once
 
 #include "launch/agent/agent.h"

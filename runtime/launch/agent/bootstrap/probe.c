@@ -1,10 +1,11 @@
-/* A probe is a handshake, whose packets are small, and then a trial: the dialer sends one packet of
- * full size, and the acceptor answers with another. An end gives up if its packet stays
- * unacknowledged, since a kernel acknowledges however busy its agent is.
+/* The probe protocol. A probe is a handshake, whose packets are small, and then a trial that
+ * finds a wrong MTU: the dialer sends one packet of full size, and the acceptor answers with
+ * another. An end gives up if its packet stays unacknowledged, since a kernel acknowledges
+ * however busy its agent is.
  *
  * Where the site confines gcoll's ports, a firewall may close all the others, on which Gloo and
- * NCCL listen. The acceptor then listens on such a port too, its packet begins with the number, and
- * the dialer connects there. */
+ * NCCL listen. The acceptor then listens on such a port too, its packet begins with the port's
+ * number, and the dialer connects there. */
 #include "launch/agent/bootstrap/probe.h"
 
 #include <linux/sockios.h>

@@ -1,5 +1,7 @@
-/* Finding out which of this node's candidate rails lead to other nodes, and which of them other
- * libraries could use. Only the step's own agents are dialled, a few for each rail. */
+/* Rail probes: they find out which of this node's candidate rails lead to other nodes, and which
+ * of them other libraries could use. On each rail the agent dials at most three of the step's
+ * own agents: its two neighbours in the rail's ring, and a distant one. What it finds reaches
+ * all nodes as events, so that they agree on the rails. */
 #pragma once
 
 #include "launch/agent/overlay/event.h"

@@ -1,3 +1,4 @@
+/* Broadcasts the node infos from parent to children in the direct exchange. */
 #include "launch/agent/bootstrap/relay.h"
 
 #include <stdlib.h>

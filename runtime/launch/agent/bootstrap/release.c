@@ -1,3 +1,4 @@
+/* Builds each task's plan (binding and variables) and rank 0's report, and sends them. */
 #include "launch/agent/bootstrap/release.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Parallel connects to another agent, of which the first to succeed is kept. */
 #include "launch/agent/overlay/connector.h"
 
 #include <assert.h>

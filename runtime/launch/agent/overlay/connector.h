@@ -1,5 +1,7 @@
-/* Dialling by whichever of several ways works. The first way gets a head start, so that a healthy
- * network costs one connection. */
+/* The connector: connects to another agent over whichever of several paths works. A path
+ * (`struct way`) is a node and a rail. The first attempt gets a head start, so that a healthy
+ * network costs one connection. If it fails or gets no answer in that time, all others start in
+ * parallel. The first to complete the handshake is kept, and the rest are cancelled. */
 #pragma once
 
 #include "launch/agent/overlay/handshake.h"

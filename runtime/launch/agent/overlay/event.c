@@ -1,3 +1,4 @@
+/* Stores events, drops duplicates and excess, and passes the rest on. */
 #include "launch/agent/overlay/event.h"
 
 #include <search.h>

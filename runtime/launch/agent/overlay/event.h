@@ -1,5 +1,7 @@
-/* Bad news, which every agent keeps, passes on over the tree, and gives to the ranks it concerns.
- */
+/* Events: what agents tell each other, such as a rank's death, a failed communicator or the
+ * result of a probe. Each agent keeps every new event, floods it over the tree, and gives it to
+ * the local ranks that it concerns. Kept events are replayed to new tree neighbours and to
+ * programs that attach later. */
 #pragma once
 
 #include "launch/agent/agent.h"

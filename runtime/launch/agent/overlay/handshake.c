@@ -1,3 +1,4 @@
+/* Both ends of the handshake between agents, and the listener for other agents' connections. */
 #include "launch/agent/overlay/handshake.h"
 
 #include <sodium.h>

@@ -1,8 +1,9 @@
-/* How a connection between agents begins. Each end proves that it knows the pair's key, by a keyed
- * hash over a fresh number from the other:
+/* The handshake that authenticates every connection between agents.
  *
- *   acceptor: a challenge;  dialer: a greeting and its proof;  acceptor: a verdict and its proof.
- */
+ * The acceptor sends a random challenge. The dialer answers with a greeting, which says what the
+ * connection is for, a nonce of its own, and a proof. The acceptor checks the greeting, and
+ * sends a reply and a proof. A proof is a hash of everything before it, keyed with the pair's
+ * shared key (keys.h), so each end shows that it knows the key. */
 #pragma once
 
 #include "launch/agent/agent.h"

@@ -1,3 +1,4 @@
+/* The agent's key pair, and the shared keys that it derives on first use. */
 #include "launch/agent/overlay/keys.h"
 
 #include <sodium.h>

@@ -1,3 +1,4 @@
+/* Creates TCP sockets that are bound to a rail, and sets their options. */
 #include "launch/agent/overlay/route.h"
 
 #include <net/if.h>

@@ -1,4 +1,5 @@
-/* The agent's TCP sockets: how one is tied to a rail. */
+/* The agent's TCP sockets. Each is bound to a rail's address, and if need be to its NIC, so that
+ * traffic takes that rail. */
 #pragma once
 
 #include "launch/agent/agent.h"

@@ -1,3 +1,4 @@
+/* The tree's connections: the launch barrier, the flooding of events, and reattaching. */
 #include "launch/agent/overlay/tree.h"
 
 #include <netinet/in.h>

@@ -1,5 +1,8 @@
-/* The tree of a step's agents. It ends the launch, and carries news. When a node finishes early,
- * its children attach further up. */
+/* The tree of TCP connections among a step's agents.
+ *
+ * During the launch it is a barrier: READY travels up to the root, and GO comes back down. It
+ * also carries events. An agent says GOODBYE before it exits; a connection that ends without
+ * that means a lost node. When a node has gone, its children attach further up. */
 #pragma once
 
 #include "launch/agent/overlay/event.h"

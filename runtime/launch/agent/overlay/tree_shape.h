@@ -1,4 +1,4 @@
-/* The tree in which a step's nodes start out, numbered by their lowest ranks. */
+/* The initial shape of the agents' tree. Nodes are numbered in the order of their lowest ranks. */
 #pragma once
 
 enum {

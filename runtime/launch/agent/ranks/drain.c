@@ -1,3 +1,4 @@
+/* Finishes sending on the links of programs that have ended. */
 #include "launch/agent/ranks/drain.h"
 
 #include <linux/sockios.h>

@@ -1,5 +1,5 @@
-/* Links whose rank has gone. Closing a socket with input unread would reset it and lose what is
- * still to be sent, so the agent keeps it open, and reads and discards. */
+/* Draining the links of a rank that has ended. Closing a socket with input unread would reset it
+ * and lose what is still to be sent, so the agent keeps it open, and reads and discards. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Reads an ended program's journal, and queues its undelivered bytes on its links. */
 #include "launch/agent/ranks/journal.h"
 
 #include <fcntl.h>

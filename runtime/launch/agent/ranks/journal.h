@@ -1,4 +1,5 @@
-/* The agent's side of proto/journal.h. */
+/* The agent's side of a rank's journal (proto/journal.h): shared memory that holds what the rank
+ * has yet to deliver, so that the agent can send it after the rank's program has ended. */
 #pragma once
 
 #include "launch/agent/agent.h"

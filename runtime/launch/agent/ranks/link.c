@@ -1,3 +1,4 @@
+/* Opens, accepts and retires the links of this node's ranks. */
 #include "launch/agent/ranks/link.h"
 
 #include <search.h>

@@ -1,6 +1,9 @@
-/* Links between a rank here and a rank elsewhere, one for each epoch and rail. The agent opens them
- * for its ranks, so that a sleeping rank holds nobody up, and keeps a copy of each, so that what a
- * rank has written still leaves after it has exited. */
+/* Links: TCP sockets between a rank here and a rank elsewhere, one for each epoch and rail.
+ *
+ * The agent opens them for its ranks, so that a sleeping rank holds nobody up. It dials the
+ * peer's agent, and after the handshake each agent passes the socket to its rank. If both dial
+ * at once, the lower rank's connection is kept. The agent keeps a copy of each socket, so that
+ * what a rank has written still leaves after the rank has exited. */
 #pragma once
 
 #include "launch/agent/overlay/handshake.h"

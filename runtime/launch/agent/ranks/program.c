@@ -1,3 +1,4 @@
+/* Answers attach requests, keeps each epoch's shared memory, and announces tasks that fail. */
 #include "launch/agent/ranks/program.h"
 
 #include <fcntl.h>

@@ -1,4 +1,7 @@
-/* The gcoll programs that tasks run. A task's nth program gets the node's nth shared memory. */
+/* The gcoll programs that tasks run. A program is a process that has attached to the agent as
+ * its task's rank; the attach reply gives it the step table, shared memory and doorbells. A task
+ * may run several programs, one after another. The nth programs of all tasks form an epoch,
+ * which has its own shared memory on each node. */
 #pragma once
 
 #include "launch/agent/client.h"

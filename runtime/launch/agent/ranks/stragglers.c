@@ -1,3 +1,4 @@
+/* Reads the local ranks' status pages, for straggler queries and for `gcoll status`. */
 #include "launch/agent/ranks/stragglers.h"
 
 #include <stdlib.h>

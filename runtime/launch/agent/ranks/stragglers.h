@@ -1,5 +1,5 @@
-/* Looking at what this node's ranks are doing, without their help, so also when they are stopped.
- */
+/* Finding the local ranks that hold a collective up. The agent reads their status pages in
+ * shared memory and needs no help from them, so this works also when they are stopped. */
 #pragma once
 
 #include "launch/agent/client.h"
