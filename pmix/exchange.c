@@ -31,8 +31,7 @@ static int pmix_failed(struct error *error, const char *call, pmix_status_t stat
                      PMIx_Error_string(status));
 }
 
-/* The agent sends every task a message, and the node info with it only to the one that carries it.
- */
+/* The agent sends every task a message. Only the node's lowest rank gets the node info with it. */
 static int nodeinfo_await(struct bytes *nodeinfo, struct error *error)
 {
     struct pollfd agent = { .fd = PMIX_AGENT_FD, .events = POLLIN };
@@ -71,7 +70,8 @@ static void fence_done(pmix_status_t status, void *context)
     eventfd_write(fence.done_fd, 1);
 }
 
-/* PMIx's own deadline does not cover other nodes, so this listens for the agent's. */
+/* PMIx's own deadline does not cover other nodes, so the wait also ends when the agent sends a
+ * failure. */
 static int fence_join(const pmix_proc_t *self, struct error *error)
 {
     static pmix_info_t collect = { .key = PMIX_COLLECT_DATA,

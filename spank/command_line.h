@@ -8,7 +8,7 @@ struct command_line {
     int count;
 };
 
-/* From /proc. False if it cannot be read. */
+/* Reads NUL-separated words from a file in /proc. False if the file cannot be read. */
 bool command_line_read(struct command_line *line, const char *path);
 
 /* The value of the last such option among the words from `first` to before `end`; NULL if there is

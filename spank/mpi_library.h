@@ -3,7 +3,7 @@
  * by a variable, cannot be seen. For a task, as the user. */
 #pragma once
 
-/* If the command names several, the later one here counts. */
+/* If the command names several, the one that is later in this enum counts. */
 enum mpi_library {
     MPI_LIBRARY_UNSEEN,
     MPI_LIBRARY_LAUNCHERS, /* mpirun or mpiexec starts the program */

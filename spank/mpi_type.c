@@ -16,7 +16,7 @@
 #include "spank/plugin.h"
 
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
-/* Set beside it if the choice was gcoll's. The name lets it through --export=NONE. */
+/* Set beside MPI_VARIABLE if gcoll chose the type. The name lets it through --export=NONE. */
 #define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
 
 static bool type_is_pmix(const char *type)
@@ -37,8 +37,8 @@ void mpi_type_forget(void)
     unsetenv(MPI_CHOSEN_VARIABLE);
 }
 
-/* Slurm's plugin may be installed without the libpmix that it wants. It then complains, so it is
- * tried in a child. */
+/* Slurm's PMIx plugin may be installed without the libpmix that it wants. The plugin then prints
+ * errors, so it is tried in a child process. */
 static bool plugin_starts(const char *path)
 {
     int status = 0;
@@ -56,7 +56,7 @@ static bool plugin_starts(const char *path)
     return status == 0;
 }
 
-/* Asking srun for a PMIx that is not there would end it. */
+/* srun would exit if asked for a PMIx that is not there. */
 static bool slurm_has_pmix(const char *plugin_dir)
 {
     struct word rest = word_of(plugin_dir), directory;

@@ -120,7 +120,7 @@ static void setting_take(int option, const char *text, bool inherited)
         options.wish = WISH_ON;
 }
 
-/* On a node this runs as root, and so looks at nothing: srun forwards what is needed. */
+/* On a node this callback runs as root, and so parses nothing: srun forwards what is needed. */
 static int option_take(int option, const char *text, int remote)
 {
     if (remote)

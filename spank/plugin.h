@@ -20,7 +20,7 @@ enum wish {
 
 struct options {
     enum wish wish;
-    bool typed;                 /* any of them, on this command line */
+    bool typed;                 /* any gcoll option is on this command line */
     char *texts[SETTING_COUNT]; /* as given, or NULL */
     struct mesh typed_mesh;     /* on this command line, as against inherited from sbatch */
 };
@@ -35,7 +35,7 @@ enum wish options_inherited_wish(void);
 /* Before a further component of a heterogeneous step is parsed. */
 void options_next_component(void);
 
-/* Prints the sentence and ends the command: Slurm drops an optional plugin's failures. */
+/* Prints the error and exits, because Slurm ignores an optional plugin's failures. */
 _Noreturn void command_fail(const char *text);
 
 /* srun.c */

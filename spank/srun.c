@@ -22,7 +22,7 @@ static struct {
     int components;
     struct site_policy policy;
     enum wish wish; /* of the components so far */
-    bool guess;     /* that the step asks for gcoll, by which its MPI type was chosen */
+    bool guess;     /* whether the step seemed to ask for gcoll when its MPI type was chosen */
     bool restarted, user_binds, heterogeneous;
     bool kills, waits_for_children; /* --kill-on-bad-exit, --wait-for-children */
 } srun;
@@ -69,7 +69,8 @@ static bool binding_is_named(const char *text)
     return false;
 }
 
-/* Slurm's own value for a task has these two beside it, and ends with them. */
+/* Whether the user set SLURM_CPU_BIND. The value that Slurm itself sets for a task comes with
+ * SLURM_CPU_BIND_TYPE and SLURM_CPU_BIND_LIST, and ends with their values. */
 static bool environment_binds(void)
 {
     const char *bind = getenv("SLURM_CPU_BIND"), *type = getenv("SLURM_CPU_BIND_TYPE");
@@ -90,7 +91,7 @@ void outer_step_forget(void)
 void srun_init(int argc, char **argv)
 {
     const char *restart = getenv(RESTART_VARIABLE), *kills = getenv("SLURM_KILL_BAD_EXIT");
-    struct error unused; /* The nodes report it, to the steps that it concerns. */
+    struct error unused; /* The nodes report a bad policy, to the steps that it concerns. */
 
     policy_read(&srun.policy, argc, argv, &unused);
     command_line_read(&srun.line, "/proc/self/cmdline");
@@ -105,7 +106,7 @@ void srun_init(int argc, char **argv)
         mpi_type_select_pmix(srun.heterogeneous);
 }
 
-/* Nothing has been allocated yet, so starting again is harmless. */
+/* Executes srun again after a wrong guess. Nothing has been allocated yet, so that is harmless. */
 static void srun_restart(bool asks)
 {
     struct command_line *environment = &srun.environment;

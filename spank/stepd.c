@@ -28,10 +28,10 @@ static struct {
 void stepd_init(spank_t spank, int argc, char **argv)
 {
     struct site_policy policy;
-    struct error unused; /* gcoll-task reports it. */
+    struct error unused; /* gcoll-task reports a bad policy. */
     char wish[16] = "";
 
-    /* Batch, extern and interactive steps have the IDs at the top. */
+    /* Batch, extern and interactive steps have the highest IDs. */
     if (spank_get_item(spank, S_JOB_STEPID, &step.id) != ESPANK_SUCCESS ||
         step.id >= SLURM_MAX_NORMAL_STEP_ID ||
         spank_get_item(spank, S_JOB_ID, &step.job) != ESPANK_SUCCESS ||

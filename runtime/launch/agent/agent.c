@@ -63,9 +63,10 @@ const char *task_variable(const struct task *task, const char *name)
     return NULL;
 }
 
-/* The launcher waits for as long as heartbeats come, and the ranks that have yet to read keep the
- * step alive anyway. But srun hears of the node's last exits only afterwards, so a step that must
- * be killed for one of them is not held up. */
+/* Exits once the links have drained. The launcher waits for as long as heartbeats come, and the
+ * ranks that have yet to read keep the step alive anyway. But srun hears of the node's last
+ * exits only afterwards, so the agent soon gives up if the step must be killed for one of those
+ * exits. */
 static void drain_check(struct timer *timer)
 {
     static int64_t began_ms, beat_ms;

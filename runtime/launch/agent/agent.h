@@ -13,14 +13,14 @@
 
 struct task {
     uint32_t rank, pid;
-    int local; /* by rank, as in the table; the launcher's own numbering may differ */
+    int local; /* index on the node, in rank order as in the table; the launcher's may differ */
 
     /* During the launch. */
     struct client *launcher;
     struct bytes hello;
     bool exchanged;
 
-    /* Afterwards. The task's nth gcoll program is its epoch n - 1. */
+    /* After the launch. The task's nth gcoll program is its epoch n - 1. */
     struct client *program;
     uint32_t programs;
     int64_t program_ended_ms;

@@ -6,6 +6,6 @@
 
 #include <stdbool.h>
 
-/* Calls `ended` while the agent is alone in the cgroup, again and again until it returns true. It
- * is never called for a task whose end the launcher reports. */
+/* Calls `ended` while the agent is alone in the cgroup, again and again until it returns true.
+ * `ended` is never called for a task whose end the launcher reports. */
 void cgroup_watch(bool (*ended)(void));

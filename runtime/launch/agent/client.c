@@ -39,7 +39,7 @@ static void outbox_flush(struct client *client)
         free(letter);
     }
     watch_for(&client->watch, cause == EAGAIN ? EPOLLIN | EPOLLOUT : EPOLLIN);
-    /* No event tells when the user has fewer descriptors in flight again. */
+    /* epoll cannot tell when the user has fewer descriptors in flight again, so use a timer. */
     if (letter && cause != EAGAIN)
         timer_set(&client->retry, RETRY_MS);
 }
@@ -134,7 +134,7 @@ static void listener_ready(struct watch *watch, uint32_t events);
 
 static struct watch listener = { .fd = LISTENER_FD, .ready = listener_ready };
 
-/* Kept to be given up, so that a client can be told when descriptors have run out. */
+/* A spare descriptor, closed when all are used up so that a client can still be told why. */
 static int reserve_fd = -1;
 
 static void listener_ready(struct watch *watch, uint32_t events)

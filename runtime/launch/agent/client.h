@@ -6,7 +6,7 @@
 
 struct client {
     struct watch watch;
-    struct task *task; /* once it has said hello, or claimed a rank */
+    struct task *task; /* once the client has said hello, or attached as a rank */
     uint32_t pid;
     STAILQ_HEAD(, letter) outbox;
     struct timer retry;
@@ -17,11 +17,11 @@ void clients_listen(void);
 /* Never blocks. `fd` is -1, or must stay open for as long as the client does. */
 void client_send(struct client *client, const struct message *message, int fd);
 
-/* Takes in all that the client has said, which may close it. */
+/* Handles every message that the client has sent so far, which may close the client. */
 void client_catch_up(struct client *client);
 
 void client_close(struct client *client);
 
-/* Gives the reason, and closes. */
+/* Sends the client the reason for the refusal, and closes the connection. */
 void client_refuse(struct client *client, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

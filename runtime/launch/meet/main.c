@@ -74,7 +74,8 @@ static void listener_resume(struct timer *timer)
     watch_for(&listener, EPOLLIN);
 }
 
-/* Strangers that say nothing make way for newer ones; an agent that is dropped dials again. */
+/* The oldest unauthenticated connections make way for newer ones; an agent that is dropped dials
+ * again. */
 static void listener_ready(struct watch *watch, uint32_t events)
 {
     static const struct wire_handler handler = { caller_record, caller_ended };

@@ -43,8 +43,9 @@ static void failure_tell(struct caller *caller)
     caller_send(caller, MEETING_FAILED, &failure, sizeof(failure));
 }
 
-/* A node that has reported is sure to be listening for the verdict, so it is the one to speak.
- * Otherwise it is rank 0's, whose task says so itself if its agent dies too. */
+/* A node that has reported a failure is sure to be waiting for the reply, so that node prints
+ * the error. Otherwise rank 0's node does, whose task prints an error itself if its agent dies
+ * too. */
 static void failure_spread(struct caller *reporter, const char *text)
 {
     struct caller *caller;
@@ -136,7 +137,8 @@ static int caller_compare(const void *first, const void *second)
                         &nodeinfo_tasks((*(struct caller *const *)second)->nodeinfo)->rank);
 }
 
-/* All node infos to every node would be the square of the step's size, through one login node. */
+/* Only the first node gets the node infos. Sending them to every node would put the square of
+ * the step's size through one login node. */
 static void nodeinfos_deal(struct caller **nodes, size_t bytes)
 {
     char *all = allocate(bytes), *end = all;
@@ -187,7 +189,7 @@ static void absentee_note(const char *name, void *context)
         error_append(&absent->names, "%s%s", absent->count > 1 ? ", " : "", name);
 }
 
-/* Replaces what follows the colon of the sentence, if a node has not come. */
+/* If nodes have not reported, replaces what follows the error's colon with their names. */
 static void absentees_name(const char *list, struct error *cause)
 {
     struct absentees absent = { 0 };

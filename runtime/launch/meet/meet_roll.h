@@ -10,7 +10,7 @@
 
 struct caller {
     struct wire wire;
-    TAILQ_ENTRY(caller) others; /* strangers, or the roll */
+    TAILQ_ENTRY(caller) others; /* in the unauthenticated list, or on the roll */
     bool enrolled, has_left;
     struct meeting_hello hello;
     struct nodeinfo *nodeinfo;
@@ -18,12 +18,13 @@ struct caller {
 
 TAILQ_HEAD(caller_list, caller);
 
-/* Keeps the caller for good, unless its node has come already. */
+/* Puts the connection on the roll for good. False if its node has come already, or the roll is
+ * full. */
 bool roll_enrol(struct caller *caller, const void *hello, size_t bytes);
 
 void roll_hear(struct caller *caller, uint32_t kind, void *data, size_t bytes);
 
-/* Its connection has closed. True once the meeting has no more to do. */
+/* An enrolled agent's connection has closed. True once the meeting has no more to do. */
 bool roll_lose(struct caller *caller);
 
 /* Ends the launch on every node, also on those that come later. */

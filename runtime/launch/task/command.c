@@ -204,7 +204,8 @@ static bool is_other_launcher(const char *previous, const char *token)
            ANY(starts_with, name, "mpirun.", "mpiexec.");
 }
 
-/* How many GPUs an assignment leaves visible; 0 if it is none of those, or does not tell. */
+/* How many GPUs an assignment to CUDA_VISIBLE_DEVICES or the like leaves visible; 0 for any
+ * other token, or if the value does not tell. */
 static uint8_t gpus_left_by(const char *token)
 {
     int count = 0;

@@ -16,7 +16,7 @@ enum launcher {
 enum {
     NNODES_UNSAID = 0,
     NNODES_OF_STEP = -1, /* by a variable that gcoll sets to the step's size */
-    NNODES_OWN = -2      /* its options make a rendezvous of their own, or cannot be read */
+    NNODES_OWN = -2      /* its options set up a group of their own, or cannot be read */
 };
 
 struct command_traits {

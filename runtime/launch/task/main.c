@@ -17,7 +17,8 @@
 #include "util/sealed.h"
 #include "util/spawn.h"
 
-/* The agent keeps the deadline, and knows the cause. This one is in case it cannot. */
+/* The agent enforces the launch's deadline, and knows the cause. This later deadline is in case
+ * the agent cannot. */
 enum {
     BACKSTOP_SECONDS = 5
 };
@@ -32,7 +33,7 @@ static int launch_fail(const char *cause)
     return EXIT_FAILURE;
 }
 
-/* For what the agent cannot be told. */
+/* For failures that cannot be reported to the agent. */
 static int launch_fail_on_node(const char *cause)
 {
     struct error error;
@@ -41,7 +42,7 @@ static int launch_fail_on_node(const char *cause)
     return launch_fail(task_speaks_for_node(&agent_args.order) ? error.text : "");
 }
 
-/* Whatever it interrupts never goes on, and holds no lock that printing needs. */
+/* The code that this handler interrupts never resumes, and holds no lock that printing needs. */
 static void backstop_passed(int signal_number)
 {
     (void)signal_number;
@@ -104,7 +105,7 @@ static void pmix_join(int agent_fd)
     struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
     int status = 0;
 
-    /* It needs no topology, and finding one would take longer than all the rest. */
+    /* gcoll-pmix needs no topology, and finding one would take longer than all the rest. */
     setenv("HWLOC_SYNTHETIC", "pu:1", 1);
     setenv("HWLOC_PLUGINS_PATH", "", 1);
     setenv("PMIX_MCA_gds", "hash", 1);
@@ -133,7 +134,7 @@ static int plan_await(int agent_fd)
         if (message.kind != MESSAGE_TASK_PLAN || descriptors.count == 0)
             continue;
         alarm(0);
-        /* Advice is for those who asked. */
+        /* Warnings are only for steps that asked for gcoll, or for a report. */
         if (descriptors.count > 1 && (!agent_args.order.unasked || agent_args.settings.report) &&
             sealed_map(descriptors.fds[1], 1, &output) == 0)
             fwrite(output.data, 1, output.size, stderr);

@@ -106,7 +106,8 @@ static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
     text_make_plain(words, sizeof(words));
     if (words[0])
         memcpy(sockets->outcome, words, sizeof(words));
-    /* An agent that ended with news unread resets us once; what it sent is still queued. */
+    /* An agent that ended with exit reports unread causes one ECONNRESET; what it sent is still
+     * queued. */
     return bytes > 0 || (bytes < 0 && errno == ECONNRESET);
 }
 
@@ -202,7 +203,7 @@ static int plan_apply(struct bytes bytes, const char *library_path, variable_set
     return 0;
 }
 
-/* The helper keeps its own deadline, and says on standard error why it fails. */
+/* gcoll-task keeps its own deadline, and says on standard error why it fails. */
 static int helper_finish(pid_t pid, int channel, struct bytes *plan, struct error *error)
 {
     struct descriptors descriptors;
@@ -225,7 +226,8 @@ static int helper_finish(pid_t pid, int channel, struct bytes *plan, struct erro
     return result;
 }
 
-/* The user's libraries are for the user's program. The caller frees the list. */
+/* The environment without LD_*: the user's libraries are for the user's program, not for
+ * gcoll-task. The caller frees the list. */
 static char **environment_without_loader(char *const *environment)
 {
     size_t count = 0, kept = 0;

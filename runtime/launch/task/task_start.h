@@ -54,7 +54,7 @@ struct task_exit {
     int32_t status;
 };
 
-/* The agent's words over the control socket: how the launch went, and then a NUL for each
+/* The agent sends over the control socket a text on how the launch went, and then a NUL for each
  * heartbeat. */
 enum {
     OUTCOME_BYTES = 400
@@ -83,7 +83,7 @@ void agent_sockets_drop(const struct agent_sockets *sockets);
 
 void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status);
 
-/* The agent is the user's process, so slurmstepd must not wait on its word for ever. */
+/* The agent is the user's process, so slurmstepd must not trust its heartbeats for ever. */
 enum {
     AGENT_DELIVERY_LIMIT_MS = 10 * 60 * 1000
 };
@@ -96,8 +96,8 @@ static inline bool step_is_of_one_node(const struct task_order *order)
     return order->world_size == order->local_count;
 }
 
-/* Which task prints a failure that the agent cannot: one a node, or one in all if the step runs on.
- */
+/* Which task prints a failure that the agent cannot: one on each node, or only rank 0 if the
+ * step runs on without gcoll. */
 static inline bool task_speaks_for_node(const struct task_order *order)
 {
     return order->unasked ? order->rank == 0 : order->local == 0;
@@ -108,6 +108,6 @@ void launch_failure_print(const struct task_order *order, const char *cause);
 /* `value` is NULL to unset. */
 typedef int variable_setter(void *context, const char *name, const char *value);
 
-/* In the task. After a failure, the error is empty if it has been printed already. */
+/* Runs in the task. After a failure, the error is empty if it has been printed already. */
 int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
                char *const *environment, variable_setter *set, void *context, struct error *error);

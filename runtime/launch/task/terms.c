@@ -72,7 +72,8 @@ static bool pmix_may_be_walled(const struct agent_args *agent_args)
            !getenv("SLURM_PMIX_DIRECT_CONN");
 }
 
-/* A site's exchange=pmix holds where it can. Only a user's own is an error without PMIx. */
+/* A site's exchange=pmix applies where the step has PMIx. Only a user's own request for PMIx is
+ * an error without it. */
 static int exchange_choose(struct agent_args *agent_args, struct error *error)
 {
     int wanted = agent_args->settings.exchange;
@@ -91,7 +92,7 @@ static int exchange_choose(struct agent_args *agent_args, struct error *error)
     return 0;
 }
 
-/* A step that did not ask must not notice. */
+/* A step that has gcoll only by the site's default must not notice gcoll. */
 static void settings_restrain(struct settings *settings, const struct site_policy *policy)
 {
     settings->timeout_ms = policy->default_timeout_ms;

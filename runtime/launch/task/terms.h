@@ -4,5 +4,6 @@
 
 #include "proto/agent_args.h"
 
-/* Fills in the brief from its order and the environment. A fault goes into its `problem`. */
+/* Fills in the agent arguments from their `order` (the task's arguments) and the environment. An
+ * error goes into `problem`. */
 void terms_settle(struct agent_args *agent_args);

@@ -6,7 +6,8 @@
 #include "config/no_proxy.h"
 #include "util/bits.h"
 
-/* With no rail that is proved, it is the address that Slurm uses, or else the node's name. */
+/* Rank 0's address on a rail that the probes have proved. Without such a rail, the address that
+ * Slurm uses, or else the node's name. */
 static void master_find(char *text, size_t bytes)
 {
     const struct rails *rails = &agent.step_plan.ip;
@@ -49,7 +50,7 @@ struct advertised advertised_for(const struct task *task)
     static struct advertised told = { .master = "127.0.0.1" };
     static bool decided;
 
-    /* Once for all tasks, since it visits every node. */
+    /* Decided once for all tasks, since the search visits every node. */
     if (!decided && agent.step_plan.node_map.node_count > 1) {
         uint64_t named = rails_for_names(&agent.step_plan.ip);
 

@@ -4,8 +4,8 @@
 
 #include "util/error.h"
 
-/* If the job's --cpus-per-task would give this step more CPUs than it has here. */
+/* Warns if the job's --cpus-per-task would give this step more CPUs than it has here. */
 void advise_on_cpus(int step_cpu_count, struct error *warnings);
 
-/* If a variable that gcoll keeps contradicts the step. Needs the placement. */
+/* Warns if an inherited variable that gcoll keeps contradicts the step. Needs the placement. */
 void advise_on_variables(struct error *warnings);

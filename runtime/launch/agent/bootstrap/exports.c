@@ -40,7 +40,7 @@ static void export_always(struct exports *exports, const char *name, const char 
     fprintf(exports->record, "%s=%s ", name, value);
 }
 
-/* Whatever is not gcoll's own is set only if the task lacks it. */
+/* A variable that is not gcoll's own is set only if the task lacks it. */
 __attribute__((format(printf, 3, 4))) static void export(struct exports *exports, const char *name,
                                                          const char *format, ...)
 {
@@ -142,7 +142,8 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
         export(exports, "GCOLL_TASK_DEVICE", "%d", ordinal);
 }
 
-/* A variable overrides these files, so it must not be set where they set it. */
+/* Whether NCCL's or RCCL's configuration files set `name`. A variable would override them, so
+ * gcoll must not set it then. */
 static bool nccl_files_set(const struct task *task, const char *name)
 {
     const char *home = task_variable(task, "HOME"), *chosen = task_variable(task, "NCCL_CONF_FILE");
@@ -282,8 +283,8 @@ static struct list net_rails_list(void)
     return list;
 }
 
-/* The option outranks a site's plugin. NCCL_NET makes a plugin that fails to load an error, and
- * older releases find one only through the library path. */
+/* gcoll's option overrides a site's NCCL network plugin. NCCL_NET makes a plugin that fails to
+ * load an error, and older versions of NCCL find a plugin only through the library path. */
 static void net_plugin_export(struct exports *exports)
 {
     export_always(exports, NET_RAILS_VARIABLE, net_rails_list().text);
@@ -292,7 +293,7 @@ static void net_plugin_export(struct exports *exports)
                agent.agent_args.ports.high);
     export_always(exports, "NCCL_NET_PLUGIN", NET_NAME);
     export_always(exports, "NCCL_NET", NET_NAME);
-    /* Not recorded, because an inner step would unset all of it. */
+    /* Not recorded as exported, because an inner step would unset the whole library path. */
     fprintf(exports->plan, LIBRARY_PATH_ADDITION "=%s%c", GCOLL_MODULEDIR, '\0');
 }
 

@@ -17,7 +17,7 @@
 #include "launch/agent/ranks/program.h"
 #include "util/clock.h"
 
-/* A node that knows the cause gets this long to tell those that only wait. */
+/* A node that knows why the launch is late gets this long to tell those that only wait. */
 enum {
     BYSTANDER_DELAY_MS = 500
 };
@@ -28,7 +28,7 @@ static enum {
     AGREEING,
     LINKING,
     LAUNCHED,
-    FAILING, /* and waiting to hear whether it is this node that says so */
+    FAILING, /* waiting to hear whether this node prints the error */
     FAILED
 } stage;
 
@@ -55,7 +55,7 @@ static void stage_advance(void)
     stage++;
 }
 
-/* Only one task prints the sentence. Under --pty, whatever any but rank 0 prints is lost. */
+/* Only one task prints the error. Under --pty, the output of all ranks but 0 is lost. */
 static void failure_tell(struct client *client)
 {
     if (!client)
@@ -68,7 +68,7 @@ static void failure_tell(struct client *client)
     sentence_is_due = false;
 }
 
-/* For the launcher's log. */
+/* Sends the launch's outcome to the launcher, for its log. */
 static void outcome_tell(const char *text)
 {
     send(CONTROL_SOCKET_FD, text, strnlen(text, OUTCOME_BYTES - 1), MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -90,7 +90,7 @@ void launch_end_in_failure(const char *text, bool speaks)
         failure_tell(agent.tasks[i].launcher);
 }
 
-/* The meeting picks one of the nodes that fail to speak. `speaks` holds if there is none. */
+/* gcoll-meet picks which failing node prints the error. Without gcoll-meet, `speaks` decides. */
 static void failure_take(const char *text, bool speaks, bool overdue)
 {
     if (stage >= LAUNCHED)
@@ -117,7 +117,7 @@ void launch_fail_alone(const char *text)
     failure_take(text, task_speaks_for_node(&agent.agent_args.order), false);
 }
 
-/* For what every node finds out for itself. */
+/* For a failure that every node finds for itself, so that only rank 0's node need print it. */
 static void launch_fail_alike(const char *text)
 {
     failure_take(text, agent.agent_args.order.rank == 0, false);
@@ -136,7 +136,8 @@ static void tasks_release_when_ready(void)
 {
     struct error error;
 
-    /* Slurm's PMIx server mistakes a late goodbye for the application's, so all must have left. */
+    /* Slurm's PMIx server mistakes a late PMIx_Finalize for the application's, so all local
+     * tasks must have left PMIx. */
     if (stage != LINKING || !linked || exchanged < agent.task_count)
         return;
     stage_advance();
@@ -161,7 +162,7 @@ static void links_done(void)
     tasks_release_when_ready();
 }
 
-/* Communicator IDs derive from it, so it differs from step to step. It is no secret. */
+/* Communicator IDs derive from the step ID, which differs from step to step. It is no secret. */
 static uint64_t step_id(void)
 {
     uint64_t id;
@@ -240,7 +241,7 @@ static int task_compare(const void *a, const void *b)
     return (int)(*(struct task *const *)a)->rank - (int)(*(struct task *const *)b)->rank;
 }
 
-/* The node's lowest rank carries its node info. */
+/* Lets the tasks join the PMIx fence. The node's lowest rank gets the node info to put. */
 static void nodeinfo_offer(void)
 {
     if (stage != EXCHANGING || !roll_called)
@@ -343,7 +344,7 @@ void launch_task_exited(const struct task *task, int status)
                 WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
 }
 
-/* False if this node only waits for others. */
+/* Says why the launch is late. False if this node only waits for others. */
 static bool delay_explain(struct error *cause)
 {
     const char *node = agent.agent_args.order.node;

@@ -12,7 +12,7 @@
 
 void launch_begin(void);
 
-/* From a launch program. `fd` is -1 if none came. */
+/* Handles a message from gcoll-task or gcoll-pmix. `fd` is -1 if no descriptor came. */
 void launch_hear(struct client *client, const struct message *message, int fd);
 
 void launch_hear_event(const struct event *event, bool own);
@@ -24,17 +24,17 @@ void launch_roll_called(void);
 /* The node infos will come from the agent with this key. */
 void launch_await_parent(const uint8_t *public_key);
 
-/* They must last. */
+/* Takes the node infos of all nodes. They are not copied, so the memory must stay valid. */
 void launch_take_nodeinfos(const void *nodeinfos, size_t size);
 
-/* Every node is ready. */
+/* Every node is ready: builds the step table and opens the first links. */
 void launch_go(void);
 
-/* Ends the launch on all the nodes that can be told. One of them prints the sentence. */
+/* Ends the launch on all the nodes that can be told. One of them prints the error. */
 void launch_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* For a failure before the tree, which other nodes may or may not share. */
+/* For a failure before the tree exists, which other nodes may or may not share. */
 void launch_fail_alone(const char *text);
 
-/* Lets the tasks go, once it is settled which node speaks. */
+/* Tells the tasks that the launch has failed. `speaks` says whether this node prints the error. */
 void launch_end_in_failure(const char *text, bool speaks);

@@ -16,7 +16,8 @@ enum {
     /* A firewall may hide srun's machine. By this time other nodes have most likely forked too. */
     ROLL_CALL_CONNECT_MS = 1000,
     REPLY_PATIENCE_MS = 1000,
-    /* The meeting drops those that are slow to speak, when strangers crowd it. */
+    /* gcoll-meet drops agents that are slow to say hello, if it has too many unauthenticated
+     * connections. */
     MAX_REDIALS = 5,
 };
 
@@ -27,7 +28,7 @@ static struct {
     bool open, heard, complete, leaving;
     int redials;
     const struct nodeinfo *nodeinfo;
-    struct meeting_failure failure; /* this node's, while it waits for the verdict */
+    struct meeting_failure failure; /* this node's, while it waits for gcoll-meet's reply */
     struct timer connecting, reply;
 } meeting;
 
@@ -245,7 +246,7 @@ bool meeting_explain(struct error *cause)
     return unreached;
 }
 
-/* The meeting then hangs up. */
+/* gcoll-meet then closes the connection. */
 void meeting_leave(void)
 {
     if (meeting_is_open())

@@ -17,11 +17,11 @@ void meeting_send_nodeinfo(const struct nodeinfo *nodeinfo);
 bool meeting_is_open(void);
 bool meeting_is_complete(void);
 
-/* Calls launch_end_in_failure() soon, with `speaks` if the meeting does not answer. False if it is
- * known that it will not. */
+/* Reports a failure to gcoll-meet, and calls launch_end_in_failure() soon: with `speaks` if no
+ * reply comes. Returns false, and calls nothing, if it is known that none will come. */
 bool meeting_report(const char *text, bool speaks, bool overdue);
 
-/* Says that srun's machine has not been reached, if that is so. */
+/* True, with `cause` filled in, if the connection to srun's machine is still not established. */
 bool meeting_explain(struct error *cause);
 
 void meeting_leave(void);

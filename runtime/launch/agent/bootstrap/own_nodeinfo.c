@@ -60,12 +60,13 @@ int own_main_ordinal(const struct task *task)
         return -1;
     if (command_hides_gpus(hello))
         return task->local % hello->command.gpus_left;
-    /* The machine has no such GPU where the parent of a MIG instance cannot be told. */
+    /* No GPU is placed where the parent GPU of a MIG instance cannot be identified. */
     if (!placed->gpus)
         return task->local % hello->gpu_count;
     int first = machine_find_visible(&own_node.machine, &hello->gpus[0]);
 
-    /* Programs leave a node's chores to the task with 0, so one must have it, however far. */
+    /* Programs leave a node's chores to the task with LOCAL_RANK 0, so one task must get ordinal
+     * 0, however far away that GPU is. */
     return first >= 0 && placed->gpus & bit(first) ? 0 : own_gpu_ordinal(task, placed->main_gpu);
 }
 
@@ -160,8 +161,8 @@ static void tasks_place(void)
     free(tasks);
 }
 
-/* Ranks that chose algorithms or transports by different rules, or saw different meshes, would not
- * meet. */
+/* A hash of the settings that all nodes must share. Ranks that chose algorithms or transports by
+ * different rules, or saw different meshes, could not communicate. */
 static uint64_t settings_id(void)
 {
     const struct settings *settings = &agent.agent_args.settings;
@@ -181,7 +182,8 @@ static uint64_t settings_id(void)
     return digest[0];
 }
 
-/* Loading them would cost every step a third of a second, so a rank finds out if they work. */
+/* Which fabric modules are installed. Loading them would cost every step a third of a second, so
+ * it is left to a rank to find out whether they work. */
 static uint8_t modules_find(void)
 {
     return (access(GCOLL_MODULEDIR "/" VERBS_MODULE, R_OK) == 0) << FABRIC_VERBS |
@@ -203,7 +205,7 @@ struct nodeinfo *own_nodeinfo_build(void)
     partitions_add();
     if (!problem.text[0])
         tasks_place();
-    /* The agent holds them until it ends, so that nothing else is given them. */
+    /* The agent holds these ports until it ends, so that nothing else is given them. */
     if (!problem.text[0] && ranks[0] == 0 && agent.agent_args.settings.exports &&
         (tcp_port_reserve(&master_port) < 0 || tcp_port_reserve(&coordinator_port) < 0))
         error_format(&problem, "gcoll cannot find a free port: %s", cause_text(errno));

@@ -13,10 +13,11 @@ struct own_node {
 
 extern struct own_node own_node;
 
-/* What needs no task, so that it overlaps their start. A failure goes into the node info. */
+/* The discovery that needs no task, so that it overlaps the tasks' start. A failure goes into
+ * the node info. */
 void own_node_discover(void);
 
-/* Once every task has said hello. The caller frees it. NULL without memory. */
+/* Call once every task has said hello. The caller frees the result. NULL if out of memory. */
 struct nodeinfo *own_nodeinfo_build(void);
 
 /* The ordinal under which the task sees one of the machine's GPUs, or -1. */

@@ -22,7 +22,8 @@
 enum {
     /* How long a rail may stay silent once another has answered. */
     PATIENCE_MS = 300,
-    /* Beside both neighbours, a node far away, so that their dead ports are not blamed on this. */
+    /* Besides both neighbours, a distant node, so that the neighbours' dead ports are not blamed
+     * on this node. */
     TARGET_FAR = RING_SIDES,
     TARGETS,
     TRIAL_TICK_MS = 100,
@@ -39,7 +40,7 @@ enum result {
     RESULT_ANY_PORT
 };
 
-/* The fields of struct rails that news is about. */
+/* Which field of struct rails an EVENT_PROBED sets. */
 enum finding {
     FINDING_UNREACHED,
     FINDING_LOSSY_TO = FINDING_UNREACHED + RING_SIDES,
@@ -54,14 +55,14 @@ static struct probe {
     enum result result;
 } probes[MAX_RAILS][TARGETS];
 
-/* Either end. */
+/* Either end of a trial: the exchange of full-size packets. */
 struct trial {
     struct watch watch;
     struct timer tick;
     struct probe *probe; /* NULL on the accepting end */
     int unacknowledged_ticks;
     bool answered;
-    struct watch other; /* listens on that other port, or connects there */
+    struct watch other; /* listens on a port outside gcoll's range, or connects there */
     uint16_t other_port;
 };
 
@@ -72,7 +73,8 @@ static void patience_over(struct timer *timer);
 
 static struct timer patience = { .due = patience_over };
 
-/* The rails that got so far with that target. A node that is several targets is dialled once. */
+/* The rails that reached at least `result` with that target. A node that is several targets is
+ * dialled once. */
 static uint64_t rails_passed(int target, enum result result)
 {
     uint64_t set = 0;
@@ -149,7 +151,7 @@ static void probes_check(void)
         finding_announce(FINDING_SILENT, agent.node,
                          agent.step_plan.ip.present[agent.node] & ~working);
     finding_announce(FINDING_LOSSY, agent.node, working & ~whole);
-    /* On a healthy network every node may find the same. Equal news travels only once. */
+    /* On a healthy network every node may find the same. Equal events travel only once. */
     if (agent.agent_args.settings.exports)
         finding_announce(FINDING_UNPROVED, 0, rails_unproved(has_choice));
     report();
@@ -173,7 +175,8 @@ void probes_hear(const struct event *event)
         rails->unproved |= event->comm;
 }
 
-/* One segment, as no offload can merge or split it. A fresh socket has room for that. */
+/* Sends exactly one full TCP segment, which no offload can merge or split. A fresh socket has
+ * room for that. */
 static void packet_send(int fd, uint16_t port)
 {
     static char packet[UINT16_MAX];
@@ -213,7 +216,8 @@ static void trial_tick(struct timer *timer)
         trial_end(trial);
         return;
     }
-    /* An acceptor that has given up answers this with a reset, should its own have gone unheard. */
+    /* An acceptor that has given up answers this byte with a reset, in case its first reset was
+     * lost. */
     if (trial->probe && !unacknowledged)
         send(trial->watch.fd, "", 1, MSG_NOSIGNAL);
     timer_set(timer, TRIAL_TICK_MS);

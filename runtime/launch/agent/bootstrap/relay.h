@@ -4,10 +4,11 @@
 
 #include "launch/agent/overlay/handshake.h"
 
-/* The node infos must last. A child that cannot be reached is the tree's to report. */
+/* Sends the node infos to this node's children; the memory must stay valid. A child that cannot
+ * be reached is reported by the tree, not here. */
 void relay_start(const void *nodeinfos, size_t size);
 
-/* For node infos that came over a wire, which does not keep them. */
+/* Copies node infos out of a wire's temporary buffer, and hands them to the launch. */
 void relay_take(const void *nodeinfos, size_t size);
 
 enum reply relay_check(const struct greeting *greeting);

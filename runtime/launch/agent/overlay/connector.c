@@ -34,8 +34,8 @@ static void attempt_start(struct attempt *attempt)
 {
     struct greeting greeting = { attempt->connector->purpose, attempt->way.rail, agent.node,
                                  .to_node = attempt->way.node };
-    /* A probe is there to try large packets. The tree and the node infos cannot wait for its
-     * result. */
+    /* A probe is there to try large packets. The tree and the node infos cannot wait for the
+     * probe's result, so they use small ones. */
     int fd = greeting.purpose == PURPOSE_PROBE
                  ? route_connect(attempt->way.node, attempt->way.rail)
                  : route_connect_cautiously(attempt->way.node, attempt->way.rail);

@@ -16,11 +16,11 @@ struct connector;
 struct connector *connector_start(enum purpose purpose, const struct way *ways, int count,
                                   int timeout_ms, dial_callback *done, void *context);
 
-/* Over all the rails that this node and another have in common. */
+/* Connects over the rails that both nodes have, preferring those that answered a probe. */
 struct connector *connector_to_node(enum purpose purpose, int node, int timeout_ms,
                                     dial_callback *done, void *context);
 
-/* Whether any way is known to lead somewhere. */
+/* Whether any attempt has had an answer from the peer's kernel. */
 bool connector_is_connected(const struct connector *connector);
 
 /* Accepts NULL. */

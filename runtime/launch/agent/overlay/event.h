@@ -6,7 +6,7 @@
 
 #include "launch/agent/agent.h"
 
-/* Beside those of enum message_kind that are for ranks. */
+/* Kinds of event for agents only. The others, for ranks, are those of enum message_kind. */
 enum {
     EVENT_PROBED = 200, /* rank: the node; epoch: what its probes found; comm: on which rails */
     EVENT_LAUNCH_FAILED,
@@ -30,10 +30,10 @@ static inline size_t event_bytes(const struct event *event)
 void event_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int code,
                     const char *text);
 
-/* From another agent. */
+/* Takes an event from another agent. */
 void event_receive(const void *data, size_t bytes);
 
-/* Gives a program that has just claimed its rank what it has missed. */
+/* Gives a program that has just attached the events that it has missed. */
 void event_hand_over(struct task *task);
 
 void event_each(void (*visit)(const struct event *event, void *context), void *context);

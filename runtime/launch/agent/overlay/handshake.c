@@ -18,7 +18,7 @@ enum {
     ACCEPT_PAUSE_MS = 50,
 };
 
-/* Everything that is said, in order. A proof covers all before it. */
+/* Every byte of the handshake, in order. A proof covers all before it. */
 struct transcript {
     uint8_t challenge[NONCE_BYTES];
     struct greeting greeting;
@@ -40,7 +40,7 @@ struct dial {
     struct watch watch;
     struct timer timer;
     struct transcript transcript;
-    size_t known; /* how much of the transcript */
+    size_t known; /* bytes of the transcript sent or received so far */
     bool connected;
     int cause;
     dial_callback *done; /* NULL on the accepting end */
@@ -52,7 +52,7 @@ static TAILQ_HEAD(, dial) strangers = TAILQ_HEAD_INITIALIZER(strangers);
 static int stranger_count, stranger_limit;
 static const struct acceptor *acceptors;
 
-/* NULL if the other end is no node of the step. */
+/* The key shared with the other end. NULL if that end is no node of the step. */
 static const uint8_t *key_of(const struct dial *dial)
 {
     const struct greeting *greeting = &dial->transcript.greeting;
@@ -86,8 +86,8 @@ static bool transcript_send(struct dial *dial, size_t end)
            (ssize_t)(end - start);
 }
 
-/* Reads no further than `end`: what follows is the ranks'. Returns a negated errno, 0 for not yet,
- * or 1. */
+/* Reads no further than `end`: later bytes belong to the ranks. Returns a negated errno, 0 if
+ * more must come, or 1. */
 static int transcript_receive(struct dial *dial, size_t end)
 {
     ssize_t bytes =
@@ -230,7 +230,8 @@ static void listener_resume(struct timer *timer)
     watch_for(&listener, EPOLLIN);
 }
 
-/* Strangers that say nothing make way for newer ones; a true peer that is dropped dials again. */
+/* The oldest unauthenticated connections (`strangers`) make way for newer ones; a real peer that
+ * is dropped dials again. */
 static void listener_ready(struct watch *watch, uint32_t events)
 {
     static struct timer pause = { .due = listener_resume };
@@ -270,7 +271,7 @@ void handshake_listen(int fd, const struct acceptor *table)
     acceptors = table;
     listener.fd = fd;
     watch_for(&listener, EPOLLIN);
-    /* Their sockets have room, so each is called at once. */
+    /* Resume the greetings that had to wait. Their sockets are writable, so each fires at once. */
     TAILQ_FOREACH (dial, &strangers, strangers)
         if (dial->known == REPLY_AT)
             watch_for(&dial->watch, EPOLLOUT);

@@ -31,8 +31,8 @@ struct greeting {
 
 struct dial;
 
-/* `fd` is -1 unless the verdict is REPLY_ACCEPTED. A verdict below 0 is a negated errno. The dial
- * is gone by then. */
+/* `fd` is -1 unless `reply` is REPLY_ACCEPTED. A `reply` below 0 is a negated errno. The dial
+ * has been freed by then. */
 typedef void dial_callback(void *context, int fd, int reply);
 
 /* `fd` is connecting, or is -1 with errno set. Never calls back before it has returned. */
@@ -51,5 +51,6 @@ struct acceptor {
 };
 
 /* Begins to accept. `acceptors` has an entry for each purpose. Before the node infos have come,
- * only the parent that brings them is answered; call this again then, for those that wait. */
+ * only the parent that brings them is answered; call this again afterwards, to answer the
+ * connections that wait. */
 void handshake_listen(int listener, const struct acceptor *acceptors);

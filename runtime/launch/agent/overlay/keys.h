@@ -6,7 +6,7 @@
 
 const uint8_t *keys_own_public(void);
 
-/* For the time before the node infos. */
+/* Gives the parent's public key, which is needed before the node infos have come. */
 void keys_know_parent(const uint8_t *public_key);
 
 /* These give the shared key, or NULL if there is no such node. */

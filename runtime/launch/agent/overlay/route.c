@@ -96,7 +96,7 @@ static int endpoint_connect(int node, int rail, uint16_t port, bool small)
         return -1;
     /* Lets links to different peers share a local port, so that they do not run out. */
     option_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-    /* The peer hears of it, so it holds for both directions. */
+    /* TCP tells the peer the segment size, so the limit holds for both directions. */
     if (small)
         option_set(fd, IPPROTO_TCP, TCP_MAXSEG, SMALL_SEGMENT_BYTES);
     route_adopt(fd, rail);

@@ -22,5 +22,5 @@ bool route_is_default(int node, int rail);
 /* Ties an accepted socket to its rail, where that is needed and safe. */
 void route_adopt(int fd, uint32_t rail);
 
-/* No delay for small messages, and a cut-off peer is noticed. */
+/* Sets TCP_NODELAY for small messages, and keepalive so that a cut-off peer is noticed. */
 void socket_tune(int fd);

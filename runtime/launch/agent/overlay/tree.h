@@ -11,15 +11,15 @@
 /* Dials this node's children. */
 void tree_start(void);
 
-/* This node is ready. Once all are, every agent gets launch_go(), after all news sent before. */
+/* This node is ready. Once all are, every agent gets launch_go(), after all earlier events. */
 void tree_ready(void);
 
-/* Says whom the launch is still waiting for. False if it waits only for news from above. */
+/* Names a child that has not been reached yet. False if there is none. */
 bool tree_explain(struct error *error);
 
 void tree_spread(const struct event *event);
 
-/* Whether news from here may not yet reach everyone, because the parent has just gone. */
+/* Whether events from here may not yet reach every node, because the parent has just gone. */
 bool tree_is_closing_up(void);
 
 /* Tells the neighbours that this agent's end is no failure. */

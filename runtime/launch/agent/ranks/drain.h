@@ -6,7 +6,8 @@
 
 #include "util/sealed.h"
 
-/* Takes over the socket, and allocated bytes to write to it. The peer sees its end after those. */
+/* Takes over the socket, and `owed`: allocated bytes that are still to be written to it. The
+ * peer sees the end of the stream after those. */
 void drain_add(int fd, struct bytes owed);
 
 /* Whether all that was written has arrived, or never will. */

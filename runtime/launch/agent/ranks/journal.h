@@ -7,5 +7,5 @@
 /* Keeps a copy of the descriptor until the task's program ends. */
 void journal_keep(struct task *task, int fd);
 
-/* The program has ended: gives its links what it still owed. */
+/* The program has ended: queues on its links the bytes that it had yet to deliver. */
 void journal_settle(struct task *task);

@@ -210,7 +210,7 @@ void links_preconnect(void (*done)(void))
 {
     const struct step_table *table = agent.step_plan.table;
     int distances = 64 - __builtin_clzll(table->node_count);
-    /* Most steps that did not ask will never use a link. */
+    /* Most steps that did not ask for gcoll will never use a link. */
     int most = agent.agent_args.order.unasked ? 0 : MAX_PRECONNECTS / distances;
 
     for (int local = 0; local < agent.task_count && local < most; local++) {

@@ -15,7 +15,7 @@ void link_want(struct task *task, uint32_t epoch, uint32_t rank, uint32_t rail);
  * after a moment at most. */
 void links_preconnect(void (*done)(void));
 
-/* Gives a program that has just claimed its rank the links that are open. */
+/* Gives a program that has just attached the links that are open. */
 void links_hand_over(struct task *task);
 
 /* Bytes to write to a link of the program that has just ended, before the link is closed. */

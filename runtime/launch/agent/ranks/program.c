@@ -63,7 +63,7 @@ static void epochs_update(void)
     }
 }
 
-/* NULL, with errno. */
+/* Finds or creates the epoch. Returns NULL with errno on failure. */
 static struct epoch *epoch_get(uint32_t number)
 {
     struct epoch *epoch;
@@ -118,7 +118,8 @@ static bool grant_send(struct client *client, const struct task *task)
     int fds[MESSAGE_MAX_FDS] = { agent.table_fd, epoch ? epoch->memory_fd : -1 };
     int count = shared_doorbell_count(agent.task_count);
 
-    /* The launch keeps quiet in a step that did not ask, but this one turns out to use gcoll. */
+    /* The launch prints no warnings in a step that did not ask for gcoll, but this step turns
+     * out to use it. */
     if (agent.agent_args.order.unasked && task->rank == 0 && task->programs == 0)
         text_copy(grant.text, sizeof(grant.text), agent.step_plan.transport.downgrade.text);
     memcpy(fds + 2, doorbells, count * sizeof(int));

@@ -6,13 +6,14 @@
 
 #include "launch/agent/client.h"
 
-/* The memory for the tasks' first programs. */
+/* Creates the doorbells, and the shared memory for the tasks' first programs. */
 int programs_prepare(struct error *error);
 
-/* May close the client. */
+/* Answers an attach request. A refusal closes the client. */
 void program_claim(struct client *client, const struct message *claim);
 
-/* Of the task's program in that epoch. NULL before it, and once all the node's have ended. */
+/* The status page of the task's program in that epoch. NULL before the epoch, and once all its
+ * programs on this node have ended. */
 const struct activity *program_activity(const struct task *task, uint32_t epoch);
 
 void program_hear(struct task *task, const struct message *message);

@@ -14,7 +14,8 @@ enum {
     MAX_ABSENT_TOLD = 8
 };
 
-/* By a signal, or in a debugger. The state follows the name, which may hold anything. */
+/* Stopped by a signal, or in a debugger. In /proc/PID/stat the state follows the process's name,
+ * which may hold any character. */
 static bool process_is_stopped(uint32_t pid)
 {
     char text[512];

@@ -5,8 +5,8 @@
 #include "launch/agent/client.h"
 #include "launch/agent/overlay/event.h"
 
-/* Announces the communicator's ranks here that hold the collective up. */
+/* Answers a straggler query: announces the local ranks that hold the collective up. */
 void stragglers_answer(const struct event *query);
 
-/* For `gcoll status`. Closes the client. */
+/* Sends `gcoll status` a snapshot of the node's tasks, and closes the client. */
 void stragglers_send_snapshot(struct client *client);
