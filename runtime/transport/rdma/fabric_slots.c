@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "transport/rdma/fabric_parts.h"
+#include "util/close_failing.h"
 
 enum {
     SMALLEST_PAYLOAD_BYTES = 256,
@@ -45,13 +46,14 @@ static bool chunk_add(struct fabric *fabric)
     if (fabric->chunk_count == 0 &&
         (fabric->journal_fd = memfd_create("gcoll-journal", MFD_CLOEXEC)) < 0)
         return false;
-    if (ftruncate(fabric->journal_fd, offset + JOURNAL_CHUNK_BYTES) < 0)
-        return false;
     struct chunk *chunk = calloc(1, sizeof(*chunk));
 
-    if (!chunk || (chunk->memory = mmap(NULL, JOURNAL_CHUNK_BYTES, PROT_READ | PROT_WRITE,
-                                        MAP_SHARED, fabric->journal_fd, offset)) == MAP_FAILED) {
+    if (!chunk || ftruncate(fabric->journal_fd, offset + JOURNAL_CHUNK_BYTES) < 0 ||
+        (chunk->memory = mmap(NULL, JOURNAL_CHUNK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED,
+                              fabric->journal_fd, offset)) == MAP_FAILED) {
         free(chunk);
+        if (fabric->chunk_count == 0)
+            close_failing(fabric->journal_fd);
         return false;
     }
     chunk->older = fabric->chunk;
