@@ -17,7 +17,7 @@
 #include "launch/task/task_start.h"
 #include "util/sealed.h"
 
-#define NODEINFO_KEY "gcoll.card"
+#define NODEINFO_KEY "gcoll.nodeinfo"
 
 /* An error with no text means that the agent has ended the launch, and the task will hear why. */
 static int agent_has_ended(struct error *error)
@@ -44,7 +44,7 @@ static int nodeinfo_await(struct bytes *nodeinfo, struct error *error)
         return agent_has_ended(error);
     if (descriptors.count > 0 &&
         sealed_map(descriptors.fds[0], sizeof(struct nodeinfo), nodeinfo) < 0)
-        return error_set(error, "the node's card cannot be read");
+        return error_set(error, "the node info cannot be read");
     return 0;
 }
 
@@ -146,12 +146,12 @@ static int nodeinfos_deliver(pmix_proc_t proc, struct error *error)
             result = nodeinfo_get(proc, covered, size, nodeinfos, error);
     if (nodeinfos)
         fclose(nodeinfos);
-    int fd = result == 0 ? sealed_create("gcoll-cards", all.data, all.size) : -1;
+    int fd = result == 0 ? sealed_create("gcoll-nodeinfos", all.data, all.size) : -1;
 
     if (result == 0 &&
         (fd < 0 ||
          message_send(PMIX_AGENT_FD, &(struct message){ .kind = MESSAGE_NODEINFOS }, &fd, 1) < 0))
-        result = error_set(error, "the cards cannot be handed to the agent");
+        result = error_set(error, "the node infos cannot be handed to the agent");
     free(all.data);
     free(covered);
     return result;

@@ -29,7 +29,7 @@ static int nodeinfos_count(struct node_map *node_map, const char *nodeinfos, siz
             return error_set(error, "gcoll takes at most %d nodes and %d tasks in a step",
                              MAX_NODES, MAX_RANKS);
     }
-    return node_map->node_count ? 0 : error_set(error, "the exchange brought no cards");
+    return node_map->node_count ? 0 : error_set(error, "the exchange brought no node infos");
 }
 
 static int ranks_check(const struct node_map *node_map, struct error *error)

@@ -47,8 +47,9 @@ int nodeinfo_check(const void *data, size_t size, struct error *error)
     if (size < offsetof(struct nodeinfo, public_key) || nodeinfo->magic != NODEINFO_MAGIC ||
         !memchr(nodeinfo->name, '\0', sizeof(nodeinfo->name)) ||
         !memchr(nodeinfo->release, '\0', sizeof(nodeinfo->release)))
-        return error_set(error, "a node sent something that is no gcoll card; install the same "
-                                "gcoll on all nodes");
+        return error_set(error,
+                         "a node sent something that is no gcoll node info; install the same "
+                         "gcoll on all nodes");
     if (strcmp(nodeinfo->release, PACKAGE_VERSION) != 0)
         return error_set(error,
                          "node %s has gcoll %s and this one has " PACKAGE_VERSION
@@ -56,7 +57,7 @@ int nodeinfo_check(const void *data, size_t size, struct error *error)
                          nodeinfo->name, nodeinfo->release);
     if (size < sizeof(*nodeinfo) || nodeinfo->bytes < sizeof(*nodeinfo) || nodeinfo->bytes > size ||
         nodeinfo->bytes % 8 != 0 || !contents_are_sound(nodeinfo))
-        return error_set(error, "the card of node %s is damaged; check its gcoll installation",
+        return error_set(error, "the node info of %s is damaged; check its gcoll installation",
                          nodeinfo->name);
     return 0;
 }

@@ -104,7 +104,7 @@ struct nodeinfo_port {
 
 _Static_assert(sizeof(struct nodeinfo) == 160 && sizeof(struct nodeinfo_task) == 16 &&
                    sizeof(struct nodeinfo_port) == 56,
-               "the card's format changed");
+               "the node info's format changed");
 
 static inline struct nodeinfo_task *nodeinfo_tasks(const struct nodeinfo *nodeinfo)
 {

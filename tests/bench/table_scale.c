@@ -104,7 +104,7 @@ static void measure(int nodes, bool one_subnet)
 
 int main(void)
 {
-    puts(" nodes  subnets       ms  peak MiB  cards MiB  table MiB");
+    puts(" nodes  subnets       ms  peak MiB  infos MiB  table MiB");
     for (int one_subnet = 0; one_subnet < 2; one_subnet++) {
         for (int nodes = 1250, status; nodes <= 10000; nodes *= 2) {
             fflush(stdout);

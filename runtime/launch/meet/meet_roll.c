@@ -162,7 +162,7 @@ static void nodeinfo_take(struct caller *caller, const struct nodeinfo *nodeinfo
     if (nodeinfo_check(nodeinfo, bytes, &error) < 0)
         failure_spread(NULL, error.text);
     else if ((all_bytes += nodeinfo->bytes) > MAX_NODEINFOS_BYTES)
-        roll_fail("the nodes' cards exceed %d MiB; use fewer tasks", MAX_NODEINFOS_BYTES >> 20);
+        roll_fail("the node infos exceed %d MiB; use fewer tasks", MAX_NODEINFOS_BYTES >> 20);
     if (failed)
         return;
     caller->nodeinfo = memcpy(allocate(nodeinfo->bytes), nodeinfo, nodeinfo->bytes);

@@ -246,10 +246,11 @@ static void nodeinfo_offer(void)
 {
     if (stage != EXCHANGING || !roll_called)
         return;
-    int fd = sealed_create("gcoll-card", nodeinfo, nodeinfo->bytes);
+    int fd = sealed_create("gcoll-nodeinfo", nodeinfo, nodeinfo->bytes);
 
     if (fd < 0)
-        launch_fail("on node %s, the card cannot be stored: %s", nodeinfo->name, cause_text(errno));
+        launch_fail("on node %s, the node info cannot be stored: %s", nodeinfo->name,
+                    cause_text(errno));
     for (int i = 0; i < agent.task_count && fd >= 0; i++)
         if (agent.by_rank[i]->launcher)
             client_send(agent.by_rank[i]->launcher, &(struct message){ .kind = MESSAGE_NODEINFO },
@@ -329,8 +330,8 @@ void launch_hear(struct client *client, const struct message *message, int fd)
         launch_fail("on node %s, %s", agent.agent_args.order.node, message->text);
     } else if (message->kind == MESSAGE_NODEINFOS && stage == EXCHANGING) {
         if (sealed_map(fd, 1, &nodeinfos) < 0)
-            launch_fail("on node %s, the cards cannot be read: %s", agent.agent_args.order.node,
-                        cause_text(fd < 0 ? EMFILE : errno));
+            launch_fail("on node %s, the node infos cannot be read: %s",
+                        agent.agent_args.order.node, cause_text(fd < 0 ? EMFILE : errno));
         else
             launch_take_nodeinfos(nodeinfos.data, nodeinfos.size);
     }
