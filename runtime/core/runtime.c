@@ -4,6 +4,7 @@
 #include "core/runtime.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,8 +60,10 @@ static int agent_connect(const char *name)
 
     if (fd < 0 && errno == EMFILE && descriptor_limit_raise())
         return agent_socket_connect(name);
+    /* The socket may have filled a low gap, so a number near the limit is looked at too. */
     if (fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-        limit.rlim_cur < (rlim_t)fd + 2 * MESSAGE_MAX_FDS)
+        (limit.rlim_cur < (rlim_t)fd + 2 * MESSAGE_MAX_FDS ||
+         fcntl((int)(limit.rlim_cur - 2 * MESSAGE_MAX_FDS), F_GETFD) >= 0))
         descriptor_limit_raise();
     return fd;
 }

@@ -19,6 +19,10 @@ def test_the_programs_descriptors_and_gcolls_stay_apart(cluster, habits, scenari
     assert_right(cluster.run(f"{habits(f'{layout} -n{ranks}')} {scenario}", timeout=20), ranks)
 
 
+def test_a_soft_limit_is_raised_although_a_few_low_descriptors_are_free(cluster, habits):
+    assert_right(cluster.run(f"{habits('-N2')} low-gap"), 2)
+
+
 def test_a_call_after_one_that_lacked_descriptors_does_not_join_another_world(cluster, habits):
     assert "an earlier call" in output_of(cluster.run(f"{habits('-N1')} attach-twice"))
 

@@ -86,13 +86,19 @@ def test_both_rails_carry_data(route, build):
     assert min(shares) > sum(shares) / 5, shares
 
 
-def test_a_relocated_library_loads_the_module_beside_it(pair, prefix, hello):
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_relocated_library_loads_the_module_beside_it_if_it_fits(pair, prefix, hello, stale):
     moved = fresh_directory(pair)
     shutil.copy(prefix / "lib/libgcoll.so.0", moved)
     shutil.copytree(prefix / "lib/gcoll", moved / "gcoll")
+    module = moved / "gcoll/transport_ofi.so"
+    release = output_of(pair.run("gcoll --version")).split()[1].encode()
+    if stale:
+        module.write_bytes(module.read_bytes().replace(release + b"\0", b"9" + release[1:] + b"\0"))
     loader = f"env LD_LIBRARY_PATH={moved} LD_DEBUG=files"
     result = pair.run(f"srun --gcoll --gcoll-transport=ofi:tcp -N2 {loader} {hello}")
-    assert result.returncode == 0 and f"calling init: {moved}/gcoll/" in result.stderr
+    assert result.returncode == 0 and f"calling init: {module}" in result.stderr
+    assert (f"calling init: {prefix}/lib/gcoll/{module.name}" in result.stderr) == stale
 
 
 @contextlib.contextmanager

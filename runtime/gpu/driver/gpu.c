@@ -44,10 +44,17 @@ static struct error problems[GPU_VENDORS]; /* of a driver that is loaded and can
 static _Atomic unsigned long long noticed_generation;
 static _Atomic bool is_open;
 
+static bool module_is_of_this_release(void *module)
+{
+    const struct gpu_driver *driver = dlsym(module, GPU_DRIVER_SYMBOL);
+
+    return driver && strcmp(driver->release, PACKAGE_VERSION) == 0;
+}
+
 static void driver_bind(int vendor, void *library)
 {
     const struct gpu_maker *maker = &gpu_makers[vendor];
-    void *module = module_open(maker->module);
+    void *module = module_open(maker->module, module_is_of_this_release);
     const struct gpu_driver *driver = module ? dlsym(module, GPU_DRIVER_SYMBOL) : NULL;
     const char *missing;
 
@@ -55,7 +62,7 @@ static void driver_bind(int vendor, void *library)
         error_format(&problems[vendor],
                      "gcoll's %s module cannot be loaded (%s); build gcoll where %s is installed",
                      maker->name, dlerror(), maker->name);
-    else if (strcmp(driver->release, PACKAGE_VERSION) != 0)
+    else if (!module_is_of_this_release(module))
         error_format(&problems[vendor],
                      "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION
                      "; put the matching module into gcoll/ beside libgcoll",

@@ -247,19 +247,26 @@ struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
     return rail;
 }
 
+static bool module_is_of_this_release(void *module)
+{
+    const struct fabric_driver *driver = dlsym(module, FABRIC_DRIVER_SYMBOL);
+
+    return driver && strcmp(driver->release, PACKAGE_VERSION) == 0;
+}
+
 static int module_load(struct fabric *fabric, struct error *error)
 {
     const char *file = fabric->plan->kind == FABRIC_VERBS ? VERBS_MODULE : OFI_MODULE;
     struct signal_state signals;
 
     signals_save(&signals);
-    void *module = module_open(file);
+    void *module = module_open(file, module_is_of_this_release);
 
     signals_restore(&signals);
     if (!module || !(fabric->driver = dlsym(module, FABRIC_DRIVER_SYMBOL)))
         return error_set(error, "its module does not load (%s); install what is missing there",
                          dlerror());
-    if (strcmp(fabric->driver->release, PACKAGE_VERSION) != 0)
+    if (!module_is_of_this_release(module))
         return error_set(
             error, "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION "; install them together",
             file, fabric->driver->release);

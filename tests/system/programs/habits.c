@@ -139,16 +139,36 @@ static int attach_twice(void)
     return EXIT_SUCCESS;
 }
 
+/* Only the soft limit is in the way, and only low numbers are free. */
+static void low_gap_leave(void)
+{
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3 * FILE_LIMIT, 4 * FILE_LIMIT }) == 0);
+    int first = dup(STDOUT_FILENO);
+
+    while (dup(STDOUT_FILENO) >= 0)
+        continue;
+    CHECK(close(first) == 0 && close(first + 1) == 0);
+}
+
+static void low_gap(gcoll_comm *world, int rank)
+{
+    (void)rank;
+    sum_check(world, 1);
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
-        { "no-stderr", no_stderr }, { "some-files", some_files },
-        { "all-files", all_files }, { "all-sockets", all_sockets },
-        { "overlap", overlap },     { "suspension", suspension },
-        { "polling", polling },     { NULL, NULL },
+        { "no-stderr", no_stderr },     { "some-files", some_files }, { "all-files", all_files },
+        { "all-sockets", all_sockets }, { "overlap", overlap },       { "suspension", suspension },
+        { "polling", polling },         { "low-gap", low_gap },       { NULL, NULL },
     };
 
-    CHECK(argc == 2 && setrlimit(RLIMIT_NOFILE, &(struct rlimit){ FILE_LIMIT, FILE_LIMIT }) == 0);
+    CHECK(argc == 2);
+    if (strcmp(argv[1], "low-gap") == 0)
+        low_gap_leave();
+    else
+        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ FILE_LIMIT, FILE_LIMIT }) == 0);
     if (strcmp(argv[1], "no-stderr") == 0) {
         close(STDIN_FILENO);
         close(STDERR_FILENO);
