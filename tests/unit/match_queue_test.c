@@ -36,7 +36,7 @@ static void the_oldest_with_an_envelope_is_found(void **state)
     static bool queued[COUNT];
     struct match_queue queue;
     unsigned seed = 1;
-    size_t visited = 0, left = 0;
+    size_t left = 0;
 
     (void)state;
     match_queue_init(&queue);
@@ -62,11 +62,16 @@ static void the_oldest_with_an_envelope_is_found(void **state)
             left--;
         }
     }
-    for (struct transfer *each = NULL; (each = match_queue_next(&queue, each)); visited++) {
-        assert_true(queued[each - transfers]);
-        queued[each - transfers] = false;
+    const struct transfer *each = TAILQ_FIRST(&queue.all);
+
+    for (int i = 0; i < COUNT; i++) {
+        if (queued[i]) {
+            assert_ptr_equal(each, &transfers[i]);
+            each = TAILQ_NEXT(&transfers[i], queued);
+        }
     }
-    assert_int_equal(visited, left);
+    assert_null(each);
+    assert_int_equal(queue.count, left);
     queue_release(&queue);
 }
 

@@ -5,7 +5,6 @@
 #include "core/agent_client.h"
 #include "core/comm.h"
 #include "core/fault/failure.h"
-#include "core/p2p/match_queue.h"
 
 enum {
     FREED_COMMS_KEPT = 1024
@@ -144,9 +143,9 @@ static void envelope_compare(int rank, const struct envelope *theirs, bool needs
 
 static void unexpected_messages_compare(const struct peer *peer)
 {
-    const struct transfer *unexpected = NULL;
+    const struct transfer *unexpected;
 
-    while ((unexpected = match_queue_next(&peer->unexpected, unexpected)))
+    TAILQ_FOREACH (unexpected, &peer->unexpected.all, queued)
         if (unexpected->message.frame.envelope.step != STEP_POINT_TO_POINT)
             envelope_compare(peer->rank, &unexpected->message.frame.envelope, true);
 }

@@ -1,6 +1,6 @@
-/* A queue of transfers in which one is found by its envelope in constant time, however many there
- * are. Those with the same envelope stay in the order of their insertion, which keeps messages with
- * one tag in order. It is a hash table that starts as a single list. */
+/* A queue of transfers in which one is found by a hash of its envelope, so that the time does not
+ * grow with their number. Those with the same envelope stay in the order of their insertion, which
+ * keeps messages with one tag in order. The table starts as a single bucket. */
 #pragma once
 
 #include <stddef.h>
@@ -33,6 +33,7 @@ static inline void match_queue_add(struct match_queue *queue, struct transfer *t
     struct transfer_list *bucket = match_queue_bucket(queue, &transfer->message.frame.envelope);
 
     TAILQ_INSERT_TAIL(bucket, transfer, waiting);
+    TAILQ_INSERT_TAIL(&queue->all, transfer, queued);
 }
 
 static inline void match_queue_remove(struct match_queue *queue, struct transfer *transfer)
@@ -40,6 +41,7 @@ static inline void match_queue_remove(struct match_queue *queue, struct transfer
     struct transfer_list *bucket = match_queue_bucket(queue, &transfer->message.frame.envelope);
 
     TAILQ_REMOVE(bucket, transfer, waiting);
+    TAILQ_REMOVE(&queue->all, transfer, queued);
     queue->count--;
 }
 
@@ -58,6 +60,3 @@ static inline struct transfer *match_queue_find(const struct match_queue *queue,
     }
     return transfer;
 }
-
-/* Visits all transfers, in no particular order: the first for NULL, and NULL after the last. */
-struct transfer *match_queue_next(const struct match_queue *queue, const struct transfer *previous);

@@ -8,7 +8,8 @@ TAILQ_HEAD(transfer_list, transfer);
 
 /* See match_queue.h. */
 struct match_queue {
-    struct transfer_list *buckets, first_bucket;
+    struct transfer_list all;                    /* oldest first, linked by `queued` */
+    struct transfer_list *buckets, first_bucket; /* linked by `waiting` */
     size_t mask, count;
 };
 

@@ -44,9 +44,8 @@ static void arrival_drop(struct transfer *transfer)
 void transfers_drop_failed(void)
 {
     for (struct peer *peer = peer_list; peer; peer = peer->next) {
-        for (struct transfer *each = match_queue_next(&peer->unexpected, NULL), *next; each;
-             each = next) {
-            next = match_queue_next(&peer->unexpected, each);
+        for (struct transfer *each = TAILQ_FIRST(&peer->unexpected.all), *next; each; each = next) {
+            next = TAILQ_NEXT(each, queued);
             if (!failure_is_known(each->message.frame.envelope.comm))
                 continue;
             match_queue_remove(&peer->unexpected, each);

@@ -37,7 +37,7 @@ struct transfer {
     struct peer *peer;
     struct executor *executor; /* NULL for an unexpected message or a control frame */
     struct transfer *next_in_round;
-    TAILQ_ENTRY(transfer) waiting, assembling;
+    TAILQ_ENTRY(transfer) queued, waiting, assembling;
     char *target;
     const char *operand;
     char *staging;

@@ -86,10 +86,10 @@ void cts_take(struct peer *peer, const struct frame *cts)
 /* How much of the peer's credit is here: in messages that have not been consumed, or owed. */
 static size_t credit_held(const struct peer *peer)
 {
-    const struct transfer *each = NULL;
+    const struct transfer *each;
     size_t held = peer->owed;
 
-    while ((each = match_queue_next(&peer->unexpected, each)))
+    TAILQ_FOREACH (each, &peer->unexpected.all, queued)
         held += each->charged;
     TAILQ_FOREACH (each, &peer->partial, assembling)
         held += each->executor ? each->charged : 0;
