@@ -66,7 +66,7 @@ def test_sruns_options_are_exactly_the_flags_with_their_values(page):
 
 def test_the_plugins_page_has_exactly_its_arguments(page):
     [names] = re.findall(
-        r"names\[KEY_NONE\] = {(.*?)}", (CONFIG / "policy.c").read_text(), re.DOTALL
+        r"names\[KEY_NONE\] = {(.*?)}", (CONFIG / "plugstack_args.c").read_text(), re.DOTALL
     )
     assert set(entries(page("spank_gcoll.8"))) == words_of(names)
 
