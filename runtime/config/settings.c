@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "config/rail_filter.h"
+#include "util/log.h"
 
 enum {
     MAX_SECONDS = 2000000 /* its milliseconds fit an int */
@@ -186,6 +187,8 @@ const struct setting setting_table[] = {
       FLAG },
     { "report", parse_choice, AT(report), "off", "off|table|json",
       "Print each rank's CPUs, GPUs and rails on standard error.", FLAG_OPTIONAL_VALUE },
+    { "log", parse_choice, AT(log), "warn", LOG_LEVELS,
+      "How much the library and the agent say on standard error.", FLAG },
     { "export", parse_exports, AT(exports), "standard",
       "none|standard|NCCL_IB_HCA|UCX_NET_DEVICES|FI_TCP_IFACE|OMP_NUM_THREADS",
       "Which variables are set for other libraries.", NO_FLAG },

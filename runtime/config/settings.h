@@ -58,7 +58,7 @@ enum {
 
 struct settings {
     struct mesh mesh;
-    int bind, report, progress, exchange, nccl_net;
+    int bind, report, progress, exchange, nccl_net, log;
     unsigned exports;
     uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
     struct transport_wish transport;
@@ -83,7 +83,7 @@ struct setting {
 };
 
 enum {
-    SETTING_COUNT = 15
+    SETTING_COUNT = 16
 };
 
 extern const struct setting setting_table[SETTING_COUNT];

@@ -72,6 +72,7 @@ static void settings_fill(struct step_table *table, const struct settings *setti
 {
     struct error problem;
 
+    table->log_level = settings->log;
     table->progress_thread = settings->progress == PROGRESS_THREAD;
     text_copy(table->algorithm, sizeof(table->algorithm), settings->algorithm);
     text_copy(table->nccl_prebuild, sizeof(table->nccl_prebuild), settings->nccl_prebuild);

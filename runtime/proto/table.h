@@ -62,7 +62,7 @@ struct table_fabric {
 };
 
 struct step_table {
-    uint32_t rank_count, node_count, rule_count, reserved;
+    uint32_t rank_count, node_count, rule_count, log_level;
     uint64_t bytes;
     uint64_t id; /* communicator IDs derive from it */
     uint64_t ranks_offset, nodes_offset, order_offset, rules_offset;

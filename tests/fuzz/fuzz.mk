@@ -17,7 +17,7 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 
 patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* core/*/* gpu/* \
 		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
-	$(addprefix runtime/util/,error text spawn tcp_port sealed rank_list machine_file name_ranges \
+	$(addprefix runtime/util/,error log text spawn tcp_port sealed rank_list machine_file name_ranges \
 		node_list pool module) \
 	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \

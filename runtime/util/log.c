@@ -1,0 +1,27 @@
+/* Formats a line of the log, and writes it in one piece, so that the lines of ranks do not mix. */
+#include "util/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "util/error.h"
+
+void log_write(const struct log *log, enum log_level level, const char *format, ...)
+{
+    char text[2 * ERROR_TEXT_BYTES];
+    int cause = errno;
+    va_list arguments;
+
+    if ((int)level > log->level)
+        return;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    if (level == LEVEL_WARN)
+        fprintf(stderr, "gcoll: warning: %s\n", text);
+    else
+        fprintf(stderr, "gcoll: %s: %s: %s\n", level == LEVEL_INFO ? "info" : "debug", log->origin,
+                text);
+    errno = cause;
+}
