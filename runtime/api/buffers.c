@@ -1,7 +1,6 @@
 /* Finds where a call's buffers are, checks those on a device, and has gcoll_comm_set_stream(). */
 #include "api/buffers.h"
 
-#include "gpu/job.h"
 #include "gpu/path.h"
 
 /* Managed memory counts as host memory until the program gives the communicator a stream. */

@@ -1,9 +1,9 @@
-/* Sends a call down the host path or the GPU path, by the kind of memory that its buffers are in. A
- * program that has loaded no GPU driver skips the lookup. */
+/* Sends a call down the host path or the GPU path, by the kind of memory that its buffers are in.
+ * On a machine without a GPU, a program skips the lookup. */
 #pragma once
 
-#include "core/request.h"
-#include "gpu/driver/loaded.h"
+#include "core/submit.h"
+#include "gpu/driver/gpu.h"
 
 __attribute__((cold, noinline)) int buffers_sort_and_submit(struct gcoll_comm *comm,
                                                             struct call *call, size_t in_bytes,
@@ -17,7 +17,7 @@ __attribute__((always_inline)) static inline int buffers_submit(struct gcoll_com
                                                                 size_t out_bytes,
                                                                 gcoll_request **prepared)
 {
-    return __builtin_expect(loaded_is_at_rest(), true)
+    return __builtin_expect(!atomic_load_explicit(&gpu_is_possible, memory_order_relaxed), true)
                ? request_submit(comm, call, prepared)
                : buffers_sort_and_submit(comm, call, in_bytes, out_bytes, prepared);
 }

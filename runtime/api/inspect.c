@@ -2,44 +2,46 @@
  * choices. */
 #include "api/inspect.h"
 
+#include "core/comm_make.h"
 #include "core/policy.h"
-#include "core/request.h"
+#include "core/submit.h"
 #include "gpu/nccl/nccl_job.h"
 #include "util/bits.h"
+#include "util/text.h"
 
 int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts)
 {
     const struct layout *layout = &comm->layout;
 
-    runtime_lock();
+    context_lock(comm->context);
     int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
 
     *facts = (struct comm_facts){ layout_real_nodes(layout), layout_ranks_per_node(layout),
                                   comm->policy.rails, 0 };
-    for (uint64_t rails = table_node_of(runtime.table, runtime.rank)->rails; rails;
+    for (uint64_t rails = table_node_of(comm->context->table, comm->context->rank)->rails; rails;
          rails &= rails - 1)
-        facts->mbps += runtime.table->rail_mbps[bits_first(rails)];
-    runtime_unlock();
+        facts->mbps += comm->context->table->rail_mbps[bits_first(rails)];
+    context_unlock(comm->context);
     return result;
 }
 
 int gcoll_private_force(gcoll_comm *comm, const char *forced)
 {
-    runtime_lock();
+    context_lock(comm->context);
     int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
 
     if (result == GCOLL_OK)
         result = policy_make(comm, forced);
     requests_forget(comm);
-    runtime_unlock();
+    context_unlock(comm->context);
     return result;
 }
 
-int gcoll_private_gpu(const struct gpu **opened)
+int gcoll_private_gpu(const gcoll_comm *comm, const struct gpu **opened)
 {
     struct error error;
 
-    if (gpu_open(NULL, -1, runtime.local, &error) < 0 || gpu_kernels_load(&error) < 0)
+    if (gpu_open(NULL, -1, comm->context->local, &error) < 0 || gpu_kernels_load(&error) < 0)
         return fail(GCOLL_ERR_SYSTEM, "%s", error.text);
     *opened = &gpu;
     return GCOLL_OK;
@@ -47,7 +49,7 @@ int gcoll_private_gpu(const struct gpu **opened)
 
 const char *gcoll_private_chosen(const gcoll_request *request)
 {
-    if (request->call.on_device && request->comm->gpu.nccl)
+    if (request->call.on_device && request->comm->gpu->nccl)
         return nccl_job_algorithm(request);
     return request->choice.algorithm->name;
 }
@@ -60,4 +62,13 @@ const char *gcoll_private_algorithm(const char *collective, int index)
         if ((*each)->collective == family && index-- == 0)
             return (*each)->name;
     return NULL;
+}
+
+void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes)
+{
+    struct signature signature = { call, extent };
+    char whole[CALL_TEXT_BYTES];
+
+    signature_describe(signature, signature, whole);
+    text_copy(text, bytes, whole);
 }

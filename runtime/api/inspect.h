@@ -19,8 +19,8 @@ int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts);
  * back to the variable. */
 int gcoll_private_force(gcoll_comm *comm, const char *algorithms);
 
-/* Opens the rank's GPU, with the kernels. Only after gcoll_comm_get(). */
-int gcoll_private_gpu(const struct gpu **opened);
+/* Opens the rank's GPU, with the kernels. */
+int gcoll_private_gpu(const gcoll_comm *comm, const struct gpu **opened);
 
 /* The name of the algorithm that runs the request. */
 const char *gcoll_private_chosen(const gcoll_request *request);

@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 #include "algo/algorithm.h"
+#include "proto/frame.h"
 #include "reduce/reduce.h"
-#include "transport/transport.h"
 
 /* The `step` in the envelope of a send or receive. No round of a collective has this value. */
 #define STEP_POINT_TO_POINT UINT32_MAX
@@ -23,6 +23,8 @@ struct call {
     const void *in;
     void *out;
     struct blocks in_blocks, out_blocks;
+    const struct call
+        *stands_for; /* if the call only prepares for another, whose signature it bears */
 };
 
 static inline bool collective_is_point_to_point(enum collective collective)

@@ -1,117 +1,88 @@
-/* Runs schedules on host buffers: turns each round's symbolic operations into transfers and
+/* The cursor's sink on the host: turns each round's symbolic operations into transfers and
  * copies. */
 #include "core/executor.h"
 
 #include <string.h>
 
-#include "core/comm.h"
 #include "core/fault/mismatch.h"
-#include "core/p2p/transfer.h"
-#include "core/progress.h"
-#include "core/status_page.h"
+#include "core/store.h"
 
 enum {
     PHASE_SHIFT = 24,
     SEGMENT_BITS = 20
 };
 
-struct request_list running_requests;
-struct executor *ready_executors;
-
-static char *span_address(const struct executor *executor, const struct span *span)
-{
-    char *buffer = executor->buffers[span->buffer];
-
-    return buffer ? buffer + (span->offset << executor->request->shifts[span->buffer]) : NULL;
-}
-
 /* Messages of a collective may overtake each other on several rails, so each has its own envelope.
  * Point-to-point messages keep their order instead. */
-static struct envelope envelope_of(const struct executor *executor, int label)
+static struct envelope envelope_of(const struct executor *executor, int label, size_t block_count)
 {
-    const struct gcoll_request *request = executor->request;
-    bool paired = collective_is_point_to_point(request->call.collective);
+    const struct gcoll_request *request = executor->cursor.request;
 
-    return (struct envelope){
-        .comm = request->comm->id,
-        .number = request->number,
-        .step = paired ? STEP_POINT_TO_POINT : (uint32_t)(executor->phase << PHASE_SHIFT | label),
-        .piece = paired ? 0 : executor->piece,
-        .call = request->signature.call,
-        .extent = request->signature.extent,
-        .history = request->history,
-    };
-}
-
-/* An alltoallv block that is not bundled carries its count in the envelope. The lengths of its
- * segments would not reveal counts that differ by whole segments. */
-static void envelope_add_count(struct envelope *envelope, const struct executor *executor,
-                               size_t count)
-{
-    if (executor->schedule.segment.index > 0 || !executor->request->choice.algorithm->scratch)
-        envelope->extent |= count;
+    if (collective_is_point_to_point(request->call.collective))
+        return request_envelope(request, STEP_POINT_TO_POINT, 0, 0);
+    return request_envelope(request, executor->cursor.phase << PHASE_SHIFT | label, executor->piece,
+                            block_count);
 }
 
 static void executor_send(struct round *round, int rank, int label, const struct span *from)
 {
     struct executor *executor = (struct executor *)round;
-    struct peer *peer = peer_get(comm_world_rank(executor->request->comm, rank));
-    struct envelope envelope = envelope_of(executor, label);
+    const struct cursor *cursor = &executor->cursor;
+    const struct gcoll_request *request = cursor->request;
+    struct envelope envelope =
+        envelope_of(executor, label, cursor_block_count(cursor, request->shape.in.counts, rank));
 
-    if (executor->request->shape.in.counts)
-        envelope_add_count(&envelope, executor, executor->request->shape.in.counts[rank]);
-    if (peer)
-        transfer_send(executor, peer, &envelope, span_address(executor, from),
-                      span_bytes(executor->request, from));
+    transfer_send(&executor->batch, rank, &envelope, cursor_address(cursor, from),
+                  span_bytes(request, from));
 }
 
 static void executor_recv(struct round *round, int rank, int label, const struct span *to,
                           const struct span *operand, enum buffer sent_from)
 {
     struct executor *executor = (struct executor *)round;
-    struct peer *peer = peer_get(comm_world_rank(executor->request->comm, rank));
-    struct envelope envelope = envelope_of(executor, label);
+    const struct cursor *cursor = &executor->cursor;
+    const struct gcoll_request *request = cursor->request;
+    struct envelope envelope =
+        envelope_of(executor, label, cursor_block_count(cursor, request->shape.out.counts, rank));
 
-    if (executor->request->shape.in.counts)
-        envelope_add_count(&envelope, executor, executor->request->shape.out.counts[rank]);
-    if (peer)
-        transfer_recv(executor, peer, &envelope, span_address(executor, to),
-                      operand ? span_address(executor, operand) : NULL,
-                      to->count << executor->request->shifts[sent_from],
-                      request_form(executor->request, to->buffer, operand, sent_from));
+    transfer_recv(&executor->batch, rank, &envelope, cursor_address(cursor, to),
+                  cursor_address(cursor, operand), to->count << request->shifts[sent_from],
+                  request_form(request, to->buffer, operand, sent_from));
 }
 
 static void executor_copy(struct round *round, const struct span *to, const struct span *from)
 {
     const struct executor *executor = (struct executor *)round;
-    char *target = span_address(executor, to), *source = span_address(executor, from);
+    const struct gcoll_request *request = executor->cursor.request;
+    char *target = cursor_address(&executor->cursor, to),
+         *source = cursor_address(&executor->cursor, from);
 
     if (target && source && target != source)
-        executor_apply(executor, request_form(executor->request, to->buffer, NULL, from->buffer),
-                       target, NULL, source, span_bytes(executor->request, from));
+        store(request, executor->batch.streams,
+              request_form(request, to->buffer, NULL, from->buffer), target, NULL, source,
+              span_bytes(request, from));
+}
+
+static char *count_address(const struct cursor *cursor, const struct span *span)
+{
+    return cursor->buffers[span->buffer] + (span->offset << cursor->request->shifts[span->buffer]);
 }
 
 static void executor_count_write(struct round *round, const struct span *to, size_t count)
 {
-    const struct executor *executor = (struct executor *)round;
-    uint64_t value = count;
-
-    memcpy(executor->buffers[to->buffer] + (to->offset << executor->request->shifts[to->buffer]),
-           &value, sizeof(value));
+    memcpy(count_address((struct cursor *)round, to), &(uint64_t){ count }, sizeof(uint64_t));
 }
 
 static void executor_count_check(struct round *round, const struct span *from, size_t count,
                                  int rank)
 {
-    const struct executor *executor = (struct executor *)round;
-    const struct gcoll_request *request = executor->request;
+    const struct cursor *cursor = (struct cursor *)round;
     uint64_t value;
 
-    memcpy(&value,
-           executor->buffers[from->buffer] + (from->offset << request->shifts[from->buffer]),
-           sizeof(value));
+    memcpy(&value, count_address(cursor, from), sizeof(value));
     if (value != count)
-        mismatch_in_count(request, comm_world_rank(request->comm, rank), value, count);
+        mismatch_in_count(cursor->request, comm_world_rank(cursor->request->comm, rank), value,
+                          count);
 }
 
 void executors_init(struct gcoll_request *request)
@@ -119,34 +90,24 @@ void executors_init(struct gcoll_request *request)
     for (int i = 0; i < request->choice.executors; i++) {
         struct executor *executor = &request->executors[i];
 
-        executor->round = (struct round){ executor_send, executor_recv, executor_copy,
-                                          executor_count_write, executor_count_check };
-        executor->request = request;
-        executor->round_first = NULL;
-        executor->round_end = &executor->round_first;
+        executor->cursor.round = (struct round){ executor_send, executor_recv, executor_copy,
+                                                 executor_count_write, executor_count_check };
+        executor->cursor.request = request;
+        cursor_forget(&executor->cursor);
+        batch_init(&executor->batch, request, request);
     }
-    executors_forget_schedules(request);
-}
-
-void executors_forget_schedules(struct gcoll_request *request)
-{
-    for (int i = 0; i < request->choice.executors; i++)
-        request->executors[i].schedule.segment.index = SIZE_MAX;
 }
 
 static bool segment_take(struct executor *executor)
 {
-    struct gcoll_request *request = executor->request;
+    struct gcoll_request *request = executor->cursor.request;
 
     if (request->next_segment == request->choice.segments)
         return false;
     size_t segment = request->next_segment++;
 
-    /* A short call finds its schedule still there from the last run. */
-    if (executor->schedule.segment.index != segment)
-        choice_plan(&request->choice, &request->shape, segment, &executor->schedule);
+    cursor_seek(&executor->cursor, &request->choice, segment);
     executor->piece = request->starts << SEGMENT_BITS | (segment & ((1U << SEGMENT_BITS) - 1));
-    executor->phase = executor->next_round = 0;
     return true;
 }
 
@@ -156,32 +117,30 @@ static void request_end(struct gcoll_request *request)
     request->result = request->comm->error;
     LIST_REMOVE(request, others);
     status_page_end(request);
-    progress_announce();
+    context_wake(request->context);
 }
 
 /* Returns false if the executor has to wait. A failed communicator's executors wait to be
  * cancelled. */
 static bool segment_run(struct executor *executor)
 {
-    const struct schedule *schedule = &executor->schedule;
+    struct cursor *cursor = &executor->cursor;
+    struct batch *batch = &executor->batch;
 
-    while (!executor->request->comm->error) {
-        if (executor->round_first)
-            transfers_finish(executor);
-        while (executor->next_round == schedule->phases[executor->phase].rounds) {
-            executor->next_round = 0;
-            if (++executor->phase == schedule->count)
-                return true;
-        }
-        const struct phase *phase = &schedule->phases[executor->phase];
+    while (!cursor->request->comm->error) {
+        if (batch->first)
+            batch_finish(batch);
+        const struct phase *phase = cursor_phase(cursor);
 
-        executor->streams = executor->request->outgrows_cache &&
-                            executor->phase == schedule->count - 1 &&
-                            executor->next_round == phase->rounds - 1;
-        /* The extra count keeps the executor off the ready list while the round is being posted. */
-        executor->pending = 1;
-        phase->round(phase, executor->next_round++, &executor->round);
-        if (--executor->pending > 0)
+        if (!phase)
+            return true;
+        batch->streams = cursor->request->outgrows_cache &&
+                         cursor->phase == cursor->schedule.count - 1 &&
+                         cursor->next_round == phase->rounds - 1;
+        /* The extra count keeps the batch off the ready list while the round is being posted. */
+        batch->pending = 1;
+        phase->round(phase, cursor->next_round++, &cursor->round);
+        if (--batch->pending > 0)
             break;
     }
     return false;
@@ -189,7 +148,7 @@ static bool segment_run(struct executor *executor)
 
 static void executor_run(struct executor *executor)
 {
-    struct gcoll_request *request = executor->request;
+    struct gcoll_request *request = executor->cursor.request;
 
     while (segment_run(executor)) {
         if (!segment_take(executor)) {
@@ -200,29 +159,23 @@ static void executor_run(struct executor *executor)
     }
 }
 
-void executors_run_ready(void)
+void executors_run_ready(struct context *context)
 {
-    for (struct executor *executor; (executor = ready_executors);) {
-        ready_executors = executor->next_ready;
-        executor_run(executor);
+    for (struct batch *batch; (batch = context->p2p.ready);) {
+        context->p2p.ready = batch->next_ready;
+        executor_run((struct executor *)((char *)batch - offsetof(struct executor, batch)));
     }
 }
 
 void executors_start(struct gcoll_request *request)
 {
-    request->starts++;
     request->next_segment = 0;
-    request->waiting_since_ms = 0;
-    request->running = 1;
-    status_page_start(request);
-    LIST_INSERT_HEAD(&running_requests, request, others);
     for (int i = 0; i < request->choice.executors; i++) {
         struct executor *executor = &request->executors[i];
 
-        executor->buffers[BUFFER_IN] = (char *)request->call.in;
-        executor->buffers[BUFFER_OUT] = request->call.out;
-        executor->buffers[BUFFER_SCRATCH] =
-            request->scratch ? request->scratch + i * executor_scratch_bytes(request) : NULL;
+        cursor_set_buffers(&executor->cursor,
+                           request->scratch ? request->scratch + i * executor_scratch_bytes(request)
+                                            : NULL);
         if (!segment_take(executor))
             break;
         request->running++;
@@ -232,9 +185,11 @@ void executors_start(struct gcoll_request *request)
         request_end(request);
 }
 
-void executors_cancel(struct gcoll_request *request)
+void request_cancel(struct gcoll_request *request)
 {
-    for (int i = 0; i < request->choice.executors; i++)
-        transfers_cancel(&request->executors[i]);
+    struct batch *batch;
+
+    LIST_FOREACH (batch, &request->batches, others)
+        batch_cancel(batch);
     request_end(request);
 }

@@ -2,7 +2,16 @@
  * code. */
 #pragma once
 
-/* Sets this thread's gcoll_last_error(), and adds which rank and node this is. */
+#include "gcoll.h"
+
+/* The process's rank, as in "rank 3 on n1", with which every text begins. It is not a context's,
+ * because a call with a NULL argument has none. */
+extern const char *last_error_origin;
+
+/* "cannot ACTION", with errno's cause. */
+int fail_in_system(const char *action);
+
+/* Sets this thread's gcoll_last_error(). */
 void last_error_format(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
 
 #define fail(code, ...) (last_error_format(__VA_ARGS__), (code))

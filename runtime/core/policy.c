@@ -4,9 +4,8 @@
 #include <stdlib.h>
 
 #include "config/algorithm_names.h"
+#include "core/last_error.h"
 #include "util/bits.h"
-
-static uint64_t step_override;
 
 static int override_take(const char *text, uint64_t *override)
 {
@@ -17,16 +16,16 @@ static int override_take(const char *text, uint64_t *override)
     return GCOLL_OK;
 }
 
-int policy_setup(void)
+int policy_setup(struct context *context)
 {
-    const struct tuning_rule *rules = table_rules(runtime.table);
+    const struct tuning_rule *rules = table_rules(context->table);
     const char *text = getenv("GCOLL_ALGORITHM");
     struct error error;
 
-    for (uint32_t i = 0; i < runtime.table->rule_count; i++)
+    for (uint32_t i = 0; i < context->table->rule_count; i++)
         if (rule_names_check(i + 1, rules[i].collective, rules[i].algorithm, &error) < 0)
             return fail(GCOLL_ERR_ARGUMENT, "%s", error.text);
-    return override_take(text && *text ? text : runtime.table->algorithm, &step_override);
+    return override_take(text && *text ? text : context->table->algorithm, &context->override);
 }
 
 static int fewest_rails(const struct gcoll_comm *comm)
@@ -37,7 +36,7 @@ static int fewest_rails(const struct gcoll_comm *comm)
     for (int node = 0; node < layout->nodes && layout->networked; node++) {
         int rank = comm_world_rank(comm, layout->order[layout->node_start[node]]);
 
-        fewest = int_min(fewest, bits_count(table_node_of(runtime.table, rank)->rails));
+        fewest = int_min(fewest, bits_count(table_node_of(comm->context->table, rank)->rails));
     }
     return fewest;
 }
@@ -54,14 +53,15 @@ static const struct algorithm *rule_algorithm(const struct tuning_rule *rule,
 
 int policy_make(struct gcoll_comm *comm, const char *forced)
 {
-    const struct tuning_rule *rules = table_rules(runtime.table);
-    uint64_t override = step_override;
+    const struct context *context = comm->context;
+    const struct tuning_rule *rules = table_rules(context->table);
+    uint64_t override = context->override;
     int rails = fewest_rails(comm), count = 0, result;
 
     if (forced && (result = override_take(forced, &override)) < 0)
         return result;
     struct preference *preferences =
-        malloc((COLLECTIVE_COUNT + runtime.table->rule_count) * sizeof(*preferences));
+        malloc((COLLECTIVE_COUNT + context->table->rule_count) * sizeof(*preferences));
 
     if (!preferences)
         return fail_for_memory();
@@ -74,7 +74,7 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
     }
     /* Rules measured on just this many nodes come first. */
     for (int exact = 1; exact >= 0; exact--) {
-        for (uint32_t i = 0; i < runtime.table->rule_count; i++) {
+        for (uint32_t i = 0; i < context->table->rule_count; i++) {
             const struct algorithm *algorithm = rule_algorithm(&rules[i], &comm->layout, rails);
 
             if (algorithm && ((int)rules[i].nodes == layout_real_nodes(&comm->layout)) == exact)
@@ -82,6 +82,6 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
         }
     }
     free((void *)comm->policy.preferences);
-    comm->policy = (struct policy){ rails, preferences, count, runtime.crowded };
+    comm->policy = (struct policy){ rails, preferences, count, context->oversubscribed };
     return GCOLL_OK;
 }

@@ -5,7 +5,7 @@
 #include "core/comm.h"
 
 /* Reads and checks GCOLL_ALGORITHM. */
-int policy_setup(void);
+int policy_setup(struct context *context);
 
 /* The communicator's layout must exist. `forced`, unless NULL, overrides GCOLL_ALGORITHM. */
 int policy_make(struct gcoll_comm *comm, const char *forced);

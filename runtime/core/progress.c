@@ -2,82 +2,45 @@
 #include "core/progress.h"
 
 #include <sched.h>
-#include <signal.h>
-#include <string.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
-#include "core/fault/failure.h"
-#include "core/p2p/transfer.h"
-#include "gpu/job.h"
-#include "transport/rdma/fabric.h"
-#include "transport/shm/shm.h"
-#include "transport/tcp/tcp.h"
+#include "core/agent_client.h"
+#include "core/device.h"
+#include "core/executor.h"
+#include "core/fault/audit.h"
 #include "util/clock.h"
+#include "util/thread.h"
 
 enum {
-    SPIN_POLLS = 32,
-    VERBS_SPIN_POLLS = 256, /* polling verbs needs no system call */
-    FABRIC_POLLS_PER_EPOLL = 64,
-    SPIN_TURNS = 1024, /* about as long as a system call */
     YIELD_NS = 1000000,
     EVENT_BATCH = 32,
     TEST_POLLS = 64,
     TEST_AUDIT_MS = 10,
-    BLOCKED_SLEEP_MS = 20,
 };
 
-int progress_sleepers;
-
-/* One thread sleeps in epoll, and any others on this condition. */
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static bool epoll_taken, doorbell_rung;
-/* The progress thread works only while requests run and no thread of the program waits. */
-static pthread_cond_t unattended = PTHREAD_COND_INITIALIZER;
-static bool thread_idle;
-static int waiters;
-static unsigned ticks;
-
-static void condition_wait(pthread_cond_t *condition)
+static void condition_wait(struct context *context, pthread_cond_t *condition)
 {
-    runtime.held = false;
-    pthread_cond_wait(condition, &runtime.lock);
-    runtime.held = true;
+    context->held = false;
+    pthread_cond_wait(condition, &context->lock);
+    context->held = true;
 }
 
-/* Checks the descriptors first: unlike a socket's send(), this write would succeed on a file that
- * the program has opened under the same number. */
-void progress_ring(int doorbell)
+void progress_hand_over(struct context *context)
 {
-    if (descriptors_check())
-        eventfd_write(runtime.doorbells[doorbell], 1);
+    struct progress *progress = &context->progress;
+
+    context_wake(context);
+    if (progress->thread_idle && progress->waiters == 0 && !LIST_EMPTY(&context->running))
+        pthread_cond_signal(&progress->unattended);
 }
 
-static void epoll_interrupt(void)
-{
-    if (epoll_taken && !doorbell_rung)
-        progress_ring(runtime.local % MAX_DOORBELLS);
-    doorbell_rung = epoll_taken;
-}
-
-void progress_wake(void)
-{
-    pthread_cond_broadcast(&changed);
-    epoll_interrupt();
-}
-
-void progress_hand_over(void)
-{
-    progress_announce();
-    if (thread_idle && waiters == 0 && !LIST_EMPTY(&running_requests))
-        pthread_cond_signal(&unattended);
-}
-
-static bool events_poll(void)
+bool progress_poll_watchers(struct context *context)
 {
     struct epoll_event events[EVENT_BATCH];
     /* Polling epoll while another thread sleeps in it could swallow that thread's doorbell. */
-    int count = epoll_taken ? 0 : epoll_wait(runtime.epoll_fd, events, EVENT_BATCH, 0);
+    int count = context->progress.epoll_taken
+                    ? 0
+                    : epoll_wait(context->host.epoll_fd, events, EVENT_BATCH, 0);
     bool moved = false;
 
     for (int i = 0; i < count; i++) {
@@ -85,94 +48,95 @@ static bool events_poll(void)
 
         if (watcher) {
             watcher->ready(watcher, events[i].events);
-            executors_run_ready();
+            executors_run_ready(context);
             moved = true;
         }
     }
     return moved;
 }
 
-static bool fabric_and_links_poll(void)
+bool progress_settle(struct context *context)
 {
-    static unsigned polls;
-    struct fabric *fabric = runtime.fabric; /* which descriptors_check() may take away */
-    bool moved = fabric_poll(fabric);
-
-    if (!fabric_needs_links(fabric) && ++polls % FABRIC_POLLS_PER_EPOLL)
-        return moved;
-    tcp_measure(runtime.tcp);
-    return events_poll() || moved;
+    if (!context->failures.unsettled)
+        return false;
+    executors_run_ready(context);
+    context->failures.unsettled = false;
+    context->failures.settled++;
+    for (struct gcoll_request *each = LIST_FIRST(&context->running), *next; each; each = next) {
+        next = LIST_NEXT(each, others);
+        if (each->comm->error)
+            request_cancel(each);
+    }
+    transfers_drop_failed(context);
+    return true;
 }
 
-static bool network_poll(void)
+static bool device_is_busy(const struct context *context)
 {
-    if (runtime.fabric)
-        return fabric_and_links_poll();
-    int moved = transfers_remote == 1 && ticks % 8 ? tcp_poll_expected(runtime.tcp) : -1;
-
-    tcp_measure(runtime.tcp);
-    return moved < 0 ? events_poll() : moved;
+    return context->device && context->device->jobs > 0;
 }
 
-static bool poll_once(void)
+/* True if anything moved. */
+static bool progress_once(struct context *context)
 {
-    bool moved = shm_poll(runtime.shm);
+    bool moved = context->intranode->ops->poll(context->intranode, 0);
+    unsigned ticks = ++context->progress.ticks;
 
-    ticks++;
-    if (transfers_remote ? !moved || ticks % 16 == 0 : runtime.tcp && ticks % 64 == 0)
-        moved |= network_poll();
-    executors_run_ready();
-    if (gpu_jobs_exist())
-        moved |= gpu_jobs_poll();
-    return failures_settle() || moved;
+    if (context->internode && (context->p2p.remote ? !moved || ticks % 16 == 0 : ticks % 64 == 0))
+        moved |= context->internode->ops->poll(context->internode, context->p2p.remote);
+    executors_run_ready(context);
+    if (device_is_busy(context))
+        moved |= context->device->ops->poll(context->device);
+    return progress_settle(context) || moved;
 }
 
-static int sleep_limit_ms(int audit_ms)
+/* Of two limits in milliseconds, where -1 is none. */
+static int limit_min(int a, int b)
 {
-    if ((runtime.tcp && tcp_measure(runtime.tcp)) || gpu_jobs_exist())
-        return 1;
-    if (shm_is_blocked(runtime.shm) && (audit_ms < 0 || audit_ms > BLOCKED_SLEEP_MS))
-        return BLOCKED_SLEEP_MS;
-    return audit_ms;
+    return a < 0 || (b >= 0 && b < a) ? b : a;
 }
 
-static void sleep_once(void)
+static void sleep_once(struct context *context)
 {
+    struct progress *progress = &context->progress;
+    struct transport *intranode = context->intranode;
     struct epoll_event event;
 
-    if (epoll_taken) {
-        epoll_interrupt();
-        progress_sleepers++;
-        condition_wait(&changed);
-        progress_sleepers--;
+    if (progress->epoll_taken) {
+        context_interrupt(context);
+        progress->sleepers++;
+        condition_wait(context, &progress->changed);
+        progress->sleepers--;
         return;
     }
-    if (!descriptors_check() || events_poll())
+    if (!agent_client_check(context) || progress_poll_watchers(context))
         return;
-    if (runtime.fabric && !fabric_arm(runtime.fabric)) {
-        executors_run_ready();
-        return;
-    }
-    int timeout_ms = sleep_limit_ms(failure_audit());
+    int limit_ms = context->internode ? context->internode->ops->arm(context->internode) : -1;
 
-    if (failures_settle() || !shm_arm(runtime.shm))
+    if (limit_ms == 0)
         return;
-    epoll_taken = true;
-    progress_sleepers++;
-    runtime_unlock();
-    epoll_wait(runtime.epoll_fd, &event, 1, timeout_ms);
-    runtime_lock();
-    progress_sleepers--;
-    epoll_taken = doorbell_rung = false;
-    shm_disarm(runtime.shm);
-    events_poll();
+    limit_ms = limit_min(limit_min(limit_ms, audit_run(context)), device_is_busy(context) ? 1 : -1);
+    int local_ms = progress_settle(context) ? 0 : intranode->ops->arm(intranode);
+
+    if (local_ms == 0)
+        return;
+    progress->epoll_taken = true;
+    progress->sleepers++;
+    context_unlock(context);
+    epoll_wait(context->host.epoll_fd, &event, 1, limit_min(limit_ms, local_ms));
+    context_lock(context);
+    progress->sleepers--;
+    progress->epoll_taken = progress->doorbell_rung = false;
+    if (intranode->ops->disarm)
+        intranode->ops->disarm(intranode);
+    progress_poll_watchers(context);
 }
 
-static void yield_once(void)
+static void yield_once(struct context *context)
 {
-    runtime_unlock();
+    context_unlock(context);
     sched_yield();
-    runtime_lock();
+    context_lock(context);
 }
 
 /* How far a waiter has got from spinning, through yielding, to sleeping. */
@@ -181,30 +145,27 @@ struct patience {
     int64_t yield_until_ns;
 };
 
-static int spin_polls(void)
+static void wait_step(struct context *context, struct patience *patience)
 {
-    return transfers_remote && runtime.fabric && table_fabric(runtime.table)->kind == FABRIC_VERBS
-               ? VERBS_SPIN_POLLS
-               : SPIN_POLLS;
-}
+    bool moved = progress_once(context);
+    struct transport *likely =
+        context->p2p.remote && context->internode ? context->internode : context->intranode;
 
-static void wait_step(struct patience *patience)
-{
-    if (poll_once()) {
+    if (moved) {
         *patience = (struct patience){ 0 };
-        if (atomic_load_explicit(&runtime.contenders, memory_order_relaxed))
-            yield_once();
-    } else if (!runtime.crowded && patience->polls < spin_polls()) {
+        if (atomic_load_explicit(&context->contenders, memory_order_relaxed))
+            yield_once(context);
+    } else if (!context->oversubscribed && patience->polls < likely->spin_polls) {
         patience->polls++;
-        if (!transfers_remote)
-            shm_spin(runtime.shm, SPIN_TURNS);
+        if (likely->ops->spin)
+            likely->ops->spin(likely);
     } else if (!patience->yield_until_ns) {
         patience->yield_until_ns = clock_ns() + YIELD_NS;
-        yield_once();
+        yield_once(context);
     } else if (clock_ns() < patience->yield_until_ns) {
-        yield_once();
+        yield_once(context);
     } else {
-        sleep_once();
+        sleep_once(context);
     }
 }
 
@@ -218,78 +179,62 @@ static bool any_failed(struct gcoll_request *const *requests, int count)
 
 void progress_wait(struct gcoll_request *const *requests, int count)
 {
+    struct context *context = requests[0]->context;
     struct patience patience = { 0 };
     unsigned settled = 0;
 
-    waiters++;
+    context->progress.waiters++;
     for (int i = 0; i < count; i++)
         requests[i]->awaited = true;
     for (int i = 0; i < count; i++) {
         while (requests[i]->running) {
-            if (settled != failures_settled && any_failed(requests, count))
+            if (settled != context->failures.settled && any_failed(requests, count))
                 break;
-            settled = failures_settled;
-            wait_step(&patience);
+            settled = context->failures.settled;
+            wait_step(context, &patience);
         }
     }
     for (int i = 0; i < count; i++)
         requests[i]->awaited = false;
-    waiters--;
-    progress_hand_over();
+    context->progress.waiters--;
+    progress_hand_over(context);
 }
 
-void progress_test(const struct gcoll_request *request)
+void progress_test(struct context *context, const struct gcoll_request *request)
 {
-    static int64_t audited_ms;
-
-    for (int i = 0; i < TEST_POLLS && request->running; i++)
-        if (!poll_once())
+    for (int i = 0; i < TEST_POLLS && (!request || request->running); i++)
+        if (!progress_once(context))
             break;
-    if (!request->running || clock_ms() - audited_ms < TEST_AUDIT_MS)
+    if ((request && !request->running) || clock_ms() - context->progress.audited_ms < TEST_AUDIT_MS)
         return;
-    audited_ms = clock_ms();
-    if (descriptors_check())
-        events_poll();
-    failure_audit();
-    failures_settle();
+    context->progress.audited_ms = clock_ms();
+    if (agent_client_check(context))
+        progress_poll_watchers(context);
+    audit_run(context);
+    progress_settle(context);
 }
 
-static void *progress_thread(void *unused)
+static void *thread_run(void *argument)
 {
+    struct context *context = argument;
     struct patience patience = { 0 };
 
-    runtime_lock();
+    context_lock(context);
     for (;;) {
-        if (waiters > 0 || LIST_EMPTY(&running_requests)) {
-            progress_announce();
-            thread_idle = true;
-            condition_wait(&unattended);
-            thread_idle = false;
+        if (context->progress.waiters > 0 || LIST_EMPTY(&context->running)) {
+            context_wake(context);
+            context->progress.thread_idle = true;
+            condition_wait(context, &context->progress.unattended);
+            context->progress.thread_idle = false;
             patience = (struct patience){ 0 };
         } else {
-            wait_step(&patience);
+            wait_step(context, &patience);
         }
     }
-    return unused;
+    return NULL;
 }
 
-int progress_setup(void)
+int progress_thread_start(struct context *context)
 {
-    sigset_t all, before;
-    pthread_t thread;
-
-    if (!runtime.table->progress_thread)
-        return GCOLL_OK;
-    /* The program's signals are not for this thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(&thread, NULL, progress_thread, NULL);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (cause)
-        return fail(GCOLL_ERR_SYSTEM, "cannot start the progress thread (%s); unset GCOLL_PROGRESS",
-                    strerror(cause));
-    pthread_setname_np(thread, "gcoll-progress");
-    pthread_detach(thread);
-    return GCOLL_OK;
+    return thread_start("gcoll-progress", thread_run, context);
 }

@@ -3,33 +3,27 @@
  * Requests advance inside the program's calls, or in the optional progress thread. A waiter with
  * nothing to do spins briefly (unless the CPUs are oversubscribed), then yields, then sleeps in
  * epoll until a doorbell, the network or the agent wakes it. Before sleeping, it checks for
- * requests that can never end: see failure_audit(). */
+ * requests that can never end: see fault/audit.h. */
 #pragma once
 
-#include "core/executor.h"
+#include "core/request.h"
 
-/* Starts the progress thread if the step asked for one. */
-int progress_setup(void);
+/* Returns 0 or an errno. */
+int progress_thread_start(struct context *context);
 
-/* Returns once one of the requests has failed or all have ended. May release the lock meanwhile. */
+/* Returns once one of the requests has failed or all have ended. There must be at least one. May
+ * release the lock meanwhile. */
 void progress_wait(struct gcoll_request *const *requests, int count);
 
-/* Does what can be done without waiting. */
-void progress_test(const struct gcoll_request *request);
+/* Does what can be done without waiting, and now and then looks for failures. Stops early once
+ * `request` has ended, unless that is NULL. */
+void progress_test(struct context *context, const struct gcoll_request *request);
 
 /* The caller goes back to the program, and leaves the running requests to other threads. */
-void progress_hand_over(void);
+void progress_hand_over(struct context *context);
 
-/* Wakes the ranks of this node that share the doorbell. */
-void progress_ring(int doorbell);
+/* Cancels the requests of newly failed communicators. True if any request may have ended. */
+bool progress_settle(struct context *context);
 
-/* The number of threads asleep in the progress loop. */
-extern int progress_sleepers;
-void progress_wake(void);
-
-/* A request has ended, so other threads should look again. */
-static inline void progress_announce(void)
-{
-    if (progress_sleepers)
-        progress_wake();
-}
+/* See struct transport_host. */
+bool progress_poll_watchers(struct context *context);

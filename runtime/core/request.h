@@ -1,18 +1,70 @@
-/* The life of a request. A blocking call makes or reuses a request, runs it and waits. A prepared
- * request is made once, and the program then starts and completes it as often as it likes. */
+/* A request: one call with all that has been decided for it, and the state of its current run.
+ * submit.h makes and completes requests, and executor.h runs them. */
 #pragma once
 
 #include "core/comm.h"
 
-#define reject(call, format, ...)                                                                  \
-    fail(GCOLL_ERR_ARGUMENT, "gcoll_%s: " format, collective_name((call)->collective), __VA_ARGS__)
+struct gcoll_request {
+    struct gcoll_comm *comm;
+    struct context *context;
+    struct call call;
+    struct shape shape;
+    struct choice choice;
+    struct signature signature;
+    reduce_function *reduce;
+    uint8_t shifts[3]; /* by enum buffer: from its elements to bytes */
+    uint32_t number;   /* the collective's sequence number, or the tag */
+    uint64_t history;  /* the communicator's digest before this collective */
+    uint32_t starts;
+    uint32_t place; /* of this run, among all runs of the communicator's collectives */
+    bool outgrows_cache;
+    bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
+    bool active;   /* started, and not yet completed by a wait or test */
+    bool awaited, tested; /* by a thread now, or since the deadline was last checked */
+    bool holds_stream;    /* queued on NCCL, so the program's stream waits for it */
+    int running;          /* executors that have not ended */
+    int result;           /* of the last run */
+    size_t next_segment;
+    int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
+    int64_t query_ms;         /* when next to query the peers that it waits for */
+    int64_t waited_ms;        /* what counts towards the deadline */
+    int64_t counted_ms;       /* up to when that has been added up */
+    int64_t stragglers_ms;    /* when the deadline passed and the agents were asked, or 0 */
+    LIST_ENTRY(gcoll_request) others, other_prepared;
+    LIST_HEAD(, batch) batches; /* of its executors, or its host messages */
+    char *scratch;
+    size_t *block_arrays;
+    struct gpu_job *job; /* of a run on device buffers, which has no executors */
+    char token;          /* what a barrier reduces */
+    int executor_room;
+    struct executor *executors; /* allocated with the request */
+};
 
-/* Takes the lock. The arguments must have been checked. If `prepared` is NULL, runs the call now;
- * otherwise only prepares a request. */
-int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_request **prepared);
+static inline struct envelope request_envelope(const struct gcoll_request *request, uint32_t step,
+                                               uint32_t piece, size_t block_count)
+{
+    return (struct envelope){
+        .comm = request->comm->entry.id,
+        .number = request->number,
+        .step = step,
+        .piece = piece,
+        .call = request->signature.call,
+        .extent = request->signature.extent | block_count,
+        .history = request->history,
+    };
+}
 
-/* Frees a prepared request that is not running. */
-void request_dispose(struct gcoll_request *request);
+static inline size_t span_bytes(const struct gcoll_request *request, const struct span *span)
+{
+    return span->count << request->shifts[span->buffer];
+}
 
-/* Frees the requests that the communicator keeps for reuse. */
-void requests_forget(struct gcoll_comm *comm);
+static inline size_t executor_scratch_bytes(const struct gcoll_request *request)
+{
+    return ((request->choice.scratch << request->shifts[BUFFER_SCRATCH]) + 63) & ~(size_t)63;
+}
+
+static inline size_t request_scratch_bytes(const struct gcoll_request *request)
+{
+    return executor_scratch_bytes(request) * request->choice.executors;
+}

@@ -2,44 +2,28 @@
  * call. */
 #include "core/status_page.h"
 
-#include "api/inspect.h"
 #include "util/rank_list.h"
 #include "util/text.h"
 
-static struct activity *activity;
-static const struct gcoll_request *shown;
-
-void status_page_setup(void)
-{
-    activity = &shared_state(runtime.memory, runtime.local)->activity;
-}
-
 struct activity_mark *status_page_take_mark(struct gcoll_comm *comm)
 {
+    struct activity *activity = &comm->context->state->activity;
     struct activity_mark *mark = &activity->marks[activity->marks_taken++ % ACTIVITY_MARKS];
 
-    *mark = (struct activity_mark){ comm->id, comm->started, comm->ended, .name = "" };
+    *mark = (struct activity_mark){ comm->entry.id, comm->started, comm->ended, .name = "" };
     text_copy(mark->name, sizeof(mark->name), comm->name);
     return comm->mark = mark;
-}
-
-void status_page_wait_over(const struct gcoll_request *request)
-{
-    if (shown == request) {
-        shown = NULL;
-        activity->wait.since_ms = 0;
-    }
 }
 
 void status_page_wait(const struct gcoll_request *request, int awaited, bool with_members)
 {
     const struct gcoll_comm *comm = request->comm;
-    struct activity_wait *wait = &activity->wait;
+    struct activity_wait *wait = &comm->context->state->activity.wait;
     bool paired = collective_is_point_to_point(request->call.collective);
 
-    if (shown != request) {
-        shown = request;
-        wait->call = (struct activity_mark){ .comm = comm->id,
+    if (comm->context->shown != request) {
+        comm->context->shown = request;
+        wait->call = (struct activity_mark){ .comm = comm->entry.id,
                                              .started = paired ? 0 : request->place,
                                              .number = request->number,
                                              .call = request->signature.call,
@@ -51,13 +35,4 @@ void status_page_wait(const struct gcoll_request *request, int awaited, bool wit
     wait->awaited = awaited;
     if (with_members && !paired && !wait->members[0])
         rank_list_write(comm->members, comm->size, wait->members, sizeof(wait->members));
-}
-
-void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes)
-{
-    struct signature signature = { call, extent };
-    char whole[CALL_TEXT_BYTES];
-
-    signature_describe(signature, signature, whole);
-    text_copy(text, bytes, whole);
 }

@@ -4,9 +4,7 @@
  * asks. */
 #pragma once
 
-#include "core/comm.h"
-
-void status_page_setup(void);
+#include "core/request.h"
 
 /* Gives the communicator a mark, the page's record of its counters, by reusing the oldest. */
 struct activity_mark *status_page_take_mark(struct gcoll_comm *comm);
@@ -16,9 +14,9 @@ static inline void status_page_start(struct gcoll_request *request)
     struct gcoll_comm *comm = request->comm;
     struct activity_mark *mark = comm->mark;
 
-    if (collective_is_point_to_point(request->call.collective) || request->is_host_message)
+    if (collective_is_point_to_point(request->call.collective))
         return;
-    if (!mark || mark->comm != comm->id)
+    if (!mark || mark->comm != comm->entry.id)
         mark = status_page_take_mark(comm);
     mark->started = request->place = ++comm->started;
     mark->number = request->number;
@@ -26,18 +24,18 @@ static inline void status_page_start(struct gcoll_request *request)
     mark->extent = request->signature.extent;
 }
 
-void status_page_wait_over(const struct gcoll_request *request);
-
 static inline void status_page_end(const struct gcoll_request *request)
 {
     struct gcoll_comm *comm = request->comm;
 
-    if (request->waiting_since_ms)
-        status_page_wait_over(request);
-    if (collective_is_point_to_point(request->call.collective) || request->is_host_message)
+    if (request->context->shown == request) {
+        request->context->shown = NULL;
+        request->context->state->activity.wait.since_ms = 0;
+    }
+    if (collective_is_point_to_point(request->call.collective))
         return;
     comm->ended++;
-    if (comm->mark->comm == comm->id)
+    if (comm->mark->comm == comm->entry.id)
         comm->mark->ended = comm->ended;
 }
 

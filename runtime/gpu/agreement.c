@@ -2,11 +2,10 @@
 #include "gpu/agreement.h"
 
 #include "core/fault/failure.h"
-#include "gpu/job.h"
 
-static void round_post(struct agreement *agreement, const struct gcoll_request *request,
-                       bool pairwise)
+static void round_post(struct agreement *agreement, struct gcoll_request *request)
 {
+    bool pairwise = agreement->pairwise;
     const struct gcoll_comm *comm = request->comm;
     int next = wrap(comm->rank + agreement->distance, comm->size);
     int previous = wrap(comm->rank - agreement->distance, comm->size);
@@ -33,14 +32,12 @@ static void order_check(const struct agreement *agreement, const struct gcoll_re
                       "different points; on NCCL, start collectives in one order",
                       request->number,
                       comm_world_rank(comm, wrap(comm->rank - agreement->distance, comm->size)),
-                      runtime.rank);
+                      comm->context->rank);
 }
 
-bool agreement_advance(struct agreement *agreement, const struct gcoll_request *request)
+bool agreement_advance(struct agreement *agreement, struct gcoll_request *request)
 {
     const struct gcoll_comm *comm = request->comm;
-    /* The bundled algorithms carry every count themselves. */
-    bool pairwise = request->shape.in.counts && !gpu_job_algorithm(request)->scratch;
 
     while (agreement->distance < comm->size) {
         if (comm->error || !host_message_has_ended(agreement->sending) ||
@@ -49,9 +46,10 @@ bool agreement_advance(struct agreement *agreement, const struct gcoll_request *
         if (agreement->distance > 0)
             order_check(agreement, request);
         agreement_release(agreement);
-        agreement->distance += pairwise || agreement->distance == 0 ? 1 : agreement->distance;
+        agreement->distance +=
+            agreement->pairwise || agreement->distance == 0 ? 1 : agreement->distance;
         if (agreement->distance < comm->size && !comm->error)
-            round_post(agreement, request, pairwise);
+            round_post(agreement, request);
     }
     return !comm->error;
 }

@@ -6,13 +6,12 @@
 
 #include "gpu/agreement.h"
 #include "gpu/driver/gpu_pool.h"
-
-struct gpu_job;
+#include "gpu/state.h"
 
 /* How a job runs. The functions are called between the driver's `enter` and `leave`. */
 struct gpu_job_kind {
     size_t bytes; /* of the structure that begins with the job */
-    /* May release the runtime lock. */
+    /* May release the lock. */
     void (*begin)(struct gpu_job *job);
     /* True if anything moved. Sets `done` at the end. */
     bool (*advance)(struct gpu_job *job);
@@ -30,39 +29,6 @@ struct gpu_job {
     TAILQ_ENTRY(gpu_job) others;
 };
 
-/* In the order of their starts. */
-extern TAILQ_HEAD(gpu_job_list, gpu_job) gpu_jobs;
-
-/* Counts the calls of gpu_jobs_poll(). */
-extern unsigned gpu_polls;
-
-static inline bool gpu_jobs_exist(void)
-{
-    return !TAILQ_EMPTY(&gpu_jobs);
-}
-
-/* Keeps a function out of the code of short host calls. */
-#define OFF_HOST_PATH __attribute__((cold, noinline))
-
-/* True if anything moved. */
-OFF_HOST_PATH bool gpu_jobs_poll(void);
-
-/* The algorithm that runs the request, where NCCL has no function for it. */
-const struct algorithm *gpu_job_algorithm(const struct gcoll_request *request);
-
-/* Starts a request on device buffers, in place of executors_start(). */
-OFF_HOST_PATH void gpu_job_start(struct gcoll_request *request);
-
-/* True if the started request completes on its stream with no wait. The job then owns the
- * request. */
-bool gpu_job_detach(struct gcoll_request *request);
-
-/* For a request that has ended: a job that failed lets go of its buffers. */
-OFF_HOST_PATH void gpu_job_clear(struct gcoll_request *request);
-
-/* Whether the communicator's stream is being captured into a graph. */
-OFF_HOST_PATH bool gpu_job_is_captured(const struct gcoll_comm *comm);
-
 /* False, and the communicator failed, unless `code` is 0. */
 bool gpu_check(struct gcoll_comm *comm, int code, const char *action);
 
@@ -71,5 +37,3 @@ bool gpu_mark(struct gcoll_comm *comm, struct gpu_token **event, void *stream);
 
 /* Whether the stream has reached the event. False also if the GPU has failed. */
 bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_token *event);
-
-void gpu_state_release(struct gcoll_comm *comm);

@@ -5,6 +5,6 @@
 #include "core/comm.h"
 #include "gpu/driver/gpu.h"
 
-/* Submits a call whose arguments have been checked. Takes the runtime lock. */
+/* Submits a call whose arguments have been checked. Takes the lock. */
 int path_submit(struct gcoll_comm *comm, const struct call *call, struct gpu_place place,
                 gcoll_request **prepared);

@@ -1,9 +1,7 @@
-/* Starts the GPU helper threads, runs the watcher thread, and holds up exit() for their work. */
+/* Runs the watcher thread, and holds up exit() for the work of the GPU's threads. */
 #include "gpu/thread.h"
 
-#include <poll.h>
-#include <signal.h>
-#include <stdatomic.h>
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,147 +9,131 @@
 #include "core/progress.h"
 #include "gpu/job.h"
 #include "util/clock.h"
+#include "util/module.h"
+#include "util/thread.h"
+
+#define BEFORE_EXIT_SYMBOL "gcoll_before_exit"
 
 enum {
     WATCH_MS = 50,
-    /* NCCL searches the topology on its caller's stack, and counts on this much. Under
-     * `ulimit -s unlimited` a thread would get 2 MiB. */
-    STACK_BYTES = 8 << 20,
+    LOCK_PATIENCE_MS = 1000,
     /* NCCL may wait for a peer, or for a graph that the program never destroys. */
     ENDING_PATIENCE_MS = 3000
 };
 
-static _Atomic bool exiting;
-static _Atomic int endings;
-
-bool gpu_thread_start(const char *name, void *(*function)(void *), void *argument)
+static struct timespec time_after(int64_t milliseconds)
 {
-    sigset_t all, before;
-    pthread_attr_t attributes;
-    pthread_t thread;
-    size_t stack_bytes = 0;
+    struct timespec now;
 
-    pthread_attr_init(&attributes);
-    pthread_attr_getstacksize(&attributes, &stack_bytes);
-    if (stack_bytes < STACK_BYTES)
-        pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, &attributes, function, argument) == 0;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t ns = now.tv_nsec + milliseconds * 1000000;
 
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    if (started) {
-        pthread_setname_np(thread, name);
-        pthread_detach(thread);
-    }
-    return started;
+    return (struct timespec){ now.tv_sec + ns / 1000000000, ns % 1000000000 };
 }
 
-static void endings_await(void)
+void gpu_wait(struct gpu_context *own, int64_t milliseconds)
 {
-    static int64_t deadline_ms;
+    struct timespec limit = time_after(milliseconds);
 
-    if (endings > 0 && !deadline_ms)
-        deadline_ms = clock_ms() + ENDING_PATIENCE_MS;
-    while (endings > 0 && runtime.state == RUNTIME_ATTACHED && clock_ms() < deadline_ms)
-        poll(NULL, 0, 1);
+    own->context->held = false;
+    pthread_cond_timedwait(&own->changed, &own->context->lock, &limit);
+    own->context->held = true;
 }
 
-void gpu_ending_begin(void)
+bool gpu_lock_at_exit(struct context *context)
 {
-    static atomic_flag registered = ATOMIC_FLAG_INIT;
+    struct timespec limit = time_after(LOCK_PATIENCE_MS);
 
-    /* NCCL is in use by now, so this runs before its handlers and the runtime's. */
-    if (!atomic_flag_test_and_set(&registered))
-        atexit(endings_await);
-    endings++;
-}
-
-bool gpu_ending_start(void *(*function)(void *), void *argument)
-{
-    gpu_ending_begin();
-    bool started = gpu_thread_start("gcoll-nccl-end", function, argument);
-
-    endings -= !started;
-    return started;
-}
-
-void gpu_ending_done(void)
-{
-    endings--;
-}
-
-/* How C++ destroys a thread's own objects, which exit() does first. */
-int thread_destructor_add(void (*destructor)(void *), void *argument,
-                          void *library) __asm__("__cxa_thread_atexit_impl");
-
-static void handler_call(void *handler)
-{
-    ((void (*)(void))handler)();
-}
-
-void gpu_at_exit(void (*handler)(void))
-{
-    atexit(handler);
-    if (syscall(SYS_gettid) == getpid())
-        thread_destructor_add(handler_call, (void *)handler, &exiting);
-}
-
-bool gpu_lock_at_exit(void)
-{
-    struct timespec limit;
-
-    clock_gettime(CLOCK_REALTIME, &limit);
-    limit.tv_sec++;
-    if (pthread_mutex_timedlock(&runtime.lock, &limit) != 0)
+    if (context->forked || pthread_mutex_timedlock(&context->lock, &limit) != 0)
         return false;
-    runtime.held = true;
+    context->held = true;
     return true;
 }
 
-void gpu_progress(void)
+static void endings_await(int status, void *argument)
 {
-    static const struct gcoll_request endless = { .running = 1 };
+    struct gpu_context *own = argument;
 
-    progress_test(&endless);
+    (void)status;
+    if (!gpu_lock_at_exit(own->context))
+        return;
+    if (own->endings > 0 && !own->endings_deadline_ms)
+        own->endings_deadline_ms = clock_ms() + ENDING_PATIENCE_MS;
+    for (int64_t left; own->endings > 0 && (left = own->endings_deadline_ms - clock_ms()) > 0;)
+        gpu_wait(own, left);
+    context_unlock(own->context);
 }
 
-void gpu_nap(int milliseconds)
+void gpu_ending_begin(struct gpu_context *own)
 {
-    runtime_unlock();
-    poll(NULL, 0, milliseconds);
-    runtime_lock();
+    /* NCCL is in use by now, so this runs before its handlers and the runtime's. */
+    if (!own->awaits_endings)
+        own->awaits_endings = on_exit(endings_await, own) == 0;
+    own->endings++;
+}
+
+void gpu_ending_done(struct gpu_context *own)
+{
+    own->endings--;
+    gpu_signal(own);
+}
+
+bool gpu_ending_start(struct gpu_context *own, void *(*function)(void *), void *argument)
+{
+    bool started = thread_start("gcoll-nccl-end", function, argument) == 0;
+
+    if (started)
+        gpu_ending_begin(own);
+    return started;
+}
+
+static bool module_is_sound(void *module)
+{
+    return dlsym(module, BEFORE_EXIT_SYMBOL);
+}
+
+void gpu_at_exit(void (*handler)(int status, void *argument), void *argument)
+{
+    void *module =
+        syscall(SYS_gettid) == getpid() ? module_open("gpu-exit.so", module_is_sound) : NULL;
+    void (*before_exit)(void (*)(int, void *), void *) =
+        module ? dlsym(module, BEFORE_EXIT_SYMBOL) : NULL;
+
+    on_exit(handler, argument);
+    if (before_exit)
+        before_exit(handler, argument);
 }
 
 /* Other ranks' waits end only once this rank has played its part in the pending agreements. */
-static bool agreements_are_pending(void)
+static bool agreements_are_pending(const struct gpu_context *own)
 {
     const struct gpu_job *job;
 
-    TAILQ_FOREACH (job, &gpu_jobs, others)
+    TAILQ_FOREACH (job, &own->jobs, others)
         if (job->agreement.receiving)
             return true;
     return false;
 }
 
-static void *watcher_run(void *unused)
+static void *watcher_run(void *argument)
 {
-    runtime_lock();
-    while (!exiting) {
-        if (gpu_jobs_exist())
-            gpu_progress();
-        gpu_nap(agreements_are_pending() ? 1 : WATCH_MS);
+    struct gpu_context *own = argument;
+
+    context_lock(own->context);
+    while (!own->exiting) {
+        if (own->device.jobs > 0)
+            progress_test(own->context, NULL);
+        gpu_wait(own, agreements_are_pending(own) ? 1 : WATCH_MS);
     }
-    runtime_unlock();
-    return unused;
+    context_unlock(own->context);
+    return NULL;
 }
 
-static bool detached_jobs_exist(void)
+static bool detached_jobs_exist(const struct gpu_context *own)
 {
     const struct gpu_job *job;
 
-    TAILQ_FOREACH (job, &gpu_jobs, others)
+    TAILQ_FOREACH (job, &own->jobs, others)
         if (job->detached)
             return true;
     return false;
@@ -159,26 +141,25 @@ static bool detached_jobs_exist(void)
 
 /* There is no finalize, so a program that succeeds sees its queued collectives through. After that
  * the driver shuts down, and its errors would fail ranks that are still at work. */
-static void watcher_stop(int status, void *unused)
+static void watcher_stop(int status, void *argument)
 {
-    (void)unused;
-    exiting = true;
-    if (!gpu_lock_at_exit())
+    struct gpu_context *own = argument;
+
+    if (!gpu_lock_at_exit(own->context))
         return;
-    while (status == 0 && runtime.state == RUNTIME_ATTACHED && detached_jobs_exist()) {
-        gpu_progress();
-        gpu_nap(1);
+    own->exiting = true;
+    while (status == 0 && detached_jobs_exist(own)) {
+        progress_test(own->context, NULL);
+        gpu_wait(own, 1);
     }
-    runtime_unlock();
+    context_unlock(own->context);
     /* A job may have been the last to hold a communicator that was freed. */
-    endings_await();
+    endings_await(status, own);
 }
 
-bool gpu_watch(void)
+bool gpu_watch(struct gpu_context *own)
 {
-    static bool watching;
-
-    if (!watching && (watching = gpu_thread_start("gcoll-watch", watcher_run, NULL)))
-        on_exit(watcher_stop, NULL);
-    return watching;
+    if (!own->watching && (own->watching = thread_start("gcoll-watch", watcher_run, own) == 0))
+        on_exit(watcher_stop, own);
+    return own->watching;
 }

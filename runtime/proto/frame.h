@@ -37,6 +37,16 @@ static inline bool frame_is_within(const struct frame *frame)
            frame->offset % FRAME_ALIGNMENT == 0;
 }
 
+/* The engine's kinds of frame: see core/p2p/transfer.h. */
+enum frame_kind {
+    FRAME_EAGER,
+    FRAME_RTS,
+    FRAME_CTS,
+    FRAME_DATA,
+    FRAME_CREDIT,
+    FRAME_QUERY
+};
+
 /* The RDMA transport's control messages on a TCP link. The engine's kinds are below these. */
 enum link_kind {
     LINK_HELLO = 128, /* a struct greeting */

@@ -1,9 +1,12 @@
-/* The interface between the engine (the "host") and the transports: shared memory, TCP and RDMA.
+/* The interface between the engine and the transports. The engine calls a transport only through
+ * `transport_ops` and `endpoint_ops`, and a transport calls the engine only through its
+ * `transport_host`. A rank has one transport for the ranks of its node, and one for all others.
  *
  * An endpoint carries messages to one peer, cut into fragments that each say where they belong. The
- * receiver always takes what comes, so no message holds up another for long. A transport calls its
- * host only from poll, from a watcher, or when it is given a link; from send, it only asks for a
- * link or rings a doorbell. */
+ * receiver always takes what comes, so no message holds up another for long. Each fragment arrives
+ * exactly once, or else the transport reports the peer as `broken`. A transport calls its host only
+ * from `poll`, `arm`, `link_changed` or a watcher; from `send`, it only asks for a link or rings a
+ * doorbell. Operations marked as optional may be NULL. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,6 +15,9 @@
 #include <sys/queue.h>
 
 #include "proto/frame.h"
+#include "proto/message.h"
+#include "proto/table.h"
+#include "util/log.h"
 
 /* A buffer that is worth registering with a NIC, because it stays mapped until its owner, the
  * `holder`, releases it. */
@@ -23,36 +29,76 @@ struct held_buffer {
 
 struct outgoing {
     TAILQ_ENTRY(outgoing) queued;
-    struct frame frame; /* its offset is how much the transport has taken */
-    const char *data;   /* NULL for a frame that has no payload, whatever its total */
-    bool ordered;       /* must not overtake other ordered messages */
-    bool taken;         /* the transport's, like `writing` */
-    int writing;        /* fragments taken and not yet fully written */
-    /* Contains `data`. Set only on an endpoint that `lends`, and only for a rendezvous message
+    void (*sent)(struct outgoing *outgoing); /* the sender's */
+    struct frame frame;                      /* its offset is how much the transport has taken */
+    const char *data; /* NULL for a frame that has no payload, whatever its total */
+    bool ordered;     /* must not overtake other ordered messages */
+    bool taken;       /* the transport's, like `writing` */
+    int writing;      /* fragments taken and not yet fully written */
+    /* Contains `data`. Set only on an endpoint that `exposes`, and only for a rendezvous message
      * whose CTS has come. */
     struct held_buffer buffer;
 };
 
 TAILQ_HEAD(outgoing_queue, outgoing);
 
-struct endpoint;
-
-struct endpoint_ops {
-    /* True if the message has left. Otherwise the host hears of it through `sent`. */
-    bool (*send)(struct endpoint *endpoint, struct outgoing *outgoing);
-    /* The transport forgets the message and its data. The peer may get a part of it. */
-    void (*cancel)(struct endpoint *endpoint, struct outgoing *outgoing);
-    /* The host is about to wait for a message from the peer. */
-    void (*expect)(struct endpoint *endpoint);
-    /* True once all that the peer ever sent has been delivered, and it will send no more. */
-    bool (*has_ended)(struct endpoint *endpoint);
-};
-
 struct endpoint {
     const struct endpoint_ops *ops;
     int rank;
     size_t max_ordered_bytes; /* a larger message is better sent unordered */
-    bool lends;               /* the peer can read a held buffer by RDMA, without a copy */
+    bool exposes;             /* the peer can read a held buffer by RDMA, without a copy */
+};
+
+struct endpoint_ops {
+    /* True if the message has left. Otherwise the transport calls its `sent` later. */
+    bool (*send)(struct endpoint *endpoint, struct outgoing *outgoing);
+    /* The transport forgets the message and its data. The peer may get a part of it. */
+    void (*cancel)(struct endpoint *endpoint, struct outgoing *outgoing);
+    /* True once all that the peer ever sent has been delivered, and it will send no more. */
+    bool (*has_ended)(struct endpoint *endpoint);
+
+    /* Optional, within a node. Waits about a microsecond for the next fragment. If that is the
+     * whole of the eager message with this envelope, gives its payload, which lasts until
+     * `consume`. */
+    const char *(*peek)(struct endpoint *endpoint, const struct envelope *envelope, size_t bytes);
+    void (*consume)(struct endpoint *endpoint);
+
+    /* Optional. The host is about to wait for a message from the peer. */
+    void (*expect)(struct endpoint *endpoint);
+    /* Optional. The agent's MESSAGE_LINK, with an `fd` to take over, MESSAGE_LINK_ENDED or
+     * MESSAGE_LINK_FAILED. */
+    void (*link_changed)(struct endpoint *endpoint, const struct message *message, int fd);
+};
+
+struct transport {
+    const struct transport_ops *ops;
+    const char *name;
+    int spin_polls; /* how many idle polls are cheaper than yielding the CPU */
+};
+
+struct transport_ops {
+    /* Called once for each peer. NULL without memory. */
+    struct endpoint *(*connect)(struct transport *transport, int rank);
+    /* Sends and delivers some of what is due, and says whether anything moved. `pending` counts the
+     * sends and receives with other nodes that have not ended. */
+    bool (*poll)(struct transport *transport, int pending);
+    /* Prepares for sleep in the host's epoll set. Returns the longest sleep in milliseconds, -1 for
+     * any, or 0 if there is something to poll first. */
+    int (*arm)(struct transport *transport);
+
+    /* The rest are optional. First those within a node: after the sleep; a short wait that ends as
+     * soon as a fragment has come; a rank whose death blocks all delivery, or -1. */
+    void (*disarm)(struct transport *transport);
+    void (*spin)(struct transport *transport);
+    int (*stalled_by)(struct transport *transport);
+
+    /* Between nodes: returns once no NIC stores anything more in the holder's buffers. */
+    void (*cancel_reads)(struct transport *transport, const void *holder);
+    /* Drops the holder's memory registrations. Its buffers may be unmapped from now on. */
+    void (*deregister)(struct transport *transport, const void *holder);
+    /* Gives up all descriptors, for good. A forked child `closes` them, by system calls alone;
+     * otherwise the program has closed them, and their numbers may be in other use. */
+    void (*abandon)(struct transport *transport, bool closes);
 };
 
 /* The `data.ptr` of everything in the host's epoll set. */
@@ -61,14 +107,24 @@ struct watcher {
 };
 
 struct transport_host {
-    /* `payload` is NULL if the bytes are already where `landing` said. */
-    void (*deliver)(int rank, const struct frame *frame, const char *payload);
-    /* Where the bytes at the frame's offset can be put directly, or NULL. */
-    char *(*landing)(int rank, const struct frame *frame);
-    void (*sent)(struct outgoing *outgoing);
+    struct context *context; /* the engine's, and opaque to transports */
+    const struct step_table *table;
+    int rank, epoll_fd;
+    const struct log *log;
+
+    /* `payload` is NULL if the bytes are already where `target` said. */
+    void (*deliver)(const struct transport_host *host, int rank, const struct frame *frame,
+                    const char *payload);
+    /* Where the frame's whole message can be placed directly, or NULL. Given a `buffer`, only a
+     * target that is worth registering with a NIC counts. */
+    char *(*target)(struct context *context, int rank, const struct frame *frame,
+                    struct held_buffer *buffer);
     /* Messages to or from the rank were lost. */
-    void (*broken)(int rank, const char *cause);
-    void (*link_wanted)(int rank, int rail);
+    void (*broken)(struct context *context, int rank, const char *cause);
+    /* Sends the agent a message, with a descriptor unless `fd` is -1. */
+    void (*tell_agent)(struct context *context, struct message *message, int fd);
     /* Wakes the ranks of this node that share the doorbell. */
-    void (*ring)(int doorbell);
+    void (*ring)(struct context *context, int doorbell);
+    /* Runs the watchers that are ready. True if there was one. */
+    bool (*poll_watchers)(struct context *context);
 };

@@ -12,36 +12,33 @@ struct spare {
     struct spare *next;
 };
 
-static struct spare *spares[64]; /* by the power of two that is their size */
-static size_t kept_bytes;
-
 static int class_of(size_t bytes)
 {
     return bytes <= 1 << SMALLEST_CLASS ? SMALLEST_CLASS : 64 - __builtin_clzll(bytes - 1);
 }
 
-void *pool_take(size_t bytes)
+void *pool_take(struct pool *pool, size_t bytes)
 {
     int class = class_of(bytes);
-    struct spare *spare = spares[class];
+    struct spare *spare = pool->spares[class];
 
     if (!spare)
         return aligned_alloc(64, (size_t)1 << class);
-    spares[class] = spare->next;
-    kept_bytes -= (size_t)1 << class;
+    pool->spares[class] = spare->next;
+    pool->kept_bytes -= (size_t)1 << class;
     return spare;
 }
 
-void pool_give(void *buffer, size_t bytes)
+void pool_give(struct pool *pool, void *buffer, size_t bytes)
 {
     int class = class_of(bytes);
     struct spare *spare = buffer;
 
-    if (!spare || kept_bytes + ((size_t)1 << class) > MAX_KEPT_BYTES) {
+    if (!spare || pool->kept_bytes + ((size_t)1 << class) > MAX_KEPT_BYTES) {
         free(buffer);
         return;
     }
-    spare->next = spares[class];
-    spares[class] = spare;
-    kept_bytes += (size_t)1 << class;
+    spare->next = pool->spares[class];
+    pool->spares[class] = spare;
+    pool->kept_bytes += (size_t)1 << class;
 }

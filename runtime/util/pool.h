@@ -4,8 +4,14 @@
 
 #include <stddef.h>
 
+/* A zeroed pool is empty. */
+struct pool {
+    struct spare *spares[64]; /* by the power of two that is their size */
+    size_t kept_bytes;
+};
+
 /* Aligned to a cache line. NULL if memory runs out. */
-void *pool_take(size_t bytes);
+void *pool_take(struct pool *pool, size_t bytes);
 
 /* `bytes` as given to pool_take(). Accepts NULL. */
-void pool_give(void *buffer, size_t bytes);
+void pool_give(struct pool *pool, void *buffer, size_t bytes);

@@ -227,7 +227,7 @@ def test_nccls_failure_on_one_rank_reaches_all(launch, rules, failure, cause):
 
 
 def test_a_driver_that_is_loaded_late_is_noticed(launch, rules):
-    result = launch(TWO, f"{rules} late-driver", ENGINE, shared=True)
+    result = launch(TWO, f"{rules} late-driver", ENGINE, shared=True, GCOLL_TASK_DEVICE="0")
     assert output_of(result)
     assert_told(result, 2, 0)
 

@@ -47,7 +47,7 @@ static void gpu_require(const struct workload *w, int code, const char *action)
 /* The GPU stays current, and its memory is kept, until the process ends. */
 static void device_buffers_open(struct workload *w, size_t bytes)
 {
-    require(gcoll_private_gpu(&w->gpu));
+    require(gcoll_private_gpu(w->comm, &w->gpu));
     const struct gpu_driver *driver = w->gpu->driver;
     void *in, *out;
 

@@ -1,17 +1,12 @@
-/* The liveness check: fails the requests that can never end, because a rank has died, exited or
- * become unreachable, the ranks disagree, or the collective timeout has passed. The check runs only
- * when a waiter has nothing else to do. So whatever a rank sent before it ended has been received,
- * and the data path pays nothing. */
+/* Decides from the faults which requests can never end, and names the rank that is to blame. */
+#include "core/fault/audit.h"
+
 #include <limits.h>
 
-#include "core/comm.h"
 #include "core/fault/deadline.h"
 #include "core/fault/failure.h"
-#include "core/fault/fault.h"
 #include "core/fault/mismatch.h"
-#include "core/p2p/transfer.h"
 #include "core/status_page.h"
-#include "transport/shm/shm.h"
 #include "util/clock.h"
 
 enum {
@@ -24,6 +19,7 @@ enum {
 };
 
 struct audit {
+    struct context *context;
     int64_t now_ms;
     int again_ms; /* or -1 */
 };
@@ -43,9 +39,9 @@ static bool wait_is_over(struct audit *audit, int64_t since_ms, int wait_ms)
     return over;
 }
 
-static bool fault_is_about(const struct fault *fault, int rank)
+static bool fault_is_about(const struct audit *audit, const struct fault *fault, int rank)
 {
-    const struct table_rank *ranks = table_ranks(runtime.table);
+    const struct table_rank *ranks = table_ranks(audit->context->table);
 
     if (fault->kind == MESSAGE_NODE_LOST)
         return ranks[fault->rank].node == ranks[rank].node;
@@ -53,19 +49,19 @@ static bool fault_is_about(const struct fault *fault, int rank)
 }
 
 /* A death explains more than an exit, which explains more than a broken link. */
-static const struct fault *fault_about(int rank)
+static const struct fault *fault_about(const struct audit *audit, int rank)
 {
     const struct fault *best = NULL;
 
-    for (const struct fault *fault = faults; fault; fault = fault->next)
-        if (fault_is_about(fault, rank) && (!best || fault->kind > best->kind))
+    for (const struct fault *fault = audit->context->failures.faults; fault; fault = fault->next)
+        if (fault_is_about(audit, fault, rank) && (!best || fault->kind > best->kind))
             best = fault;
     return best;
 }
 
-static void rank_blame(struct gcoll_comm *comm, int rank)
+static void rank_blame(const struct audit *audit, struct gcoll_comm *comm, int rank)
 {
-    const struct fault *fault = fault_about(rank);
+    const struct fault *fault = fault_about(audit, rank);
 
     if (fault)
         failure_raise(comm, GCOLL_ERR_PEER, "%s", fault->text);
@@ -73,13 +69,13 @@ static void rank_blame(struct gcoll_comm *comm, int rank)
         failure_raise(
             comm, GCOLL_ERR_PEER,
             "rank %d on %s has exited without taking part; make every rank reach this call", rank,
-            node_name_of(rank));
+            node_name_of(audit->context, rank));
 }
 
 /* A rank's end is seen before slurmstepd has told the agent its cause. */
 static bool blame_is_due(struct audit *audit, int rank, int64_t since_ms)
 {
-    const struct fault *fault = fault_about(rank);
+    const struct fault *fault = fault_about(audit, rank);
     bool explained = fault && fault->kind != MESSAGE_LINK_FAILED;
 
     return wait_is_over(audit, since_ms, explained ? GRACE_MS : EXIT_STATUS_WAIT_MS);
@@ -91,9 +87,9 @@ static bool peer_is_lost(struct audit *audit, struct peer *peer)
         peer->ended_ms = audit->now_ms;
     if (peer->ended_ms)
         return blame_is_due(audit, peer->rank, peer->ended_ms);
-    for (const struct fault *fault = faults; fault; fault = fault->next)
+    for (const struct fault *fault = audit->context->failures.faults; fault; fault = fault->next)
         if ((fault->kind == MESSAGE_LINK_FAILED || fault->kind == MESSAGE_NODE_LOST) &&
-            fault_is_about(fault, peer->rank))
+            fault_is_about(audit, fault, peer->rank))
             return blame_is_due(audit, peer->rank, fault->heard_ms);
     return false;
 }
@@ -101,25 +97,26 @@ static bool peer_is_lost(struct audit *audit, struct peer *peer)
 /* Returns a rank that the request waits for, or -1. */
 static int peers_audit(struct audit *audit, struct gcoll_request *request)
 {
+    const struct batch *batch;
     int awaited = -1;
 
-    for (int i = 0; i < request->choice.executors; i++) {
-        for (struct transfer *each = request->executors[i].round_first; each;
-             each = each->next_in_round) {
+    LIST_FOREACH (batch, &request->batches, others) {
+        for (struct transfer *each = batch->first; each; each = each->next_in_batch) {
             if (!transfer_is_pending(each))
                 continue;
             awaited = each->peer->rank;
             if (peer_is_lost(audit, each->peer))
-                rank_blame(request->comm, awaited);
+                rank_blame(audit, request->comm, awaited);
         }
     }
     return awaited;
 }
 
-static bool comm_is_hit(const struct gcoll_comm *comm, const struct fault *fault)
+static bool comm_is_hit(const struct audit *audit, const struct gcoll_comm *comm,
+                        const struct fault *fault)
 {
     for (int rank = 0; rank < comm->size; rank++)
-        if (fault_is_about(fault, comm_world_rank(comm, rank)))
+        if (fault_is_about(audit, fault, comm_world_rank(comm, rank)))
             return true;
     return false;
 }
@@ -127,11 +124,12 @@ static bool comm_is_hit(const struct gcoll_comm *comm, const struct fault *fault
 /* A collective needs every rank, also those that this one does not hear from directly. */
 static void members_audit(struct audit *audit, struct gcoll_comm *comm)
 {
-    const struct fault *fault = comm->audited ? comm->audited->next : faults;
+    const struct fault *fault =
+        comm->audited ? comm->audited->next : audit->context->failures.faults;
 
     for (; fault; comm->audited = fault, fault = fault->next) {
         if ((fault->kind != MESSAGE_RANK_KILLED && fault->kind != MESSAGE_NODE_LOST) ||
-            !comm_is_hit(comm, fault))
+            !comm_is_hit(audit, comm, fault))
             continue;
         if (wait_is_over(audit, fault->heard_ms, GRACE_MS))
             failure_raise(comm, GCOLL_ERR_PEER, "%s", fault->text);
@@ -143,11 +141,12 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
  * pauses double, so a rank that is merely late gets few queries. */
 static void peers_query(struct audit *audit, struct gcoll_request *request)
 {
+    const struct batch *batch;
+
     if (audit->now_ms >= request->query_ms) {
         request->query_ms = 2 * audit->now_ms - request->waiting_since_ms;
-        for (int i = 0; i < request->choice.executors; i++)
-            for (const struct transfer *each = request->executors[i].round_first; each;
-                 each = each->next_in_round)
+        LIST_FOREACH (batch, &request->batches, others)
+            for (const struct transfer *each = batch->first; each; each = each->next_in_batch)
                 if (each->state == TRANSFER_POSTED || each->state == TRANSFER_AWAITING_CTS)
                     transfer_query(each);
     }
@@ -179,34 +178,35 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
  * communicator. */
 static void inbox_audit(struct audit *audit)
 {
-    static int64_t stalled_ms;
-    int rank = shm_stalled_by(runtime.shm);
+    struct transport *transport = audit->context->intranode;
+    int64_t *stalled_ms = &audit->context->failures.stalled_ms;
+    int rank = transport->ops->stalled_by ? transport->ops->stalled_by(transport) : -1;
 
     if (rank < 0)
         return;
-    if (!stalled_ms)
-        stalled_ms = audit->now_ms;
-    const struct fault *fault = fault_about(rank);
+    if (!*stalled_ms)
+        *stalled_ms = audit->now_ms;
+    const struct fault *fault = fault_about(audit, rank);
 
     if (fault)
-        failure_everywhere(GCOLL_ERR_PEER, "%s", fault->text);
-    else if (wait_is_over(audit, stalled_ms, EXIT_STATUS_WAIT_MS))
-        failure_everywhere(GCOLL_ERR_PEER,
+        failure_everywhere(audit->context, GCOLL_ERR_PEER, "%s", fault->text);
+    else if (wait_is_over(audit, *stalled_ms, EXIT_STATUS_WAIT_MS))
+        failure_everywhere(audit->context, GCOLL_ERR_PEER,
                            "rank %d on %s ended in the middle of a message; see that rank's output",
-                           rank, node_name_of(rank));
+                           rank, node_name_of(audit->context, rank));
 }
 
-int failure_audit(void)
+int audit_run(struct context *context)
 {
-    struct audit audit = { .now_ms = clock_ms(), .again_ms = -1 };
+    struct audit audit = { context, .now_ms = clock_ms(), .again_ms = -1 };
     struct gcoll_request *request, *oldest = NULL;
     int awaited = -1;
 
     inbox_audit(&audit);
-    mismatch_audit();
+    mismatch_audit(context);
     /* The newest requests come first. The status page shows the oldest collective, if there is one,
      * because a receive may rightly wait for long. */
-    LIST_FOREACH (request, &running_requests, others) {
+    LIST_FOREACH (request, &context->running, others) {
         int rank = request_audit(&audit, request);
 
         if (!oldest || collective_is_point_to_point(oldest->call.collective) ||

@@ -3,7 +3,7 @@
  * their answers, and then fails the communicator with the names of the missing ranks. */
 #pragma once
 
-#include "core/executor.h"
+#include "core/request.h"
 
 /* For a collective that waits. Returns in how many milliseconds to look again, or -1. */
 int64_t deadline_check(struct gcoll_request *request, int awaited, int64_t now_ms);

@@ -1,70 +1,38 @@
-/* Records the failures of communicators, reports them to the agent, and cancels their requests. */
+/* Records the failures of communicators and reports them to the agent, and keeps the faults. */
 #include "core/fault/failure.h"
 
-#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/agent_client.h"
-#include "core/comm.h"
-#include "core/fault/fault.h"
-#include "core/p2p/transfer.h"
+#include "core/last_error.h"
+#include "util/clock.h"
 #include "util/text.h"
 
-bool failures_unsettled;
-unsigned failures_settled;
-
-static int general_code;
-static struct error general_cause;
-
-/* Every communicator that has failed, also those that this rank has freed or not yet made. */
 struct failed_comm {
-    uint64_t id;
+    struct id_entry entry;
     int code;
     char cause[];
 };
 
-static void *failed_comms; /* a tsearch() tree */
-
-static int id_compare(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-
-    return (first > second) - (first < second);
-}
-
-static const struct failed_comm *failed_comm_find(uint64_t id)
-{
-    void *const *node = tfind(&id, &failed_comms, id_compare);
-
-    return node ? *node : NULL;
-}
-
-bool failure_is_known(uint64_t comm)
-{
-    return failed_comms && failed_comm_find(comm);
-}
-
 /* Keeps a communicator's first failure. False if out of memory. */
-static bool failed_comm_keep(uint64_t id, int code, const char *cause)
+static bool failed_comm_keep(struct context *context, uint64_t id, int code, const char *cause)
 {
     size_t cause_bytes = strlen(cause) + 1;
 
-    failures_unsettled = true;
-    if (failure_is_known(id))
+    context->failures.unsettled = true;
+    if (failure_is_known(context, id))
         return true;
     struct failed_comm *failed = malloc(sizeof(*failed) + cause_bytes);
 
-    if (!failed)
-        return false;
-    *failed = (struct failed_comm){ id, code };
-    memcpy(failed->cause, cause, cause_bytes);
-    if (tsearch(failed, &failed_comms, id_compare))
-        return true;
-    free(failed);
-    return false;
+    if (failed) {
+        *failed = (struct failed_comm){ .entry.id = id, .code = code };
+        memcpy(failed->cause, cause, cause_bytes);
+        id_map_add(&context->failures.comms, &failed->entry);
+    }
+    return failed;
 }
 
 static bool failure_record(struct gcoll_comm *comm, int code, const char *cause)
@@ -73,8 +41,9 @@ static bool failure_record(struct gcoll_comm *comm, int code, const char *cause)
         return false;
     comm->error = code;
     text_copy(comm->cause.text, sizeof(comm->cause.text), cause);
+    log_write(&comm->context->log, LEVEL_INFO, "'%s' has failed: %s", comm->name, cause);
     /* If memory runs out, its stray messages are merely kept instead of dropped. */
-    failed_comm_keep(comm->id, code, cause);
+    failed_comm_keep(comm->context, comm->entry.id, code, cause);
     return true;
 }
 
@@ -87,80 +56,81 @@ void failure_raise(struct gcoll_comm *comm, int code, const char *format, ...)
     vsnprintf(cause.text, sizeof(cause.text), format, arguments);
     va_end(arguments);
     if (failure_record(comm, code, cause.text))
-        agent_client_report(comm->id, code, cause.text);
+        agent_client_report(comm->context, comm->entry.id, code, cause.text);
 }
 
-void failure_everywhere(int code, const char *format, ...)
+void failure_everywhere(struct context *context, int code, const char *format, ...)
 {
+    struct failures *failures = &context->failures;
     struct gcoll_comm *comm;
     va_list arguments;
 
-    if (general_code)
+    if (failures->code)
         return;
-    general_code = code;
+    failures->code = code;
     va_start(arguments, format);
-    vsnprintf(general_cause.text, sizeof(general_cause.text), format, arguments);
+    vsnprintf(failures->cause.text, sizeof(failures->cause.text), format, arguments);
     va_end(arguments);
-    LIST_FOREACH (comm, &all_comms, others)
-        failure_raise(comm, code, "%s", general_cause.text);
+    LIST_FOREACH (comm, &context->comms.all, others)
+        failure_raise(comm, code, "%s", failures->cause.text);
 }
 
-void failure_for_memory(void)
+void failure_for_memory(struct context *context)
 {
-    failure_everywhere(GCOLL_ERR_SYSTEM, "rank %d on %s ran out of memory; ask for more with --mem",
-                       runtime.rank, node_name_of(runtime.rank));
+    failure_everywhere(context, GCOLL_ERR_SYSTEM, "%s ran out of memory; ask for more with --mem",
+                       own_name(context));
 }
 
-void failure_note(const struct message *message)
+void failure_note(struct context *context, uint64_t id, int code, const char *cause)
 {
-    struct gcoll_comm *comm;
+    struct gcoll_comm *comm = comm_find(context, id);
 
-    if (message->kind != MESSAGE_COMM_FAILED) {
-        if (!fault_keep(message))
-            failure_for_memory();
-        return;
-    }
-    if (!failed_comm_keep(message->comm, message->code, message->text))
-        failure_for_memory();
-    LIST_FOREACH (comm, &all_comms, others)
-        if (comm->id == message->comm)
-            failure_record(comm, message->code, message->text);
-}
-
-void failure_note_unreachable(int rank, const char *cause)
-{
-    struct message message = { .kind = MESSAGE_LINK_FAILED, .rank = rank };
-
-    snprintf(message.text, sizeof(message.text), "rank %d on %s cannot be reached from %s: %s",
-             rank, node_name_of(rank), node_name_of(runtime.rank), cause);
-    failure_note(&message);
+    if (!failed_comm_keep(context, id, code, cause))
+        failure_for_memory(context);
+    if (comm)
+        failure_record(comm, code, cause);
 }
 
 void failure_inherit(struct gcoll_comm *comm)
 {
-    const struct failed_comm *failed = failed_comm_find(comm->id);
+    struct failures *failures = &comm->context->failures;
+    const struct failed_comm *failed = id_map_find(&failures->comms, comm->entry.id);
 
-    if (general_code)
-        failure_raise(comm, general_code, "%s", general_cause.text);
+    if (failures->code)
+        failure_raise(comm, failures->code, "%s", failures->cause.text);
     if (failed)
         failure_record(comm, failed->code, failed->cause);
-}
-
-void failures_cancel_requests(void)
-{
-    executors_run_ready();
-    failures_unsettled = false;
-    failures_settled++;
-    for (struct gcoll_request *each = LIST_FIRST(&running_requests), *next; each; each = next) {
-        next = LIST_NEXT(each, others);
-        if (each->comm->error)
-            executors_cancel(each);
-    }
-    transfers_drop_failed();
 }
 
 int failure_report(const struct gcoll_comm *comm, enum collective collective)
 {
     return fail(comm->error, "%s on '%s' failed: %s", collective_name(collective), comm->name,
                 comm->cause.text);
+}
+
+void fault_note(struct context *context, const struct message *message)
+{
+    struct failures *failures = &context->failures;
+    size_t text_bytes = strlen(message->text) + 1;
+    struct fault *fault = malloc(sizeof(*fault) + text_bytes);
+
+    if (!fault) {
+        failure_for_memory(context);
+        return;
+    }
+    *fault = (struct fault){ NULL,          message->kind, message->code, (int)message->rank,
+                             message->comm, clock_ms() };
+    memcpy(fault->text, message->text, text_bytes);
+    *(failures->faults ? &failures->last_fault->next : &failures->faults) = fault;
+    failures->last_fault = fault;
+}
+
+void fault_note_unreachable(struct context *context, int rank, const char *cause)
+{
+    struct message message = { .kind = MESSAGE_LINK_FAILED, .rank = rank };
+
+    snprintf(message.text, sizeof(message.text), "rank %d on %s cannot be reached from %s: %s",
+             rank, node_name_of(context, rank), node_name_of(context, context->rank), cause);
+    log_write(&context->log, LEVEL_INFO, "%s", message.text);
+    fault_note(context, &message);
 }

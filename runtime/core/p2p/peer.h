@@ -2,7 +2,7 @@
  * eager messages, and the matching queues. transfer.h describes the protocol. */
 #pragma once
 
-#include "core/runtime.h"
+#include "core/context.h"
 
 TAILQ_HEAD(transfer_list, transfer);
 
@@ -15,13 +15,13 @@ struct match_queue {
 
 struct peer {
     struct endpoint *endpoint;
-    struct endpoint *link; /* TCP's, for a remote peer */
+    struct context *context;
     int rank;
     bool remote;
     uint32_t last_id;
-    size_t window; /* limit on eager bytes, which bounds the memory of unexpected messages */
-    size_t credit; /* what is left of the window for sending */
-    size_t owed;   /* credit consumed here, and not yet returned to the peer */
+    size_t window;     /* limit on eager bytes, which bounds the memory of unexpected messages */
+    size_t credit;     /* what is left of the window for sending */
+    size_t unreturned; /* credit consumed here, and not yet returned to the peer */
     struct match_queue posted;       /* receives whose message has not begun */
     struct match_queue unexpected;   /* messages whose receive has not been posted */
     struct match_queue awaiting_cts; /* rendezvous sends whose RTS has gone */
@@ -30,13 +30,10 @@ struct peer {
     struct peer *next;
 };
 
-/* All peers that have been created. */
-extern struct peer *peer_list;
-
 /* If out of memory, fails every communicator and returns NULL. */
-struct peer *peer_create(int rank);
+struct peer *peer_create(struct context *context, int rank);
 
-static inline struct peer *peer_get(int rank)
+static inline struct peer *peer_get(struct context *context, int rank)
 {
-    return runtime.peers[rank] ? runtime.peers[rank] : peer_create(rank);
+    return context->p2p.peers[rank] ? context->p2p.peers[rank] : peer_create(context, rank);
 }

@@ -1,26 +1,28 @@
-/* Ends transfers: finishes or cancels a round, and drops the messages of failed communicators. */
+/* Ends transfers: finishes or cancels a batch, and drops the messages of failed communicators. */
 #include "core/p2p/transfer_parts.h"
-#include "transport/rdma/fabric.h"
 
-int transfers_remote;
-struct transfer *spare_transfers;
-
-static void round_release(struct executor *executor)
+void batch_init(struct batch *batch, struct gcoll_request *request, const void *holder)
 {
-    for (struct transfer *transfer = executor->round_first, *next; transfer; transfer = next) {
-        next = transfer->next_in_round;
-        transfer_give(transfer);
-    }
-    executor->round_first = NULL;
-    executor->round_end = &executor->round_first;
+    *batch = (struct batch){ request, holder, .end = &batch->first };
+    LIST_INSERT_HEAD(&request->batches, batch, others);
 }
 
-void transfers_finish(struct executor *executor)
+static void batch_empty(struct batch *batch)
 {
-    for (const struct transfer *each = executor->round_first; each; each = each->next_in_round)
+    for (struct transfer *transfer = batch->first, *next; transfer; transfer = next) {
+        next = transfer->next_in_batch;
+        transfer_give(transfer);
+    }
+    batch->first = NULL;
+    batch->end = &batch->first;
+}
+
+void batch_finish(struct batch *batch)
+{
+    for (const struct transfer *each = batch->first; each; each = each->next_in_batch)
         if (each->state == TRANSFER_STAGED)
             bytes_apply(each, 0, each->staging, each->message.frame.total);
-    round_release(executor);
+    batch_empty(batch);
 }
 
 static void send_cancel(struct transfer *transfer)
@@ -41,12 +43,12 @@ static void arrival_drop(struct transfer *transfer)
     credit_return(transfer->peer, transfer->charged);
 }
 
-void transfers_drop_failed(void)
+void transfers_drop_failed(struct context *context)
 {
-    for (struct peer *peer = peer_list; peer; peer = peer->next) {
+    for (struct peer *peer = context->p2p.peer_list; peer; peer = peer->next) {
         for (struct transfer *each = TAILQ_FIRST(&peer->unexpected.all), *next; each; each = next) {
             next = TAILQ_NEXT(each, queued);
-            if (!failure_is_known(each->message.frame.envelope.comm))
+            if (!failure_is_known(context, each->message.frame.envelope.comm))
                 continue;
             match_queue_remove(&peer->unexpected, each);
             arrival_drop(each);
@@ -55,11 +57,13 @@ void transfers_drop_failed(void)
     }
 }
 
-void transfers_cancel(struct executor *executor)
+void batch_cancel(struct batch *batch)
 {
-    if (runtime.fabric)
-        fabric_rget_cancel(runtime.fabric, executor->request);
-    for (struct transfer *each = executor->round_first; each; each = each->next_in_round) {
+    struct context *context = batch->request->context;
+
+    if (context->internode && context->internode->ops->cancel_reads)
+        context->internode->ops->cancel_reads(context->internode, batch->holder);
+    for (struct transfer *each = batch->first; each; each = each->next_in_batch) {
         struct peer *peer = each->peer;
 
         if (each->state == TRANSFER_SENDING)
@@ -71,7 +75,7 @@ void transfers_cancel(struct executor *executor)
         else if (each->state == TRANSFER_PARTIAL)
             arrival_drop(each);
         if (transfer_is_pending(each))
-            transfers_remote -= peer->remote;
+            context->p2p.remote -= peer->remote;
     }
-    round_release(executor);
+    batch_empty(batch);
 }

@@ -1,4 +1,4 @@
-/* A transfer is one send or receive of a round. This module does matching, flow control and
+/* A transfer is one send or receive. This module does matching, flow control and
  * reassembly for all transports.
  *
  * Eager: a message is sent at once while the sender has credit with the peer. The receiver returns
@@ -15,9 +15,19 @@
 #pragma once
 
 #include "core/p2p/peer.h"
+#include "core/request.h"
 
-struct gcoll_request;
-struct executor;
+/* Transfers that are posted together for a request, as those of a round are. When `pending` falls
+ * to 0, the batch joins the context's `ready` list. */
+struct batch {
+    struct gcoll_request *request;
+    const void *holder; /* of its buffers' memory registrations */
+    int pending;
+    bool streams; /* see core/store.h */
+    struct transfer *first, **end;
+    struct batch *next_ready;
+    LIST_ENTRY(batch) others; /* of the request */
+};
 
 enum transfer_state {
     TRANSFER_SENDING,      /* with the transport */
@@ -35,8 +45,8 @@ struct transfer {
     bool receiving;
     uint8_t form; /* of a receive's reduction: see reduce/partial.h */
     struct peer *peer;
-    struct executor *executor; /* NULL for an unexpected message or a control frame */
-    struct transfer *next_in_round;
+    struct batch *batch; /* NULL for an unexpected message or a control frame */
+    struct transfer *next_in_batch;
     TAILQ_ENTRY(transfer) queued, waiting, assembling;
     char *target;
     const char *operand;
@@ -45,26 +55,30 @@ struct transfer {
     size_t charged; /* of the sender's credit, for what has come so far */
 };
 
-/* Transfers with other nodes that have not ended. */
-extern int transfers_remote;
+void batch_init(struct batch *batch, struct gcoll_request *request, const void *holder);
 
-/* These add to the executor's round whatever does not end at once. */
-void transfer_send(struct executor *executor, struct peer *peer, const struct envelope *envelope,
-                   const char *data, size_t bytes);
-void transfer_recv(struct executor *executor, struct peer *peer, const struct envelope *envelope,
-                   char *target, const char *operand, size_t bytes, unsigned form);
+/* These add to the batch whatever does not end at once. `rank` is one of the communicator. */
+void transfer_send(struct batch *batch, int rank, const struct envelope *envelope, const char *data,
+                   size_t bytes);
+void transfer_recv(struct batch *batch, int rank, const struct envelope *envelope, char *target,
+                   const char *operand, size_t bytes, unsigned form);
 
-/* Once nothing is pending: applies what was staged, in order, and releases the round. */
-void transfers_finish(struct executor *executor);
+/* Once nothing is pending: applies what was staged, in order, and empties the batch. */
+void batch_finish(struct batch *batch);
 
-/* Releases the round. Its buffers are not touched again. */
-void transfers_cancel(struct executor *executor);
+/* Empties the batch. Its buffers are not touched again. */
+void batch_cancel(struct batch *batch);
 
-/* Ends the memory registrations of the request's buffers, which may be unmapped from now on. */
-void transfers_release_buffers(const struct gcoll_request *request);
+/* Ends the memory registrations of the holder's buffers, which may be unmapped from now on. */
+static inline void transfers_deregister(const struct context *context, const void *holder)
+{
+    /* A forked child would take the registrations from its parent. */
+    if (context->internode && context->internode->ops->deregister && !context->forked)
+        context->internode->ops->deregister(context->internode, holder);
+}
 
 /* Drops the unexpected messages of failed communicators. */
-void transfers_drop_failed(void);
+void transfers_drop_failed(struct context *context);
 
 /* Tells the peer which call this transfer waits in, in case the peer has made another. */
 void transfer_query(const struct transfer *transfer);
@@ -74,9 +88,8 @@ static inline bool transfer_is_pending(const struct transfer *transfer)
     return transfer->state < TRANSFER_STAGED;
 }
 
-/* Callbacks for the transports: see struct transport_host and struct fabric_host. */
-void transfer_deliver(int rank, const struct frame *frame, const char *payload);
-char *transfer_landing(int rank, const struct frame *frame);
-bool transfer_target(int rank, const struct frame *frame, char **target,
-                     struct held_buffer *buffer);
-void transfer_sent(struct outgoing *outgoing);
+/* See struct transport_host. */
+void transfer_deliver(const struct transport_host *host, int rank, const struct frame *frame,
+                      const char *payload);
+char *transfer_target(struct context *context, int rank, const struct frame *frame,
+                      struct held_buffer *buffer);

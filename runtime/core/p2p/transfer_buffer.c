@@ -1,9 +1,7 @@
 /* Decides which of a request's buffers are worth registering with a NIC. A memory registration
  * costs more than copying a short buffer once, so only long buffers get one, and those of requests
  * that are started again. */
-#include "core/comm.h"
 #include "core/p2p/transfer_parts.h"
-#include "transport/rdma/fabric.h"
 
 enum {
     MIN_MESSAGE_BYTES = 64 << 10,
@@ -28,11 +26,11 @@ static bool buffer_take(struct held_buffer *held, const void *start, size_t byte
     return holds;
 }
 
-struct held_buffer buffer_around(const struct gcoll_request *request, const char *start,
-                                 size_t bytes)
+struct held_buffer buffer_around(const struct batch *batch, const char *start, size_t bytes)
 {
+    const struct gcoll_request *request = batch->request;
     const struct call *call = &request->call;
-    struct held_buffer held = { request, start, bytes };
+    struct held_buffer held = { batch->holder, start, bytes };
     enum collective kind = call->collective;
     bool in_blocks = kind == COLLECTIVE_REDUCE_SCATTER || kind == COLLECTIVE_ALLTOALL ||
                      (kind == COLLECTIVE_SCATTER && call->root == request->comm->rank);
@@ -41,6 +39,9 @@ struct held_buffer buffer_around(const struct gcoll_request *request, const char
 
     if (bytes < MIN_MESSAGE_BYTES)
         return (struct held_buffer){ 0 };
+    /* A host message's buffer is its own, and used once. */
+    if (batch->holder != request)
+        return bytes >= MIN_SINGLE_USE_BYTES ? held : (struct held_buffer){ 0 };
     /* Blocks with offsets may have anything between them, so each stands alone. */
     if (!buffer_take(&held, request->scratch, request_scratch_bytes(request)) &&
         !request->shape.out.counts &&
@@ -48,11 +49,4 @@ struct held_buffer buffer_around(const struct gcoll_request *request, const char
         buffer_take(&held, call->out, buffer_bytes(request, out_blocks));
     return request->starts > 1 || held.bytes >= MIN_SINGLE_USE_BYTES ? held
                                                                      : (struct held_buffer){ 0 };
-}
-
-void transfers_release_buffers(const struct gcoll_request *request)
-{
-    /* A forked child would take the registrations from its parent. */
-    if (runtime.fabric && runtime.state == RUNTIME_ATTACHED)
-        fabric_release(runtime.fabric, request);
 }

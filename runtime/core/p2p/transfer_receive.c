@@ -5,12 +5,6 @@
 #include "core/fault/mismatch.h"
 #include "core/overlap.h"
 #include "core/p2p/transfer_parts.h"
-#include "transport/shm/shm.h"
-
-/* About a microsecond: a message's flight between distant cores. */
-enum {
-    PEEK_TURNS = 2048
-};
 
 static bool target_overlaps(const struct transfer *transfer, const char *start, size_t bytes)
 {
@@ -30,8 +24,8 @@ static bool receive_disturbs(const struct transfer *writer, const struct transfe
 /* Whether an earlier operation of the round has yet to use what this receive uses. */
 static bool target_is_busy(const struct transfer *transfer)
 {
-    for (const struct transfer *earlier = transfer->executor->round_first; earlier != transfer;
-         earlier = earlier->next_in_round) {
+    for (const struct transfer *earlier = transfer->batch->first; earlier != transfer;
+         earlier = earlier->next_in_batch) {
         if (earlier->state == TRANSFER_DONE)
             continue;
         if (earlier->receiving
@@ -63,9 +57,9 @@ static void receive_complete(struct transfer *transfer)
 
 static bool staging_take(struct transfer *transfer)
 {
-    transfer->staging = pool_take(transfer->message.frame.total);
+    transfer->staging = pool_take(&transfer->peer->context->pool, transfer->message.frame.total);
     if (!transfer->staging)
-        failure_for_memory();
+        failure_for_memory(transfer->peer->context);
     return transfer->staging;
 }
 
@@ -84,10 +78,10 @@ static void cts_send(struct transfer *transfer)
     control_send(transfer->peer, FRAME_CTS, &transfer->message.frame);
 }
 
-static bool calls_agree(struct executor *executor, const struct peer *peer,
-                        const struct envelope *own, size_t bytes, const struct frame *theirs)
+static bool calls_agree(struct batch *batch, const struct peer *peer, const struct envelope *own,
+                        size_t bytes, const struct frame *theirs)
 {
-    const struct gcoll_request *request = executor->request;
+    const struct gcoll_request *request = batch->request;
     const struct envelope *other = &theirs->envelope;
     bool same_call =
         own->call == other->call && own->extent == other->extent && bytes == theirs->total;
@@ -106,34 +100,37 @@ static bool calls_agree(struct executor *executor, const struct peer *peer,
 
 /* In a short collective the message is usually next in the inbox, or about to be. Taking it from
  * there spares it all the bookkeeping of a receive that waits. */
-static bool next_message_take(struct executor *executor, struct peer *peer,
+static bool next_message_take(struct batch *batch, struct peer *peer,
                               const struct envelope *envelope, char *target, const char *operand,
                               size_t bytes, unsigned form)
 {
-    if (!executor->request->is_short || peer->remote || executor->round_first ||
-        peer->unexpected.count > 0)
+    const struct endpoint_ops *ops = peer->endpoint->ops;
+
+    if (!batch->request->is_short || !ops->peek || batch->first || peer->unexpected.count > 0)
         return false;
-    const struct frame wanted = { *envelope, .total = bytes, .kind = FRAME_EAGER };
-    const char *payload = shm_peek(runtime.shm, peer->endpoint, &wanted, PEEK_TURNS);
+    const char *payload = ops->peek(peer->endpoint, envelope, bytes);
 
     if (!payload)
         return false;
     if (bytes > 0)
-        executor_apply(executor, form, target, operand, payload, bytes);
-    shm_consume(runtime.shm);
+        store(batch->request, batch->streams, form, target, operand, payload, bytes);
+    ops->consume(peer->endpoint);
     credit_return(peer, bytes + MESSAGE_COST_BYTES);
     return true;
 }
 
-void transfer_recv(struct executor *executor, struct peer *peer, const struct envelope *envelope,
-                   char *target, const char *operand, size_t bytes, unsigned form)
+void transfer_recv(struct batch *batch, int rank, const struct envelope *envelope, char *target,
+                   const char *operand, size_t bytes, unsigned form)
 {
-    if (next_message_take(executor, peer, envelope, target, operand, bytes, form))
+    struct peer *peer =
+        peer_get(batch->request->context, comm_world_rank(batch->request->comm, rank));
+
+    if (!peer || next_message_take(batch, peer, envelope, target, operand, bytes, form))
         return;
     struct transfer *transfer = match_queue_find(&peer->unexpected, envelope);
 
     if (transfer) {
-        if (!calls_agree(executor, peer, envelope, bytes, &transfer->message.frame))
+        if (!calls_agree(batch, peer, envelope, bytes, &transfer->message.frame))
             return;
         match_queue_remove(&peer->unexpected, transfer);
     } else {
@@ -146,14 +143,14 @@ void transfer_recv(struct executor *executor, struct peer *peer, const struct en
     transfer->target = target;
     transfer->operand = operand;
     transfer->form = (uint8_t)form;
-    round_join(executor, transfer);
+    batch_join(batch, transfer);
     if (transfer->state == TRANSFER_STAGED) {
         receive_complete(transfer);
         return;
     }
     if (transfer->state == TRANSFER_RTS_RECEIVED)
         cts_send(transfer);
-    if (peer->remote)
+    if (peer->endpoint->ops->expect)
         peer->endpoint->ops->expect(peer->endpoint);
 }
 
@@ -166,11 +163,11 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
     if (transfer) {
         const struct frame *own = &transfer->message.frame;
 
-        if (!calls_agree(transfer->executor, peer, &own->envelope, own->total, frame))
+        if (!calls_agree(transfer->batch, peer, &own->envelope, own->total, frame))
             return NULL;
         match_queue_remove(&peer->posted, transfer);
     } else {
-        if (failure_is_known(frame->envelope.comm) ||
+        if (failure_is_known(peer->context, frame->envelope.comm) ||
             !(transfer = transfer_take(peer, &frame->envelope, frame->total)))
             return NULL;
         transfer->receiving = true;
@@ -202,7 +199,7 @@ static struct transfer *eager_begin(struct peer *peer, const struct frame *frame
 {
     struct transfer *transfer = frame->total < peer->window ? message_begin(peer, frame) : NULL;
 
-    if (!transfer || ((!transfer->executor || target_is_busy(transfer)) && !staging_take(transfer)))
+    if (!transfer || ((!transfer->batch || target_is_busy(transfer)) && !staging_take(transfer)))
         return NULL;
     assembly_begin(transfer);
     return transfer;
@@ -232,28 +229,29 @@ static void fragment_take(struct transfer *transfer, const struct frame *frame, 
     if (transfer->received < frame->total)
         return;
     TAILQ_REMOVE(&transfer->peer->partial, transfer, assembling);
-    if (transfer->executor)
+    if (transfer->batch)
         receive_complete(transfer);
     else
         transfer->state = TRANSFER_STAGED;
 }
 
 /* A frame that finds no transfer belongs to a failed communicator, and is dropped. */
-void transfer_deliver(int rank, const struct frame *frame, const char *payload)
+void transfer_deliver(const struct transport_host *host, int rank, const struct frame *frame,
+                      const char *payload)
 {
-    struct peer *peer = peer_get(rank);
+    struct peer *peer = peer_get(host->context, rank);
     struct transfer *transfer;
-    /* The transport has put the payload in place already (transfer_landing()). Such a frame belongs
+    /* The transport has put the payload in place already (transfer_target()). Such a frame belongs
      * to a message that has begun, even if the frame claims to be a whole message. */
-    bool has_landed = !payload && frame->length > 0;
+    bool is_placed = !payload && frame->length > 0;
 
     if (!peer)
         return;
     switch (frame->kind) {
     case FRAME_EAGER:
-        if (!has_landed && whole_deliver(peer, frame, payload))
+        if (!is_placed && whole_deliver(peer, frame, payload))
             break;
-        transfer = has_landed || frame->length < frame->total ? partial_find(peer, frame) : NULL;
+        transfer = is_placed || frame->length < frame->total ? partial_find(peer, frame) : NULL;
         if (transfer || (transfer = eager_begin(peer, frame)))
             fragment_take(transfer, frame, payload);
         else
@@ -264,7 +262,7 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
             fragment_take(transfer, frame, payload);
         break;
     case FRAME_RTS:
-        if ((transfer = message_begin(peer, frame)) && transfer->executor)
+        if ((transfer = message_begin(peer, frame)) && transfer->batch)
             cts_send(transfer);
         break;
     case FRAME_CTS:
@@ -281,25 +279,18 @@ void transfer_deliver(int rank, const struct frame *frame, const char *payload)
     }
 }
 
-char *transfer_landing(int rank, const struct frame *frame)
+char *transfer_target(struct context *context, int rank, const struct frame *frame,
+                      struct held_buffer *buffer)
 {
-    const struct transfer *transfer = partial_find(runtime.peers[rank], frame);
+    const struct transfer *transfer = partial_find(context->p2p.peers[rank], frame);
 
-    if (!transfer || (frame->kind != FRAME_EAGER && frame->kind != FRAME_DATA))
+    if (!transfer || (frame->kind != FRAME_DATA && (frame->kind != FRAME_EAGER || buffer)))
         return NULL;
     if (transfer->staging)
-        return transfer->staging + frame->offset;
-    return transfer->operand || transfer->form ? NULL : transfer->target + frame->offset;
-}
-
-bool transfer_target(int rank, const struct frame *frame, char **target, struct held_buffer *buffer)
-{
-    const struct transfer *transfer = partial_find(runtime.peers[rank], frame);
-
-    if (!transfer || frame->kind != FRAME_DATA || transfer->staging || transfer->operand ||
-        transfer->form)
-        return false;
-    *target = transfer->target;
-    *buffer = buffer_around(transfer->executor->request, transfer->target, frame->total);
-    return buffer->holder;
+        return buffer ? NULL : transfer->staging;
+    if (transfer->operand || transfer->form)
+        return NULL;
+    if (buffer)
+        *buffer = buffer_around(transfer->batch, transfer->target, frame->total);
+    return !buffer || buffer->holder ? transfer->target : NULL;
 }

@@ -20,17 +20,20 @@ void control_send(struct peer *peer, enum frame_kind kind, const struct frame *a
         transfer_give(control);
 }
 
-void transfer_send(struct executor *executor, struct peer *peer, const struct envelope *envelope,
-                   const char *data, size_t bytes)
+void transfer_send(struct batch *batch, int rank, const struct envelope *envelope, const char *data,
+                   size_t bytes)
 {
-    struct transfer *transfer = transfer_take(peer, envelope, bytes);
-    struct endpoint *endpoint = peer->endpoint;
+    struct peer *peer =
+        peer_get(batch->request->context, comm_world_rank(batch->request->comm, rank));
+    struct transfer *transfer = peer ? transfer_take(peer, envelope, bytes) : NULL;
     size_t cost = bytes + MESSAGE_COST_BYTES;
 
     if (!transfer)
         return;
-    if (endpoint->lends)
-        transfer->message.buffer = buffer_around(executor->request, data, bytes);
+    struct endpoint *endpoint = peer->endpoint;
+
+    if (endpoint->exposes)
+        transfer->message.buffer = buffer_around(batch, data, bytes);
     bool ordered = envelope->step == STEP_POINT_TO_POINT;
     bool eager = cost <= peer->credit && !(ordered && bytes > endpoint->max_ordered_bytes) &&
                  !transfer->message.buffer.holder;
@@ -54,14 +57,14 @@ void transfer_send(struct executor *executor, struct peer *peer, const struct en
             return;
         }
     }
-    round_join(executor, transfer);
+    batch_join(batch, transfer);
 }
 
 void transfer_sent(struct outgoing *outgoing)
 {
     struct transfer *transfer = (struct transfer *)outgoing;
 
-    if (transfer->executor)
+    if (transfer->batch)
         transfer_settle(transfer, TRANSFER_DONE);
     else
         transfer_give(transfer);
@@ -83,16 +86,17 @@ void cts_take(struct peer *peer, const struct frame *cts)
         transfer_settle(transfer, TRANSFER_DONE);
 }
 
-/* How much of the peer's credit is here: in messages that have not been consumed, or owed. */
+/* How much of the peer's credit is here: in messages that have not been consumed, or not yet
+ * returned. */
 static size_t credit_held(const struct peer *peer)
 {
     const struct transfer *each;
-    size_t held = peer->owed;
+    size_t held = peer->unreturned;
 
     TAILQ_FOREACH (each, &peer->unexpected.all, queued)
         held += each->charged;
     TAILQ_FOREACH (each, &peer->partial, assembling)
-        held += each->executor ? each->charged : 0;
+        held += each->batch ? each->charged : 0;
     return held;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "gpu/driver/loaded.h"
 #include "proto/exported.h"
@@ -37,6 +38,7 @@ const struct gpu_maker gpu_makers[GPU_VENDORS] = {
 };
 
 struct gpu gpu;
+_Atomic bool gpu_is_possible;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct gpu_driver *_Atomic drivers[GPU_VENDORS];
@@ -72,6 +74,7 @@ static void driver_bind(int vendor, void *library)
                      missing);
     else
         drivers[vendor] = driver;
+    gpu_is_possible = true;
 }
 
 static bool driver_is_known(int vendor)
@@ -87,7 +90,6 @@ bool gpu_drivers_notice(void)
 
     if (generation != noticed_generation) {
         pthread_mutex_lock(&lock);
-        loaded_mark();
         for (int vendor = 0; vendor < GPU_VENDORS; vendor++) {
             void *library =
                 driver_is_known(vendor) ? NULL : loaded_find(gpu_makers[vendor].driver_prefix);
@@ -95,11 +97,21 @@ bool gpu_drivers_notice(void)
             if (library)
                 driver_bind(vendor, library);
         }
-        loaded_rest(!drivers[0] && !drivers[1]);
         noticed_generation = generation;
         pthread_mutex_unlock(&lock);
     }
     return drivers[0] || drivers[1];
+}
+
+void gpu_drivers_expect(void)
+{
+    static const char *const devices[] = { "/dev/nvidiactl", "/dev/kfd", "/dev/dxg" };
+    bool possible = gpu_drivers_notice() || getenv(ADDRESSES_VARIABLE) || getenv(DEVICE_VARIABLE);
+
+    for (size_t i = 0; i < sizeof(devices) / sizeof(devices[0]) && !possible; i++)
+        possible = access(devices[i], F_OK) == 0;
+    if (possible)
+        gpu_is_possible = true;
 }
 
 int gpu_drivers_check(struct error *error)
@@ -187,7 +199,6 @@ static int driver_load(int vendor, struct error *error)
         return error_set(error, "the %s driver is missing (%s)", maker->name, dlerror());
     if (!driver_is_known(vendor))
         driver_bind(vendor, library);
-    loaded_rest(false);
     return drivers[vendor] ? 0 : error_set(error, "%s", problems[vendor].text);
 }
 

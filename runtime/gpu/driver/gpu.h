@@ -34,6 +34,14 @@ struct gpu_place {
     int ordinal;
 };
 
+/* Asking the dynamic linker about drivers costs a third of a short call. So calls ask only once
+ * this is set: when the machine has a GPU's device file, the task has a GPU, or a driver has been
+ * seen. */
+extern _Atomic bool gpu_is_possible __attribute__((visibility("hidden")));
+
+/* Sets `gpu_is_possible` if there is a reason to. */
+void gpu_drivers_expect(void);
+
 /* Whether the program has loaded a driver that gcoll has a module for. It loads no driver. */
 bool gpu_drivers_notice(void);
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "core/submit.h"
 #include "gpu/nccl/nccl.h"
 #include "util/bits.h"
 
@@ -38,8 +39,7 @@ static struct capabilities entries_count(struct entry *entries, int size)
     return capabilities;
 }
 
-int capabilities_exchange(struct gcoll_comm *comm, bool able,
-                          const struct signature *signature_override,
+int capabilities_exchange(struct gcoll_comm *comm, bool able, const struct call *stands_for,
                           struct capabilities *capabilities)
 {
     struct entry own = { .rank = comm->rank }, *entries = malloc(comm->size * sizeof(own));
@@ -49,16 +49,17 @@ int capabilities_exchange(struct gcoll_comm *comm, bool able,
         return fail_for_memory();
     if (able)
         own =
-            (struct entry){ id_derive(gpu.identity, table_ranks(runtime.table)[runtime.rank].node),
+            (struct entry){ id_derive(gpu.identity,
+                                      table_ranks(comm->context->table)[comm->context->rank].node),
                             comm->rank,
                             true,
                             nccl.init_scalable != NULL,
                             nccl.split != NULL,
                             0 };
-    int result = gcoll_allgather(comm, &own, entries, sizeof(own), GCOLL_UINT8, &request);
+    struct call call = { COLLECTIVE_ALLGATHER, GCOLL_UINT8,    .count = sizeof(own),
+                         .in = &own,           .out = entries, .stands_for = stands_for };
+    int result = request_submit(comm, &call, &request);
 
-    if (result == GCOLL_OK && signature_override)
-        *history_call(&comm->history, request->number) = request->signature = *signature_override;
     if (result == GCOLL_OK && (result = gcoll_start(request)) == GCOLL_OK &&
         (result = gcoll_wait(request)) == GCOLL_OK)
         *capabilities = entries_count(entries, comm->size);

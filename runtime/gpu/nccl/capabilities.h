@@ -10,8 +10,7 @@ struct capabilities {
     bool scalable, splits; /* every rank's library has the function */
 };
 
-/* A collective, which takes the runtime lock. `able` says that this rank has its GPU open and NCCL
- * bound. The messages carry `signature_override` as their signature, unless it is NULL. */
-int capabilities_exchange(struct gcoll_comm *comm, bool able,
-                          const struct signature *signature_override,
+/* A collective, which takes the lock. `able` says that this rank has its GPU open and NCCL
+ * bound. The messages bear the signature of `stands_for`, unless that is NULL. */
+int capabilities_exchange(struct gcoll_comm *comm, bool able, const struct call *stands_for,
                           struct capabilities *capabilities);

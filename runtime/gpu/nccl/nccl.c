@@ -96,3 +96,11 @@ int nccl_op(gcoll_type type, gcoll_op op)
 
     return type >= GCOLL_FLOAT16 && (op == GCOLL_MIN || op == GCOLL_MAX) ? -1 : ops[op];
 }
+
+void nccl_end(struct ncclComm *comm, bool aborts)
+{
+    struct gpu_visit visit = gpu.driver->enter();
+
+    (aborts ? nccl.abort : nccl.destroy)(comm);
+    gpu.driver->leave(visit);
+}

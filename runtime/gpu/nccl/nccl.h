@@ -56,3 +56,6 @@ int nccl_type(gcoll_type type);
 
 /* -1 where NCCL lacks the operation or would break gcoll's rules. An average is a sum. */
 int nccl_op(gcoll_type type, gcoll_op op);
+
+/* Aborts or destroys the communicator, which may block. */
+void nccl_end(struct ncclComm *comm, bool aborts);

@@ -4,16 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/fault/failure.h"
+#include "core/comm_make.h"
 #include "core/progress.h"
-#include "gpu/host_message.h"
+#include "core/submit.h"
 #include "gpu/nccl/capabilities.h"
 #include "gpu/thread.h"
 #include "util/bits.h"
 #include "util/clock.h"
+#include "util/thread.h"
 
 enum {
-    DERIVED_FOR_NCCL = 2, /* beside those of subset.c */
+    DERIVED_FOR_NCCL = 2, /* beside those of api/comms.c */
     RANKS_PER_ID = 128,
     DEFAULT_DEADLINE_MS = 300000,
     LOOK_MS = 2
@@ -21,6 +22,7 @@ enum {
 
 /* NCCL's call cannot be interrupted, so it has a thread that can be left behind. */
 struct attempt {
+    struct gpu_context *owner;
     struct ncclComm *parent, *built;
     int size, rank, color, id_count;
     bool scalable;
@@ -29,55 +31,54 @@ struct attempt {
     struct nccl_id ids[];
 };
 
-/* Under the lock. */
-static bool stopped;
-static struct gcoll_comm *gathering; /* the latest duplicate, while it waits for its ranks */
-
 static void duplicate_stop(struct gcoll_comm *duplicate)
 {
-    failure_raise(duplicate, GCOLL_ERR_PEER, "rank %d on %s is exiting", runtime.rank,
-                  node_name_of(runtime.rank));
-    failures_settle();
+    failure_raise(duplicate, GCOLL_ERR_PEER, "%s is exiting", own_name(duplicate->context));
+    progress_settle(duplicate->context);
 }
 
-void nccl_builds_stop(void)
+void nccl_builds_stop(struct gpu_context *own)
 {
-    stopped = true;
-    if (gathering)
-        duplicate_stop(gathering);
-    progress_wake();
+    own->builds_stopped = true;
+    if (own->gathering)
+        duplicate_stop(own->gathering);
+    context_wake(own->context);
 }
 
 /* Makes a duplicate communicator: the same ranks under a fresh ID. Its failure reaches all of them,
  * and leaves the original usable. */
 static int duplicate_make(struct gcoll_comm *comm, struct gcoll_comm **duplicate)
 {
+    struct gpu_context *own = gpu_context_of(comm->context);
     int *members = comm->members ? malloc(comm->size * sizeof(int)) : NULL;
 
     if (comm->members && !members)
         return fail_for_memory();
     if (members)
         memcpy(members, comm->members, comm->size * sizeof(int));
-    runtime_lock();
-    int result = comm_make(id_derive(id_derive(comm->id, DERIVED_FOR_NCCL), comm->gpu.builds++),
-                           comm->name, members, comm->size, duplicate);
+    context_lock(comm->context);
+    int result = comm_make(
+        comm->context, id_derive(id_derive(comm->entry.id, DERIVED_FOR_NCCL), comm->gpu->builds++),
+        comm->name, members, comm->size, duplicate);
 
-    if (result == GCOLL_OK && stopped) {
+    if (result == GCOLL_OK && own->builds_stopped) {
         duplicate_stop(*duplicate);
         result = GCOLL_ERR_PEER;
     } else if (result == GCOLL_OK) {
-        gathering = *duplicate;
+        own->gathering = *duplicate;
     }
-    runtime_unlock();
+    context_unlock(comm->context);
     return result;
 }
 
 static void gathering_end(const struct gcoll_comm *duplicate)
 {
-    runtime_lock();
-    if (gathering == duplicate)
-        gathering = NULL;
-    runtime_unlock();
+    struct gpu_context *own = gpu_context_of(duplicate->context);
+
+    context_lock(own->context);
+    if (own->gathering == duplicate)
+        own->gathering = NULL;
+    context_unlock(own->context);
 }
 
 /* No rank enters NCCL until it knows that every other will follow, even one that exits. */
@@ -89,11 +90,10 @@ static int duplicate_commit(struct gcoll_comm *duplicate)
 
 static int duplicate_fail(struct gcoll_comm *duplicate, int code, const char *cause)
 {
-    runtime_lock();
-    failure_raise(duplicate, code, "on rank %d on %s, %s", runtime.rank, node_name_of(runtime.rank),
-                  cause);
-    failures_settle();
-    runtime_unlock();
+    context_lock(duplicate->context);
+    failure_raise(duplicate, code, "on %s, %s", own_name(duplicate->context), cause);
+    progress_settle(duplicate->context);
+    context_unlock(duplicate->context);
     return code;
 }
 
@@ -104,14 +104,32 @@ static int duplicate_finish(struct gcoll_comm *duplicate, int result, struct err
         error_format(error, "%s", duplicate ? duplicate->cause.text : "out of memory");
         result = duplicate ? duplicate->error : result;
     }
-    gathering_end(duplicate);
+    if (duplicate)
+        gathering_end(duplicate);
     gcoll_comm_free(duplicate);
     return result;
+}
+
+/* Disposes of an attempt that nobody waits for. Does not expect the lock. */
+static void *attempt_discard(void *argument)
+{
+    struct attempt *attempt = argument;
+    struct gpu_context *own = attempt->owner;
+
+    if (attempt->built)
+        nccl_end(attempt->built, true);
+    context_lock(own->context);
+    if (attempt->holds_exit)
+        gpu_ending_done(own);
+    context_unlock(own->context);
+    free(attempt);
+    return NULL;
 }
 
 static void *attempt_run(void *argument)
 {
     struct attempt *attempt = argument;
+    struct gpu_context *own = attempt->owner;
     struct gpu_visit visit = gpu.driver->enter();
     struct ncclComm *built = NULL;
     enum nccl_result result =
@@ -123,73 +141,63 @@ static void *attempt_run(void *argument)
     if (result != NCCL_SUCCESS)
         nccl_describe(&attempt->cause, attempt->parent ? "ncclCommSplit" : "ncclCommInitRank",
                       result);
-    runtime_lock();
+    gpu.driver->leave(visit);
+    context_lock(own->context);
     bool abandoned = attempt->abandoned;
 
     attempt->built = result == NCCL_SUCCESS ? built : NULL;
     attempt->ended = true;
-    runtime_unlock();
-    if (abandoned && result == NCCL_SUCCESS)
-        nccl.abort(built);
-    gpu.driver->leave(visit);
-    if (abandoned && attempt->holds_exit)
-        gpu_ending_done();
-    if (abandoned)
-        free(attempt);
-    return NULL;
+    gpu_signal(own);
+    context_unlock(own->context);
+    return abandoned ? attempt_discard(attempt) : NULL;
 }
 
-/* False if the attempt was left to its thread. The sentinel receive, which no send matches, makes
- * the engine look for ranks that have ended. */
+/* False if the attempt was left to its thread. Meanwhile each rank waits in a receive from the one
+ * before it, which no send matches, so that the engine notices any rank that ends. */
 static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
 {
-    const struct gcoll_request owner = { .comm = duplicate, .number = INT32_MAX };
-    uint32_t limit_ms = runtime.table->collective_timeout_ms ? runtime.table->collective_timeout_ms
-                                                             : DEFAULT_DEADLINE_MS;
+    struct context *context = duplicate->context;
+    uint32_t limit_ms = context->table->collective_timeout_ms
+                            ? context->table->collective_timeout_ms
+                            : DEFAULT_DEADLINE_MS;
     int64_t deadline_ms = clock_ms() + limit_ms;
+    gcoll_request *sentinel = NULL;
 
-    runtime_lock();
-    struct gcoll_request *sentinel = host_message_recv(
-        &owner, (struct host_message_label){ .rank = wrap(duplicate->rank - 1, duplicate->size) },
-        NULL, 0);
-
+    if (gcoll_recv(duplicate, NULL, 0, GCOLL_UINT8, wrap(duplicate->rank - 1, duplicate->size), 0,
+                   &sentinel) < 0 ||
+        gcoll_start(sentinel) < 0)
+        duplicate_fail(duplicate, GCOLL_ERR_SYSTEM, "memory ran out");
+    context_lock(context);
     while (!attempt->ended && !duplicate->error) {
         if (clock_ms() >= deadline_ms)
             failure_raise(duplicate, GCOLL_ERR_TIMEOUT,
-                          "on rank %d on %s, %s has not built its communicator within %g s; run "
+                          "on %s, %s has not built its communicator within %g s; run "
                           "with NCCL_DEBUG=INFO, or raise GCOLL_COLLECTIVE_TIMEOUT",
-                          runtime.rank, node_name_of(runtime.rank), gpu.maker->collectives,
-                          limit_ms / 1000.0);
-        gpu_progress();
-        gpu_nap(LOOK_MS);
+                          own_name(context), gpu.maker->collectives, limit_ms / 1000.0);
+        progress_test(context, NULL);
+        gpu_wait(attempt->owner, LOOK_MS);
     }
-    host_message_free(&sentinel);
+    if (sentinel && sentinel->running)
+        request_cancel(sentinel);
     bool ended = attempt->ended;
 
     attempt->abandoned = !ended;
     /* An attempt that has missed its deadline is stuck, but any other may still be at work. */
     attempt->holds_exit = !ended && duplicate->error != GCOLL_ERR_TIMEOUT;
     if (attempt->holds_exit)
-        gpu_ending_begin();
-    runtime_unlock();
+        gpu_ending_begin(attempt->owner);
+    context_unlock(context);
+    gcoll_wait(sentinel);
+    gcoll_request_free(sentinel);
     return ended;
-}
-
-static void *abort_run(void *built)
-{
-    struct gpu_visit visit = gpu.driver->enter();
-
-    nccl.abort(built);
-    gpu.driver->leave(visit);
-    gpu_ending_done();
-    return NULL;
 }
 
 /* Takes over the attempt. */
 static int attempt_make(struct gcoll_comm *duplicate, struct attempt *attempt,
                         struct ncclComm **built)
 {
-    if (!gpu_thread_start("gcoll-nccl", attempt_run, attempt))
+    attempt->owner = gpu_context_of(duplicate->context);
+    if (thread_start("gcoll-nccl", attempt_run, attempt) != 0)
         error_format(&attempt->cause, "no thread can be started; raise `ulimit -u`");
     else if (!attempt_await(duplicate, attempt))
         return GCOLL_ERR_PEER;
@@ -198,9 +206,12 @@ static int attempt_make(struct gcoll_comm *duplicate, struct attempt *attempt,
 
     if (result == GCOLL_OK)
         *built = attempt->built;
-    else if (attempt->built)
-        gpu_ending_start(abort_run, attempt->built);
-    free(attempt);
+    context_lock(duplicate->context);
+    attempt->holds_exit = true;
+    if (result == GCOLL_OK || !attempt->built ||
+        !gpu_ending_start(attempt->owner, attempt_discard, attempt))
+        free(attempt);
+    context_unlock(duplicate->context);
     return result;
 }
 
@@ -238,7 +249,7 @@ static int ids_share(struct gcoll_comm *duplicate, struct attempt *attempt)
 
 /* Only a copy that the program has loaded will do: one that it has linked statically would be
  * handed another's communicator. */
-static int readiness_check(struct error *problem)
+static int readiness_check(const struct context *context, struct error *problem)
 {
     const struct gpu_maker *maker = nccl_maker_loaded();
     struct error cause;
@@ -247,10 +258,9 @@ static int readiness_check(struct error *problem)
         error_format(&cause,
                      "the program has loaded neither NCCL nor RCCL; link it with the shared "
                      "library, or load that first");
-    else if (gpu_open(maker, -1, runtime.local, &cause) == 0 && nccl_bind(&cause) == 0)
+    else if (gpu_open(maker, -1, context->local, &cause) == 0 && nccl_bind(&cause) == 0)
         return 0;
-    return error_set(problem, "on rank %d on %s, %s", runtime.rank, node_name_of(runtime.rank),
-                     cause.text);
+    return error_set(problem, "on %s, %s", own_name(context), cause.text);
 }
 
 /* A problem may well be on every rank, so only one reports it and the agents are not flooded. */
@@ -258,8 +268,8 @@ static int readiness_agree(struct gcoll_comm *duplicate, struct capabilities *ca
                            struct error *error)
 {
     struct error problem = { "" };
-    int result =
-        capabilities_exchange(duplicate, readiness_check(&problem) == 0, NULL, capabilities);
+    int result = capabilities_exchange(
+        duplicate, readiness_check(duplicate->context, &problem) == 0, NULL, capabilities);
 
     if (result == GCOLL_OK && capabilities->unable >= 0 &&
         (result = gcoll_broadcast(duplicate, problem.text, sizeof(problem.text), GCOLL_UINT8,
@@ -274,8 +284,8 @@ static int readiness_agree(struct gcoll_comm *duplicate, struct capabilities *ca
     error_format(error,
                  "ranks %d and %d share a GPU on %s, which %s does not allow; start one task for "
                  "each GPU",
-                 first, comm_world_rank(duplicate, capabilities->sharers[1]), node_name_of(first),
-                 gpu.maker->collectives);
+                 first, comm_world_rank(duplicate, capabilities->sharers[1]),
+                 node_name_of(duplicate->context, first), gpu.maker->collectives);
     return GCOLL_ERR_STATE;
 }
 

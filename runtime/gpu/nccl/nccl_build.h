@@ -6,11 +6,11 @@
  * beside the program's own collectives.
  *
  * All ranks get the same result: 0, or an error code and its cause. nccl_build() and nccl_split()
- * take the runtime lock. */
+ * take the lock. */
 #pragma once
 
-#include "core/comm.h"
 #include "gpu/nccl/nccl.h"
+#include "gpu/state.h"
 
 /* `splits` tells whether nccl_split() can be used, and may be NULL. */
 int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, struct error *error);
@@ -22,4 +22,4 @@ int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct g
 
 /* For an exit. Builds fail from now on, except one for which all ranks are already there: they
  * would be left inside NCCL. Expects the lock. */
-void nccl_builds_stop(void);
+void nccl_builds_stop(struct gpu_context *own);

@@ -1,93 +1,128 @@
 /* Prebuilds NCCL communicators on a thread, and implements gcoll_nccl.h. */
 #include "gpu/nccl/nccl_comm.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 
+#include "core/last_error.h"
+#include "core/prebuilt.h"
 #include "gcoll_nccl.h"
+#include "gpu/device.h"
 #include "gpu/nccl/nccl_build.h"
 #include "gpu/thread.h"
 #include "util/clock.h"
+#include "util/text.h"
+#include "util/thread.h"
 
 enum {
-    LOOK_MS = 2,
     EXIT_PATIENCE_MS = 30000
 };
 
-static struct {
-    struct gcoll_comm **comms; /* NULL once the thread has ended */
-    int count;
-} ahead;
-
 /* Every rank goes through the same list, so here, unlike elsewhere, all of the world is at hand to
  * split it. What fails is tried again by whoever needs it, who then gets the error. */
-static void *prebuild_run(void *unused)
+static void *prebuild_run(void *argument)
 {
+    struct gpu_context *own = argument;
     struct gcoll_comm *world = NULL;
     struct error error;
     bool splits = false;
 
-    for (int i = 0; i < ahead.count; i++)
-        world = ahead.comms[i]->members ? world : ahead.comms[i];
+    for (int i = 0; i < own->prebuild_count; i++)
+        world = own->prebuilds[i]->members ? world : own->prebuilds[i];
     if (world)
-        nccl_build(world, &world->gpu.early, &splits, &error);
-    for (int i = 0; i < ahead.count; i++) {
-        struct gcoll_comm *comm = ahead.comms[i];
+        nccl_build(world, &world->gpu->early, &splits, &error);
+    for (int i = 0; i < own->prebuild_count; i++) {
+        struct gcoll_comm *comm = own->prebuilds[i];
 
         if (comm == world)
             continue;
-        if (!world || !world->gpu.early || !splits)
-            nccl_build(comm, &comm->gpu.early, NULL, &error);
-        else if (nccl_split(world, world->gpu.early, comm, &comm->gpu.early, &error) < 0)
-            world->gpu.early = NULL;
+        if (!world || !world->gpu->early || !splits)
+            nccl_build(comm, &comm->gpu->early, NULL, &error);
+        else if (nccl_split(world, world->gpu->early, comm, &comm->gpu->early, &error) < 0)
+            world->gpu->early = NULL;
     }
-    runtime_lock();
-    free(ahead.comms);
-    ahead.comms = NULL;
-    runtime_unlock();
-    return unused;
+    context_lock(own->context);
+    own->prebuilding = false;
+    gpu_signal(own);
+    context_unlock(own->context);
+    return NULL;
 }
 
 /* NCCL and the GPU's runtime would shut down beneath the thread. */
-static void prebuild_stop(void)
+static void prebuild_stop(int status, void *argument)
 {
-    static int64_t deadline_ms;
+    struct gpu_context *own = argument;
+    int64_t deadline_ms = clock_ms() + EXIT_PATIENCE_MS;
 
-    if (runtime.state != RUNTIME_ATTACHED || deadline_ms)
+    (void)status;
+    if (!gpu_lock_at_exit(own->context))
         return;
-    deadline_ms = clock_ms() + EXIT_PATIENCE_MS;
-    if (!gpu_lock_at_exit())
-        return;
-    if (ahead.comms)
-        nccl_builds_stop();
-    while (ahead.comms && clock_ms() < deadline_ms)
-        gpu_nap(LOOK_MS);
-    runtime_unlock();
+    if (own->prebuilding && !own->builds_stopped) {
+        nccl_builds_stop(own);
+        for (int64_t left; own->prebuilding && (left = deadline_ms - clock_ms()) > 0;)
+            gpu_wait(own, left);
+    }
+    context_unlock(own->context);
 }
 
-int nccl_comms_prebuild(struct gcoll_comm **comms, int count)
+static int prebuild_list(struct context *context, int *count)
 {
-    ahead.comms = comms;
-    ahead.count = count;
-    if (gpu_thread_start("gcoll-prebuild", prebuild_run, NULL)) {
-        gpu_at_exit(prebuild_stop);
-        return GCOLL_OK;
+    struct word rest = word_of(context->table->nccl_prebuild), item;
+    char name[sizeof(context->table->nccl_prebuild)];
+    gcoll_comm *comm;
+    int result;
+
+    while (word_split(&rest, ',', &item)) {
+        int earlier = 0;
+
+        if (item.length == 0)
+            continue;
+        snprintf(name, sizeof(name), "%.*s", item.length, item.start);
+        if ((result = prebuilt_get(context, name, " for GCOLL_NCCL_PREBUILD", &comm)) < 0 ||
+            (result = gpu_state_open(comm)) < 0)
+            return result;
+        gcoll_comm **comms = gpu_context_of(context)->prebuilds;
+
+        while (earlier < *count && comms[earlier] != comm)
+            earlier++;
+        comms[earlier] = comm;
+        *count += earlier == *count;
     }
-    free(comms);
-    ahead.comms = NULL;
-    return fail(GCOLL_ERR_SYSTEM, "cannot start a thread; unset GCOLL_NCCL_PREBUILD");
+    return GCOLL_OK;
+}
+
+int nccl_comms_prebuild(struct context *context)
+{
+    int count = 0, result;
+
+    if (context->device && gpu_context_of(context)->prebuild_count > 0)
+        return GCOLL_OK;
+    if ((result = prebuild_list(context, &count)) < 0 || count == 0)
+        return result;
+    struct gpu_context *own = gpu_context_of(context);
+
+    own->prebuild_count = count;
+    if (thread_start("gcoll-prebuild", prebuild_run, own) != 0) {
+        own->prebuild_count = 0;
+        return fail(GCOLL_ERR_SYSTEM, "cannot start a thread; unset GCOLL_NCCL_PREBUILD");
+    }
+    own->prebuilding = true;
+    gpu_at_exit(prebuild_stop, own);
+    return GCOLL_OK;
 }
 
 /* Waits for the whole prebuild list, because NCCL wants all ranks to build in one order. */
 int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct error *error)
 {
-    runtime_lock();
-    while (ahead.comms)
-        gpu_nap(LOOK_MS);
-    runtime_unlock();
-    if (!comm->gpu.early)
+    struct gpu_context *own = gpu_context_of(comm->context);
+
+    context_lock(own->context);
+    while (own->prebuilding)
+        gpu_wait(own, EXIT_PATIENCE_MS);
+    context_unlock(own->context);
+    if (!comm->gpu->early)
         return nccl_build(comm, built, NULL, error);
-    *built = comm->gpu.early;
-    comm->gpu.early = NULL;
+    *built = comm->gpu->early;
+    comm->gpu->early = NULL;
     return GCOLL_OK;
 }
 
@@ -98,15 +133,13 @@ int gcoll_nccl_of(gcoll_comm *comm, struct ncclComm **nccl_comm)
     if (!comm || !nccl_comm)
         return fail_for_null("gcoll_nccl_of",
                              comm ? "the place for the result" : "the communicator");
-    runtime_lock();
-    int result = runtime_check();
+    int result = gpu_state_enter(comm);
 
-    runtime_unlock();
     if (result < 0)
         return result;
-    if (!comm->gpu.handed && (result = nccl_comm_obtain(comm, &comm->gpu.handed, &error)) < 0)
+    if (!comm->gpu->handed && (result = nccl_comm_obtain(comm, &comm->gpu->handed, &error)) < 0)
         return fail(result, "there is no NCCL communicator for '%s': %s", comm->name, error.text);
-    *nccl_comm = comm->gpu.handed;
+    *nccl_comm = comm->gpu->handed;
     return GCOLL_OK;
 }
 

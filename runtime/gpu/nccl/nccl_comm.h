@@ -2,11 +2,10 @@
  * Those that GCOLL_NCCL_PREBUILD names are built ahead, for whichever asks first. */
 #pragma once
 
-#include "core/comm.h"
+#include "gpu/state.h"
 
 /* As nccl_build(), but takes one that was built ahead. */
 int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct error *error);
 
-/* Begins to build the listed communicators on a thread, and takes over the list. Expects the
- * lock. */
-int nccl_comms_prebuild(struct gcoll_comm **comms, int count);
+/* Once, begins to build those of GCOLL_NCCL_PREBUILD on a thread. Expects the lock. */
+int nccl_comms_prebuild(struct context *context);

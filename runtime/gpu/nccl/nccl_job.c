@@ -2,7 +2,8 @@
 #include "gpu/nccl/nccl_job.h"
 
 #include "core/fault/failure.h"
-#include "core/request.h"
+#include "core/last_error.h"
+#include "core/progress.h"
 #include "gpu/nccl/nccl_schedule.h"
 #include "gpu/thread.h"
 
@@ -42,7 +43,7 @@ static enum nccl_result blocks_broadcast(const struct gcoll_comm *comm, const st
 
         result = nccl.broadcast(rank == comm->rank && !call->in_place ? call->in : block, block,
                                 blocks.counts[rank], nccl_type(call->type), rank,
-                                comm->gpu.nccl->comm, stream);
+                                comm->gpu->nccl->comm, stream);
     }
     ending = nccl.group_end();
     return result == NCCL_SUCCESS ? ending : result;
@@ -52,7 +53,7 @@ static enum nccl_result blocks_broadcast(const struct gcoll_comm *comm, const st
 static enum nccl_result native_call(const struct gcoll_comm *comm, const struct call *call,
                                     struct blocks blocks, void *stream)
 {
-    struct ncclComm *own = comm->gpu.nccl->comm;
+    struct ncclComm *own = comm->gpu->nccl->comm;
     int type = nccl_type(call->type), op = nccl_op(call->type, call->op);
     size_t offset = call->in_place ? comm->rank * call->count * type_bytes(call->type) : 0;
 
@@ -126,23 +127,23 @@ static void accumulation_queue(struct gcoll_comm *comm, const struct call *call,
 
 int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
 {
-    if (!comm->gpu.nccl || !call_is_native(call))
+    if (!comm->gpu->nccl || !call_is_native(call))
         return fail(GCOLL_ERR_STATE,
                     "gcoll_%s: the stream is being captured, and a graph can hold only what NCCL "
                     "runs itself, after a first collective on '%s'; call it outside the capture",
                     collective_name(call->collective), comm->name);
-    runtime_lock();
+    context_lock(comm->context);
     struct gpu_visit visit = gpu.driver->enter();
 
     if (call_accumulates(call, comm->size))
-        accumulation_queue(comm, call, &comm->gpu.nccl->graph_scratch, comm->stream);
+        accumulation_queue(comm, call, &comm->gpu->nccl->graph_scratch, comm->stream);
     else
         native_queue(comm, call, call->out_blocks, comm->stream);
     gpu.driver->leave(visit);
-    failures_settle();
+    progress_settle(comm->context);
     int result = comm->error ? failure_report(comm, call->collective) : GCOLL_OK;
 
-    runtime_unlock();
+    context_unlock(comm->context);
     return result;
 }
 
@@ -152,12 +153,12 @@ static void nccl_job_begin(struct gpu_job *job)
     struct gcoll_request *request = job->request;
     struct gcoll_comm *comm = request->comm;
 
-    if (!gpu_watch())
-        failure_for_memory();
+    if (!gpu_watch(gpu_context_of(comm->context)))
+        failure_for_memory(comm->context);
     if (request->shape.partial_bytes) {
         nccl_use_await_scratch(comm, job->stream);
-        accumulation_queue(comm, &request->call, &comm->gpu.nccl->scratch, job->stream);
-        gpu_mark(comm, &comm->gpu.nccl->scratch_free, job->stream);
+        accumulation_queue(comm, &request->call, &comm->gpu->nccl->scratch, job->stream);
+        gpu_mark(comm, &comm->gpu->nccl->scratch_free, job->stream);
     } else if (call_is_native(&request->call)) {
         native_queue(comm, &request->call, request->shape.out, job->stream);
     } else {
@@ -165,20 +166,20 @@ static void nccl_job_begin(struct gpu_job *job)
     }
     gpu_mark(comm, &own->end, job->stream);
     /* Clears away earlier jobs, while the GPU works. */
-    gpu_progress();
+    progress_test(comm->context, NULL);
 }
 
 static bool nccl_job_advance(struct gpu_job *job)
 {
     struct nccl_job *own = (struct nccl_job *)job;
     struct gcoll_comm *comm = job->request->comm;
-    struct nccl_use *use = comm->gpu.nccl;
+    struct nccl_use *use = comm->gpu->nccl;
 
-    if (use->stalled_poll == gpu_polls)
+    if (use->stalled_poll == use->owner->polls)
         return false;
     job->done = gpu_has_reached(comm, own->end);
     if (!job->done) {
-        use->stalled_poll = gpu_polls;
+        use->stalled_poll = use->owner->polls;
         nccl_use_check(comm);
     }
     return false;

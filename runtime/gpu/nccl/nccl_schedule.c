@@ -2,8 +2,8 @@
 #include "gpu/nccl/nccl_schedule.h"
 
 #include "core/overlap.h"
-#include "gpu/cursor.h"
 #include "gpu/nccl/nccl_use.h"
+#include "gpu/stream_sink.h"
 
 enum {
     MESSAGE_BYTES = (8 << 20) - 256,
@@ -37,11 +37,11 @@ static bool segment_is_flat(const struct gcoll_request *request, const struct al
 
 /* Whether a receive needs the staging area (`landing`) because it cannot go straight to its
  * target. */
-static bool exchange_lands(const struct cursor *cursor, const struct exchange *exchange)
+static bool exchange_lands(const struct sink *sink, const struct exchange *exchange)
 {
     if (exchange->sends || exchange->operand || exchange->form)
         return !exchange->sends;
-    for (const struct exchange *other = cursor->exchanges; other < exchange; other++)
+    for (const struct exchange *other = sink->exchanges; other < exchange; other++)
         if (ranges_overlap(exchange->data, exchange->bytes, other->data, other->bytes) ||
             ranges_overlap(exchange->data, exchange->bytes, other->operand, other->bytes))
             return true;
@@ -58,51 +58,50 @@ static size_t landing_take(const struct exchange *exchange, size_t *used)
     return offset;
 }
 
-static enum nccl_result group_queue(const struct cursor *cursor, char *landing)
+static enum nccl_result group_queue(const struct sink *sink, char *landing)
 {
-    struct ncclComm *comm = cursor->request->comm->gpu.nccl->comm;
+    struct ncclComm *comm = sink->cursor.request->comm->gpu->nccl->comm;
     enum nccl_result result = nccl.group_start(), ending;
     int bytes = nccl_type(GCOLL_UINT8);
     size_t used = 0;
 
     if (result != NCCL_SUCCESS)
         return result;
-    for (const struct exchange *each = cursor->exchanges;
-         each < cursor->exchanges + cursor->count && result == NCCL_SUCCESS; each++) {
-        char *place = landing && exchange_lands(cursor, each) ? landing + landing_take(each, &used)
-                                                              : each->data;
+    for (const struct exchange *each = sink->exchanges;
+         each < sink->exchanges + sink->count && result == NCCL_SUCCESS; each++) {
+        char *place = landing && exchange_lands(sink, each) ? landing + landing_take(each, &used)
+                                                            : each->data;
 
-        result = each->sends
-                     ? nccl.send(place, each->bytes, bytes, each->rank, comm, cursor->stream)
-                     : nccl.recv(place, each->bytes, bytes, each->rank, comm, cursor->stream);
+        result = each->sends ? nccl.send(place, each->bytes, bytes, each->rank, comm, sink->stream)
+                             : nccl.recv(place, each->bytes, bytes, each->rank, comm, sink->stream);
     }
     ending = nccl.group_end();
     return result == NCCL_SUCCESS ? ending : result;
 }
 
-static void exchanges_queue(struct cursor *cursor, bool flat)
+static void exchanges_queue(struct sink *sink, bool flat)
 {
-    struct gcoll_comm *comm = cursor->request->comm;
-    const struct exchange *end = cursor->exchanges + cursor->count, *each;
+    struct gcoll_comm *comm = sink->cursor.request->comm;
+    const struct exchange *end = sink->exchanges + sink->count, *each;
     size_t used = 0;
 
-    for (each = cursor->exchanges; each < end && !flat; each++)
-        if (exchange_lands(cursor, each))
+    for (each = sink->exchanges; each < end && !flat; each++)
+        if (exchange_lands(sink, each))
             landing_take(each, &used);
-    char *landing = used ? nccl_use_room(comm, &comm->gpu.nccl->landing, used) : NULL;
+    char *landing = used ? nccl_use_room(comm, &comm->gpu->nccl->landing, used) : NULL;
 
     if (nccl_use_enter(comm) &&
-        nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(cursor, landing)) && landing)
-        for (each = cursor->exchanges, used = 0; each < end; each++)
-            if (exchange_lands(cursor, each))
-                cursor_apply(cursor, each, landing + landing_take(each, &used));
-    cursor->count = 0;
+        nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(sink, landing)) && landing)
+        for (each = sink->exchanges, used = 0; each < end; each++)
+            if (exchange_lands(sink, each))
+                sink_apply(sink, each, landing + landing_take(each, &used));
+    sink->count = 0;
 }
 
 static struct choice choice_for(const struct gcoll_request *request)
 {
     const struct algorithm *algorithm = nccl_schedule_algorithm(request);
-    struct choice choice = cursor_choice(request, algorithm, MESSAGE_BYTES, 1);
+    struct choice choice = sink_choice(request, algorithm, MESSAGE_BYTES, 1);
     const size_t whole = SIZE_MAX / 2;
 
     if (!segment_is_flat(request, algorithm, 1))
@@ -114,25 +113,25 @@ static struct choice choice_for(const struct gcoll_request *request)
 void nccl_schedule_queue(struct gcoll_request *request, void *stream)
 {
     struct gcoll_comm *comm = request->comm;
-    struct nccl_use *use = comm->gpu.nccl;
+    struct nccl_use *use = comm->gpu->nccl;
     struct choice choice = choice_for(request);
-    struct cursor cursor;
+    struct sink sink;
 
-    cursor_init(&cursor, request, stream);
     nccl_use_await_scratch(comm, stream);
-    if (choice.scratch)
-        cursor.scratch =
-            nccl_use_room(comm, &use->scratch, choice.scratch << request->shifts[BUFFER_SCRATCH]);
+    sink_init(&sink, request, stream,
+              choice.scratch ? nccl_use_room(comm, &use->scratch,
+                                             choice.scratch << request->shifts[BUFFER_SCRATCH])
+                             : NULL);
     for (size_t segment = 0; segment < choice.segments && !comm->error; segment++) {
         bool flat = segment_is_flat(request, choice.algorithm, segment);
 
-        cursor_segment(&cursor, &choice, segment);
-        while (cursor_round(&cursor))
-            if (!flat && cursor.count > 0)
-                exchanges_queue(&cursor, false);
-        if (cursor.count > 0)
-            exchanges_queue(&cursor, flat);
+        cursor_seek(&sink.cursor, &choice, segment);
+        while (sink_round(&sink))
+            if (!flat && sink.count > 0)
+                exchanges_queue(&sink, false);
+        if (sink.count > 0)
+            exchanges_queue(&sink, flat);
     }
     gpu_mark(comm, &use->scratch_free, stream);
-    cursor_release(&cursor);
+    sink_release(&sink);
 }

@@ -6,5 +6,5 @@
 
 const struct algorithm *nccl_schedule_algorithm(const struct gcoll_request *request);
 
-/* May release the runtime lock. */
+/* May release the lock. */
 void nccl_schedule_queue(struct gcoll_request *request, void *stream);

@@ -1,7 +1,6 @@
 /* Scratch memory, error checks and teardown of the NCCL communicator that gcoll itself uses. */
 #include "gpu/nccl/nccl_use.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 #include "core/fault/failure.h"
@@ -14,12 +13,13 @@ enum {
     CALL_PATIENCE_MS = 2000
 };
 
-struct nccl_use *nccl_use_create(struct ncclComm *comm)
+struct nccl_use *nccl_use_create(const struct context *context, struct ncclComm *comm)
 {
     struct nccl_use *use = calloc(1, sizeof(*use));
 
     if (use) {
         use->comm = comm;
+        use->owner = gpu_context_of(context);
         use->holders = 1;
     }
     return use;
@@ -34,14 +34,18 @@ static void use_drop(struct nccl_use *use)
 static void *ending_run(void *argument)
 {
     struct nccl_use *use = argument;
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_context *own = use->owner;
+    int64_t deadline_ms = clock_ms() + CALL_PATIENCE_MS;
 
-    for (int ms = 0; use->calling && ms < CALL_PATIENCE_MS; ms++)
-        poll(NULL, 0, 1);
-    (use->aborts ? nccl.abort : nccl.destroy)(use->comm);
-    gpu.driver->leave(visit);
+    context_lock(own->context);
+    for (int64_t left; use->calling && (left = deadline_ms - clock_ms()) > 0;)
+        gpu_wait(own, left);
+    context_unlock(own->context);
+    nccl_end(use->comm, use->aborts);
+    context_lock(own->context);
     use_drop(use);
-    gpu_ending_done();
+    gpu_ending_done(own);
+    context_unlock(own->context);
     return NULL;
 }
 
@@ -51,9 +55,8 @@ static void use_end(struct nccl_use *use, bool aborts)
     if (use->ending)
         return;
     use->aborts = aborts;
-    use->holders++;
-    use->ending = gpu_ending_start(ending_run, use);
-    use->holders -= !use->ending;
+    use->ending = gpu_ending_start(use->owner, ending_run, use);
+    use->holders += use->ending;
 }
 
 static void failure_take(struct gcoll_comm *comm, const char *function, enum nccl_result result)
@@ -62,22 +65,24 @@ static void failure_take(struct gcoll_comm *comm, const char *function, enum ncc
 
     nccl_describe(&cause, function, result);
     failure_raise(comm, result == NCCL_REMOTE_ERROR ? GCOLL_ERR_PEER : GCOLL_ERR_SYSTEM,
-                  "on rank %d on %s, %s", runtime.rank, node_name_of(runtime.rank), cause.text);
+                  "on %s, %s", own_name(comm->context), cause.text);
 }
 
 bool nccl_use_enter(struct gcoll_comm *comm)
 {
     if (comm->error)
         return false;
-    comm->gpu.nccl->calling = true;
-    runtime_unlock();
+    comm->gpu->nccl->calling = true;
+    context_unlock(comm->context);
     return true;
 }
 
 bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result)
 {
-    comm->gpu.nccl->calling = false;
-    runtime_lock();
+    context_lock(comm->context);
+    comm->gpu->nccl->calling = false;
+    if (comm->gpu->nccl->ending)
+        gpu_signal(comm->gpu->nccl->owner);
     if (result != NCCL_SUCCESS)
         failure_take(comm, function, result);
     return !comm->error;
@@ -99,7 +104,7 @@ char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t b
 
 void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream)
 {
-    const struct gpu_token *last_use = comm->gpu.nccl->scratch_free;
+    const struct gpu_token *last_use = comm->gpu->nccl->scratch_free;
 
     if (last_use)
         gpu_check(comm, gpu.driver->stream_await(stream, last_use->handle), "use a stream");
@@ -107,7 +112,7 @@ void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream)
 
 void nccl_use_check(struct gcoll_comm *comm)
 {
-    struct nccl_use *use = comm->gpu.nccl;
+    struct nccl_use *use = comm->gpu->nccl;
     enum nccl_result result = NCCL_SUCCESS;
 
     if (!use)
@@ -124,7 +129,7 @@ void nccl_use_check(struct gcoll_comm *comm)
 
 void nccl_use_release(struct gcoll_comm *comm)
 {
-    struct nccl_use *use = comm->gpu.nccl;
+    struct nccl_use *use = comm->gpu->nccl;
 
     if (!use)
         return;

@@ -2,16 +2,14 @@
  * gcoll may abort it. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "gpu/job.h"
 #include "gpu/nccl/nccl.h"
 
 struct nccl_use {
     struct ncclComm *comm;
-    _Atomic int holders; /* the gcoll communicator, and a thread that ends this one */
-    _Atomic bool calling;
-    bool ending, aborts;
+    struct gpu_context *owner;
+    int holders; /* the gcoll communicator, and a thread that ends this one */
+    bool calling, ending, aborts;
     uint32_t starts;
     unsigned stalled_poll; /* in which a job was found unfinished, so later ones need no look */
     int64_t checked_ms;
@@ -22,9 +20,9 @@ struct nccl_use {
 };
 
 /* NULL without memory. */
-struct nccl_use *nccl_use_create(struct ncclComm *comm);
+struct nccl_use *nccl_use_create(const struct context *context, struct ncclComm *comm);
 
-/* These bracket calls of NCCL, which may block, and release the runtime lock in between.
+/* These bracket calls of NCCL, which may block, and release the lock in between.
  * nccl_use_enter() returns false, and keeps the lock, if the communicator has failed. */
 bool nccl_use_enter(struct gcoll_comm *comm);
 bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result);

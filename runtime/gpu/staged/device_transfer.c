@@ -12,259 +12,244 @@ enum {
     MIN_SHARED_BYTES = 64 << 10
 };
 
-/* By local rank: the peers that cannot open this rank's blocks. */
-static bool refuses[MAX_LOCAL_TASKS];
-
-static struct gcoll_comm *comm_of(const struct device_transfer *device_transfer)
+static struct gcoll_comm *comm_of(const struct device_transfer *transfer)
 {
-    return device_transfer->cursor->request->comm;
+    return transfer->sink->cursor.request->comm;
 }
 
-static int peer_of(const struct device_transfer *device_transfer)
+static int peer_of(const struct device_transfer *transfer)
 {
-    return comm_world_rank(comm_of(device_transfer), device_transfer->exchange.rank);
+    return comm_world_rank(comm_of(transfer), transfer->exchange.rank);
 }
 
-static bool *refusal_of(const struct device_transfer *device_transfer)
+static bool *refusal_of(const struct device_transfer *transfer)
 {
-    return &refuses[table_ranks(runtime.table)[peer_of(device_transfer)].local];
+    const struct context *context = comm_of(transfer)->context;
+
+    return &gpu_context_of(context)->refuses[table_ranks(context->table)[peer_of(transfer)].local];
 }
 
-static struct host_message_label label_of(const struct device_transfer *device_transfer,
+static struct host_message_label label_of(const struct device_transfer *transfer,
                                           enum host_message_kind kind)
 {
-    struct host_message_label label = device_transfer->label;
+    struct host_message_label label = transfer->label;
 
     *(label.step == STEP_POINT_TO_POINT ? &label.piece : &label.step) |= kind;
     return label;
 }
 
-static char *block_take(struct device_transfer *device_transfer, bool pinned)
+static char *block_take(struct device_transfer *transfer, bool pinned)
 {
-    struct gpu_block **block = pinned ? &device_transfer->pinned : &device_transfer->shared;
-    int code = gpu_block_take(
-        exchange_skew(&device_transfer->exchange) + device_transfer->exchange.bytes, pinned, block);
+    struct gpu_block **block = pinned ? &transfer->pinned : &transfer->shared;
+    int code = gpu_block_take(exchange_skew(&transfer->exchange) + transfer->exchange.bytes, pinned,
+                              block);
 
-    return gpu_check(comm_of(device_transfer), code,
-                     pinned ? "pin memory" : "allocate device memory")
-               ? (*block)->memory + exchange_skew(&device_transfer->exchange)
+    return gpu_check(comm_of(transfer), code, pinned ? "pin memory" : "allocate device memory")
+               ? (*block)->memory + exchange_skew(&transfer->exchange)
                : NULL;
 }
 
-static void outbound_copy(struct device_transfer *device_transfer, char *to, const char *from,
+static void outbound_copy(struct device_transfer *transfer, char *to, const char *from,
                           enum device_transfer_state state)
 {
-    void *stream = device_transfer->cursor->stream;
+    void *stream = transfer->sink->stream;
 
-    device_transfer->state = state;
-    if (to &&
-        gpu_check(comm_of(device_transfer),
-                  gpu.driver->copy(to, from, device_transfer->exchange.bytes, stream), "copy"))
-        gpu_mark(comm_of(device_transfer), &device_transfer->event, stream);
+    transfer->state = state;
+    if (to && gpu_check(comm_of(transfer),
+                        gpu.driver->copy(to, from, transfer->exchange.bytes, stream), "copy"))
+        gpu_mark(comm_of(transfer), &transfer->event, stream);
 }
 
-static void offer_send(struct device_transfer *device_transfer)
+static void offer_send(struct device_transfer *transfer)
 {
-    device_transfer->offer.bytes = device_transfer->exchange.bytes;
-    device_transfer->first = host_message_send(
-        device_transfer->cursor->request, label_of(device_transfer, HOST_MESSAGE_FIRST),
-        &device_transfer->offer, sizeof(device_transfer->offer));
+    transfer->offer.bytes = transfer->exchange.bytes;
+    transfer->first =
+        host_message_send(transfer->sink->cursor.request, label_of(transfer, HOST_MESSAGE_FIRST),
+                          &transfer->offer, sizeof(transfer->offer));
 }
 
-static void send_begin(struct device_transfer *device_transfer)
+static void send_begin(struct device_transfer *transfer)
 {
-    char *shared = device_transfer->local && !*refusal_of(device_transfer)
-                       ? block_take(device_transfer, false)
-                       : NULL;
+    char *shared = transfer->local && !*refusal_of(transfer) ? block_take(transfer, false) : NULL;
 
-    if (shared && gpu_block_share(device_transfer->shared)) {
-        device_transfer->offer.block = device_transfer->shared->number;
-        device_transfer->offer.offset = (uint32_t)exchange_skew(&device_transfer->exchange);
-        memcpy(device_transfer->offer.handle, device_transfer->shared->handle, GPU_HANDLE_BYTES);
-        outbound_copy(device_transfer, shared, device_transfer->exchange.data,
-                      DEVICE_TRANSFER_SHARING);
+    if (shared && gpu_block_share(transfer->shared)) {
+        transfer->offer.block = transfer->shared->number;
+        transfer->offer.offset = (uint32_t)exchange_skew(&transfer->exchange);
+        memcpy(transfer->offer.handle, transfer->shared->handle, GPU_HANDLE_BYTES);
+        outbound_copy(transfer, shared, transfer->exchange.data, DEVICE_TRANSFER_SHARING);
         return;
     }
-    if (device_transfer->local) {
-        *refusal_of(device_transfer) |= shared != NULL;
-        offer_send(device_transfer);
+    if (transfer->local) {
+        *refusal_of(transfer) |= shared != NULL;
+        offer_send(transfer);
     }
-    outbound_copy(device_transfer, block_take(device_transfer, true),
-                  device_transfer->exchange.data, DEVICE_TRANSFER_STAGING);
-}
-
-static struct host_message_label data_label(const struct device_transfer *device_transfer)
-{
-    return label_of(device_transfer,
-                    device_transfer->local ? HOST_MESSAGE_DATA : HOST_MESSAGE_FIRST);
-}
-
-static void data_await(struct device_transfer *device_transfer)
-{
-    char *place = block_take(device_transfer, true);
-
-    device_transfer->source = place;
-    device_transfer->state = DEVICE_TRANSFER_ARRIVING;
-    if (place)
-        device_transfer->data =
-            host_message_recv(device_transfer->cursor->request, data_label(device_transfer), place,
-                              device_transfer->exchange.bytes);
-}
-
-struct device_transfer *device_transfer_begin(const struct cursor *cursor,
-                                              const struct exchange *exchange,
-                                              struct host_message_label label)
-{
-    const struct table_rank *ranks = table_ranks(runtime.table);
-    struct device_transfer *device_transfer = malloc(sizeof(*device_transfer));
-
-    if (!device_transfer) {
-        failure_for_memory();
-        return NULL;
-    }
-    *device_transfer =
-        (struct device_transfer){ .cursor = cursor, .exchange = *exchange, .label = label };
-    device_transfer->local = exchange->bytes >= MIN_SHARED_BYTES &&
-                             peer_of(device_transfer) != runtime.rank &&
-                             ranks[peer_of(device_transfer)].node == ranks[runtime.rank].node;
-    if (exchange->sends) {
-        send_begin(device_transfer);
-    } else if (device_transfer->local) {
-        device_transfer->state = DEVICE_TRANSFER_EXPECTING;
-        device_transfer->first =
-            host_message_recv(cursor->request, label_of(device_transfer, HOST_MESSAGE_FIRST),
-                              &device_transfer->offer, sizeof(device_transfer->offer));
-    } else {
-        data_await(device_transfer);
-    }
-    return device_transfer;
-}
-
-static void reply_send(struct device_transfer *device_transfer)
-{
-    device_transfer->reply = host_message_send(
-        device_transfer->cursor->request, label_of(device_transfer, HOST_MESSAGE_REPLY),
-        &device_transfer->accepted, sizeof(device_transfer->accepted));
-}
-
-static void offer_take(struct device_transfer *device_transfer)
-{
-    const struct gcoll_request *request = device_transfer->cursor->request;
-    const struct offer *offer = &device_transfer->offer;
-
-    if (offer->bytes != device_transfer->exchange.bytes) {
-        mismatch_in_call(request, peer_of(device_transfer),
-                         &(struct envelope){ .number = request->number,
-                                             .call = request->signature.call,
-                                             .extent = request->signature.extent });
-        return;
-    }
-    char *memory = offer->block
-                       ? gpu_block_borrow(peer_of(device_transfer), offer->block, offer->handle)
-                       : NULL;
-
-    device_transfer->accepted = memory != NULL;
-    if (memory) {
-        device_transfer->source = memory + offer->offset;
-        device_transfer->state = DEVICE_TRANSFER_ARRIVED;
-        return;
-    }
-    if (offer->block)
-        reply_send(device_transfer);
-    data_await(device_transfer);
-}
-
-static void reply_take(struct device_transfer *device_transfer)
-{
-    device_transfer->state = DEVICE_TRANSFER_LEAVING;
-    if (device_transfer->accepted)
-        return;
-    *refusal_of(device_transfer) = true;
-    outbound_copy(device_transfer, block_take(device_transfer, true),
-                  device_transfer->shared->memory + exchange_skew(&device_transfer->exchange),
+    outbound_copy(transfer, block_take(transfer, true), transfer->exchange.data,
                   DEVICE_TRANSFER_STAGING);
 }
 
-static bool is_waiting(const struct device_transfer *device_transfer, bool may_apply)
+static struct host_message_label data_label(const struct device_transfer *transfer)
 {
-    switch (device_transfer->state) {
+    return label_of(transfer, transfer->local ? HOST_MESSAGE_DATA : HOST_MESSAGE_FIRST);
+}
+
+static void data_await(struct device_transfer *transfer)
+{
+    char *place = block_take(transfer, true);
+
+    transfer->source = place;
+    transfer->state = DEVICE_TRANSFER_ARRIVING;
+    if (place)
+        transfer->data = host_message_recv(transfer->sink->cursor.request, data_label(transfer),
+                                           place, transfer->exchange.bytes);
+}
+
+struct device_transfer *device_transfer_begin(const struct sink *sink,
+                                              const struct exchange *exchange,
+                                              struct host_message_label label)
+{
+    struct context *context = sink->cursor.request->context;
+    const struct table_rank *ranks = table_ranks(context->table);
+    struct device_transfer *transfer = malloc(sizeof(*transfer));
+
+    if (!transfer) {
+        failure_for_memory(context);
+        return NULL;
+    }
+    *transfer = (struct device_transfer){ .sink = sink, .exchange = *exchange, .label = label };
+    transfer->local = exchange->bytes >= MIN_SHARED_BYTES && peer_of(transfer) != context->rank &&
+                      ranks[peer_of(transfer)].node == ranks[context->rank].node;
+    if (exchange->sends) {
+        send_begin(transfer);
+    } else if (transfer->local) {
+        transfer->state = DEVICE_TRANSFER_EXPECTING;
+        transfer->first =
+            host_message_recv(sink->cursor.request, label_of(transfer, HOST_MESSAGE_FIRST),
+                              &transfer->offer, sizeof(transfer->offer));
+    } else {
+        data_await(transfer);
+    }
+    return transfer;
+}
+
+static void reply_send(struct device_transfer *transfer)
+{
+    transfer->reply =
+        host_message_send(transfer->sink->cursor.request, label_of(transfer, HOST_MESSAGE_REPLY),
+                          &transfer->accepted, sizeof(transfer->accepted));
+}
+
+static void offer_take(struct device_transfer *transfer)
+{
+    struct gcoll_request *request = transfer->sink->cursor.request;
+    const struct offer *offer = &transfer->offer;
+
+    if (offer->bytes != transfer->exchange.bytes) {
+        struct envelope envelope = request_envelope(request, 0, 0, 0);
+
+        mismatch_in_call(request, peer_of(transfer), &envelope);
+        return;
+    }
+    char *memory =
+        offer->block ? gpu_block_borrow(peer_of(transfer), offer->block, offer->handle) : NULL;
+
+    transfer->accepted = memory != NULL;
+    if (memory) {
+        transfer->source = memory + offer->offset;
+        transfer->state = DEVICE_TRANSFER_ARRIVED;
+        return;
+    }
+    if (offer->block)
+        reply_send(transfer);
+    data_await(transfer);
+}
+
+static void reply_take(struct device_transfer *transfer)
+{
+    transfer->state = DEVICE_TRANSFER_LEAVING;
+    if (transfer->accepted)
+        return;
+    *refusal_of(transfer) = true;
+    outbound_copy(transfer, block_take(transfer, true),
+                  transfer->shared->memory + exchange_skew(&transfer->exchange),
+                  DEVICE_TRANSFER_STAGING);
+}
+
+static bool is_waiting(const struct device_transfer *transfer, bool may_apply)
+{
+    switch (transfer->state) {
     case DEVICE_TRANSFER_SHARING:
     case DEVICE_TRANSFER_STAGING:
     case DEVICE_TRANSFER_APPLYING:
-        return !gpu_has_reached(comm_of(device_transfer), device_transfer->event);
+        return !gpu_has_reached(comm_of(transfer), transfer->event);
     case DEVICE_TRANSFER_ARRIVED:
         return !may_apply;
     case DEVICE_TRANSFER_DONE:
         return true;
     default:
-        return !host_message_has_ended(device_transfer->first) ||
-               !host_message_has_ended(device_transfer->reply) ||
-               !host_message_has_ended(device_transfer->data);
+        return !host_message_has_ended(transfer->first) ||
+               !host_message_has_ended(transfer->reply) || !host_message_has_ended(transfer->data);
     }
 }
 
-static void step_take(struct device_transfer *device_transfer)
+static void step_take(struct device_transfer *transfer)
 {
-    const struct gcoll_request *request = device_transfer->cursor->request;
+    struct gcoll_request *request = transfer->sink->cursor.request;
 
-    switch (device_transfer->state) {
+    switch (transfer->state) {
     case DEVICE_TRANSFER_SHARING:
-        offer_send(device_transfer);
-        device_transfer->reply =
-            host_message_recv(request, label_of(device_transfer, HOST_MESSAGE_REPLY),
-                              &device_transfer->accepted, sizeof(device_transfer->accepted));
-        device_transfer->state = DEVICE_TRANSFER_OFFERED;
+        offer_send(transfer);
+        transfer->reply = host_message_recv(request, label_of(transfer, HOST_MESSAGE_REPLY),
+                                            &transfer->accepted, sizeof(transfer->accepted));
+        transfer->state = DEVICE_TRANSFER_OFFERED;
         break;
     case DEVICE_TRANSFER_OFFERED:
-        reply_take(device_transfer);
+        reply_take(transfer);
         break;
     case DEVICE_TRANSFER_STAGING:
-        device_transfer->data = host_message_send(request, data_label(device_transfer),
-                                                  device_transfer->pinned->memory +
-                                                      exchange_skew(&device_transfer->exchange),
-                                                  device_transfer->exchange.bytes);
-        device_transfer->state = DEVICE_TRANSFER_LEAVING;
+        transfer->data =
+            host_message_send(request, data_label(transfer),
+                              transfer->pinned->memory + exchange_skew(&transfer->exchange),
+                              transfer->exchange.bytes);
+        transfer->state = DEVICE_TRANSFER_LEAVING;
         break;
     case DEVICE_TRANSFER_EXPECTING:
-        offer_take(device_transfer);
+        offer_take(transfer);
         break;
     case DEVICE_TRANSFER_ARRIVING:
-        device_transfer->state = DEVICE_TRANSFER_ARRIVED;
+        transfer->state = DEVICE_TRANSFER_ARRIVED;
         break;
     case DEVICE_TRANSFER_ARRIVED:
-        if (cursor_apply(device_transfer->cursor, &device_transfer->exchange,
-                         device_transfer->source))
-            gpu_mark(request->comm, &device_transfer->event, device_transfer->cursor->stream);
-        device_transfer->state = DEVICE_TRANSFER_APPLYING;
+        if (sink_apply(transfer->sink, &transfer->exchange, transfer->source))
+            gpu_mark(request->comm, &transfer->event, transfer->sink->stream);
+        transfer->state = DEVICE_TRANSFER_APPLYING;
         break;
     case DEVICE_TRANSFER_APPLYING:
-        if (device_transfer->accepted)
-            reply_send(device_transfer);
-        device_transfer->state = DEVICE_TRANSFER_LEAVING;
+        if (transfer->accepted)
+            reply_send(transfer);
+        transfer->state = DEVICE_TRANSFER_LEAVING;
         break;
     default:
-        device_transfer->state = DEVICE_TRANSFER_DONE;
+        transfer->state = DEVICE_TRANSFER_DONE;
         break;
     }
 }
 
-bool device_transfer_advance(struct device_transfer *device_transfer, bool may_apply)
+bool device_transfer_advance(struct device_transfer *transfer, bool may_apply)
 {
     bool moved = false;
 
-    for (; !comm_of(device_transfer)->error && !is_waiting(device_transfer, may_apply);
-         moved = true)
-        step_take(device_transfer);
+    for (; !comm_of(transfer)->error && !is_waiting(transfer, may_apply); moved = true)
+        step_take(transfer);
     return moved;
 }
 
-void device_transfer_free(struct device_transfer *device_transfer)
+void device_transfer_free(struct device_transfer *transfer)
 {
-    host_message_free(&device_transfer->first);
-    host_message_free(&device_transfer->reply);
-    host_message_free(&device_transfer->data);
-    gpu_blocks_give(device_transfer->shared);
-    gpu_blocks_give(device_transfer->pinned);
-    gpu_token_give(device_transfer->event);
-    free(device_transfer);
+    host_message_free(&transfer->first);
+    host_message_free(&transfer->reply);
+    host_message_free(&transfer->data);
+    gpu_blocks_give(transfer->shared);
+    gpu_blocks_give(transfer->pinned);
+    gpu_token_give(transfer->event);
+    free(transfer);
 }

@@ -6,8 +6,7 @@
  * cannot be shared or opened. */
 #pragma once
 
-#include "gpu/cursor.h"
-#include "gpu/host_message.h"
+#include "gpu/stream_sink.h"
 
 enum device_transfer_state {
     DEVICE_TRANSFER_SHARING,   /* a send is being copied to its shared block */
@@ -23,7 +22,7 @@ enum device_transfer_state {
 
 struct device_transfer {
     TAILQ_ENTRY(device_transfer) others;
-    const struct cursor *cursor;
+    const struct sink *sink;
     struct exchange exchange;
     struct host_message_label label; /* without a kind */
     enum device_transfer_state state;
@@ -31,7 +30,7 @@ struct device_transfer {
     struct gpu_block *shared, *pinned;
     const char *source; /* of a receive */
     struct gpu_token *event;
-    struct gcoll_request *first, *reply, *data;
+    struct batch *first, *reply, *data;
     struct offer {
         uint64_t bytes;
         uint32_t block, offset; /* block 0: the data follows */
@@ -41,12 +40,12 @@ struct device_transfer {
 };
 
 /* NULL without memory. A send's data may be overwritten by whatever is queued next. */
-struct device_transfer *device_transfer_begin(const struct cursor *cursor,
+struct device_transfer *device_transfer_begin(const struct sink *sink,
                                               const struct exchange *exchange,
                                               struct host_message_label label);
 
 /* True if the state changed. A receive stops at DEVICE_TRANSFER_ARRIVED unless `may_apply`. */
-bool device_transfer_advance(struct device_transfer *device_transfer, bool may_apply);
+bool device_transfer_advance(struct device_transfer *transfer, bool may_apply);
 
 /* The transfer's work on the stream must be over. */
-void device_transfer_free(struct device_transfer *device_transfer);
+void device_transfer_free(struct device_transfer *transfer);

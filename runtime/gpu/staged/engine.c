@@ -16,10 +16,10 @@ enum {
 _Static_assert(MAX_PHASES <= 1 << PHASE_BITS, "a step has no room for the phase");
 
 struct engine_executor {
-    struct cursor cursor;
+    struct sink sink;
     size_t segment;
     enum {
-        EXECUTOR_WALKING,
+        EXECUTOR_RUNNING,
         EXECUTOR_SETTLING, /* the segment's device transfers are ending */
         EXECUTOR_DRAINING, /* the stream is ending */
         EXECUTOR_ENDED
@@ -35,7 +35,7 @@ struct engine_job {
     struct gpu_token *ready; /* on the program's stream */
     /* A point-to-point send announces a sequence number (`ticket`) to its receive at once. That
      * keeps messages with one tag in order, and the number keeps their parts apart. */
-    struct gcoll_request *announcement;
+    struct batch *announcement;
     uint32_t ticket;
     int executor_count;
     struct engine_executor executors[EXECUTORS];
@@ -43,16 +43,15 @@ struct engine_job {
 
 static void engine_begin(struct gpu_job *job)
 {
-    static uint32_t tickets;
     struct engine_job *engine = (struct engine_job *)job;
-    const struct gcoll_request *request = job->request;
+    struct gcoll_request *request = job->request;
     struct host_message_label label = { request->call.root, STEP_POINT_TO_POINT, 0, 0 };
 
-    engine->choice = cursor_choice(
+    engine->choice = sink_choice(
         request, request->choice.algorithm,
         request->comm->layout.networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES, EXECUTORS);
     gpu_mark(request->comm, &engine->ready, job->stream);
-    engine->ticket = tickets++;
+    engine->ticket = gpu_context_of(request->context)->tickets++;
     if (request->call.collective == COLLECTIVE_SEND)
         engine->announcement =
             host_message_send(request, label, &engine->ticket, sizeof(engine->ticket));
@@ -72,10 +71,10 @@ static void executor_open(struct engine_job *engine, struct engine_executor *exe
          !gpu_check(request->comm, gpu_block_take(scratch_bytes, false, &executor->scratch),
                     "allocate device memory")))
         return;
-    cursor_init(&executor->cursor, request, executor->stream->handle);
-    executor->cursor.scratch = executor->scratch ? executor->scratch->memory : NULL;
+    sink_init(&executor->sink, request, executor->stream->handle,
+              executor->scratch ? executor->scratch->memory : NULL);
     executor->segment = executor - engine->executors;
-    cursor_segment(&executor->cursor, &engine->choice, executor->segment);
+    cursor_seek(&executor->sink.cursor, &engine->choice, executor->segment);
 }
 
 static struct host_message_label label_of(const struct engine_job *engine,
@@ -95,23 +94,23 @@ static struct host_message_label label_of(const struct engine_job *engine,
     label.step = ((uint32_t)exchange->label << PHASE_BITS | exchange->phase)
                  << HOST_MESSAGE_KIND_BITS;
     label.piece = request->starts << SEGMENT_BITS | executor->segment % (1 << SEGMENT_BITS);
-    if (shape->in.counts && (executor->segment > 0 || !engine->choice.algorithm->scratch))
-        label.block_count = (exchange->sends ? shape->in : shape->out).counts[exchange->rank];
+    label.block_count = cursor_block_count(
+        &executor->sink.cursor, (exchange->sends ? shape->in : shape->out).counts, exchange->rank);
     return label;
 }
 
 /* Receives are applied in order, and none before the round's sends have been read. */
-static void round_ship(const struct engine_job *engine, struct engine_executor *executor)
+static void round_post(const struct engine_job *engine, struct engine_executor *executor)
 {
-    for (int i = 0; i < executor->cursor.count; i++) {
-        const struct exchange *exchange = &executor->cursor.exchanges[i];
-        struct device_transfer *device_transfer = device_transfer_begin(
-            &executor->cursor, exchange, label_of(engine, executor, exchange));
+    for (int i = 0; i < executor->sink.count; i++) {
+        const struct exchange *exchange = &executor->sink.exchanges[i];
+        struct device_transfer *transfer =
+            device_transfer_begin(&executor->sink, exchange, label_of(engine, executor, exchange));
 
-        if (device_transfer)
-            TAILQ_INSERT_TAIL(&executor->device_transfers, device_transfer, others);
+        if (transfer)
+            TAILQ_INSERT_TAIL(&executor->device_transfers, transfer, others);
     }
-    executor->cursor.count = 0;
+    executor->sink.count = 0;
 }
 
 /* True once the next round may begin. A reply comes only after the peer's earlier receives, which
@@ -140,11 +139,11 @@ static void segment_leave(const struct engine_job *engine, struct engine_executo
 {
     executor->segment += EXECUTORS;
     executor->state =
-        executor->segment < engine->choice.segments ? EXECUTOR_WALKING : EXECUTOR_DRAINING;
-    if (executor->state == EXECUTOR_WALKING)
-        cursor_segment(&executor->cursor, &engine->choice, executor->segment);
+        executor->segment < engine->choice.segments ? EXECUTOR_RUNNING : EXECUTOR_DRAINING;
+    if (executor->state == EXECUTOR_RUNNING)
+        cursor_seek(&executor->sink.cursor, &engine->choice, executor->segment);
     else
-        gpu_mark(engine->job.request->comm, &executor->drained, executor->cursor.stream);
+        gpu_mark(engine->job.request->comm, &executor->drained, executor->sink.stream);
 }
 
 static bool executor_advance(const struct engine_job *engine, struct engine_executor *executor)
@@ -154,9 +153,9 @@ static bool executor_advance(const struct engine_job *engine, struct engine_exec
 
     for (; !comm->error && device_transfers_advance(executor, &moved) && !comm->error;
          moved = true) {
-        if (executor->state == EXECUTOR_WALKING && cursor_round(&executor->cursor)) {
-            round_ship(engine, executor);
-        } else if (executor->state == EXECUTOR_WALKING) {
+        if (executor->state == EXECUTOR_RUNNING && sink_round(&executor->sink)) {
+            round_post(engine, executor);
+        } else if (executor->state == EXECUTOR_RUNNING) {
             executor->state = EXECUTOR_SETTLING;
         } else if (executor->state == EXECUTOR_SETTLING &&
                    TAILQ_EMPTY(&executor->device_transfers)) {
@@ -204,7 +203,7 @@ static void engine_release(struct gpu_job *job)
             next = TAILQ_NEXT(each, others);
             device_transfer_free(each);
         }
-        cursor_release(&executor->cursor);
+        sink_release(&executor->sink);
         gpu_blocks_give(executor->scratch);
         gpu_token_give(executor->stream);
         gpu_token_give(executor->drained);

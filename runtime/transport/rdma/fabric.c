@@ -1,12 +1,16 @@
-/* The progress loop of the RDMA transport: polls the rails for completions, advances the busy
- * endpoints, and prepares for sleep. Where no descriptor can wake the rank, a timer does. */
+/* The RDMA transport as the engine sees it: creates it over TCP, polls the rails for completions,
+ * advances the busy endpoints, and prepares for sleep. Where no descriptor can wake the rank, a
+ * timer does. */
 #include <stdlib.h>
 #include <sys/timerfd.h>
 
 #include "transport/rdma/fabric_parts.h"
+#include "transport/tcp/tcp.h"
 #include "util/clock.h"
 
 enum {
+    VERBS_SPIN_POLLS = 256, /* polling verbs needs no system call */
+    POLLS_PER_LINK_POLL = 64,
     COLLECT_BATCH = 16,
     WATCH_POLLS = 1024,
     WATCH_MS = 50,
@@ -15,27 +19,6 @@ enum {
     MIN_NAP_NS = 50000,
     MAX_NAP_NS = 20000000,
 };
-
-struct fabric *fabric_create(const struct fabric_host *host, const struct step_table *table,
-                             int rank, int epoll_fd)
-{
-    struct fabric *fabric = calloc(1, sizeof(*fabric));
-
-    if (!fabric || !(fabric->endpoints = calloc(table->rank_count, sizeof(*fabric->endpoints)))) {
-        free(fabric);
-        return NULL;
-    }
-    fabric->host = host;
-    fabric->table = table;
-    fabric->plan = table_fabric(table);
-    fabric->rank = rank;
-    fabric->epoll_fd = epoll_fd;
-    TAILQ_INIT(&fabric->busy);
-    STAILQ_INIT(&fabric->finished);
-    for (int i = 0; i < SLOT_CLASSES; i++)
-        TAILQ_INIT(&fabric->free_slots[i]);
-    return fabric;
-}
 
 void rail_collect(struct rail *rail)
 {
@@ -99,7 +82,7 @@ static bool endpoints_pump(struct fabric *fabric)
     return moved;
 }
 
-bool fabric_poll(struct fabric *fabric)
+static bool rails_poll(struct fabric *fabric)
 {
     struct rail *rail;
     bool moved = false;
@@ -120,9 +103,16 @@ bool fabric_poll(struct fabric *fabric)
     return moved;
 }
 
-bool fabric_needs_links(const struct fabric *fabric)
+/* The links matter only while some endpoint waits for its link, or uses it for data. */
+static bool fabric_poll(struct transport *transport, int pending)
 {
-    return fabric->link_users > 0;
+    struct fabric *fabric = (struct fabric *)transport;
+    bool moved = rails_poll(fabric);
+
+    (void)pending;
+    if (fabric->link_users > 0 || fabric->polls % POLLS_PER_LINK_POLL == 0)
+        moved |= fabric->links->ops->poll(fabric->links, 0);
+    return moved;
 }
 
 static void nap_set(struct fabric *fabric)
@@ -137,8 +127,9 @@ static void nap_set(struct fabric *fabric)
     timerfd_settime(fabric->timer_fd, 0, &nap, NULL);
 }
 
-bool fabric_arm(struct fabric *fabric)
+static int fabric_arm(struct transport *transport)
 {
+    struct fabric *fabric = (struct fabric *)transport;
     bool must_poll = false;
     struct rail *rail;
 
@@ -148,9 +139,68 @@ bool fabric_arm(struct fabric *fabric)
         must_poll |= rail->nic->wake_fd < 0 || !STAILQ_EMPTY(&rail->unposted);
     }
     /* A completion from before the arming wakes nobody. */
-    if (endpoints_watch(fabric) || fabric_poll(fabric))
-        return false;
+    if (endpoints_watch(fabric) || rails_poll(fabric))
+        return 0;
     if (must_poll || !TAILQ_EMPTY(&fabric->busy))
         nap_set(fabric);
-    return true;
+    return fabric->links->ops->arm(fabric->links);
+}
+
+static void fabric_abandon(struct transport *transport, bool closes)
+{
+    struct transport *links = ((struct fabric *)transport)->links;
+
+    links->ops->abandon(links, closes);
+}
+
+static const struct transport_ops fabric_ops = { .connect = fabric_connect,
+                                                 .poll = fabric_poll,
+                                                 .arm = fabric_arm,
+                                                 .cancel_reads = fabric_cancel_reads,
+                                                 .deregister = fabric_deregister,
+                                                 .abandon = fabric_abandon };
+
+static void link_deliver(const struct transport_host *host, int rank, const struct frame *frame,
+                         const char *payload)
+{
+    const struct fabric *fabric =
+        (const struct fabric *)((const char *)host - offsetof(struct fabric, link_host));
+
+    if (!link_frame_take(fabric->endpoints[rank], frame, payload))
+        fabric->host->deliver(fabric->host, rank, frame, payload);
+}
+
+int fabric_create(const struct transport_host *host, _Atomic uint32_t *fallback_told,
+                  struct transport **made, struct error *error)
+{
+    struct fabric *fabric = calloc(1, sizeof(*fabric));
+    struct error cause;
+
+    if (fabric) {
+        fabric->link_host = *host;
+        fabric->link_host.deliver = link_deliver;
+        fabric->links = tcp_create(&fabric->link_host);
+        fabric->endpoints = calloc(host->table->rank_count, sizeof(*fabric->endpoints));
+    }
+    if (!fabric || !fabric->links || !fabric->endpoints)
+        return error_set(error, "out of memory; ask Slurm for more with --mem");
+    fabric->host = host;
+    fabric->plan = table_fabric(host->table);
+    fabric->fallback_told = fallback_told;
+    fabric->transport =
+        (struct transport){ &fabric_ops, fabric->plan->name,
+                            fabric->plan->kind == FABRIC_VERBS ? VERBS_SPIN_POLLS
+                                                               : fabric->links->spin_polls };
+    TAILQ_INIT(&fabric->busy);
+    STAILQ_INIT(&fabric->finished);
+    for (int i = 0; i < SLOT_CLASSES; i++)
+        TAILQ_INIT(&fabric->free_slots[i]);
+    *made = &fabric->transport;
+    if (fabric_open(fabric, &cause) == 0)
+        return 0;
+    if (fabric->plan->required)
+        return error_set(error, "--gcoll-transport=%s cannot be met, because %s",
+                         fabric->plan->name, cause.text);
+    fallback_tell(fabric, cause.text);
+    return 0;
 }

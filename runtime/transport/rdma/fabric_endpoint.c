@@ -2,6 +2,7 @@
  * Pings on the TCP link tell a failed fabric from a peer that is busy or has exited. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
@@ -54,7 +55,7 @@ void endpoint_break(struct fabric_endpoint *endpoint, const char *cause)
     error_format(&text, "%s failed between them: %s", endpoint->fabric->plan->name, cause);
     endpoint_set_state(endpoint, ENDPOINT_CLOSED);
     endpoint_disconnect(endpoint);
-    endpoint->fabric->host->engine->broken(endpoint->endpoint.rank, text.text);
+    endpoint_report_broken(endpoint, text.text);
 }
 
 /* Falls back to the link, or breaks the endpoint if the fabric is required. Only before any data
@@ -67,11 +68,11 @@ void endpoint_give_up(struct fabric_endpoint *endpoint, const char *cause)
     }
     endpoint_set_state(endpoint, ENDPOINT_ON_LINK);
     endpoint_disconnect(endpoint);
-    endpoint->connected = endpoint->endpoint.lends = false;
+    endpoint->connected = endpoint->endpoint.exposes = false;
     for (struct outgoing *outgoing; (outgoing = TAILQ_FIRST(&endpoint->queue));) {
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (endpoint->link->ops->send(endpoint->link, outgoing))
-            endpoint->fabric->host->engine->sent(outgoing);
+            outgoing->sent(outgoing);
     }
 }
 
@@ -106,7 +107,7 @@ static void failure_confirm(struct fabric_endpoint *endpoint, int64_t now_ms)
         struct error cause;
 
         error_format(&cause, "a probe to %s failed: %s",
-                     table_node_of(endpoint->fabric->table, endpoint->endpoint.rank)->name,
+                     table_node_of(endpoint->fabric->host->table, endpoint->endpoint.rank)->name,
                      endpoint->failure);
         endpoint_refuse(endpoint, cause.text);
     }
@@ -157,24 +158,34 @@ static bool fabric_has_ended(struct endpoint *base)
     return link->ops->has_ended(link);
 }
 
-static const struct endpoint_ops fabric_ops = {
-    .send = fabric_send,
-    .cancel = fabric_cancel,
-    .expect = fabric_expect,
-    .has_ended = fabric_has_ended,
-};
-
-struct endpoint *fabric_endpoint_create(struct fabric *fabric, struct endpoint *link)
+static void fabric_link_changed(struct endpoint *base, const struct message *message, int fd)
 {
-    uint64_t rails = table_pair_fabric_rails(fabric->table, fabric->rank, link->rank);
+    struct endpoint *link = ((struct fabric_endpoint *)base)->link;
+
+    link->ops->link_changed(link, message, fd);
+}
+
+static const struct endpoint_ops endpoint_ops = { .send = fabric_send,
+                                                  .cancel = fabric_cancel,
+                                                  .has_ended = fabric_has_ended,
+                                                  .expect = fabric_expect,
+                                                  .link_changed = fabric_link_changed };
+
+struct endpoint *fabric_connect(struct transport *transport, int rank)
+{
+    struct fabric *fabric = (struct fabric *)transport;
+    uint64_t rails = table_pair_fabric_rails(fabric->host->table, fabric->host->rank, rank);
     int count = bits_count(rails);
-    struct fabric_endpoint *endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(struct lane));
+    struct endpoint *link = fabric->links->ops->connect(fabric->links, rank);
+    struct fabric_endpoint *endpoint =
+        link ? calloc(1, sizeof(*endpoint) + count * sizeof(struct lane)) : NULL;
 
     if (!endpoint)
         return NULL;
-    endpoint->endpoint =
-        (struct endpoint){ &fabric_ops, link->rank,
-                           count > 1 ? MAX_ORDERED_BYTES : link->max_ordered_bytes, fabric->lends };
+    /* Under a limit on locked memory, a program's buffers could leave no room for the journal. */
+    endpoint->endpoint = (struct endpoint){ &endpoint_ops, rank,
+                                            count > 1 ? MAX_ORDERED_BYTES : link->max_ordered_bytes,
+                                            fabric->lockable_bytes == RLIM_INFINITY };
     endpoint->fabric = fabric;
     endpoint->link = link;
     endpoint->lane_count = count;
@@ -183,12 +194,12 @@ struct endpoint *fabric_endpoint_create(struct fabric *fabric, struct endpoint *
         struct lane *lane = &endpoint->lanes[i];
 
         /* Pairs differ in the rail of their first lane, which carries all short messages. */
-        lane->rail_index = bits_nth(rails, ((fabric->rank + link->rank) / 2 + i) % count);
+        lane->rail_index = bits_nth(rails, ((fabric->host->rank + rank) / 2 + i) % count);
         lane->endpoint = endpoint;
         TAILQ_INIT(&lane->packets);
         TAILQ_INIT(&lane->pulls);
     }
-    fabric->endpoints[link->rank] = endpoint;
+    fabric->endpoints[rank] = endpoint;
     SLIST_INSERT_HEAD(&fabric->all, endpoint, all);
     return &endpoint->endpoint;
 }

@@ -21,36 +21,42 @@ static size_t greeting_bytes(const struct fabric_endpoint *endpoint)
     return sizeof(struct greeting) + endpoint->lane_count * sizeof(struct fabric_address);
 }
 
+static void link_sent(struct outgoing *outgoing)
+{
+    free(outgoing);
+}
+
 void link_tell(struct fabric_endpoint *endpoint, enum link_kind kind, const void *data,
                size_t bytes)
 {
     struct outgoing *outgoing = malloc(sizeof(*outgoing) + bytes);
 
     if (!outgoing) {
-        endpoint->fabric->host->engine->broken(endpoint->endpoint.rank, "out of memory");
+        endpoint_report_broken(endpoint, "out of memory");
         return;
     }
-    *outgoing = (struct outgoing){ .frame = { .total = bytes, .kind = kind },
+    *outgoing = (struct outgoing){ .sent = link_sent,
+                                   .frame = { .total = bytes, .kind = kind },
                                    .data = bytes ? memcpy(outgoing + 1, data, bytes) : NULL,
                                    .ordered = true };
     if (endpoint->link->ops->send(endpoint->link, outgoing))
         free(outgoing);
 }
 
-bool fabric_link_sent(struct outgoing *outgoing)
+/* The launch could not know this, so the library has to say it. */
+void fallback_tell(const struct fabric *fabric, const char *cause)
 {
-    bool own = outgoing->frame.kind >= LINK_HELLO;
+    const struct log *log = fabric->host->log;
 
-    if (own)
-        free(outgoing);
-    return own;
+    log_write(log, atomic_exchange(fabric->fallback_told, 1) ? LEVEL_INFO : LEVEL_WARN,
+              "%s uses TCP in place of %s, because %s", log->origin, fabric->plan->name, cause);
 }
 
 void endpoint_refuse(struct fabric_endpoint *endpoint, const char *cause)
 {
     link_tell(endpoint, LINK_REFUSAL, cause, strlen(cause));
     if (!endpoint->fabric->plan->required)
-        endpoint->fabric->host->fell_back(cause);
+        fallback_tell(endpoint->fabric, cause);
     endpoint_give_up(endpoint, cause);
 }
 
@@ -65,7 +71,6 @@ static int greeting_fill(struct fabric_endpoint *endpoint, struct greeting *gree
     }
     if (!greeting || getrandom(&endpoint->own_key, sizeof(endpoint->own_key), 0) < 0)
         return error_set(error, "out of memory or of random numbers");
-    *greeting = (struct greeting){ endpoint->own_key, fabric->lends, endpoint->lane_count };
     for (int i = 0; i < endpoint->lane_count; i++) {
         struct lane *lane = &endpoint->lanes[i];
 
@@ -73,7 +78,11 @@ static int greeting_fill(struct fabric_endpoint *endpoint, struct greeting *gree
             !(lane->connection =
                   fabric->driver->prepare(lane->rail->nic, &greeting->addresses[i], error)))
             return -1;
+        /* Any lane may carry a fragment, and the NICs may be of different kinds. */
+        endpoint->endpoint.exposes &= lane->rail->nic->reads;
     }
+    *greeting =
+        (struct greeting){ endpoint->own_key, endpoint->endpoint.exposes, endpoint->lane_count };
     return descriptors_reserve(fabric->driver->descriptors * endpoint->lane_count, error);
 }
 
@@ -111,7 +120,7 @@ static void greeting_take(struct fabric_endpoint *endpoint, const struct greetin
     }
     endpoint->connected = true;
     endpoint->peer_key = greeting->key;
-    endpoint->endpoint.lends &= greeting->reads != 0;
+    endpoint->endpoint.exposes &= greeting->reads != 0;
     endpoint->link_rail = tcp_ordered_rail(endpoint->link);
     endpoint_set_state(endpoint, ENDPOINT_CONNECTED);
     link_tell(endpoint, LINK_READY, NULL, 0);
@@ -149,7 +158,8 @@ static void refusal_take(struct fabric_endpoint *endpoint, const char *cause)
     struct error text;
 
     error_format(&text, "on %s, %s",
-                 table_node_of(endpoint->fabric->table, endpoint->endpoint.rank)->name, cause);
+                 table_node_of(endpoint->fabric->host->table, endpoint->endpoint.rank)->name,
+                 cause);
     if (endpoint->state >= ENDPOINT_CLOSED)
         return;
     if (endpoint->proven && endpoint->peer_proven)
@@ -196,10 +206,9 @@ static void link_message_take(struct fabric_endpoint *endpoint, enum link_kind k
 }
 
 /* The fabric's own messages come whole and in order, though in pieces. */
-bool fabric_link_deliver(struct endpoint *base, const struct frame *frame, const char *payload)
+bool link_frame_take(struct fabric_endpoint *endpoint, const struct frame *frame,
+                     const char *payload)
 {
-    struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
-
     if (frame->kind < LINK_HELLO) {
         /* Data on another rail may overtake the refusal. */
         if (endpoint->state < ENDPOINT_OPEN)
@@ -212,7 +221,7 @@ bool fabric_link_deliver(struct endpoint *base, const struct frame *frame, const
         endpoint->assembly_bytes = frame->total;
     }
     if (!endpoint->assembly || frame->total != endpoint->assembly_bytes) {
-        endpoint->fabric->host->engine->broken(base->rank, "a message on its link was lost");
+        endpoint_report_broken(endpoint, "a message on its link was lost");
         return true;
     }
     memcpy(endpoint->assembly + frame->offset, payload, frame->length);

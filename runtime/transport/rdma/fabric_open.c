@@ -218,7 +218,7 @@ static int rail_open(struct rail *rail, struct error *error)
         return memory_fail(error);
     slot_give(fabric, first);
     if (rail->nic->wake_fd >= 0 &&
-        epoll_ctl(fabric->epoll_fd, EPOLL_CTL_ADD, rail->nic->wake_fd, &event) < 0)
+        epoll_ctl(fabric->host->epoll_fd, EPOLL_CTL_ADD, rail->nic->wake_fd, &event) < 0)
         return error_set(error, "it cannot be watched (%s)", strerror(errno));
     rail_refill(rail);
     return 0;
@@ -280,7 +280,7 @@ static int timer_open(struct fabric *fabric, struct error *error)
 
     fabric->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (fabric->timer_fd < 0 ||
-        epoll_ctl(fabric->epoll_fd, EPOLL_CTL_ADD, fabric->timer_fd, &event) < 0)
+        epoll_ctl(fabric->host->epoll_fd, EPOLL_CTL_ADD, fabric->timer_fd, &event) < 0)
         return error_set(error, "it has no timer (%s)", strerror(errno));
     return 0;
 }
@@ -293,14 +293,9 @@ int fabric_open(struct fabric *fabric, struct error *error)
         fabric->problem = *error;
         return -1;
     }
-    for (uint64_t set = fabric->plan->rails[fabric->rank]; set; set &= set - 1) {
-        const struct rail *rail = rail_get(fabric, bits_first(set), error);
-
-        if (!rail)
+    for (uint64_t set = fabric->plan->rails[fabric->host->rank]; set; set &= set - 1)
+        if (!rail_get(fabric, bits_first(set), error))
             return -1;
-        /* Under a limit, a program's buffers could leave no room for the journal. */
-        fabric->lends = rail->nic->reads && fabric->lockable_bytes == RLIM_INFINITY;
-    }
     fabric->usable = true;
     return 0;
 }

@@ -147,12 +147,15 @@ struct rget {
 };
 
 struct fabric {
-    const struct fabric_host *host;
-    const struct step_table *table;
+    struct transport transport;
+    const struct transport_host *host;
+    struct transport *links;         /* TCP */
+    struct transport_host link_host; /* TCP's host, which takes out the fabric's own messages */
+    _Atomic uint32_t *fallback_told;
     const struct table_fabric *plan;
     const struct fabric_driver *driver;
-    int rank, epoll_fd, timer_fd;
-    bool usable, lends;
+    int timer_fd;
+    bool usable;
     uint64_t lockable_bytes;
     struct error problem; /* why the fabric is not usable */
 
@@ -186,6 +189,11 @@ static inline void endpoint_make_busy(struct fabric_endpoint *endpoint)
     endpoint->busy = true;
 }
 
+static inline void endpoint_report_broken(const struct fabric_endpoint *endpoint, const char *cause)
+{
+    endpoint->fabric->host->broken(endpoint->fabric->host->context, endpoint->endpoint.rank, cause);
+}
+
 static inline bool endpoint_sends(const struct fabric_endpoint *endpoint)
 {
     return endpoint->state == ENDPOINT_PROBING || endpoint->state == ENDPOINT_OPEN;
@@ -207,12 +215,17 @@ static inline void lane_count_posted(struct lane *lane, int count)
 void rail_collect(struct rail *rail);
 
 /* fabric_open.c */
+int fabric_open(struct fabric *fabric, struct error *error);
 struct rail *rail_get(struct fabric *fabric, int index, struct error *error);
 void rail_refill(struct rail *rail);
 int descriptors_reserve(int count, struct error *error);
 void limits_explain(int cause, struct error *error);
 
 /* fabric_greeting.c */
+void fallback_tell(const struct fabric *fabric, const char *cause);
+/* True for the fabric's own messages. */
+bool link_frame_take(struct fabric_endpoint *endpoint, const struct frame *frame,
+                     const char *payload);
 void link_tell(struct fabric_endpoint *endpoint, enum link_kind kind, const void *data,
                size_t bytes);
 void endpoint_greet(struct fabric_endpoint *endpoint);
@@ -221,6 +234,7 @@ void endpoint_probe(struct fabric_endpoint *endpoint);
 bool endpoint_prove(struct fabric_endpoint *endpoint);
 
 /* fabric_endpoint.c */
+struct endpoint *fabric_connect(struct transport *transport, int rank);
 void endpoint_set_state(struct fabric_endpoint *endpoint, enum endpoint_state state);
 void endpoint_give_up(struct fabric_endpoint *endpoint, const char *cause);
 void endpoint_break(struct fabric_endpoint *endpoint, const char *cause);
@@ -241,7 +255,7 @@ void fabric_cancel(struct endpoint *endpoint, struct outgoing *outgoing);
 bool endpoint_advance(struct fabric_endpoint *endpoint);
 bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, size_t head_bytes,
                  const void *payload, size_t payload_bytes, struct outgoing *owner);
-void outgoing_part_left(struct fabric *fabric, struct outgoing **owner);
+void outgoing_part_left(struct outgoing **owner);
 void lane_confirm(struct lane *lane, uint32_t acknowledged);
 void lane_abandon(struct lane *lane);
 
@@ -252,6 +266,7 @@ void packet_take(struct fabric *fabric, const char *bytes, size_t size);
 struct pin *pin_get(struct rail *rail, const struct held_buffer *buffer, enum region_use use);
 struct region *pin_region(const struct pin *pin);
 void pin_put(struct pin *pin);
+void fabric_deregister(struct transport *transport, const void *key);
 
 /* fabric_rget.c */
 bool rget_offer(struct lane *lane, struct outgoing *outgoing);
@@ -263,3 +278,4 @@ void rgets_abandon(struct lane *lane);
 void pull_add(struct lane *lane, const struct rget_note *note);
 bool pulls_advance(struct lane *lane);
 void pulls_abandon(struct lane *lane);
+void fabric_cancel_reads(struct transport *transport, const void *holder);

@@ -88,8 +88,9 @@ static void pin_disown(void *pin)
     pin_put(pin);
 }
 
-void fabric_release(struct fabric *fabric, const void *key)
+void fabric_deregister(struct transport *transport, const void *key)
 {
+    struct fabric *fabric = (struct fabric *)transport;
     struct holder **found = fabric->holders ? tfind(&key, &fabric->holders, holder_compare) : NULL;
 
     if (found) {

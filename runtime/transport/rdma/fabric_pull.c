@@ -72,6 +72,7 @@ static void read_post(struct pull_read *read, struct extent to, uint64_t from, u
 static bool pull_begin(struct pull *pull)
 {
     struct fabric_endpoint *endpoint = pull->lane->endpoint;
+    const struct transport_host *host = endpoint->fabric->host;
     struct rail *rail = pull->lane->rail;
     const struct rget_note *note = &pull->note;
     struct extent to = { NULL, note->frame.length, rail->inbox_region };
@@ -79,8 +80,8 @@ static bool pull_begin(struct pull *pull)
 
     if (!lane_may_post(pull->lane, 2) || rail->token_copy_count == 0)
         return false;
-    if (endpoint->fabric->host->target(endpoint->endpoint.rank, &note->frame, &to.start, &buffer) &&
-        (pull->pin = pin_get(rail, &buffer, REGION_FILLED))) {
+    to.start = host->target(host->context, endpoint->endpoint.rank, &note->frame, &buffer);
+    if (to.start && (pull->pin = pin_get(rail, &buffer, REGION_FILLED))) {
         pull->holder = buffer.holder;
         to.start += note->frame.offset;
         to.region = pin_region(pull->pin);
@@ -124,8 +125,8 @@ static bool pull_end(struct pull *pull)
         !packet_send(lane, PACKET_RETURN, &pull->note.index, sizeof(uint64_t), NULL, 0, NULL))
         return false;
     if (*pull->token_copy == pull->note.token)
-        endpoint->fabric->host->engine->deliver(endpoint->endpoint.rank, &pull->note.frame,
-                                                pull->bounce);
+        endpoint->fabric->host->deliver(endpoint->fabric->host, endpoint->endpoint.rank,
+                                        &pull->note.frame, pull->bounce);
     pull_let_go(pull);
     return true;
 }
@@ -163,12 +164,12 @@ static bool lane_stores_for(const struct lane *lane, const void *holder)
     return false;
 }
 
-void fabric_rget_cancel(struct fabric *fabric, const void *holder)
+void fabric_cancel_reads(struct transport *transport, const void *holder)
 {
     int64_t deadline_ms = clock_ms() + RGET_CANCEL_MS;
     struct fabric_endpoint *endpoint;
 
-    TAILQ_FOREACH (endpoint, &fabric->busy, busy_ones) {
+    TAILQ_FOREACH (endpoint, &((struct fabric *)transport)->busy, busy_ones) {
         for (int i = 0; i < endpoint->lane_count; i++) {
             while (lane_stores_for(&endpoint->lanes[i], holder)) {
                 if (clock_ms() > deadline_ms || endpoint->link->ops->has_ended(endpoint->link)) {

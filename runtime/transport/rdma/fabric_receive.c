@@ -28,8 +28,8 @@ static void packet_apply(struct lane *lane, const struct packet_header *header, 
     }
     if (header->kind == PACKET_FRAGMENT && body >= sizeof(*frame) &&
         frame->length == body - sizeof(*frame) && frame_is_within(frame))
-        endpoint->fabric->host->engine->deliver(endpoint->endpoint.rank, frame,
-                                                (const char *)(frame + 1));
+        endpoint->fabric->host->deliver(endpoint->fabric->host, endpoint->endpoint.rank, frame,
+                                        (const char *)(frame + 1));
     else if (header->kind == PACKET_RGET && body == sizeof(struct rget_note) &&
              frame->length <= RGET_BYTES && frame_is_within(frame) &&
              lane->pull_count < LANE_RGETS && lane->rail->nic->reads)
@@ -90,7 +90,7 @@ void packet_take(struct fabric *fabric, const char *bytes, size_t size)
 {
     const struct packet_header *header = (const struct packet_header *)bytes;
 
-    if (size < sizeof(*header) || header->rank >= fabric->table->rank_count)
+    if (size < sizeof(*header) || header->rank >= fabric->host->table->rank_count)
         return;
     struct fabric_endpoint *endpoint = fabric->endpoints[header->rank];
 

@@ -18,7 +18,7 @@ bool rget_offer(struct lane *lane, struct outgoing *outgoing)
 {
     struct fabric *fabric = lane->endpoint->fabric;
     struct frame *frame = &outgoing->frame;
-    struct rget *rget = lane->endpoint->endpoint.lends ? rget_find_free(fabric) : NULL;
+    struct rget *rget = lane->endpoint->endpoint.exposes ? rget_find_free(fabric) : NULL;
     struct pin *pin = rget ? pin_get(lane->rail, &outgoing->buffer, REGION_LENT) : NULL;
     size_t left = frame->total - frame->offset;
 
@@ -58,7 +58,7 @@ void rget_returned(struct lane *lane, uint64_t index)
     struct fabric *fabric = lane->endpoint->fabric;
 
     if (index < MAX_RGETS && fabric->rgets[index].lane == lane) {
-        outgoing_part_left(fabric, &fabric->rgets[index].owner);
+        outgoing_part_left(&fabric->rgets[index].owner);
         rget_end(&fabric->rgets[index]);
     }
 }

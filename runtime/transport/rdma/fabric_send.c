@@ -14,13 +14,13 @@ enum {
     PROMPT_BACKLOG_BYTES = 32 << 10,
 };
 
-void outgoing_part_left(struct fabric *fabric, struct outgoing **owner)
+void outgoing_part_left(struct outgoing **owner)
 {
     struct outgoing *outgoing = *owner;
 
     *owner = NULL;
     if (outgoing && --outgoing->writing == 0 && outgoing->taken)
-        fabric->host->engine->sent(outgoing);
+        outgoing->sent(outgoing);
 }
 
 static void packet_retire(struct packet *packet)
@@ -42,7 +42,7 @@ static void packet_finished(struct work *work)
         endpoint_fail(lane->endpoint, work->error);
     } else {
         lane->proven = true;
-        outgoing_part_left(lane->endpoint->fabric, &packet->owner);
+        outgoing_part_left(&packet->owner);
     }
     packet_retire(packet);
 }
@@ -99,7 +99,7 @@ bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, siz
         return false;
     *packet->header = (struct packet_header){
         .key = endpoint->peer_key,
-        .rank = endpoint->fabric->rank,
+        .rank = endpoint->fabric->host->rank,
         .number = lane->sent,
         .acknowledged = lane->received,
         .kind = kind,
@@ -166,7 +166,7 @@ void lane_abandon(struct lane *lane)
     for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each; each = next) {
         next = TAILQ_NEXT(each, others);
         if (each != lane->stalled)
-            outgoing_part_left(lane->endpoint->fabric, &each->owner);
+            outgoing_part_left(&each->owner);
         packet_release(each);
     }
 }
@@ -278,7 +278,7 @@ bool endpoint_advance(struct fabric_endpoint *endpoint)
     while ((outgoing = TAILQ_FIRST(&endpoint->queue)) && message_dispatch(endpoint, outgoing)) {
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (outgoing->writing == 0)
-            endpoint->fabric->host->engine->sent(outgoing);
+            outgoing->sent(outgoing);
         moved = true;
     }
     for (int i = 0; i < endpoint->lane_count && endpoint_sends(endpoint); i++)

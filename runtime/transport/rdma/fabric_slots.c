@@ -59,7 +59,8 @@ static bool chunk_add(struct fabric *fabric)
     chunk->older = fabric->chunk;
     fabric->chunk = chunk;
     if (fabric->chunk_count++ == 0)
-        fabric->host->journal_made(fabric->journal_fd);
+        fabric->host->tell_agent(fabric->host->context,
+                                 &(struct message){ .kind = MESSAGE_JOURNAL }, fabric->journal_fd);
     return true;
 }
 

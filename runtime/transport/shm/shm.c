@@ -19,6 +19,10 @@ enum {
     FRAGMENT_BYTES = 32 << 10,
     LINE_BYTES = 64,
     IN_DATA_RING = 255, /* as a cell's inline length */
+    SPIN_POLLS = 32,
+    SPIN_TURNS = 1024, /* about as long as a system call */
+    PEEK_TURNS = 2048, /* about a microsecond: a message's flight between distant cores */
+    BLOCKED_SLEEP_MS = 20,
 };
 
 struct cell {
@@ -65,6 +69,7 @@ struct shm_endpoint {
 };
 
 struct shm {
+    struct transport transport;
     const struct transport_host *host;
     void *memory;
     const uint32_t *ranks;
@@ -116,7 +121,7 @@ static bool place_take(struct shm_endpoint *to, uint32_t length, uint64_t *tail)
     do {
         after = position_after(*tail, length);
         if (!position_fits(after, to->known_head)) {
-            /* Pairs with the release in shm_consume(): the owner has done with the room. */
+            /* Pairs with the release in cell_consume(): the owner has done with the room. */
             to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
             *tail = atomic_load_explicit(&to->inbox->tail, memory_order_relaxed);
             after = position_after(*tail, length);
@@ -164,7 +169,7 @@ static bool fragment_write(struct shm_endpoint *to, struct outgoing *outgoing)
     atomic_store_explicit(&cell->stamp, position_cells(tail) + 1, memory_order_release);
     atomic_store_explicit(&shm->state->writing, 0, memory_order_release);
     if (tail & ASLEEP)
-        shm->host->ring(to->local % MAX_DOORBELLS);
+        shm->host->ring(shm->host->context, to->local % MAX_DOORBELLS);
     frame->offset += length;
     return true;
 }
@@ -210,7 +215,7 @@ static bool blocked_write(struct shm *shm)
         next = LIST_NEXT(to, blocked);
         if (message_write(to, outgoing)) {
             shm_cancel(&to->endpoint, outgoing);
-            shm->host->sent(outgoing);
+            outgoing->sent(outgoing);
             return true;
         }
         moved |= outgoing->frame.offset != offset;
@@ -221,7 +226,7 @@ static bool blocked_write(struct shm *shm)
 static void room_wake(struct shm *shm)
 {
     for (uint32_t set = atomic_exchange(&shm->inbox->wants_room, 0); set; set &= set - 1)
-        shm->host->ring(__builtin_ctz(set));
+        shm->host->ring(shm->host->context, __builtin_ctz(set));
 }
 
 static const struct cell *cell_next(const struct shm *shm)
@@ -252,7 +257,7 @@ static const char *cell_payload(const struct shm *shm, const struct cell *cell)
                : cell->payload;
 }
 
-void shm_consume(struct shm *shm)
+static void cell_consume(struct shm *shm)
 {
     shm->head = position_after(shm->head, cell_data_bytes(cell_next(shm)));
     atomic_store_explicit(&shm->inbox->head, shm->head, memory_order_release);
@@ -261,20 +266,25 @@ void shm_consume(struct shm *shm)
         room_wake(shm);
 }
 
-const char *shm_peek(const struct shm *shm, const struct endpoint *endpoint,
-                     const struct frame *wanted, int turns)
+static void shm_consume(struct endpoint *endpoint)
 {
-    const struct cell *cell = cell_next(shm);
+    cell_consume(((struct shm_endpoint *)endpoint)->shm);
+}
 
-    if (!cell_await(shm, turns) || cell->kind != wanted->kind ||
-        cell->writer != ((const struct shm_endpoint *)endpoint)->local ||
-        memcmp(&cell->envelope, &wanted->envelope, sizeof(cell->envelope)) != 0)
+static const char *shm_peek(struct endpoint *endpoint, const struct envelope *envelope,
+                            size_t bytes)
+{
+    const struct shm_endpoint *from = (struct shm_endpoint *)endpoint;
+    const struct cell *cell = cell_next(from->shm);
+
+    if (!cell_await(from->shm, PEEK_TURNS) || cell->kind != FRAME_EAGER ||
+        cell->writer != from->local || memcmp(&cell->envelope, envelope, sizeof(*envelope)) != 0)
         return NULL;
-    bool is_whole = cell->inline_length == IN_DATA_RING ? cell->fragment.length == wanted->total &&
-                                                              cell->fragment.total == wanted->total
-                                                        : cell->inline_length == wanted->total;
+    bool is_whole = cell->inline_length == IN_DATA_RING
+                        ? cell->fragment.length == bytes && cell->fragment.total == bytes
+                        : cell->inline_length == bytes;
 
-    return is_whole ? cell_payload(shm, cell) : NULL;
+    return is_whole ? cell_payload(from->shm, cell) : NULL;
 }
 
 static bool receive_one(struct shm *shm)
@@ -293,48 +303,50 @@ static bool receive_one(struct shm *shm)
     } else {
         frame.total = frame.length = cell->inline_length;
     }
-    shm->host->deliver((int)shm->ranks[cell->writer], &frame, cell_payload(shm, cell));
-    shm_consume(shm);
+    shm->host->deliver(shm->host, (int)shm->ranks[cell->writer], &frame, cell_payload(shm, cell));
+    cell_consume(shm);
     return true;
 }
 
-bool shm_poll(struct shm *shm)
+/* Delivers at most one fragment, and sends what there is room for. */
+static bool shm_poll(struct transport *transport, int pending)
 {
+    struct shm *shm = (struct shm *)transport;
     bool moved = receive_one(shm);
 
+    (void)pending;
     return (!LIST_EMPTY(&shm->blocked) && blocked_write(shm)) || moved;
 }
 
-void shm_spin(const struct shm *shm, int turns)
+static void shm_spin(struct transport *transport)
 {
-    cell_await(shm, turns);
+    cell_await((struct shm *)transport, SPIN_TURNS);
 }
 
-bool shm_arm(struct shm *shm)
+static int shm_arm(struct transport *transport)
 {
+    struct shm *shm = (struct shm *)transport;
     uint64_t empty = shm->head;
     struct shm_endpoint *to;
 
     LIST_FOREACH (to, &shm->blocked, blocked)
         atomic_fetch_or(&to->inbox->wants_room, 1U << shm->local % MAX_DOORBELLS);
-    if (blocked_write(shm))
-        return false;
     /* The next writer's compare-and-swap clears the bit, and so sees it. */
-    return atomic_compare_exchange_strong(&shm->inbox->tail, &empty, shm->head | ASLEEP);
+    if (blocked_write(shm) ||
+        !atomic_compare_exchange_strong(&shm->inbox->tail, &empty, shm->head | ASLEEP))
+        return 0;
+    /* The doorbell for room may come late. */
+    return LIST_EMPTY(&shm->blocked) ? -1 : BLOCKED_SLEEP_MS;
 }
 
-void shm_disarm(struct shm *shm)
+static void shm_disarm(struct transport *transport)
 {
-    atomic_fetch_and(&shm->inbox->tail, ~(uint64_t)ASLEEP);
+    atomic_fetch_and(&((struct shm *)transport)->inbox->tail, ~(uint64_t)ASLEEP);
 }
 
-bool shm_is_blocked(const struct shm *shm)
+static int shm_stalled_by(struct transport *transport)
 {
-    return !LIST_EMPTY(&shm->blocked);
-}
-
-int shm_stalled_by(const struct shm *shm)
-{
+    const struct shm *shm = (struct shm *)transport;
     const struct cell *cell = cell_next(shm);
 
     if (atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head))
@@ -349,11 +361,6 @@ int shm_stalled_by(const struct shm *shm)
     return -1;
 }
 
-static void shm_expect(struct endpoint *endpoint)
-{
-    (void)endpoint;
-}
-
 static bool shm_has_ended(struct endpoint *endpoint)
 {
     struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
@@ -364,42 +371,50 @@ static bool shm_has_ended(struct endpoint *endpoint)
            atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head);
 }
 
-static const struct endpoint_ops shm_ops = {
-    .send = shm_send,
-    .cancel = shm_cancel,
-    .expect = shm_expect,
-    .has_ended = shm_has_ended,
-};
+static const struct endpoint_ops endpoint_ops = { .send = shm_send,
+                                                  .cancel = shm_cancel,
+                                                  .has_ended = shm_has_ended,
+                                                  .peek = shm_peek,
+                                                  .consume = shm_consume };
 
-struct endpoint *shm_endpoint(struct shm *shm, int local)
+static struct endpoint *shm_connect(struct transport *transport, int rank)
 {
+    struct shm *shm = (struct shm *)transport;
+    int local = (int)table_ranks(shm->host->table)[rank].local;
     struct shm_endpoint *to = &shm->endpoints[local];
 
-    if (!to->shm) {
-        to->endpoint = (struct endpoint){ &shm_ops, (int)shm->ranks[local], SIZE_MAX, false };
-        to->shm = shm;
-        to->local = local;
-        to->inbox = shared_inbox(shm->memory, shm->local_count, local);
-        to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
-        TAILQ_INIT(&to->queue);
-    }
+    to->endpoint = (struct endpoint){ &endpoint_ops, rank, SIZE_MAX, false };
+    to->shm = shm;
+    to->local = local;
+    to->inbox = shared_inbox(shm->memory, shm->local_count, local);
+    to->known_head = atomic_load_explicit(&to->inbox->head, memory_order_acquire);
+    TAILQ_INIT(&to->queue);
     return &to->endpoint;
 }
 
-struct shm *shm_create(const struct transport_host *host, void *memory, const uint32_t *ranks,
-                       int local_count, int local)
+static const struct transport_ops shm_ops = { .connect = shm_connect,
+                                              .poll = shm_poll,
+                                              .arm = shm_arm,
+                                              .disarm = shm_disarm,
+                                              .spin = shm_spin,
+                                              .stalled_by = shm_stalled_by };
+
+struct transport *shm_create(const struct transport_host *host, void *memory)
 {
-    struct shm *shm = calloc(1, sizeof(*shm) + local_count * sizeof(shm->endpoints[0]));
+    const struct table_node *node = table_node_of(host->table, host->rank);
+    int local = (int)table_ranks(host->table)[host->rank].local;
+    struct shm *shm = calloc(1, sizeof(*shm) + node->count * sizeof(shm->endpoints[0]));
 
     if (shm)
         *shm = (struct shm){
+            .transport = { &shm_ops, "shared memory", SPIN_POLLS },
             .host = host,
             .memory = memory,
-            .ranks = ranks,
-            .inbox = shared_inbox(memory, local_count, local),
+            .ranks = table_order(host->table) + node->first,
+            .inbox = shared_inbox(memory, (int)node->count, local),
             .state = shared_state(memory, local),
             .local = local,
-            .local_count = local_count,
+            .local_count = (int)node->count,
         };
-    return shm;
+    return (struct transport *)shm;
 }

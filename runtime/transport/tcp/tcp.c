@@ -11,7 +11,8 @@
 #include "util/bits.h"
 
 enum {
-    MAX_ORDERED_BYTES = 64 << 10
+    MAX_ORDERED_BYTES = 64 << 10,
+    SPIN_POLLS = 32
 };
 
 static struct link *link_on_rail(struct endpoint *base, int rail)
@@ -27,17 +28,22 @@ static struct link *link_on_rail(struct endpoint *base, int rail)
 static void link_ask(struct link *link)
 {
     if (link && link->state == LINK_UNASKED) {
+        const struct transport_host *host = link->endpoint->tcp->host;
+        struct message wanted = { .kind = MESSAGE_LINK_WANTED,
+                                  .rank = link->endpoint->endpoint.rank,
+                                  .rail = link->rail };
+
         link->state = LINK_WANTED;
-        link->endpoint->tcp->host->link_wanted(link->endpoint->endpoint.rank, link->rail);
+        host->tell_agent(host->context, &wanted, -1);
     }
 }
 
 void endpoint_ask_first(struct tcp_endpoint *endpoint)
 {
-    const struct tcp *tcp = endpoint->tcp;
+    const struct transport_host *host = endpoint->tcp->host;
 
     link_ask(link_on_rail(&endpoint->endpoint,
-                          table_pair_first_rail(tcp->table, tcp->rank, endpoint->endpoint.rank)));
+                          table_pair_first_rail(host->table, host->rank, endpoint->endpoint.rank)));
 }
 
 void endpoint_ask_all(struct tcp_endpoint *endpoint)
@@ -62,7 +68,7 @@ static void endpoint_break(struct tcp_endpoint *endpoint, int cause)
 
     snprintf(text, sizeof(text), "its link failed (%s); check the node and the network",
              strerror(cause));
-    endpoint->tcp->host->broken(endpoint->endpoint.rank, text);
+    endpoint->tcp->host->broken(endpoint->tcp->host->context, endpoint->endpoint.rank, text);
 }
 
 /* The peer may have sent its last messages on rails that this rank has not yet been given. */
@@ -98,16 +104,11 @@ static void link_ready(struct watcher *watcher, uint32_t events)
         link_writable(link);
 }
 
-void tcp_link_opened(struct endpoint *base, int rail, int fd)
+static void link_open(struct link *link, int fd)
 {
-    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
-    struct link *link = link_on_rail(base, rail);
+    struct tcp_endpoint *endpoint = link->endpoint;
     struct epoll_event event = { EPOLLIN, { .ptr = link } };
 
-    if (!link) {
-        close(fd);
-        return;
-    }
     link->fd = fd;
     link->state = LINK_OPEN;
     if (epoll_ctl(endpoint->tcp->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0) {
@@ -119,26 +120,21 @@ void tcp_link_opened(struct endpoint *base, int rail, int fd)
     endpoint_pump(endpoint);
 }
 
-void tcp_link_ended(struct endpoint *base, int rail)
+static void tcp_link_changed(struct endpoint *base, const struct message *message, int fd)
 {
-    struct link *link = link_on_rail(base, rail);
+    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
+    struct link *link = link_on_rail(base, (int)message->rail);
 
-    if (link) {
-        link->state = LINK_CLOSED;
-        endpoint_ask_all(link->endpoint);
+    if (link && message->kind == MESSAGE_LINK) {
+        link_open(link, fd);
+    } else if (link) {
+        link->state = message->kind == MESSAGE_LINK_ENDED ? LINK_CLOSED : LINK_FAILED;
+        endpoint_ask_all(endpoint);
+        if (links_in_state(endpoint, LINK_FAILED) == endpoint->link_count)
+            endpoint->tcp->host->broken(endpoint->tcp->host->context, base->rank, message->text);
+    } else if (fd >= 0) {
+        close(fd);
     }
-}
-
-void tcp_link_failed(struct endpoint *base, int rail, const char *cause)
-{
-    struct link *link = link_on_rail(base, rail);
-
-    if (!link)
-        return;
-    link->state = LINK_FAILED;
-    endpoint_ask_all(link->endpoint);
-    if (links_in_state(link->endpoint, LINK_FAILED) == link->endpoint->link_count)
-        link->endpoint->tcp->host->broken(base->rank, cause);
 }
 
 static void tcp_expect(struct endpoint *base)
@@ -163,33 +159,24 @@ int tcp_ordered_rail(const struct endpoint *endpoint)
     return ((const struct tcp_endpoint *)endpoint)->primary->rail;
 }
 
-int tcp_poll_expected(struct tcp *tcp)
+static const struct endpoint_ops endpoint_ops = { .send = tcp_send,
+                                                  .cancel = tcp_cancel,
+                                                  .has_ended = tcp_has_ended,
+                                                  .expect = tcp_expect,
+                                                  .link_changed = tcp_link_changed };
+
+static struct endpoint *tcp_connect(struct transport *transport, int rank)
 {
-    const struct tcp_endpoint *endpoint = tcp->expected;
-
-    if (!endpoint || !endpoint->latest || endpoint->latest->state != LINK_OPEN)
-        return -1;
-    return link_read(endpoint->latest);
-}
-
-static const struct endpoint_ops tcp_ops = {
-    .send = tcp_send,
-    .cancel = tcp_cancel,
-    .expect = tcp_expect,
-    .has_ended = tcp_has_ended,
-};
-
-struct endpoint *tcp_endpoint_create(struct tcp *tcp, int rank)
-{
-    uint64_t rails = table_pair_rails(tcp->table, tcp->rank, rank);
+    struct tcp *tcp = (struct tcp *)transport;
+    uint64_t rails = table_pair_rails(tcp->host->table, tcp->host->rank, rank);
     struct tcp_endpoint *endpoint =
         calloc(1, sizeof(*endpoint) + bits_count(rails) * sizeof(endpoint->links[0]));
 
     if (!endpoint)
         return NULL;
     endpoint->endpoint =
-        (struct endpoint){ &tcp_ops, rank, bits_count(rails) > 1 ? MAX_ORDERED_BYTES : SIZE_MAX,
-                           false };
+        (struct endpoint){ &endpoint_ops, rank,
+                           bits_count(rails) > 1 ? MAX_ORDERED_BYTES : SIZE_MAX, false };
     endpoint->tcp = tcp;
     TAILQ_INIT(&endpoint->queue);
     for (; rails; rails &= rails - 1) {
@@ -198,45 +185,59 @@ struct endpoint *tcp_endpoint_create(struct tcp *tcp, int rank)
         link->watcher.ready = link_ready;
         link->endpoint = endpoint;
         link->rail = bits_first(rails);
-        rail_rate_init(&link->rate, tcp->table->rail_mbps[link->rail]);
+        rail_rate_init(&link->rate, tcp->host->table->rail_mbps[link->rail]);
     }
     LIST_INSERT_HEAD(&tcp->endpoints, endpoint, all);
     return &endpoint->endpoint;
 }
 
-struct tcp *tcp_create(const struct transport_host *host, const struct step_table *table, int rank,
-                       int epoll_fd)
+/* With one transfer pending, its link is mostly read without asking epoll first, which saves a
+ * system call. */
+static bool tcp_poll(struct transport *transport, int pending)
 {
-    struct tcp *tcp = calloc(1, sizeof(*tcp));
+    struct tcp *tcp = (struct tcp *)transport;
+    struct link *likely =
+        pending == 1 && ++tcp->polls % 8 && tcp->expected ? tcp->expected->latest : NULL;
 
-    if (tcp) {
-        tcp->host = host;
-        tcp->table = table;
-        tcp->rank = rank;
-        tcp->epoll_fd = epoll_fd;
-    }
-    return tcp;
+    tcp_measure(tcp);
+    return likely && likely->state == LINK_OPEN ? link_read(likely)
+                                                : tcp->host->poll_watchers(tcp->host->context);
 }
 
-void tcp_close_links(struct tcp *tcp)
+static int tcp_arm(struct transport *transport)
 {
-    struct tcp_endpoint *endpoint;
-
-    LIST_FOREACH (endpoint, &tcp->endpoints, all)
-        for (int i = 0; i < endpoint->link_count; i++)
-            if (endpoint->links[i].state == LINK_OPEN)
-                close(endpoint->links[i].fd);
+    return tcp_measure((struct tcp *)transport) ? 1 : -1;
 }
 
-void tcp_forget_links(struct tcp *tcp)
+static void tcp_abandon(struct transport *transport, bool closes)
 {
+    struct tcp *tcp = (struct tcp *)transport;
     struct tcp_endpoint *endpoint;
 
     tcp->epoll_fd = -1;
     LIST_FOREACH (endpoint, &tcp->endpoints, all) {
-        for (int i = 0; i < endpoint->link_count; i++) {
-            endpoint->links[i].state = LINK_FAILED;
-            endpoint->links[i].unwritable = true;
+        for (struct link *link = endpoint->links; link < endpoint->links + endpoint->link_count;
+             link++) {
+            if (closes && link->state == LINK_OPEN)
+                close(link->fd);
+            link->state = LINK_FAILED;
+            link->unwritable = true;
         }
     }
+}
+
+static const struct transport_ops tcp_ops = {
+    .connect = tcp_connect, .poll = tcp_poll, .arm = tcp_arm, .abandon = tcp_abandon
+};
+
+struct transport *tcp_create(const struct transport_host *host)
+{
+    struct tcp *tcp = calloc(1, sizeof(*tcp));
+
+    if (tcp) {
+        tcp->transport = (struct transport){ &tcp_ops, "tcp", SPIN_POLLS };
+        tcp->host = host;
+        tcp->epoll_fd = host->epoll_fd;
+    }
+    return (struct transport *)tcp;
 }

@@ -58,9 +58,10 @@ struct tcp_endpoint {
 };
 
 struct tcp {
+    struct transport transport;
     const struct transport_host *host;
-    const struct step_table *table;
-    int rank, epoll_fd;
+    int epoll_fd;
+    unsigned polls;
     struct tcp_endpoint *expected;
     int64_t measured_ns;
     LIST_HEAD(, tcp_endpoint) endpoints, measured;
@@ -78,6 +79,8 @@ bool tcp_send(struct endpoint *endpoint, struct outgoing *outgoing);
 void tcp_cancel(struct endpoint *endpoint, struct outgoing *outgoing);
 void link_writable(struct link *link);
 void endpoint_pump(struct tcp_endpoint *endpoint);
+/* Measures the links with a backlog. True if the next call is due within a millisecond. */
+bool tcp_measure(struct tcp *tcp);
 
 /* tcp_receive.c: true if anything moved. */
 bool link_read(struct link *link);

@@ -1,5 +1,5 @@
 /* The receive side of the TCP transport. A payload is read straight into its target if the host
- * names one (the `landing`). Otherwise it is delivered from a staging buffer that stays in cache,
+ * names one. Otherwise it is delivered from a staging buffer that stays in cache,
  * in pieces that end on whole elements. */
 #include <errno.h>
 #include <string.h>
@@ -28,12 +28,13 @@ static size_t bytes_receive(struct link *link, char *buffer, size_t room)
 
 static void piece_deliver(struct link *link, const char *payload, size_t length)
 {
+    const struct transport_host *host = link->endpoint->tcp->host;
     struct frame *frame = &link->input.frame, piece = *frame;
 
     piece.length = (uint32_t)length;
     frame->offset += length;
     frame->length -= (uint32_t)length;
-    link->endpoint->tcp->host->deliver(link->endpoint->endpoint.rank, &piece, payload);
+    host->deliver(host, link->endpoint->endpoint.rank, &piece, payload);
 }
 
 static bool frame_is_sound(const struct frame *frame)
@@ -71,14 +72,14 @@ static size_t stream_parse(struct link *link, const char *bytes, size_t count)
     }
 }
 
-static bool read_direct(struct link *link, char *landing)
+static bool read_direct(struct link *link, char *place)
 {
     struct link_input *input = &link->input;
     size_t held = input->held_bytes;
-    size_t bytes = bytes_receive(link, landing + held, input->frame.length - held);
+    size_t bytes = bytes_receive(link, place + held, input->frame.length - held);
 
     if (bytes > 0) {
-        memcpy(landing, input->held, held);
+        memcpy(place, input->held, held);
         input->held_bytes = 0;
         piece_deliver(link, NULL, held + bytes);
     }
@@ -109,10 +110,11 @@ bool link_read(struct link *link)
 {
     struct tcp_endpoint *endpoint = link->endpoint;
     const struct frame *frame = &link->input.frame;
-    char *landing =
-        frame->length ? endpoint->tcp->host->landing(endpoint->endpoint.rank, frame) : NULL;
+    const struct transport_host *host = endpoint->tcp->host;
+    char *target =
+        frame->length ? host->target(host->context, endpoint->endpoint.rank, frame, NULL) : NULL;
 
-    if (!(landing ? read_direct(link, landing) : read_staged(link)))
+    if (!(target ? read_direct(link, target + frame->offset) : read_staged(link)))
         return false;
     endpoint->latest = link;
     return true;

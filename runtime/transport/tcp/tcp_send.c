@@ -200,7 +200,7 @@ void endpoint_pump(struct tcp_endpoint *endpoint)
     while ((outgoing = TAILQ_FIRST(&endpoint->queue)) && message_dispatch(endpoint, outgoing)) {
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (outgoing->writing == 0)
-            endpoint->tcp->host->sent(outgoing);
+            outgoing->sent(outgoing);
     }
 }
 
@@ -211,7 +211,7 @@ void link_writable(struct link *link)
     if (!link->output.busy || !link_flush(link))
         return;
     if (owner && owner->taken && owner->writing == 0)
-        link->endpoint->tcp->host->sent(owner);
+        owner->sent(owner);
     endpoint_pump(link->endpoint);
 }
 

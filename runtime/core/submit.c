@@ -1,14 +1,12 @@
-/* Makes, caches, starts and completes requests, and has the public calls that take a request. */
-#include "core/request.h"
+/* Makes, caches and frees requests, and runs those of blocking calls. */
+#include "core/submit.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/fault/failure.h"
-#include "core/p2p/transfer.h"
+#include "core/comm_make.h"
 #include "core/progress.h"
-#include "gpu/job.h"
-#include "util/pool.h"
+#include "core/rank.h"
 
 enum {
     STREAMED_BYTES = 8 << 20
@@ -17,8 +15,8 @@ enum {
 static void request_destroy(struct gcoll_request *request)
 {
     if (request) {
-        transfers_release_buffers(request);
-        pool_give(request->scratch, request_scratch_bytes(request));
+        transfers_deregister(request->context, request);
+        pool_give(&request->context->pool, request->scratch, request_scratch_bytes(request));
         free(request->block_arrays);
         free(request);
     }
@@ -70,6 +68,7 @@ static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call
 static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct call *call,
                                           struct gcoll_request *spare)
 {
+    const struct reduce_kernels *kernels = comm->context->kernels;
     struct shape shape = shape_of(comm, call);
     struct choice choice = choice_make(&shape, &comm->policy);
 
@@ -87,17 +86,21 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
     }
     *request = (struct gcoll_request){
         .comm = comm,
+        .context = comm->context,
         .call = *call,
         .shape = shape,
         .choice = choice,
-        .signature = call_signature(call, comm->size, choice.algorithm),
-        .reduce = call_is_empty(call) ? runtime.kernels->reduce[GCOLL_INT8][GCOLL_BOR]
-                                      : runtime.kernels->reduce[call->type][call->op],
+        .signature = call->stands_for ? call_signature(call->stands_for, comm->size, NULL)
+                                      : call_signature(call, comm->size, choice.algorithm),
+        .reduce = call_is_empty(call) ? kernels->reduce[GCOLL_INT8][GCOLL_BOR]
+                                      : kernels->reduce[call->type][call->op],
         .shifts = { shift, shift, __builtin_ctzll(scratch_element_bytes(&shape)) },
         .outgrows_cache = call_outgrows_cache(comm, call),
-        .is_short = choice.segments == 1 && !comm->layout.networked && !runtime.crowded &&
+        .is_short = choice.segments == 1 && !comm->layout.networked &&
+                    !comm->context->oversubscribed &&
                     !collective_is_point_to_point(call->collective),
         .executor_room = executor_room,
+        .executors = (struct executor *)(request + 1),
     };
     executors_init(request);
     return request;
@@ -108,7 +111,8 @@ static bool request_bind(struct gcoll_request *request, const struct call *call)
 {
     bool is_barrier = request->shape.collective == COLLECTIVE_BARRIER;
 
-    if (request->choice.scratch && !(request->scratch = pool_take(request_scratch_bytes(request))))
+    if (request->choice.scratch &&
+        !(request->scratch = pool_take(&request->context->pool, request_scratch_bytes(request))))
         return false;
     request->call.in = is_barrier ? &request->token : call->in;
     request->call.out = is_barrier ? &request->token : call->out;
@@ -167,28 +171,8 @@ static void request_reroot(struct gcoll_request *request, int root)
 {
     request->call.root = request->shape.root = root;
     request->signature.call = call_word(&request->call);
-    executors_forget_schedules(request);
-}
-
-__attribute__((always_inline)) static inline void request_start(struct gcoll_request *request)
-{
-    request->active = true;
-    request->comm->active_requests++;
-    if (request->call.on_device)
-        gpu_job_start(request);
-    else
-        executors_start(request);
-}
-
-__attribute__((always_inline)) static inline int request_collect(struct gcoll_request *request)
-{
-    request->active = false;
-    request->comm->active_requests--;
-    if (request->result == GCOLL_OK)
-        return GCOLL_OK;
-    if (request->job)
-        gpu_job_clear(request);
-    return failure_report(request->comm, request->call.collective);
+    for (int i = 0; i < request->choice.executors; i++)
+        cursor_forget(&request->executors[i].cursor);
 }
 
 void request_dispose(struct gcoll_request *request)
@@ -198,7 +182,9 @@ void request_dispose(struct gcoll_request *request)
     request_destroy(request);
 }
 
-OFF_HOST_PATH static int request_run_on_device(struct gcoll_comm *comm, const struct call *call)
+/* Kept out of the code of short host calls. */
+__attribute__((cold, noinline)) static int request_run_on_device(struct gcoll_comm *comm,
+                                                                 const struct call *call)
 {
     struct gcoll_request *request;
     int result = request_prepare(comm, call, &request);
@@ -206,7 +192,7 @@ OFF_HOST_PATH static int request_run_on_device(struct gcoll_comm *comm, const st
     if (result < 0)
         return result;
     request_start(request);
-    if (gpu_job_detach(request)) {
+    if (comm->context->device->ops->detach(request)) {
         comm->active_requests--;
         return GCOLL_OK;
     }
@@ -235,9 +221,9 @@ static int request_run(struct gcoll_comm *comm, const struct call *call)
         progress_wait(&request, 1);
     int result = request_collect(request);
 
-    transfers_release_buffers(request);
+    transfers_deregister(request->context, request);
     if (request->scratch)
-        pool_give(request->scratch, request_scratch_bytes(request));
+        pool_give(&request->context->pool, request->scratch, request_scratch_bytes(request));
     request->scratch = NULL;
     /* Another thread may have sent or received meanwhile. */
     request_destroy(*kept);
@@ -247,8 +233,10 @@ static int request_run(struct gcoll_comm *comm, const struct call *call)
 
 int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_request **prepared)
 {
-    runtime_lock();
-    int result = runtime_check();
+    struct context *context = comm->context;
+
+    context_lock(context);
+    int result = rank_check(context);
 
     if (result == GCOLL_OK && comm->error)
         result = failure_report(comm, call->collective);
@@ -258,133 +246,6 @@ int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_reque
         result = prepared          ? request_prepare(comm, call, prepared)
                  : call->on_device ? request_run_on_device(comm, call)
                                    : request_run(comm, call);
-    runtime_unlock();
-    return result;
-}
-
-static inline int list_check(const char *function, gcoll_request *const *requests, int n)
-{
-    if (n < 0)
-        return fail(GCOLL_ERR_ARGUMENT, "%s: the number of requests is %d; give 0 or more",
-                    function, n);
-    for (int i = 0; i < n; i++)
-        if (!requests || !requests[i])
-            return fail_for_null(function, "a request");
-    return runtime_check();
-}
-
-/* Marks the requests active one by one, so that a request that is listed twice is caught too. */
-static inline int list_reserve(gcoll_request *const *requests, int n)
-{
-    int result = GCOLL_OK, marked;
-
-    for (marked = 0; marked < n; marked++) {
-        struct gcoll_request *request = requests[marked];
-
-        if (request->active)
-            result = fail(GCOLL_ERR_STATE,
-                          "gcoll_start: this %s on '%s' is already active; wait for it first",
-                          collective_name(request->call.collective), request->comm->name);
-        else if (request->comm->error)
-            result = failure_report(request->comm, request->call.collective);
-        else if (request->call.on_device && gpu_job_is_captured(request->comm))
-            result = fail(GCOLL_ERR_STATE,
-                          "gcoll_start: the stream of '%s' is being captured, and a graph cannot "
-                          "hold a request; make the call with NULL for the request",
-                          request->comm->name);
-        if (result < 0)
-            break;
-        request->active = true;
-    }
-    while (result < 0 && marked-- > 0)
-        requests[marked]->active = false;
-    return result;
-}
-
-__attribute__((always_inline)) static inline int
-requests_start(const char *function, gcoll_request *const *requests, int n)
-{
-    runtime_lock();
-    int result = list_check(function, requests, n);
-
-    if (result == GCOLL_OK && (result = list_reserve(requests, n)) == GCOLL_OK) {
-        for (int i = 0; i < n; i++)
-            request_start(requests[i]);
-        progress_hand_over();
-    }
-    runtime_unlock();
-    return result;
-}
-
-__attribute__((always_inline)) static inline int
-requests_wait(const char *function, gcoll_request *const *requests, int n)
-{
-    runtime_lock();
-    int result = list_check(function, requests, n);
-
-    if (result == GCOLL_OK) {
-        progress_wait(requests, n);
-        /* Backwards, so that the first failure is the one reported. */
-        for (int i = n - 1; i >= 0; i--)
-            if (requests[i]->active && !requests[i]->running && request_collect(requests[i]) < 0)
-                result = requests[i]->result;
-    }
-    runtime_unlock();
-    return result;
-}
-
-int gcoll_start(gcoll_request *request)
-{
-    return requests_start("gcoll_start", &request, 1);
-}
-
-int gcoll_start_all(gcoll_request *const *requests, int n)
-{
-    return requests_start("gcoll_start_all", requests, n);
-}
-
-int gcoll_wait(gcoll_request *request)
-{
-    return requests_wait("gcoll_wait", &request, 1);
-}
-
-int gcoll_wait_all(gcoll_request *const *requests, int n)
-{
-    return requests_wait("gcoll_wait_all", requests, n);
-}
-
-int gcoll_test(gcoll_request *request, int *done)
-{
-    if (!done)
-        return fail_for_null("gcoll_test", "the place for the result");
-    runtime_lock();
-    int result = list_check("gcoll_test", &request, 1);
-
-    if (result == GCOLL_OK) {
-        request->tested = true;
-        progress_test(request);
-        *done = !request->running;
-        if (*done && request->active)
-            result = request_collect(request);
-    }
-    runtime_unlock();
-    return result;
-}
-
-int gcoll_request_free(gcoll_request *request)
-{
-    int result = GCOLL_OK;
-
-    if (!request)
-        return GCOLL_OK;
-    runtime_lock();
-    if (request->active) {
-        result = fail(GCOLL_ERR_STATE,
-                      "gcoll_request_free: this %s on '%s' is active; wait for it first",
-                      collective_name(request->call.collective), request->comm->name);
-    } else {
-        request_dispose(request);
-    }
-    runtime_unlock();
+    context_unlock(context);
     return result;
 }

@@ -1,8 +1,9 @@
-/* A cursor steps through a schedule on device buffers, one round at a time. It queues each round's
- * copies on a stream, and lists the round's messages (`struct exchange`) for the caller to send and
- * receive. The staged engine and the schedules on NCCL both use it. */
+/* The cursor's sink on a GPU (see core/cursor.h). It queues each round's copies on a stream, and
+ * lists the round's messages (`struct exchange`) for the caller to send and receive. The staged
+ * engine and the schedules on NCCL both use it. */
 #pragma once
 
+#include "core/cursor.h"
 #include "gpu/job.h"
 
 struct exchange {
@@ -21,29 +22,23 @@ static inline size_t exchange_skew(const struct exchange *exchange)
     return exchange->form ? 0 : (uintptr_t)exchange->data % GPU_VECTOR_BYTES;
 }
 
-struct cursor {
-    struct round round;
-    struct gcoll_request *request;
+struct sink {
+    struct cursor cursor;
     void *stream;
-    char *scratch;
-    struct schedule schedule;
-    int phase, next_round;
     struct exchange *exchanges; /* the caller resets the count */
     int count, room;
 };
 
 /* Cuts the request into segments for a GPU, whose messages repay their cost only at about
  * `message_bytes`. */
-struct choice cursor_choice(const struct gcoll_request *request, const struct algorithm *algorithm,
-                            size_t message_bytes, int executors);
+struct choice sink_choice(const struct gcoll_request *request, const struct algorithm *algorithm,
+                          size_t message_bytes, int executors);
 
-void cursor_init(struct cursor *cursor, struct gcoll_request *request, void *stream);
-void cursor_release(struct cursor *cursor);
-
-void cursor_segment(struct cursor *cursor, const struct choice *choice, size_t segment);
+void sink_init(struct sink *sink, struct gcoll_request *request, void *stream, char *scratch);
+void sink_release(struct sink *sink);
 
 /* False past the segment's last round, or on a failure. */
-bool cursor_round(struct cursor *cursor);
+bool sink_round(struct sink *sink);
 
 /* Stores what has arrived at `source`, reduced with the operand if there is one. */
-bool cursor_apply(const struct cursor *cursor, const struct exchange *exchange, const char *source);
+bool sink_apply(const struct sink *sink, const struct exchange *exchange, const char *source);

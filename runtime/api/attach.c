@@ -1,0 +1,292 @@
+/* gcoll_comm_get(), whose first call attaches this process to the step as a rank. One attach
+ * request goes to the node's agent, whose reply carries the descriptors of the step table, the
+ * node's shared memory and the doorbells. The rank maps these and opens its transports: this is the
+ * only place that knows them by name. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "core/descriptors.h"
+#include "core/prebuilt.h"
+#include "core/progress.h"
+#include "core/rank.h"
+#include "gpu/driver/gpu.h"
+#include "gpu/nccl/nccl_comm.h"
+#include "proto/table_check.h"
+#include "transport/rdma/fabric.h"
+#include "transport/shm/shm.h"
+#include "transport/tcp/tcp.h"
+#include "util/text.h"
+
+enum {
+    ATTACH_TIMEOUT_MS = 30000,
+    REPLY_TABLE = 0,
+    REPLY_MEMORY,
+    REPLY_DOORBELLS
+};
+
+/* The process's one rank. */
+static struct {
+    struct context context;
+    bool counted; /* the agent has accepted this process as its task's next program */
+    bool attached;
+    int final_error;
+} process = { .context.lock = PTHREAD_MUTEX_INITIALIZER };
+
+/* Slurm's name for this node, before there is a table to tell it. */
+static const char *own_node_name(void)
+{
+    static struct utsname host;
+    const char *name = getenv("SLURMD_NODENAME");
+
+    uname(&host);
+    return name ? name : host.nodename;
+}
+
+/* Connects, leaving room for the attach reply's descriptors, which would otherwise be lost. The
+ * limit of open files is raised only at need, because a program that uses select() relies on it. */
+static int agent_connect(const char *name)
+{
+    struct rlimit limit;
+    int fd = agent_socket_connect(name);
+
+    if (fd < 0 && errno == EMFILE && descriptor_limit_raise())
+        return agent_socket_connect(name);
+    /* The socket may have filled a low gap, so a number near the limit is looked at too. */
+    if (fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+        (limit.rlim_cur < (rlim_t)fd + 2 * MESSAGE_MAX_FDS ||
+         fcntl((int)(limit.rlim_cur - 2 * MESSAGE_MAX_FDS), F_GETFD) >= 0))
+        descriptor_limit_raise();
+    return fd;
+}
+
+/* Whether this user owns the file. Anybody can take the socket name of an agent that has ended. The
+ * socket's owner proves nothing: that is root, whom a user namespace hides. */
+static bool descriptor_is_own(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && status.st_uid == geteuid();
+}
+
+/* Tells the agent if this process is one of several workers of a launcher, which all inherit their
+ * task's rank. If the first to attach got the rank, it would compute in a world that lacks the
+ * others. */
+static void request_add_workers(struct message *request)
+{
+    static const struct {
+        const char *marker, *workers;
+    } launchers[] = {
+        { "TORCHELASTIC_RUN_ID", "LOCAL_WORLD_SIZE" }, /* torchrun, and what builds on it */
+        { "CROSS_RANK", "LOCAL_SIZE" },                /* DeepSpeed */
+    };
+
+    for (size_t i = 0; i < sizeof(launchers) / sizeof(launchers[0]); i++) {
+        const char *text = getenv(launchers[i].workers);
+        long workers;
+
+        if (getenv(launchers[i].marker) && text &&
+            word_to_number(word_of(text), MAX_RANKS, &workers) && workers > 1) {
+            request->rail = (uint32_t)workers;
+            text_copy(request->text, sizeof(request->text), launchers[i].marker);
+        }
+    }
+}
+
+static int attach_reply_receive(int fd, int rank, struct descriptors *reply)
+{
+    struct message message = { .kind = MESSAGE_ATTACH, .rank = rank };
+
+    request_add_workers(&message);
+    /* An agent that refuses at once has closed already, so only the answer counts. */
+    message_send(fd, &message, NULL, 0);
+    if (message_receive(fd, &message, reply, ATTACH_TIMEOUT_MS) <= 0)
+        return fail(GCOLL_ERR_LAUNCH,
+                    "the step's agent on %s does not answer; look for a stopped or killed "
+                    "gcoll-agent there",
+                    own_node_name());
+    if (message.kind == MESSAGE_REFUSAL)
+        return fail(message.code < 0 ? message.code : GCOLL_ERR_LAUNCH, "%s", message.text);
+    process.counted = true;
+    if (reply->truncated) {
+        errno = EMFILE;
+        return fail_in_system("receive the step's memory");
+    }
+    if (message.kind != MESSAGE_ATTACH_REPLY || reply->count <= REPLY_DOORBELLS)
+        return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
+                                      "not know; use the libgcoll that the site installed");
+    if (!descriptor_is_own(reply->fds[REPLY_TABLE]))
+        return fail(GCOLL_ERR_LAUNCH, "another user's process answers in place of the step's "
+                                      "agent, which has ended; start the program in a new step");
+    if (message.text[0])
+        log_write(&process.context.log, LEVEL_WARN, "%s", message.text);
+    return GCOLL_OK;
+}
+
+static void *descriptor_map(int fd, int protection, size_t *size)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return NULL;
+    void *memory = mmap(NULL, status.st_size, protection,
+                        protection & PROT_WRITE ? MAP_SHARED : MAP_PRIVATE, fd, 0);
+
+    *size = (size_t)status.st_size;
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static int transports_open(struct context *context, void *memory)
+{
+    const struct table_fabric *fabric = table_fabric(context->table);
+    bool networked = context->table->node_count > 1;
+    struct error error;
+
+    context->checks_every_call = fabric && strstr(fabric->provider, "tcp");
+    if (networked && fabric &&
+        fabric_create(&context->host, &shared_state(memory, 0)->fallback_told, &context->internode,
+                      &error) < 0)
+        return fail(GCOLL_ERR_SYSTEM, "%s", error.text);
+    if (networked && !fabric)
+        context->internode = tcp_create(&context->host);
+    context->intranode = shm_create(&context->host, memory);
+    return context->intranode && (context->internode || !networked) ? GCOLL_OK : fail_for_memory();
+}
+
+static int doorbells_take(struct context *context, struct descriptors *reply)
+{
+    /* Edge-triggered and never read, because ranks may share a doorbell. */
+    struct epoll_event ring = { EPOLLIN | EPOLLET, { .ptr = NULL } };
+    int *doorbells = context->progress.doorbells;
+
+    for (int i = REPLY_DOORBELLS; i < reply->count; i++)
+        doorbells[i - REPLY_DOORBELLS] = reply->fds[i] = descriptor_move_up(reply->fds[i]);
+    if (epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, doorbells[context->local % MAX_DOORBELLS],
+                  &ring) < 0)
+        return fail_in_system("watch the doorbell");
+    return GCOLL_OK;
+}
+
+static int reply_adopt(struct context *context, int rank, struct descriptors *reply)
+{
+    size_t table_bytes, bytes;
+    const struct step_table *table =
+        descriptor_map(reply->fds[REPLY_TABLE], PROT_READ, &table_bytes);
+    void *memory =
+        table ? descriptor_map(reply->fds[REPLY_MEMORY], PROT_READ | PROT_WRITE, &bytes) : NULL;
+    int result;
+
+    if (!memory)
+        return fail_in_system(table ? "map the node's shared memory" : "map the step table");
+    if (!table_is_sound(table, table_bytes, (uint32_t)rank))
+        return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
+                                      "installation with `gcoll doctor`");
+    int local_count = (int)table_node_of(table, rank)->count;
+
+    if (bytes < shared_bytes(local_count) ||
+        reply->count - REPLY_DOORBELLS < shared_doorbell_count(local_count))
+        return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
+                                      "ranks; use the libgcoll that the site installed");
+    /* A fabric's library has descriptors with low numbers. The agent's socket then stays low too,
+     * so that a program that closes those also closes this one, and is detected. */
+    if (!table_fabric(table))
+        context->agent.fd = descriptor_move_up(context->agent.fd);
+    last_error_origin = own_name(context);
+    if ((result = rank_open(context, table, rank, memory)) < 0 ||
+        (result = doorbells_take(context, reply)) < 0 ||
+        (result = transports_open(context, memory)) < 0)
+        return result;
+    if (table->progress_thread && (result = progress_thread_start(context)) != 0)
+        return fail(GCOLL_ERR_SYSTEM, "cannot start the progress thread (%s); unset GCOLL_PROGRESS",
+                    strerror(result));
+    log_write(&context->log, LEVEL_INFO, "has attached as one of %u ranks, over %s",
+              table->rank_count,
+              (context->internode ? context->internode : context->intranode)->name);
+    return GCOLL_OK;
+}
+
+static void fork_prepare(void)
+{
+    context_lock(&process.context);
+}
+
+static void fork_parent(void)
+{
+    context_unlock(&process.context);
+}
+
+/* A child must not keep the rank alive after its parent. */
+static void fork_child(void)
+{
+    struct context *context = &process.context;
+
+    if (!context->forked && agent_client_is_open(context)) {
+        close(context->agent.fd);
+        if (context->internode)
+            context->internode->ops->abandon(context->internode, true);
+    }
+    context->forked = true;
+    context->contenders = 0;
+    context_unlock(context);
+}
+
+static int process_attach(struct context *context)
+{
+    const char *agent = getenv(AGENT_VARIABLE), *rank_text = getenv(RANK_VARIABLE);
+    struct descriptors reply = { 0 };
+    long rank;
+    int result;
+
+    /* Attaching again would count as the task's next program. */
+    if (process.final_error)
+        return fail(process.final_error,
+                    "an earlier call could not set the rank up; see its error");
+    if (!agent || !rank_text || !word_to_number(word_of(rank_text), MAX_RANKS, &rank))
+        return fail(GCOLL_ERR_LAUNCH, "this program was not started by gcoll; start it with "
+                                      "`srun --gcoll PROGRAM` or `gcoll run -n N PROGRAM`");
+    descriptors_reserve_standard();
+    context->agent.fd = agent_connect(agent);
+    if (context->agent.fd < 0 && errno == ECONNREFUSED)
+        return fail(GCOLL_ERR_LAUNCH,
+                    "no agent listens at " AGENT_VARIABLE
+                    "=%s on %s: it has died, its step is over, or this program "
+                    "has a network namespace of its own; start it with `srun --gcoll`",
+                    agent, own_node_name());
+    if (context->agent.fd < 0)
+        return fail_in_system("reach the step's agent");
+    if ((result = attach_reply_receive(context->agent.fd, (int)rank, &reply)) < 0 ||
+        (result = reply_adopt(context, (int)rank, &reply)) < 0) {
+        descriptors_close(&reply);
+        close(context->agent.fd);
+        process.final_error = process.counted ? result : 0;
+        return result;
+    }
+    close(reply.fds[REPLY_TABLE]);
+    close(reply.fds[REPLY_MEMORY]);
+    process.attached = true;
+    pthread_atfork(fork_prepare, fork_parent, fork_child);
+    return GCOLL_OK;
+}
+
+int gcoll_comm_get(const char *name, gcoll_comm **comm)
+{
+    struct context *context = &process.context;
+
+    if (!name || !comm)
+        return fail_for_null("gcoll_comm_get", name ? "the place for the result" : "the name");
+    gpu_drivers_expect();
+    context_lock(context);
+    int result = process.attached ? rank_check(context) : process_attach(context);
+
+    if (result == GCOLL_OK && (result = nccl_comms_prebuild(context)) == GCOLL_OK)
+        result = prebuilt_get(context, name, "", comm);
+    context_unlock(context);
+    return result;
+}

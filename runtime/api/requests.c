@@ -1,0 +1,147 @@
+/* The public calls that start, complete and free prepared requests. */
+#include "core/progress.h"
+#include "core/rank.h"
+#include "core/submit.h"
+
+static inline int list_check(const char *function, gcoll_request *const *requests, int n)
+{
+    if (n < 0)
+        return fail(GCOLL_ERR_ARGUMENT, "%s: the number of requests is %d; give 0 or more",
+                    function, n);
+    for (int i = 0; i < n; i++)
+        if (!requests || !requests[i])
+            return fail_for_null(function, "a request");
+    return GCOLL_OK;
+}
+
+/* Marks the requests active one by one, so that a request that is listed twice is caught too. */
+static inline int list_reserve(gcoll_request *const *requests, int n)
+{
+    int result = GCOLL_OK, marked;
+
+    for (marked = 0; marked < n; marked++) {
+        struct gcoll_request *request = requests[marked];
+
+        if (request->active)
+            result = fail(GCOLL_ERR_STATE,
+                          "gcoll_start: this %s on '%s' is already active; wait for it first",
+                          collective_name(request->call.collective), request->comm->name);
+        else if (request->comm->error)
+            result = failure_report(request->comm, request->call.collective);
+        else if (request->call.on_device &&
+                 request->context->device->ops->is_captured(request->comm))
+            result = fail(GCOLL_ERR_STATE,
+                          "gcoll_start: the stream of '%s' is being captured, and a graph cannot "
+                          "hold a request; make the call with NULL for the request",
+                          request->comm->name);
+        if (result < 0)
+            break;
+        request->active = true;
+    }
+    while (result < 0 && marked-- > 0)
+        requests[marked]->active = false;
+    return result;
+}
+
+__attribute__((always_inline)) static inline int
+requests_start(const char *function, gcoll_request *const *requests, int n)
+{
+    int result = list_check(function, requests, n);
+
+    if (result < 0 || n == 0)
+        return result;
+    struct context *context = requests[0]->context;
+
+    context_lock(context);
+    if ((result = rank_check(context)) == GCOLL_OK &&
+        (result = list_reserve(requests, n)) == GCOLL_OK) {
+        for (int i = 0; i < n; i++)
+            request_start(requests[i]);
+        progress_hand_over(context);
+    }
+    context_unlock(context);
+    return result;
+}
+
+__attribute__((always_inline)) static inline int
+requests_wait(const char *function, gcoll_request *const *requests, int n)
+{
+    int result = list_check(function, requests, n);
+
+    if (result < 0 || n == 0)
+        return result;
+    struct context *context = requests[0]->context;
+
+    context_lock(context);
+    if ((result = rank_check(context)) == GCOLL_OK) {
+        progress_wait(requests, n);
+        /* Backwards, so that the first failure is the one reported. */
+        for (int i = n - 1; i >= 0; i--)
+            if (requests[i]->active && !requests[i]->running && request_collect(requests[i]) < 0)
+                result = requests[i]->result;
+    }
+    context_unlock(context);
+    return result;
+}
+
+int gcoll_start(gcoll_request *request)
+{
+    return requests_start("gcoll_start", &request, 1);
+}
+
+int gcoll_start_all(gcoll_request *const *requests, int n)
+{
+    return requests_start("gcoll_start_all", requests, n);
+}
+
+int gcoll_wait(gcoll_request *request)
+{
+    return requests_wait("gcoll_wait", &request, 1);
+}
+
+int gcoll_wait_all(gcoll_request *const *requests, int n)
+{
+    return requests_wait("gcoll_wait_all", requests, n);
+}
+
+int gcoll_test(gcoll_request *request, int *done)
+{
+    if (!done)
+        return fail_for_null("gcoll_test", "the place for the result");
+    if (!request)
+        return fail_for_null("gcoll_test", "a request");
+    struct context *context = request->context;
+
+    context_lock(context);
+    int result = rank_check(context);
+
+    if (result == GCOLL_OK) {
+        request->tested = true;
+        progress_test(context, request);
+        *done = !request->running;
+        if (*done && request->active)
+            result = request_collect(request);
+    }
+    context_unlock(context);
+    return result;
+}
+
+int gcoll_request_free(gcoll_request *request)
+{
+    int result = GCOLL_OK;
+
+    if (!request)
+        return GCOLL_OK;
+    struct context *context = request->context;
+
+    context_lock(context);
+    if (request->active) {
+        result = fail(GCOLL_ERR_STATE,
+                      "gcoll_request_free: this %s on '%s' is active; wait for it first",
+                      collective_name(request->call.collective), request->comm->name);
+    } else {
+        request_dispose(request);
+    }
+    context_unlock(context);
+    return result;
+}

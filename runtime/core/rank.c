@@ -1,0 +1,140 @@
+/* Sets a context up, and dispatches the links and faults that the agent sends. */
+#include "core/rank.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "core/descriptors.h"
+#include "core/fault/failure.h"
+#include "core/p2p/transfer.h"
+#include "core/policy.h"
+#include "core/progress.h"
+
+/* A link came without its descriptor, because the process is at its limit of open files. */
+static void link_ask_again(struct context *context, const struct message *link)
+{
+    struct message wanted = { .kind = MESSAGE_LINK_WANTED, .rank = link->rank, .rail = link->rail };
+
+    /* Links that were already on their way may be lost after the limit has gone up. */
+    if (descriptor_limit_raise())
+        context->agent.link_retries = MAX_LOCAL_TASKS;
+    if (context->agent.link_retries-- > 0)
+        agent_client_tell(context, &wanted, -1);
+    else
+        failure_everywhere(context, GCOLL_ERR_SYSTEM,
+                           "%s is at its limit of open files; raise `ulimit -Hn`, or "
+                           "LimitNOFILE in slurmd's unit",
+                           own_name(context));
+}
+
+static void link_message_take(struct context *context, const struct message *message,
+                              struct descriptors *descriptors)
+{
+    struct peer *peer = peer_get(context, (int)message->rank);
+    bool opened = message->kind == MESSAGE_LINK;
+
+    if (!peer || !peer->endpoint->ops->link_changed)
+        return;
+    log_write(&context->log, LEVEL_DEBUG, "the link to rank %d on rail %u %s%s", peer->rank,
+              message->rail,
+              opened                                ? "is open"
+              : message->kind == MESSAGE_LINK_ENDED ? "has ended"
+                                                    : "failed: ",
+              message->text);
+    if (opened && descriptors->count != 1)
+        link_ask_again(context, message);
+    else
+        peer->endpoint->ops->link_changed(
+            peer->endpoint, message,
+            opened ? descriptor_move_up(descriptors->fds[--descriptors->count]) : -1);
+}
+
+static void message_take(struct context *context, const struct message *message,
+                         struct descriptors *descriptors)
+{
+    if (message->rank >= context->table->rank_count)
+        return;
+    switch (message->kind) {
+    case MESSAGE_LINK:
+    case MESSAGE_LINK_ENDED:
+    case MESSAGE_LINK_FAILED:
+        link_message_take(context, message, descriptors);
+        break;
+    case MESSAGE_COMM_FAILED:
+        failure_note(context, message->comm, message->code, message->text);
+        break;
+    case MESSAGE_RANK_EXITED:
+    case MESSAGE_RANK_KILLED:
+    case MESSAGE_NODE_LOST:
+    case MESSAGE_ABSENT:
+        fault_note(context, message);
+        break;
+    default:
+        break;
+    }
+}
+
+static void agent_ready(struct watcher *watcher, uint32_t events)
+{
+    struct context *context = (struct context *)((char *)watcher - offsetof(struct context, agent));
+    struct message message;
+    struct descriptors descriptors;
+    int result;
+
+    (void)events;
+    descriptors_reserve_standard();
+    while ((result = message_receive(context->agent.fd, &message, &descriptors, 0)) > 0) {
+        message_take(context, &message, &descriptors);
+        descriptors_close(&descriptors);
+    }
+    if (result == 0 || errno != ETIMEDOUT)
+        agent_client_lose(context);
+}
+
+/* Checks the descriptors first: unlike a socket's send(), this write would succeed on a file that
+ * the program has opened under the same number. */
+static void doorbell_ring(struct context *context, int doorbell)
+{
+    if (agent_client_check(context))
+        eventfd_write(context->progress.doorbells[doorbell], 1);
+}
+
+int rank_open(struct context *context, const struct step_table *table, int rank, void *memory)
+{
+    const struct table_node *node = table_node_of(table, rank);
+    struct epoll_event mail = { EPOLLIN, { .ptr = &context->agent.watcher } };
+
+    context->table = table;
+    context->rank = rank;
+    context->local = (int)table_ranks(table)[rank].local;
+    context->oversubscribed = node->cpus < node->count;
+    context->state = shared_state(memory, context->local);
+    context->kernels = reduce_kernels(0);
+    context->log.level = (int)table->log_level;
+    snprintf(context->log.origin, sizeof(context->log.origin), "rank %d on %s", rank, node->name);
+    context->host = (struct transport_host){
+        .context = context,
+        .table = table,
+        .rank = rank,
+        .epoll_fd = descriptor_move_up(epoll_create1(EPOLL_CLOEXEC)),
+        .log = &context->log,
+        .deliver = transfer_deliver,
+        .target = transfer_target,
+        .broken = fault_note_unreachable,
+        .tell_agent = agent_client_tell,
+        .ring = doorbell_ring,
+        .poll_watchers = progress_poll_watchers,
+    };
+    context->agent.watcher.ready = agent_ready;
+    agent_client_note(context);
+    pthread_cond_init(&context->progress.changed, NULL);
+    pthread_cond_init(&context->progress.unattended, NULL);
+    if (context->host.epoll_fd < 0 ||
+        epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, context->agent.fd, &mail) < 0)
+        return fail_in_system("watch the agent");
+    context->p2p.peers = calloc(table->rank_count, sizeof(*context->p2p.peers));
+    return context->p2p.peers ? policy_setup(context) : fail_for_memory();
+}

@@ -1,0 +1,5 @@
+/* Starting a thread in somebody else's process. */
+#pragma once
+
+/* The thread is detached, and takes none of the program's signals. Returns 0 or an errno. */
+int thread_start(const char *name, void *(*function)(void *), void *argument);
