@@ -14,8 +14,9 @@ enum {
     GRACE_MS = 200,
     RECHECK_MS = 50,
     FIRST_QUERY_MS = 100,
-    /* After this long, a wait is worth listing its communicator's members for. */
-    LONG_WAIT_MS = 500,
+    /* After this long, a wait is worth listing its communicator's members for. A sleeping rank
+     * wakes then anyway, for its second query. */
+    LONG_WAIT_MS = 2 * FIRST_QUERY_MS,
 };
 
 struct audit {
