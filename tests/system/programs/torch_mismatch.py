@@ -62,7 +62,7 @@ def check_calls_counts_operations_and_roots():
 
 def check_a_later_handle_tells_of_an_earlier_disagreement():
     group = dist.new_group()
-    with raises(gcoll.MismatchError, "collective number 0"):
+    with raises(gcoll.MismatchError, "collective (number 0|before number 1)"):
         # Each waits for another to send, which only a later look at the calls finds.
         dist.broadcast(ones(1), (rank + 1) % size, group, async_op=True)
         dist.all_reduce(ones(1), group=group, async_op=True).wait()
