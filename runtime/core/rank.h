@@ -11,7 +11,7 @@
 int rank_open(struct context *context, const struct step_table *table, int rank, void *memory);
 
 /* Every public call that communicates begins with this. */
-static inline int rank_check(struct context *context)
+__attribute__((always_inline)) static inline int rank_check(struct context *context)
 {
     if (context->forked)
         return fail(GCOLL_ERR_CLAIMED, "a forked child cannot use its parent's rank; start one "

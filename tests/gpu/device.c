@@ -18,8 +18,7 @@ void device_check(int code, const char *call, int line)
 
 void device_open(void)
 {
-    comm_named("world");
-    OK(gcoll_private_gpu(&device));
+    OK(gcoll_private_gpu(comm_named("world"), &device));
     driver = device->driver;
     driver->enter();
     GPU(driver->stream_create(&stream));

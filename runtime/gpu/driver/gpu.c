@@ -103,17 +103,6 @@ bool gpu_drivers_notice(void)
     return drivers[0] || drivers[1];
 }
 
-void gpu_drivers_expect(void)
-{
-    static const char *const devices[] = { "/dev/nvidiactl", "/dev/kfd", "/dev/dxg" };
-    bool possible = gpu_drivers_notice() || getenv(ADDRESSES_VARIABLE) || getenv(DEVICE_VARIABLE);
-
-    for (size_t i = 0; i < sizeof(devices) / sizeof(devices[0]) && !possible; i++)
-        possible = access(devices[i], F_OK) == 0;
-    if (possible)
-        gpu_is_possible = true;
-}
-
 int gpu_drivers_check(struct error *error)
 {
     int result = 0;
@@ -148,6 +137,18 @@ static int variable_ordinal(void)
     long ordinal;
 
     return text && word_to_number(word_of(text), INT32_MAX, &ordinal) ? (int)ordinal : -1;
+}
+
+void gpu_drivers_expect(void)
+{
+    static const char *const devices[] = { "/dev/nvidiactl", "/dev/kfd", "/dev/dxg" };
+    const char *addresses = getenv(ADDRESSES_VARIABLE);
+    bool possible = gpu_drivers_notice() || (addresses && *addresses) || variable_ordinal() >= 0;
+
+    for (size_t i = 0; i < sizeof(devices) / sizeof(devices[0]) && !possible; i++)
+        possible = access(devices[i], F_OK) == 0;
+    if (possible)
+        gpu_is_possible = true;
 }
 
 int gpu_assigned(void)
