@@ -3,7 +3,7 @@
 #include "core/status_page.h"
 
 #include "api/inspect.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 #include "util/text.h"
 
 static struct activity *activity;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "util/bits.h"
+#include "util/ranges.h"
 
 static const char *const kind_names[PORT_KINDS] = { "ethernet",  "infiniband", "roce",
                                                     "slingshot", "efa",        "unknown" };
@@ -38,17 +39,9 @@ static json_t *list_json(const char *list, const char *separator)
     return array;
 }
 
-static json_t *numbers_json(const char *list)
+static void number_append(uint32_t number, void *array)
 {
-    json_t *array = json_array();
-
-    for (char *at = (char *)list; isdigit((unsigned char)*at); at += *at == ',') {
-        long first = strtol(at, &at, 10), last = *at == '-' ? strtol(at + 1, &at, 10) : first;
-
-        for (; first <= last && first < MAX_CPUS; first++)
-            json_array_append_new(array, json_integer(first));
-    }
-    return array;
+    json_array_append_new(array, json_integer(number));
 }
 
 static void append_once(json_t *array, const char *text)
@@ -81,15 +74,16 @@ static json_t *task_json(const struct step_plan *step_plan, int node, int local,
 {
     const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
     const struct nodeinfo_task *task = &nodeinfo_tasks(nodeinfo)[local];
-    json_t *rails = json_array(), *nics = json_array();
+    json_t *rails = json_array(), *nics = json_array(), *numa = json_array();
 
+    rank_list_each(nodeinfo_string(nodeinfo, task->numa), MAX_CPUS, number_append, numa);
     ports_list(&step_plan->ip, node, table_ranks(step_plan->table)[task->rank].rails, rails, nics);
     ports_list(&step_plan->fabric, node, fabric_rails, rails, nics);
-    return json_pack(
-        "{s:i, s:o, s:o, s:o, s:o, s:o, s:o}", "rank", task->rank, "node",
-        text_json(nodeinfo->name), "cpus", text_json(nodeinfo_string(nodeinfo, task->cpus)), "numa",
-        numbers_json(nodeinfo_string(nodeinfo, task->numa)), "gpus",
-        list_json(nodeinfo_string(nodeinfo, task->gpus), ","), "nics", nics, "rails", rails);
+    return json_pack("{s:i, s:o, s:o, s:o, s:o, s:o, s:o}", "rank", task->rank, "node",
+                     text_json(nodeinfo->name), "cpus",
+                     text_json(nodeinfo_string(nodeinfo, task->cpus)), "numa", numa, "gpus",
+                     list_json(nodeinfo_string(nodeinfo, task->gpus), ","), "nics", nics, "rails",
+                     rails);
 }
 
 static json_t *tasks_json(const struct step_plan *step_plan)

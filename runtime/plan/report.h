@@ -17,3 +17,9 @@ json_t *report_build(const struct step_plan *step_plan, const struct settings *s
                      const struct phase_time *phases, int phase_count);
 
 void report_print_table(const json_t *report, FILE *stream);
+
+/* Appends an array of node names as "n[1-4,7],login", cut after a few ranges. */
+void names_fold(const json_t *names, struct error *text);
+
+/* Appends an array of ranks as "0-7" or "0,4,...,28". */
+void ranks_fold(const json_t *ranks, struct error *text);

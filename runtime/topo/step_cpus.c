@@ -6,10 +6,6 @@
  * would put tasks on another job's CPUs. */
 #include "topo/step_cpus.h"
 
-#include <stdbool.h>
-
-#include "topo/machine_cpu_list.h"
-
 /* An empty set is a reading that is ruled out. */
 struct readings {
     hwloc_bitmap_t numbers;

@@ -17,12 +17,12 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 
 patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* core/*/* gpu/* \
 		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
-	$(addprefix runtime/util/,error log text spawn tcp_port sealed rank_list machine_file name_ranges \
-		node_list pool module) \
+	$(addprefix runtime/util/,error log text spawn tcp_port sealed ranges machine_file \
+		pool module) \
 	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
 	$(addprefix runtime/nccl_net/,listener flow meeting) \
-	$(addprefix runtime/topo/,gpu_visible machine_cpu_list machine_devices ports*) \
+	$(addprefix runtime/topo/,gpu_visible machine machine_devices ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack status/status_print \
 		status/status_report) \

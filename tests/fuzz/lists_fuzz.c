@@ -3,10 +3,9 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "topo/gpu_visible.h"
-#include "topo/machine_cpu_list.h"
+#include "topo/machine.h"
 #include "util/bounds.h"
-#include "util/node_list.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 enum {
     RANK_LIMIT = 200,

@@ -3,7 +3,6 @@
 
 #include "plan/report.h"
 #include "tests/unit/rails_fixture.h"
-#include "util/name_ranges.h"
 
 /* The caller frees it. */
 static char *table_of(struct step *step)

@@ -3,8 +3,7 @@
 #include "tests/unit/step_fixture.h"
 #include "util/bits.h"
 #include "util/bounds.h"
-#include "util/node_list.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 enum {
     MAX_SEEN = 300
@@ -102,6 +101,7 @@ static void node_lists_expand_as_in_slurm(void **state)
     (void)state;
     names_check("n[1-3,07],login", "n1 n2 n3 n07 login ");
     names_check("a[9-10],b[009-010]", "a9 a10 b009 b010 ");
+    names_check("n[0-1],n0,n[00]", "n0 n1 n0 n00 ");
     names_check("", "");
 }
 
@@ -133,10 +133,11 @@ static void name_count(const char *name, void *count)
 
 static void bad_and_endless_node_lists_are_refused(void **state)
 {
-    static const char *const lists[] = { "n[1-3",      "n[3-1]",       "n[]",
-                                         "n[a]",       "n[1-]",        "n[1]x",
-                                         "n[0-65536]", "n[1-65536],m", "n[0-99999999999999999999]",
-                                         NULL };
+    static const char *const lists[] = {
+        "n[1-3", "n[3-1]",   "n[]",        "n[a]",         "n[1-]",
+        "n[1]x", "n[1-5:2]", "n[0-65536]", "n[1-65536],m", "n[0-99999999999999999999]",
+        NULL
+    };
     long count = 0;
 
     (void)state;

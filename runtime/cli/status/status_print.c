@@ -1,7 +1,7 @@
 /* Prints the report of `gcoll status` as text. A step may have many thousand ranks, so they are
  * listed in groups; --json has each one. */
 #include "cli/status/status.h"
-#include "util/name_ranges.h"
+#include "plan/report.h"
 
 enum {
     MAX_MISSING_LISTED = 16

@@ -4,7 +4,7 @@
 
 #include "cli/status/status.h"
 #include "proto/activity.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 struct step {
     uint32_t size;

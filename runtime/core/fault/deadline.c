@@ -6,7 +6,7 @@
 #include "core/comm.h"
 #include "core/fault/failure.h"
 #include "core/fault/fault.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 enum {
     /* A waiter checks this often. In a much longer gap, the rank computed or was suspended. */

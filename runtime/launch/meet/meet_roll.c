@@ -10,7 +10,7 @@
 
 #include "config/settings.h"
 #include "launch/agent/overlay/tree_shape.h"
-#include "util/node_list.h"
+#include "util/ranges.h"
 #include "util/text.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include "proto/snapshot.h"
 #include "util/clock.h"
 #include "util/machine_file.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 enum {
     MAX_ABSENT_TOLD = 8
