@@ -102,7 +102,7 @@ examples_hello_LDADD = libgcoll.la
 if LAUNCH
 noinst_LTLIBRARIES += libtask.la libloop.la libplace.la
 libtask_la_SOURCES = $(task_sources)
-libtask_la_LIBADD = libstep.la $(INIH_LIBS)
+libtask_la_LIBADD = libalgo.la libstep.la $(INIH_LIBS)
 libloop_la_SOURCES = $(loop_sources)
 libloop_la_LIBADD = $(SODIUM_LIBS)
 libplace_la_SOURCES = $(place_sources)
@@ -123,7 +123,7 @@ include tests/unit/rails.am
 include tests/unit/step.am
 check_PROGRAMS = $(unit_tests) tests/bench/table_scale tests/sim/figures
 TESTS = $(unit_tests)
-LDADD = libplace.la libalgo.la libreduce.la $(CMOCKA_LIBS) -lm
+LDADD = libplace.la libreduce.la $(CMOCKA_LIBS) -lm
 
 installcheck-local:
 	$(PYTHON) -B -m pytest -p no:cacheprovider -rs $(srcdir)/tests/system --prefix=$(prefix) \

@@ -2,7 +2,10 @@
  * segment. schedule.h says how an algorithm is written. */
 #pragma once
 
+#include <stdint.h>
+
 #include "algo/schedule.h"
+#include "util/error.h"
 
 struct algorithm {
     enum collective collective; /* as collective_family() gives it */
@@ -12,6 +15,9 @@ struct algorithm {
     size_t (*scratch)(const struct shape *shape, size_t count);
     /* How many messages a segment is split into between two nodes. NULL for one. */
     int (*pieces)(const struct layout *layout);
+    /* In an alltoallv, the first segment has one size on all ranks, and its blocks travel in
+     * bundles together with their counts. Later segments go pairwise. */
+    bool bundles;
 };
 
 extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_doubling,
@@ -26,7 +32,7 @@ extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_do
  * them. `phase` is the first in which the root sends. */
 void root_check_add(struct phase *phase);
 
-/* Ends with NULL. */
+/* Each collective's are adjacent. Ends with NULL. */
 extern const struct algorithm *const algorithms[];
 
 const char *collective_name(enum collective collective);
@@ -38,3 +44,15 @@ enum collective collective_find(const char *name);
 enum collective collective_family(enum collective collective);
 
 const struct algorithm *algorithm_find(enum collective collective, const char *name);
+
+/* The names of a collective's algorithms; NULL past the last. */
+const char *algorithm_name(enum collective collective, int index);
+
+/* Parses an override such as GCOLL_ALGORITHM: a list of NAME, for every collective that has it, or
+ * COLLECTIVE:NAME. `override` gets a set of indexes into `algorithms`, with at most one for a
+ * collective. `origin` names the setting in the error. */
+int override_parse(const char *origin, const char *text, uint64_t *override, struct error *error);
+
+/* Checks the names in one rule of a tuning table. `number` counts the rules from 1. */
+int rule_names_check(unsigned number, const char *collective, const char *algorithm,
+                     struct error *error);

@@ -305,6 +305,7 @@ const struct algorithm alltoall_aggregated = {
     .name = "aggregated",
     .plan = aggregated_plan,
     .scratch = aggregated_scratch,
+    .bundles = true,
 };
 
 const struct algorithm alltoall_bruck = {
@@ -312,4 +313,5 @@ const struct algorithm alltoall_bruck = {
     .name = "bruck",
     .plan = bruck_plan,
     .scratch = bruck_scratch,
+    .bundles = true,
 };

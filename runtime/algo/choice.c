@@ -169,7 +169,7 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
     const struct algorithm *algorithm = algorithm_choose(shape, policy);
     int executors = executors_of(shape->layout);
     size_t body = segment_bytes(shape, algorithm, policy->rails) / shape->element_bytes;
-    bool has_bundled_head = shape->in.counts && algorithm->scratch;
+    bool has_bundled_head = shape->in.counts && algorithm->bundles;
     size_t head = count_within_scratch(
         shape, algorithm, has_bundled_head ? BUNDLED_HEAD_BYTES / shape->element_bytes : body,
         executors);

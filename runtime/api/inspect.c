@@ -51,13 +51,3 @@ const char *gcoll_private_chosen(const gcoll_request *request)
         return nccl_job_algorithm(request);
     return request->choice.algorithm->name;
 }
-
-const char *gcoll_private_algorithm(const char *collective, int index)
-{
-    enum collective family = collective_family(collective_find(collective));
-
-    for (const struct algorithm *const *each = algorithms; *each; each++)
-        if ((*each)->collective == family && index-- == 0)
-            return (*each)->name;
-    return NULL;
-}

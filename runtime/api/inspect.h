@@ -25,9 +25,6 @@ int gcoll_private_gpu(const struct gpu **opened);
 /* The name of the algorithm that runs the request. */
 const char *gcoll_private_chosen(const gcoll_request *request);
 
-/* The names of a collective's algorithms; NULL past the last. */
-const char *gcoll_private_algorithm(const char *collective, int index);
-
 /* Describes the call in a struct activity_mark, as in "reduce(count 8, float32, sum, root 2)". The
  * caller need not be a rank. */
 void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/algorithm_names.h"
+#include "algo/algorithm.h"
 #include "config/plugstack_args.h"
 #include "proto/forwarded.h"
 #include "proto/table.h"

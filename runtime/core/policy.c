@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "config/algorithm_names.h"
 #include "util/bits.h"
 
 static uint64_t step_override;
@@ -65,13 +64,8 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
 
     if (!preferences)
         return fail_for_memory();
-    for (; override; override &= override - 1) {
-        const struct algorithm_name *named = &algorithm_names[bits_first(override)];
-
-        preferences[count++] =
-            (struct preference){ algorithm_find(collective_find(named->collective), named->name),
-                                 UINT64_MAX };
-    }
+    for (; override; override &= override - 1)
+        preferences[count++] = (struct preference){ algorithms[bits_first(override)], UINT64_MAX };
     /* Rules measured on just this many nodes come first. */
     for (int exact = 1; exact >= 0; exact--) {
         for (uint32_t i = 0; i < runtime.table->rule_count; i++) {

@@ -1,5 +1,5 @@
 /* gcoll.conf and the tuning table. Every input is read as both. */
-#include "config/algorithm_names.h"
+#include "algo/algorithm.h"
 #include "config/site.h"
 #include "config/tuning_file.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,5 +1,5 @@
 /* NAME=VALUE as a flag, a variable and an argument in plugstack.conf, and what is made of it. */
-#include "config/algorithm_names.h"
+#include "algo/algorithm.h"
 #include "config/plugstack_args.h"
 #include "config/rail_filter.h"
 #include "config/site.h"

@@ -1,21 +1,6 @@
 #include "algo/algorithm.h"
-#include "config/algorithm_names.h"
 #include "tests/unit/step_fixture.h"
 #include "util/bits.h"
-
-static void settings_name_the_algorithms_that_exist(void **state)
-{
-    int i = 0;
-
-    (void)state;
-    for (; algorithms[i]; i++) {
-        assert_non_null(algorithm_names[i].name);
-        assert_string_equal(algorithm_names[i].name, algorithms[i]->name);
-        assert_string_equal(algorithm_names[i].collective,
-                            collective_name(algorithms[i]->collective));
-    }
-    assert_null(algorithm_names[i].name);
-}
 
 static void a_rule_for_a_follower_names_its_leader(void **state)
 {
@@ -46,7 +31,6 @@ static void the_later_name_wins(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(settings_name_the_algorithms_that_exist),
         cmocka_unit_test(a_rule_for_a_follower_names_its_leader),
         cmocka_unit_test(the_later_name_wins),
     };

@@ -6,6 +6,7 @@
 #include "cli/bench/workload.h"
 #include "cli/cli.h"
 #include "reduce/reduce.h"
+#include "util/bits.h"
 
 static const char usage[] =
     "usage: srun --gcoll gcoll bench [OPTION]...\n\n"
@@ -28,9 +29,9 @@ static double bus_factor(const struct workload *w)
 {
     double n = gcoll_size(w->comm);
 
-    if (w->operation == BROADCAST || w->operation == REDUCE)
+    if (w->operation == COLLECTIVE_BROADCAST || w->operation == COLLECTIVE_REDUCE)
         return 1;
-    return (w->operation == ALLREDUCE ? 2 : 1) * (n - 1) / n;
+    return (w->operation == COLLECTIVE_ALLREDUCE ? 2 : 1) * (n - 1) / n;
 }
 
 /* What the fullest node must send or receive, as a multiple of the size. */
@@ -38,11 +39,11 @@ static double network_factor(const struct workload *w)
 {
     double n = gcoll_size(w->comm), nodes = w->facts.nodes, local = w->facts.ranks_per_node;
 
-    if (w->operation == BROADCAST || w->operation == REDUCE)
+    if (w->operation == COLLECTIVE_BROADCAST || w->operation == COLLECTIVE_REDUCE)
         return 1;
-    if (w->operation == ALLREDUCE)
+    if (w->operation == COLLECTIVE_ALLREDUCE)
         return 2 * (nodes - 1) / nodes;
-    return (w->operation == ALLTOALL ? local : 1) * (n - local) / n;
+    return (w->operation == COLLECTIVE_ALLTOALL ? local : 1) * (n - local) / n;
 }
 
 static bool line_rate_is_known(const struct workload *w)
@@ -53,7 +54,7 @@ static bool line_rate_is_known(const struct workload *w)
 static void heading_print(const struct bench *bench)
 {
     const struct workload *w = &bench->workload;
-    const char *collective = operation_names[w->operation];
+    const char *collective = collective_name(w->operation);
 
     printf("\n# %s%s, %s, %d ranks on %d node%s", w->prepared ? "prepared " : "", collective,
            type_name(w->type), gcoll_size(w->comm), w->facts.nodes, w->facts.nodes == 1 ? "" : "s");
@@ -64,8 +65,8 @@ static void heading_print(const struct bench *bench)
     printf("\n# %10s %11s %19s %12s", "size(B)", "count", "algorithm", "time(us)");
     if (!bench->compares)
         printf(" %11s %11s %7s", "algbw(GB/s)", "busbw(GB/s)", "line(%)");
-    for (int i = 0; bench->compares && gcoll_private_algorithm(collective, i); i++)
-        printf(" %19s", gcoll_private_algorithm(collective, i));
+    for (int i = 0; bench->compares && algorithm_name(w->operation, i); i++)
+        printf(" %19s", algorithm_name(w->operation, i));
     printf(" %6s\n", "wrong");
 }
 
@@ -78,7 +79,7 @@ static json_t *measure(struct bench *bench, const char *forced)
     double line = algbw * network_factor(w) * 8000 / w->facts.mbps;
     json_t *result = json_pack(
         "{s:s, s:I, s:I, s:s, s:b, s:f, s:f, s:f, s:o, s:I}", "collective",
-        operation_names[w->operation], "size", (json_int_t)workload_bytes(w), "count",
+        collective_name(w->operation), "size", (json_int_t)workload_bytes(w), "count",
         (json_int_t)w->count, "algorithm", algorithm, "forced", forced != NULL, "time_us", us,
         "algbw_GBps", algbw, "busbw_GBps", algbw * bus_factor(w), "line_rate_share",
         line_rate_is_known(w) ? json_real(line) : json_null(), "wrong", (json_int_t)wrong);
@@ -111,12 +112,9 @@ static void row_run(struct bench *bench)
         else
             error_append(&row, " %7s", "-");
     }
-    for (int i = 0; bench->compares && gcoll_private_algorithm(operation_names[w->operation], i);
-         i++)
-        error_append(
-            &row, " %19.2f",
-            number_at(measure(bench, gcoll_private_algorithm(operation_names[w->operation], i)),
-                      "time_us"));
+    for (int i = 0; bench->compares && algorithm_name(w->operation, i); i++)
+        error_append(&row, " %19.2f",
+                     number_at(measure(bench, algorithm_name(w->operation, i)), "time_us"));
     if (bench->prints) {
         printf("%s %6ld\n", row.text, bench->wrong - wrong_before);
         fflush(stdout);
@@ -126,20 +124,17 @@ static void row_run(struct bench *bench)
 /* A name that none of the collectives has would silently time the automatic choice. */
 static void algorithm_check(const struct bench *bench)
 {
+    enum collective first = bits_first(bench->sweep.operations);
     struct error known = { "" };
-    const char *name, *collective = NULL;
+    const char *name;
 
-    for (int operation = 0; operation < OPERATIONS; operation++) {
-        if (!(bench->sweep.operations >> operation & 1))
-            continue;
-        collective = collective ? collective : operation_names[operation];
-        for (int i = 0; (name = gcoll_private_algorithm(operation_names[operation], i)); i++)
+    for (uint64_t set = bench->sweep.operations; set; set &= set - 1)
+        for (int i = 0; (name = algorithm_name(bits_first(set), i)); i++)
             if (word_is(word_of(bench->algorithm), name))
                 return;
-    }
-    for (int i = 0; (name = gcoll_private_algorithm(collective, i)); i++)
+    for (int i = 0; (name = algorithm_name(first, i)); i++)
         error_append(&known, "%s, ", name);
-    cli_fail(EXIT_USAGE, "%s has no algorithm '%s'; use %sauto or all", collective,
+    cli_fail(EXIT_USAGE, "%s has no algorithm '%s'; use %sauto or all", collective_name(first),
              bench->algorithm, known.text);
 }
 
@@ -173,7 +168,7 @@ static void options_read(struct bench *bench, int argc, char **argv)
 int bench_main(int argc, char **argv)
 {
     struct bench bench = {
-        .sweep = { "world", 1U << ALLREDUCE, 8, 64 << 20, 2, false },
+        .sweep = { "world", 1U << COLLECTIVE_ALLREDUCE, 8, 64 << 20, 2, false },
         .workload = { .type = GCOLL_FLOAT32, .milliseconds = 50 },
     };
     struct workload *w = &bench.workload;

@@ -6,11 +6,6 @@
 #include "cli/cli.h"
 #include "reduce/reduce.h"
 
-const char *const operation_names[OPERATIONS] = {
-    "barrier",   "broadcast", "reduce", "allreduce", "reduce_scatter",
-    "allgather", "alltoall",  "gather", "scatter",
-};
-
 static size_t bytes_parse(const char *flag, const char *text)
 {
     static const char *const units[][3] = {
@@ -39,10 +34,10 @@ static unsigned operations_parse(const char *text)
         struct error known = { "" };
 
         for (int i = 0; i < OPERATIONS; i++) {
-            if (word_is(item, operation_names[i]) ||
-                (i == REDUCE_SCATTER && word_is(item, "reduce-scatter")))
+            if (word_is(item, collective_name(i)) ||
+                (i == COLLECTIVE_REDUCE_SCATTER && word_is(item, "reduce-scatter")))
                 found = 1U << i;
-            error_append(&known, "%s, ", operation_names[i]);
+            error_append(&known, "%s, ", collective_name(i));
         }
         if (!found)
             cli_fail(EXIT_USAGE, "there is no collective '%.*s'; use %sor all", item.length,
@@ -89,7 +84,7 @@ bool sweep_option(struct sweep *sweep, struct workload *workload, int option, co
 
 static size_t blocks_of(const struct workload *workload)
 {
-    return workload->operation >= REDUCE_SCATTER ? gcoll_size(workload->comm) : 1;
+    return workload->operation >= COLLECTIVE_REDUCE_SCATTER ? gcoll_size(workload->comm) : 1;
 }
 
 size_t workload_bytes(const struct workload *workload)
@@ -100,9 +95,9 @@ size_t workload_bytes(const struct workload *workload)
 /* Communicators of unequal size run side by side, and must all pass over the same sizes. */
 static bool size_is_too_small(const struct workload *workload, size_t bytes)
 {
-    size_t blocks = workload->operation >= REDUCE_SCATTER ? workload->most_ranks : 1;
+    size_t blocks = workload->operation >= COLLECTIVE_REDUCE_SCATTER ? workload->most_ranks : 1;
 
-    return workload->operation != BARRIER && bytes < blocks * type_bytes(workload->type);
+    return workload->operation != COLLECTIVE_BARRIER && bytes < blocks * type_bytes(workload->type);
 }
 
 /* Skips sizes too small for one element in each block. A barrier has only one size. */
@@ -112,7 +107,7 @@ bool workload_next(struct workload *workload, const struct sweep *sweep, size_t 
         bool first = *bytes == 0;
 
         *bytes *= sweep->factor;
-        if (first || *bytes > sweep->max_bytes || workload->operation == BARRIER) {
+        if (first || *bytes > sweep->max_bytes || workload->operation == COLLECTIVE_BARRIER) {
             unsigned later =
                 first ? sweep->operations : sweep->operations & -(2U << workload->operation);
 
@@ -123,7 +118,7 @@ bool workload_next(struct workload *workload, const struct sweep *sweep, size_t 
         }
         workload->count = *bytes / blocks_of(workload) / type_bytes(workload->type);
     } while (size_is_too_small(workload, *bytes));
-    if (workload->operation == BARRIER)
+    if (workload->operation == COLLECTIVE_BARRIER)
         workload->count = 0;
     return true;
 }

@@ -47,13 +47,10 @@ static json_t *rule_make(const char *collective, const char *algorithm, struct c
 static bool rule_is_replaced(const struct tune *tune, const struct tuning_rule *rule)
 {
     const struct comm_facts *facts = &tune->workload.facts;
-    bool measured = false;
 
-    for (int i = 0; i < OPERATIONS; i++)
-        measured |=
-            tune->sweep.operations >> i & 1 && !strcmp(rule->collective, operation_names[i]);
-    return measured && (int)rule->nodes == facts->nodes &&
-           (int)rule->ranks_per_node == facts->ranks_per_node && (int)rule->rails == facts->rails;
+    return tune->sweep.operations >> collective_find(rule->collective) & 1 &&
+           (int)rule->nodes == facts->nodes && (int)rule->ranks_per_node == facts->ranks_per_node &&
+           (int)rule->rails == facts->rails;
 }
 
 /* Keeps the existing table's other rules. Runs before measuring, so that a bad path costs no time,
@@ -94,12 +91,11 @@ static double median_of_three(const double t[TRIALS])
 
 static const char *fastest_find(struct workload *w, const char *incumbent)
 {
-    const char *collective = operation_names[w->operation], *name, *best = NULL;
+    const char *collective = collective_name(w->operation), *name, *best = NULL;
     double times[MAX_ALGORITHMS][TRIALS] = { { 0 } }, best_us = INFINITY;
 
     for (int trial = 0; trial < TRIALS; trial++) {
-        for (int i = 0; i < MAX_ALGORITHMS && (name = gcoll_private_algorithm(collective, i));
-             i++) {
+        for (int i = 0; i < MAX_ALGORITHMS && (name = algorithm_name(w->operation, i)); i++) {
             workload_use(w, name);
             if (trial == 0 && workload_check(w) != 0)
                 cli_fail(EXIT_FAILURE,
@@ -143,7 +139,7 @@ static void rules_measure(struct tune *tune)
             fastest = fastest_find(w, continues ? winner : fastest);
         if (!continues || fastest != winner) {
             winner = fastest;
-            rule = rule_make(operation_names[w->operation], winner, w->facts);
+            rule = rule_make(collective_name(w->operation), winner, w->facts);
             json_array_append_new(tune->rules, rule);
         }
         if (bytes >= LARGEST_BYTES && bytes * sweep.factor > sweep.max_bytes)
@@ -195,7 +191,7 @@ int tune_main(int argc, char **argv)
     if (optind < argc)
         cli_fail(EXIT_USAGE, "'%s' is not an option; name the table with --output", argv[optind]);
     /* A barrier follows the rules of the smallest allreduce. */
-    tune.sweep.operations &= ~(1U << BARRIER);
+    tune.sweep.operations &= ~(1U << COLLECTIVE_BARRIER);
     workload_open(&tune.workload, &tune.sweep);
     tune.rules = json_array();
     snprintf(draft, sizeof(draft), "%s.%d", tune.path, (int)getpid());

@@ -113,22 +113,22 @@ static int call(const struct workload *w, gcoll_request **request)
     void *in = w->gpu ? w->device_in : w->in, *out = w->gpu ? w->device_out : w->out;
 
     switch (w->operation) {
-    case BROADCAST:
+    case COLLECTIVE_BROADCAST:
         return gcoll_broadcast(w->comm, gcoll_rank(w->comm) == ROOT ? in : out, w->count, w->type,
                                ROOT, request);
-    case REDUCE:
+    case COLLECTIVE_REDUCE:
         return gcoll_reduce(w->comm, in, out, w->count, w->type, GCOLL_SUM, ROOT, request);
-    case ALLREDUCE:
+    case COLLECTIVE_ALLREDUCE:
         return gcoll_allreduce(w->comm, in, out, w->count, w->type, GCOLL_SUM, request);
-    case REDUCE_SCATTER:
+    case COLLECTIVE_REDUCE_SCATTER:
         return gcoll_reduce_scatter(w->comm, in, out, w->count, w->type, GCOLL_SUM, request);
-    case ALLGATHER:
+    case COLLECTIVE_ALLGATHER:
         return gcoll_allgather(w->comm, in, out, w->count, w->type, request);
-    case ALLTOALL:
+    case COLLECTIVE_ALLTOALL:
         return gcoll_alltoall(w->comm, in, out, w->count, w->type, request);
-    case GATHER:
+    case COLLECTIVE_GATHER:
         return gcoll_gather(w->comm, in, out, w->count, w->type, ROOT, request);
-    case SCATTER:
+    case COLLECTIVE_SCATTER:
         return gcoll_scatter(w->comm, in, out, w->count, w->type, ROOT, request);
     default:
         return gcoll_barrier(w->comm, request);
@@ -164,9 +164,9 @@ static void element_store(gcoll_type type, void *buffer, size_t index, int value
         ((int8_t *)buffer)[index] = (int8_t)value;
 }
 
-static bool operation_reduces(enum operation operation)
+static bool operation_reduces(enum collective operation)
 {
-    return operation >= REDUCE && operation <= REDUCE_SCATTER;
+    return operation >= COLLECTIVE_REDUCE && operation <= COLLECTIVE_REDUCE_SCATTER;
 }
 
 /* Each element of a sum has only a few contributors, so it is exact in every type at any size. */
@@ -182,25 +182,30 @@ static int input_value(const struct workload *w, int rank, size_t index)
 static int output_value(const struct workload *w, size_t index)
 {
     int rank = gcoll_rank(w->comm), size = gcoll_size(w->comm), block = (int)(index / w->count);
-    bool takes_own_block =
-        w->operation == REDUCE_SCATTER || w->operation == ALLTOALL || w->operation == SCATTER;
+    bool takes_own_block = w->operation == COLLECTIVE_REDUCE_SCATTER ||
+                           w->operation == COLLECTIVE_ALLTOALL ||
+                           w->operation == COLLECTIVE_SCATTER;
     size_t source = index % w->count + (takes_own_block ? rank * w->count : 0);
 
     if (operation_reduces(w->operation))
         return (size < CONTRIBUTORS ? size : CONTRIBUTORS) * (1 + (int)(source % 11));
-    return input_value(w, w->operation == BROADCAST || w->operation == SCATTER ? ROOT : block,
-                       source);
+    return input_value(
+        w,
+        w->operation == COLLECTIVE_BROADCAST || w->operation == COLLECTIVE_SCATTER ? ROOT : block,
+        source);
 }
 
 static size_t output_count(const struct workload *w)
 {
     bool is_root = gcoll_rank(w->comm) == ROOT;
 
-    if (w->operation == BROADCAST ? is_root
-                                  : (w->operation == REDUCE || w->operation == GATHER) && !is_root)
+    if (w->operation == COLLECTIVE_BROADCAST
+            ? is_root
+            : (w->operation == COLLECTIVE_REDUCE || w->operation == COLLECTIVE_GATHER) && !is_root)
         return 0;
-    return w->count *
-           (w->operation >= ALLGATHER && w->operation <= GATHER ? gcoll_size(w->comm) : 1);
+    return w->count * (w->operation >= COLLECTIVE_ALLGATHER && w->operation <= COLLECTIVE_GATHER
+                           ? gcoll_size(w->comm)
+                           : 1);
 }
 
 long workload_check(struct workload *w)
@@ -268,6 +273,6 @@ void workload_progress(const struct workload *workload)
     if (clock_ms() - told_ms < PROGRESS_MS || !workload_leads())
         return;
     told_ms = clock_ms();
-    fprintf(stderr, "gcoll: measuring %s at %zu bytes\n", operation_names[workload->operation],
+    fprintf(stderr, "gcoll: measuring %s at %zu bytes\n", collective_name(workload->operation),
             workload_bytes(workload));
 }

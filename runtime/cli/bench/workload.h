@@ -2,30 +2,17 @@
  * share it. All ranks make the same calls, and a failure ends the process. */
 #pragma once
 
-#include <stdbool.h>
-
+#include "algo/algorithm.h"
 #include "api/inspect.h"
 
-enum operation {
-    BARRIER,
-    BROADCAST,
-    REDUCE,
-    ALLREDUCE,
-    REDUCE_SCATTER,
-    ALLGATHER,
-    ALLTOALL,
-    GATHER,
-    SCATTER,
-    OPERATIONS
-};
-
-extern const char *const operation_names[OPERATIONS];
+/* The collectives before this one take one count for all ranks, and can be measured. */
+#define OPERATIONS COLLECTIVE_ALLGATHERV
 
 struct workload {
     gcoll_comm *comm;
     struct comm_facts facts;
     int most_ranks; /* of any communicator with this name */
-    enum operation operation;
+    enum collective operation;
     gcoll_type type;
     size_t count; /* of one block */
     bool prepared;

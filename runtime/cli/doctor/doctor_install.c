@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "algo/algorithm.h"
 #include "cli/doctor/doctor.h"
-#include "config/algorithm_names.h"
 #include "config/site.h"
 #include "config/tuning_file.h"
 
