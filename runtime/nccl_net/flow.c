@@ -2,20 +2,16 @@
 #include "nccl_net/flow.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "util/clock.h"
 
 enum {
-    HEADER_BYTES = sizeof(struct net_fragment),
-    MIN_FRAGMENT_BYTES = 32 << 10,
-    MAX_FRAGMENT_BYTES = 256 << 10,
-    MEASURE_INTERVAL_NS = 250000
+    HEADER_BYTES = sizeof(struct net_fragment)
 };
 
 struct net_flow *net_flow_create(bool sends)
@@ -75,25 +71,15 @@ static void fragment_end(struct net_flow *flow, struct net_link *link)
 
 static void link_write(struct net_flow *flow, struct net_link *link)
 {
-    const struct net_fragment *fragment = &link->fragment;
-    size_t in_header = link->moved < HEADER_BYTES ? link->moved : HEADER_BYTES;
-    size_t in_payload = link->moved - in_header;
+    struct net_fragment *fragment = &link->fragment;
     char *data = request_of(flow, fragment->message)->data;
-    struct iovec parts[] = {
-        { (char *)fragment + in_header, HEADER_BYTES - in_header },
-        { data ? data + fragment->offset + in_payload : NULL, fragment->length - in_payload },
-    };
-    ssize_t bytes = sendmsg(link->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
-                            MSG_DONTWAIT | MSG_NOSIGNAL);
+    struct iovec payload = { data ? data + fragment->offset : NULL, fragment->length };
+    int cause = fragment_write(link->fd, &link->rate, (struct iovec){ fragment, HEADER_BYTES },
+                               payload, &link->moved);
 
-    if (bytes < 0) {
-        if (errno != EAGAIN && errno != EINTR)
-            link_fail(flow, link, strerror(errno));
-        return;
-    }
-    link->moved += bytes;
-    link->rate.written += bytes;
-    if (link->moved == HEADER_BYTES + fragment->length)
+    if (cause)
+        link_fail(flow, link, strerror(cause));
+    else if (link->rate.unwritten == 0)
         fragment_end(flow, link);
 }
 
@@ -104,55 +90,26 @@ static void links_measure(struct net_flow *flow)
     if (flow->link_count == 1 || now_ns - flow->measured_ns < MEASURE_INTERVAL_NS)
         return;
     flow->measured_ns = now_ns;
-    for (struct net_link *link = flow->links; link < flow->links + flow->link_count; link++) {
-        int backlog = 0;
-
-        if (link->rate.written > link->rate.acknowledged)
-            ioctl(link->fd, SIOCOUTQ, &backlog);
-        rail_rate_observe(&link->rate, backlog, now_ns);
-    }
-}
-
-static struct net_link *link_soonest(struct net_flow *flow, uint32_t length)
-{
-    struct net_link *best = flow->links;
-    double best_ns = -1;
-
-    flow->turn++;
-    for (int i = 0; i < flow->link_count; i++) {
-        struct net_link *link = &flow->links[(flow->turn + i) % flow->link_count];
-        size_t unwritten = link->busy ? HEADER_BYTES + link->fragment.length - link->moved : 0;
-        double ns = rail_rate_finish_ns(&link->rate, unwritten + length);
-
-        if (best_ns < 0 || ns < best_ns) {
-            best = link;
-            best_ns = ns;
-        }
-    }
-    return best;
-}
-
-static uint32_t fragment_length(const struct net_flow *flow, const struct net_request *request)
-{
-    uint32_t left = request->total - request->assigned;
-    uint32_t share = request->total / flow->link_count + 1;
-
-    share = share < MIN_FRAGMENT_BYTES   ? MIN_FRAGMENT_BYTES
-            : share > MAX_FRAGMENT_BYTES ? MAX_FRAGMENT_BYTES
-                                         : share;
-    return left < share ? left : share;
+    for (struct net_link *link = flow->links; link < flow->links + flow->link_count; link++)
+        rail_rate_measure(&link->rate, link->fd, now_ns);
 }
 
 static void sends_advance(struct net_flow *flow)
 {
-    for (int i = 0; i < flow->link_count && !flow->failure; i++)
+    const struct rail_rate *rates[MAX_RAILS];
+
+    for (int i = 0; i < flow->link_count && !flow->failure; i++) {
+        rates[i] = &flow->links[i].rate;
         if (flow->links[i].busy)
             link_write(flow, &flow->links[i]);
+    }
     links_measure(flow);
     while (flow->dispatched != flow->posted && !flow->failure) {
         struct net_request *request = request_of(flow, flow->dispatched);
-        uint32_t length = fragment_length(flow, request);
-        struct net_link *link = link_soonest(flow, length);
+        uint32_t share = (uint32_t)stripe_bytes(request->total, flow->link_count);
+        uint32_t length = MIN(share, request->total - request->assigned);
+        struct net_link *link =
+            &flow->links[stripe_soonest(rates, flow->link_count, ++flow->stripes, length)];
 
         if (link->busy)
             return;
@@ -189,7 +146,7 @@ static bool link_take(struct net_flow *flow, struct net_link *link, char *place,
 
 /* Whether the link's next fragment is unexpected: its receive is not posted yet. A link's messages
  * ascend, so leaving the fragment unread holds up no earlier message. */
-static bool link_is_early(const struct net_flow *flow, const struct net_link *link)
+static bool link_is_unexpected(const struct net_flow *flow, const struct net_link *link)
 {
     return !link->busy && link->moved == HEADER_BYTES &&
            (int32_t)(link->fragment.message - flow->posted) >= 0;
@@ -228,7 +185,7 @@ static void link_read(struct net_flow *flow, struct net_link *link)
         if (link->moved < HEADER_BYTES &&
             !link_take(flow, link, (char *)fragment + link->moved, HEADER_BYTES - link->moved))
             return;
-        if (!link->busy && (link_is_early(flow, link) || !fragment_admit(flow, link)))
+        if (!link->busy && (link_is_unexpected(flow, link) || !fragment_admit(flow, link)))
             return;
         size_t got = link->moved - HEADER_BYTES;
 
@@ -254,7 +211,7 @@ static void receives_advance(struct net_flow *flow, const struct net_request *aw
 
         if (watched[i].revents || (link->moved == HEADER_BYTES && !link->busy))
             link_read(flow, link);
-        more_can_come |= link->fd >= 0 && !link_is_early(flow, link);
+        more_can_come |= link->fd >= 0 && !link_is_unexpected(flow, link);
     }
     if (!more_can_come && !flow->failure && !request_is_done(awaited))
         link_fail(flow, flow->links, "the peer has closed it");

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "nccl_net/rails.h"
-#include "transport/tcp/rail_rate.h"
+#include "transport/tcp/stripe.h"
 
 struct net_fragment {
     uint32_t message, total, offset, length;
@@ -32,7 +32,7 @@ struct net_flow {
     bool sends;
     enum nccl_result failure;
     uint32_t posted, dispatched; /* counts of messages */
-    unsigned turn;
+    unsigned stripes;
     int64_t measured_ns;
     struct net_request requests[NET_MAX_REQUESTS];
     int link_count;

@@ -1,7 +1,7 @@
 /* Private to the TCP transport: the state of links and endpoints that its files share. */
 #pragma once
 
-#include "transport/tcp/rail_rate.h"
+#include "transport/tcp/stripe.h"
 #include "transport/tcp/tcp.h"
 
 enum {

@@ -1,65 +1,30 @@
-/* The send side of the TCP transport. Each fragment of a striped message goes to the link on which
- * it would arrive first, so the rails share a large message in proportion to what they deliver, and
- * finish it together. */
-#include <errno.h>
-#include <linux/sockios.h>
+/* The send side of the TCP transport: queues messages, and hands their fragments to links. stripe.h
+ * says how a large message is spread over the rails. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "transport/tcp/tcp_link.h"
 #include "util/clock.h"
 
 enum {
-    MIN_STRIPED_BYTES = 32 << 10,
-    MIN_FRAGMENT_BYTES = 32 << 10,
-    MAX_STRIPE_BYTES = 256 << 10,
-    /* Up to here, copying behind the header is cheaper than a second iovec. */
-    JOINED_BYTES = 2048,
-    MEASURE_INTERVAL_NS = 250000,
-    MEASURED_BACKLOG_BYTES = 24 << 10,
+    MIN_STRIPED_BYTES = 32 << 10
 };
-
-static ssize_t output_write(int fd, const struct link_output *output)
-{
-    const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
-    const size_t header = sizeof(output->frame), length = output->frame.length;
-
-    if (output->written >= header)
-        return send(fd, output->payload + (output->written - header),
-                    header + length - output->written, flags);
-    if (length <= JOINED_BYTES) {
-        char joined[sizeof(output->frame) + JOINED_BYTES];
-
-        memcpy(joined, &output->frame, header);
-        if (length > 0)
-            memcpy(joined + header, output->payload, length);
-        return send(fd, joined + output->written, header + length - output->written, flags);
-    }
-    struct iovec parts[] = {
-        { (char *)&output->frame + output->written, header - output->written },
-        { (char *)output->payload, length },
-    };
-
-    return sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, flags);
-}
 
 /* True once the link's fragment is all written. */
 static bool link_flush(struct link *link)
 {
     struct link_output *output = &link->output;
-    ssize_t bytes = output_write(link->fd, output);
+    int cause = fragment_write(
+        link->fd, &link->rate, (struct iovec){ &output->frame, sizeof(output->frame) },
+        (struct iovec){ (char *)output->payload, output->frame.length }, &output->written);
 
-    if (bytes > 0) {
-        output->written += bytes;
-        link->rate.written += bytes;
-    } else if (errno != EAGAIN && errno != EINTR) {
+    if (cause) {
         /* What the peer sent before is still to be read; reading finds the end, and the cause. */
         link->unwritable = true;
-        link->write_error = errno;
+        link->write_error = cause;
     }
-    output->busy = output->written < sizeof(output->frame) + output->frame.length;
+    output->busy = link->rate.unwritten > 0;
     link_watch_output(link, output->busy && !link->unwritable);
     if (output->busy)
         return false;
@@ -75,17 +40,9 @@ static bool endpoint_measure(struct tcp_endpoint *endpoint, int64_t now_ns)
 {
     bool busy = false;
 
-    for (int i = 0; i < endpoint->link_count; i++) {
-        struct link *link = &endpoint->links[i];
-        int backlog = 0;
-
-        if (link->state != LINK_OPEN)
-            continue;
-        if (link->rate.written > link->rate.acknowledged)
-            ioctl(link->fd, SIOCOUTQ, &backlog);
-        rail_rate_observe(&link->rate, backlog, now_ns);
-        busy |= backlog >= MEASURED_BACKLOG_BYTES && rail_rate_is_moving(&link->rate);
-    }
+    for (struct link *link = endpoint->links; link < endpoint->links + endpoint->link_count; link++)
+        if (link->state == LINK_OPEN)
+            busy |= rail_rate_measure(&link->rate, link->fd, now_ns);
     return busy;
 }
 
@@ -107,26 +64,15 @@ bool tcp_measure(struct tcp *tcp)
     return !LIST_EMPTY(&tcp->measured);
 }
 
-static struct link *link_soonest(struct tcp_endpoint *endpoint, size_t bytes)
+static struct link *link_choose(struct tcp_endpoint *endpoint, size_t bytes)
 {
-    struct link *best = endpoint->primary;
-    double best_ns = -1;
+    const struct rail_rate *rates[MAX_RAILS];
 
-    /* Starting elsewhere each time breaks ties evenly. */
-    for (int i = 0, first = endpoint->stripes++ % endpoint->link_count; i < endpoint->link_count;
-         i++) {
-        struct link *link = &endpoint->links[(first + i) % endpoint->link_count];
-        const struct link_output *output = &link->output;
-        size_t unwritten =
-            output->busy ? sizeof(output->frame) + output->frame.length - output->written : 0;
-        double finish_ns = rail_rate_finish_ns(&link->rate, unwritten + bytes);
+    for (int i = 0; i < endpoint->link_count; i++)
+        rates[i] = endpoint->links[i].state == LINK_OPEN ? &endpoint->links[i].rate : NULL;
+    int best = stripe_soonest(rates, endpoint->link_count, endpoint->stripes++, bytes);
 
-        if (link->state == LINK_OPEN && (best_ns < 0 || finish_ns < best_ns)) {
-            best = link;
-            best_ns = finish_ns;
-        }
-    }
-    return best;
+    return best < 0 ? endpoint->primary : &endpoint->links[best];
 }
 
 static bool message_is_striped(struct tcp_endpoint *endpoint, const struct outgoing *outgoing)
@@ -142,26 +88,18 @@ static bool message_is_striped(struct tcp_endpoint *endpoint, const struct outgo
     return true;
 }
 
-static size_t stripe_bytes(const struct tcp_endpoint *endpoint, size_t total)
-{
-    size_t bytes = (total / endpoint->link_count + 63) & ~(size_t)63;
-
-    return bytes < MIN_FRAGMENT_BYTES ? MIN_FRAGMENT_BYTES
-           : bytes > MAX_STRIPE_BYTES ? MAX_STRIPE_BYTES
-                                      : bytes;
-}
-
 /* Hands the message to links. True once they have taken all of it. */
 static bool message_dispatch(struct tcp_endpoint *endpoint, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
     bool striped = message_is_striped(endpoint, outgoing);
-    size_t limit = striped ? stripe_bytes(endpoint, frame->total) : TCP_MAX_FRAGMENT_BYTES;
+    size_t limit =
+        striped ? stripe_bytes(frame->total, endpoint->link_count) : TCP_MAX_FRAGMENT_BYTES;
 
     do {
         size_t left = outgoing->data ? frame->total - frame->offset : 0;
         size_t length = left < limit ? left : limit;
-        struct link *link = striped ? link_soonest(endpoint, length) : endpoint->primary;
+        struct link *link = striped ? link_choose(endpoint, length) : endpoint->primary;
 
         if (link->output.busy || link->unwritable)
             return false;
