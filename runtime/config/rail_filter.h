@@ -2,16 +2,8 @@
  * interface, an RDMA device or a subnet. */
 #pragma once
 
-#include <stdint.h>
-
-#include "util/bounds.h"
-#include "util/error.h"
+#include "proto/nodeinfo.h"
 #include "util/text.h"
-
-/* IPv4 uses the first four bytes. */
-struct address {
-    uint8_t bytes[16];
-};
 
 struct rail_term {
     struct word text;

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "config/mesh.h"
+#include "proto/mesh.h"
 #include "util/text.h"
 
 enum bind_mode {

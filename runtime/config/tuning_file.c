@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/text.h"
+
 enum {
     MAX_FILE_BYTES = 1 << 20
 };

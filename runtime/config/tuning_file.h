@@ -2,12 +2,17 @@
  * installs. */
 #pragma once
 
-#include "plan/step_plan.h"
+#include "proto/table.h"
 
 #define TUNING_DEFAULT_PATH GCOLL_SYSCONFDIR "/tuning.json"
 
 enum {
     TUNING_FORMAT = 1
+};
+
+struct tuning {
+    struct tuning_rule *rules;
+    uint32_t count;
 };
 
 /* An empty path means the site's table, if there is one. The caller frees the rules. */

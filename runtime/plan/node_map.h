@@ -2,7 +2,7 @@
  * numbered by their lowest rank, so every agent numbers them alike. */
 #pragma once
 
-#include "proto/nodeinfo.h"
+#include "config/rail_filter.h"
 
 struct node_map {
     int node_count, rank_count;

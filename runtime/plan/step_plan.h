@@ -4,19 +4,14 @@
 #pragma once
 
 #include "config/settings.h"
+#include "config/tuning_file.h"
 #include "plan/transport.h"
-#include "proto/table.h"
 
 struct step_plan {
     struct node_map node_map;
     struct rails ip, fabric;
     struct transport_choice transport;
     struct step_table *table;
-};
-
-struct tuning {
-    struct tuning_rule *rules;
-    uint32_t count;
 };
 
 /* Does everything that needs no probing. `nodeinfos` must outlive the step plan. */

@@ -6,7 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "config/rail_filter.h"
 #include "util/bounds.h"
 #include "util/error.h"
 
@@ -89,6 +88,11 @@ enum {
     PORT_FLOATING = 1 << 6, /* on lo or a dummy interface, so that no NIC is its own */
     PORT_FIRST = 1 << 7,    /* the address that a library takes when it is given the interface */
     PORT_PRIMARY = 1 << 8,  /* the address by which the node talks to srun */
+};
+
+/* IPv4 uses the first four bytes. */
+struct address {
+    uint8_t bytes[16];
 };
 
 /* One address of an interface, or one port of a fabric that has none. */

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "config/mesh.h"
+#include "proto/mesh.h"
 #include "util/bounds.h"
 
 struct table_rank {

@@ -5,7 +5,7 @@
 #include <net/if.h>
 #include <sys/socket.h>
 
-#include "proto/nodeinfo.h"
+#include "config/rail_filter.h"
 #include "topo/gpu_id.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The user's no_proxy. */
-#include "config/no_proxy.h"
+#include "config/foreign_setting.h"
 
 #include "tests/fuzz/fuzz.h"
 

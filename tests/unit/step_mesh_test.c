@@ -1,4 +1,4 @@
-#include "config/mesh.h"
+#include "proto/mesh.h"
 #include "step_fixture.h"
 
 static struct mesh mesh_of(const char *text)

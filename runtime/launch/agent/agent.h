@@ -6,8 +6,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "launch/task/agent_args.h"
 #include "plan/step_plan.h"
-#include "proto/agent_args.h"
 #include "util/loop.h"
 #include "util/sealed.h"
 

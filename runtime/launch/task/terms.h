@@ -2,7 +2,7 @@
  * infos are exchanged. Every task of a step comes to the same result. */
 #pragma once
 
-#include "proto/agent_args.h"
+#include "launch/task/agent_args.h"
 
 /* Fills in the agent arguments from their `order` (the task's arguments) and the environment. An
  * error goes into `problem`. */

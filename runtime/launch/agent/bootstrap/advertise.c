@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "config/no_proxy.h"
+#include "config/foreign_setting.h"
 #include "util/bits.h"
 
 /* Rank 0's address on a rail that the probes have proved. Without such a rail, the address that

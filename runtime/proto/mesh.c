@@ -1,5 +1,5 @@
 /* Parses --gcoll-mesh, fits the mesh to the step, and finds the ranks along its axes. */
-#include "config/mesh.h"
+#include "proto/mesh.h"
 
 #include <ctype.h>
 #include <stdbool.h>
