@@ -2,11 +2,9 @@
  * Reads PCI functions from sysfs. hwloc can too, but it reads the configuration space and several
  * files of each of a server's hundreds of functions. Here one file rules out most of them.
  */
-#include <dirent.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,27 +15,10 @@ enum {
     MAX_GIGATRANSFERS = 4096 /* far above any generation of PCI Express */
 };
 
-/* Decimal, hexadecimal or fractional, as sysfs has all three; -1 if absent or absurd. */
-static double read_number(const char *device, const char *attribute)
-{
-    char text[64];
-    bool exists = machine_file_read(text, sizeof(text), "%s/%s", device, attribute);
-    double number = strtod(text, NULL);
-
-    return exists && number >= 0 && number < UINT_MAX ? number : -1;
-}
-
-static unsigned read_id(const char *device, const char *attribute)
-{
-    double id = read_number(device, attribute);
-
-    return id > 0 ? (unsigned)id : 0;
-}
-
 static int read_link_mbps(const char *device)
 {
-    double gigatransfers = read_number(device, "current_link_speed");
-    double lanes = read_number(device, "current_link_width");
+    double gigatransfers = attribute_number(device, "current_link_speed", -1);
+    double lanes = attribute_number(device, "current_link_width", -1);
     double payload = gigatransfers < 8 ? 8.0 / 10 : 128.0 / 130;
 
     /* 255 lanes is what a device that has no link of its own reports. */
@@ -48,7 +29,7 @@ static int read_link_mbps(const char *device)
 
 static hwloc_obj_t read_home(hwloc_topology_t topology, const char *device)
 {
-    double number = read_number(device, "numa_node");
+    double number = attribute_number(device, "numa_node", -1);
     hwloc_obj_t home =
         number < 0 ? NULL : hwloc_get_numanode_obj_by_os_index(topology, (unsigned)number);
 
@@ -91,7 +72,8 @@ static bool read_name(const char *device, const char *folder, char name[NIC_NAME
 
 static int add_device(struct machine *machine, const char *device, struct error *error)
 {
-    struct pci_function function = { .class_id = read_id(device, "class") >> 8 };
+    struct pci_function function = { .class_id =
+                                         (unsigned)attribute_number(device, "class", 0) >> 8 };
 
     if (pci_class_is_nic(function.class_id)) {
         function.link_mbps = read_link_mbps(device);
@@ -102,8 +84,8 @@ static int add_device(struct machine *machine, const char *device, struct error 
         return 0;
     }
     snprintf(function.address, PCI_ADDRESS_BYTES, "%s", strrchr(device, '/') + 1);
-    function.vendor_id = read_id(device, "vendor");
-    function.device_id = read_id(device, "device");
+    function.vendor_id = (unsigned)attribute_number(device, "vendor", 0);
+    function.device_id = (unsigned)attribute_number(device, "device", 0);
     function.place.home = read_home(machine->topology, device);
     read_bridges(device, function.place.bridges);
     return machine_add_function(machine, &function, error);
@@ -111,21 +93,15 @@ static int add_device(struct machine *machine, const char *device, struct error 
 
 int machine_add_sysfs_devices(struct machine *machine, const char *root, struct error *error)
 {
-    char path[PATH_MAX];
-    const struct dirent *entry;
+    char pattern[PATH_MAX];
+    glob_t devices = { 0 };
     int rc = 0;
 
-    snprintf(path, sizeof(path), "%s/sys/bus/pci/devices", root);
-    DIR *devices = opendir(path);
-    /* Some virtual machines have no PCI bus. */
-    if (!devices)
-        return 0;
-    while (rc == 0 && (entry = readdir(devices))) {
-        if (entry->d_name[0] == '.')
-            continue;
-        snprintf(path, sizeof(path), "%s/sys/bus/pci/devices/%s", root, entry->d_name);
-        rc = add_device(machine, path, error);
-    }
-    closedir(devices);
+    /* Some virtual machines have no PCI bus, and then nothing matches. */
+    snprintf(pattern, sizeof(pattern), "%s/sys/bus/pci/devices/*", root);
+    glob(pattern, GLOB_NOSORT, NULL, &devices);
+    for (size_t i = 0; rc == 0 && i < devices.gl_pathc; i++)
+        rc = add_device(machine, devices.gl_pathv[i], error);
+    globfree(&devices);
     return rc;
 }

@@ -79,7 +79,7 @@ static bool interface_is_tunnel(const char *name, const struct netlink_facts *fa
 {
     glob_t found = { 0 };
 
-    if (netlink_kind(facts, if_nametoindex(name)) == INTERFACE_TUNNEL)
+    if (netlink_interface(facts, if_nametoindex(name))->kind == INTERFACE_TUNNEL)
         return true;
     size_t count = lowers_find(name, &found), tunnels = 0;
 
@@ -123,8 +123,9 @@ static void link_describe(struct port *port, const struct netlink_facts *facts)
             long mbps = number_read(NET, name, "speed");
 
             text_copy(port->link_name, sizeof(port->link_name), name);
-            port->nodeinfo.mbps = slower(slower(port->nodeinfo.mbps, mbps > 0 ? (uint32_t)mbps : 0),
-                                         netlink_shaped_mbps(facts, if_nametoindex(name)));
+            port->nodeinfo.mbps =
+                slower(slower(port->nodeinfo.mbps, mbps > 0 ? (uint32_t)mbps : 0),
+                       netlink_interface(facts, if_nametoindex(name))->shaped_mbps);
         }
         size_t lower_count = lower_take(name);
 
@@ -235,7 +236,7 @@ static void address_describe(struct port *port, const struct ifaddrs *entry,
     struct nodeinfo_port *nodeinfo = &port->nodeinfo;
     struct address mask = { { 0 } };
     int family = entry->ifa_addr->sa_family;
-    unsigned index = if_nametoindex(port->name);
+    const struct interface_facts *interface = netlink_interface(facts, if_nametoindex(port->name));
 
     nodeinfo->family = family == AF_INET ? PORT_IPV4 : PORT_IPV6;
     address_take(entry->ifa_addr, &nodeinfo->address);
@@ -250,11 +251,11 @@ static void address_describe(struct port *port, const struct ifaddrs *entry,
             nodeinfo->flags |= PORT_HAS_LINK_LOCAL;
     if (interface_is_tunnel(port->name, facts))
         nodeinfo->flags |= PORT_TUNNEL;
-    if (entry->ifa_flags & IFF_LOOPBACK || netlink_kind(facts, index) == INTERFACE_DUMMY)
+    if (entry->ifa_flags & IFF_LOOPBACK || interface->kind == INTERFACE_DUMMY)
         nodeinfo->flags |= PORT_FLOATING;
     /* An address that is a subnet by itself is of use only through routes, on whichever NIC. */
-    if (netlink_is_routed(facts, family, index) ||
-        nodeinfo->prefix == (family == AF_INET ? 32 : 128))
+    if (family == AF_INET ? interface->routed_ipv4 || nodeinfo->prefix == 32
+                          : interface->routed_ipv6 || nodeinfo->prefix == 128)
         nodeinfo->flags |= PORT_ROUTED;
     if (family == AF_INET6 || arp_is_strict(port->name))
         nodeinfo->flags |= PORT_STRICT_ARP;

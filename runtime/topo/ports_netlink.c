@@ -11,21 +11,24 @@ enum {
     BYTES_PER_MEGABIT = 125000
 };
 
-static const struct interface_facts *interface_find(const struct netlink_facts *facts,
-                                                    unsigned index)
+static const struct interface_facts unknown;
+
+const struct interface_facts *netlink_interface(const struct netlink_facts *facts, unsigned index)
 {
     for (int i = 0; i < facts->count; i++)
         if (facts->interfaces[i].index == index)
             return &facts->interfaces[i];
-    return NULL;
+    return &unknown;
 }
 
 static struct interface_facts *interface_get(struct netlink_facts *facts, unsigned index)
 {
-    struct interface_facts *found = (struct interface_facts *)interface_find(facts, index);
+    const struct interface_facts *found = netlink_interface(facts, index);
 
-    if (found || facts->count == MAX_PORTS)
-        return found;
+    if (found != &unknown)
+        return (struct interface_facts *)found;
+    if (facts->count == MAX_PORTS)
+        return NULL;
     facts->interfaces[facts->count] = (struct interface_facts){ .index = index };
     return &facts->interfaces[facts->count++];
 }
@@ -166,25 +169,4 @@ void netlink_facts_read(struct netlink_facts *facts)
     dump(RTM_GETQDISC, sizeof(struct tcmsg), qdisc_take, facts);
     dump(RTM_GETROUTE, sizeof(struct rtmsg), route_take, facts);
     dump(RTM_GETLINK, sizeof(struct ifinfomsg), link_take, facts);
-}
-
-enum interface_kind netlink_kind(const struct netlink_facts *facts, unsigned index)
-{
-    const struct interface_facts *interface = interface_find(facts, index);
-
-    return interface ? interface->kind : INTERFACE_ORDINARY;
-}
-
-uint32_t netlink_shaped_mbps(const struct netlink_facts *facts, unsigned index)
-{
-    const struct interface_facts *interface = interface_find(facts, index);
-
-    return interface ? interface->shaped_mbps : 0;
-}
-
-bool netlink_is_routed(const struct netlink_facts *facts, int family, unsigned index)
-{
-    const struct interface_facts *interface = interface_find(facts, index);
-
-    return interface && (family == AF_INET ? interface->routed_ipv4 : interface->routed_ipv6);
 }

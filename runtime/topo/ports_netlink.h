@@ -17,19 +17,14 @@ struct netlink_facts {
     int count;
     struct interface_facts {
         unsigned index;
-        uint32_t shaped_mbps;
+        uint32_t shaped_mbps; /* of a token bucket at the root, or 0 */
         enum interface_kind kind;
-        bool routed_ipv4, routed_ipv6;
+        bool routed_ipv4, routed_ipv6; /* through a gateway, or by a route of the site */
     } interfaces[MAX_PORTS];
 };
 
 /* What cannot be read stays unknown. */
 void netlink_facts_read(struct netlink_facts *facts);
 
-/* The rate of a token bucket at the interface's root, or 0. */
-uint32_t netlink_shaped_mbps(const struct netlink_facts *facts, unsigned index);
-
-enum interface_kind netlink_kind(const struct netlink_facts *facts, unsigned index);
-
-/* Whether the interface has a route through a gateway, or a route that the site has added. */
-bool netlink_is_routed(const struct netlink_facts *facts, int family, unsigned index);
+/* All zero for an interface of which nothing is known. */
+const struct interface_facts *netlink_interface(const struct netlink_facts *facts, unsigned index);

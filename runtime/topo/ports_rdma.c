@@ -24,37 +24,20 @@ struct rdma_port {
     long number;
 };
 
-static long number_read(const char *folder, const char *file, int base)
-{
-    char text[64];
-
-    machine_file_read(text, sizeof(text), "%s/%s", folder, file);
-    return strtol(text, NULL, base);
-}
-
-static bool gid_table_names(const struct rdma_port *rdma, const char *interface)
-{
-    char text[IF_NAMESIZE + 1];
-
-    machine_file_read(text, sizeof(text), "%s/gid_attrs/ndevs/0", rdma->folder);
-    text[strcspn(text, "\n")] = '\0';
-    return !strcmp(text, interface);
-}
-
 static bool interface_is_on(const struct rdma_port *rdma, const struct port *port, const char *root)
 {
-    char folder[PATH_MAX];
+    char folder[PATH_MAX], text[ATTRIBUTE_BYTES];
 
     snprintf(folder, sizeof(folder), "%s/sys/class/net/%s", root, port->link_name);
-    return gid_table_names(rdma, port->link_name) ||
+    return !strcmp(attribute_read(rdma->folder, "gid_attrs/ndevs/0", text), port->link_name) ||
            (rdma->pci[0] && !strcmp(rdma->pci, port->pci) &&
-            number_read(folder, "dev_port", 10) == rdma->number - 1);
+            (long)attribute_number(folder, "dev_port", 0) == rdma->number - 1);
 }
 
 static void fabric_port_add(struct port_list *list, const struct rdma_port *rdma, int kind)
 {
     struct port *port = port_add(list, rdma->name);
-    char text[64];
+    char text[ATTRIBUTE_BYTES];
 
     if (!port)
         return;
@@ -63,15 +46,12 @@ static void fabric_port_add(struct port_list *list, const struct rdma_port *rdma
     port->nodeinfo.family = PORT_FABRIC;
     port->nodeinfo.kind = (uint8_t)kind;
     port->nodeinfo.prefix = GID_PREFIX_BITS;
-    machine_file_read(text, sizeof(text), "%s/gids/0", rdma->folder);
-    text[strcspn(text, "\n")] = '\0';
-    inet_pton(AF_INET6, text, port->nodeinfo.address.bytes);
-    machine_file_read(text, sizeof(text), "%s/rate", rdma->folder);
-    double mbps = strtod(text, NULL) * 1000;
+    inet_pton(AF_INET6, attribute_read(rdma->folder, "gids/0", text), port->nodeinfo.address.bytes);
+    double mbps = attribute_number(rdma->folder, "rate", 0) * 1000;
 
-    port->nodeinfo.mbps = mbps > 0 && mbps < UINT32_MAX ? (uint32_t)mbps : 0;
-    machine_file_read(text, sizeof(text), "%s/state", rdma->folder);
-    port->nodeinfo.state = strstr(text, "ACTIVE") ? PORT_USABLE : PORT_DOWN;
+    port->nodeinfo.mbps = mbps < UINT32_MAX ? (uint32_t)mbps : 0;
+    port->nodeinfo.state =
+        strstr(attribute_read(rdma->folder, "state", text), "ACTIVE") ? PORT_USABLE : PORT_DOWN;
 }
 
 static void rdma_port_add(struct port_list *list, const char *folder, const char *root)
@@ -79,14 +59,13 @@ static void rdma_port_add(struct port_list *list, const char *folder, const char
     const char *device = strstr(folder + strlen(root), "/infiniband/") + strlen("/infiniband/");
     struct rdma_port rdma = { .folder = folder,
                               .number = strtol(strrchr(folder, '/') + 1, NULL, 10) };
-    char path[PATH_MAX], layer[32];
+    char path[PATH_MAX], layer[ATTRIBUTE_BYTES];
 
     snprintf(rdma.name, sizeof(rdma.name), "%.*s:%ld", (int)strcspn(device, "/"), device,
              rdma.number);
     snprintf(path, sizeof(path), "%s/../../device", folder);
     port_pci_read(path, rdma.pci);
-    machine_file_read(layer, sizeof(layer), "%s/link_layer", folder);
-    bool ethernet = strstr(layer, "Ethernet");
+    bool ethernet = strstr(attribute_read(folder, "link_layer", layer), "Ethernet");
 
     for (int i = 0; i < list->count; i++) {
         struct port *port = &list->ports[i];
@@ -98,8 +77,8 @@ static void rdma_port_add(struct port_list *list, const char *folder, const char
     }
     if (!ethernet)
         fabric_port_add(list, &rdma,
-                        number_read(path, "vendor", 16) == AMAZON_VENDOR ? PORT_EFA
-                                                                         : PORT_INFINIBAND);
+                        attribute_number(path, "vendor", 0) == AMAZON_VENDOR ? PORT_EFA
+                                                                             : PORT_INFINIBAND);
 }
 
 static void slingshot_mark(struct port *port, const char *root)

@@ -22,9 +22,9 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
 	$(addprefix runtime/nccl_net/,listener flow meeting) \
-	$(addprefix runtime/topo/,gpu_visible machine machine_devices ports*) \
+	$(addprefix runtime/topo/,gpu_visible machine machine_devices machine_sysfs machine_topology ports*) \
 	runtime/placement/nic_share \
-	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack status/status_print \
+	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack doctor/doctor_slurm status/status_print \
 		status/status_report) \
 	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
@@ -38,6 +38,10 @@ $(targets): %: tests/fuzz/%_fuzz.o tests/fuzz/fuzz.o gcoll.a
 gcoll.a: $(objects)
 	rm -f $@
 	$(AR) qcs $@ $^
+
+# Calls that would follow a path from the input go to stand-ins in the targets.
+runtime/topo/machine_sysfs.o: CPPFLAGS += -Dreadlink=fuzz_readlink
+runtime/cli/doctor/doctor_slurm.o: CPPFLAGS += -Dfopen=fuzz_fopen -Daccess=fuzz_access
 
 %.o: %.c
 	@mkdir -p $(@D)

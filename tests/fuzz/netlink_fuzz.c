@@ -1,7 +1,11 @@
-/* The kernel's messages about shapers, routes and interfaces. A record is the payload of one. */
-#include "topo/ports_netlink.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
+/* The kernel's messages about shapers, routes and interfaces. A record is the payload of one. This
+ * file stands in for libmnl's socket, so none is opened. */
+#include <libmnl/libmnl.h>
+#include <linux/pkt_sched.h>
+#include <linux/rtnetlink.h>
 
 #include "tests/fuzz/fuzz.h"
+#include "topo/ports_netlink.h"
 
 enum {
     QDISC,
@@ -11,6 +15,9 @@ enum {
 };
 
 static struct netlink_facts facts;
+static struct record input;
+static int dumped; /* the kind that was last asked for */
+static mnl_cb_t taker;
 
 static void message_seed(int kind, const struct nlmsghdr *message)
 {
@@ -57,34 +64,67 @@ void fuzz_seeds(void)
     message_seed(LINK, message);
 }
 
+struct mnl_socket *mnl_socket_open(int bus)
+{
+    assert(bus == NETLINK_ROUTE);
+    return (struct mnl_socket *)&dumped;
+}
+
+int mnl_socket_close(struct mnl_socket *socket)
+{
+    (void)socket;
+    return 0;
+}
+
+ssize_t mnl_socket_sendto(const struct mnl_socket *socket, const void *request, size_t bytes)
+{
+    int type = ((const struct nlmsghdr *)request)->nlmsg_type;
+
+    (void)socket;
+    dumped = type == RTM_GETQDISC ? QDISC : type == RTM_GETROUTE ? ROUTE : LINK;
+    return (ssize_t)bytes;
+}
+
+ssize_t mnl_socket_recvfrom(const struct mnl_socket *socket, void *buffer, size_t bytes)
+{
+    (void)socket, (void)buffer;
+    return (ssize_t)bytes;
+}
+
+/* Each message has a block of its own, so that ASan sees a read beyond it. */
 static bool message_take(struct record record)
 {
-    static const mnl_cb_t takers[KINDS] = { qdisc_take, route_take, link_take };
+    if (record.kind % KINDS != dumped)
+        return false;
     struct nlmsghdr *message = calloc(1, sizeof(*message) + record.size);
 
     assert(message);
     message->nlmsg_len = sizeof(*message) + record.size;
     memcpy(message + 1, record.data, record.size);
-    int result = takers[record.kind % KINDS](message, &facts);
+    int result = taker(message, &facts);
 
     /* One odd message must not end the dump. */
     assert(result == MNL_CB_OK);
     free(message);
-    return facts.count > 0;
+    return true;
+}
+
+int mnl_cb_run(const void *buffer, size_t bytes, unsigned sequence, unsigned port, mnl_cb_t take,
+               void *context)
+{
+    (void)buffer, (void)bytes, (void)sequence, (void)port;
+    assert(context == &facts);
+    taker = take;
+    records_each(input.data, input.size, message_take);
+    return MNL_CB_STOP;
 }
 
 bool fuzz_input(void *data, size_t size)
 {
-    facts.count = 0;
-    bool any = records_each(data, size, message_take);
-
+    input = (struct record){ .data = data, .size = size };
+    netlink_facts_read(&facts);
     assert(facts.count <= MAX_PORTS);
-    for (const struct interface_facts *each = facts.interfaces;
-         each < facts.interfaces + facts.count; each++) {
-        assert(netlink_kind(&facts, each->index) == each->kind);
-        assert(netlink_shaped_mbps(&facts, each->index) == each->shaped_mbps);
-        assert(netlink_is_routed(&facts, AF_INET, each->index) == each->routed_ipv4);
-        assert(netlink_is_routed(&facts, AF_INET6, each->index) == each->routed_ipv6);
-    }
-    return any;
+    for (int i = 0; i < facts.count; i++)
+        assert(netlink_interface(&facts, facts.interfaces[i].index) == &facts.interfaces[i]);
+    return facts.count > 0;
 }

@@ -2,15 +2,9 @@
  * input is opened: a name that ends in `self` leads back to the input, and all else to nothing. */
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
 
+#include "cli/doctor/doctor.h"
 #include "tests/fuzz/fuzz.h"
-
-static FILE *conf_open(const char *path);
-#define fopen(path, mode) conf_open(path)
-#define access(path, mode) (strstr(path, "mpi_pmix") ? 0 : -1)
-
-#include "cli/doctor/doctor_slurm.c" /* NOLINT(bugprone-suspicious-include): for the lines above */
 
 enum source {
     VERSION,
@@ -40,12 +34,19 @@ void fuzz_seeds(void)
     }
 }
 
-static FILE *conf_open(const char *path)
+/* fuzz.mk points doctor_slurm.c to these two. */
+int fuzz_access(const char *path, int mode)
+{
+    (void)mode;
+    return strstr(path, "mpi_pmix") ? 0 : -1;
+}
+
+FILE *fuzz_fopen(const char *path, const char *mode)
 {
     if (!conf || strcmp(basename(path), "self") != 0)
         return NULL;
     assert(++opened <= MAX_INCLUDED_FILES);
-    return (fopen)(conf, "re");
+    return fopen(conf, mode);
 }
 
 void finding_add(const char *check, enum level level, const char *fix, const char *format, ...)

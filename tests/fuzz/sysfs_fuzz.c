@@ -1,15 +1,13 @@
 /* What sysfs says of a PCI function and of its RDMA port. `run` makes the folders, and a record is
  * the content of the file that its kind names. */
+#include <limits.h>
 #include <stdarg.h>
-#include <unistd.h>
+#include <stdio.h>
 
 #include "tests/fuzz/fuzz.h"
+#include "topo/machine_devices.h"
 #include "topo/ports.h"
-
-static ssize_t link_read(const char *path, char *target, size_t bytes);
-#define readlink link_read
-
-#include "topo/machine_sysfs.c" /* NOLINT(bugprone-suspicious-include): for the line above */
+#include "util/machine_file.h"
 
 #define ROOT "machines/nic"
 
@@ -67,7 +65,8 @@ bool machine_file_read(char *text, size_t text_bytes, const char *path_format, .
     abort(); /* the table lacks a file that is read */
 }
 
-static ssize_t link_read(const char *path, char *target, size_t bytes)
+/* fuzz.mk points machine_sysfs.c here. */
+ssize_t fuzz_readlink(const char *path, char *target, size_t bytes)
 {
     return machine_file_read(target, bytes, "%s/link", path) ? (ssize_t)strlen(target) : -1;
 }

@@ -21,6 +21,10 @@ void finding_add(const char *check, enum level level, const char *fix, const cha
 /* Adds an error message as a problem. The advice after its semicolon becomes the fix. */
 void finding_add_error(const char *check, const char *place, const struct error *error);
 
+enum {
+    MAX_INCLUDED_FILES = 256 /* by slurm.conf, which may include itself */
+};
+
 /* What is known of this machine's Slurm. Texts are empty, and the version is 0, if unknown. */
 struct slurm {
     unsigned version; /* as Slurm packs it, without the third number */

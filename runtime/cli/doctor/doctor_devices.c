@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <glob.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,17 +10,6 @@
 #include "util/machine_file.h"
 
 #define RDMA_CLASS "/sys/class/infiniband/"
-
-enum {
-    ATTRIBUTE_BYTES = 80
-};
-
-static const char *attribute_read(const char *folder, const char *file, char text[ATTRIBUTE_BYTES])
-{
-    machine_file_read(text, ATTRIBUTE_BYTES, "%s/%s", folder, file);
-    text[strcspn(text, "\n")] = '\0';
-    return text;
-}
 
 /* The caller frees the result with globfree(). */
 static glob_t paths_find(const char *pattern)
@@ -138,7 +126,7 @@ static int accelerators_count(const char *vendor)
     int count = 0;
 
     for (size_t i = 0; i < devices.gl_pathc; i++) {
-        long class = strtol(attribute_read(devices.gl_pathv[i], "class", text), NULL, 16) >> 8;
+        long class = (long)attribute_number(devices.gl_pathv[i], "class", 0) >> 8;
 
         count += (class == 0x0302 || class == 0x0380 || class == 0x1200) &&
                  !strcmp(attribute_read(devices.gl_pathv[i], "vendor", text), vendor);

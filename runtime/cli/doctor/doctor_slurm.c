@@ -11,10 +11,6 @@
 
 #define PMIX_HELPER GCOLL_LIBEXECDIR "/gcoll-pmix"
 
-enum {
-    MAX_INCLUDED_FILES = 256
-};
-
 /* From "slurm 22.05.8", without the third number. 0 if the line is something else. */
 static unsigned version_parse(const char *line)
 {
