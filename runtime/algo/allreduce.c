@@ -190,28 +190,28 @@ static void parts_share_round(const struct phase *phase, int k, struct round *ro
 }
 
 static void plan_with_leader(struct schedule *schedule, across_function *across, struct span source,
-                             struct span result, int turn)
+                             struct span result, int rotation)
 {
     const struct layout *layout = schedule->shape->layout;
-    struct group node = group_node(layout, turn);
+    struct group node = group_node(layout, rotation);
     struct span partial = partial_span(schedule->shape, result);
 
     tree_reduce_add(schedule, node, TREE_IN_NODE, 0, source, partial, partial);
-    across(schedule, group_across(layout, turn), partial, result);
+    across(schedule, group_across(layout, rotation), partial, result);
     tree_broadcast_add(schedule, node, TREE_IN_NODE, 0, result);
 }
 
 static void plan_with_parts(struct schedule *schedule, across_function *across, struct span source,
-                            struct span result, int turn, int parts)
+                            struct span result, int rotation, int parts)
 {
     const struct layout *layout = schedule->shape->layout;
-    struct group node = group_node(layout, turn);
+    struct group node = group_node(layout, rotation);
     int rounds = window_rounds(node.size - 1), part = node.index < parts ? node.index : 0;
     struct span mine = span_parts(result, part, 1, parts);
     struct span partial = partial_span(schedule->shape, mine);
 
     vector_phase_add(schedule, parts_reduce_round, rounds, node, source, partial)->width = parts;
-    across(schedule, group_across(layout, turn + part), partial, mine);
+    across(schedule, group_across(layout, rotation + part), partial, mine);
     vector_phase_add(schedule, parts_share_round, rounds, node, result, result)->width = parts;
 }
 
@@ -228,16 +228,16 @@ static void plan(struct schedule *schedule, across_function *across, int pieces)
     struct span result = vector_span(&schedule->segment, BUFFER_OUT);
     size_t worth = source.count * schedule->shape->element_bytes / MIN_PART_BYTES / pieces;
     int parts = int_min(worth < MAX_PARTS ? (int)worth : MAX_PARTS, layout->min_local);
-    int turn = segment_turn(schedule);
+    int rotation = segment_rotation(schedule);
 
     if (layout->size == 1)
         vector_phase_add(schedule, copy_round, 1, group_all(layout, 0), source, result);
     else if (layout->max_local == 1)
         across(schedule, group_all(layout, 0), source, result);
     else if (parts <= 1)
-        plan_with_leader(schedule, across, source, result, turn);
+        plan_with_leader(schedule, across, source, result, rotation);
     else
-        plan_with_parts(schedule, across, source, result, turn * parts % (1 << 20), parts);
+        plan_with_parts(schedule, across, source, result, rotation * parts % (1 << 20), parts);
 }
 
 /* Scratch for the largest part. A segment that is too short for a part on every rank has fewer

@@ -3,11 +3,11 @@
  * Some of a node's ranks are leaders, each for a share of the nodes. Ranks hand their blocks to
  * the leaders, which bundle them, trade bundles, and hand out what came back. In "aggregated"
  * every rank is a leader, so all rails are busy, and bundles go direct. In "bruck" one rank is,
- * and bundles hop through a logarithmic number of rounds.
+ * and bundles are forwarded through a logarithmic number of rounds (Bruck's algorithm).
  *
  * Scratch has three areas, counted in slots of one block:
  *   own      [leader][its nth node][rank there]      this rank's blocks, leaving or come back
- *   carried  [rank here][nth node][rank there]        the same, as their leader gets them
+ *   gathered [rank here][nth node][rank there]       the same, as their leader gets them
  *   bundles  [nth node][sender][receiver]
  * The last two swap roles on the way back.
  *
@@ -21,7 +21,7 @@ struct geometry {
     int leaders, share;
     size_t block, slot; /* in elements */
     size_t row, bundle; /* one rank's slots with one leader; room for one bundle */
-    size_t carried, bundles;
+    size_t gathered, bundles;
 };
 
 static size_t slot_elements(const struct shape *shape, size_t count)
@@ -45,27 +45,27 @@ static struct geometry geometry_of(const struct phase *phase)
 
     g.row = (size_t)g.share * layout->max_local * g.slot;
     g.bundle = (size_t)layout->max_local * layout->max_local * g.slot;
-    g.carried = g.leaders * g.row;
-    g.bundles = g.carried + g.share * g.bundle;
+    g.gathered = g.leaders * g.row;
+    g.bundles = g.gathered + g.share * g.bundle;
     return g;
 }
 
 /* The nth node that `leader` serves, which may lie beyond the last node. Two nodes that are equally
  * full choose the same local rank for each other, and so the same rail. */
-static int carried_node(const struct geometry *g, int leader, int nth)
+static int served_node(const struct geometry *g, int leader, int nth)
 {
     return wrap(leader - g->node, g->leaders) + nth * g->leaders;
 }
 
-static int carried_count(const struct geometry *g, int leader)
+static int served_count(const struct geometry *g, int leader)
 {
-    return divide_up(g->layout->nodes - carried_node(g, leader, 0), g->leaders);
+    return divide_up(g->layout->nodes - served_node(g, leader, 0), g->leaders);
 }
 
 static struct span row_span(const struct geometry *g, size_t area, int row, int leader)
 {
     return scratch_span(area + row * g->row,
-                        (size_t)carried_count(g, leader) * g->layout->max_local * g->slot);
+                        (size_t)served_count(g, leader) * g->layout->max_local * g->slot);
 }
 
 static void own_slot_move(const struct phase *phase, const struct geometry *g, size_t offset,
@@ -113,9 +113,9 @@ static void hand_in_round(const struct phase *phase, int k, struct round *round)
             phase_send(phase, round, leader, k, row_span(&g, 0, leader, leader));
     if (me >= g.leaders)
         return;
-    round_copy(round, row_span(&g, g.carried, local, me), row_span(&g, 0, me, me));
+    round_copy(round, row_span(&g, g.gathered, local, me), row_span(&g, 0, me, me));
     for (int i = 1; i < g.here; i++)
-        phase_recv(phase, round, me + i, k, row_span(&g, g.carried, wrap(local + i, g.here), me));
+        phase_recv(phase, round, me + i, k, row_span(&g, g.gathered, wrap(local + i, g.here), me));
 }
 
 static void bundle_round(const struct phase *phase, int k, struct round *round)
@@ -124,9 +124,9 @@ static void bundle_round(const struct phase *phase, int k, struct round *round)
     int me = phase->group.index;
 
     (void)k;
-    for (int nth = 0; nth < carried_count(&g, me); nth++) {
-        size_t length = layout_node_size(g.layout, carried_node(&g, me, nth)) * g.slot;
-        size_t from = g.carried + (size_t)nth * g.layout->max_local * g.slot;
+    for (int nth = 0; nth < served_count(&g, me); nth++) {
+        size_t length = layout_node_size(g.layout, served_node(&g, me, nth)) * g.slot;
+        size_t from = g.gathered + (size_t)nth * g.layout->max_local * g.slot;
 
         for (int sender = 0; sender < g.here; sender++)
             round_copy(round, scratch_span(g.bundles + nth * g.bundle + sender * length, length),
@@ -149,8 +149,8 @@ static void trade_round(const struct phase *phase, int k, struct round *round)
             continue;
         size_t offset = node / g.leaders * g.bundle, length = (size_t)g.here * there * g.slot;
         struct span leaving = scratch_span(g.bundles + offset, length);
-        struct span arriving = scratch_span(g.carried + offset, length);
-        int local = wrap(node + g.node + phase->group.turn, there);
+        struct span arriving = scratch_span(g.gathered + offset, length);
+        int local = wrap(node + g.node + phase->group.rotation, there);
         int peer = layout->order[layout->node_start[node] + local];
 
         if (node == g.node) {
@@ -163,20 +163,20 @@ static void trade_round(const struct phase *phase, int k, struct round *round)
 }
 
 /* A bundle that is `distance` nodes from its goal at the start stays at that index throughout. */
-static struct span hopping_bundle(const struct geometry *g, int distance)
+static struct span bruck_bundle(const struct geometry *g, int distance)
 {
     return scratch_span(g->bundles + wrap(g->node + distance, g->layout->nodes) * g->bundle,
                         g->bundle);
 }
 
 /* Moves the bundles whose distance has `bit` to or from `packed`, and returns its length. */
-static size_t hop_pack(const struct geometry *g, int bit, size_t packed, bool leaving,
-                       struct round *round)
+static size_t bruck_pack(const struct geometry *g, int bit, size_t packed, bool leaving,
+                         struct round *round)
 {
     size_t length = 0;
 
     for (int distance = bit; distance < g->layout->nodes; distance = (distance + 1) | bit) {
-        struct span home = hopping_bundle(g, distance);
+        struct span home = bruck_bundle(g, distance);
         struct span away = scratch_span(packed + length, g->bundle);
 
         round_copy(round, leaving ? away : home, leaving ? home : away);
@@ -185,34 +185,34 @@ static size_t hop_pack(const struct geometry *g, int bit, size_t packed, bool le
     return length;
 }
 
-/* At most half the bundles hop at once, so both directions fit in the carried area. */
-static void hop_round(const struct phase *phase, int k, struct round *round)
+/* At most half the bundles move at once, so both directions fit in the gathered area. */
+static void bruck_round(const struct phase *phase, int k, struct round *round)
 {
     struct geometry g = geometry_of(phase);
     int nodes = g.layout->nodes;
-    size_t arrived = g.carried + nodes / 2 * g.bundle;
+    size_t arrived = g.gathered + nodes / 2 * g.bundle;
 
     if (k > 0)
-        hop_pack(&g, 1 << (k - 1), arrived, false, round);
+        bruck_pack(&g, 1 << (k - 1), arrived, false, round);
     if (k == phase->rounds - 1) {
         for (int distance = 0; distance < nodes; distance++)
             round_copy(
                 round,
-                scratch_span(g.carried + wrap(g.node - distance, nodes) * g.bundle, g.bundle),
-                hopping_bundle(&g, distance));
+                scratch_span(g.gathered + wrap(g.node - distance, nodes) * g.bundle, g.bundle),
+                bruck_bundle(&g, distance));
         return;
     }
-    size_t length = hop_pack(&g, 1 << k, g.carried, true, round);
+    size_t length = bruck_pack(&g, 1 << k, g.gathered, true, round);
 
-    phase_send(phase, round, g.node + (1 << k), k, scratch_span(g.carried, length));
+    phase_send(phase, round, g.node + (1 << k), k, scratch_span(g.gathered, length));
     phase_recv(phase, round, g.node - (1 << k), k, scratch_span(arrived, length));
 }
 
 static void unbundle(const struct geometry *g, int leader, struct round *round)
 {
-    for (int nth = 0; nth < carried_count(g, leader); nth++) {
-        int there = layout_node_size(g->layout, carried_node(g, leader, nth));
-        size_t from = g->carried + nth * g->bundle;
+    for (int nth = 0; nth < served_count(g, leader); nth++) {
+        int there = layout_node_size(g->layout, served_node(g, leader, nth));
+        size_t from = g->gathered + nth * g->bundle;
 
         for (int sender = 0; sender < there; sender++) {
             size_t to = g->bundles + ((size_t)nth * g->layout->max_local + sender) * g->slot;
@@ -245,22 +245,23 @@ static void hand_out_round(const struct phase *phase, int k, struct round *round
             phase_recv(phase, round, leader, k, row_span(&g, 0, leader, leader));
 }
 
-static void plan(struct schedule *schedule, bool hopping)
+static void plan(struct schedule *schedule, bool is_bruck)
 {
     const struct layout *layout = schedule->shape->layout;
-    int turn = segment_turn(schedule);
-    struct group node = group_node(layout, turn);
+    int rotation = segment_rotation(schedule);
+    struct group node = group_node(layout, rotation);
 
     if (schedule->shape->in.counts && schedule->segment.index > 0) {
         alltoall_pairwise.plan(schedule);
         return;
     }
-    int leaders = hopping ? 1 : node.size;
+    int leaders = is_bruck ? 1 : node.size;
 
     schedule_add(schedule, hand_in_round, 1, node);
     schedule_add(schedule, bundle_round, node.index < leaders, node);
-    if (hopping)
-        schedule_add(schedule, hop_round, log2_up(layout->nodes) + 1, group_across(layout, turn));
+    if (is_bruck)
+        schedule_add(schedule, bruck_round, log2_up(layout->nodes) + 1,
+                     group_across(layout, rotation));
     else
         schedule_add(schedule, trade_round,
                      divide_up(layout->nodes, PEER_WINDOW * layout->min_local), node);

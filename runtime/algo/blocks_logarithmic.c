@@ -145,12 +145,12 @@ static size_t slot_per_rank(const struct shape *shape, size_t count)
 static void allgather_plan(struct schedule *schedule)
 {
     const struct layout *layout = schedule->shape->layout;
-    int turn = segment_turn(schedule);
-    struct group node = group_node(layout, turn);
+    int rotation = segment_rotation(schedule);
+    struct group node = group_node(layout, rotation);
     struct span all = scratch_span(0, slot_per_rank(schedule->shape, schedule->segment.count));
 
     schedule_add(schedule, node_gather_round, 1, node);
-    schedule_add(schedule, doubling_round, log2_up(layout->nodes), group_across(layout, turn));
+    schedule_add(schedule, doubling_round, log2_up(layout->nodes), group_across(layout, rotation));
     tree_broadcast_add(schedule, node, TREE_IN_NODE, 0, all);
     schedule_add(schedule, unpack_round, 1, node);
 }
@@ -158,43 +158,43 @@ static void allgather_plan(struct schedule *schedule)
 static void reduce_scatter_plan(struct schedule *schedule)
 {
     const struct layout *layout = schedule->shape->layout;
-    int turn = segment_turn(schedule);
-    struct group node = group_node(layout, turn);
+    int rotation = segment_rotation(schedule);
+    struct group node = group_node(layout, rotation);
     struct span all = scratch_span(0, slot_per_rank(schedule->shape, schedule->segment.count));
 
     schedule_add(schedule, pack_round, 1, node);
     tree_reduce_add(schedule, node, TREE_IN_NODE, 0, all, all, all);
-    schedule_add(schedule, halving_round, log2_up(layout->nodes), group_across(layout, turn));
+    schedule_add(schedule, halving_round, log2_up(layout->nodes), group_across(layout, rotation));
     schedule_add(schedule, node_scatter_round, 1, node);
 }
 
-static void binomial_add(struct schedule *schedule, round_function *round, int turn)
+static void binomial_add(struct schedule *schedule, round_function *round, int rotation)
 {
     const struct layout *layout = schedule->shape->layout;
 
-    schedule_add(schedule, round, log2_up(layout->nodes), group_across(layout, turn))->root =
+    schedule_add(schedule, round, log2_up(layout->nodes), group_across(layout, rotation))->root =
         layout->node_of[schedule->shape->root];
 }
 
 static void gather_plan(struct schedule *schedule)
 {
     const struct shape *shape = schedule->shape;
-    int turn = layout_local(shape->layout, shape->root);
-    struct group node = group_node(shape->layout, turn);
+    int rotation = layout_local(shape->layout, shape->root);
+    struct group node = group_node(shape->layout, rotation);
 
     schedule_add(schedule, node_gather_round, 1, node);
-    binomial_add(schedule, binomial_gather_round, turn);
+    binomial_add(schedule, binomial_gather_round, rotation);
     schedule_add(schedule, unpack_round, shape->layout->rank == shape->root, node);
 }
 
 static void scatter_plan(struct schedule *schedule)
 {
     const struct shape *shape = schedule->shape;
-    int turn = layout_local(shape->layout, shape->root);
-    struct group node = group_node(shape->layout, turn);
+    int rotation = layout_local(shape->layout, shape->root);
+    struct group node = group_node(shape->layout, rotation);
 
     schedule_add(schedule, pack_round, shape->layout->rank == shape->root, node);
-    binomial_add(schedule, binomial_scatter_round, turn);
+    binomial_add(schedule, binomial_scatter_round, rotation);
     root_check_add(&schedule->phases[schedule->count - 1]);
     schedule_add(schedule, node_scatter_round, 1, node);
 }

@@ -45,7 +45,8 @@ static void ring_plan(struct schedule *schedule, round_function *round,
     if (layout->size == 1)
         alone->plan(schedule);
     else
-        schedule_add(schedule, round, layout->size - 1, group_all(layout, segment_turn(schedule)));
+        schedule_add(schedule, round, layout->size - 1,
+                     group_all(layout, segment_rotation(schedule)));
 }
 
 static void allgather_plan(struct schedule *schedule)

@@ -176,7 +176,7 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
 
     /* Ranks on oversubscribed CPUs overlap nothing, and more in flight only evicts the cache. */
     return choice_cut(shape, algorithm, head, has_bundled_head ? body : head,
-                      policy->crowded ? OVERSUBSCRIBED_EXECUTORS : executors);
+                      policy->oversubscribed ? OVERSUBSCRIBED_EXECUTORS : executors);
 }
 
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,

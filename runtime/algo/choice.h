@@ -16,7 +16,7 @@ struct policy {
     int rails;                            /* the fewest that any node has */
     const struct preference *preferences; /* the first that fits beats the built-in rules */
     int preference_count;
-    bool crowded; /* CPUs are oversubscribed; nodes may differ, as this changes no message */
+    bool oversubscribed; /* nodes may differ, as this changes no message */
 };
 
 struct choice {

@@ -54,36 +54,36 @@ void layout_init(struct layout *layout, int size, int rank, int *storage)
     }
 }
 
-static int turned_index(const struct layout *layout, int turn)
+static int rotated_index(const struct layout *layout, int rotation)
 {
-    return wrap(layout_local(layout, layout->rank) - turn,
+    return wrap(layout_local(layout, layout->rank) - rotation,
                 layout_node_size(layout, layout_node(layout)));
 }
 
-static int turned_member(const struct layout *layout, int node, int index)
+static int rotated_member(const struct layout *layout, int node, int index)
 {
     return layout->order[layout->node_start[node] + wrap(index, layout_node_size(layout, node))];
 }
 
-struct group group_all(const struct layout *layout, int turn)
+struct group group_all(const struct layout *layout, int rotation)
 {
-    int index = layout->node_start[layout_node(layout)] + turned_index(layout, turn);
+    int index = layout->node_start[layout_node(layout)] + rotated_index(layout, rotation);
 
-    return (struct group){ layout, GROUP_ALL, layout->size, index, turn };
+    return (struct group){ layout, GROUP_ALL, layout->size, index, rotation };
 }
 
-struct group group_node(const struct layout *layout, int turn)
+struct group group_node(const struct layout *layout, int rotation)
 {
     int size = layout_node_size(layout, layout_node(layout));
 
-    return (struct group){ layout, GROUP_NODE, size, turned_index(layout, turn), turn };
+    return (struct group){ layout, GROUP_NODE, size, rotated_index(layout, rotation), rotation };
 }
 
-struct group group_across(const struct layout *layout, int turn)
+struct group group_across(const struct layout *layout, int rotation)
 {
-    int index = turned_index(layout, turn) == 0 ? layout_node(layout) : -1;
+    int index = rotated_index(layout, rotation) == 0 ? layout_node(layout) : -1;
 
-    return (struct group){ layout, GROUP_ACROSS, layout->nodes, index, turn };
+    return (struct group){ layout, GROUP_ACROSS, layout->nodes, index, rotation };
 }
 
 int group_rank(const struct group *group, int index)
@@ -94,10 +94,10 @@ int group_rank(const struct group *group, int index)
     if (layout->max_local == 1 && group->kind != GROUP_NODE)
         return index;
     if (group->kind == GROUP_ACROSS)
-        return turned_member(layout, index, group->turn);
+        return rotated_member(layout, index, group->rotation);
     if (group->kind == GROUP_NODE)
-        return turned_member(layout, layout_node(layout), index + group->turn);
+        return rotated_member(layout, layout_node(layout), index + group->rotation);
     int node = layout->node_of[layout->order[index]];
 
-    return turned_member(layout, node, index - layout->node_start[node] + group->turn);
+    return rotated_member(layout, node, index - layout->node_start[node] + group->rotation);
 }

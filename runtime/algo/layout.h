@@ -57,8 +57,9 @@ static inline int wrap(long value, int size)
     return (int)((value % size + size) % size);
 }
 
-/* Every group counts a node's ranks from the one at `turn`. Changing `turn` with each segment
- * rotates the leader, which spreads the traffic between nodes over all ranks and their NICs. */
+/* Every group counts a node's ranks from the one at `rotation`. Changing `rotation` with each
+ * segment rotates the leader, which spreads the traffic between nodes over all ranks and their
+ * NICs. */
 struct group {
     const struct layout *layout;
     enum {
@@ -68,17 +69,17 @@ struct group {
     } kind;
     int size;
     int index; /* of the calling rank, or -1 if it is no member */
-    int turn;
+    int rotation;
 };
 
 /* All ranks, node by node. */
-struct group group_all(const struct layout *layout, int turn);
+struct group group_all(const struct layout *layout, int rotation);
 
 /* The ranks on the caller's node. */
-struct group group_node(const struct layout *layout, int turn);
+struct group group_node(const struct layout *layout, int rotation);
 
 /* One rank of each node: member 0 of its group_node(). */
-struct group group_across(const struct layout *layout, int turn);
+struct group group_across(const struct layout *layout, int rotation);
 
 /* The rank of a member. The index wraps round. */
 int group_rank(const struct group *group, int index);

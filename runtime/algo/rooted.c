@@ -19,12 +19,13 @@ struct hierarchy {
 static struct hierarchy hierarchy_of(const struct schedule *schedule)
 {
     const struct layout *layout = schedule->shape->layout;
-    int root = schedule->shape->root, turn = layout_local(layout, root) + segment_turn(schedule);
-    struct hierarchy hierarchy = { group_node(layout, turn), group_across(layout, turn),
+    int root = schedule->shape->root,
+        rotation = layout_local(layout, root) + segment_rotation(schedule);
+    struct hierarchy hierarchy = { group_node(layout, rotation), group_across(layout, rotation),
                                    layout->node_of[root], 0 };
 
     if (hierarchy.root_node == layout_node(layout))
-        hierarchy.root_index = wrap(-segment_turn(schedule), hierarchy.node.size);
+        hierarchy.root_index = wrap(-segment_rotation(schedule), hierarchy.node.size);
     return hierarchy;
 }
 

@@ -251,7 +251,7 @@ static inline struct span vector_span(const struct segment *segment, enum buffer
     return (struct span){ buffer, segment->first, segment->count };
 }
 
-static inline int segment_turn(const struct schedule *schedule)
+static inline int segment_rotation(const struct schedule *schedule)
 {
     return (int)(schedule->segment.index % (1 << 20));
 }

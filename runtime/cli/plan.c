@@ -124,8 +124,7 @@ static int tasks_place(struct plan *plan, struct placement *placement)
         result = machine_parse_cpus(&plan->machine, plan->cpu_list, cpus, &plan->error);
     else if (result == 0 && !plan->topology)
         hwloc_get_cpubind(plan->machine.topology, cpus, 0);
-    struct placement_request request = { cpus, placement_mode_of(plan->settings.bind),
-                                         plan->task_count, tasks };
+    struct placement_request request = { cpus, plan->settings.bind, plan->task_count, tasks };
 
     if (result == 0)
         result = placement_compute(&plan->machine, &request, placement, &plan->error);

@@ -147,11 +147,11 @@ static int parse_transport(const struct setting *setting, const char *text, void
                            struct error *error)
 {
     struct word provider = word_of(text), kind;
-    struct transport_wish wish = { 0 };
+    struct transport_setting wanted = { 0 };
 
     word_split(&provider, ':', &kind);
-    wish.kind = choice_index("auto|tcp|verbs|ofi", kind);
-    if (wish.kind < 0 || (provider.start && wish.kind != TRANSPORT_OFI)) {
+    wanted.kind = choice_index("auto|tcp|verbs|ofi", kind);
+    if (wanted.kind < 0 || (provider.start && wanted.kind != TRANSPORT_OFI)) {
         *error = (struct error){ "" };
         return choices_offer(setting->values, error);
     }
@@ -161,8 +161,8 @@ static int parse_transport(const struct setting *setting, const char *text, void
         return error_set(error, "a provider's name has at most %d characters",
                          PROVIDER_NAME_BYTES - 1);
     for (int i = 0; provider.start && i < provider.length; i++)
-        wish.provider[i] = (char)tolower((unsigned char)provider.start[i]);
-    *(struct transport_wish *)field = wish;
+        wanted.provider[i] = (char)tolower((unsigned char)provider.start[i]);
+    *(struct transport_setting *)field = wanted;
     return 0;
 }
 

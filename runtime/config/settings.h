@@ -11,10 +11,10 @@
 #include "util/text.h"
 
 enum bind_mode {
-    BIND_AUTO,
-    BIND_NONE,
-    BIND_NUMA,
-    BIND_CORES
+    BIND_AUTO, /* all of the step's cores, in disjoint and balanced shares, nearest first */
+    BIND_NONE, /* each task keeps its starting CPUs */
+    BIND_NUMA, /* as CORES, widened to the step's CPUs of each task's NUMA nodes */
+    BIND_CORES /* disjoint cores of the nearest NUMA nodes only, even if others stay idle */
 };
 enum report_mode {
     REPORT_OFF,
@@ -38,7 +38,7 @@ enum transport_kind {
     TRANSPORT_OFI
 };
 
-struct transport_wish {
+struct transport_setting {
     int kind;
     char provider[PROVIDER_NAME_BYTES]; /* of libfabric; empty for any */
 };
@@ -61,7 +61,7 @@ struct settings {
     int bind, report, progress, exchange, nccl_net, log;
     unsigned exports;
     uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
-    struct transport_wish transport;
+    struct transport_setting transport;
     char nccl_prebuild[SETTING_TEXT_BYTES];
     char rails[SETTING_TEXT_BYTES];
     char algorithm[SETTING_TEXT_BYTES];

@@ -5,6 +5,8 @@
 
 #include <stddef.h>
 
+#include "util/bits.h"
+
 struct sharing {
     int tasks;
     int nics;
@@ -17,17 +19,17 @@ struct sharing {
 
 static void give(struct sharing *sharing, int task, int nic)
 {
-    sharing->chosen[task] |= UINT64_C(1) << nic;
+    sharing->chosen[task] |= bit(nic);
     sharing->users[nic]++;
 }
 
 static int least_used(const struct sharing *sharing, uint64_t nics)
 {
-    int best = __builtin_ctzll(nics);
+    int best = bits_first(nics);
 
     for (; nics; nics &= nics - 1)
-        if (sharing->users[__builtin_ctzll(nics)] < sharing->users[best])
-            best = __builtin_ctzll(nics);
+        if (sharing->users[bits_first(nics)] < sharing->users[best])
+            best = bits_first(nics);
     return best;
 }
 
@@ -36,7 +38,7 @@ static int least_used(const struct sharing *sharing, uint64_t nics)
 static void serve_group(struct sharing *sharing, int first_task)
 {
     uint64_t nics = sharing->wanted[first_task], unsplit = nics;
-    int width = __builtin_popcountll(nics), waiting = 0;
+    int width = bits_count(nics), waiting = 0;
 
     for (int task = first_task; task < sharing->tasks; task++)
         waiting += sharing->wanted[task] == nics;
@@ -49,8 +51,8 @@ static void serve_group(struct sharing *sharing, int first_task)
         if (waiting > splitters) {
             give(sharing, task, least_used(sharing, nics));
         } else {
-            for (int n = __builtin_popcountll(unsplit) / waiting; n > 0; n--) {
-                give(sharing, task, __builtin_ctzll(unsplit));
+            for (int n = bits_count(unsplit) / waiting; n > 0; n--) {
+                give(sharing, task, bits_first(unsplit));
                 unsplit &= unsplit - 1;
             }
         }
@@ -65,10 +67,10 @@ static void serve_all(struct sharing *sharing)
 
     for (int task = 0; task < sharing->tasks; task++)
         if (sharing->wanted[task])
-            widths |= UINT64_C(1) << (__builtin_popcountll(sharing->wanted[task]) - 1);
+            widths |= bit(bits_count(sharing->wanted[task]) - 1);
     for (; widths; widths &= widths - 1)
         for (int task = 0; task < sharing->tasks; task++)
-            if (__builtin_popcountll(sharing->wanted[task]) == __builtin_ctzll(widths) + 1)
+            if (bits_count(sharing->wanted[task]) == bits_first(widths) + 1)
                 serve_group(sharing, task);
 }
 

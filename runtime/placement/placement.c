@@ -14,7 +14,7 @@ static int request_check(const struct machine *machine, const struct placement_r
                          struct error *error)
 {
     hwloc_const_cpuset_t existing = hwloc_topology_get_topology_cpuset(machine->topology);
-    uint64_t gpus = machine->gpu_count < GPU_MAX ? gpu_bit(machine->gpu_count) - 1 : UINT64_MAX;
+    uint64_t gpus = machine->gpu_count < GPU_MAX ? bit(machine->gpu_count) - 1 : UINT64_MAX;
 
     if (request->task_count < 1)
         return error_set(error, "cannot place %d tasks; give at least one", request->task_count);
@@ -64,7 +64,7 @@ static int share_cpus(const struct machine *machine, const struct placement_requ
         return hwloc_bitmap_copy(placement->tasks[0].cpus, request->step_cpus);
     int rc = slots_create(&slots, machine, request->step_cpus, request->task_count);
     if (rc == 0)
-        rc = placement_share_slots(machine, &slots, request->mode == PLACEMENT_AUTO, placement);
+        rc = placement_share_slots(machine, &slots, request->mode == BIND_AUTO, placement);
     slots_destroy(&slots);
     return rc;
 }
@@ -101,7 +101,7 @@ static int follow_with_memory(hwloc_topology_t topology, const struct placement_
                 continue;
             if (hwloc_bitmap_isset(allowed, node->os_index))
                 rc |= hwloc_bitmap_set(task->numa, node->os_index);
-            if (request->mode == PLACEMENT_NUMA) {
+            if (request->mode == BIND_NUMA) {
                 rc |= hwloc_bitmap_or(task->cpus, task->cpus, node->cpuset);
                 rc |= hwloc_bitmap_and(task->cpus, task->cpus, request->step_cpus);
             }
@@ -113,7 +113,7 @@ static int follow_with_memory(hwloc_topology_t topology, const struct placement_
 int placement_compute(const struct machine *machine, const struct placement_request *request,
                       struct placement *placement, struct error *error)
 {
-    bool cpus_fixed = request->mode == PLACEMENT_NONE || request->mode == PLACEMENT_KEEP;
+    bool cpus_fixed = request->mode == BIND_NONE;
 
     *placement = (struct placement){ 0 };
     if (request_check(machine, request, error) < 0)
@@ -129,7 +129,7 @@ int placement_compute(const struct machine *machine, const struct placement_requ
         struct task_placement *task = &placement->tasks[i];
         uint64_t nearest = gpus_nearest(machine, task->gpus, task->cpus);
 
-        task->main_gpu = nearest ? __builtin_ctzll(nearest) : -1;
+        task->main_gpu = nearest ? bits_first(nearest) : -1;
     }
     return 0;
 }

@@ -4,15 +4,8 @@
 
 #include <stdint.h>
 
+#include "config/settings.h"
 #include "topo/machine.h"
-
-enum placement_mode {
-    PLACEMENT_AUTO,  /* all of the step's cores, in disjoint and balanced shares, nearest first */
-    PLACEMENT_NONE,  /* each task keeps its starting CPUs */
-    PLACEMENT_NUMA,  /* as CORES, widened to the step's CPUs of each task's NUMA nodes */
-    PLACEMENT_CORES, /* disjoint cores of the nearest NUMA nodes only, even if others stay idle */
-    PLACEMENT_KEEP,  /* as NONE, because the user gave --cpu-bind */
-};
 
 struct task_request {
     hwloc_const_cpuset_t cpus; /* its starting mask; NULL stands for the step's CPUs */
@@ -21,7 +14,7 @@ struct task_request {
 
 struct placement_request {
     hwloc_const_cpuset_t step_cpus;
-    enum placement_mode mode;
+    enum bind_mode mode;
     int task_count;
     const struct task_request *tasks; /* by local rank */
 };

@@ -27,8 +27,8 @@ uint64_t gpus_nearest(const struct machine *machine, uint64_t gpus, hwloc_const_
     uint64_t at[PROXIMITY_ANYWHERE + 1] = { 0 };
 
     for (int gpu = 0; gpu < machine->gpu_count; gpu++)
-        if (gpus & gpu_bit(gpu))
-            at[proximity_of(machine->gpus[gpu].place.home, cpus)] |= gpu_bit(gpu);
+        if (gpus & bit(gpu))
+            at[proximity_of(machine->gpus[gpu].place.home, cpus)] |= bit(gpu);
     if (at[PROXIMITY_NUMA])
         return at[PROXIMITY_NUMA];
     return at[PROXIMITY_PACKAGE] ? at[PROXIMITY_PACKAGE] : at[PROXIMITY_ANYWHERE];
@@ -80,7 +80,7 @@ static int gpus_distance(const struct machine *machine, uint64_t gpus,
     bool serves_a_gpu = false;
 
     for (; gpus; gpus &= gpus - 1) {
-        const struct pci_place *gpu = &machine->gpus[__builtin_ctzll(gpus)].place;
+        const struct pci_place *gpu = &machine->gpus[bits_first(gpus)].place;
         int distance = gpu_distance(gpu, &nic->place);
         int nearest = nearest_of_kind(machine, gpu, nic->kind);
 

@@ -23,9 +23,9 @@ static uint64_t gpus_take(uint64_t *gpus, int count)
     return before ^ *gpus;
 }
 
-static void deal_one_each(const struct group *group)
+static void assign_one_each(const struct group *group)
 {
-    int gpu_count = __builtin_popcountll(group->gpus);
+    int gpu_count = bits_count(group->gpus);
 
     for (int i = 0; i < group->task_count; i++) {
         uint64_t gpus = group->gpus;
@@ -35,28 +35,28 @@ static void deal_one_each(const struct group *group)
     }
 }
 
-/* The GPUs near the step's CPUs are dealt first, so that every task has one of those if it can. */
-static void deal_several_each(const struct group *group, hwloc_const_cpuset_t step_cpus)
+/* The GPUs near the step's CPUs are assigned first, so that every task has one of those if it can.
+ */
+static void assign_several_each(const struct group *group, hwloc_const_cpuset_t step_cpus)
 {
     uint64_t near = gpus_nearest(group->machine, group->gpus, step_cpus), far = group->gpus & ~near;
-    int tasks = group->task_count, near_count = __builtin_popcountll(near);
+    int tasks = group->task_count, near_count = bits_count(near);
     int total[GPU_MAX];
 
     for (int i = 0; i < tasks; i++) {
         total[i] = (i + 1) * near_count / tasks - i * near_count / tasks;
         group->tasks[i]->gpus = gpus_take(&near, total[i]);
     }
-    for (int left = __builtin_popcountll(far); left > 0; left--) {
-        int poorest = 0;
+    for (int left = bits_count(far); left > 0; left--) {
+        int fewest = 0;
 
         for (int i = 1; i < tasks; i++)
-            if (total[i] < total[poorest])
-                poorest = i;
-        total[poorest]++;
+            if (total[i] < total[fewest])
+                fewest = i;
+        total[fewest]++;
     }
     for (int i = 0; i < tasks; i++)
-        group->tasks[i]->gpus |=
-            gpus_take(&far, total[i] - __builtin_popcountll(group->tasks[i]->gpus));
+        group->tasks[i]->gpus |= gpus_take(&far, total[i] - bits_count(group->tasks[i]->gpus));
 }
 
 /* A task holding a GPU. */
@@ -77,7 +77,7 @@ static int pairings_list(const struct group *group, struct pairing *pairings, in
         for (int gpu = 0; gpu < machine->gpu_count; gpu++)
             pairing.cost[gpu] = proximity_of(machine->gpus[gpu].place.home, pairing.task->cpus);
         while (pairing.task->gpus) {
-            pairing.gpu = __builtin_ctzll(gpus_take(&pairing.task->gpus, 1));
+            pairing.gpu = bits_first(gpus_take(&pairing.task->gpus, 1));
             users[pairing.gpu]++;
             pairings[count++] = pairing;
         }
@@ -121,7 +121,7 @@ static int suit_fixed_cpus(const struct group *group)
                 improved |= pairing_improve(&pairings[a], &pairings[b], users);
     }
     for (int i = 0; i < count; i++)
-        pairings[i].task->gpus |= gpu_bit(pairings[i].gpu);
+        pairings[i].task->gpus |= bit(pairings[i].gpu);
     free(pairings);
     return 0;
 }
@@ -140,10 +140,10 @@ int placement_share_gpus(const struct machine *machine, const struct placement_r
         for (int task = first; task < request->task_count; task++)
             if (request->tasks[task].visible_gpus == group.gpus)
                 group.tasks[group.task_count++] = &placement->tasks[task];
-        if (group.task_count >= __builtin_popcountll(group.gpus))
-            deal_one_each(&group);
+        if (group.task_count >= bits_count(group.gpus))
+            assign_one_each(&group);
         else
-            deal_several_each(&group, request->step_cpus);
+            assign_several_each(&group, request->step_cpus);
         if (cpus_fixed)
             rc = suit_fixed_cpus(&group);
     }

@@ -103,11 +103,11 @@ void placement_rank_domains(const struct machine *machine, const struct slots *s
     for (int first = 0; first < machine->gpu_count; first++) {
         struct neighbours neighbours = { .home = machine->gpus[first].place.home };
 
-        if (done & gpu_bit(first))
+        if (done & bit(first))
             continue;
         for (int gpu = first; gpu < machine->gpu_count; gpu++)
             if (machine->gpus[gpu].place.home == neighbours.home)
-                neighbours.gpus |= gpu_bit(gpu);
+                neighbours.gpus |= bit(gpu);
         done |= neighbours.gpus;
         rank_for_neighbours(neighbours, slots, placement, preferences);
     }

@@ -5,9 +5,8 @@
  * preferences. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "placement/placement.h"
+#include "util/bits.h"
 
 enum proximity {
     PROXIMITY_NUMA,
@@ -17,11 +16,6 @@ enum proximity {
 
 /* How near a part of the machine is to the nearest of these CPUs. The root is near to none. */
 enum proximity proximity_of(hwloc_obj_t home, hwloc_const_cpuset_t cpus);
-
-static inline uint64_t gpu_bit(int gpu)
-{
-    return UINT64_C(1) << gpu;
-}
 
 /* Those of `gpus` that are nearest to the CPUs. */
 uint64_t gpus_nearest(const struct machine *machine, uint64_t gpus, hwloc_const_cpuset_t cpus);

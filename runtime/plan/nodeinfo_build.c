@@ -6,18 +6,6 @@
 
 #include "util/bits.h"
 
-enum placement_mode placement_mode_of(enum bind_mode bind)
-{
-    static const enum placement_mode modes[] = {
-        [BIND_AUTO] = PLACEMENT_AUTO,
-        [BIND_NONE] = PLACEMENT_NONE,
-        [BIND_NUMA] = PLACEMENT_NUMA,
-        [BIND_CORES] = PLACEMENT_CORES,
-    };
-
-    return modes[bind];
-}
-
 static nodeinfo_text bitmap_text(struct nodeinfo_draft *draft, hwloc_const_bitmap_t set)
 {
     char *list = NULL;

@@ -2,7 +2,6 @@
  * the placement of its tasks and its network ports. */
 #pragma once
 
-#include "config/settings.h"
 #include "placement/placement.h"
 #include "topo/ports.h"
 
@@ -19,5 +18,3 @@ struct nodeinfo_facts {
 
 /* The caller frees the result. NULL if memory runs out. */
 struct nodeinfo *nodeinfo_build(const struct nodeinfo_facts *facts);
-
-enum placement_mode placement_mode_of(enum bind_mode bind);

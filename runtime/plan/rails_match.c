@@ -197,7 +197,7 @@ static void network_split(struct matching *m, size_t first, size_t end)
     const struct network *network = &m->entries[first].network;
     struct rail rail = { network->address, network->family, network->prefix,
                          .routed = network->routed };
-    bool crowded = false;
+    bool shares_subnet = false;
     int slots = 0, link_node[MAX_PORTS + 1];
 
     memset(link_node, -1, sizeof(link_node));
@@ -209,10 +209,10 @@ static void network_split(struct matching *m, size_t first, size_t end)
         entry->slot = link_node[entry->port->link] == entry->node ? -1 : (int)slot++;
         link_node[entry->port->link] = entry->node;
         slots = entry->slot >= slots ? entry->slot + 1 : slots;
-        crowded |= (entry->port->flags & PORT_CROWDED) != 0;
+        shares_subnet |= (entry->port->flags & PORT_SHARES_SUBNET) != 0;
     }
     for (; rail.slot < slots; rail.slot++)
-        for (int link_local = 0; link_local <= (crowded && !rail.routed); link_local++) {
+        for (int link_local = 0; link_local <= (shares_subnet && !rail.routed); link_local++) {
             rail.link_local = link_local;
             candidate_add(m, (struct candidate){ rail, first, end });
         }

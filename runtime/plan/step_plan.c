@@ -133,7 +133,7 @@ static bool subnet_is_shared(const struct rails *rails, struct error *text)
         for (uint64_t set = rails->chosen[node]; set; set &= set - 1) {
             const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
-            if (rails->rails[bits_first(set)].link_local || !(port->flags & PORT_CROWDED) ||
+            if (rails->rails[bits_first(set)].link_local || !(port->flags & PORT_SHARES_SUBNET) ||
                 port->flags & (PORT_STRICT_ARP | PORT_SOURCE_ROUTED))
                 continue;
             error_append(

@@ -36,12 +36,12 @@ static bool port_is_on(const struct medium *medium, const struct nodeinfo_port *
 }
 
 /* A provider that is not known here may run on anything, and is offered the best that there is. */
-static bool wish_allows(const struct transport_wish *wish, const struct medium *medium)
+static bool setting_allows(const struct transport_setting *wanted, const struct medium *medium)
 {
-    struct word rest = word_of(wish->provider), core;
+    struct word rest = word_of(wanted->provider), core;
 
-    if (wish->kind != TRANSPORT_OFI)
-        return wish->kind == TRANSPORT_VERBS ? medium->has_verbs : medium->kind != PORT_KINDS;
+    if (wanted->kind != TRANSPORT_OFI)
+        return wanted->kind == TRANSPORT_VERBS ? medium->has_verbs : medium->kind != PORT_KINDS;
     word_split(&rest, ';', &core);
     if (word_is(core, "sockets") || word_is(core, "udp") || word_is(core, "net"))
         core = word_of("tcp");
@@ -138,11 +138,11 @@ static const char *medium_owner(const struct node_map *node_map, const struct me
 }
 
 static bool medium_take(struct transport_choice *choice, const struct medium *medium,
-                        const struct transport_wish *wish, struct error *why)
+                        const struct transport_setting *wanted, struct error *why)
 {
     const struct node_map *node_map = choice->rails->node_map;
-    bool verbs_first = medium->has_verbs && wish->kind != TRANSPORT_OFI;
-    bool ofi_too = wish->kind != TRANSPORT_VERBS;
+    bool verbs_first = medium->has_verbs && wanted->kind != TRANSPORT_OFI;
+    bool ofi_too = wanted->kind != TRANSPORT_VERBS;
     struct error second;
 
     if (!medium_joins(medium, choice->rails, choice->usable, why))
@@ -153,14 +153,14 @@ static bool medium_take(struct transport_choice *choice, const struct medium *me
     } else if (ofi_too && module_is_everywhere(node_map, FABRIC_OFI, verbs_first ? &second : why)) {
         choice->kind = FABRIC_OFI;
         text_copy(choice->provider, sizeof(choice->provider),
-                  wish->provider[0] ? wish->provider : medium->provider);
+                  wanted->provider[0] ? wanted->provider : medium->provider);
         snprintf(choice->name, sizeof(choice->name), "ofi:%s", choice->provider);
     }
     return choice->kind != FABRIC_NONE;
 }
 
 int transport_choose(struct transport_choice *choice, const struct rails *ip,
-                     const struct rails *fabric, const struct transport_wish *wish,
+                     const struct rails *fabric, const struct transport_setting *wanted,
                      struct error *error)
 {
     const struct node_map *node_map = ip->node_map;
@@ -169,28 +169,28 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
 
     *choice = (struct transport_choice){ 0 };
     text_copy(choice->name, sizeof(choice->name), node_map->node_count == 1 ? "shm" : "tcp");
-    if (node_map->node_count == 1 || wish->kind == TRANSPORT_TCP)
+    if (node_map->node_count == 1 || wanted->kind == TRANSPORT_TCP)
         return 0;
     if (!(choice->usable = calloc(node_map->node_count, sizeof(*choice->usable))))
         return error_set(error, "out of memory");
     for (const struct medium *medium = media; medium < media + MEDIA; medium++) {
-        if (!wish_allows(wish, medium) || !medium_owner(node_map, medium))
+        if (!setting_allows(wanted, medium) || !medium_owner(node_map, medium))
             continue;
         choice->rails = medium->class == RAILS_IP ? ip : fabric;
-        if (medium_take(choice, medium, wish, missed ? &other : &why)) {
+        if (medium_take(choice, medium, wanted, missed ? &other : &why)) {
             missed = medium < media + FABRIC_MEDIA ? NULL : missed;
             break;
         }
         missed = missed ? missed : medium;
     }
-    if (choice->kind == FABRIC_NONE && wish->kind != TRANSPORT_AUTO)
+    if (choice->kind == FABRIC_NONE && wanted->kind != TRANSPORT_AUTO)
         return error_set(error,
                          "--gcoll-transport=%s%s%s cannot be met, because %s; choose other nodes, "
                          "or use --gcoll-transport=auto",
-                         wish->kind == TRANSPORT_VERBS ? "verbs" : "ofi",
-                         wish->provider[0] ? ":" : "", wish->provider,
+                         wanted->kind == TRANSPORT_VERBS ? "verbs" : "ofi",
+                         wanted->provider[0] ? ":" : "", wanted->provider,
                          missed ? why.text : "no node has a port for it");
-    if (missed && !wish->provider[0])
+    if (missed && !wanted->provider[0])
         error_format(&choice->downgrade,
                      "data between nodes goes over TCP though %s has %s, because %s; "
                      "--gcoll-transport=tcp accepts that",

@@ -1,5 +1,6 @@
 /* Chooses the transport that carries a step's data between nodes: verbs, libfabric or TCP. The
- * choice is a pure function of the node infos and the user's request (`struct transport_wish`, from
+ * choice is a pure function of the node infos and the user's request (`struct transport_setting`,
+ * from
  * --gcoll-transport), so that every node comes to the same result. */
 #pragma once
 
@@ -15,9 +16,9 @@ struct transport_choice {
     struct error downgrade;    /* why some node's fabric goes unused, or empty */
 };
 
-/* Call after rails_choose(). Fails if `wish` names a transport that not all nodes have. */
+/* Call after rails_choose(). Fails if `wanted` names a transport that not all nodes have. */
 int transport_choose(struct transport_choice *choice, const struct rails *ip,
-                     const struct rails *fabric, const struct transport_wish *wish,
+                     const struct rails *fabric, const struct transport_setting *wanted,
                      struct error *error);
 
 /* Accepts a zeroed choice, and one that failed. */

@@ -37,7 +37,7 @@ static int port_compare(const void *first, const void *second)
     return order;
 }
 
-static bool ports_crowd(const struct nodeinfo_port *a, const struct nodeinfo_port *b)
+static bool ports_share_subnet(const struct nodeinfo_port *a, const struct nodeinfo_port *b)
 {
     return a->link != b->link && a->family == b->family && b->state != PORT_DOWN &&
            (a->family == PORT_IPV4 || a->family == PORT_IPV6) &&
@@ -55,8 +55,8 @@ void ports_relate(struct port_list *list)
             i ? ports[i - 1].nodeinfo.link + !!link_compare(&ports[i - 1], &ports[i]) : 0;
     for (int i = 0; i < list->count; i++)
         for (int j = 0; j < list->count; j++)
-            if (ports_crowd(&ports[i].nodeinfo, &ports[j].nodeinfo))
-                ports[i].nodeinfo.flags |= PORT_CROWDED;
+            if (ports_share_subnet(&ports[i].nodeinfo, &ports[j].nodeinfo))
+                ports[i].nodeinfo.flags |= PORT_SHARES_SUBNET;
 }
 
 static bool name_is(struct word word, const char *name, const char *ends)

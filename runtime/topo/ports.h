@@ -35,7 +35,8 @@ bool source_address_find(const struct sockaddr *peer, socklen_t peer_bytes, stru
 /* Adds the ports under `root`/sys/class/infiniband, and notes them on their interfaces. */
 void ports_add_rdma(struct port_list *list, const char *root);
 
-/* Numbers the physical links, and marks ports PORT_CROWDED if another link shares their subnet. */
+/* Numbers the physical links, and marks ports PORT_SHARES_SUBNET if another link shares their
+ * subnet. */
 void ports_relate(struct port_list *list);
 
 void ports_filter(struct port_list *list, const struct rail_filter *filter);

@@ -52,7 +52,7 @@ static struct nodeinfo *nodeinfo_make(int node, bool one_subnet)
             .family = PORT_IPV4,
             .prefix = one_subnet ? 8 : 16,
             .link = i,
-            .flags = PORT_HAS_LINK_LOCAL | (one_subnet ? PORT_CROWDED : 0),
+            .flags = PORT_HAS_LINK_LOCAL | (one_subnet ? PORT_SHARES_SUBNET : 0),
         };
 
         if (!draft.nodeinfo)

@@ -33,7 +33,7 @@ static void nodeinfo_seed(int node, int node_count, int port_count, bool routed)
             .prefix = 24,
             .kind = i == 3 ? PORT_INFINIBAND : PORT_ETHERNET,
             .link = i,
-            .flags = routed ? PORT_ROUTED : PORT_CROWDED | PORT_HAS_LINK_LOCAL,
+            .flags = routed ? PORT_ROUTED : PORT_SHARES_SUBNET | PORT_HAS_LINK_LOCAL,
         };
     seed_append(nodeinfo, nodeinfo->bytes);
     free(nodeinfo);

@@ -140,7 +140,7 @@ static void assert_whole_cores_if_enough(const struct machine *machine,
 }
 
 struct placement place_checked(const struct machine *machine, hwloc_const_cpuset_t step_cpus,
-                               enum placement_mode mode, int task_count, uint64_t gpus)
+                               enum bind_mode mode, int task_count, uint64_t gpus)
 {
     struct task_request *tasks = calloc(task_count, sizeof(*tasks));
     struct placement_request request = { step_cpus, mode, task_count, tasks };
@@ -157,9 +157,9 @@ struct placement place_checked(const struct machine *machine, hwloc_const_cpuset
         assert_true(hwloc_bitmap_isincluded(placement.tasks[i].cpus, step_cpus));
         hwloc_bitmap_or(used, used, placement.tasks[i].cpus);
     }
-    if (mode == PLACEMENT_AUTO || task_count == 1)
+    if (mode == BIND_AUTO || task_count == 1)
         assert_true(hwloc_bitmap_isequal(used, step_cpus));
-    if (mode == PLACEMENT_AUTO || mode == PLACEMENT_CORES) {
+    if (mode == BIND_AUTO || mode == BIND_CORES) {
         assert_cpus_shared_evenly(&placement, step_cpus);
         assert_whole_cores_if_enough(machine, &placement, step_cpus);
     }

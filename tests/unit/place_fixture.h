@@ -43,7 +43,7 @@ uint64_t all_gpus(const struct machine *machine);
 
 /* Places tasks that all see `gpus`, and checks what must hold for any machine. */
 struct placement place_checked(const struct machine *machine, hwloc_const_cpuset_t step_cpus,
-                               enum placement_mode mode, int task_count, uint64_t gpus);
+                               enum bind_mode mode, int task_count, uint64_t gpus);
 
 /* Per task, a bit per index into machine->nics, of the likely rails. The caller frees it. */
 uint64_t *share_likely_rails(const struct machine *machine, const struct placement *placement);

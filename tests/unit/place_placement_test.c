@@ -23,7 +23,7 @@ static int machine_remove(void **state)
 }
 
 static struct placement place(const struct machine *machine, const char *step_cpus,
-                              enum placement_mode mode, int count, const struct task_request *tasks)
+                              enum bind_mode mode, int count, const struct task_request *tasks)
 {
     struct placement_request request = { bits(step_cpus), mode, count, tasks };
     struct placement placement;
@@ -48,7 +48,7 @@ static void assert_task(const struct machine *machine, const struct placement *p
 static void pinned_tasks_get_whole_cores_near_their_gpus(void **state)
 {
     struct task_request tasks[] = { { bits("0"), 0xc }, { bits("1"), 0x3 } };
-    struct placement placement = place(*state, "0-1,8-9,16-17,24-25", PLACEMENT_AUTO, 2, tasks);
+    struct placement placement = place(*state, "0-1,8-9,16-17,24-25", BIND_AUTO, 2, tasks);
 
     assert_task(*state, &placement, 0, "8-9,24-25", "1", 0xc, 0xc);
     assert_task(*state, &placement, 1, "0-1,16-17", "0", 0x3, 0x3);
@@ -57,7 +57,7 @@ static void pinned_tasks_get_whole_cores_near_their_gpus(void **state)
 
 static void on_a_shared_node_every_task_gets_a_near_gpu(void **state)
 {
-    struct placement placement = place_checked(*state, bits("12-13,28-29"), PLACEMENT_AUTO, 2, 0xf);
+    struct placement placement = place_checked(*state, bits("12-13,28-29"), BIND_AUTO, 2, 0xf);
 
     assert_task(*state, &placement, 0, "12,28", "1", 0x5, 0x5);
     assert_task(*state, &placement, 1, "13,29", "1", 0xa, 0xa);
@@ -71,7 +71,7 @@ static void an_explicit_binding_is_kept_and_devices_suit_it(void **state)
     struct task_request tasks[] = {
         { bits("8"), 0xf }, { bits("1-2"), 0xf }, { bits("25"), 0xf }, { bits("3"), 0xf }
     };
-    struct placement placement = place(*state, "0-31", PLACEMENT_KEEP, 4, tasks);
+    struct placement placement = place(*state, "0-31", BIND_NONE, 4, tasks);
 
     assert_task(*state, &placement, 0, "8", "1", 0x8, 0x8);
     assert_task(*state, &placement, 1, "1-2", "0", 0x2, 0x2);
@@ -80,7 +80,7 @@ static void an_explicit_binding_is_kept_and_devices_suit_it(void **state)
     placement_destroy(&placement);
 
     tasks[0].visible_gpus = tasks[1].visible_gpus = 0;
-    placement = place(*state, "0-31", PLACEMENT_NONE, 2, tasks);
+    placement = place(*state, "0-31", BIND_NONE, 2, tasks);
     assert_task(*state, &placement, 0, "8", "1", 0, 0xc);
     assert_task(*state, &placement, 1, "1-2", "0", 0, 0x3);
     placement_destroy(&placement);
@@ -89,7 +89,7 @@ static void an_explicit_binding_is_kept_and_devices_suit_it(void **state)
 static void slurms_choice_of_one_gpu_per_task_stands(void **state)
 {
     struct task_request tasks[] = { { NULL, 0x8 }, { NULL, 0x1 }, { NULL, 0x4 }, { NULL, 0x2 } };
-    struct placement placement = place(*state, "0-31", PLACEMENT_AUTO, 4, tasks);
+    struct placement placement = place(*state, "0-31", BIND_AUTO, 4, tasks);
 
     assert_task(*state, &placement, 0, "8-11,24-27", "1", 0x8, 0x8);
     assert_task(*state, &placement, 1, "0-3,16-19", "0", 0x1, 0x1);
@@ -101,11 +101,11 @@ static void slurms_choice_of_one_gpu_per_task_stands(void **state)
 static void a_task_with_several_gpus_is_near_all_of_them(void **state)
 {
     struct task_request tasks[] = { { NULL, 0x5 }, { NULL, 0xa } };
-    struct placement placement = place(*state, "0-31", PLACEMENT_AUTO, 2, tasks);
+    struct placement placement = place(*state, "0-31", BIND_AUTO, 2, tasks);
 
     assert_task(*state, &placement, 0, "0-3,8-11,16-19,24-27", "0-1", 0x5, 0x5);
     placement_destroy(&placement);
-    placement = place(*state, "0-31", PLACEMENT_CORES, 1, tasks);
+    placement = place(*state, "0-31", BIND_CORES, 1, tasks);
     assert_task(*state, &placement, 0, "0-31", "0-1", 0x5, 0xf);
     placement_destroy(&placement);
 }
@@ -113,14 +113,14 @@ static void a_task_with_several_gpus_is_near_all_of_them(void **state)
 static void modes_differ_when_gpus_crowd_one_numa_node(void **state)
 {
     struct task_request tasks[] = { { NULL, 0x1 }, { NULL, 0x2 } };
-    struct placement placement = place(*state, "0-15", PLACEMENT_AUTO, 2, tasks);
+    struct placement placement = place(*state, "0-15", BIND_AUTO, 2, tasks);
 
     assert_task(*state, &placement, 0, "0-3,8-11", "0-1", 0x1, 0x5);
     placement_destroy(&placement);
-    placement = place(*state, "0-15", PLACEMENT_CORES, 2, tasks);
+    placement = place(*state, "0-15", BIND_CORES, 2, tasks);
     assert_task(*state, &placement, 0, "0-3", "0", 0x1, 0x5);
     placement_destroy(&placement);
-    placement = place(*state, "0-15", PLACEMENT_NUMA, 2, tasks);
+    placement = place(*state, "0-15", BIND_NUMA, 2, tasks);
     assert_task(*state, &placement, 0, "0-7", "0", 0x1, 0x5);
     placement_destroy(&placement);
 }
@@ -133,7 +133,7 @@ static void nics_rank_by_switch_then_numa_node_then_package(void **state)
 
     (void)state;
     shape_load(&(struct shape){ 2, 2, 2, 1, 2, 1, 1, 0, false }, &machine);
-    struct placement placement = place_checked(&machine, machine.allowed, PLACEMENT_AUTO, 8, 0xff);
+    struct placement placement = place_checked(&machine, machine.allowed, BIND_AUTO, 8, 0xff);
     const struct task_placement *task = &placement.tasks[0];
 
     for (int i = 0; i < 3; i++)
@@ -155,7 +155,7 @@ static void a_file_without_cores_still_pairs_gpus_and_nics(void **state)
 
     (void)state;
     shape_load(&(struct shape){ 2, 1, 4, 1, 4, 1, 4, 0, true }, &machine);
-    struct placement placement = place_checked(&machine, machine.allowed, PLACEMENT_AUTO, 8, 0xff);
+    struct placement placement = place_checked(&machine, machine.allowed, BIND_AUTO, 8, 0xff);
     assert_task(&machine, &placement, 5, "5", "1", 1 << 5, UINT64_C(0xf) << 20);
     placement_destroy(&placement);
     machine_destroy(&machine);
@@ -164,7 +164,7 @@ static void a_file_without_cores_still_pairs_gpus_and_nics(void **state)
 static void impossible_requests_say_what_exists(void **state)
 {
     struct task_request task = { NULL, 0x10 };
-    struct placement_request request = { bits("30-33"), PLACEMENT_AUTO, 1, &task };
+    struct placement_request request = { bits("30-33"), BIND_AUTO, 1, &task };
     struct placement placement;
     struct error error;
 
@@ -206,8 +206,7 @@ static void invariants_hold_for_any_step_on_any_machine(void **state)
 
 static void assert_fair(const struct machine *machine, int cores, int tasks, uint64_t gpus)
 {
-    struct placement placement =
-        place_checked(machine, machine->allowed, PLACEMENT_AUTO, tasks, gpus);
+    struct placement placement = place_checked(machine, machine->allowed, BIND_AUTO, tasks, gpus);
     int threads = hwloc_bitmap_weight(machine->allowed) / cores, share = cores / tasks;
 
     for (int i = 0; i < tasks; i++) {
@@ -223,8 +222,8 @@ static void assert_fair(const struct machine *machine, int cores, int tasks, uin
 
 static void assert_each_gpu_has_its_own(const struct machine *machine, const struct shape *shape)
 {
-    struct placement placement = place_checked(machine, machine->allowed, PLACEMENT_CORES,
-                                               machine->gpu_count, all_gpus(machine));
+    struct placement placement =
+        place_checked(machine, machine->allowed, BIND_CORES, machine->gpu_count, all_gpus(machine));
     uint64_t *nics = share_likely_rails(machine, &placement);
 
     for (int gpu = 0; gpu < machine->gpu_count; gpu++) {

@@ -74,7 +74,7 @@ static void assert_nics_local(const struct machine *machine, const struct placem
 
 static void check_every_task_count(const struct machine *machine, const char *expected_path)
 {
-    const enum placement_mode modes[] = { PLACEMENT_AUTO, PLACEMENT_CORES, PLACEMENT_NUMA };
+    const enum bind_mode modes[] = { BIND_AUTO, BIND_CORES, BIND_NUMA };
 
     (void)expected_path;
     for (int tasks = 1; tasks <= hwloc_bitmap_weight(machine->allowed); tasks++) {
@@ -167,7 +167,7 @@ static bool read_map(FILE *file, const struct machine *machine, struct expected_
 }
 
 static struct locality locality_of(const struct machine *machine, const struct expected_map *map,
-                                   enum placement_mode mode)
+                                   enum bind_mode mode)
 {
     /* On part of a node mpibind leaves the far GPUs idle, so the step is given the same ones. */
     struct placement placement = place_checked(machine, map->step, mode, map->tasks, map->gpus);
@@ -198,8 +198,8 @@ static void check_against_mpibind(const struct machine *machine, const char *exp
         return;
     struct expected_map map = { .step = hwloc_bitmap_alloc() };
     for (; read_map(file, machine, &map); cases++) {
-        struct locality balanced = locality_of(machine, &map, PLACEMENT_AUTO);
-        struct locality strict = locality_of(machine, &map, PLACEMENT_CORES);
+        struct locality balanced = locality_of(machine, &map, BIND_AUTO);
+        struct locality strict = locality_of(machine, &map, BIND_CORES);
         /* mpibind splits cores to stay near GPUs; gcoll does not while whole ones are left. */
         int most = cores_near_gpus(machine);
         int near = map.locality.tasks_near < most ? map.locality.tasks_near : most;

@@ -52,7 +52,7 @@ static void node_add(struct step *step, int node, const char *letters, int modul
 static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state)
 {
     static const struct {
-        const char *wish, *first, *second;
+        const char *wanted, *first, *second;
         int second_modules;
         const char *chosen; /* NULL if the launch fails */
         const char *said;
@@ -86,7 +86,7 @@ static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state
 
     (void)state;
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-        struct step step = { .transport = cases[i].wish };
+        struct step step = { .transport = cases[i].wanted };
 
         node_add(&step, 0, cases[i].first, BOTH);
         node_add(&step, 1, cases[i].second, cases[i].second_modules);

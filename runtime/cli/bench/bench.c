@@ -70,17 +70,17 @@ static void heading_print(const struct bench *bench)
     printf(" %6s\n", "wrong");
 }
 
-static json_t *measure(struct bench *bench, const char *forced)
+static json_t *measure(struct bench *bench, const char *override)
 {
     struct workload *w = &bench->workload;
-    const char *algorithm = workload_use(w, forced);
+    const char *algorithm = workload_use(w, override);
     long wrong = workload_check(w);
     double us = workload_time(w), algbw = (double)workload_bytes(w) / us / 1e3;
     double line = algbw * network_factor(w) * 8000 / w->facts.mbps;
     json_t *result = json_pack(
         "{s:s, s:I, s:I, s:s, s:b, s:f, s:f, s:f, s:o, s:I}", "collective",
         collective_name(w->operation), "size", (json_int_t)workload_bytes(w), "count",
-        (json_int_t)w->count, "algorithm", algorithm, "forced", forced != NULL, "time_us", us,
+        (json_int_t)w->count, "algorithm", algorithm, "forced", override != NULL, "time_us", us,
         "algbw_GBps", algbw, "busbw_GBps", algbw * bus_factor(w), "line_rate_share",
         line_rate_is_known(w) ? json_real(line) : json_null(), "wrong", (json_int_t)wrong);
 

@@ -80,7 +80,7 @@ void subnets_check(const struct settings *settings)
     for (const struct port *port = list.ports; port < list.ports + list.count; port++) {
         unsigned flags = port->nodeinfo.flags;
 
-        if (port->nodeinfo.state == PORT_USABLE && flags & PORT_CROWDED)
+        if (port->nodeinfo.state == PORT_USABLE && flags & PORT_SHARES_SUBNET)
             name_add(flags & (PORT_HAS_LINK_LOCAL | PORT_STRICT_ARP) ? &apart
                      : flags & PORT_SOURCE_ROUTED                    ? &routed
                                                                      : &mixed,

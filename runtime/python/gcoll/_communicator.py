@@ -41,12 +41,12 @@ class Communicator(Operations[None]):
         """
         # gcoll_comm_split would wait where no signal can end it.
         color = -1 if color is None else integer(color, "`color`")
-        wishes = array.array("i", [0, 0] * self.size)
-        self.allgather(array.array("i", [color, integer(key, "`key`")]), wishes)
+        pairs = array.array("i", [0, 0] * self.size)
+        self.allgather(array.array("i", [color, integer(key, "`key`")]), pairs)
         if color < 0:
             return None
-        members = [rank for rank in range(self.size) if wishes[2 * rank] == color]
-        return self.create(sorted(members, key=lambda rank: wishes[2 * rank + 1]))
+        members = [rank for rank in range(self.size) if pairs[2 * rank] == color]
+        return self.create(sorted(members, key=lambda rank: pairs[2 * rank + 1]))
 
     def create(self, ranks: Iterable[int]) -> "Communicator":
         """Form a communicator of these ranks, which alone call this. It does not communicate."""

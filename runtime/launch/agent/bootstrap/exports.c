@@ -263,7 +263,7 @@ static void optional_export(struct exports *exports, const struct advertised *ne
 static struct list net_rails_list(void)
 {
     const struct rails *rails = &agent.step_plan.ip;
-    const int tied = PORT_CROWDED | PORT_STRICT_ARP;
+    const int tied = PORT_SHARES_SUBNET | PORT_STRICT_ARP;
     struct list list = { "" };
 
     if (agent.step_plan.node_map.node_count == 1)

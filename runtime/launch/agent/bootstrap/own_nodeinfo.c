@@ -140,13 +140,12 @@ static void tasks_place(void)
 {
     struct task_request *tasks = allocate(agent.task_count * sizeof(*tasks));
     hwloc_cpuset_t started = bitmap_new(), step_cpus = bitmap_new();
-    struct placement_request request = { step_cpus,
-                                         placement_mode_of(agent.agent_args.settings.bind),
+    struct placement_request request = { step_cpus, agent.agent_args.settings.bind,
                                          agent.task_count, tasks };
 
     if (task_variable(agent.by_rank[0], FORWARDED_USER_BINDS))
-        request.mode = PLACEMENT_KEEP;
-    own_node.binds = request.mode != PLACEMENT_KEEP && request.mode != PLACEMENT_NONE;
+        request.mode = BIND_NONE;
+    own_node.binds = request.mode != BIND_NONE;
     for (int i = 0; i < agent.task_count; i++) {
         tasks[i] = request_of(agent.by_rank[i], bitmap_new());
         hwloc_bitmap_or(started, started, tasks[i].cpus);

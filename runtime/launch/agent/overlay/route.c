@@ -57,7 +57,7 @@ static const char *interface_of(int rail)
 void route_adopt(int fd, uint32_t rail)
 {
     const struct rails *rails = &agent.step_plan.ip;
-    const int needed = PORT_CROWDED | PORT_STRICT_ARP;
+    const int needed = PORT_SHARES_SUBNET | PORT_STRICT_ARP;
 
     if (rail < MAX_RAILS && bits_have(rails->present[agent.node], (int)rail) &&
         !rails->rails[rail].link_local &&
