@@ -42,6 +42,64 @@ module gcoll
     character(len=160) :: rejection = ''
     !$omp threadprivate(rejection)
 
+    ! The C functions that share their arguments with others.
+    abstract interface
+        integer(c_int) function comm_function(comm) bind(c)
+            import
+            type(c_ptr), value :: comm
+        end function
+        integer(c_int) function request_function(request) bind(c)
+            import
+            type(c_ptr), value :: request
+        end function
+        integer(c_int) function requests_function(requests, n) bind(c)
+            import
+            type(c_ptr), intent(in) :: requests(*)
+            integer(c_int), value :: n
+        end function
+        integer(c_int) function reduction_function(comm, in, out, count, type, op, request) bind(c)
+            import
+            type(c_ptr), value :: comm, in, out, request
+            integer(c_size_t), value :: count
+            integer(c_int), value :: type, op
+        end function
+        integer(c_int) function exchange_function(comm, in, out, count, type, request) bind(c)
+            import
+            type(c_ptr), value :: comm, in, out, request
+            integer(c_size_t), value :: count
+            integer(c_int), value :: type
+        end function
+        integer(c_int) function rooted_function(comm, in, out, count, type, root, request) bind(c)
+            import
+            type(c_ptr), value :: comm, in, out, request
+            integer(c_size_t), value :: count
+            integer(c_int), value :: type, root
+        end function
+        integer(c_int) function message_function(comm, buf, count, type, peer, tag, request) bind(c)
+            import
+            type(c_ptr), value :: comm, buf, request
+            integer(c_size_t), value :: count
+            integer(c_int), value :: type, peer, tag
+        end function
+    end interface
+    procedure(comm_function), bind(c, name='gcoll_rank') :: c_rank
+    procedure(comm_function), bind(c, name='gcoll_size') :: c_size
+    procedure(comm_function), bind(c, name='gcoll_comm_abort') :: c_comm_abort
+    procedure(comm_function), bind(c, name='gcoll_comm_free') :: c_comm_free
+    procedure(request_function), bind(c, name='gcoll_start') :: c_start
+    procedure(request_function), bind(c, name='gcoll_wait') :: c_wait
+    procedure(request_function), bind(c, name='gcoll_request_free') :: c_request_free
+    procedure(requests_function), bind(c, name='gcoll_start_all') :: c_start_all
+    procedure(requests_function), bind(c, name='gcoll_wait_all') :: c_wait_all
+    procedure(reduction_function), bind(c, name='gcoll_allreduce') :: c_allreduce
+    procedure(reduction_function), bind(c, name='gcoll_reduce_scatter') :: c_reduce_scatter
+    procedure(exchange_function), bind(c, name='gcoll_allgather') :: c_allgather
+    procedure(exchange_function), bind(c, name='gcoll_alltoall') :: c_alltoall
+    procedure(rooted_function), bind(c, name='gcoll_gather') :: c_gather
+    procedure(rooted_function), bind(c, name='gcoll_scatter') :: c_scatter
+    procedure(message_function), bind(c, name='gcoll_send') :: c_send
+    procedure(message_function), bind(c, name='gcoll_recv') :: c_recv
+
     interface
         integer(c_size_t) function c_strlen(text) bind(c, name='strlen')
             import
@@ -54,14 +112,6 @@ module gcoll
             import
             character(kind=c_char), intent(in) :: name(*)
             type(c_ptr) :: comm
-        end function
-        integer(c_int) function c_rank(comm) bind(c, name='gcoll_rank')
-            import
-            type(c_ptr), value :: comm
-        end function
-        integer(c_int) function c_size(comm) bind(c, name='gcoll_size')
-            import
-            type(c_ptr), value :: comm
         end function
         integer(c_int) function c_world_rank(comm, rank) bind(c, name='gcoll_world_rank')
             import
@@ -83,14 +133,6 @@ module gcoll
             integer(c_int), value :: n
             type(c_ptr) :: new_comm
         end function
-        integer(c_int) function c_comm_abort(comm) bind(c, name='gcoll_comm_abort')
-            import
-            type(c_ptr), value :: comm
-        end function
-        integer(c_int) function c_comm_free(comm) bind(c, name='gcoll_comm_free')
-            import
-            type(c_ptr), value :: comm
-        end function
         integer(c_int) function c_barrier(comm, request) bind(c, name='gcoll_barrier')
             import
             type(c_ptr), value :: comm, request
@@ -109,48 +151,6 @@ module gcoll
             integer(c_size_t), value :: count
             integer(c_int), value :: type, op, root
         end function
-        integer(c_int) function c_allreduce(comm, in, out, count, type, op, request) &
-            bind(c, name='gcoll_allreduce')
-            import
-            type(c_ptr), value :: comm, in, out, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type, op
-        end function
-        integer(c_int) function c_reduce_scatter(comm, in, out, count, type, op, request) &
-            bind(c, name='gcoll_reduce_scatter')
-            import
-            type(c_ptr), value :: comm, in, out, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type, op
-        end function
-        integer(c_int) function c_allgather(comm, in, out, count, type, request) &
-            bind(c, name='gcoll_allgather')
-            import
-            type(c_ptr), value :: comm, in, out, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type
-        end function
-        integer(c_int) function c_alltoall(comm, in, out, count, type, request) &
-            bind(c, name='gcoll_alltoall')
-            import
-            type(c_ptr), value :: comm, in, out, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type
-        end function
-        integer(c_int) function c_gather(comm, in, out, count, type, root, request) &
-            bind(c, name='gcoll_gather')
-            import
-            type(c_ptr), value :: comm, in, out, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type, root
-        end function
-        integer(c_int) function c_scatter(comm, in, out, count, type, root, request) &
-            bind(c, name='gcoll_scatter')
-            import
-            type(c_ptr), value :: comm, in, out, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type, root
-        end function
         integer(c_int) function c_allgatherv(comm, in, out, counts, offsets, type, request) &
             bind(c, name='gcoll_allgatherv')
             import
@@ -166,46 +166,10 @@ module gcoll
                 out_offsets(*)
             integer(c_int), value :: type
         end function
-        integer(c_int) function c_send(comm, buf, count, type, peer, tag, request) &
-            bind(c, name='gcoll_send')
-            import
-            type(c_ptr), value :: comm, buf, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type, peer, tag
-        end function
-        integer(c_int) function c_recv(comm, buf, count, type, peer, tag, request) &
-            bind(c, name='gcoll_recv')
-            import
-            type(c_ptr), value :: comm, buf, request
-            integer(c_size_t), value :: count
-            integer(c_int), value :: type, peer, tag
-        end function
-        integer(c_int) function c_start(request) bind(c, name='gcoll_start')
-            import
-            type(c_ptr), value :: request
-        end function
         integer(c_int) function c_test(request, done) bind(c, name='gcoll_test')
             import
             type(c_ptr), value :: request
             integer(c_int) :: done
-        end function
-        integer(c_int) function c_wait(request) bind(c, name='gcoll_wait')
-            import
-            type(c_ptr), value :: request
-        end function
-        integer(c_int) function c_start_all(requests, n) bind(c, name='gcoll_start_all')
-            import
-            type(c_ptr), intent(in) :: requests(*)
-            integer(c_int), value :: n
-        end function
-        integer(c_int) function c_wait_all(requests, n) bind(c, name='gcoll_wait_all')
-            import
-            type(c_ptr), intent(in) :: requests(*)
-            integer(c_int), value :: n
-        end function
-        integer(c_int) function c_request_free(request) bind(c, name='gcoll_request_free')
-            import
-            type(c_ptr), value :: request
         end function
         integer(c_int) function c_comm_set_stream(comm, stream) &
             bind(c, name='gcoll_comm_set_stream')

@@ -59,7 +59,12 @@ def test_the_example_matches_the_exact_solution(cluster, fortran):
 def test_every_function_of_the_headers_is_there_with_its_arguments(prefix, module):
     for name, declaration in header.prototypes(prefix).items():
         arguments = arguments_of(declaration)
-        binding = re.search(rf"function \w+(\([^)]*\))[\s&]*bind\(c, name='{name}'\)", module)
+        bound = rf"bind\(c, name='{name}'\)"
+        shared = re.search(rf"procedure\((\w+)\), {bound}", module)
+        binding = re.search(
+            rf"function {shared[1]}(\([^)]*\))" if shared else rf"function \w+(\([^)]*\))[\s&]*{bound}",
+            module,
+        )
         wrapper = re.search(rf"function {name}(\([^)]*\))", module)
         assert binding and wrapper, f"gcoll.f90 lacks {name}"
         assert arguments_of(binding[1]) == arguments
