@@ -21,18 +21,19 @@ enum {
     FEWEST_PORTS = 16
 };
 
+const char *const policy_keys[KEY_NONE + 1] = { "default", "disable",         "partitions",
+                                                "ports",   "default-timeout", "default-bind",
+                                                "exchange" };
+
 static enum key key_find(struct word word)
 {
-    static const char *const names[KEY_NONE] = { "default", "disable",         "partitions",
-                                                 "ports",   "default-timeout", "default-bind",
-                                                 "exchange" };
     char name[SETTING_VARIABLE_BYTES];
     enum key key = KEY_DEFAULT;
 
     snprintf(name, sizeof(name), "%.*s", word.length, word.start);
     for (char *c = name; (c = strchr(c, '_'));)
         *c = '-';
-    while (key < KEY_NONE && !word_is(word_of(name), names[key]))
+    while (key < KEY_NONE && !word_is(word_of(name), policy_keys[key]))
         key++;
     return key;
 }

@@ -14,6 +14,9 @@ struct site_policy {
     int default_bind;
 };
 
+/* The names of the arguments. Ends with NULL. */
+extern const char *const policy_keys[];
+
 void policy_init(struct site_policy *policy);
 
 /* Whether the key belongs to the site policy alone, and is not also a setting. */

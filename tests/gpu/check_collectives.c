@@ -214,15 +214,14 @@ static const char *path_find(void)
 }
 
 /* With each of the collective's algorithms in turn. */
-static int collective_check(enum collective collective, const char *name, const size_t *sizes,
-                            int rounds)
+static int collective_check(enum collective collective, const size_t *sizes, int rounds)
 {
     int trials = 0, algorithms_count = 0;
 
-    while (gcoll_private_algorithm(name, algorithms_count))
+    while (algorithm_name(collective, algorithms_count))
         algorithms_count++;
     for (int i = 0; i < algorithms_count * rounds; i++) {
-        OK(gcoll_private_force(world, gcoll_private_algorithm(name, i / rounds)));
+        OK(gcoll_private_force(world, algorithm_name(collective, i / rounds)));
         for (const size_t *each = sizes; *each; each++, trials++) {
             struct trial trial = trial_draw(collective, *each - 1, i + (int)(each - sizes));
 
@@ -235,10 +234,6 @@ static int collective_check(enum collective collective, const char *name, const 
 
 void collectives_check(const char *path, bool quick)
 {
-    static const char *const families[] = { "",          "broadcast",      "reduce",
-                                            "allreduce", "reduce_scatter", "allgather",
-                                            "alltoall",  "gather",         "scatter",
-                                            "allgather", "alltoall" };
     static const size_t sizes[] = { 1, 3000, 300000, 0 };
     int trials = 0;
 
@@ -261,7 +256,7 @@ void collectives_check(const char *path, bool quick)
     for (enum collective each = COLLECTIVE_BROADCAST; each < COLLECTIVE_SEND; each++) {
         struct trial large = trial_draw(each, block, (int)random_next() & 1);
 
-        trials += collective_check(each, families[each], sizes, quick ? 2 : 6) + 1;
+        trials += collective_check(each, sizes, quick ? 2 : 6) + 1;
         trial_run(&large);
     }
     messages_check(size * block);

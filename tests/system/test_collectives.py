@@ -1,15 +1,11 @@
 """Every collective gives the right bytes, on every layout and with every algorithm."""
 
+import itertools
+import re
+
 import pytest
 from steps import assert_right
 
-# Together these force every algorithm at least once.
-FORCED = [
-    "recursive-doubling,knomial,logarithmic,bruck",
-    "halving-doubling,pipeline,direct,aggregated",
-    "ring,pairwise",
-    "double-tree",
-]
 LARGE = "700000"
 
 
@@ -28,13 +24,27 @@ def test_ranks_beyond_the_doorbells_share_them(cluster, exercise):
     assert_all_right(cluster.run(["gcoll", "run", "-n", 36, exercise, 5, 20, 2000]), 36)
 
 
-@pytest.mark.parametrize("algorithms", FORCED)
+@pytest.fixture
+def overrides(cluster, hello):
+    """Values of GCOLL_ALGORITHM that together select every algorithm that gcoll offers."""
+    refusal = cluster.run(["gcoll", "run", "-n", 1, hello], env={"GCOLL_ALGORITHM": "?"}).stderr
+    offered = re.search(r"from these \((.*)\)", refusal)[1]
+    by_collective = [
+        [f"{collective}:{name}" for name in names.split(", ")]
+        for collective, names in re.findall(r"(\w+): ([^;]+)", offered)
+    ]
+    assert "allreduce:ring" in by_collective[0]
+    return [",".join(filter(None, row)) for row in itertools.zip_longest(*by_collective)]
+
+
 @pytest.mark.parametrize("layout", ["-N1 -n5", "-N3 -n7 -m cyclic", "-N2 -n4 -m block"])
-def test_forced_algorithms_are_right(cluster, exercise, algorithms, layout):
-    result = cluster.run(
-        f"srun --gcoll {layout} {exercise} 1 60 {LARGE}", env={"GCOLL_ALGORITHM": algorithms}
-    )
-    assert_all_right(result, int(layout.split()[1][2:]))
+def test_every_algorithm_is_right(cluster, exercise, overrides, layout):
+    for override in overrides:
+        print(override)
+        result = cluster.run(
+            f"srun --gcoll {layout} {exercise} 1 60 {LARGE}", env={"GCOLL_ALGORITHM": override}
+        )
+        assert_all_right(result, int(layout.split()[1][2:]))
 
 
 @pytest.mark.parametrize("distribution", ["block", "cyclic", "plane=3"])
@@ -70,18 +80,20 @@ def test_open_mpi_gives_the_same_results(cluster, build, layout):
     assert_all_right(result, ranks)
 
 
+ACCURACY_ARGUMENTS = "1 1000 30001 1200000"
+
+
 @pytest.mark.parametrize(
-    ("launcher", "ranks", "algorithms"),
-    [
-        ("gcoll run", 2, ""),
-        ("srun --gcoll -N2", 2, ""),
-        ("gcoll run", 64, ""),
-        ("srun --gcoll -N4", 32, ""),
-        *[("srun --gcoll -N3 -m cyclic", 11, forced) for forced in FORCED],
-    ],
+    ("launcher", "ranks"),
+    [("gcoll run", 2), ("srun --gcoll -N2", 2), ("gcoll run", 64), ("srun --gcoll -N4", 32)],
 )
-def test_reductions_neither_round_nor_overflow_on_the_way(
-    cluster, build, launcher, ranks, algorithms
-):
-    command = f"{launcher} -n {ranks} {build('accuracy')} 1 1000 30001 1200000"
-    assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": algorithms}), ranks)
+def test_reductions_neither_round_nor_overflow_on_the_way(cluster, build, launcher, ranks):
+    command = f"{launcher} -n {ranks} {build('accuracy')} {ACCURACY_ARGUMENTS}"
+    assert_right(cluster.run(command), ranks)
+
+
+def test_no_algorithm_rounds_or_overflows_on_the_way(cluster, build, overrides):
+    command = f"srun --gcoll -N3 -m cyclic -n 11 {build('accuracy')} {ACCURACY_ARGUMENTS}"
+    for override in overrides:
+        print(override)
+        assert_right(cluster.run(command, env={"GCOLL_ALGORITHM": override}), 11)

@@ -62,7 +62,9 @@ def test_every_function_of_the_headers_is_there_with_its_arguments(prefix, modul
         bound = rf"bind\(c, name='{name}'\)"
         shared = re.search(rf"procedure\((\w+)\), {bound}", module)
         binding = re.search(
-            rf"function {shared[1]}(\([^)]*\))" if shared else rf"function \w+(\([^)]*\))[\s&]*{bound}",
+            rf"function {shared[1]}(\([^)]*\))"
+            if shared
+            else rf"function \w+(\([^)]*\))[\s&]*{bound}",
             module,
         )
         wrapper = re.search(rf"function {name}(\([^)]*\))", module)

@@ -7,7 +7,8 @@ from pathlib import Path
 import header
 import pytest
 
-CONFIG = Path(__file__).resolve().parents[2] / "runtime" / "config"
+HERE = Path(__file__).resolve().parent
+RUNTIME = HERE.parents[1] / "runtime"
 
 
 def printed(*command):
@@ -23,14 +24,24 @@ def page(prefix):
     return rendered
 
 
-def settings():
-    """Name, default, values and kind of flag, from the table's source."""
-    table = (CONFIG / "settings.c").read_text().split("setting_table[] = {")[1].split("\n};")[0]
-    rows = re.findall(
-        r'{ "([\w-]+)",[^"]*"([^"]*)",\s*"([^"]*)",.*?(\w*FLAG\w*) }', table, re.DOTALL
-    )
-    assert f"SETTING_COUNT = {len(rows)}\n" in (CONFIG / "settings.h").read_text()
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    """The rows of the product's tables, by kind."""
+    program = tmp_path_factory.mktemp("tables") / "setting_tables"
+    modules = "config/settings config/plugstack_args config/rail_filter proto/mesh"
+    modules += " util/error util/tcp_port util/text"
+    sources = [HERE / "programs/setting_tables.c", *(RUNTIME / f"{m}.c" for m in modules.split())]
+    subprocess.run(["cc", "-D_GNU_SOURCE", f"-I{RUNTIME}", *sources, "-o", program], check=True)
+    rows = {}
+    for kind, *row in (line.split("\t") for line in printed(program).splitlines()):
+        rows.setdefault(kind, []).append(row)
     return rows
+
+
+@pytest.fixture
+def settings(tables):
+    """Of each: its name, default and values, and whether it has a flag."""
+    return tables["setting"]
 
 
 def entries(text):
@@ -48,34 +59,31 @@ def choices_of(values):
     return {word for word in re.findall(r"\w+", values) if not word.isupper() or "_" in word}
 
 
-def test_gcoll_conf_has_exactly_the_settings_with_their_values_and_defaults(page):
+def test_gcoll_conf_has_exactly_the_settings_with_their_values_and_defaults(page, settings):
     described = entries(page("gcoll.conf.5"))
-    assert set(described) == {name for name, *_ in settings()}
-    for name, default, values, _ in settings():
+    assert set(described) == {name for name, *_ in settings}
+    for name, default, values, _ in settings:
         assert choices_of(values) <= words_of(described[name]), name
         assert not default or f"Default: {default}." in described[name], name
 
 
-def test_sruns_options_are_exactly_the_flags_with_their_values(page):
+def test_sruns_options_are_exactly_the_flags_with_their_values(page, settings):
     described = {word: text for word, text in entries(page("gcoll.7")).items() if "--" in word}
-    flags = {f"--gcoll-{name}": values for name, _, values, flag in settings() if flag != "NO_FLAG"}
+    flags = {f"--gcoll-{name}": values for name, _, values, flag in settings if flag}
     assert set(described) == {"--gcoll", *flags}
     for flag, values in flags.items():
         assert choices_of(values) <= words_of(described[flag]), flag
 
 
-def test_the_plugins_page_has_exactly_its_arguments(page):
-    [names] = re.findall(
-        r"names\[KEY_NONE\] = {(.*?)}", (CONFIG / "plugstack_args.c").read_text(), re.DOTALL
-    )
-    assert set(entries(page("spank_gcoll.8"))) == words_of(names)
+def test_the_plugins_page_has_exactly_its_arguments(page, tables):
+    assert set(entries(page("spank_gcoll.8"))) == {name for [name] in tables["argument"]}
 
 
-def test_every_command_is_there_with_its_options(page, prefix):
+def test_every_command_is_there_with_its_options(page, prefix, settings):
     gcoll = prefix / "bin" / "gcoll"
     sections = dict(re.findall(r"^   gcoll (\w+)(.*(?:\n+ {5}.*)*)", page("gcoll.1"), re.MULTILINE))
     commands = re.findall(r"^  (\w+) ", printed(gcoll, "--help"), re.MULTILINE)
-    shared = {f"--{name}" for name, *_, flag in settings() if flag != "NO_FLAG"}
+    shared = {f"--{name}" for name, *_, flag in settings if flag}
     assert "run" in commands
     for command in commands:
         usage = printed(gcoll, command, "--help")

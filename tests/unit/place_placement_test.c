@@ -195,7 +195,7 @@ static void invariants_hold_for_any_step_on_any_machine(void **state)
         for (int trial = 0; trial < 20; trial++) {
             int tasks = 1 + random_below(&seed, trial % 2 ? 8 : 2 * hwloc_bitmap_weight(step));
             uint64_t gpus = all_gpus(&machine) & (trial % 3 ? UINT64_MAX : (uint64_t)rand_r(&seed));
-            struct placement placement = place_checked(&machine, step, trial % 5, tasks, gpus);
+            struct placement placement = place_checked(&machine, step, trial / 2 % 4, tasks, gpus);
 
             placement_destroy(&placement);
         }
