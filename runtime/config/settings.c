@@ -193,7 +193,7 @@ const struct setting setting_table[] = {
       "none|standard|NCCL_IB_HCA|UCX_NET_DEVICES|FI_TCP_IFACE|OMP_NUM_THREADS",
       "Which variables are set for other libraries.", NO_FLAG },
     { "algorithm", parse_text, AT(algorithm), "auto", "auto|[COLLECTIVE:]NAME,...",
-      "Force an algorithm.", NO_FLAG },
+      "Override the choice of algorithms.", NO_FLAG },
     { "tuning", parse_text, AT(tuning), "", "FILE", "The table that `gcoll tune` wrote.", NO_FLAG },
     { "progress", parse_choice, AT(progress), "off", "off|thread",
       "Advance started requests on a thread while the program computes.", NO_FLAG },
