@@ -73,7 +73,7 @@ const struct algorithm *algorithm_find(enum collective collective, const char *n
     return NULL;
 }
 
-const char *algorithm_name(enum collective collective, int index)
+const char *algorithm_name_at(enum collective collective, int index)
 {
     for (const struct algorithm *const *each = algorithms; *each; each++)
         if ((*each)->collective == collective_family(collective) && index-- == 0)
@@ -135,7 +135,7 @@ int rule_names_check(unsigned number, const char *collective, const char *algori
             error,
             "rule %u of the tuning table is for %s, which follows the rules for %s; remove it",
             number, collective, collective_name(collective_family(found)));
-    if (!algorithm_name(found, 0))
+    if (!algorithm_name_at(found, 0))
         return error_set(error,
                          "rule %u of the tuning table names the collective '%s', which is unknown; "
                          "use one such as allreduce or reduce_scatter",

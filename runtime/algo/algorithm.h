@@ -46,7 +46,7 @@ enum collective collective_family(enum collective collective);
 const struct algorithm *algorithm_find(enum collective collective, const char *name);
 
 /* The names of a collective's algorithms; NULL past the last. */
-const char *algorithm_name(enum collective collective, int index);
+const char *algorithm_name_at(enum collective collective, int index);
 
 /* Parses an override such as GCOLL_ALGORITHM: a list of NAME, for every collective that has it, or
  * COLLECTIVE:NAME. `override` gets a set of indexes into `algorithms`, with at most one for a

@@ -218,10 +218,10 @@ static int collective_check(enum collective collective, const size_t *sizes, int
 {
     int trials = 0, algorithms_count = 0;
 
-    while (algorithm_name(collective, algorithms_count))
+    while (algorithm_name_at(collective, algorithms_count))
         algorithms_count++;
     for (int i = 0; i < algorithms_count * rounds; i++) {
-        OK(gcoll_private_force(world, algorithm_name(collective, i / rounds)));
+        OK(gcoll_private_force(world, algorithm_name_at(collective, i / rounds)));
         for (const size_t *each = sizes; *each; each++, trials++) {
             struct trial trial = trial_draw(collective, *each - 1, i + (int)(each - sizes));
 

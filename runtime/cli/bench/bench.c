@@ -65,8 +65,8 @@ static void heading_print(const struct bench *bench)
     printf("\n# %10s %11s %19s %12s", "size(B)", "count", "algorithm", "time(us)");
     if (!bench->compares)
         printf(" %11s %11s %7s", "algbw(GB/s)", "busbw(GB/s)", "line(%)");
-    for (int i = 0; bench->compares && algorithm_name(w->operation, i); i++)
-        printf(" %19s", algorithm_name(w->operation, i));
+    for (int i = 0; bench->compares && algorithm_name_at(w->operation, i); i++)
+        printf(" %19s", algorithm_name_at(w->operation, i));
     printf(" %6s\n", "wrong");
 }
 
@@ -112,9 +112,9 @@ static void row_run(struct bench *bench)
         else
             error_append(&row, " %7s", "-");
     }
-    for (int i = 0; bench->compares && algorithm_name(w->operation, i); i++)
+    for (int i = 0; bench->compares && algorithm_name_at(w->operation, i); i++)
         error_append(&row, " %19.2f",
-                     number_at(measure(bench, algorithm_name(w->operation, i)), "time_us"));
+                     number_at(measure(bench, algorithm_name_at(w->operation, i)), "time_us"));
     if (bench->prints) {
         printf("%s %6ld\n", row.text, bench->wrong - wrong_before);
         fflush(stdout);
@@ -129,10 +129,10 @@ static void algorithm_check(const struct bench *bench)
     const char *name;
 
     for (uint64_t set = bench->sweep.operations; set; set &= set - 1)
-        for (int i = 0; (name = algorithm_name(bits_first(set), i)); i++)
+        for (int i = 0; (name = algorithm_name_at(bits_first(set), i)); i++)
             if (word_is(word_of(bench->algorithm), name))
                 return;
-    for (int i = 0; (name = algorithm_name(first, i)); i++)
+    for (int i = 0; (name = algorithm_name_at(first, i)); i++)
         error_append(&known, "%s, ", name);
     cli_fail(EXIT_USAGE, "%s has no algorithm '%s'; use %sauto or all", collective_name(first),
              bench->algorithm, known.text);

@@ -95,7 +95,7 @@ static const char *fastest_find(struct workload *w, const char *incumbent)
     double times[MAX_ALGORITHMS][TRIALS] = { { 0 } }, best_us = INFINITY;
 
     for (int trial = 0; trial < TRIALS; trial++) {
-        for (int i = 0; i < MAX_ALGORITHMS && (name = algorithm_name(w->operation, i)); i++) {
+        for (int i = 0; i < MAX_ALGORITHMS && (name = algorithm_name_at(w->operation, i)); i++) {
             workload_use(w, name);
             if (trial == 0 && workload_check(w) != 0)
                 cli_fail(EXIT_FAILURE,
