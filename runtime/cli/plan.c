@@ -8,6 +8,7 @@
 #include "plan/nodeinfo_build.h"
 #include "plan/report.h"
 #include "topo/gpu_visible.h"
+#include "topo/step_cpus.h"
 #include "util/bits.h"
 
 static const char usage[] =

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <hwloc.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "topo/gpu_id.h"
@@ -57,14 +56,6 @@ int machine_load_xml(struct machine *machine, const char *path, struct error *er
 
 /* Accepts a zeroed machine, and one whose loading failed. */
 void machine_destroy(struct machine *machine);
-
-/* Parses a list of numbers such as "0-7,64-71" strictly; hwloc's own parser accepts too much. False
- * if the list is empty or malformed, or has a number that no machine's CPU has. */
-bool cpu_list_parse(const char *list, hwloc_bitmap_t numbers);
-
-/* Reads a list such as "0-7, 64-71", all of whose CPUs must exist. */
-int machine_parse_cpus(const struct machine *machine, const char *list, hwloc_cpuset_t cpus,
-                       struct error *error);
 
 /* The index of the device with this PCI address, or -1. A GPU partition finds its whole GPU. */
 int machine_find_gpu(const struct machine *machine, const char *pci);

@@ -1,10 +1,61 @@
-/* Translates Slurm's list of allocated cores into CPUs.
+/* Finds a step's CPUs: from a list of CPUs, or from Slurm's list of allocated cores.
  *
  * Slurm numbers cores in hwloc's logical order, disallowed ones included. But its "core" is what
  * slurm.conf says: a node declared with one thread per core on SMT hardware has its hardware
  * threads numbered instead. Both readings are tried against what else is known, since the wrong one
  * would put tasks on another job's CPUs. */
 #include "topo/step_cpus.h"
+
+#include "util/ranges.h"
+
+enum {
+    HIGHEST_CPU = 1 << 20, /* bounds the memory that a bitmap can take */
+    QUOTED_BYTES = 300,
+};
+
+bool cpu_list_parse(const char *list, hwloc_bitmap_t numbers)
+{
+    struct word rest = word_of(list), item;
+    struct range range;
+
+    hwloc_bitmap_zero(numbers);
+    while (word_split(&rest, ',', &item))
+        if (!range_parse(item, HIGHEST_CPU, &range) || range.stride ||
+            hwloc_bitmap_set_range(numbers, range.first, (int)range.last) < 0)
+            return false;
+    return true;
+}
+
+static int list_check(const char *list, hwloc_const_cpuset_t existing, hwloc_cpuset_t parsed,
+                      struct error *error)
+{
+    char have[QUOTED_BYTES], lack[QUOTED_BYTES];
+
+    hwloc_bitmap_list_snprintf(have, sizeof(have), existing);
+    if (!cpu_list_parse(list, parsed))
+        return error_set(error, "'%.*s' is not a CPU list such as 0-3,8; this machine has CPUs %s",
+                         QUOTED_BYTES, list, have);
+    if (hwloc_bitmap_isincluded(parsed, existing))
+        return 0;
+    hwloc_bitmap_andnot(parsed, parsed, existing);
+    hwloc_bitmap_list_snprintf(lack, sizeof(lack), parsed);
+    return error_set(error, "the CPU list '%.*s' names %s, but this machine has only CPUs %s",
+                     QUOTED_BYTES, list, lack, have);
+}
+
+int machine_parse_cpus(const struct machine *machine, const char *list, hwloc_cpuset_t cpus,
+                       struct error *error)
+{
+    hwloc_cpuset_t parsed = hwloc_bitmap_alloc();
+
+    if (!parsed)
+        return error_set(error, "out of memory while reading a CPU list");
+    int rc = list_check(list, hwloc_topology_get_topology_cpuset(machine->topology), parsed, error);
+    if (rc == 0 && hwloc_bitmap_copy(cpus, parsed) < 0)
+        rc = error_set(error, "out of memory while reading a CPU list");
+    hwloc_bitmap_free(parsed);
+    return rc;
+}
 
 /* An empty set is a reading that is ruled out. */
 struct readings {

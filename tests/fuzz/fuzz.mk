@@ -22,7 +22,7 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
 	$(addprefix runtime/nccl_net/,listener flow meeting) \
-	$(addprefix runtime/topo/,gpu_visible machine machine_devices machine_sysfs machine_topology ports*) \
+	$(addprefix runtime/topo/,gpu_visible step_cpus machine_devices machine_sysfs ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack doctor/doctor_slurm status/status_print \
 		status/status_report) \

@@ -3,7 +3,7 @@
 
 #include "tests/fuzz/fuzz.h"
 #include "topo/gpu_visible.h"
-#include "topo/machine.h"
+#include "topo/step_cpus.h"
 #include "util/bounds.h"
 #include "util/ranges.h"
 

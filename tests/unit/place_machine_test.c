@@ -6,6 +6,7 @@
 
 #include "place_fixture.h"
 #include "topo/machine_devices.h"
+#include "topo/step_cpus.h"
 
 static const struct shape no_devices = { 2, 1, 4, 2, 0, 0, 0, 0, false };
 
