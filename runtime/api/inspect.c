@@ -54,16 +54,6 @@ const char *gcoll_private_chosen(const gcoll_request *request)
     return request->choice.algorithm->name;
 }
 
-const char *gcoll_private_algorithm(const char *collective, int index)
-{
-    enum collective family = collective_family(collective_find(collective));
-
-    for (const struct algorithm *const *each = algorithms; *each; each++)
-        if ((*each)->collective == family && index-- == 0)
-            return (*each)->name;
-    return NULL;
-}
-
 void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes)
 {
     struct signature signature = { call, extent };

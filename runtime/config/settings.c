@@ -147,11 +147,11 @@ static int parse_transport(const struct setting *setting, const char *text, void
                            struct error *error)
 {
     struct word provider = word_of(text), kind;
-    struct transport_wish wish = { 0 };
+    struct transport_setting wanted = { 0 };
 
     word_split(&provider, ':', &kind);
-    wish.kind = choice_index("auto|tcp|verbs|ofi", kind);
-    if (wish.kind < 0 || (provider.start && wish.kind != TRANSPORT_OFI)) {
+    wanted.kind = choice_index("auto|tcp|verbs|ofi", kind);
+    if (wanted.kind < 0 || (provider.start && wanted.kind != TRANSPORT_OFI)) {
         *error = (struct error){ "" };
         return choices_offer(setting->values, error);
     }
@@ -161,8 +161,8 @@ static int parse_transport(const struct setting *setting, const char *text, void
         return error_set(error, "a provider's name has at most %d characters",
                          PROVIDER_NAME_BYTES - 1);
     for (int i = 0; provider.start && i < provider.length; i++)
-        wish.provider[i] = (char)tolower((unsigned char)provider.start[i]);
-    *(struct transport_wish *)field = wish;
+        wanted.provider[i] = (char)tolower((unsigned char)provider.start[i]);
+    *(struct transport_setting *)field = wanted;
     return 0;
 }
 
@@ -193,7 +193,7 @@ const struct setting setting_table[] = {
       "none|standard|NCCL_IB_HCA|UCX_NET_DEVICES|FI_TCP_IFACE|OMP_NUM_THREADS",
       "Which variables are set for other libraries.", NO_FLAG },
     { "algorithm", parse_text, AT(algorithm), "auto", "auto|[COLLECTIVE:]NAME,...",
-      "Force an algorithm.", NO_FLAG },
+      "Override the choice of algorithms.", NO_FLAG },
     { "tuning", parse_text, AT(tuning), "", "FILE", "The table that `gcoll tune` wrote.", NO_FLAG },
     { "progress", parse_choice, AT(progress), "off", "off|thread",
       "Advance started requests on a thread while the program computes.", NO_FLAG },

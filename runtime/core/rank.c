@@ -113,7 +113,7 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
     context->oversubscribed = node->cpus < node->count;
     context->state = shared_state(memory, context->local);
     context->kernels = reduce_kernels(0);
-    context->log.level = (int)table->log_level;
+    context->log.level = log_level_find(getenv("GCOLL_LOG"), (int)table->log_level);
     snprintf(context->log.origin, sizeof(context->log.origin), "rank %d on %s", rank, node->name);
     context->host = (struct transport_host){
         .context = context,

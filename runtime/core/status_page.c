@@ -2,7 +2,7 @@
  * call. */
 #include "core/status_page.h"
 
-#include "util/rank_list.h"
+#include "util/ranges.h"
 #include "util/text.h"
 
 struct activity_mark *status_page_take_mark(struct gcoll_comm *comm)

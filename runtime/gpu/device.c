@@ -105,7 +105,7 @@ static void job_start(struct gcoll_request *request)
     request->holds_stream = use;
     job->agreement.order = use ? use->starts++ : 0;
     /* The bundled algorithms carry every count themselves. */
-    job->agreement.pairwise = request->shape.in.counts && !algorithm->scratch;
+    job->agreement.pairwise = request->shape.in.counts && !algorithm->bundles;
     job_is_agreed(job);
     struct gpu_visit visit = gpu.driver->enter();
 

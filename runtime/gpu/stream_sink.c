@@ -20,7 +20,7 @@ struct choice sink_choice(const struct gcoll_request *request, const struct algo
     size_t bytes = message_bytes * (algorithm->pieces ? algorithm->pieces(shape->layout) : 1);
     size_t body = (bytes < MAX_SEGMENT_BYTES ? bytes : MAX_SEGMENT_BYTES) / shape->element_bytes;
 
-    if (shape->in.counts && algorithm->scratch)
+    if (shape->in.counts && algorithm->bundles)
         return choice_cut(shape, algorithm, request->choice.head_count, body, executors);
     while (algorithm->scratch && body > 1 &&
            algorithm->scratch(shape, body) > EXECUTOR_SCRATCH_BYTES / scratch_element_bytes(shape))

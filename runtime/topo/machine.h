@@ -57,10 +57,6 @@ int machine_load_xml(struct machine *machine, const char *path, struct error *er
 /* Accepts a zeroed machine, and one whose loading failed. */
 void machine_destroy(struct machine *machine);
 
-/* Reads a list such as "0-7, 64-71", all of whose CPUs must exist. */
-int machine_parse_cpus(const struct machine *machine, const char *list, hwloc_cpuset_t cpus,
-                       struct error *error);
-
 /* The index of the device with this PCI address, or -1. A GPU partition finds its whole GPU. */
 int machine_find_gpu(const struct machine *machine, const char *pci);
 int machine_find_nic(const struct machine *machine, const char *pci);

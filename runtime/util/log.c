@@ -6,6 +6,17 @@
 #include <stdio.h>
 
 #include "util/error.h"
+#include "util/text.h"
+
+static const char *const names[] = { "warn", "info", "debug" };
+
+int log_level_find(const char *name, int otherwise)
+{
+    for (int level = LEVEL_WARN; name && level <= LEVEL_DEBUG; level++)
+        if (word_is(word_of(name), names[level]))
+            return level;
+    return otherwise;
+}
 
 void log_write(const struct log *log, enum log_level level, const char *format, ...)
 {
@@ -21,7 +32,6 @@ void log_write(const struct log *log, enum log_level level, const char *format, 
     if (level == LEVEL_WARN)
         fprintf(stderr, "gcoll: warning: %s\n", text);
     else
-        fprintf(stderr, "gcoll: %s: %s: %s\n", level == LEVEL_INFO ? "info" : "debug", log->origin,
-                text);
+        fprintf(stderr, "gcoll: %s: %s: %s\n", names[level], log->origin, text);
     errno = cause;
 }

@@ -20,5 +20,8 @@ struct log {
     char origin[NODE_NAME_BYTES + 32]; /* such as "rank 3 on n1"; a warning names its own */
 };
 
+/* The level with this name, which may be NULL, or else `otherwise`. */
+int log_level_find(const char *name, int otherwise);
+
 void log_write(const struct log *log, enum log_level level, const char *format, ...)
     __attribute__((cold, format(printf, 3, 4)));

@@ -4,7 +4,7 @@
 
 #include "core/agent_client.h"
 #include "core/fault/failure.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 enum {
     /* A waiter checks this often. In a much longer gap, the rank computed or was suspended. */

@@ -17,7 +17,7 @@ int main(int argc, char **argv)
         CHECK(cudaMalloc(&buffer, sizeof(int32_t)) == cudaSuccess);
         OK(gcoll_allreduce(world, buffer, buffer, 1, GCOLL_INT32, GCOLL_MAX, NULL));
     }
-    OK(gcoll_private_gpu(&taken));
+    OK(gcoll_private_gpu(world, &taken));
     CHECK(cuDeviceGetPCIBusId(pci, sizeof(pci), taken->ordinal) == CUDA_SUCCESS);
     printf("%d %s\n", taken->ordinal, pci);
     return EXIT_SUCCESS;
