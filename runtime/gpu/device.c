@@ -12,10 +12,10 @@
 
 bool gpu_is_captured(const struct gcoll_comm *comm)
 {
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
     bool captured = gpu.driver->stream_is_capturing(comm->stream);
 
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
     return captured;
 }
 
@@ -60,7 +60,7 @@ static bool job_is_agreed(struct gpu_job *job)
 static bool jobs_poll(struct device *device)
 {
     struct gpu_context *own = (struct gpu_context *)device;
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
     bool moved = false;
 
     own->polls++;
@@ -79,7 +79,7 @@ static bool jobs_poll(struct device *device)
             moved = true;
         }
     }
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
     return moved;
 }
 
@@ -107,13 +107,13 @@ static void job_start(struct gcoll_request *request)
     /* The bundled algorithms carry every count themselves. */
     job->agreement.pairwise = request->shape.in.counts && !algorithm->bundles;
     job_is_agreed(job);
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
 
     kind->begin(job);
     job->beginning = false;
     if (request->comm->error)
         job_end(job);
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
     progress_settle(context);
 }
 
@@ -126,10 +126,10 @@ static bool job_detach(struct gcoll_request *request)
 
 static void job_clear(struct gcoll_request *request)
 {
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
 
     job_end(request->job);
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
 }
 
 /* The kernels of a communicator that failed may still run, so its memory is not used again. */

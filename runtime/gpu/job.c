@@ -11,18 +11,18 @@ bool gpu_check(struct gcoll_comm *comm, int code, const char *action)
         failure_raise(comm, GCOLL_ERR_SYSTEM,
                       "%s cannot %s: %s reports %s; check the buffers' sizes, the "
                       "stream, earlier kernels and the GPU's free memory",
-                      own_name(comm->context), action, gpu.maker->name,
+                      own_name(comm->context), action, gpu.vendor->name,
                       gpu.driver->error_name(code));
     return code == 0;
 }
 
-bool gpu_mark(struct gcoll_comm *comm, struct gpu_token **event, void *stream)
+bool gpu_mark(struct gcoll_comm *comm, struct gpu_handle **event, void *stream)
 {
-    return (*event || gpu_check(comm, gpu_token_take(false, event), "create an event")) &&
+    return (*event || gpu_check(comm, gpu_handle_take(false, event), "create an event")) &&
            gpu_check(comm, gpu.driver->event_record((*event)->handle, stream), "use a stream");
 }
 
-bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_token *event)
+bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_handle *event)
 {
     bool reached = false;
 

@@ -33,7 +33,7 @@ struct gpu_job {
 bool gpu_check(struct gcoll_comm *comm, int code, const char *action);
 
 /* Records `*event` on the stream, after taking one from the pool if it is NULL. */
-bool gpu_mark(struct gcoll_comm *comm, struct gpu_token **event, void *stream);
+bool gpu_mark(struct gcoll_comm *comm, struct gpu_handle **event, void *stream);
 
 /* Whether the stream has reached the event. False also if the GPU has failed. */
-bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_token *event);
+bool gpu_has_reached(struct gcoll_comm *comm, const struct gpu_handle *event);

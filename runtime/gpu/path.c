@@ -48,7 +48,7 @@ int path_submit(struct gcoll_comm *comm, const struct call *call, struct gpu_pla
 
     if (result < 0)
         return result;
-    if (gpu_open(place.maker, place.ordinal, comm->context->local, &cause) < 0 ||
+    if (gpu_open(place.vendor, place.ordinal, comm->context->local, &cause) < 0 ||
         gpu_kernels_load(&cause) < 0) {
         error_format(&error, "%s has no usable GPU: %s", own_name(comm->context), cause.text);
         return fail_for_all(comm, call, GCOLL_ERR_SYSTEM, error.text);

@@ -10,7 +10,7 @@ struct gpu_context {
     struct context *context;
     TAILQ_HEAD(, gpu_job) jobs; /* in the order of their starts */
     unsigned polls;
-    uint32_t tickets; /* of point-to-point sends on the staged engine */
+    uint32_t sequences; /* of point-to-point sends on the staged engine */
     bool
         refuses[MAX_LOCAL_TASKS]; /* by local rank: the peers that cannot open this rank's blocks */
     /* A bundled alltoall has thousands of small copies, so a kernel does many at once. There are
@@ -33,11 +33,11 @@ struct gpu_context {
 
 struct gpu_state {
     bool path_settled;
-    struct nccl_use *nccl;   /* NULL where gcoll's engine runs the collectives */
-    struct gpu_block *fault; /* where kernels name a rank whose count differs, plus 1 */
-    uint32_t builds;         /* of NCCL communicators, also those that failed */
-    struct ncclComm *early;  /* prebuilt, and not yet taken */
-    struct ncclComm *handed; /* given to the program by gcoll_nccl_of() */
+    struct nccl_use *nccl;     /* NULL where gcoll's engine runs the collectives */
+    struct gpu_block *fault;   /* where kernels name a rank whose count differs, plus 1 */
+    uint32_t builds;           /* of NCCL communicators, also those that failed */
+    struct ncclComm *prebuilt; /* not yet taken */
+    struct ncclComm *handed;   /* given to the program by gcoll_nccl_of() */
 };
 
 static inline struct gpu_context *gpu_context_of(const struct context *context)

@@ -263,6 +263,6 @@ void collectives_check(const char *path, bool quick)
     OK(gcoll_barrier(world, NULL));
     if (rank == 0)
         printf("%s, on %s: %d collectives, and sends and receives, are right\n",
-               device->maker->name,
-               strcmp(found, "nccl") ? "gcoll's engine" : device->maker->collectives, trials);
+               device->vendor->name,
+               strcmp(found, "nccl") ? "gcoll's engine" : device->vendor->collectives, trials);
 }

@@ -111,7 +111,7 @@ void kernels_check(bool quick)
                 case_check(all, type, op, form % 3, FORM_ACCUMULATES | form << 1);
         }
     }
-    printf("%s: %d reductions have the host's bits\n", device->maker->name, cases);
+    printf("%s: %d reductions have the host's bits\n", device->vendor->name, cases);
     GPU(driver->allocate(3 * bytes, false, &memory));
     double copy = bandwidth_measure(memory, bytes, NULL);
 

@@ -84,5 +84,5 @@ void nccl_check(bool quick)
     for (int i = 0; i < 4; i++)
         CHECK(((int (*)(struct ncclComm *))function_named("ncclCommDestroy"))(nccl[i]) == 0);
     if (gcoll_rank(world) == 0)
-        printf("%s: 4 communicators are right\n", device->maker->collectives);
+        printf("%s: 4 communicators are right\n", device->vendor->collectives);
 }

@@ -59,7 +59,7 @@ static void heading_print(const struct bench *bench)
     printf("\n# %s%s, %s, %d ranks on %d node%s", w->prepared ? "prepared " : "", collective,
            type_name(w->type), gcoll_size(w->comm), w->facts.nodes, w->facts.nodes == 1 ? "" : "s");
     if (w->gpu)
-        printf(", %s buffers", w->gpu->maker->name);
+        printf(", %s buffers", w->gpu->vendor->name);
     if (line_rate_is_known(w))
         printf(", %g Gbit/s a node", w->facts.mbps / 1000);
     printf("\n# %10s %11s %19s %12s", "size(B)", "count", "algorithm", "time(us)");
@@ -191,7 +191,7 @@ int bench_main(int argc, char **argv)
     if (workload_leads() && bench.sweep.json)
         cli_print_json(json_pack("{s:i, s:i, s:s, s:b, s:s?, s:O}", "ranks", gcoll_size(w->comm),
                                  "nodes", w->facts.nodes, "type", type_name(w->type), "prepared",
-                                 w->prepared, "device", w->gpu ? w->gpu->maker->name : NULL,
+                                 w->prepared, "device", w->gpu ? w->gpu->vendor->name : NULL,
                                  "results", bench.results));
     json_decref(bench.results);
     workload_close(w);

@@ -40,7 +40,7 @@ bool workload_leads(void)
 static void gpu_require(const struct workload *w, int code, const char *action)
 {
     if (code != 0)
-        cli_fail(EXIT_FAILURE, "cannot %s: %s reports %s", action, w->gpu->maker->name,
+        cli_fail(EXIT_FAILURE, "cannot %s: %s reports %s", action, w->gpu->vendor->name,
                  w->gpu->driver->error_name(code));
 }
 

@@ -91,20 +91,20 @@ static inline int vendor_open(CUdevice device)
     return api.context_retain(&primary_context, device);
 }
 
-static inline void vendor_enter(struct gpu_visit *visit)
+static inline void vendor_enter(struct gpu_saved *saved)
 {
     CUcontext before = NULL;
 
     api.context_get(&before);
-    visit->context = before;
+    saved->context = before;
     if (before != primary_context)
         api.context_set(primary_context);
 }
 
-static inline void vendor_leave(struct gpu_visit visit)
+static inline void vendor_leave(struct gpu_saved saved)
 {
-    if (visit.context != primary_context)
-        api.context_set(visit.context);
+    if (saved.context != primary_context)
+        api.context_set(saved.context);
 }
 
 static inline int vendor_copy(void *to, const void *from, size_t bytes, void *stream)

@@ -18,7 +18,7 @@
 #define DEVICE_VARIABLE "GCOLL_TASK_DEVICE"
 #define ADDRESSES_VARIABLE "GCOLL_TASK_GPUS"
 
-const struct gpu_maker gpu_makers[GPU_VENDORS] = {
+const struct gpu_vendor gpu_vendors[GPU_VENDORS] = {
     { "CUDA",
       "NCCL",
       "gpu-cuda.so",
@@ -53,33 +53,33 @@ static bool module_is_of_this_release(void *module)
     return driver && strcmp(driver->release, PACKAGE_VERSION) == 0;
 }
 
-static void driver_bind(int vendor, void *library)
+static void driver_bind(int index, void *library)
 {
-    const struct gpu_maker *maker = &gpu_makers[vendor];
-    void *module = module_open(maker->module, module_is_of_this_release);
+    const struct gpu_vendor *vendor = &gpu_vendors[index];
+    void *module = module_open(vendor->module, module_is_of_this_release);
     const struct gpu_driver *driver = module ? dlsym(module, GPU_DRIVER_SYMBOL) : NULL;
     const char *missing;
 
     if (!driver)
-        error_format(&problems[vendor],
+        error_format(&problems[index],
                      "gcoll's %s module cannot be loaded (%s); build gcoll where %s is installed",
-                     maker->name, dlerror(), maker->name);
+                     vendor->name, dlerror(), vendor->name);
     else if (!module_is_of_this_release(module))
-        error_format(&problems[vendor],
+        error_format(&problems[index],
                      "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION
                      "; put the matching module into gcoll/ beside libgcoll",
-                     maker->module, driver->release);
+                     vendor->module, driver->release);
     else if ((missing = driver->bind(library)))
-        error_format(&problems[vendor], "the %s driver lacks %s; use a newer one", maker->name,
+        error_format(&problems[index], "the %s driver lacks %s; use a newer one", vendor->name,
                      missing);
     else
-        drivers[vendor] = driver;
+        drivers[index] = driver;
     gpu_is_possible = true;
 }
 
-static bool driver_is_known(int vendor)
+static bool driver_is_known(int index)
 {
-    return drivers[vendor] || problems[vendor].text[0];
+    return drivers[index] || problems[index].text[0];
 }
 
 bool gpu_drivers_notice(void)
@@ -90,12 +90,12 @@ bool gpu_drivers_notice(void)
 
     if (generation != noticed_generation) {
         pthread_mutex_lock(&lock);
-        for (int vendor = 0; vendor < GPU_VENDORS; vendor++) {
+        for (int index = 0; index < GPU_VENDORS; index++) {
             void *library =
-                driver_is_known(vendor) ? NULL : loaded_find(gpu_makers[vendor].driver_prefix);
+                driver_is_known(index) ? NULL : loaded_find(gpu_vendors[index].driver_prefix);
 
             if (library)
-                driver_bind(vendor, library);
+                driver_bind(index, library);
         }
         noticed_generation = generation;
         pthread_mutex_unlock(&lock);
@@ -110,9 +110,9 @@ int gpu_drivers_check(struct error *error)
     if (gpu_drivers_notice())
         return 0;
     pthread_mutex_lock(&lock);
-    for (int vendor = 0; vendor < GPU_VENDORS; vendor++)
-        if (problems[vendor].text[0])
-            result = error_set(error, "%s", problems[vendor].text);
+    for (int index = 0; index < GPU_VENDORS; index++)
+        if (problems[index].text[0])
+            result = error_set(error, "%s", problems[index].text);
     pthread_mutex_unlock(&lock);
     return result;
 }
@@ -121,10 +121,10 @@ struct gpu_place gpu_locate(const void *pointer)
 {
     struct gpu_place place = { .memory = GPU_MEMORY_HOST };
 
-    for (int vendor = 0; vendor < GPU_VENDORS && place.memory == GPU_MEMORY_HOST; vendor++) {
-        const struct gpu_driver *driver = drivers[vendor];
+    for (int index = 0; index < GPU_VENDORS && place.memory == GPU_MEMORY_HOST; index++) {
+        const struct gpu_driver *driver = drivers[index];
 
-        place.maker = &gpu_makers[vendor];
+        place.vendor = &gpu_vendors[index];
         if (driver)
             place.memory = driver->locate(pointer, &place.ordinal);
     }
@@ -189,18 +189,18 @@ static int launched_ordinal(const struct gpu_driver *driver, int count)
     return -1;
 }
 
-static int driver_load(int vendor, struct error *error)
+static int driver_load(int index, struct error *error)
 {
-    const struct gpu_maker *maker = &gpu_makers[vendor];
-    void *library = loaded_find(maker->driver_prefix);
+    const struct gpu_vendor *vendor = &gpu_vendors[index];
+    void *library = loaded_find(vendor->driver_prefix);
 
-    for (const char *const *file = maker->driver_files; *file && !library; file++)
+    for (const char *const *file = vendor->driver_files; *file && !library; file++)
         library = dlopen(*file, RTLD_LAZY);
     if (!library)
-        return error_set(error, "the %s driver is missing (%s)", maker->name, dlerror());
-    if (!driver_is_known(vendor))
-        driver_bind(vendor, library);
-    return drivers[vendor] ? 0 : error_set(error, "%s", problems[vendor].text);
+        return error_set(error, "the %s driver is missing (%s)", vendor->name, dlerror());
+    if (!driver_is_known(index))
+        driver_bind(index, library);
+    return drivers[index] ? 0 : error_set(error, "%s", problems[index].text);
 }
 
 static uint64_t text_mix(uint64_t id, const char *text)
@@ -210,18 +210,18 @@ static uint64_t text_mix(uint64_t id, const char *text)
     return id;
 }
 
-static int vendor_open(int vendor, int ordinal, int local, struct error *error)
+static int vendor_open(int index, int ordinal, int local, struct error *error)
 {
-    const struct gpu_maker *maker = &gpu_makers[vendor];
+    const struct gpu_vendor *vendor = &gpu_vendors[index];
     char pci[GPU_PCI_BYTES] = "";
     int count = 0, current, code;
 
-    if (driver_load(vendor, error) < 0)
+    if (driver_load(index, error) < 0)
         return -1;
-    const struct gpu_driver *driver = drivers[vendor];
+    const struct gpu_driver *driver = drivers[index];
 
     if ((code = driver->start(&count, &current)) != 0 || count == 0)
-        return error_set(error, "the %s driver finds no GPU (%s)", maker->name,
+        return error_set(error, "the %s driver finds no GPU (%s)", vendor->name,
                          driver->error_name(code));
     if (gpu_assigned() >= 0)
         ordinal = gpu_assigned();
@@ -231,16 +231,17 @@ static int vendor_open(int vendor, int ordinal, int local, struct error *error)
         ordinal = current >= 0 ? current : local % count;
     if (ordinal >= count)
         return error_set(error, DEVICE_VARIABLE " is %d, but %s shows %d GPUs", ordinal,
-                         maker->name, count);
+                         vendor->name, count);
     if ((code = driver->address(ordinal, pci)) != 0 || (code = driver->open(ordinal)) != 0)
-        return error_set(error, "%s cannot open GPU %d (%s)", maker->name, ordinal,
+        return error_set(error, "%s cannot open GPU %d (%s)", vendor->name, ordinal,
                          driver->error_name(code));
-    gpu = (struct gpu){ maker, driver, ordinal, text_mix(text_mix(0, pci), getenv("NCCL_HOSTID")) };
+    gpu =
+        (struct gpu){ vendor, driver, ordinal, text_mix(text_mix(0, pci), getenv("NCCL_HOSTID")) };
     is_open = true;
     return 0;
 }
 
-int gpu_open(const struct gpu_maker *maker, int ordinal, int local, struct error *error)
+int gpu_open(const struct gpu_vendor *vendor, int ordinal, int local, struct error *error)
 {
     const char *text = is_open ? NULL : getenv(DEVICE_VARIABLE);
     struct error cause;
@@ -251,9 +252,9 @@ int gpu_open(const struct gpu_maker *maker, int ordinal, int local, struct error
     if (is_open)
         return 0;
     pthread_mutex_lock(&lock);
-    for (int vendor = 0; vendor < GPU_VENDORS && !is_open; vendor++)
-        if ((!maker || maker == &gpu_makers[vendor]) &&
-            vendor_open(vendor, ordinal, local, &cause) < 0)
+    for (int index = 0; index < GPU_VENDORS && !is_open; index++)
+        if ((!vendor || vendor == &gpu_vendors[index]) &&
+            vendor_open(index, ordinal, local, &cause) < 0)
             error_append(error, "%s; ", cause.text);
     pthread_mutex_unlock(&lock);
     error_append(error, "check that the task has a GPU, as with --gpus-per-node, and can see it");
@@ -268,16 +269,16 @@ int gpu_kernels_load(struct error *error)
     if (loaded)
         return 0;
     pthread_mutex_lock(&lock);
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
 
     loaded = loaded || (code = gpu.driver->kernels_load()) == 0;
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
     pthread_mutex_unlock(&lock);
     if (code != 0)
         return error_set(
             error,
             "%s cannot load gcoll's kernels (%s); configure gcoll with this GPU in %s, "
             "and with a toolkit that is no newer than the driver",
-            gpu.maker->name, gpu.driver->error_name(code), gpu.maker->architectures_variable);
+            gpu.vendor->name, gpu.driver->error_name(code), gpu.vendor->architectures_variable);
     return 0;
 }

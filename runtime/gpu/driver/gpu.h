@@ -1,5 +1,5 @@
-/* The one GPU of this rank: finding its vendor's driver, and opening it. A `gpu_maker` describes a
- * vendor. Any thread may call these functions. */
+/* The one GPU of this rank: finding its vendor's driver, and opening it. Any
+ * thread may call these functions. */
 #pragma once
 
 #include <stdint.h>
@@ -11,18 +11,18 @@ enum {
     GPU_VENDORS = 2
 };
 
-struct gpu_maker {
+struct gpu_vendor {
     const char *name, *collectives; /* as "CUDA" and "NCCL" */
     const char *module, *architectures_variable;
     const char *driver_prefix, *driver_files[5];
     const char *nccl_prefix, *nccl_file;
 };
 
-extern const struct gpu_maker gpu_makers[GPU_VENDORS];
+extern const struct gpu_vendor gpu_vendors[GPU_VENDORS];
 
 /* Set once, by gpu_open(). */
 extern struct gpu {
-    const struct gpu_maker *maker;
+    const struct gpu_vendor *vendor;
     const struct gpu_driver *driver;
     int ordinal;
     uint64_t identity; /* within a node; equal for ranks that NCCL takes to share a GPU */
@@ -30,7 +30,7 @@ extern struct gpu {
 
 struct gpu_place {
     enum gpu_memory memory;
-    const struct gpu_maker *maker;
+    const struct gpu_vendor *vendor;
     int ordinal;
 };
 
@@ -56,8 +56,8 @@ int gpu_assigned(void);
 
 /* Opens the assigned GPU, if that has not been done. A rank without one takes `ordinal`, or for -1
  * the launch's GPU, found by its address, or else the thread's current GPU, or one by its `local`
- * rank. A NULL maker is whichever has a driver. */
-int gpu_open(const struct gpu_maker *maker, int ordinal, int local, struct error *error);
+ * rank. A NULL vendor is whichever has a driver. */
+int gpu_open(const struct gpu_vendor *vendor, int ordinal, int local, struct error *error);
 
 /* After gpu_open(). */
 int gpu_kernels_load(struct error *error);

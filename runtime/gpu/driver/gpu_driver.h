@@ -24,7 +24,7 @@ enum gpu_memory {
 };
 
 /* The calling thread's GPU state, which `enter` saves and `leave` restores. */
-struct gpu_visit {
+struct gpu_saved {
     void *context;
     int ordinal, capture_mode;
 };
@@ -42,14 +42,14 @@ struct gpu_driver {
     int (*open)(int ordinal);
 
     /* Makes the GPU current, and lets the thread work beside the capture of a graph. */
-    struct gpu_visit (*enter)(void);
-    void (*leave)(struct gpu_visit visit);
+    struct gpu_saved (*enter)(void);
+    void (*leave)(struct gpu_saved saved);
 
     int (*kernels_load)(void);
     /* Kernels can reach pinned memory at the same address. */
     int (*allocate)(size_t bytes, bool pinned, void **memory);
     int (*share)(void *memory, char handle[GPU_HANDLE_BYTES]);
-    int (*borrow)(const char handle[GPU_HANDLE_BYTES], void **memory);
+    int (*import)(const char handle[GPU_HANDLE_BYTES], void **memory);
 
     /* The new stream does not synchronise with the default stream. */
     int (*stream_create)(void **stream);

@@ -11,7 +11,7 @@ enum {
 };
 
 static struct gpu_block *spare_blocks[2][64]; /* by the power of two that is their size */
-static struct gpu_token *spare_tokens[2];
+static struct gpu_handle *spare_handles[2];
 
 static struct loan {
     struct loan *next;
@@ -67,7 +67,7 @@ bool gpu_block_share(struct gpu_block *block)
     return block->number;
 }
 
-char *gpu_block_borrow(int rank, uint32_t number, const char handle[GPU_HANDLE_BYTES])
+char *gpu_block_import(int rank, uint32_t number, const char handle[GPU_HANDLE_BYTES])
 {
     struct loan **bucket = &loans[((uint32_t)rank * 31 + number) % LOAN_BUCKETS], *loan;
 
@@ -77,18 +77,18 @@ char *gpu_block_borrow(int rank, uint32_t number, const char handle[GPU_HANDLE_B
     if (!(loan = malloc(sizeof(*loan))))
         return NULL;
     *loan = (struct loan){ *bucket, rank, number, NULL };
-    if (gpu.driver->borrow(handle, &loan->memory) != 0)
+    if (gpu.driver->import(handle, &loan->memory) != 0)
         loan->memory = NULL;
     *bucket = loan;
     return loan->memory;
 }
 
-int gpu_token_take(bool is_stream, struct gpu_token **token)
+int gpu_handle_take(bool is_stream, struct gpu_handle **handle)
 {
-    struct gpu_token *taken = spare_tokens[is_stream];
+    struct gpu_handle *taken = spare_handles[is_stream];
 
     if (taken) {
-        spare_tokens[is_stream] = taken->next;
+        spare_handles[is_stream] = taken->next;
     } else {
         if (!(taken = malloc(sizeof(*taken))))
             return GPU_NO_HOST_MEMORY;
@@ -101,14 +101,14 @@ int gpu_token_take(bool is_stream, struct gpu_token **token)
         }
         taken->is_stream = is_stream;
     }
-    *token = taken;
+    *handle = taken;
     return 0;
 }
 
-void gpu_token_give(struct gpu_token *token)
+void gpu_handle_give(struct gpu_handle *handle)
 {
-    if (token) {
-        token->next = spare_tokens[token->is_stream];
-        spare_tokens[token->is_stream] = token;
+    if (handle) {
+        handle->next = spare_handles[handle->is_stream];
+        spare_handles[handle->is_stream] = handle;
     }
 }

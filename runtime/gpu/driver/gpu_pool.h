@@ -28,16 +28,16 @@ void gpu_blocks_give(struct gpu_block *blocks);
 bool gpu_block_share(struct gpu_block *block);
 
 /* Maps another rank's block by IPC, and gives its address here. NULL where that is not allowed. */
-char *gpu_block_borrow(int rank, uint32_t number, const char handle[GPU_HANDLE_BYTES]);
+char *gpu_block_import(int rank, uint32_t number, const char handle[GPU_HANDLE_BYTES]);
 
-struct gpu_token {
-    struct gpu_token *next;
+struct gpu_handle {
+    struct gpu_handle *next;
     void *handle;
     bool is_stream;
 };
 
-/* Takes a token from the pool: the handle of a stream, or else of an event. */
-int gpu_token_take(bool is_stream, struct gpu_token **token);
+/* Takes from the pool the handle of a stream, or else of an event. */
+int gpu_handle_take(bool is_stream, struct gpu_handle **handle);
 
 /* Accepts NULL. */
-void gpu_token_give(struct gpu_token *token);
+void gpu_handle_give(struct gpu_handle *handle);

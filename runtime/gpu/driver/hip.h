@@ -94,17 +94,17 @@ static inline int vendor_open(hipDevice_t device)
     return hipSuccess;
 }
 
-static inline void vendor_enter(struct gpu_visit *visit)
+static inline void vendor_enter(struct gpu_saved *saved)
 {
-    vendor_result(api.current_device(&visit->ordinal));
-    if (visit->ordinal != own_ordinal)
+    vendor_result(api.current_device(&saved->ordinal));
+    if (saved->ordinal != own_ordinal)
         vendor_result(api.device_set(own_ordinal));
 }
 
-static inline void vendor_leave(struct gpu_visit visit)
+static inline void vendor_leave(struct gpu_saved saved)
 {
-    if (visit.ordinal != own_ordinal)
-        vendor_result(api.device_set(visit.ordinal));
+    if (saved.ordinal != own_ordinal)
+        vendor_result(api.device_set(saved.ordinal));
 }
 
 static inline int vendor_copy(void *to, const void *from, size_t bytes, void *stream)

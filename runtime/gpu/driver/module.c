@@ -45,23 +45,23 @@ static int device_open(int ordinal)
     return vendor_result(code ? code : vendor_open(device));
 }
 
-static struct gpu_visit enter(void)
+static struct gpu_saved enter(void)
 {
     vendor_capture_mode mode = VENDOR_CAPTURE_RELAXED;
-    struct gpu_visit visit = { 0 };
+    struct gpu_saved saved = { 0 };
 
-    vendor_enter(&visit);
+    vendor_enter(&saved);
     vendor_result(api.capture_mode_swap(&mode));
-    visit.capture_mode = mode;
-    return visit;
+    saved.capture_mode = mode;
+    return saved;
 }
 
-static void leave(struct gpu_visit visit)
+static void leave(struct gpu_saved saved)
 {
-    vendor_capture_mode mode = visit.capture_mode;
+    vendor_capture_mode mode = saved.capture_mode;
 
     vendor_result(api.capture_mode_swap(&mode));
-    vendor_leave(visit);
+    vendor_leave(saved);
 }
 
 /* Fetching each kernel also loads it now. A later load could wait for a kernel that waits for a
@@ -101,7 +101,7 @@ static int share(void *memory, char handle[GPU_HANDLE_BYTES])
     return vendor_result(code);
 }
 
-static int borrow(const char handle[GPU_HANDLE_BYTES], void **memory)
+static int import(const char handle[GPU_HANDLE_BYTES], void **memory)
 {
     vendor_pointer pointer = 0;
     vendor_handle theirs;
@@ -203,7 +203,7 @@ __attribute__((visibility("default"))) const struct gpu_driver gcoll_gpu_driver 
     .kernels_load = kernels_load,
     .allocate = allocate,
     .share = share,
-    .borrow = borrow,
+    .import = import,
     .stream_create = stream_create,
     .stream_finish = stream_finish,
     .stream_await = stream_await,

@@ -35,26 +35,27 @@ static const struct function {
     { &nccl.last_error, "ncclGetLastError", false },
 };
 
-const struct gpu_maker *nccl_maker_loaded(void)
+const struct gpu_vendor *nccl_vendor_loaded(void)
 {
-    for (const struct gpu_maker *maker = gpu_makers; maker < gpu_makers + GPU_VENDORS; maker++)
-        if (loaded_find(maker->nccl_prefix))
-            return maker;
+    for (const struct gpu_vendor *vendor = gpu_vendors; vendor < gpu_vendors + GPU_VENDORS;
+         vendor++)
+        if (loaded_find(vendor->nccl_prefix))
+            return vendor;
     return NULL;
 }
 
 static int functions_find(struct error *error)
 {
-    void *library = loaded_find(gpu.maker->nccl_prefix);
+    void *library = loaded_find(gpu.vendor->nccl_prefix);
 
-    if (!library && !(library = dlopen(gpu.maker->nccl_file, RTLD_LAZY)))
-        return error_set(error, "%s is missing (%s); install it", gpu.maker->collectives,
+    if (!library && !(library = dlopen(gpu.vendor->nccl_file, RTLD_LAZY)))
+        return error_set(error, "%s is missing (%s); install it", gpu.vendor->collectives,
                          dlerror());
     for (size_t i = 0; i < sizeof(functions) / sizeof(functions[0]); i++) {
         void *address = dlsym(library, functions[i].name);
 
         if (!address && functions[i].needed)
-            return error_set(error, "%s lacks %s; use a newer one", gpu.maker->collectives,
+            return error_set(error, "%s lacks %s; use a newer one", gpu.vendor->collectives,
                              functions[i].name);
         memcpy(functions[i].field, &address, sizeof(address));
     }
@@ -99,8 +100,8 @@ int nccl_op(gcoll_type type, gcoll_op op)
 
 void nccl_end(struct ncclComm *comm, bool aborts)
 {
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
 
     (aborts ? nccl.abort : nccl.destroy)(comm);
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
 }

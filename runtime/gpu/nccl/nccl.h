@@ -44,7 +44,7 @@ extern struct nccl {
 } nccl;
 
 /* The vendor whose library (NCCL or RCCL) the program has loaded, or NULL. */
-const struct gpu_maker *nccl_maker_loaded(void);
+const struct gpu_vendor *nccl_vendor_loaded(void);
 
 /* Fills in `nccl` for the open GPU, from the system's copy if the program has none. */
 int nccl_bind(struct error *error);

@@ -130,7 +130,7 @@ static void *attempt_run(void *argument)
 {
     struct attempt *attempt = argument;
     struct gpu_context *own = attempt->owner;
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
     struct ncclComm *built = NULL;
     enum nccl_result result =
         attempt->parent ? nccl.split(attempt->parent, attempt->color, attempt->rank, &built, NULL)
@@ -141,7 +141,7 @@ static void *attempt_run(void *argument)
     if (result != NCCL_SUCCESS)
         nccl_describe(&attempt->cause, attempt->parent ? "ncclCommSplit" : "ncclCommInitRank",
                       result);
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
     context_lock(own->context);
     bool abandoned = attempt->abandoned;
 
@@ -173,7 +173,7 @@ static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
             failure_raise(duplicate, GCOLL_ERR_TIMEOUT,
                           "on %s, %s has not built its communicator within %g s; run "
                           "with NCCL_DEBUG=INFO, or raise GCOLL_COLLECTIVE_TIMEOUT",
-                          own_name(context), gpu.maker->collectives, limit_ms / 1000.0);
+                          own_name(context), gpu.vendor->collectives, limit_ms / 1000.0);
         progress_test(context, NULL);
         gpu_wait(attempt->owner, LOOK_MS);
     }
@@ -232,11 +232,11 @@ static int ids_share(struct gcoll_comm *duplicate, struct attempt *attempt)
         offsets[i * share + int_min(i, larger)] = i * sizeof(own);
     }
     if (counts[duplicate->rank]) {
-        struct gpu_visit visit = gpu.driver->enter();
+        struct gpu_saved saved = gpu.driver->enter();
 
         if ((made = nccl.id_get(&own)) != NCCL_SUCCESS)
             nccl_describe(&attempt->cause, "ncclGetUniqueId", made);
-        gpu.driver->leave(visit);
+        gpu.driver->leave(saved);
     }
     int result =
         made == NCCL_SUCCESS
@@ -251,14 +251,14 @@ static int ids_share(struct gcoll_comm *duplicate, struct attempt *attempt)
  * handed another's communicator. */
 static int readiness_check(const struct context *context, struct error *problem)
 {
-    const struct gpu_maker *maker = nccl_maker_loaded();
+    const struct gpu_vendor *vendor = nccl_vendor_loaded();
     struct error cause;
 
-    if (!maker)
+    if (!vendor)
         error_format(&cause,
                      "the program has loaded neither NCCL nor RCCL; link it with the shared "
                      "library, or load that first");
-    else if (gpu_open(maker, -1, context->local, &cause) == 0 && nccl_bind(&cause) == 0)
+    else if (gpu_open(vendor, -1, context->local, &cause) == 0 && nccl_bind(&cause) == 0)
         return 0;
     return error_set(problem, "on %s, %s", own_name(context), cause.text);
 }
@@ -285,7 +285,7 @@ static int readiness_agree(struct gcoll_comm *duplicate, struct capabilities *ca
                  "ranks %d and %d share a GPU on %s, which %s does not allow; start one task for "
                  "each GPU",
                  first, comm_world_rank(duplicate, capabilities->sharers[1]),
-                 node_name_of(duplicate->context, first), gpu.maker->collectives);
+                 node_name_of(duplicate->context, first), gpu.vendor->collectives);
     return GCOLL_ERR_STATE;
 }
 

@@ -29,16 +29,16 @@ static void *prebuild_run(void *argument)
     for (int i = 0; i < own->prebuild_count; i++)
         world = own->prebuilds[i]->members ? world : own->prebuilds[i];
     if (world)
-        nccl_build(world, &world->gpu->early, &splits, &error);
+        nccl_build(world, &world->gpu->prebuilt, &splits, &error);
     for (int i = 0; i < own->prebuild_count; i++) {
         struct gcoll_comm *comm = own->prebuilds[i];
 
         if (comm == world)
             continue;
-        if (!world || !world->gpu->early || !splits)
-            nccl_build(comm, &comm->gpu->early, NULL, &error);
-        else if (nccl_split(world, world->gpu->early, comm, &comm->gpu->early, &error) < 0)
-            world->gpu->early = NULL;
+        if (!world || !world->gpu->prebuilt || !splits)
+            nccl_build(comm, &comm->gpu->prebuilt, NULL, &error);
+        else if (nccl_split(world, world->gpu->prebuilt, comm, &comm->gpu->prebuilt, &error) < 0)
+            world->gpu->prebuilt = NULL;
     }
     context_lock(own->context);
     own->prebuilding = false;
@@ -119,10 +119,10 @@ int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct er
     while (own->prebuilding)
         gpu_wait(own, EXIT_PATIENCE_MS);
     context_unlock(own->context);
-    if (!comm->gpu->early)
+    if (!comm->gpu->prebuilt)
         return nccl_build(comm, built, NULL, error);
-    *built = comm->gpu->early;
-    comm->gpu->early = NULL;
+    *built = comm->gpu->prebuilt;
+    comm->gpu->prebuilt = NULL;
     return GCOLL_OK;
 }
 

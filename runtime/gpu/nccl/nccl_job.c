@@ -13,7 +13,7 @@ enum {
 
 struct nccl_job {
     struct gpu_job job;
-    struct gpu_token *end;
+    struct gpu_handle *end;
 };
 
 static bool call_is_native(const struct call *call)
@@ -79,7 +79,7 @@ static void native_queue(struct gcoll_comm *comm, const struct call *call, struc
                          void *stream)
 {
     if (nccl_use_enter(comm))
-        nccl_use_leave(comm, gpu.maker->collectives, native_call(comm, call, blocks, stream));
+        nccl_use_leave(comm, gpu.vendor->collectives, native_call(comm, call, blocks, stream));
 }
 
 static void conversion_queue(struct gcoll_comm *comm, const struct call *call,
@@ -133,13 +133,13 @@ int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
                     "runs itself, after a first collective on '%s'; call it outside the capture",
                     collective_name(call->collective), comm->name);
     context_lock(comm->context);
-    struct gpu_visit visit = gpu.driver->enter();
+    struct gpu_saved saved = gpu.driver->enter();
 
     if (call_accumulates(call, comm->size))
         accumulation_queue(comm, call, &comm->gpu->nccl->graph_scratch, comm->stream);
     else
         native_queue(comm, call, call->out_blocks, comm->stream);
-    gpu.driver->leave(visit);
+    gpu.driver->leave(saved);
     progress_settle(comm->context);
     int result = comm->error ? failure_report(comm, call->collective) : GCOLL_OK;
 
@@ -189,7 +189,7 @@ static void nccl_job_release(struct gpu_job *job)
 {
     struct nccl_job *own = (struct nccl_job *)job;
 
-    gpu_token_give(own->end);
+    gpu_handle_give(own->end);
     nccl_use_check(job->request->comm);
 }
 

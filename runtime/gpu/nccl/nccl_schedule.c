@@ -7,7 +7,7 @@
 
 enum {
     MESSAGE_BYTES = (8 << 20) - 256,
-    LANDING_ALIGNMENT = 256
+    STAGING_ALIGNMENT = 256
 };
 
 const struct algorithm *nccl_schedule_algorithm(const struct gcoll_request *request)
@@ -35,9 +35,8 @@ static bool segment_is_flat(const struct gcoll_request *request, const struct al
            (algorithm == &alltoall_pairwise || (request->shape.in.counts && segment > 0));
 }
 
-/* Whether a receive needs the staging area (`landing`) because it cannot go straight to its
- * target. */
-static bool exchange_lands(const struct sink *sink, const struct exchange *exchange)
+/* Whether a receive needs the staging area because it cannot go straight to its target. */
+static bool exchange_is_staged(const struct sink *sink, const struct exchange *exchange)
 {
     if (exchange->sends || exchange->operand || exchange->form)
         return !exchange->sends;
@@ -49,16 +48,16 @@ static bool exchange_lands(const struct sink *sink, const struct exchange *excha
 }
 
 /* Gives the receive's offset in the staging area, of which `used` bytes are taken. */
-static size_t landing_take(const struct exchange *exchange, size_t *used)
+static size_t staging_take(const struct exchange *exchange, size_t *used)
 {
-    size_t offset = (*used + LANDING_ALIGNMENT - 1) / LANDING_ALIGNMENT * LANDING_ALIGNMENT +
+    size_t offset = (*used + STAGING_ALIGNMENT - 1) / STAGING_ALIGNMENT * STAGING_ALIGNMENT +
                     exchange_skew(exchange);
 
     *used = offset + exchange->bytes;
     return offset;
 }
 
-static enum nccl_result group_queue(const struct sink *sink, char *landing)
+static enum nccl_result group_queue(const struct sink *sink, char *staging)
 {
     struct ncclComm *comm = sink->cursor.request->comm->gpu->nccl->comm;
     enum nccl_result result = nccl.group_start(), ending;
@@ -69,8 +68,9 @@ static enum nccl_result group_queue(const struct sink *sink, char *landing)
         return result;
     for (const struct exchange *each = sink->exchanges;
          each < sink->exchanges + sink->count && result == NCCL_SUCCESS; each++) {
-        char *place = landing && exchange_lands(sink, each) ? landing + landing_take(each, &used)
-                                                            : each->data;
+        char *place = staging && exchange_is_staged(sink, each)
+                          ? staging + staging_take(each, &used)
+                          : each->data;
 
         result = each->sends ? nccl.send(place, each->bytes, bytes, each->rank, comm, sink->stream)
                              : nccl.recv(place, each->bytes, bytes, each->rank, comm, sink->stream);
@@ -86,15 +86,15 @@ static void exchanges_queue(struct sink *sink, bool flat)
     size_t used = 0;
 
     for (each = sink->exchanges; each < end && !flat; each++)
-        if (exchange_lands(sink, each))
-            landing_take(each, &used);
-    char *landing = used ? nccl_use_room(comm, &comm->gpu->nccl->landing, used) : NULL;
+        if (exchange_is_staged(sink, each))
+            staging_take(each, &used);
+    char *staging = used ? nccl_use_room(comm, &comm->gpu->nccl->staging, used) : NULL;
 
     if (nccl_use_enter(comm) &&
-        nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(sink, landing)) && landing)
+        nccl_use_leave(comm, "ncclSend or ncclRecv", group_queue(sink, staging)) && staging)
         for (each = sink->exchanges, used = 0; each < end; each++)
-            if (exchange_lands(sink, each))
-                sink_apply(sink, each, landing + landing_take(each, &used));
+            if (exchange_is_staged(sink, each))
+                sink_apply(sink, each, staging + staging_take(each, &used));
     sink->count = 0;
 }
 

@@ -104,7 +104,7 @@ char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t b
 
 void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream)
 {
-    const struct gpu_token *last_use = comm->gpu->nccl->scratch_free;
+    const struct gpu_handle *last_use = comm->gpu->nccl->scratch_free;
 
     if (last_use)
         gpu_check(comm, gpu.driver->stream_await(stream, last_use->handle), "use a stream");
@@ -121,7 +121,7 @@ void nccl_use_check(struct gcoll_comm *comm)
         use->checked_ms = clock_ms();
         nccl.late_error(use->comm, &result);
         if (result != NCCL_SUCCESS && result != NCCL_IN_PROGRESS)
-            failure_take(comm, gpu.maker->collectives, result);
+            failure_take(comm, gpu.vendor->collectives, result);
     }
     if (comm->error)
         use_end(use, true);
@@ -135,10 +135,10 @@ void nccl_use_release(struct gcoll_comm *comm)
         return;
     if (!comm->error) {
         gpu_blocks_give(use->scratch);
-        gpu_blocks_give(use->landing);
+        gpu_blocks_give(use->staging);
         gpu_blocks_give(use->graph_scratch);
     }
-    gpu_token_give(use->scratch_free);
+    gpu_handle_give(use->scratch_free);
     use_end(use, comm->error);
     use_drop(use);
 }

@@ -14,8 +14,8 @@ struct nccl_use {
     unsigned stalled_poll; /* in which a job was found unfinished, so later ones need no look */
     int64_t checked_ms;
     /* For schedules, the largest first. The event follows their last use. */
-    struct gpu_block *scratch, *landing;
-    struct gpu_token *scratch_free;
+    struct gpu_block *scratch, *staging;
+    struct gpu_handle *scratch_free;
     struct gpu_block *graph_scratch; /* which graphs use whenever they are replayed */
 };
 
@@ -30,7 +30,7 @@ bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_res
 /* At least `bytes` of device memory, from one of the lists above. NULL after a failure. */
 char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t bytes);
 
-/* Orders the stream behind the last use of `scratch` and `landing`, which may be on another. */
+/* Orders the stream behind the last use of `scratch` and `staging`, which may be on another. */
 void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream);
 
 /* Passes a failure on, from NCCL to the gcoll communicator or the other way. */

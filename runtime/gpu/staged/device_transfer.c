@@ -150,7 +150,7 @@ static void offer_take(struct device_transfer *transfer)
         return;
     }
     char *memory =
-        offer->block ? gpu_block_borrow(peer_of(transfer), offer->block, offer->handle) : NULL;
+        offer->block ? gpu_block_import(peer_of(transfer), offer->block, offer->handle) : NULL;
 
     transfer->accepted = memory != NULL;
     if (memory) {
@@ -250,6 +250,6 @@ void device_transfer_free(struct device_transfer *transfer)
     host_message_free(&transfer->data);
     gpu_blocks_give(transfer->shared);
     gpu_blocks_give(transfer->pinned);
-    gpu_token_give(transfer->event);
+    gpu_handle_give(transfer->event);
     free(transfer);
 }

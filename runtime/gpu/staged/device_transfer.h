@@ -29,7 +29,7 @@ struct device_transfer {
     bool local; /* large and within a node, so it begins with an offer */
     struct gpu_block *shared, *pinned;
     const char *source; /* of a receive */
-    struct gpu_token *event;
+    struct gpu_handle *event;
     struct batch *first, *reply, *data;
     struct offer {
         uint64_t bytes;

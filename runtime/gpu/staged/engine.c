@@ -24,7 +24,7 @@ struct engine_executor {
         EXECUTOR_DRAINING, /* the stream is ending */
         EXECUTOR_ENDED
     } state;
-    struct gpu_token *stream, *drained;
+    struct gpu_handle *stream, *drained;
     struct gpu_block *scratch;
     TAILQ_HEAD(, device_transfer) device_transfers;
 };
@@ -32,11 +32,11 @@ struct engine_executor {
 struct engine_job {
     struct gpu_job job;
     struct choice choice;
-    struct gpu_token *ready; /* on the program's stream */
-    /* A point-to-point send announces a sequence number (`ticket`) to its receive at once. That
+    struct gpu_handle *ready; /* on the program's stream */
+    /* A point-to-point send announces a sequence number to its receive at once. That
      * keeps messages with one tag in order, and the number keeps their parts apart. */
     struct batch *announcement;
-    uint32_t ticket;
+    uint32_t sequence;
     int executor_count;
     struct engine_executor executors[EXECUTORS];
 };
@@ -51,13 +51,13 @@ static void engine_begin(struct gpu_job *job)
         request, request->choice.algorithm,
         request->comm->layout.networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES, EXECUTORS);
     gpu_mark(request->comm, &engine->ready, job->stream);
-    engine->ticket = gpu_context_of(request->context)->tickets++;
+    engine->sequence = gpu_context_of(request->context)->sequences++;
     if (request->call.collective == COLLECTIVE_SEND)
         engine->announcement =
-            host_message_send(request, label, &engine->ticket, sizeof(engine->ticket));
+            host_message_send(request, label, &engine->sequence, sizeof(engine->sequence));
     else if (request->call.collective == COLLECTIVE_RECV)
         engine->announcement =
-            host_message_recv(request, label, &engine->ticket, sizeof(engine->ticket));
+            host_message_recv(request, label, &engine->sequence, sizeof(engine->sequence));
 }
 
 static void executor_open(struct engine_job *engine, struct engine_executor *executor)
@@ -66,7 +66,7 @@ static void executor_open(struct engine_job *engine, struct engine_executor *exe
     size_t scratch_bytes = engine->choice.scratch << request->shifts[BUFFER_SCRATCH];
 
     TAILQ_INIT(&executor->device_transfers);
-    if (!gpu_check(request->comm, gpu_token_take(true, &executor->stream), "create a stream") ||
+    if (!gpu_check(request->comm, gpu_handle_take(true, &executor->stream), "create a stream") ||
         (scratch_bytes &&
          !gpu_check(request->comm, gpu_block_take(scratch_bytes, false, &executor->scratch),
                     "allocate device memory")))
@@ -87,7 +87,7 @@ static struct host_message_label label_of(const struct engine_job *engine,
 
     if (collective_is_point_to_point(request->call.collective)) {
         label.step = STEP_POINT_TO_POINT;
-        label.piece = (engine->ticket << EXECUTOR_BITS | executor->segment % EXECUTORS)
+        label.piece = (engine->sequence << EXECUTOR_BITS | executor->segment % EXECUTORS)
                       << HOST_MESSAGE_KIND_BITS;
         return label;
     }
@@ -205,11 +205,11 @@ static void engine_release(struct gpu_job *job)
         }
         sink_release(&executor->sink);
         gpu_blocks_give(executor->scratch);
-        gpu_token_give(executor->stream);
-        gpu_token_give(executor->drained);
+        gpu_handle_give(executor->stream);
+        gpu_handle_give(executor->drained);
     }
     host_message_free(&engine->announcement);
-    gpu_token_give(engine->ready);
+    gpu_handle_give(engine->ready);
 }
 
 const struct gpu_job_kind engine_job_kind = {
