@@ -40,6 +40,8 @@ static void job_end(struct gpu_job *job)
 
     counts_check(request);
     agreement_release(&job->agreement);
+    /* First, because releasing may wait for a stream that is stuck behind NCCL until its abort. */
+    nccl_use_check(request->comm);
     job->kind->release(job);
     TAILQ_REMOVE(&gpu_context_of(request->context)->jobs, job, others);
     request->context->device->jobs--;
@@ -151,12 +153,15 @@ static const struct device_ops gpu_ops = { .start = job_start,
 int gpu_state_open(struct gcoll_comm *comm)
 {
     struct gpu_context *made = comm->context->device ? NULL : calloc(1, sizeof(*made));
+    pthread_condattr_t monotonic;
 
     if (made) {
         made->device.ops = &gpu_ops;
         made->context = comm->context;
         TAILQ_INIT(&made->jobs);
-        pthread_cond_init(&made->changed, NULL);
+        pthread_condattr_init(&monotonic);
+        pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+        pthread_cond_init(&made->changed, &monotonic);
         comm->context->device = &made->device;
     }
     if (comm->context->device && !comm->gpu)

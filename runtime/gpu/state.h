@@ -22,7 +22,8 @@ struct gpu_context {
     pthread_cond_t changed;
     int endings;
     int64_t endings_deadline_ms; /* 0 until an exit waits for them */
-    bool awaits_endings, watching, exiting;
+    bool awaits_endings, watching;
+    _Atomic bool exiting;
 
     /* nccl/nccl_comm.h and nccl_build.h */
     struct gcoll_comm *prebuilds[PREBUILT_COUNT];

@@ -21,11 +21,11 @@ enum {
     ENDING_PATIENCE_MS = 3000
 };
 
-static struct timespec time_after(int64_t milliseconds)
+static struct timespec time_after(clockid_t clock, int64_t milliseconds)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(clock, &now);
     int64_t ns = now.tv_nsec + milliseconds * 1000000;
 
     return (struct timespec){ now.tv_sec + ns / 1000000000, ns % 1000000000 };
@@ -33,7 +33,7 @@ static struct timespec time_after(int64_t milliseconds)
 
 void gpu_wait(struct gpu_context *own, int64_t milliseconds)
 {
-    struct timespec limit = time_after(milliseconds);
+    struct timespec limit = time_after(CLOCK_MONOTONIC, milliseconds);
 
     own->context->held = false;
     pthread_cond_timedwait(&own->changed, &own->context->lock, &limit);
@@ -42,12 +42,17 @@ void gpu_wait(struct gpu_context *own, int64_t milliseconds)
 
 bool gpu_lock_at_exit(struct context *context)
 {
-    struct timespec limit = time_after(LOCK_PATIENCE_MS);
+    struct timespec limit = time_after(CLOCK_REALTIME, LOCK_PATIENCE_MS);
 
-    if (context->forked || pthread_mutex_timedlock(&context->lock, &limit) != 0)
+    if (context->forked)
         return false;
-    context->held = true;
-    return true;
+    context->contenders++;
+    bool taken = pthread_mutex_timedlock(&context->lock, &limit) == 0;
+
+    context->contenders--;
+    if (taken)
+        context->held = true;
+    return taken;
 }
 
 static void endings_await(int status, void *argument)
@@ -92,16 +97,20 @@ static bool module_is_sound(void *module)
     return dlsym(module, BEFORE_EXIT_SYMBOL);
 }
 
-void gpu_at_exit(void (*handler)(int status, void *argument), void *argument)
+void gpu_at_exit(struct gpu_context *own, void (*handler)(int status, void *own))
 {
-    void *module =
-        syscall(SYS_gettid) == getpid() ? module_open("gpu-exit.so", module_is_sound) : NULL;
+    on_exit(handler, own);
+    if (syscall(SYS_gettid) != getpid())
+        return;
+    void *module = module_open("gpu-exit.so", module_is_sound);
     void (*before_exit)(void (*)(int, void *), void *) =
         module ? dlsym(module, BEFORE_EXIT_SYMBOL) : NULL;
 
-    on_exit(handler, argument);
     if (before_exit)
-        before_exit(handler, argument);
+        before_exit(handler, own);
+    else
+        log_write(&own->context->log, LEVEL_INFO, "an exit may cut NCCL's build short: %s",
+                  dlerror());
 }
 
 /* Other ranks' waits end only once this rank has played its part in the pending agreements. */
@@ -145,9 +154,9 @@ static void watcher_stop(int status, void *argument)
 {
     struct gpu_context *own = argument;
 
+    own->exiting = true;
     if (!gpu_lock_at_exit(own->context))
         return;
-    own->exiting = true;
     while (status == 0 && detached_jobs_exist(own)) {
         progress_test(own->context, NULL);
         gpu_wait(own, 1);

@@ -23,7 +23,7 @@ bool gpu_ending_start(struct gpu_context *own, void *(*function)(void *), void *
 
 /* Has exit() call the handler, perhaps twice. If the caller is the main thread and calls exit()
  * itself, the handler runs before all others, even those that a library has yet to register. */
-void gpu_at_exit(void (*handler)(int status, void *argument), void *argument);
+void gpu_at_exit(struct gpu_context *own, void (*handler)(int status, void *own));
 
 /* Takes the lock in an exit handler. False in a forked child, and if the lock cannot be had: it may
  * be this thread's own, if a signal handler exits. */

@@ -258,6 +258,29 @@ static void absence_unattended(void)
     OK(gcoll_barrier(comm_named("node"), NULL));
 }
 
+/* The staged engine's streams wait behind a kernel of NCCL, which only the abort ends. */
+static void one_queue(void)
+{
+    gcoll_request *request;
+    void *other;
+    int done;
+
+    sum_check();
+    if (rank == 0) {
+        OK(sum(world, a.device, b.device, NULL));
+        GPU(driver->stream_create(&other));
+        OK(gcoll_comm_set_stream(world, other));
+        OK(gcoll_send(world, a.device, COUNT, GCOLL_INT32, 1, 0, &request));
+        OK(gcoll_start(request));
+        for (int i = 0; i < 100; i++, usleep(2000))
+            OK(gcoll_test(request, &done));
+        *(void **)double_named("double_queue_ahead") = stream;
+        OK(gcoll_comm_abort(world));
+        tell(gcoll_wait(request));
+    }
+    OK(gcoll_barrier(comm_named("node"), NULL));
+}
+
 /* The root exits without waiting for its stream. */
 static void hasty_exit(void)
 {
@@ -482,6 +505,7 @@ int main(int argc, char **argv)
         { "death", death, false },
         { "desertion", desertion, false },
         { "absence", absence, false },
+        { "one-queue", one_queue, false },
         { "absence-unattended", absence_unattended, false },
         { "hasty-exit", hasty_exit, false },
         { "hasty-free", hasty_free, false },

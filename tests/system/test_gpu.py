@@ -9,7 +9,7 @@ import pytest
 from gpu_doubles import TOP, bundle, cuda_root, doubles, workshop  # noqa: F401
 from steps import fresh_directory, output_of
 
-ARGUMENT, STATE, SYSTEM, PEER, MISMATCH, TIMEOUT = -1, -2, -5, -6, -7, -9
+ARGUMENT, STATE, SYSTEM, PEER, MISMATCH, ABORTED, TIMEOUT = -1, -2, -5, -6, -7, -8, -9
 ENGINE, NCCL, HIP_ENGINE, RCCL = "cuda none", "cuda nccl", "hip none", "hip rccl"
 BOTH_PATHS = pytest.mark.parametrize("libraries", [ENGINE, NCCL])
 TWO = "gcoll run -n 2"
@@ -210,6 +210,10 @@ def test_a_lost_rank_ends_the_stream_and_is_named(launch, rules, libraries, scen
     result = launch("gcoll run -n 3", f"{rules} {scenario}", libraries)
     assert_told(result, 2, PEER, "rank 1", cause)
     assert ("ncclCommAbort" in used(result)) == (libraries == NCCL)
+
+
+def test_nccl_is_aborted_while_gcoll_waits_for_a_stream_behind_it(launch, rules):
+    assert_told(launch(TWO, f"{rules} one-queue", NCCL), 1, ABORTED)
 
 
 @BOTH_PATHS

@@ -1,5 +1,5 @@
-/* The one GPU of this rank: finding its vendor's driver, and opening it. Any
- * thread may call these functions. */
+/* The one GPU of this rank: finding its vendor's driver, and opening it. Any thread may call
+ * these functions. */
 #pragma once
 
 #include <stdint.h>

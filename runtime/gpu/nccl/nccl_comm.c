@@ -106,7 +106,7 @@ int nccl_comms_prebuild(struct context *context)
         return fail(GCOLL_ERR_SYSTEM, "cannot start a thread; unset GCOLL_NCCL_PREBUILD");
     }
     own->prebuilding = true;
-    gpu_at_exit(prebuild_stop, own);
+    gpu_at_exit(own, prebuild_stop);
     return GCOLL_OK;
 }
 

@@ -187,10 +187,7 @@ static bool nccl_job_advance(struct gpu_job *job)
 
 static void nccl_job_release(struct gpu_job *job)
 {
-    struct nccl_job *own = (struct nccl_job *)job;
-
-    gpu_handle_give(own->end);
-    nccl_use_check(job->request->comm);
+    gpu_handle_give(((struct nccl_job *)job)->end);
 }
 
 const struct gpu_job_kind nccl_job_kind = {

@@ -1,6 +1,7 @@
 /* Scratch memory, error checks and teardown of the NCCL communicator that gcoll itself uses. */
 #include "gpu/nccl/nccl_use.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #include "core/fault/failure.h"
@@ -35,12 +36,10 @@ static void *ending_run(void *argument)
 {
     struct nccl_use *use = argument;
     struct gpu_context *own = use->owner;
-    int64_t deadline_ms = clock_ms() + CALL_PATIENCE_MS;
 
-    context_lock(own->context);
-    for (int64_t left; use->calling && (left = deadline_ms - clock_ms()) > 0;)
-        gpu_wait(own, left);
-    context_unlock(own->context);
+    /* Without the lock: its holder may be inside a call of the driver that only the abort ends. */
+    for (int ms = 0; use->calling && ms < CALL_PATIENCE_MS; ms++)
+        poll(NULL, 0, 1);
     nccl_end(use->comm, use->aborts);
     context_lock(own->context);
     use_drop(use);
@@ -79,10 +78,8 @@ bool nccl_use_enter(struct gcoll_comm *comm)
 
 bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result)
 {
-    context_lock(comm->context);
     comm->gpu->nccl->calling = false;
-    if (comm->gpu->nccl->ending)
-        gpu_signal(comm->gpu->nccl->owner);
+    context_lock(comm->context);
     if (result != NCCL_SUCCESS)
         failure_take(comm, function, result);
     return !comm->error;

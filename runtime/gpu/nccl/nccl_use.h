@@ -9,7 +9,8 @@ struct nccl_use {
     struct ncclComm *comm;
     struct gpu_context *owner;
     int holders; /* the gcoll communicator, and a thread that ends this one */
-    bool calling, ending, aborts;
+    _Atomic bool calling;
+    bool ending, aborts;
     uint32_t starts;
     unsigned stalled_poll; /* in which a job was found unfinished, so later ones need no look */
     int64_t checked_ms;

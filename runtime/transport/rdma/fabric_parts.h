@@ -157,7 +157,8 @@ struct fabric {
     int timer_fd;
     bool usable;
     uint64_t lockable_bytes;
-    struct error problem; /* why the fabric is not usable */
+    struct error problem;        /* why the fabric is not usable */
+    struct error memory_problem; /* the `failure` of endpoints that have run out of memory */
 
     struct rail *rails[MAX_RAILS];
     SLIST_HEAD(, rail) open_rails;

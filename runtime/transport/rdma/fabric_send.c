@@ -74,7 +74,6 @@ static struct packet *packet_make(struct lane *lane, size_t payload_bytes)
 {
     struct fabric *fabric = lane->endpoint->fabric;
     struct packet *packet = slot_take(fabric, payload_bytes);
-    static struct error problem;
 
     if (packet && slot_region(packet, lane->rail))
         return packet;
@@ -82,9 +81,9 @@ static struct packet *packet_make(struct lane *lane, size_t payload_bytes)
 
     if (packet)
         slot_give(fabric, packet);
-    error_format(&problem, "no more memory can be registered (%s)", strerror(cause));
-    limits_explain(cause, &problem);
-    endpoint_fail(lane->endpoint, problem.text);
+    error_format(&fabric->memory_problem, "no more memory can be registered (%s)", strerror(cause));
+    limits_explain(cause, &fabric->memory_problem);
+    endpoint_fail(lane->endpoint, fabric->memory_problem.text);
     return NULL;
 }
 

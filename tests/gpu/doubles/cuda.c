@@ -187,8 +187,13 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     return CUDA_SUCCESS;
 }
 
+/* Streams may share a hardware queue. If a test sets this one, every other ends only behind it. */
+void *double_queue_ahead;
+
 CUresult cuStreamSynchronize(CUstream stream)
 {
+    if (double_queue_ahead)
+        double_finish(double_queue_ahead);
     double_finish(stream);
     return CUDA_SUCCESS;
 }
