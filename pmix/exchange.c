@@ -138,22 +138,19 @@ static int nodeinfos_deliver(pmix_proc_t proc, struct error *error)
     if (size_get(proc, &size, error) < 0)
         return -1;
     bool *covered = calloc(size, sizeof(bool));
-    FILE *nodeinfos = covered ? open_memstream((char **)&all.data, &all.size) : NULL;
+    FILE *nodeinfos = covered ? bytes_open(&all) : NULL;
     int result = nodeinfos ? 0 : error_set(error, "out of memory");
 
     for (proc.rank = 0; proc.rank < size && result == 0; proc.rank++)
         if (!covered[proc.rank])
             result = nodeinfo_get(proc, covered, size, nodeinfos, error);
-    if (nodeinfos)
-        fclose(nodeinfos);
-    int fd = result == 0 ? sealed_create("gcoll-nodeinfos", all.data, all.size) : -1;
+    free(covered);
+    int fd = nodeinfos ? bytes_seal("gcoll-nodeinfos", nodeinfos, &all) : -1;
 
     if (result == 0 &&
         (fd < 0 ||
          message_send(PMIX_AGENT_FD, &(struct message){ .kind = MESSAGE_NODEINFOS }, &fd, 1) < 0))
         result = error_set(error, "the node infos cannot be handed to the agent");
-    free(all.data);
-    free(covered);
     return result;
 }
 

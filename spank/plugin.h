@@ -47,12 +47,6 @@ void srun_init(int argc, char **argv);
 void srun_options_done(void);
 void srun_step_created(spank_t spank);
 
-/* meeting.c */
-
-void meeting_open(struct port_range ports);
-
-/* slurm_conf.c */
-
 /* Each is zero if it is not known. */
 struct slurm_settings {
     const char *plugin_dir, *mpi_default;

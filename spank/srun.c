@@ -1,17 +1,25 @@
-/* The plugin's part in srun: it decides whether the step gets gcoll, and forwards the user's
- * choices to the nodes as environment variables. */
+/* The plugin's part in srun: it decides whether the step gets gcoll, starts gcoll-meet, and
+ * forwards the user's choices to the nodes as environment variables. */
+#include <fcntl.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
+
+#include <slurm/slurm.h>
 
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "spank/command_line.h"
 #include "spank/plugin.h"
+#include "util/close_failing.h"
+#include "util/spawn.h"
 
+#define MEET_PROGRAM GCOLL_LIBEXECDIR "/gcoll-meet"
 #define OWN_PROGRAM "/proc/self/exe"
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
@@ -26,6 +34,24 @@ static struct {
     bool restarted, user_binds, heterogeneous;
     bool kills, waits_for_children; /* --kill-on-bad-exit, --wait-for-children */
 } srun;
+
+/* srun's own copy of slurm.conf, because the public call would ask the controller at every launch.
+ * Where srun does not export the copy, nothing is known. */
+extern slurm_conf_t slurm_conf __attribute__((weak));
+
+struct slurm_settings slurm_settings_get(void)
+{
+    if (!&slurm_conf)
+        return (struct slurm_settings){ 0 };
+    const uint16_t *ports = slurm_conf.srun_port_range;
+
+    return (struct slurm_settings){
+        .plugin_dir = slurm_conf.plugindir,
+        .mpi_default = slurm_conf.mpi_default,
+        .srun_ports = { ports ? ports[0] : 0, ports ? ports[1] : 0 },
+        .kill_on_bad_exit = slurm_conf.kill_on_bad_exit,
+    };
+}
 
 /* To srun, a lone colon always begins another component. */
 static bool line_is_heterogeneous(const struct command_line *line)
@@ -230,10 +256,50 @@ static void default_apply(const char *partition)
     settings_forward();
 }
 
+/* The pipe's other end stays open for as long as srun lives. */
+static int meet_start(int listener, char ticket[TICKET_LETTERS + 1])
+{
+    char *const no_variables[] = { NULL };
+    uint64_t random[2];
+    int ends[2];
+
+    if (getrandom(random, sizeof(random), 0) != sizeof(random) || pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    snprintf(ticket, TICKET_LETTERS + 1, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    if (write(ends[1], ticket, TICKET_LETTERS) != TICKET_LETTERS ||
+        spawn(MEET_PROGRAM, no_variables, (int[]){ listener, ends[0] }, 2, SPAWN_DETACHED) < 0) {
+        close_failing(ends[1]);
+        return close_failing(ends[0]);
+    }
+    close(ends[0]);
+    return 0;
+}
+
+/* Forwards the port and the secret ticket of gcoll-meet to the nodes. If it cannot be started, the
+ * nodes are told why, and may do without it. */
 static void meeting_open_once(void)
 {
-    if (getenv(FORWARDED_STEP) && !getenv(FORWARDED_TICKET))
-        meeting_open(srun.policy.ports);
+    char ticket[TICKET_LETTERS + 1];
+    struct error text;
+    uint16_t port;
+
+    if (!getenv(FORWARDED_STEP) || getenv(FORWARDED_TICKET))
+        return;
+    /* The nodes must reach srun itself in Slurm's range, so no firewall hides that. */
+    int listener = tcp_port_listen(
+        (struct port_policy){ srun.policy.ports, slurm_settings_get().srun_ports }, &port);
+
+    if (listener < 0)
+        error_format(&text, "srun cannot listen for the nodes (%s)%s", strerror(errno),
+                     errno == EADDRINUSE ? "; ask the site to widen ports= in plugstack.conf" : "");
+    else if (meet_start(listener, ticket) < 0)
+        error_format(&text, "srun cannot run " MEET_PROGRAM " (%s); install gcoll where srun runs",
+                     strerror(errno));
+    else
+        error_format(&text, "%u:%s", port, ticket);
+    setenv(FORWARDED_TICKET, text.text, 1);
+    if (listener >= 0)
+        close(listener);
 }
 
 void srun_options_done(void)

@@ -65,30 +65,30 @@ static bool variable_number(spank_t spank, const char *name, uint32_t *number)
 
 /* SPANK's items count within one component of a heterogeneous step; the variables count over all.
  */
-static int ranks_read(spank_t spank, struct task_order *order, struct error *error)
+static int ranks_read(spank_t spank, struct task_args *args, struct error *error)
 {
     uint32_t nodes = 0;
     int local;
 
     if (spank_get_item(spank, S_TASK_ID, &local) != ESPANK_SUCCESS ||
-        !variable_number(spank, "SLURM_PROCID", &order->rank) ||
-        !variable_number(spank, "SLURM_STEP_NUM_TASKS", &order->world_size))
+        !variable_number(spank, "SLURM_PROCID", &args->rank) ||
+        !variable_number(spank, "SLURM_STEP_NUM_TASKS", &args->world_size))
         return error_set(error, "Slurm did not tell the task its rank");
-    order->local = local;
-    order->local_count = step.local_count;
-    order->unasked = !step.asked;
-    order->job = order->leading_job = step.job;
-    order->step = step.id;
-    variable_number(spank, "SLURM_JOB_ID", &order->leading_job);
+    args->local = local;
+    args->local_count = step.local_count;
+    args->unasked = !step.asked;
+    args->job = args->leading_job = step.job;
+    args->step = step.id;
+    variable_number(spank, "SLURM_JOB_ID", &args->leading_job);
     variable_number(spank, "SLURM_STEP_NUM_NODES", &nodes);
-    if (order->world_size > MAX_RANKS || nodes > MAX_NODES)
+    if (args->world_size > MAX_RANKS || nodes > MAX_NODES)
         return error_set(error, "gcoll takes at most %d nodes and %d tasks in a step", MAX_NODES,
                          MAX_RANKS);
     return 0;
 }
 
-static int order_fill(spank_t spank, int argc, char **argv, struct task_order *order,
-                      struct error *error)
+static int args_fill(spank_t spank, int argc, char **argv, struct task_args *args,
+                     struct error *error)
 {
     char *cores = NULL, **command = NULL, **environment = (char *[]){ NULL },
          argument[POLICY_ARGUMENT_BYTES];
@@ -98,17 +98,17 @@ static int order_fill(spank_t spank, int argc, char **argv, struct task_order *o
 
     /* A list that was cut would name the wrong cores. */
     if (spank_get_item(spank, S_STEP_ALLOC_CORES, &cores) == ESPANK_SUCCESS && cores &&
-        !text_copy(order->alloc_cores, sizeof(order->alloc_cores), cores))
-        order->alloc_cores[0] = '\0';
+        !text_copy(args->alloc_cores, sizeof(args->alloc_cores), cores))
+        args->alloc_cores[0] = '\0';
     spank_get_item(spank, S_JOB_NCPUS, &cpu_count);
-    order->cpu_count = cpu_count;
+    args->cpu_count = cpu_count;
     spank_get_item(spank, S_JOB_ARGV, &words, &command);
     spank_get_item(spank, S_JOB_ENV, &environment);
-    order->command = command_examine(command, words, environment);
+    args->command = command_examine(command, words, environment);
     for (int at = 0; policy_argument_next(argc, argv, &at, argument);) {
-        used += snprintf(order->site_arguments + used, sizeof(order->site_arguments) - used, "%s\n",
+        used += snprintf(args->site_arguments + used, sizeof(args->site_arguments) - used, "%s\n",
                          argument);
-        if (used >= sizeof(order->site_arguments))
+        if (used >= sizeof(args->site_arguments))
             return error_set(
                 error, "gcoll's line in plugstack.conf is too long; ask the site to shorten it");
     }
@@ -140,41 +140,41 @@ void task_variables_remove(spank_t spank, const char *prefix)
     }
 }
 
-static int task_serve(spank_t spank, int argc, char **argv, struct task_order *order,
+static int task_serve(spank_t spank, int argc, char **argv, struct task_args *args,
                       struct error *error)
 {
     char **environment = NULL;
 
-    spank_getenv(spank, "SLURMD_NODENAME", order->node, sizeof(order->node));
-    if (ranks_read(spank, order, error) < 0)
+    spank_getenv(spank, "SLURMD_NODENAME", args->node, sizeof(args->node));
+    if (ranks_read(spank, args, error) < 0)
         return -1;
-    if (step.kind == STEP_IS_DISABLED && step.asked && order->rank == 0)
+    if (step.kind == STEP_IS_DISABLED && step.asked && args->rank == 0)
         dprintf(STDERR_FILENO, "gcoll: warning: " DISABLED_TEXT "\n");
     if (step.kind != STEP_IS_SERVED)
         return -1;
     if (step.problem.text[0])
         return error_set(error, "%s", step.problem.text);
-    if (order_fill(spank, argc, argv, order, error) < 0 ||
+    if (args_fill(spank, argc, argv, args, error) < 0 ||
         spank_get_item(spank, S_JOB_ENV, &environment) != ESPANK_SUCCESS)
         return -1;
-    return task_start(GCOLL_LIBEXECDIR "/gcoll-task", order, &step.sockets, environment,
+    return task_start(GCOLL_LIBEXECDIR "/gcoll-task", args, &step.sockets, environment,
                       variable_set, spank, error);
 }
 
 void stepd_task_init(spank_t spank, int argc, char **argv)
 {
-    struct task_order order = { .unasked = !step.asked };
+    struct task_args args = { .unasked = !step.asked };
     struct error cause = { "" }, error;
 
-    if (step.kind == STEP_IS_PLAIN || task_serve(spank, argc, argv, &order, &cause) == 0)
+    if (step.kind == STEP_IS_PLAIN || task_serve(spank, argc, argv, &args, &cause) == 0)
         return;
-    error_format(&error, "on node %s, %s", order.node, cause.text);
-    if (cause.text[0] && task_speaks_for_node(&order))
-        launch_failure_print(&order, error.text);
+    error_format(&error, "on node %s, %s", args.node, cause.text);
+    if (cause.text[0] && task_speaks_for_node(&args))
+        launch_failure_print(&args, error.text);
     /* Slurm drops an optional plugin's result, so a task that must not run has to end here. */
     if (step.asked && step.kind != STEP_IS_DISABLED)
         _exit(EXIT_FAILURE);
-    if (order.local == 0)
+    if (args.local == 0)
         agent_sockets_drop(&step.sockets);
     task_variables_remove(spank, FORWARDED_PREFIX);
 }
@@ -211,6 +211,9 @@ void stepd_task_exited(spank_t spank)
         agent_sockets_report_exit(&step.sockets, local, status);
     if (++step.exited == step.local_count) {
         agent_sockets_close(&step.sockets, AGENT_DELIVERY_LIMIT_MS);
+        /* Slurm logs an error, and also shows it to the user. */
+        if (agent_has_died(&step.sockets))
+            (step.asked ? slurm_error : slurm_info)("gcoll: %s", step.sockets.outcome);
         step_log(spank);
     }
 }

@@ -32,16 +32,16 @@ static int variable_set(void *context, const char *name, const char *value)
     return value ? setenv(name, value, 1) : unsetenv(name);
 }
 
-static _Noreturn void task_become(struct task_order *order, struct agent_sockets *sockets,
+static _Noreturn void task_become(struct task_args *args, struct agent_sockets *sockets,
                                   char **command, const sigset_t *mask)
 {
     struct error error;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigprocmask(SIG_SETMASK, mask, NULL);
-    if (order->rank > 0)
+    if (args->rank > 0)
         dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    if (task_start(GCOLL_LIBEXECDIR "/gcoll-task", order, sockets, environ, variable_set, NULL,
+    if (task_start(GCOLL_LIBEXECDIR "/gcoll-task", args, sockets, environ, variable_set, NULL,
                    &error) < 0) {
         if (error.text[0])
             fprintf(stderr, "gcoll: %s\n", error.text);
@@ -50,7 +50,7 @@ static _Noreturn void task_become(struct task_order *order, struct agent_sockets
     execvp(command[0], command);
     int cause = errno;
 
-    if (order->rank == 0)
+    if (args->rank == 0)
         fprintf(stderr, "gcoll: cannot run %s: %s\n", command[0], strerror(cause));
     _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
 }
@@ -89,10 +89,10 @@ static void tasks_signal(const struct tasks *tasks, int signal_number)
             kill(tasks->pids[rank], signal_number);
 }
 
-static int tasks_run(struct task_order *order, char **command)
+static int tasks_run(struct task_args *args, char **command)
 {
     static const int watched[] = { SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2 };
-    static struct tasks tasks;
+    struct tasks tasks = { 0 };
     sigset_t signals, before;
     struct error error;
     siginfo_t info;
@@ -104,12 +104,12 @@ static int tasks_run(struct task_order *order, char **command)
     sigprocmask(SIG_BLOCK, &signals, &before);
     if (agent_sockets_open(&tasks.sockets, &error) < 0)
         cli_fail(EXIT_FAILURE, "%s", error.text);
-    for (; (uint32_t)tasks.count < order->local_count; tasks.count++, tasks.running++) {
-        order->rank = order->local = tasks.count;
+    for (; (uint32_t)tasks.count < args->local_count; tasks.count++, tasks.running++) {
+        args->rank = args->local = tasks.count;
         if ((tasks.pids[tasks.count] = fork()) < 0)
             cli_fail(EXIT_FAILURE, "cannot start rank %d: %s", tasks.count, strerror(errno));
         if (tasks.pids[tasks.count] == 0)
-            task_become(order, &tasks.sockets, command, &before);
+            task_become(args, &tasks.sockets, command, &before);
     }
     while (tasks.running > 0) {
         /* What the terminal sends has reached the ranks already. */
@@ -119,6 +119,8 @@ static int tasks_run(struct task_order *order, char **command)
         tasks_reap(&tasks);
     }
     agent_sockets_close(&tasks.sockets, AGENT_DELIVERY_LIMIT_MS);
+    if (agent_has_died(&tasks.sockets))
+        fprintf(stderr, "gcoll: %s\n", tasks.sockets.outcome);
     return tasks.exit_status;
 }
 
@@ -133,22 +135,21 @@ static void standard_streams_fill(void)
 int run_main(int argc, char **argv)
 {
     static const struct option own[] = { { "tasks", required_argument, NULL, 'n' }, { 0 } };
-    struct task_order order = { 0 };
+    struct task_args args = { 0 };
     struct settings settings;
     struct error error;
 
     standard_streams_fill();
     exported_forget();
     while (cli_option(argc, argv, "n:", own, usage, true) == 'n')
-        order.world_size = order.local_count =
-            (uint32_t)cli_number("-n", optarg, 1, MAX_LOCAL_TASKS);
-    if (order.world_size == 0 || optind == argc)
+        args.world_size = args.local_count = (uint32_t)cli_number("-n", optarg, 1, MAX_LOCAL_TASKS);
+    if (args.world_size == 0 || optind == argc)
         cli_fail(EXIT_USAGE,
                  "give the number of ranks and a program, as in `gcoll run -n 4 ./app`");
     cli_settings_load(&settings);
-    if (mesh_fit(&settings.mesh, order.world_size, &error) < 0)
+    if (mesh_fit(&settings.mesh, args.world_size, &error) < 0)
         cli_fail(EXIT_USAGE, "%s", error.text);
-    gethostname(order.node, sizeof(order.node) - 1);
-    order.command = command_examine(argv + optind, argc - optind, environ);
-    return tasks_run(&order, argv + optind);
+    gethostname(args.node, sizeof(args.node) - 1);
+    args.command = command_examine(argv + optind, argc - optind, environ);
+    return tasks_run(&args, argv + optind);
 }

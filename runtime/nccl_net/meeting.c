@@ -1,17 +1,21 @@
-/* Writes a listener's handle, and connects to a peer's without blocking. */
+/* Listens on the process's shared port, and connects to a peer's, without blocking. */
 #include "nccl_net/meeting.h"
 
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
-#include "nccl_net/listener.h"
+#include "nccl_net/flow.h"
 #include "util/bits.h"
+#include "util/listener.h"
 
 enum {
-    ENTRY_HEAD_BYTES = 2
+    ENTRY_HEAD_BYTES = 2,
+    /* All peers may connect before any says hello. This many more connections may be pending. */
+    SPARE_CONNECTIONS = 128,
+    ACCEPTS_PER_CALL = 32
 };
 
 struct handle {
@@ -26,13 +30,159 @@ _Static_assert(sizeof(struct handle) == NET_HANDLE_BYTES, "NCCL has no room for 
 struct dial {
     LIST_ENTRY(dial) others;
     uint8_t key[NET_KEY_BYTES];
-    uint64_t greeted; /* a bit for each link whose greeting has been sent */
+    uint64_t hello_sent; /* a bit for each link whose hello has been sent */
     struct net_flow *flow;
 };
 
+struct net_listener {
+    LIST_ENTRY(net_listener) others;
+    uint8_t key[NET_KEY_BYTES];
+    int expected_links;
+    struct net_flow *flow; /* of the links that have come so far */
+};
+
+/* An unauthenticated connection: accepted, but its hello has not fully come. */
+struct connection {
+    struct pending pending;
+    int fd;
+    size_t received;
+    struct net_hello hello;
+};
+
+/* NCCL's calls bring no context, so this state is the process's. `lock` guards it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct listener shared = { .limit = SPARE_CONNECTIONS, .fd = -1 };
+static uint16_t shared_port;
+static LIST_HEAD(, net_listener) listeners;
 /* The connects in progress. A handle comes from a peer, so their state is not kept in it. */
 static LIST_HEAD(, dial) dials;
-static pthread_mutex_t dials_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* In constant time. */
+static bool keys_equal(const uint8_t *a, const uint8_t *b)
+{
+    unsigned difference = 0;
+
+    for (int i = 0; i < NET_KEY_BYTES; i++)
+        difference |= a[i] ^ b[i];
+    return difference == 0;
+}
+
+static struct net_listener *listener_find(const uint8_t *key)
+{
+    struct net_listener *listener;
+
+    LIST_FOREACH (listener, &listeners, others)
+        if (keys_equal(key, listener->key))
+            return listener;
+    return NULL;
+}
+
+/* False without memory. */
+static bool connection_admit(struct connection *connection)
+{
+    const struct net_hello *hello = &connection->hello;
+    const struct net_rail *rail = net_rail_find(hello->rail);
+    struct net_listener *listener = listener_find(hello->key);
+
+    if (!listener || !rail || hello->link_count == 0 || hello->link_count > net_rails.count)
+        return true;
+    if (!listener->flow && !(listener->flow = net_flow_create(false)))
+        return false;
+    if (!net_flow_has(listener->flow, rail)) {
+        net_rail_adopt(rail, connection->fd);
+        net_flow_add(listener->flow, rail, connection->fd);
+        listener->expected_links = hello->link_count;
+        connection->fd = -1;
+    }
+    return true;
+}
+
+/* Closes the socket, unless it has become a link. */
+static void connection_drop(struct pending *pending)
+{
+    struct connection *connection = container_of(pending, struct connection, pending);
+
+    listener_remove(&shared, pending);
+    if (connection->fd >= 0)
+        close(connection->fd);
+    free(connection);
+}
+
+/* Drops the connection, unless it has yet to say hello. False without memory. */
+static bool connection_read(struct pending *pending)
+{
+    struct connection *connection = container_of(pending, struct connection, pending);
+    ssize_t bytes = recv(connection->fd, (char *)&connection->hello + connection->received,
+                         sizeof(connection->hello) - connection->received, 0);
+    bool is_open = bytes > 0 || (bytes < 0 && (errno == EAGAIN || errno == EINTR));
+
+    if (bytes > 0)
+        connection->received += bytes;
+    bool is_whole = connection->received == sizeof(connection->hello);
+    bool served = !is_whole || connection_admit(connection);
+
+    if (is_whole || !is_open)
+        connection_drop(pending);
+    return served;
+}
+
+/* A peer does not dial again, so the pending connections are read before any can be evicted. False
+ * with errno. */
+static bool connections_serve(void)
+{
+    for (struct pending *each = TAILQ_FIRST(&shared.pending), *next; each; each = next) {
+        next = TAILQ_NEXT(each, others);
+        if (!connection_read(each))
+            return false;
+    }
+    for (int i = 0; i < ACCEPTS_PER_CALL; i++) {
+        int fd = listener_accept(&shared);
+
+        if (fd < 0)
+            return !descriptors_ran_out(errno);
+        struct connection *connection = calloc(1, sizeof(*connection));
+
+        if (!connection) {
+            close(fd);
+            return false;
+        }
+        connection->fd = fd;
+        listener_add(&shared, &connection->pending);
+        if (!connection_read(&connection->pending))
+            return false;
+    }
+    return true;
+}
+
+static enum nccl_result port_open(void)
+{
+    struct port_range range = net_rails.ports;
+
+    shared.evict = connection_drop;
+    listener_init(&shared,
+                  tcp_port_listen((struct port_policy){ .required = range }, &shared_port));
+    if (shared.fd >= 0)
+        return NCCL_SUCCESS;
+    if (errno == EADDRINUSE && range.high)
+        return net_fail(NCCL_SYSTEM_ERROR,
+                        "cannot listen, because the range of ports %u-%u is used up; ask the site "
+                        "to widen ports= in plugstack.conf",
+                        range.low, range.high);
+    return net_fail_in_system("listen", "the rails");
+}
+
+/* A late peer is then refused and does not wait. A forked worker has a copy of the socket, which
+ * only the shutdown stops. */
+static void port_close(void)
+{
+    for (struct pending *each = TAILQ_FIRST(&shared.pending), *next; each; each = next) {
+        next = TAILQ_NEXT(each, others);
+        connection_drop(each);
+    }
+    shutdown(shared.fd, SHUT_RDWR);
+    close(shared.fd);
+    shared.fd = -1;
+}
 
 /* Where not all rails fit, handles begin at different ones, so that all are used. */
 static void entries_write(struct handle *handle)
@@ -56,25 +206,40 @@ enum nccl_result net_listen(int device, void *handle, void **listener)
 {
     struct net_listener *made = calloc(1, sizeof(*made));
     struct handle own = { 0 };
-    enum nccl_result result = made && getentropy(made->key, sizeof(made->key)) == 0
-                                  ? net_listener_add(made, &own.port)
-                                  : net_fail_in_system("listen", "the rails");
 
     (void)device;
-    if (result != NCCL_SUCCESS) {
+    pthread_mutex_lock(&lock);
+    enum nccl_result result = !made || getentropy(own.key, sizeof(own.key)) < 0
+                                  ? net_fail_in_system("listen", "the rails")
+                              : shared.fd < 0 ? port_open()
+                                              : NCCL_SUCCESS;
+
+    if (result == NCCL_SUCCESS) {
+        memcpy(made->key, own.key, sizeof(own.key));
+        LIST_INSERT_HEAD(&listeners, made, others);
+        shared.limit += net_rails.count;
+        own.port = shared_port;
+        entries_write(&own);
+        memcpy(handle, &own, sizeof(own));
+        *listener = made;
+    } else {
         free(made);
-        return result;
     }
-    memcpy(own.key, made->key, sizeof(own.key));
-    entries_write(&own);
-    memcpy(handle, &own, sizeof(own));
-    *listener = made;
-    return NCCL_SUCCESS;
+    pthread_mutex_unlock(&lock);
+    return result;
 }
 
-enum nccl_result net_close_listen(void *listener)
+enum nccl_result net_close_listen(void *opaque)
 {
-    net_listener_remove(listener);
+    struct net_listener *listener = opaque;
+
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(listener, others);
+    shared.limit -= net_rails.count;
+    if (LIST_EMPTY(&listeners))
+        port_close();
+    pthread_mutex_unlock(&lock);
+    net_flow_destroy(listener->flow);
     free(listener);
     return NCCL_SUCCESS;
 }
@@ -90,7 +255,7 @@ static enum nccl_result links_dial(struct net_flow *flow, const struct handle *h
 
         if (!rail || net_flow_has(flow, rail))
             continue;
-        union net_endpoint own = rail->own;
+        union socket_address own = rail->own;
 
         net_rail_suffix(&own, &bytes);
         if (bytes != entry[1])
@@ -107,22 +272,22 @@ static enum nccl_result links_dial(struct net_flow *flow, const struct handle *h
     return NCCL_SUCCESS;
 }
 
-/* A greeting is far smaller than any socket's buffer, so it goes whole or not at all. */
-static enum nccl_result links_greet(struct dial *dial)
+/* A hello is far smaller than any socket's buffer, so it goes whole or not at all. */
+static enum nccl_result hellos_send(struct dial *dial)
 {
-    struct net_greeting greeting = { .link_count = (uint8_t)dial->flow->link_count };
+    struct net_hello hello = { .link_count = (uint8_t)dial->flow->link_count };
 
-    memcpy(greeting.key, dial->key, sizeof(greeting.key));
+    memcpy(hello.key, dial->key, sizeof(hello.key));
     for (int i = 0; i < dial->flow->link_count; i++) {
         const struct net_link *link = &dial->flow->links[i];
         struct pollfd writable = { .fd = link->fd, .events = POLLOUT };
 
-        if (bits_have(dial->greeted, i) || poll(&writable, 1, 0) <= 0)
+        if (bits_have(dial->hello_sent, i) || poll(&writable, 1, 0) <= 0)
             continue;
-        greeting.rail = (uint8_t)link->rail->number;
-        if (send(link->fd, &greeting, sizeof(greeting), MSG_NOSIGNAL) != sizeof(greeting))
+        hello.rail = (uint8_t)link->rail->number;
+        if (send(link->fd, &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
             return net_fail_in_system("connect", link->rail->interface);
-        dial->greeted |= bit(i);
+        dial->hello_sent |= bit(i);
     }
     return NCCL_SUCCESS;
 }
@@ -153,10 +318,10 @@ static enum nccl_result dial_advance(const struct handle *handle, void **flow)
         dial->flow->link_count ? NCCL_SUCCESS : links_dial(dial->flow, handle);
 
     if (result == NCCL_SUCCESS)
-        result = links_greet(dial);
+        result = hellos_send(dial);
     if (result != NCCL_SUCCESS)
         net_flow_destroy(dial->flow);
-    else if (bits_count(dial->greeted) == dial->flow->link_count)
+    else if (bits_count(dial->hello_sent) == dial->flow->link_count)
         *flow = dial->flow;
     else
         return NCCL_SUCCESS;
@@ -172,18 +337,32 @@ enum nccl_result net_connect(int device, void *handle, void **flow)
     (void)device;
     *flow = NULL;
     memcpy(&theirs, handle, sizeof(theirs));
-    pthread_mutex_lock(&dials_lock);
+    pthread_mutex_lock(&lock);
     enum nccl_result result = dial_advance(&theirs, flow);
 
-    pthread_mutex_unlock(&dials_lock);
+    pthread_mutex_unlock(&lock);
     return result;
 }
 
-enum nccl_result net_accept(void *listener, void **flow)
+static bool flow_is_whole(const struct net_listener *listener)
 {
-    struct net_flow *whole;
-    enum nccl_result result = net_listener_answer(listener, &whole);
+    return listener->flow && listener->flow->link_count == listener->expected_links;
+}
 
-    *flow = whole;
+/* Serves the connections of all listeners. */
+enum nccl_result net_accept(void *opaque, void **flow)
+{
+    struct net_listener *listener = opaque;
+    enum nccl_result result = NCCL_SUCCESS;
+
+    *flow = NULL;
+    pthread_mutex_lock(&lock);
+    if (!flow_is_whole(listener) && !connections_serve()) {
+        result = net_fail_in_system("accept", "the rails");
+    } else if (flow_is_whole(listener)) {
+        *flow = listener->flow;
+        listener->flow = NULL;
+    }
+    pthread_mutex_unlock(&lock);
     return result;
 }

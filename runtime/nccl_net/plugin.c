@@ -1,7 +1,7 @@
 /* The entry points of libnccl-net-gcoll.so, a network plugin that stripes NCCL's traffic over TCP
  * on all rails. NCCL sees one NIC that is as fast as all rails together, so it needs to know
  * nothing of them. NCCL stages GPU data in host memory itself. */
-#include "nccl_net/listener.h"
+#include "nccl_net/flow.h"
 #include "nccl_net/meeting.h"
 #include "proto/message.h"
 #include "proto/nccl_net_env.h"
@@ -15,8 +15,6 @@ static enum nccl_result plugin_init(net_logger *logger)
     net_log = logger;
     enum nccl_result result = net_rails_read();
 
-    if (result == NCCL_SUCCESS)
-        result = net_listener_confine();
     for (int i = 0; i < net_rails.count; i++)
         net_log(NET_LOG_INFO, NET_LOG_INIT_AND_NET, __func__, __LINE__,
                 "NET/gcoll: using %s at %u Mbit/s", net_rails.each[i].interface,

@@ -4,30 +4,25 @@
 
 #include <errno.h>
 #include <net/if.h>
-#include <netinet/in.h>
-#include <stdbool.h>
 #include <string.h>
 
 #include "nccl_net/abi.h"
 #include "util/bounds.h"
-
-union net_endpoint {
-    struct sockaddr any;
-    struct sockaddr_in ipv4;
-    struct sockaddr_in6 ipv6;
-};
+#include "util/socket.h"
+#include "util/tcp_port.h"
 
 struct net_rail {
     int number;
     bool tied;
-    uint32_t mbps;
+    uint32_t mbps, peer_timeout_ms;
     char interface[IF_NAMESIZE];
-    union net_endpoint own;
+    union socket_address own;
 };
 
 extern struct net_rails {
     int count;
     struct net_rail each[MAX_RAILS];
+    struct port_range ports; /* the site's, if it has set a range */
 } net_rails;
 
 extern net_logger *net_log;
@@ -53,10 +48,10 @@ static inline const struct net_rail *net_rail_find(int number)
 }
 
 /* The last bytes of an address on the rail, which are all that differs between nodes. */
-uint8_t *net_rail_suffix(union net_endpoint *endpoint, size_t *bytes);
+uint8_t *net_rail_suffix(union socket_address *address, size_t *bytes);
 
 /* Begins to connect. Returns -1 with errno. */
 int net_rail_dial(const struct net_rail *rail, const uint8_t *suffix, uint16_t port);
 
-/* Sets up a socket that was dialled or accepted. */
+/* Sets up a socket that was accepted. */
 void net_rail_adopt(const struct net_rail *rail, int fd);

@@ -10,17 +10,17 @@
 enum {
     AGENT_ARGS_FD = 3,
     LISTENER_FD,
-    CONTROL_SOCKET_FD
+    CONTROL_SOCKET_FD,
+    USER_STDERR_FD /* the first task's, and only if the log is above its default level */
 };
 
 /* From the node's first task, which starts the agent. */
 struct agent_args {
-    struct task_order order;
+    struct task_args task;
     struct settings settings;
-    enum exchange_mode exchange;  /* never EXCHANGE_AUTO */
-    struct port_range ports;      /* the site's ports= */
-    struct port_range srun_ports; /* SrunPortRange, which the agent uses if the site set none */
-    struct error problem;         /* why the launch must fail; the agent tells the whole step */
+    enum exchange_mode exchange; /* never EXCHANGE_AUTO */
+    struct port_policy ports;
+    struct error problem; /* why the launch must fail; the agent tells the whole step */
     int64_t started_ns;
 };
 

@@ -7,6 +7,8 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -22,3 +24,30 @@ struct journal_entry {
 };
 
 _Static_assert(sizeof(struct journal_entry) == 16, "the journal's format changed");
+
+/* An entry as the agent has read and checked it. */
+struct journal_packet {
+    uint32_t rank, rail;
+    const void *data;
+    size_t owed;
+};
+
+/* Reads the next entry from offset `at` of a journal of `size` bytes, and moves `at` beyond it. An
+ * entry that does not fit ends its chunk. False at the journal's end. */
+static inline bool journal_next(const void *journal, size_t size, size_t *at,
+                                struct journal_packet *packet)
+{
+    for (size_t end; (end = (*at / JOURNAL_CHUNK_BYTES + 1) * JOURNAL_CHUNK_BYTES) <= size;
+         *at = end) {
+        const struct journal_entry *entry = (const void *)((const char *)journal + *at);
+        size_t room = entry->room;
+
+        *packet = (struct journal_packet){ entry->rank, entry->rail, entry + 1, entry->owed };
+        if (room >= sizeof(*entry) + packet->owed && room <= end - *at &&
+            room % sizeof(*entry) == 0) {
+            *at += room;
+            return true;
+        }
+    }
+    return false;
+}

@@ -6,13 +6,14 @@
  * cannot authenticate its PMIx server's connections, so a fence that reached slurmstepd then would
  * hang the step.
  *
- * Each record ends with a proof: a hash keyed with the ticket, a secret that srun gave both
- * sides. */
+ * The wire is keyed with the ticket, a secret that srun gave both sides, so each record ends with
+ * a proof. */
 #pragma once
 
 #include "proto/forwarded.h"
-#include "proto/nodeinfo.h"
 #include "proto/wire.h"
+
+_Static_assert((int)TICKET_LETTERS == KEY_BYTES, "the ticket is the key");
 
 /* The first two, and the start of their data, stay in every release. */
 enum meeting_kind {
@@ -29,7 +30,6 @@ enum meeting_kind {
 };
 
 enum {
-    MEETING_PROOF_BYTES = 16,
     MAX_HELLO_BYTES = 1024,
     MAX_NODEINFO_BYTES = 16 << 20,
     MAX_NODEINFOS_BYTES = 1 << 30,
@@ -50,9 +50,13 @@ struct meeting_failure {
     struct error cause;
 };
 
-extern char meeting_ticket[TICKET_LETTERS];
+/* The initial shape of the agents' tree, down which the node infos travel. Nodes are numbered in
+ * the order of their lowest ranks. */
+enum {
+    FAN_OUT = 8
+};
 
-void meeting_record_send(struct wire *wire, enum meeting_kind kind, const void *data, size_t bytes);
-
-/* False if the sender lacks the ticket. Takes the proof off `*bytes`. */
-bool meeting_record_holds(uint32_t kind, const void *data, size_t *bytes);
+static inline int parent_of(int node)
+{
+    return node > 0 ? (node - 1) / FAN_OUT : -1;
+}

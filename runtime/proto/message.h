@@ -33,7 +33,7 @@ enum {
 
 enum message_kind {
     /* Between the library and the agent. */
-    MESSAGE_REFUSAL = 1,  /* code, text */
+    MESSAGE_REFUSAL = 1,  /* code, text; to an attached rank, why the agent is about to die */
     MESSAGE_ATTACH,       /* rank; rail: workers in the task; text: their marker */
     MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory, the doorbells; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */

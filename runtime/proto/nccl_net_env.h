@@ -4,8 +4,9 @@
 
 #define NET_NAME "gcoll"
 
-/* RAIL/INTERFACE/ADDRESS/TIED/MBPS for each, with commas between. RAIL is the same number on all
- * nodes, and TIED is 1 if sockets must be bound to the interface. */
+/* RAIL/INTERFACE/ADDRESS/TIED/MBPS/TIMEOUT for each, with commas between. RAIL is the same number
+ * on all nodes, TIED is 1 if sockets must be bound to the interface, and TIMEOUT is the peer
+ * timeout in milliseconds. */
 #define NET_RAILS_VARIABLE "GCOLL_TASK_NCCL_RAILS"
 
 /* LOW-HIGH, the site's range of ports. Unset if there is none. */

@@ -11,7 +11,9 @@
 #include "util/bounds.h"
 
 struct table_rank {
-    uint32_t node, local;
+    uint32_t node;
+    uint16_t local; /* its index among the node's ranks */
+    uint16_t task;  /* the Slurm task that it runs in, as an index among the node's tasks */
     uint64_t rails; /* those nearest to the rank */
 };
 

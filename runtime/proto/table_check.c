@@ -47,7 +47,8 @@ static bool rules_are_sound(const struct step_table *table)
     return true;
 }
 
-/* The order names as many ranks as there are, and each points back to its place: so all do. */
+/* The order names as many ranks as there are, and each points back to its place: so all do.
+ * A node's ranks go through its tasks in order. */
 static bool nodes_are_sound(const struct step_table *table)
 {
     const struct table_rank *ranks = table_ranks(table);
@@ -60,11 +61,13 @@ static bool nodes_are_sound(const struct step_table *table)
         if (node->first != place || node->count == 0 || node->count > MAX_LOCAL_TASKS ||
             node->count > table->rank_count - place || !TEXT_ENDS(node->name))
             return false;
-        for (uint32_t local = 0; local < node->count; local++) {
+        for (uint32_t local = 0, task = 0; local < node->count; local++) {
             uint32_t rank = order[place++];
 
-            if (rank >= table->rank_count || ranks[rank].node != i || ranks[rank].local != local)
+            if (rank >= table->rank_count || ranks[rank].node != i || ranks[rank].local != local ||
+                ranks[rank].task - task > (local > 0))
                 return false;
+            task = ranks[rank].task;
         }
     }
     return place == table->rank_count;

@@ -1,16 +1,39 @@
 /* Queues outgoing records and reassembles incoming ones on a non-blocking socket. */
 #include "proto/wire.h"
 
-#include <errno.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 struct wire_chunk {
     STAILQ_ENTRY(wire_chunk) next;
     size_t bytes, written;
     char data[];
 };
+
+static void proof_make(const uint8_t *key, uint32_t kind, const void *data, size_t bytes,
+                       uint8_t *proof)
+{
+    crypto_generichash_state state;
+
+    crypto_generichash_init(&state, key, KEY_BYTES, PROOF_BYTES);
+    crypto_generichash_update(&state, (const uint8_t *)&kind, sizeof(kind));
+    crypto_generichash_update(&state, data, bytes);
+    crypto_generichash_final(&state, proof, PROOF_BYTES);
+}
+
+void proof_append(const uint8_t *key, uint32_t kind, void *data, size_t bytes)
+{
+    proof_make(key, kind, data, bytes, (uint8_t *)data + bytes);
+}
+
+bool proof_holds(const uint8_t *key, uint32_t kind, const void *data, size_t bytes)
+{
+    uint8_t expected[PROOF_BYTES];
+
+    proof_make(key, kind, data, bytes, expected);
+    return sodium_memcmp(expected, (const char *)data + bytes, PROOF_BYTES) == 0;
+}
 
 /* A failure shows when the wire is read. */
 static void wire_flush(struct wire *wire)
@@ -34,20 +57,22 @@ static void wire_flush(struct wire *wire)
 
 void wire_send(struct wire *wire, uint32_t kind, const void *data, size_t bytes)
 {
-    struct wire_header header = { kind, (uint32_t)bytes };
-    struct wire_chunk *chunk = allocate(sizeof(*chunk) + sizeof(header) + bytes);
+    struct wire_header header = { kind, (uint32_t)bytes + (wire->key ? PROOF_BYTES : 0) };
+    struct wire_chunk *chunk = allocate(sizeof(*chunk) + sizeof(header) + header.bytes);
 
-    chunk->bytes = sizeof(header) + bytes;
+    chunk->bytes = sizeof(header) + header.bytes;
     memcpy(chunk->data, &header, sizeof(header));
     if (bytes > 0)
         memcpy(chunk->data + sizeof(header), data, bytes);
+    if (wire->key)
+        proof_append(wire->key, kind, chunk->data + sizeof(header), bytes);
     STAILQ_INSERT_TAIL(&wire->output, chunk, next);
     wire_flush(wire);
 }
 
 static void wire_read(struct wire *wire)
 {
-    const size_t header = sizeof(wire->header);
+    const size_t header = sizeof(wire->header), proof = wire->key ? PROOF_BYTES : 0;
     ssize_t bytes = wire->record ? recv(wire->watch.fd, wire->record + (wire->received - header),
                                         header + wire->header.bytes - wire->received, 0)
                                  : recv(wire->watch.fd, (char *)&wire->header + wire->received,
@@ -59,33 +84,40 @@ static void wire_read(struct wire *wire)
         return;
     }
     wire->received += bytes;
-    if (wire->received == header && wire->header.bytes > wire->max_bytes) {
+    if (wire->received == header && wire->header.bytes > wire->max_bytes + proof) {
         wire->handler->ended(wire, EPROTO);
         return;
     }
     if (wire->received == header)
         wire->record = allocate(wire->header.bytes);
     if (wire->record && wire->received == header + wire->header.bytes) {
-        wire->handler->record(wire, wire->header.kind, wire->record, wire->header.bytes);
+        size_t size = wire->header.bytes - proof;
+
+        if (wire->key && (wire->header.bytes < proof ||
+                          !proof_holds(wire->key, wire->header.kind, wire->record, size)))
+            shutdown(wire->watch.fd, SHUT_RDWR);
+        else
+            wire->handler->record(wire, wire->header.kind, wire->record, size);
         free(wire->record);
         wire->record = NULL;
         wire->received = 0;
     }
 }
 
-static void wire_ready(struct watch *watch, uint32_t events)
+static void wire_ready(struct watch *watch)
 {
     struct wire *wire = container_of(watch, struct wire, watch);
 
-    if (events & EPOLLOUT)
+    if (watch->revents & EPOLLOUT)
         wire_flush(wire);
-    if (events & ~(uint32_t)EPOLLOUT)
+    if (watch->revents & ~(uint32_t)EPOLLOUT)
         wire_read(wire);
 }
 
-void wire_open(struct wire *wire, int fd, const struct wire_handler *handler, size_t max_bytes)
+void wire_open(struct wire *wire, struct loop *loop, int fd, const struct wire_handler *handler,
+               size_t max_bytes)
 {
-    *wire = (struct wire){ { .fd = fd, .ready = wire_ready }, handler, .max_bytes = max_bytes };
+    *wire = (struct wire){ { loop, fd, .ready = wire_ready }, handler, .max_bytes = max_bytes };
     STAILQ_INIT(&wire->output);
     watch_for(&wire->watch, EPOLLIN);
 }

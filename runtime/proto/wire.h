@@ -1,8 +1,17 @@
 /* A "wire": a stream of typed, length-prefixed records over a TCP connection, driven by the event
- * loop. Nothing blocks. Authenticating the other end is the owner's job. */
+ * loop. Nothing blocks.
+ *
+ * All authentication among the launch programs is by proofs: keyed hashes that follow the bytes
+ * they cover. A wire with a key adds a proof to each record, and hangs up on a record without the
+ * right one. A wire without a key is for a connection that a handshake has authenticated. */
 #pragma once
 
+#include "proto/nodeinfo.h"
 #include "util/loop.h"
+
+enum {
+    PROOF_BYTES = 16
+};
 
 struct wire;
 
@@ -16,7 +25,8 @@ struct wire_handler {
 struct wire {
     struct watch watch;
     const struct wire_handler *handler;
-    size_t max_bytes; /* of a record */
+    size_t max_bytes;   /* of a record's data */
+    const uint8_t *key; /* KEY_BYTES, or NULL; set after wire_open() */
     struct wire_header {
         uint32_t kind, bytes;
     } header;
@@ -25,7 +35,13 @@ struct wire {
     STAILQ_HEAD(, wire_chunk) output;
 };
 
-void wire_open(struct wire *wire, int fd, const struct wire_handler *handler, size_t max_bytes);
+/* The proof lies right behind the `bytes` of `data`. `kind` keeps it from serving another purpose.
+ */
+void proof_append(const uint8_t *key, uint32_t kind, void *data, size_t bytes);
+bool proof_holds(const uint8_t *key, uint32_t kind, const void *data, size_t bytes);
+
+void wire_open(struct wire *wire, struct loop *loop, int fd, const struct wire_handler *handler,
+               size_t max_bytes);
 
 /* Copies the data. */
 void wire_send(struct wire *wire, uint32_t kind, const void *data, size_t bytes);

@@ -1,11 +1,10 @@
 /* Creates and maps sealed memfds. */
 #include "util/sealed.h"
 
-#include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "util/close_failing.h"
 
@@ -19,6 +18,14 @@ int sealed_create(const char *name, const void *data, size_t size)
     if (fd >= 0 &&
         (written < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) < 0))
         return close_failing(fd);
+    return fd;
+}
+
+int bytes_seal(const char *name, FILE *stream, struct bytes *bytes)
+{
+    int fd = fclose(stream) == 0 ? sealed_create(name, bytes->data, bytes->size) : -1;
+
+    free(bytes->data);
     return fd;
 }
 

@@ -1,11 +1,7 @@
 /* Finds a free TCP port, within the site's range if there is one. */
 #include "util/tcp_port.h"
 
-#include <errno.h>
 #include <netinet/in.h>
-#include <stdbool.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "util/clock.h"
 #include "util/close_failing.h"
@@ -14,18 +10,6 @@
 enum {
     SPARE_PORTS = 4
 };
-
-static struct port_range confinement, preference;
-
-void tcp_ports_confine(struct port_range range)
-{
-    confinement = range;
-}
-
-void tcp_ports_prefer(struct port_range range)
-{
-    preference = range;
-}
 
 /* `*port` is the one wanted, or 0. */
 static int port_bind(uint16_t *port, bool listens)
@@ -67,21 +51,21 @@ static int port_search(int first, int count, uint16_t *port, bool listens)
 }
 
 /* A listener could take a port that is only reserved, so each kind has its half of a range. */
-static int port_take(uint16_t *port, bool listens)
+static int port_take(struct port_range range, uint16_t *port, bool listens)
 {
-    int count = (confinement.high - confinement.low + 1) / 2;
+    int count = (range.high - range.low + 1) / 2;
 
     *port = 0;
     if (count == 0)
         return port_bind(port, listens);
-    return port_search(confinement.low + (listens ? 0 : count), count, port, listens);
+    return port_search(range.low + (listens ? 0 : count), count, port, listens);
 }
 
-static bool preference_has_room(void)
+static bool range_has_room(struct port_range range)
 {
     int vacant = 0;
 
-    for (int number = preference.high; number && number >= preference.low; number--) {
+    for (int number = range.high; number && number >= range.low; number--) {
         int fd = port_bind(&(uint16_t){ (uint16_t)number }, true);
 
         if (fd < 0)
@@ -93,15 +77,16 @@ static bool preference_has_room(void)
     return false;
 }
 
-int tcp_port_listen(uint16_t *port)
+int tcp_port_listen(struct port_policy policy, uint16_t *port)
 {
-    int count = preference_has_room() ? preference.high - preference.low + 1 : 0;
-    int fd = port_search(preference.low, count, port, true);
+    struct port_range range = policy.preferred;
+    int count = range_has_room(range) ? range.high - range.low + 1 : 0;
+    int fd = port_search(range.low, count, port, true);
 
-    return fd >= 0 ? fd : port_take(port, true);
+    return fd >= 0 ? fd : port_take(policy.required, port, true);
 }
 
-int tcp_port_reserve(uint16_t *port)
+int tcp_port_reserve(struct port_policy policy, uint16_t *port)
 {
-    return port_take(port, false);
+    return port_take(policy.required, port, false);
 }

@@ -11,18 +11,25 @@ struct port_range {
     uint16_t low, high; /* both 0 for any port */
 };
 
-/* From now on this process takes its ports from `range`, for a site's firewall. EADDRINUSE then
- * means that the range is full. */
-void tcp_ports_confine(struct port_range range);
+/* Where a process takes its ports. */
+struct port_policy {
+    /* The site's ports=, for its firewall. EADDRINUSE means that this range is full. */
+    struct port_range required;
+    /* SrunPortRange, which listeners try first. It is Slurm's: a listener goes elsewhere if the
+     * range is nearly full, and no port is reserved there. */
+    struct port_range preferred;
+};
 
-/* From now on this process's listeners try `range` first. This is for SrunPortRange, which is
- * Slurm's: a listener goes elsewhere if the range is nearly full, and no port is reserved there. */
-void tcp_ports_prefer(struct port_range range);
+/* If so, a firewall may close all other ports. */
+static inline bool port_policy_is_set(struct port_policy policy)
+{
+    return policy.required.high || policy.preferred.high;
+}
 
-int tcp_port_listen(uint16_t *port);
+int tcp_port_listen(struct port_policy policy, uint16_t *port);
 
 /* Keeps a port free for the application, which may bind it while the caller holds it. */
-int tcp_port_reserve(uint16_t *port);
+int tcp_port_reserve(struct port_policy policy, uint16_t *port);
 
 /* Parses "LOW-HIGH". The caller checks the numbers. */
 static inline bool port_range_read(const char *text, struct port_range *range)

@@ -1,30 +1,33 @@
-/* News from another agent, through to the census and to the message for a rank. */
-#include "util/clock.h"
-
-/* Each input has a second of its own, so that a run can be repeated. */
-static int64_t now_ms;
-#define clock_ms() now_ms
-
-#include "launch/agent/overlay/event.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
-#include "launch/agent/ranks/program.h"
+/* Events from another agent, through to the straggler query and to the message for a rank. */
+#include "launch/agent/ranks/stragglers.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/stepped_loop.h"
 
-static struct client program;
-static struct task task = { .rank = 1, .program = &program, .programs = 1 };
-static struct task *by_rank[] = { &task };
-static bool told;
-
-struct agent agent = {
-    .agent_args.order.world_size = 64, .task_count = 1, .tasks = &task, .by_rank = by_rank
+enum {
+    RANK_COUNT = 64
 };
+
+static struct step step = { .args.task.world_size = RANK_COUNT };
+static struct client program;
+static struct task task = { .first_rank = 1 };
+static struct rank rank = { 1, .task = &task, .program = &program, .programs = 1 };
+static struct tasks tasks = { .count = 1, .rank_count = 1, .ranks = (struct rank *[]){ &rank } };
+static struct handshake handshake = { .step = &step };
+static struct tree tree;
+static struct programs programs = { &step, &tasks, .tree = &tree };
+static bool told;
 
 void fuzz_seeds(void)
 {
     static const struct event seeds[] = {
-        { MESSAGE_RANK_KILLED, 0, 3, -4, 0, "rank 3 on n1 was killed by signal 9" },
-        { MESSAGE_COMM_FAILED, 0, 2, -5, 7, "rank 2 called gcoll_comm_abort" },
-        { MESSAGE_STRAGGLERS, 0, 0, 5, 7, "0-7,12,16-64:8" },
-        { EVENT_PROBED, 0, 1, 0, 2, "" },
+        { EVENT_RANK_FAILED,
+          .rank_failed = { 3, 0, 1 },
+          { "rank 3 on n1 was killed by signal 9" } },
+        { EVENT_NODE_LOST, .node_lost = { 0 }, { "the gcoll-agent on n1 has died" } },
+        { EVENT_COMM_FAILED, .comm_failed = { 7, 0, -5 }, { "rank 2 called gcoll_comm_abort" } },
+        { EVENT_STRAGGLER_QUERY, .query = { 7, 0, 5 }, { "0-7,12,16-63:8" } },
+        { EVENT_STRAGGLER_QUERY, .query = { 8, 1, 5 }, { "0-7" } },
+        { EVENT_RAILS_PROBED, .probed = { .silent = 2 } },
     };
 
     for (size_t i = 0; i < COUNT_OF(seeds); i++) {
@@ -34,62 +37,74 @@ void fuzz_seeds(void)
     }
 }
 
-struct task *task_of_rank(uint32_t rank)
-{
-    return rank == task.rank ? &task : NULL;
-}
-
-const struct activity *program_activity(const struct task *of, uint32_t epoch)
-{
-    static const struct activity activity = { .marks_taken = 1,
-                                              .marks = { { 7, .started = 4, .ended = 4 } } };
-
-    return epoch < of->programs ? &activity : NULL;
-}
-
-void tree_spread(const struct event *event)
-{
-    assert(event_bytes(event) <= sizeof(*event));
-}
-
-void launch_hear_event(const struct event *event, bool own)
-{
-    (void)own;
-    text_touch(event->text);
-}
-
 void client_send(struct client *client, const struct message *message, int fd)
 {
     assert(client == &program && fd < 0 && memchr(message->text, '\0', sizeof(message->text)));
+    assert(message->rank < RANK_COUNT);
     told = true;
+}
+
+/* No event may end a program's connection. */
+void client_catch_up(struct client *client)
+{
+    assert(!client);
 }
 
 void client_close(struct client *client)
 {
-    assert(client != &program);
+    assert(!client);
+}
+
+void client_refuse(struct client *client, int code, const char *format, ...)
+{
+    (void)code, (void)format;
+    assert(!client);
+}
+
+static void event_take(struct tree *of, const struct event *event, bool own)
+{
+    assert(of == &tree && own && event_bytes(event) <= sizeof(*event));
+    programs_tell(&programs, event);
+    if (event->kind == EVENT_STRAGGLER_QUERY)
+        stragglers_answer(&programs, event);
 }
 
 static bool record_take(struct record record)
 {
-    event_receive(record.data, record.size);
+    struct event event;
+
+    if (event_parse(record.data, record.size, &step.plan.node_map, &event))
+        tree_publish(&tree, &event);
     return told;
 }
 
-static void key_keep(void *key)
+/* One node, and a rank that has ended four collectives on communicator 7. */
+static void step_make(void)
 {
-    (void)key;
+    static const struct nodeinfo *nodeinfo;
+    struct nodeinfo_draft draft;
+
+    nodeinfo_draft_begin(&draft, "n1", 1, 0);
+    nodeinfo = nodeinfo_draft_end(&draft);
+    step.plan.node_map = (struct node_map){ 1, RANK_COUNT, &nodeinfo };
+    assert(programs_prepare(&programs) == 0);
+    *(struct activity *)program_activity(&programs, &rank, 0) =
+        (struct activity){ .marks_taken = 1, .marks = { { 7, .started = 4, .ended = 4 } } };
 }
 
 bool fuzz_input(void *data, size_t size)
 {
-    tdestroy(known, key_keep);
-    known = NULL;
-    for (struct item *item; (item = STAILQ_FIRST(&items)); free(item))
-        STAILQ_REMOVE_HEAD(&items, next);
+    static const struct tree_handler handler = { .event = event_take };
+
+    if (!step.loop)
+        step_make();
+    step.loop = loop_reset();
+    tree_init(&tree, &handshake, &handler);
     told = false;
-    now_ms += 1000;
     bool heard = records_each(data, size, record_take);
 
-    event_hand_over(&task);
+    search_tree_free(tree.events.index);
+    for (struct kept_event *kept; (kept = STAILQ_FIRST(&tree.events.kept)); free(kept))
+        STAILQ_REMOVE_HEAD(&tree.events.kept, next);
     return heard;
 }

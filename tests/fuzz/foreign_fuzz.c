@@ -1,10 +1,12 @@
 /* NCCL's and Open MPI's files of settings. Whatever else a file holds, its last line counts, unless
  * that is a comment. */
-#include "launch/task/terms.c" /* NOLINT(bugprone-suspicious-include): for its reading of a value */
-
 #include <stdio.h>
 
+#include "config/foreign_setting.h"
+#include "launch/task/resolve.h"
 #include "tests/fuzz/fuzz.h"
+
+#define ASYNC_MODEX "pmix_base_async_modex"
 
 void fuzz_seeds(void)
 {

@@ -17,15 +17,16 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 
 patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* core/*/* gpu/* \
 		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
-	$(addprefix runtime/util/,error log text spawn tcp_port sealed rank_list machine_file name_ranges \
+	$(addprefix runtime/util/,error log text spawn loop socket tcp_port sealed rank_list machine_file name_ranges \
 		node_list pool module) \
-	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
+	$(addprefix runtime/launch/,task/task_start task/command task/resolve meet/server agent/task \
+		agent/overlay/* agent/ranks/* agent/bootstrap/meeting) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
-	$(addprefix runtime/nccl_net/,listener flow meeting) \
+	$(addprefix runtime/nccl_net/,flow meeting) \
 	$(addprefix runtime/topo/,gpu_visible machine_cpu_list machine_devices ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack status/status_print \
-		status/status_report) \
+		status/status_report status/status_node status/status_slurm) \
 	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))

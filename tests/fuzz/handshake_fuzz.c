@@ -1,10 +1,11 @@
 /* Either end of the handshake, against a peer that says what it likes. The peer works the proofs
  * out for itself, and nothing may be believed without the right one. */
-#include "launch/agent/overlay/handshake.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
-
+#include <sodium.h>
 #include <sys/ioctl.h>
-#include <sys/un.h>
+#include <unistd.h>
 
+#include "launch/agent/overlay/handshake.h"
+#include "launch/agent/overlay/route.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stepped_loop.h"
 
@@ -22,19 +23,21 @@ enum action {
 
 enum {
     NODE_COUNT = 3,
-    PARENT = NODE_COUNT,
+    PARENT = 0,
+    SELF = 1,
     CROWD_SIZE = 2,
-    PROOF_AT = offsetof(struct transcript, greeting_proof),
+    HELLO_AT = offsetof(struct transcript, hello),
+    REPLY_AT = offsetof(struct transcript, reply),
+    PROOF_AT = offsetof(struct transcript, hello_proof),
     REPLY_PROOF_AT = offsetof(struct transcript, reply_proof)
 };
 
-struct agent agent;
-
-static const uint8_t keys[NODE_COUNT + 1][KEY_BYTES] = { { 1 }, { 2 }, { 3 }, { 4 } };
-static const struct greeting own_greeting = { PURPOSE_LINK, .to_node = 1 };
-static struct sockaddr_un address = { .sun_family = AF_UNIX };
-static socklen_t address_bytes = sizeof(address);
-static int listening, dials_open;
+static struct step step;
+static struct handshake handshake, fresh;
+static struct nodeinfo nodeinfos[NODE_COUNT];
+static uint8_t keys[NODE_COUNT][KEY_BYTES]; /* that each node shares with the agent */
+static const struct hello own_hello = { PURPOSE_LINK, .to_node = 2 };
+static int listening, dials_open, dialled_fd = -1;
 static bool joined;
 
 static struct {
@@ -52,13 +55,14 @@ static void proof_seed(bool right)
 
 static void both_ends_seed(uint32_t number, bool right)
 {
-    struct greeting greeting = { .purpose = number,
-                                 .rail = number == PURPOSE_TREE,
-                                 .from_node = 2 };
+    struct hello hello = { .purpose = number,
+                           .rail = number == PURPOSE_LINK,
+                           .from_node = number == PURPOSE_TREE ? PARENT : 2,
+                           .to_node = SELF };
 
     seed_append_record(CALL, NULL, 0);
-    seed_append_record(SAY, &greeting, sizeof(greeting));
-    seed_append_record(SAY, "a nonce, in full", NONCE_BYTES);
+    seed_append_record(SAY, &hello, sizeof(hello));
+    seed_append_record(SAY, "a nonce, in full", 16);
     proof_seed(right);
     seed_append_record(NODEINFOS_COME, NULL, 0);
     seed_append_record(CROWD, NULL, 0);
@@ -66,13 +70,13 @@ static void both_ends_seed(uint32_t number, bool right)
     seed_end();
     seed_append_record(NODEINFOS_COME, NULL, 0);
     seed_append_record(ANSWER, NULL, 0);
-    seed_append_record(SAY, "the challenge...", NONCE_BYTES);
+    seed_append_record(SAY, "the challenge...", 16);
     seed_append_record(SAY, &number, sizeof(number));
     proof_seed(right);
     seed_end();
 }
 
-/* Each purpose and each verdict, and one beyond. */
+/* Each purpose and each reply, and one beyond. */
 void fuzz_seeds(void)
 {
     for (uint32_t number = 0; number <= PURPOSE_COUNT; number++) {
@@ -81,27 +85,23 @@ void fuzz_seeds(void)
     }
 }
 
-const uint8_t *keys_with_parent(void)
+/* Only the first attempt of a dial gets through. */
+int route_connect(const struct step *of, int node, int rail, uint16_t port, bool cautious)
 {
-    return keys[PARENT];
-}
+    int fd = dialled_fd;
 
-const uint8_t *keys_with_node(uint32_t node)
-{
-    return agent.step_plan.node_map.nodeinfos && node < NODE_COUNT ? keys[node] : NULL;
-}
-
-void socket_tune(int fd)
-{
-    assert(fd >= 0);
+    assert(of == &step && node == (int)own_hello.to_node && !rail && !port && !cautious);
+    dialled_fd = -1;
+    errno = ECONNREFUSED;
+    return fd;
 }
 
 /* Puts the next byte of one end in its place in the transcript. */
 static void byte_note(bool of_dialer, size_t *count, uint8_t byte)
 {
-    size_t at = of_dialer              ? GREETING_AT + *count
-                : *count < GREETING_AT ? *count
-                                       : REPLY_AT - GREETING_AT + *count;
+    size_t at = of_dialer           ? HELLO_AT + *count
+                : *count < HELLO_AT ? *count
+                                    : REPLY_AT - HELLO_AT + *count;
 
     if (at < (of_dialer ? REPLY_AT : sizeof(peer.transcript)))
         ((uint8_t *)&peer.transcript)[at] = byte;
@@ -127,12 +127,15 @@ static void peer_hear(void)
 
 static void peer_proof(size_t at, uint8_t proof[PROOF_BYTES])
 {
-    const struct greeting *greeting = &peer.transcript.greeting;
-    uint32_t node = !peer.calls                              ? own_greeting.to_node
-                    : greeting->purpose == PURPOSE_NODEINFOS ? PARENT
-                                                             : greeting->from_node % NODE_COUNT;
+    const struct hello *hello = &peer.transcript.hello;
+    uint32_t kind = (uint32_t)at, node = !peer.calls ? own_hello.to_node
+                                         : step.plan.node_map.nodeinfos
+                                             ? hello->from_node % NODE_COUNT
+                                             : PARENT;
+    uint8_t covered[sizeof(kind) + sizeof(peer.transcript)];
 
-    crypto_generichash(proof, PROOF_BYTES, (uint8_t *)&peer.transcript, at, keys[node], KEY_BYTES);
+    memcpy(mempcpy(covered, &kind, sizeof(kind)), &peer.transcript, at);
+    crypto_generichash(proof, PROOF_BYTES, covered, sizeof(kind) + at, keys[node], KEY_BYTES);
 }
 
 static bool is_proven(size_t at)
@@ -156,19 +159,20 @@ static void connection_take(int fd, size_t consumed)
     joined = true;
 }
 
-static enum reply check(const struct greeting *greeting)
+static enum reply check(void *context, const struct hello *hello)
 {
+    assert(context == &step);
     assert(peer.calls && is_proven(PROOF_AT));
-    assert(memcmp(greeting, &peer.transcript.greeting, sizeof(*greeting)) == 0);
-    assert(greeting->purpose == PURPOSE_NODEINFOS ||
-           (agent.step_plan.node_map.nodeinfos && greeting->from_node < NODE_COUNT));
-    return greeting->rail % (REPLY_ENDED + 1);
+    assert(memcmp(hello, &peer.transcript.hello, sizeof(*hello)) == 0);
+    assert(step.plan.node_map.nodeinfos ? hello->from_node < NODE_COUNT && hello->to_node == SELF
+                                        : hello->purpose == PURPOSE_TREE);
+    return hello->rail % (REPLY_ENDED + 1);
 }
 
-static void adopt(const struct greeting *greeting, int fd)
+static void adopt(void *context, const struct hello *hello, int fd)
 {
-    assert(check(greeting) == REPLY_ACCEPTED);
-    connection_take(fd, REPLY_AT - GREETING_AT);
+    assert(check(context, hello) == REPLY_ACCEPTED);
+    connection_take(fd, REPLY_AT - HELLO_AT);
 }
 
 static void dialled(void *context, int fd, int reply)
@@ -179,30 +183,10 @@ static void dialled(void *context, int fd, int reply)
     peer_hear();
     assert(reply < 0 || is_proven(REPLY_PROOF_AT));
     if (fd >= 0)
-        connection_take(fd, sizeof(peer.transcript) - (REPLY_AT - GREETING_AT));
+        connection_take(fd, sizeof(peer.transcript) - (REPLY_AT - HELLO_AT));
 }
 
-static void listen_again(void)
-{
-    static const struct acceptor table[PURPOSE_COUNT] = {
-        { check, adopt }, { check, adopt }, { check, adopt }, { check, adopt }
-    };
-
-    handshake_listen(listening, table);
-    stranger_limit = CROWD_SIZE;
-}
-
-static int call(void)
-{
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-
-    if (connect(fd, (struct sockaddr *)&address, address_bytes) < 0)
-        abort();
-    loop_drain();
-    return fd;
-}
-
-/* A greeting that waits for the node infos does not notice, so its timer must end it. */
+/* A hello that waits for the node infos does not notice, so its timer must end it. */
 static void peer_hang_up(void)
 {
     if (peer.fd >= 0)
@@ -210,7 +194,7 @@ static void peer_hang_up(void)
     peer.fd = -1;
     loop_drain();
     loop_skip();
-    assert(dials_open == 0 && stranger_count == 0);
+    assert(dials_open == 0 && handshake.acceptor.listener.count == 0);
     memset(&peer, 0, sizeof(peer));
     peer.fd = -1;
 }
@@ -220,15 +204,15 @@ static void crowd_pass(void)
     int crowd[CROWD_SIZE + 1];
 
     for (int i = 0; i <= CROWD_SIZE; i++)
-        crowd[i] = call();
-    assert(stranger_count == CROWD_SIZE);
+        crowd[i] = local_connect();
+    assert(handshake.acceptor.listener.count == CROWD_SIZE);
     for (int i = 0; i <= CROWD_SIZE; i++)
         close(crowd[i]);
 }
 
 static bool action_take(struct record record)
 {
-    static const struct nodeinfo *nodeinfos[NODE_COUNT];
+    static const struct nodeinfo *all[NODE_COUNT] = { &nodeinfos[0], &nodeinfos[1], &nodeinfos[2] };
     enum action action = record.kind % ACTION_COUNT;
     uint8_t proof[PROOF_BYTES];
 
@@ -236,18 +220,20 @@ static bool action_take(struct record record)
         peer_hang_up();
     if (action == CALL) {
         peer.calls = true;
-        peer.fd = call();
-    } else if (action == ANSWER && agent.step_plan.node_map.nodeinfos) {
+        peer.fd = local_connect();
+    } else if (action == ANSWER && step.plan.node_map.nodeinfos) {
         dials_open++;
-        dial_start(socket_pair(&peer.fd), &own_greeting, 1000, dialled, NULL);
+        dialled_fd = socket_pair(&peer.fd);
+        dial_start(&handshake, own_hello, 1000, dialled, NULL);
     } else if (action == SAY) {
         peer_say(record.data, record.size);
     } else if (action == PROVE) {
         peer_proof(peer.calls ? PROOF_AT : REPLY_PROOF_AT, proof);
         peer_say(proof, sizeof(proof));
     } else if (action == NODEINFOS_COME) {
-        agent.step_plan.node_map.nodeinfos = nodeinfos;
-        listen_again();
+        step.plan.node_map = (struct node_map){ NODE_COUNT, NODE_COUNT, all };
+        step.node = SELF;
+        handshake_listen(&handshake, listening, NULL);
     } else if (action == CROWD) {
         crowd_pass();
     } else if (action == WAIT) {
@@ -258,27 +244,37 @@ static bool action_take(struct record record)
     return joined;
 }
 
-/* The kernel picks an unused name for it. */
-static void listener_open(void)
+/* The keys are made once, because that is slow. */
+static void agent_make(void)
 {
-    struct sockaddr *name = (struct sockaddr *)&address;
+    static struct shared_key derived[NODE_COUNT];
+    uint8_t secret[KEY_BYTES];
 
-    listening = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    if (sodium_init() < 0 || listening < 0 || bind(listening, name, sizeof(sa_family_t)) < 0 ||
-        listen(listening, 1) < 0 || getsockname(listening, name, &address_bytes) < 0)
+    if (sodium_init() < 0)
         abort();
+    listening = local_listen();
+    handshake_init(&fresh, &step);
+    fresh.acceptor.listener.limit = CROWD_SIZE;
+    fresh.with_node = derived;
+    for (int purpose = 0; purpose < PURPOSE_COUNT; purpose++)
+        fresh.services[purpose] = (struct service){ &step, check, adopt };
+    for (int node = 0; node < NODE_COUNT; node++) {
+        crypto_box_keypair(nodeinfos[node].public_key, secret);
+        assert(crypto_box_beforenm(keys[node], fresh.public_key, secret) == 0);
+    }
 }
 
 bool fuzz_input(void *data, size_t size)
 {
-    loop_reset();
+    step = (struct step){ .loop = loop_reset() };
     if (!listening)
-        listener_open();
-    agent.step_plan.node_map.nodeinfos = NULL;
+        agent_make();
+    handshake = fresh;
     peer.fd = -1;
     joined = false;
-    listen_again();
+    handshake_listen(&handshake, listening, nodeinfos[PARENT].public_key);
     records_each(data, size, action_take);
     peer_hang_up();
+    watch_for(&handshake.acceptor.watch, 0);
     return joined;
 }

@@ -1,14 +1,6 @@
 /* The journal that a rank leaves to its agent. The input is the start of its one chunk. */
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "launch/agent/ranks/journal.h"
-#include "launch/agent/ranks/link.h"
 #include "proto/journal.h"
 #include "tests/fuzz/fuzz.h"
-
-static const char *chunk_end;
-static size_t owed;
 
 void fuzz_seeds(void)
 {
@@ -19,28 +11,16 @@ void fuzz_seeds(void)
     seed_end();
 }
 
-/* ASan does not guard a mapping, so the end is checked here. */
-void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data, size_t size)
-{
-    (void)task;
-    (void)rank;
-    (void)rail;
-    if (!chunk_end) /* The input is shorter than a page. */
-        chunk_end = (const char *)data - (uintptr_t)data % 4096 + JOURNAL_CHUNK_BYTES;
-    assert(size <= JOURNAL_CHUNK_BYTES && (const char *)data + size <= chunk_end);
-    owed += size;
-}
-
 bool fuzz_input(void *data, size_t size)
 {
-    struct task task = { .journal_fd = memfd_create("journal", 0) };
+    static _Alignas(struct journal_entry) char chunk[JOURNAL_CHUNK_BYTES];
+    struct journal_packet packet;
+    size_t owed = 0;
 
-    if (write(task.journal_fd, data, size < 4000 ? size : 4000) < 0 ||
-        ftruncate(task.journal_fd, JOURNAL_CHUNK_BYTES) < 0)
-        abort();
-    chunk_end = NULL;
-    owed = 0;
-    journal_settle(&task);
+    memcpy(chunk, data, size);
+    for (size_t at = 0; journal_next(chunk, sizeof(chunk), &at, &packet); owed += packet.owed)
+        assert(at <= sizeof(chunk) && (const char *)packet.data + packet.owed <= chunk + at);
+    memset(chunk, 0, size);
     assert(owed < JOURNAL_CHUNK_BYTES);
     return owed > 0;
 }

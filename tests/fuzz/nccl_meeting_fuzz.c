@@ -1,4 +1,4 @@
-/* What the plugin for NCCL reads before a connection stands: a peer's handle, and the greetings of
+/* What the plugin for NCCL reads before a connection stands: a peer's handle, and the hellos of
  * callers. An input is a row of handles to dial, and of bytes that callers send to two listeners.
  * The rails and the port are socket pairs here, so no address in an input is ever dialled. */
 #include <errno.h>
@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "nccl_net/listener.h"
+#include "nccl_net/flow.h"
 #include "nccl_net/meeting.h"
 #include "tests/fuzz/fuzz.h"
 #include "util/tcp_port.h"
@@ -34,10 +34,10 @@ static void log_drop(int level, unsigned long flags, const char *file, int line,
 struct net_rails net_rails = { 3, { { .number = 4 }, { .number = 8 }, { .number = 16 } } };
 net_logger *net_log = log_drop;
 
-uint8_t *net_rail_suffix(union net_endpoint *endpoint, size_t *bytes)
+uint8_t *net_rail_suffix(union socket_address *address, size_t *bytes)
 {
-    *bytes = endpoint->ipv6.sin6_scope_id;
-    return endpoint->ipv6.sin6_addr.s6_addr;
+    *bytes = address->ipv6.sin6_scope_id;
+    return address->ipv6.sin6_addr.s6_addr;
 }
 
 static int pair_make(int *far_end)
@@ -63,13 +63,9 @@ void net_rail_adopt(const struct net_rail *rail, int fd)
     assert(rail && fd >= 0);
 }
 
-void tcp_ports_confine(struct port_range range)
+int tcp_port_listen(struct port_policy policy, uint16_t *port)
 {
-    (void)range;
-}
-
-int tcp_port_listen(uint16_t *port)
-{
+    (void)policy;
     *port = 1;
     return LISTENER_FD;
 }
@@ -107,7 +103,7 @@ static void listeners_close(void)
         net_close_listen(listeners[i]);
 }
 
-static void greeting_seed(int line, int listener, int rail, int link_count)
+static void hello_seed(int line, int listener, int rail, int link_count)
 {
     seed_append_record(line, handles[listener], NET_KEY_BYTES);
     seed_append_record(line, (uint8_t[]){ rail, link_count }, 2);
@@ -118,9 +114,9 @@ void fuzz_seeds(void)
     listeners_open();
     seed_append_record(DIAL, handles[0], NET_HANDLE_BYTES);
     seed_end();
-    greeting_seed(0, 0, 4, 2);
-    greeting_seed(1, 1, 8, 1);
-    greeting_seed(2, 0, 16, 2);
+    hello_seed(0, 0, 4, 2);
+    hello_seed(1, 1, 8, 1);
+    hello_seed(2, 0, 16, 2);
     seed_append_record(HANG_UP, NULL, 0);
     seed_append_record(0, "GET / HTTP/1.1\r\n\r\n\r\n", 20);
     seed_end();
@@ -144,7 +140,7 @@ static bool flow_check(struct net_flow *flow)
 static bool handle_dial(struct record record)
 {
     uint8_t handle[NET_HANDLE_BYTES] = { 0 };
-    struct net_greeting greeting;
+    struct net_hello hello;
     void *flow;
 
     memcpy(handle, record.data, record.size < sizeof(handle) ? record.size : sizeof(handle));
@@ -152,9 +148,9 @@ static bool handle_dial(struct record record)
 
     assert((result == NCCL_SUCCESS) == (flow != NULL));
     for (int i = 0; i < dialled_count; i++) {
-        assert(!flow || (read(dialled[i], &greeting, sizeof(greeting)) == sizeof(greeting) &&
-                         greeting.link_count == dialled_count &&
-                         memcmp(greeting.key, handle, NET_KEY_BYTES) == 0));
+        assert(!flow || (read(dialled[i], &hello, sizeof(hello)) == sizeof(hello) &&
+                         hello.link_count == dialled_count &&
+                         memcmp(hello.key, handle, NET_KEY_BYTES) == 0));
         close(dialled[i]);
     }
     dialled_count = 0;

@@ -1,6 +1,6 @@
 /* An agent's copy of its ranks' activity, which the ranks wrote and which may be torn. */
-#include "cli/status/status_node.c" /* NOLINT(bugprone-suspicious-include): no socket is opened */
-
+#include "cli/status/status.h"
+#include "proto/snapshot.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_seeds(void)
@@ -50,7 +50,7 @@ bool fuzz_input(void *data, size_t size)
     if (posix_memalign(&bytes.data, _Alignof(struct node_snapshot), size) != 0)
         abort();
     memcpy(bytes.data, data, size);
-    snapshot_take(bytes, 7, ANY, sightings);
+    status_sight_snapshot(bytes, 7, ANY, sightings);
     bool taken = json_array_size(sightings) > 0;
 
     if (taken)

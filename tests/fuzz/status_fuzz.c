@@ -1,14 +1,10 @@
 /* What squeue and then srun print for `gcoll status`, with a NUL between, through to the report. */
 #include <setjmp.h>
+#include <stdarg.h>
 #include <unistd.h>
 
 #include "cli/status/status.h"
 #include "tests/fuzz/fuzz.h"
-
-/* So that the seeds are the same for every user. */
-#define getuid() 1000
-
-#include "cli/status/status_slurm.c" /* NOLINT(bugprone-suspicious-include): for the line above */
 
 enum {
     MAX_REPORTED_RANKS = 64 /* the report has an object for each, so more only take time */
@@ -36,6 +32,12 @@ void fuzz_seeds(void)
         seed_append(answers, strlen(answers));
         seed_end();
     }
+}
+
+/* So that the seeds are the same for every user. */
+uid_t getuid(void)
+{
+    return 1000;
 }
 
 void cli_fail(int status, const char *format, ...)

@@ -1,9 +1,9 @@
 /* What an agent's neighbours in the tree say to it, and how they come and go. A record's kind names
  * the neighbour too. The first byte picks the agent's own place. */
-#include "launch/agent/overlay/tree.c" /* NOLINT(bugprone-suspicious-include): its state must be reset */
-
 #include <unistd.h>
 
+#include "launch/agent/overlay/connector.h"
+#include "launch/agent/overlay/tree.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stepped_loop.h"
 
@@ -23,7 +23,9 @@ enum {
     NODE_COUNT = FAN_OUT + 3, /* so node 1 has two children */
 };
 
-struct agent agent;
+static struct step step;
+static struct handshake handshake = { .step = &step };
+static struct tree tree;
 
 static struct neighbour {
     struct wire wire;
@@ -32,8 +34,8 @@ static struct neighbour {
     bool said_ready, said_goodbye;
 } neighbours[NODE_COUNT];
 
-static int readies, losses;
-static bool go_said, went;
+static int readies;
+static bool lost[NODE_COUNT], event_said, went;
 
 static void action_seed(int node, int action)
 {
@@ -42,10 +44,11 @@ static void action_seed(int node, int action)
 
 void fuzz_seeds(void)
 {
-    static const struct event event = { MESSAGE_RANK_KILLED, .text = "rank 0 was killed" };
+    static const struct event event = { EVENT_RANK_FAILED, .sentence = { "rank 0 was killed" } },
+                              all_ready = { .kind = EVENT_ALL_READY };
 
     for (int self = 0; self < NODE_COUNT; self++) {
-        int parent = self ? parent_of(self) : 1, first = first_child_of(self);
+        int parent = self ? parent_of(self) : 1, first = self * FAN_OUT + 1;
 
         seed_append(&(uint8_t){ self }, 1);
         for (int node = first; node < first + FAN_OUT && node < NODE_COUNT; node++) {
@@ -53,8 +56,10 @@ void fuzz_seeds(void)
             action_seed(node, RECORD_READY);
         }
         action_seed(parent, ARRIVE);
+        action_seed(parent, RECORD_NODEINFOS);
         action_seed(self, SELF_READY);
-        action_seed(parent, RECORD_GO);
+        seed_append_record(parent * ACTION_COUNT + RECORD_EVENT, &all_ready,
+                           event_bytes(&all_ready));
         seed_append_record(parent * ACTION_COUNT + RECORD_EVENT, &event, event_bytes(&event));
         action_seed(parent, self % 2 ? RECORD_GOODBYE : WAIT);
         action_seed(parent, HANG_UP);
@@ -70,66 +75,51 @@ void fuzz_seeds(void)
 static bool subtree_is_ready(void)
 {
     for (int node = 1; node < NODE_COUNT; node++)
-        if (parent_of(node) == agent.node && !neighbours[node].said_ready)
+        if (parent_of(node) == step.node && !neighbours[node].said_ready)
             return false;
-    return self_ready;
+    return tree.self_ready;
 }
 
-void launch_go(void)
+static void event_take(struct tree *of, const struct event *event, bool own)
 {
-    assert(go_said || (agent.node == 0 && subtree_is_ready()));
-    went = true;
+    assert(of == &tree && (own || event_said));
+    text_touch(event->sentence.text);
+    if (event->kind == EVENT_ALL_READY) {
+        assert(!went && (!own || (step.node == 0 && subtree_is_ready())));
+        went = true;
+    } else if (event->kind == EVENT_NODE_LOST) {
+        uint32_t node = event->node_lost.node;
+
+        assert(node < NODE_COUNT && !lost[node] && !(own && neighbours[node].said_goodbye));
+        lost[node] = true;
+    } else {
+        assert(!own || (event->kind == EVENT_LAUNCH_FAILED && tree.child_count > 0));
+    }
 }
 
-void launch_fail(const char *format, ...)
+static void nodeinfos_take(struct tree *of, const void *nodeinfos, size_t size)
 {
-    (void)format;
-    assert(child_count > 0);
+    assert(of == &tree && size <= sizeof(struct event));
+    bytes_touch(nodeinfos, size);
 }
 
-void event_receive(const void *data, size_t bytes)
-{
-    struct event event = { 0 };
-
-    assert(bytes <= sizeof(event));
-    memcpy(&event, data, bytes);
-    event.text[sizeof(event.text) - 1] = '\0';
-    tree_spread(&event);
-}
-
-/* Each node has the rank of its number. */
-void event_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int code,
-                    const char *text)
-{
-    assert(kind == MESSAGE_NODE_LOST && !epoch && !comm && code == GCOLL_ERR_PEER);
-    assert(rank < NODE_COUNT && !neighbours[rank].said_goodbye);
-    text_touch(text);
-    losses++;
-}
-
-void event_each(void (*visit)(const struct event *event, void *context), void *context)
-{
-    visit(&(struct event){ .text = "old news" }, context);
-}
-
-struct connector *connector_to_node(enum purpose purpose, int node, int timeout_ms,
-                                    dial_callback *done, void *context)
+void connector_start(struct handshake *of, int node, uint32_t timeout_ms, dial_callback *done,
+                     void *context)
 {
     (void)timeout_ms;
-    assert(purpose == PURPOSE_TREE && node >= 0 && node < NODE_COUNT);
-    assert(node < agent.node || parent_of(node) == agent.node);
+    assert(of == &handshake && node >= 0 && node < NODE_COUNT);
+    assert(node < step.node || parent_of(node) == step.node);
     neighbours[node].dialled = done;
     neighbours[node].context = context;
-    return (struct connector *)&neighbours[node];
 }
 
 static void neighbour_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
 {
     int node = (int)(container_of(wire, struct neighbour, wire) - neighbours);
 
-    assert(kind <= RECORD_GOODBYE && (kind != RECORD_GO || (went && node > agent.node)));
+    assert(kind <= RECORD_GOODBYE && (kind != RECORD_NODEINFOS || parent_of(node) == step.node));
     if (kind == RECORD_READY)
-        assert(node == parent_of(agent.node) && subtree_is_ready() && readies++ == 0);
+        assert(node == parent_of(step.node) && subtree_is_ready() && readies++ == 0);
     if (kind == RECORD_EVENT)
         assert(bytes == event_bytes(data));
 }
@@ -145,36 +135,38 @@ static int neighbour_connect(struct neighbour *neighbour)
     static const struct wire_handler handler = { neighbour_record, neighbour_ended };
     int other, fd = socket_pair(&other);
 
-    wire_open(&neighbour->wire, other, &handler, sizeof(struct event));
+    wire_open(&neighbour->wire, step.loop, other, &handler, sizeof(struct event));
     neighbour->said_goodbye = false;
     return fd;
 }
 
 static void neighbour_hang_up(struct neighbour *neighbour)
 {
-    int expected = losses + (neighbour->wire.watch.fd >= 0 && !neighbour->said_goodbye);
+    bool *is_lost = &lost[neighbour - neighbours];
+    bool expected = *is_lost || (neighbour->wire.watch.fd >= 0 && !neighbour->said_goodbye);
 
     wire_close(&neighbour->wire);
     loop_drain();
-    assert(losses == expected);
+    assert(*is_lost == expected);
 }
 
 static bool action_take(struct record record)
 {
-    int node = record.kind / ACTION_COUNT, action = record.kind % ACTION_COUNT;
-    struct greeting greeting = { .from_node = node, .to_node = agent.node + (record.size > 0) };
-    struct neighbour *neighbour = &neighbours[node % NODE_COUNT];
+    int node = record.kind / ACTION_COUNT % NODE_COUNT, action = record.kind % ACTION_COUNT;
+    const struct service *service = &handshake.services[PURPOSE_TREE];
+    struct hello hello = { .from_node = node };
+    struct neighbour *neighbour = &neighbours[node];
     bool connected = neighbour->wire.watch.fd >= 0, fits = record.size <= sizeof(struct event);
     dial_callback *dialled = neighbour->dialled;
 
     if (action < ARRIVE && connected) {
         neighbour->said_ready |= fits && action == RECORD_READY;
         neighbour->said_goodbye |= fits && action == RECORD_GOODBYE;
-        go_said |= fits && action == RECORD_GO;
+        event_said |= fits && action == RECORD_EVENT;
         wire_send(&neighbour->wire, action, record.data, record.size);
-    } else if (action == ARRIVE && tree_check(&greeting) == REPLY_ACCEPTED) {
-        assert(node < NODE_COUNT && !connected && record.size == 0);
-        tree_adopt(&greeting, neighbour_connect(neighbour));
+    } else if (action == ARRIVE && service->check(&tree, &hello) == REPLY_ACCEPTED) {
+        assert(!connected);
+        service->adopt(&tree, &hello, neighbour_connect(neighbour));
     } else if ((action == DIAL_SUCCEEDS || action == DIAL_FAILS) && dialled) {
         int fd = action == DIAL_FAILS || connected ? -1 : neighbour_connect(neighbour);
 
@@ -183,9 +175,9 @@ static bool action_take(struct record record)
     } else if (action == HANG_UP) {
         neighbour_hang_up(neighbour);
     } else if (action == SELF_READY) {
-        tree_ready();
+        tree_ready(&tree);
     } else if (action == SELF_LEAVES) {
-        tree_leave();
+        tree_leave(&tree);
     } else if (action == WAIT) {
         loop_skip();
     }
@@ -205,27 +197,32 @@ static void node_map_make(void)
         nodeinfo_tasks(nodeinfo)->rank = node;
         nodeinfos[node] = nodeinfo;
     }
-    agent.step_plan.node_map = (struct node_map){ NODE_COUNT, NODE_COUNT, nodeinfos };
+    step.plan.node_map = (struct node_map){ NODE_COUNT, NODE_COUNT, nodeinfos };
 }
 
 bool fuzz_input(void *data, size_t size)
 {
+    static const struct tree_handler handler = { event_take, nodeinfos_take };
+
     if (size == 0)
         return false;
-    if (!agent.step_plan.node_map.nodeinfos)
+    if (!step.plan.node_map.nodeinfos)
         node_map_make();
-    loop_reset();
-    memset(&search, 0, sizeof(search));
-    memset(children, 0, sizeof(children));
+    step.loop = loop_reset();
+    memset(lost, 0, sizeof(lost));
     for (int node = 0; node < NODE_COUNT; node++)
         neighbours[node] = (struct neighbour){ .wire.watch.fd = -1 };
-    child_count = readies = losses = 0;
-    self_ready = subtree_told = go_said = went = false;
-    agent.node = *(uint8_t *)data % NODE_COUNT;
-    tree_start();
+    readies = 0;
+    event_said = went = false;
+    step.node = *(uint8_t *)data % NODE_COUNT;
+    tree_init(&tree, &handshake, &handler);
+    tree_start(&tree, (struct bytes){ "node infos", 10 });
     records_each((char *)data + 1, size - 1, action_take);
     for (int node = 0; node < NODE_COUNT; node++)
         neighbour_hang_up(&neighbours[node]);
-    assert(LIST_EMPTY(&edges));
+    assert(LIST_EMPTY(&tree.edges));
+    search_tree_free(tree.events.index);
+    for (struct kept_event *kept; (kept = STAILQ_FIRST(&tree.events.kept)); free(kept))
+        STAILQ_REMOVE_HEAD(&tree.events.kept, next);
     return went;
 }

@@ -1,11 +1,12 @@
 /* The agents' records as bytes on a connection, which arrive in the pieces that the input says. */
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "proto/meeting_record.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/stepped_loop.h"
 
+static const uint8_t key[KEY_BYTES];
 static struct wire wire;
 static int far_end, records;
 
@@ -22,7 +23,8 @@ static void record_take(struct wire *from, uint32_t kind, void *data, size_t byt
 {
     assert(bytes <= from->max_bytes);
     bytes_touch(data, bytes);
-    assert(!meeting_record_holds(kind, data, &bytes));
+    assert(!from->key &&
+           (bytes < PROOF_BYTES || !proof_holds(key, kind, data, bytes - PROOF_BYTES)));
     records++;
 }
 
@@ -34,31 +36,23 @@ static void end_take(struct wire *from, int cause)
 
 static bool piece_send(struct record piece)
 {
-    int waiting;
-
     send(far_end, piece.data, piece.size, MSG_NOSIGNAL);
-    while (wire.watch.fd >= 0 && ioctl(wire.watch.fd, FIONREAD, &waiting) == 0 && waiting > 0)
-        wire.watch.ready(&wire.watch, EPOLLIN);
+    loop_drain();
     return records > 0;
 }
 
 bool fuzz_input(void *data, size_t size)
 {
     static const struct wire_handler handler = { record_take, end_take };
-    static bool has_loop;
-    int ends[2];
 
-    if ((!has_loop && loop_init() < 0) || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends))
-        abort();
-    has_loop = true;
-    far_end = ends[1];
     records = 0;
-    wire_open(&wire, ends[0], &handler, MAX_HELLO_BYTES);
+    wire_open(&wire, loop_reset(), socket_pair(&far_end), &handler, MAX_HELLO_BYTES);
+    /* No input knows the key, so with one nothing may be heard. */
+    wire.key = size > 0 && *(uint8_t *)data % 2 ? key : NULL;
     bool heard = records_each(data, size, piece_send);
 
     close(far_end);
-    if (wire.watch.fd >= 0)
-        wire.watch.ready(&wire.watch, EPOLLIN);
+    loop_drain();
     assert(wire.watch.fd < 0);
     return heard;
 }

@@ -1,5 +1,5 @@
 /* Drives the network plugin's table as NCCL does, between two ranks. It passes the handles with
- * gcoll, which also shows that the plugin leaves the rank's claim alone.
+ * gcoll, which also shows that the plugin does not attach as the rank.
  *
  * usage: srun --gcoll-nccl-net -N2 net_harness v6|v8 SCENARIO */
 #include <dlfcn.h>
@@ -9,7 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "nccl_net/listener.h"
+#include "nccl_net/flow.h"
+#include "nccl_net/meeting.h"
 #include "tests/system/programs/check.h"
 #include "util/bits.h"
 #include "util/clock.h"
@@ -19,7 +20,7 @@ enum {
     NCCL_STEPS = 8,
     STEP_BYTES = 512 << 10,
     ROOM = 2 * STEP_BYTES,
-    STRANGERS = 300,
+    SILENT_CONNECTIONS = 300,
     CROWD = 200
 };
 
@@ -196,13 +197,13 @@ static int own_listener_dial(void)
     return fd;
 }
 
-/* Silent ones, those that stop in mid-greeting or hang up, and those that talk nonsense. */
-static void strangers_call(void)
+/* Silent ones, those that stop in mid-hello or hang up, and those that talk nonsense. */
+static void silent_connections_open(void)
 {
     static const char nonsense[] = "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n";
     const size_t lengths[] = { 0, 0, 5, 5, sizeof(nonsense) };
 
-    for (int i = 0; i < STRANGERS; i++) {
+    for (int i = 0; i < SILENT_CONNECTIONS; i++) {
         int fd = own_listener_dial();
 
         CHECK(write(fd, nonsense, lengths[i % 5]) >= 0);
@@ -254,7 +255,7 @@ static void fragments_send(void)
 }
 
 /* NCCL listens for all its peers and channels before any connects, and they may all dial before
- * any greets. Each sends its number, the last first. */
+ * any says hello. Each sends its number, the last first. */
 static void crowd_connect(void)
 {
     static char handles[CROWD][NET_HANDLE_BYTES];
@@ -302,9 +303,15 @@ int main(int argc, char **argv)
         crowd_connect();
         return EXIT_SUCCESS;
     }
-    if (!strcmp(argv[2], "strangers"))
-        strangers_call();
+    if (!strcmp(argv[2], "silent"))
+        silent_connections_open();
     flows_open();
+    if (!strcmp(argv[2], "idle")) {
+        printf("waiting\n");
+        fflush(stdout);
+        printf("%d\n", receive_await(ROOM));
+        return EXIT_SUCCESS;
+    }
     if (!strcmp(argv[2], "speed"))
         speed_measure();
     else if (!strcmp(argv[2], "bulk"))

@@ -51,7 +51,7 @@ def test_a_network_namespace_is_named_as_the_cause(cluster, image, snippet):
 
 
 def test_a_libgcoll_of_another_release_is_told_the_fix(cluster):
-    """This is the claim of release 0.2, and it reads the refusal as that release does."""
+    """This is the attach request of release 0.2, which reads the refusal in this way."""
     program = """
 import os, socket, struct
 agent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)

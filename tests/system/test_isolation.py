@@ -64,15 +64,15 @@ def agent_port(cluster):
 
 
 def test_a_peer_without_a_nodes_key_is_refused(cluster, held_step):
-    stranger = ["python3", PROGRAMS / "stranger.py", cluster.addresses["n1"], *agent_port(cluster)]
-    answers = output_of(cluster.run(stranger))
+    outsider = ["python3", PROGRAMS / "unauthenticated.py", cluster.addresses["n1"], *agent_port(cluster)]
+    answers = output_of(cluster.run(outsider))
     assert answers.split() == ["0"] * 4
 
 
-def test_another_users_claim_is_refused(cluster, held_step, hello):
+def test_another_users_attach_request_is_refused(cluster, held_step, hello):
     agent = (held_step / "agent0").read_text().strip()
-    claim = [*NOBODY, "env", f"GCOLL_AGENT={agent}", "GCOLL_RANK=0", hello]
-    result = cluster.on_node("n1", claim, check=False)
+    attach = [*NOBODY, "env", f"GCOLL_AGENT={agent}", "GCOLL_RANK=0", hello]
+    result = cluster.on_node("n1", attach, check=False)
     assert (result.returncode, result.stderr) == (1, "gcoll: this step belongs to another user\n")
 
 
@@ -153,7 +153,7 @@ def test_crowds_at_every_listener_do_not_stall_a_launch(cluster, build, exchange
         assert_right(launch.finish(), 4)
 
 
-def test_crowds_do_not_stall_later_claims_and_links(cluster, held_step):
+def test_crowds_do_not_stall_later_attaches_and_links(cluster, held_step):
     with contextlib.ExitStack() as crowds:
         crowds_at_agent(cluster, crowds)
         (held_step / "go").touch()
@@ -163,6 +163,8 @@ def test_crowds_do_not_stall_later_claims_and_links(cluster, held_step):
 @pytest.mark.parametrize("right", [False, True])
 def test_only_the_right_ticket_admits_to_the_meeting(cluster, build, right):
     with paused_launch(cluster, f"--gcoll-exchange=direct {build('token')} 1") as launch:
+        # An agent has said hello by the time that it listens.
+        wait_until(lambda: agent_port(cluster), "the agent to listen")
         ticket = launch.ticket if right else launch.ticket[:-1] + "x"
         call = ["python3", PROGRAMS / "caller.py", "127.0.0.1", launch.port, ticket]
         assert output_of(cluster.run(call)) == ("answered\n" if right else "refused\n")
@@ -208,9 +210,9 @@ def test_the_ticket_is_kept_from_tasks_command_lines_and_logs(
 def test_another_user_cannot_pose_as_an_agent_or_stall_status(cluster, hello):
     agent = output_of(cluster.run("srun --gcoll -w n1 printenv GCOLL_AGENT")).strip()
     with outsider(cluster, "n1", "impostor.py", agent):
-        claim = cluster.run(f"srun -w n1 env GCOLL_AGENT={agent} GCOLL_RANK=0 {hello}")
+        attach = cluster.run(f"srun -w n1 env GCOLL_AGENT={agent} GCOLL_RANK=0 {hello}")
         status = cluster.run("srun --gcoll -w n1 gcoll status", timeout=20)
-    assert "another user's process answers" in claim.stderr
+    assert "another user's process answers" in attach.stderr
     assert "rank 0: no gcoll call yet" in output_of(status)
 
 

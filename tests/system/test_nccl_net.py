@@ -1,8 +1,11 @@
 """The NCCL network plugin, driven by a harness as NCCL would drive it."""
 
+import time
+
 import pytest
 from gpu_doubles import workshop  # noqa: F401
-from steps import output_of, variables_of
+from steps import finish, output_of, running, variables_of
+from test_faults import cut_off
 from test_networks import ARP_SYSCTLS, NO_IPV6, RAILS, assert_all_carry, everywhere
 
 TWO = "srun --gcoll-nccl-net -N2 -n2"
@@ -34,8 +37,18 @@ def test_four_nics_in_one_subnet_all_send_and_receive(make_cluster, harness, ipv
         assert_all_carry({port: cluster.counters(*port) for port in ports})
 
 
-def test_strangers_do_not_keep_a_peer_out(cluster, harness):
-    assert_right(cluster.run(f"{TWO} {harness} v8 strangers"))
+def test_silent_connections_do_not_keep_a_peer_out(cluster, harness):
+    assert_right(cluster.run(f"{TWO} {harness} v8 silent"))
+
+
+def test_a_peer_that_is_cut_off_fails_a_receive_after_the_peer_timeout(cluster, harness):
+    command = f"{TWO} -w n1,n2 {harness} v8 idle"
+    with running(cluster, command, env={"GCOLL_PEER_TIMEOUT": "2"}) as srun:
+        assert [srun.stdout.readline() for _ in range(2)] == ["waiting\n"] * 2
+        with cut_off(cluster, "n2"):
+            began = time.monotonic()
+            result = finish(srun)
+    assert output_of(result).split() == [REMOTE_ERROR] * 2 and time.monotonic() - began < 15
 
 
 def test_all_listeners_of_a_process_share_one_port_in_the_sites_range(cluster, harness):
@@ -74,7 +87,7 @@ def test_the_option_outranks_another_plugin_and_keeps_the_library_path(cluster, 
         ("-u GCOLL_TASK_NCCL_RAILS", "srun --gcoll-nccl-net"),
         ("GCOLL_TASK_NCCL_RAILS=0/lo", "is not as gcoll set it"),
         ("GCOLL_TASK_NCCL_PORTS=20000", "=20000 is not as gcoll set it"),
-        ("GCOLL_TASK_NCCL_RAILS=0/absent0/10.0.0.1/0/1000", "has no interface absent0"),
+        ("GCOLL_TASK_NCCL_RAILS=0/absent0/10.0.0.1/0/1000/30000", "has no interface absent0"),
     ],
 )
 def test_the_plugin_says_why_it_cannot_start(cluster, harness, change, advice):

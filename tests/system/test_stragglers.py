@@ -163,21 +163,21 @@ def test_status_works_in_a_job_that_holds_everything_and_past_a_prolog(make_clus
 def test_status_without_a_job_shows_this_machine(cluster, straggler):
     with held(cluster, straggler, "world stop 1", "gcoll run -n 30"):
         [step] = settled_status(cluster, "", 29)
-        stranger = cluster.on_node(
+        outsider = cluster.on_node(
             "login", [*NOBODY, f"{cluster.prefix}/bin/gcoll", "status"], False
         )
     assert step["job"] is None and [r["rank"] for r in step["calls"][0]["missing"]] == [1]
-    assert "has no running step of yours" in stranger.stderr
+    assert "has no running step of yours" in outsider.stderr
 
 
 def test_status_is_for_the_owner_and_a_running_step(cluster, straggler):
     with held(cluster, straggler, "world busy 1", "srun --gcoll -O -N2 -n40"):
         job = job_of(cluster)
         [step] = settled_status(cluster, job, 39)
-        stranger = cluster.on_node("login", [f"{cluster.prefix}/bin/gcoll", "status", job], False)
+        outsider = cluster.on_node("login", [f"{cluster.prefix}/bin/gcoll", "status", job], False)
         assert "has no such step" in sentences_of(cluster.run(f"gcoll status {job}.99"))[0]
     assert len(step["ranks"]) == 40
-    assert "belongs to another user" in stranger.stderr
+    assert "belongs to another user" in outsider.stderr
     assert "name a running job" in sentences_of(cluster.run("gcoll status 999999"))[0]
 
 

@@ -40,6 +40,8 @@ static void damage_is_refused(void **state)
     assert_refused_after(table_nodes(table)[2].count++);
     assert_refused_after(table_ranks(table)[5].node = 3);
     assert_refused_after(table_ranks(table)[5].local = 2);
+    assert_refused_after(table_ranks(table)[5].task = 2);
+    assert_refused_after(table_ranks(table)[2].task = 1);
     assert_refused_after(table_order(table)[5] = 6);
     assert_refused_after(table_rules(table)[0].nodes = 0);
     assert_refused_after(table->fabric_offset += 8);

@@ -9,6 +9,7 @@
 
 #include "cli/cli.h"
 #include "plan/json_at.h"
+#include "util/sealed.h"
 
 enum {
     ANY = -1
@@ -16,6 +17,9 @@ enum {
 
 /* status_node.c: appends an object for each of the user's agents on this machine that matches. */
 void status_sight_here(long job, long step, json_t *sightings);
+
+/* status_node.c: the same for one agent's answer, which has at least a struct node_snapshot. */
+void status_sight_snapshot(struct bytes bytes, long job, long step, json_t *sightings);
 
 /* status_slurm.c: the same from all nodes of a job, which is named as Slurm's commands take it. */
 void status_sight_job(const char *job, long step, int timeout_seconds, json_t *sightings);

@@ -13,7 +13,6 @@
 #include "proto/snapshot.h"
 #include "util/clock.h"
 #include "util/close_failing.h"
-#include "util/sealed.h"
 
 enum {
     ANSWER_TIMEOUT_MS = 2000,
@@ -86,7 +85,7 @@ static json_t *rank_json(const struct task_snapshot *task, int64_t now_ms)
                                                      : json_null());
 }
 
-static void snapshot_take(struct bytes bytes, long job, long step, json_t *sightings)
+void status_sight_snapshot(struct bytes bytes, long job, long step, json_t *sightings)
 {
     const struct node_snapshot *node = bytes.data;
 
@@ -137,7 +136,7 @@ static void answer_take(int fd, int timeout_ms, long job, long step, json_t *sig
         message.kind == MESSAGE_SNAPSHOT && descriptors.count == 1 &&
         fstat(descriptors.fds[0], &status) == 0 && status.st_uid == geteuid() &&
         sealed_map(descriptors.fds[0], sizeof(struct node_snapshot), &bytes) == 0)
-        snapshot_take(bytes, job, step, sightings);
+        status_sight_snapshot(bytes, job, step, sightings);
     sealed_unmap(&bytes);
     descriptors_close(&descriptors);
     close(fd);

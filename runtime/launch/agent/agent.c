@@ -1,23 +1,20 @@
-/* gcoll-agent's main(), its control socket to the launcher, and its shutdown. */
-#include "launch/agent/agent.h"
-
-#include <errno.h>
+/* gcoll-agent: one unprivileged process for each node of a step. It takes the node through the
+ * launch, hands ranks their shared memory and links, and tells them of failures elsewhere. It is
+ * never on the data path.
+ *
+ * The agent has three layers: `overlay` connects it to the other agents, `ranks` serves the running
+ * ranks, and `bootstrap` is the launch. Each includes only the layers before it, and reports upward
+ * by callbacks. This file creates the modules, routes messages and events among them, and ends the
+ * agent when the launcher's control socket says that the tasks have ended. */
 #include <fcntl.h>
-#include <signal.h>
 #include <sodium.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "launch/agent/bootstrap/launch.h"
 #include "launch/agent/cgroup.h"
-#include "launch/agent/client.h"
-#include "launch/agent/overlay/tree.h"
-#include "launch/agent/ranks/drain.h"
-#include "launch/agent/ranks/program.h"
-#include "proto/forwarded.h"
+#include "launch/agent/diagnostics.h"
+#include "launch/agent/ranks/stragglers.h"
 #include "util/clock.h"
 
 enum {
@@ -26,119 +23,141 @@ enum {
     LINGER_MS = 1000,
 };
 
-struct agent agent = { .table_fd = -1 };
+struct agent {
+    struct loop loop;
+    struct step step;
+    struct tasks tasks;
+    struct diagnostics diagnostics;
+    struct clients clients;
+    struct handshake handshake;
+    struct tree tree;
+    struct links links;
+    struct programs programs;
+    struct launch launch;
+    struct cgroup cgroup;
 
-struct task *task_of_rank(uint32_t rank)
+    struct watch control_socket; /* out of the loop once the agent is finishing */
+    struct timer drain;
+    int64_t finishing_since_ms, heartbeat_ms;
+    bool task_failed, abandoned;
+};
+
+static void client_message(struct client *client, const struct message *message, int fd)
 {
-    int low = 0, high = agent.by_rank ? agent.task_count : 0;
+    struct agent *agent = container_of(client->clients, struct agent, clients);
 
-    while (low < high) {
-        int middle = (low + high) / 2;
-
-        if (agent.by_rank[middle]->rank == rank)
-            return agent.by_rank[middle];
-        if (agent.by_rank[middle]->rank < rank)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return NULL;
+    if (client->rank)
+        program_take_message(&agent->programs, client->rank, message, fd);
+    else if (message->kind == MESSAGE_ATTACH && !client->task)
+        program_attach(&agent->programs, client, message);
+    else if (message->kind == MESSAGE_SNAPSHOT && !client->task)
+        stragglers_send_snapshot(&agent->programs, client);
+    else
+        launch_take_message(&agent->launch, client, message, fd);
 }
 
-const char *task_variable_next(const struct task *task, const char *entry)
+static void client_closed(struct client *client)
 {
-    const char *end = (const char *)task->hello.data + task->hello.size;
-
-    entry = entry ? entry + strlen(entry) + 1 : (const char *)(task_hello(task) + 1);
-    return entry < end && end[-1] == '\0' ? entry : NULL;
+    if (client->rank)
+        program_closed(&container_of(client->clients, struct agent, clients)->programs,
+                       client->rank);
+    else if (client->task)
+        client->task->launcher = NULL;
 }
 
-const char *task_variable(const struct task *task, const char *name)
+static void tree_event(struct tree *tree, const struct event *event, bool own)
 {
-    size_t length = strlen(name);
+    struct agent *agent = container_of(tree, struct agent, tree);
 
-    for (const char *entry = NULL; (entry = task_variable_next(task, entry));)
-        if (!strncmp(entry, name, length) && entry[length] == '=')
-            return entry + length + 1;
-    return NULL;
+    /* Every agent hears of each event, so only its origin logs it. */
+    if (own && event->sentence.text[0] && event->kind != EVENT_STRAGGLER_QUERY &&
+        event->kind != EVENT_STRAGGLER)
+        log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
+    programs_tell(&agent->programs, event);
+    if (event->kind == EVENT_STRAGGLER_QUERY)
+        stragglers_answer(&agent->programs, event);
+    launch_take_event(&agent->launch, event, own);
 }
 
-/* Exits once the links have drained. The launcher waits for as long as heartbeats come, and the
- * ranks that have yet to read keep the step alive anyway. But srun hears of the node's last
+static void tree_nodeinfos(struct tree *tree, const void *nodeinfos, size_t size)
+{
+    launch_take_nodeinfos(&container_of(tree, struct agent, tree)->launch, nodeinfos, size);
+}
+
+/* Stops the loop once the links have drained. The launcher waits for as long as heartbeats come,
+ * and the ranks that have yet to read keep the step alive anyway. But srun hears of the node's last
  * exits only afterwards, so the agent soon gives up if the step must be killed for one of those
  * exits. */
 static void drain_check(struct timer *timer)
 {
-    static int64_t began_ms, beat_ms;
-    static bool abandoned;
-    int64_t now_ms = clock_ms();
+    struct agent *agent = container_of(timer, struct agent, drain);
+    int64_t now_ms = clock_ms(), pause_ms = (now_ms - agent->finishing_since_ms) / 4 + 1;
+    bool lingered = now_ms - agent->finishing_since_ms > LINGER_MS;
+    bool doomed = agent->abandoned || (agent->task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
+    bool event_is_out = !agent->task_failed || !tree_is_reattaching(&agent->tree);
+    bool drained = links_have_drained(&agent->links);
 
-    if (!began_ms)
-        began_ms = beat_ms = now_ms;
-    bool lingered = now_ms - began_ms > LINGER_MS;
-    bool doomed = abandoned || (agent.task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
-    bool event_is_out = !agent.task_failed || !tree_is_closing_up();
-
-    if ((drain_is_done() && (event_is_out || lingered)) || (doomed && lingered)) {
-        tree_leave();
-        exit(EXIT_SUCCESS);
+    if ((drained && (event_is_out || lingered)) || (doomed && lingered)) {
+        log_write(&agent->step.log, LEVEL_INFO, "ending, because the node's tasks have ended%s",
+                  drained ? "" : "; some of their sends were never read");
+        tree_leave(&agent->tree);
+        agent->loop.stopped = true;
+    } else if (now_ms - agent->heartbeat_ms >= HEARTBEAT_MS) {
+        agent->heartbeat_ms = now_ms;
+        agent->abandoned |= launcher_tell("") < 0 && errno == EPIPE;
     }
-    if (now_ms - beat_ms >= HEARTBEAT_MS) {
-        beat_ms = now_ms;
-        abandoned |=
-            send(CONTROL_SOCKET_FD, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE;
-    }
-    int64_t pause_ms = (now_ms - began_ms) / 4 + 1;
-
     timer_set(timer, pause_ms < MAX_DRAIN_PAUSE_MS ? pause_ms : MAX_DRAIN_PAUSE_MS);
 }
 
-static void control_socket_ready(struct watch *watch, uint32_t events);
-
-static struct watch control_socket = { .fd = CONTROL_SOCKET_FD, .ready = control_socket_ready };
-
-static void agent_finish(void)
+static void agent_finish(struct agent *agent)
 {
-    static struct timer drain_timer = { .due = drain_check };
-
-    watch_for(&control_socket, 0);
-    programs_end();
-    drain_check(&drain_timer);
+    watch_for(&agent->control_socket, 0);
+    programs_end(&agent->programs);
+    agent->finishing_since_ms = agent->heartbeat_ms = clock_ms();
+    drain_check(&agent->drain);
 }
 
-static void control_socket_ready(struct watch *watch, uint32_t events)
+static void control_socket_ready(struct watch *watch)
 {
-    struct task_exit event;
-    ssize_t bytes = recv(watch->fd, &event, sizeof(event), MSG_DONTWAIT);
+    struct agent *agent = container_of(watch, struct agent, control_socket);
+    struct task_exit report;
+    ssize_t bytes = recv(watch->fd, &report, sizeof(report), MSG_DONTWAIT);
 
-    (void)events;
-    if (bytes == sizeof(event) && event.local < (uint32_t)agent.task_count) {
-        agent.task_failed |= event.status != 0;
-        launch_task_exited(&agent.tasks[event.local], event.status);
-        program_task_exited(&agent.tasks[event.local], event.status);
+    if (bytes == sizeof(report) && report.local < (uint32_t)agent->tasks.count) {
+        int status = report.status;
+
+        agent->task_failed |= status != 0;
+        launch_fail(&agent->launch,
+                    "task %u of node %s ended during the launch, with %s %d; see its output",
+                    report.local, agent->step.args.task.node,
+                    WIFSIGNALED(status) ? "signal" : "status",
+                    WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+        programs_task_exited(&agent->programs, &agent->tasks.each[report.local], status);
     } else if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
-        agent_finish();
+        agent_finish(agent);
     }
 }
 
 /* Slurm is waiting for the agent before it reports the first task's end. So the agent stays only
  * while the node's other tasks run, and only if the node uses gcoll. */
-static bool first_task_ended(void)
+static bool first_task_ended(struct cgroup *cgroup)
 {
+    struct agent *agent = container_of(cgroup, struct agent, cgroup);
+    struct tasks *tasks = &agent->tasks;
     bool others_run = false, used = false;
 
-    if (!agent.tasks[0].exited) {
-        launch_fail("task 0 of node %s ended during the launch; see its output",
-                    agent.agent_args.order.node);
-        program_task_exited(&agent.tasks[0], 0);
+    if (!tasks->each[0].exited) {
+        launch_fail(&agent->launch, "task 0 of node %s ended during the launch; see its output",
+                    agent->step.args.task.node);
+        programs_task_exited(&agent->programs, &tasks->each[0], 0);
     }
-    for (int i = 0; i < agent.task_count; i++) {
-        others_run |= !agent.tasks[i].exited;
-        used |= agent.tasks[i].programs > 0;
+    for (int i = 0; i < tasks->rank_count; i++) {
+        others_run |= !tasks->ranks[i]->task->exited;
+        used |= tasks->ranks[i]->programs > 0;
     }
-    if (control_socket.events && !(others_run && used))
-        agent_finish();
-    return !control_socket.events;
+    if (agent->control_socket.events && !(others_run && used))
+        agent_finish(agent);
+    return !agent->control_socket.events;
 }
 
 /* Signals for the step are meant for its tasks. The agent ends when they have. */
@@ -161,10 +180,37 @@ static void continue_at_control_socket_input(void)
         fcntl(CONTROL_SOCKET_FD, F_SETFL, O_ASYNC);
 }
 
+static void agent_start(struct agent *agent)
+{
+    static const struct client_handler on_client = { client_message, client_closed };
+    static const struct tree_handler on_tree = { tree_event, tree_nodeinfos };
+    struct step *step = &agent->step;
+
+    diagnostics_start(&agent->diagnostics, step, &agent->tasks);
+    if (sodium_init() < 0)
+        fatal("initialise libsodium");
+    loop_init(step->loop);
+    tasks_init(&agent->tasks, (int)step->args.task.local_count);
+    handshake_init(&agent->handshake, step);
+    tree_init(&agent->tree, &agent->handshake, &on_tree);
+    links_init(&agent->links, &agent->handshake, &agent->tasks);
+    agent->programs =
+        (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };
+    agent->drain = (struct timer){ step->loop, .due = drain_check };
+    agent->control_socket =
+        (struct watch){ step->loop, CONTROL_SOCKET_FD, .ready = control_socket_ready };
+    watch_for(&agent->control_socket, EPOLLIN);
+    cgroup_watch(&agent->cgroup, step, &agent->tasks.each[0], first_task_ended);
+    clients_listen(&agent->clients, step, LISTENER_FD, &on_client);
+    launch_begin(&agent->launch, step, &agent->programs);
+}
+
 int main(void)
 {
-    if (pread(AGENT_ARGS_FD, &agent.agent_args, sizeof(agent.agent_args), 0) !=
-        sizeof(agent.agent_args)) {
+    struct agent agent = { .step = { .loop = &agent.loop, .table_fd = -1 } };
+
+    if (pread(AGENT_ARGS_FD, &agent.step.args, sizeof(agent.step.args), 0) !=
+        sizeof(agent.step.args)) {
         fputs("gcoll-agent is started by `srun --gcoll` and `gcoll run`, not by hand\n", stderr);
         return EXIT_FAILURE;
     }
@@ -172,15 +218,9 @@ int main(void)
     signals_ignore();
     continue_at_control_socket_input();
     descriptor_limit_raise();
-    tcp_ports_confine(agent.agent_args.ports);
-    tcp_ports_prefer(agent.agent_args.srun_ports);
-    if (sodium_init() < 0 || loop_init() < 0)
-        return EXIT_FAILURE;
-    agent.task_count = (int)agent.agent_args.order.local_count;
-    agent.tasks = allocate(agent.task_count * sizeof(*agent.tasks));
-    watch_for(&control_socket, EPOLLIN);
-    cgroup_watch(first_task_ended);
-    clients_listen();
-    launch_begin();
-    loop_run();
+    agent_start(&agent);
+    loop_run(&agent.loop);
+    diagnostics_finish(&agent.diagnostics);
+    /* Not a return, because the log's thread may still use `agent`. */
+    exit(EXIT_SUCCESS);
 }

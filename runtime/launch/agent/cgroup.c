@@ -1,12 +1,10 @@
 /* Polls the agent's cgroup to notice the end of the node's first task. */
 #include "launch/agent/cgroup.h"
 
-#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "launch/agent/agent.h"
 #include "proto/forwarded.h"
 
 enum {
@@ -16,15 +14,8 @@ enum {
     RARE_LOOK_MS = 10000
 };
 
-static struct {
-    char members[PATH_MAX + 32]; /* the path of cgroup.procs */
-    int interval_ms;
-    bool was_alone, unreported;
-    bool (*ended)(void);
-} cgroup;
-
 /* False unless the agent is in a task's cgroup of Slurm's, under cgroup v2. */
-static bool members_locate(void)
+static bool members_locate(struct cgroup *cgroup)
 {
     FILE *file = fopen("/proc/self/cgroup", "re");
     char line[PATH_MAX];
@@ -35,14 +26,14 @@ static bool members_locate(void)
     if (file)
         fclose(file);
     if (found)
-        snprintf(cgroup.members, sizeof(cgroup.members), "/sys/fs/cgroup%.*s/cgroup.procs",
+        snprintf(cgroup->members, sizeof(cgroup->members), "/sys/fs/cgroup%.*s/cgroup.procs",
                  (int)strcspn(line + 3, "\n"), line + 3);
     return found;
 }
 
-static bool agent_is_alone(void)
+static bool agent_is_alone(const struct cgroup *cgroup)
 {
-    FILE *file = fopen(cgroup.members, "re");
+    FILE *file = fopen(cgroup->members, "re");
     char line[16];
     int count = 0;
 
@@ -56,24 +47,24 @@ static bool agent_is_alone(void)
 /* Two looks in a row count, because one can miss a process that forks and exits meanwhile. */
 static void members_look(struct timer *timer)
 {
-    pid_t task = (pid_t)agent.tasks[0].pid;
+    struct cgroup *cgroup = container_of(timer, struct cgroup, timer);
+    pid_t task = (pid_t)cgroup->task->pid;
     /* A task that lives has only moved to another cgroup. */
-    bool alone = agent_is_alone() && (!task || (kill(task, 0) < 0 && errno == ESRCH));
+    bool alone = agent_is_alone(cgroup) && (!task || (kill(task, 0) < 0 && errno == ESRCH));
 
-    if (agent.tasks[0].exited && !cgroup.unreported)
+    if (cgroup->task->exited && !cgroup->unreported)
         return;
-    cgroup.unreported |= alone && cgroup.was_alone;
-    cgroup.was_alone = alone;
-    if (!cgroup.unreported || !cgroup.ended())
-        timer_set(timer, cgroup.unreported ? LOOK_MS : cgroup.interval_ms);
+    cgroup->unreported |= alone && cgroup->was_alone;
+    cgroup->was_alone = alone;
+    if (!cgroup->unreported || !cgroup->ended(cgroup))
+        timer_set(timer, cgroup->unreported ? LOOK_MS : cgroup->interval_ms);
 }
 
-void cgroup_watch(bool (*ended)(void))
+void cgroup_watch(struct cgroup *cgroup, const struct step *step, const struct task *first_task,
+                  bool (*ended)(struct cgroup *cgroup))
 {
-    static struct timer timer = { .due = members_look };
-
-    cgroup.ended = ended;
-    cgroup.interval_ms = getenv(FORWARDED_WAIT_FOR_CHILDREN) ? LOOK_MS : RARE_LOOK_MS;
-    if (agent.agent_args.order.job && members_locate())
-        timer_set(&timer, cgroup.interval_ms);
+    *cgroup = (struct cgroup){ first_task, ended, .timer = { step->loop, .due = members_look } };
+    cgroup->interval_ms = getenv(FORWARDED_WAIT_FOR_CHILDREN) ? LOOK_MS : RARE_LOOK_MS;
+    if (step->args.task.job && members_locate(cgroup))
+        timer_set(&cgroup->timer, cgroup->interval_ms);
 }

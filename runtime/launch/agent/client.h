@@ -2,22 +2,40 @@
  * during the launch, then ranks and `gcoll status`. Only the step's user is served. */
 #pragma once
 
-#include "launch/agent/agent.h"
+#include "launch/agent/step.h"
 
 struct client {
+    struct clients *clients;
     struct watch watch;
-    struct task *task; /* once the client has said hello, or attached as a rank */
+    struct task *task; /* once the client has said hello for that task */
+    struct rank *rank; /* once it has attached as that rank */
     uint32_t pid;
-    STAILQ_HEAD(, letter) outbox;
+    STAILQ_HEAD(, queued_message) outbox;
     struct timer retry;
 };
 
-void clients_listen(void);
+struct client_handler {
+    /* `fd` is -1 unless exactly one descriptor came, and is closed afterwards. The handler may
+     * close a client that is not attached. */
+    void (*message)(struct client *client, const struct message *message, int fd);
+    /* The client is about to be freed. */
+    void (*closed)(struct client *client);
+};
+
+struct clients {
+    const struct step *step;
+    const struct client_handler *handler;
+    struct watch listener;
+    int reserve_fd; /* closed when all others are used up, so that a client can still be told why */
+};
+
+void clients_listen(struct clients *clients, const struct step *step, int fd,
+                    const struct client_handler *handler);
 
 /* Never blocks. `fd` is -1, or must stay open for as long as the client does. */
 void client_send(struct client *client, const struct message *message, int fd);
 
-/* Handles every message that the client has sent so far, which may close the client. */
+/* Handles every message that an attached client has sent so far, which may close the client. */
 void client_catch_up(struct client *client);
 
 void client_close(struct client *client);

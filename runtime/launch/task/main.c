@@ -11,9 +11,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "launch/task/terms.h"
+#include "launch/task/resolve.h"
 #include "topo/gpu_visible.h"
 #include "util/clock.h"
+#include "util/log.h"
 #include "util/sealed.h"
 #include "util/spawn.h"
 
@@ -23,13 +24,14 @@ enum {
     BACKSTOP_SECONDS = 5
 };
 
+/* Static for the sake of backstop_passed(). */
 static struct agent_args agent_args;
 
 /* NOLINTBEGIN(bugprone-signal-handler): see backstop_passed(). */
 static int launch_fail(const char *cause)
 {
     if (*cause)
-        launch_failure_print(&agent_args.order, cause);
+        launch_failure_print(&agent_args.task, cause);
     return EXIT_FAILURE;
 }
 
@@ -38,8 +40,8 @@ static int launch_fail_on_node(const char *cause)
 {
     struct error error;
 
-    error_format(&error, "on node %s, %s", agent_args.order.node, cause);
-    return launch_fail(task_speaks_for_node(&agent_args.order) ? error.text : "");
+    error_format(&error, "on node %s, %s", agent_args.task.node, cause);
+    return launch_fail(task_speaks_for_node(&agent_args.task) ? error.text : "");
 }
 
 /* The code that this handler interrupts never resumes, and holds no lock that printing needs. */
@@ -59,10 +61,13 @@ static void backstop_set(void)
 
 static int agent_start(struct error *error)
 {
-    int fds[] = { sealed_create("gcoll-brief", &agent_args, sizeof(agent_args)), AGENT_LISTENER_FD,
-                  AGENT_CONTROL_SOCKET_FD };
+    int fds[] = { sealed_create("gcoll-agent-args", &agent_args, sizeof(agent_args)),
+                  AGENT_LISTENER_FD, AGENT_CONTROL_SOCKET_FD, STDERR_FILENO };
+    /* srun waits for whoever holds a task's output, so the agent gets it only to write a log. */
+    int count = agent_args.settings.log > LEVEL_WARN ? 4 : 3;
 
-    if (fds[0] < 0 || spawn(GCOLL_LIBEXECDIR "/gcoll-agent", environ, fds, 3, SPAWN_DETACHED) < 0)
+    if (fds[0] < 0 ||
+        spawn(GCOLL_LIBEXECDIR "/gcoll-agent", environ, fds, count, SPAWN_DETACHED) < 0)
         return error_set(error,
                          "cannot run " GCOLL_LIBEXECDIR "/gcoll-agent (%s); install gcoll there",
                          strerror(errno));
@@ -73,12 +78,11 @@ static int agent_start(struct error *error)
 
 static int hello_send(int agent_fd)
 {
-    struct task_hello hello = { agent_args.order.rank, agent_args.order.local, (uint32_t)getppid(),
-                                .command = agent_args.order.command };
+    struct task_hello hello = { agent_args.task.rank, agent_args.task.local, (uint32_t)getppid(),
+                                .command = agent_args.task.command };
     int policy = MPOL_DEFAULT;
-    char *data = NULL;
-    size_t size;
-    FILE *stream = open_memstream(&data, &size);
+    struct bytes bytes;
+    FILE *stream = bytes_open(&bytes);
 
     if (!stream)
         return -1;
@@ -86,15 +90,13 @@ static int hello_send(int agent_fd)
     syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0);
     hello.has_memory_policy = policy != MPOL_DEFAULT || getenv("SLURM_MEM_BIND_TYPE");
     hello.has_only_terminal =
-        agent_args.order.job && agent_args.order.rank == 0 && isatty(STDERR_FILENO);
+        agent_args.task.job && agent_args.task.rank == 0 && isatty(STDERR_FILENO);
     hello.gpu_count = gpu_visible_list("", environ, hello.gpus);
     fwrite(&hello, sizeof(hello), 1, stream);
     for (char **entry = environ; *entry; entry++)
         fwrite(*entry, strlen(*entry) + 1, 1, stream);
-    fclose(stream);
-    int fd = sealed_create("gcoll-hello", data, size);
+    int fd = bytes_seal("gcoll-hello", stream, &bytes);
 
-    free(data);
     return fd < 0 ? -1
                   : message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_HELLO }, &fd, 1);
 }
@@ -135,7 +137,7 @@ static int plan_await(int agent_fd)
             continue;
         alarm(0);
         /* Warnings are only for steps that asked for gcoll, or for a report. */
-        if (descriptors.count > 1 && (!agent_args.order.unasked || agent_args.settings.report) &&
+        if (descriptors.count > 1 && (!agent_args.task.unasked || agent_args.settings.report) &&
             sealed_map(descriptors.fds[1], 1, &output) == 0)
             fwrite(output.data, 1, output.size, stderr);
         return message_send(PLAN_FD, &message, descriptors.fds, 1) < 0 ? EXIT_FAILURE
@@ -146,22 +148,22 @@ static int plan_await(int agent_fd)
 
 int main(void)
 {
-    const struct task_order *order = &agent_args.order;
+    const struct task_args *args = &agent_args.task;
     struct error error;
 
     agent_args.started_ns = clock_ns();
-    if (pread(ORDER_FD, &agent_args.order, sizeof(agent_args.order), 0) !=
-            sizeof(agent_args.order) ||
-        strcmp(order->release, PACKAGE_VERSION) != 0)
+    if (pread(TASK_ARGS_FD, &agent_args.task, sizeof(agent_args.task), 0) !=
+            sizeof(agent_args.task) ||
+        strcmp(args->release, PACKAGE_VERSION) != 0)
         return launch_fail("gcoll-task " PACKAGE_VERSION
                            " must be started by the plugin of the same "
                            "release; install both together");
-    terms_settle(&agent_args);
+    agent_args_resolve(&agent_args);
     backstop_set();
     signal(SIGCHLD, SIG_DFL);
-    if (order->local == 0 && agent_start(&error) < 0)
+    if (args->local == 0 && agent_start(&error) < 0)
         return launch_fail_on_node(error.text);
-    int agent_fd = agent_socket_connect(order->agent);
+    int agent_fd = agent_socket_connect(args->agent);
 
     /* If the agent has gone or refused, the wait below says so. */
     if (agent_fd >= 0 && hello_send(agent_fd) == 0) {

@@ -73,23 +73,23 @@ void agent_sockets_drop(const struct agent_sockets *sockets)
     descriptors_close(&taken);
 }
 
-static bool exit_send(int fd, struct task_exit news)
+static bool exit_send(int fd, struct task_exit report)
 {
-    return send(fd, &news, sizeof(news), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+    return send(fd, &report, sizeof(report), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
 void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status)
 {
     struct pollfd writable = { .fd = sockets->control_socket, .events = POLLOUT };
-    struct task_exit news = { local, status };
+    struct task_exit report = { local, status };
 
     if (local == 0)
         agent_sockets_drop(sockets);
-    if (writable.fd < 0 || exit_send(writable.fd, news))
+    if (writable.fd < 0 || exit_send(writable.fd, report))
         sockets->stalled = false;
     else if (errno == EAGAIN && !sockets->stalled)
         sockets->stalled =
-            poll(&writable, 1, REPORT_PATIENCE_MS) <= 0 || !exit_send(writable.fd, news);
+            poll(&writable, 1, REPORT_PATIENCE_MS) <= 0 || !exit_send(writable.fd, report);
 }
 
 /* False once the agent has ended or fallen silent. */
@@ -131,7 +131,7 @@ void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
 }
 
 /* The cause may quote names, whose control characters would reach a terminal. */
-void launch_failure_print(const struct task_order *order, const char *cause)
+void launch_failure_print(const struct task_args *args, const char *cause)
 {
     struct error plain;
 
@@ -140,7 +140,7 @@ void launch_failure_print(const struct task_order *order, const char *cause)
         if (iscntrl((unsigned char)*c))
             *c = '?';
     dprintf(STDERR_FILENO, "gcoll: %s%s\n",
-            order->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
+            args->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
 }
 
 /* A preference only: if the kernel refuses, memory is still local to the CPUs by default. */
@@ -242,35 +242,35 @@ static char **environment_without_loader(char *const *environment)
     return copy;
 }
 
-int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
+int task_start(const char *helper, struct task_args *args, struct agent_sockets *sockets,
                char *const *environment, variable_setter *set, void *context, struct error *error)
 {
-    int channel[2] = { -1, -1 }, order_fd, result = -1;
+    int channel[2] = { -1, -1 }, args_fd, result = -1;
     struct descriptors agents = { 0 };
     struct bytes plan = { 0 };
     char **clean = environment_without_loader(environment);
     pid_t pid = -1;
 
-    text_copy(order->release, sizeof(order->release), PACKAGE_VERSION);
-    text_copy(order->agent, sizeof(order->agent), sockets->name);
-    if (order->local == 0)
+    text_copy(args->release, sizeof(args->release), PACKAGE_VERSION);
+    text_copy(args->agent, sizeof(args->agent), sockets->name);
+    if (args->local == 0)
         agents = agent_sockets_take(sockets);
-    order_fd = sealed_create("gcoll-order", order, sizeof(*order));
-    if (clean && order_fd >= 0 &&
+    args_fd = sealed_create("gcoll-task-args", args, sizeof(*args));
+    if (clean && args_fd >= 0 &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0) {
-        int fds[] = { order_fd, channel[1], agents.fds[0], agents.fds[1] };
+        int fds[] = { args_fd, channel[1], agents.fds[0], agents.fds[1] };
 
         pid = spawn(helper, clean, fds, 2 + agents.count, SPAWN_CHILD);
     }
     if (pid < 0)
         error_format(
             error, "cannot run %s (%s); install gcoll on this node%s", helper, strerror(errno),
-            order->job ? ", and list it before any container plugin in plugstack.conf" : "");
+            args->job ? ", and list it before any container plugin in plugstack.conf" : "");
     free(clean);
     descriptors_close(&agents);
     fd_close(&sockets->handover);
     fd_close(&sockets->control_socket);
-    fd_close(&order_fd);
+    fd_close(&args_fd);
     fd_close(&channel[1]);
     if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)
         result = plan_apply(plan, library_path_of(environment), set, context, error);

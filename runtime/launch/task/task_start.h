@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/types.h>
+#include <string.h>
 
 #include "launch/task/command.h"
 #include "proto/message.h"
@@ -13,7 +13,7 @@
 
 /* gcoll-task's descriptors. Only a node's first task has the last two, which are for the agent. */
 enum {
-    ORDER_FD = 3,
+    TASK_ARGS_FD = 3,
     PLAN_FD,
     AGENT_LISTENER_FD,
     AGENT_CONTROL_SOCKET_FD
@@ -24,7 +24,7 @@ enum {
     PMIX_AGENT_FD = 3
 };
 
-struct task_order {
+struct task_args {
     char release[RELEASE_BYTES];
     char agent[AGENT_NAME_BYTES];
     char node[NODE_NAME_BYTES];
@@ -55,7 +55,9 @@ struct task_exit {
 };
 
 /* The agent sends over the control socket a text on how the launch went, and then a NUL for each
- * heartbeat. */
+ * heartbeat. An agent that cannot go on sends the cause, in a text with this beginning. */
+#define AGENT_DEATH_PREFIX "the gcoll-agent on "
+
 enum {
     OUTCOME_BYTES = 400
 };
@@ -91,23 +93,29 @@ enum {
 /* Ends the agent, and waits while it says that it is still delivering, up to the limit. */
 void agent_sockets_close(struct agent_sockets *sockets, int limit_ms);
 
-static inline bool step_is_of_one_node(const struct task_order *order)
+/* Once closed: whether the outcome says why the agent died, which the user should see. */
+static inline bool agent_has_died(const struct agent_sockets *sockets)
 {
-    return order->world_size == order->local_count;
+    return !strncmp(sockets->outcome, AGENT_DEATH_PREFIX, strlen(AGENT_DEATH_PREFIX));
+}
+
+static inline bool step_is_of_one_node(const struct task_args *args)
+{
+    return args->world_size == args->local_count;
 }
 
 /* Which task prints a failure that the agent cannot: one on each node, or only rank 0 if the
  * step runs on without gcoll. */
-static inline bool task_speaks_for_node(const struct task_order *order)
+static inline bool task_speaks_for_node(const struct task_args *args)
 {
-    return order->unasked ? order->rank == 0 : order->local == 0;
+    return args->unasked ? args->rank == 0 : args->local == 0;
 }
 
-void launch_failure_print(const struct task_order *order, const char *cause);
+void launch_failure_print(const struct task_args *args, const char *cause);
 
 /* `value` is NULL to unset. */
 typedef int variable_setter(void *context, const char *name, const char *value);
 
 /* Runs in the task. After a failure, the error is empty if it has been printed already. */
-int task_start(const char *helper, struct task_order *order, struct agent_sockets *sockets,
+int task_start(const char *helper, struct task_args *args, struct agent_sockets *sockets,
                char *const *environment, variable_setter *set, void *context, struct error *error);

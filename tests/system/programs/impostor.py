@@ -1,5 +1,5 @@
-"""impostor.py NAME: listens under an agent's name and grants the first claim. It also keeps twenty
-such names whose queues are full, until its input ends."""
+"""impostor.py NAME: listens under an agent's name and accepts the first attach request. It also
+keeps twenty such names whose queues are full, until its input ends."""
 
 import os
 import select
@@ -7,7 +7,7 @@ import socket
 import struct
 import sys
 
-VERSION, GRANT = 1, 3
+VERSION, ATTACH_REPLY = 1, 3
 
 
 def listener_on(name):
@@ -24,8 +24,8 @@ for filler, listener in zip(fillers, full, strict=True):
     filler.connect(listener.getsockname())
 print("listening", flush=True)
 if agent in select.select([agent, sys.stdin], [], [])[0]:
-    claim, _ = agent.accept()
+    client, _ = agent.accept()
     memory = os.memfd_create("memory")
     os.ftruncate(memory, 1 << 20)
-    socket.send_fds(claim, [struct.pack("HH", VERSION, GRANT)], [memory] * 3)
+    socket.send_fds(client, [struct.pack("HH", VERSION, ATTACH_REPLY)], [memory] * 3)
 sys.stdin.read()

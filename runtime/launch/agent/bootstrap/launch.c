@@ -2,19 +2,9 @@
 #include "launch/agent/bootstrap/launch.h"
 
 #include <stdarg.h>
-#include <stdlib.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 
-#include "launch/agent/bootstrap/meeting.h"
-#include "launch/agent/bootstrap/own_nodeinfo.h"
-#include "launch/agent/bootstrap/probe.h"
-#include "launch/agent/bootstrap/relay.h"
-#include "launch/agent/bootstrap/release.h"
-#include "launch/agent/overlay/keys.h"
-#include "launch/agent/overlay/tree.h"
-#include "launch/agent/ranks/link.h"
-#include "launch/agent/ranks/program.h"
+#include "launch/agent/diagnostics.h"
+#include "util/bits.h"
 #include "util/clock.h"
 
 /* A node that knows why the launch is late gets this long to tell those that only wait. */
@@ -22,380 +12,360 @@ enum {
     BYSTANDER_DELAY_MS = 500
 };
 
-static enum {
-    GATHERING,
-    EXCHANGING,
-    AGREEING,
-    LINKING,
-    LAUNCHED,
-    FAILING, /* waiting to hear whether this node prints the error */
-    FAILED
-} stage;
-
-static struct phase_time phases[] = {
-    [GATHERING] = { "tasks and placement", 0 },
-    [EXCHANGING] = { "exchange", 0 },
-    [AGREEING] = { "rails", 0 },
-    [LINKING] = { "links", 0 },
-};
-
-static struct timer deadline;
-static struct nodeinfo *nodeinfo; /* this node's */
-static struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
-static int hellos, exchanged;
-static bool linked, roll_called, sentence_is_due;
-
-static void stage_advance(void)
+static void stage_advance(struct launch *launch)
 {
-    static int64_t began_ns;
+    static const char *const names[] = { "tasks and placement", "exchange", "rails", "links" };
+    struct phase_time *phase = &launch->phases[launch->stage];
     int64_t now_ns = clock_ns();
 
-    phases[stage].ms = (double)(now_ns - (began_ns ? began_ns : agent.agent_args.started_ns)) / 1e6;
-    began_ns = now_ns;
-    stage++;
+    *phase = (struct phase_time){ names[launch->stage++],
+                                  (double)(now_ns - launch->stage_began_ns) / 1e6 };
+    launch->stage_began_ns = now_ns;
+    log_write(&launch->step->log, LEVEL_INFO, "%s: done in %.1f ms", phase->name, phase->ms);
 }
 
 /* Only one task prints the error. Under --pty, the output of all ranks but 0 is lost. */
-static void failure_tell(struct client *client)
+static void failure_tell(struct launch *launch, struct client *client)
 {
-    if (!client)
-        return;
     const struct task *task = client->task;
-    bool prints =
-        sentence_is_due || (task && task->hello.data && task_hello(task)->has_only_terminal);
+    bool prints = launch->failure_is_unprinted ||
+                  (task && task->hello.data && task_hello(task)->has_only_terminal);
 
-    client_send(client, prints ? &failure : &(struct message){ .kind = MESSAGE_LAUNCH_FAILED }, -1);
-    sentence_is_due = false;
+    client_send(client,
+                prints ? &launch->failure : &(struct message){ .kind = MESSAGE_LAUNCH_FAILED }, -1);
+    launch->failure_is_unprinted = false;
 }
 
-/* Sends the launch's outcome to the launcher, for its log. */
-static void outcome_tell(const char *text)
+/* Tells the tasks that the launch has failed. `speaks` says whether this node prints the error. */
+static void failure_conclude(struct meeting *meeting, const char *text, bool speaks)
 {
-    send(CONTROL_SOCKET_FD, text, strnlen(text, OUTCOME_BYTES - 1), MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-void launch_end_in_failure(const char *text, bool speaks)
-{
+    struct launch *launch = container_of(meeting, struct launch, meeting);
     struct error outcome;
 
-    if (stage == LAUNCHED || stage == FAILED)
+    if (launch->stage == LAUNCHED || launch->stage == FAILED)
         return;
-    stage = FAILED;
-    timer_clear(&deadline);
+    launch->stage = FAILED;
+    timer_clear(&launch->deadline);
     error_format(&outcome, "failed: %s", text);
-    outcome_tell(outcome.text);
-    text_copy(failure.text, sizeof(failure.text), text);
-    sentence_is_due = speaks;
-    for (int i = 0; i < agent.task_count; i++)
-        failure_tell(agent.tasks[i].launcher);
+    launcher_tell(outcome.text);
+    text_copy(launch->failure.text, sizeof(launch->failure.text), text);
+    launch->failure_is_unprinted = speaks;
+    for (int i = 0; i < launch->tasks->count; i++)
+        if (launch->tasks->each[i].launcher)
+            failure_tell(launch, launch->tasks->each[i].launcher);
 }
 
 /* gcoll-meet picks which failing node prints the error. Without gcoll-meet, `speaks` decides. */
-static void failure_take(const char *text, bool speaks, bool overdue)
+static void failure_take(struct launch *launch, const char *text, bool speaks, bool overdue)
 {
-    if (stage >= LAUNCHED)
+    if (launch->stage >= LAUNCHED)
         return;
-    stage = FAILING;
-    if (!meeting_report(text, speaks, overdue))
-        launch_end_in_failure(text, speaks);
+    launch->stage = FAILING;
+    if (!meeting_report(&launch->meeting, text, speaks, overdue))
+        failure_conclude(&launch->meeting, text, speaks);
 }
 
-void launch_fail(const char *format, ...)
+void launch_fail(struct launch *launch, const char *format, ...)
 {
-    struct error error;
+    struct event event = { .kind = EVENT_LAUNCH_FAILED };
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(error.text, sizeof(error.text), format, arguments);
+    vsnprintf(event.sentence.text, sizeof(event.sentence.text), format, arguments);
     va_end(arguments);
-    if (stage < LAUNCHED)
-        event_announce(EVENT_LAUNCH_FAILED, 0, 0, 0, 0, error.text);
+    if (launch->stage < LAUNCHED)
+        tree_publish(launch->tree, &event);
 }
 
-void launch_fail_alone(const char *text)
+/* `cause` is an errno, or 0 if `text` says it all. */
+static void launch_fail_here(struct launch *launch, const char *text, int cause)
 {
-    failure_take(text, task_speaks_for_node(&agent.agent_args.order), false);
+    launch_fail(launch, "on node %s, %s%s", launch->step->args.task.node, text,
+                cause ? cause_text(launch->step, cause) : "");
+}
+
+/* For a failure before the tree exists, which other nodes may or may not share. */
+static void launch_fail_alone(struct launch *launch, const char *text, bool overdue)
+{
+    failure_take(launch, text, task_speaks_for_node(&launch->step->args.task), overdue);
 }
 
 /* For a failure that every node finds for itself, so that only rank 0's node need print it. */
-static void launch_fail_alike(const char *text)
+static void launch_fail_alike(struct launch *launch, const char *text)
 {
-    failure_take(text, agent.agent_args.order.rank == 0, false);
+    failure_take(launch, text, launch->step->args.task.rank == 0, false);
 }
 
-void launch_hear_event(const struct event *event, bool own)
+static void tasks_start_when_ready(struct launch *launch)
 {
-    if (event->kind == EVENT_PROBED)
-        probes_hear(event);
-    else if ((event->kind == EVENT_LAUNCH_FAILED || event->kind == MESSAGE_NODE_LOST) &&
-             (own || !meeting_is_open()))
-        failure_take(event->text, own, false);
-}
-
-static void tasks_release_when_ready(void)
-{
-    struct error error;
+    struct step *step = launch->step;
+    struct error text;
 
     /* Slurm's PMIx server mistakes a late PMIx_Finalize for the application's, so all local
      * tasks must have left PMIx. */
-    if (stage != LINKING || !linked || exchanged < agent.task_count)
+    if (launch->stage != LINKING || !launch->linked || launch->exchanged < launch->tasks->count)
         return;
-    stage_advance();
-    timer_clear(&deadline);
-    if (tasks_release(phases, LAUNCHED, &error) < 0) {
-        stage = LINKING;
-        launch_fail("on node %s, %s", agent.agent_args.order.node, error.text);
+    stage_advance(launch);
+    timer_clear(&launch->deadline);
+    if (tasks_start(step, &launch->own, launch->phases, LAUNCHED, &text) < 0) {
+        launch->stage = LINKING;
+        launch_fail_here(launch, text.text, 0);
         return;
     }
-    meeting_leave();
-    error_format(&error, "launched in %.1f ms, exchange %s",
-                 (double)(clock_ns() - agent.agent_args.started_ns) / 1e6,
-                 agent.step_plan.node_map.node_count == 1     ? "none"
-                 : agent.agent_args.exchange == EXCHANGE_PMIX ? "pmix"
-                                                              : "direct");
-    outcome_tell(error.text);
+    meeting_leave(&launch->meeting);
+    error_format(&text, "launched in %.1f ms, exchange %s",
+                 (double)(clock_ns() - step->args.started_ns) / 1e6,
+                 step->plan.node_map.node_count == 1    ? "none"
+                 : step->args.exchange == EXCHANGE_PMIX ? "pmix"
+                                                        : "direct");
+    log_write(&step->log, LEVEL_INFO, "%s", text.text);
+    launcher_tell(text.text);
 }
 
-static void links_done(void)
+static void preconnect_over(struct timer *timer)
 {
-    linked = true;
-    tasks_release_when_ready();
+    struct launch *launch = container_of(timer, struct launch, preconnect);
+
+    launch->linked = true;
+    tasks_start_when_ready(launch);
 }
 
-/* Communicator IDs derive from the step ID, which differs from step to step. It is no secret. */
-static uint64_t step_id(void)
+static void plan_log(const struct step *step)
 {
+    const struct rails *rails = &step->plan.ip;
+
+    if (step->plan.node_map.node_count == 1)
+        return;
+    for (uint64_t set = rails->present[step->node]; set; set &= set - 1) {
+        int rail = bits_first(set), port = rails->ports[step->node * rails->count + rail];
+        enum port_state state = rails_port_state(rails, step->node, port);
+
+        log_write(&step->log, LEVEL_INFO, "rail %d on %s is %s%s", rail, step_interface(step, rail),
+                  state == PORT_USABLE ? "used" : "not used: ",
+                  state == PORT_USABLE ? "" : port_state_reason(state));
+    }
+    log_write(&step->log, LEVEL_INFO, "this is node %d of %d; the transport between nodes is %s",
+              step->node, step->plan.node_map.node_count, step->plan.transport.name);
+}
+
+/* Every node is ready: builds the step table and opens the first links. */
+static void plan_finish(struct launch *launch)
+{
+    struct step *step = launch->step;
+    struct error error;
     uint64_t id;
 
-    memcpy(&id, agent_nodeinfo(0)->public_key, sizeof(id));
-    return id;
+    stage_advance(launch);
+    /* Communicator IDs derive from this, which differs from step to step. It is no secret. */
+    memcpy(&id, step_nodeinfo(step, 0)->public_key, sizeof(id));
+    if (step_plan_finish(&step->plan, &step->args.settings, launch->own.tuning, id, &error) < 0) {
+        launch_fail_alike(launch, error.text);
+    } else if (programs_prepare(launch->programs) < 0) {
+        launch_fail_here(launch, "cannot make the node's shared memory: ", errno);
+    } else {
+        plan_log(step);
+        links_preconnect(launch->programs->links, &launch->preconnect);
+    }
 }
 
-void launch_go(void)
+void launch_take_event(struct launch *launch, const struct event *event, bool own)
 {
+    probes_record(&launch->step->plan.ip, event);
+    if (event->kind == EVENT_ALL_READY && launch->stage == AGREEING)
+        plan_finish(launch);
+    else if ((event->kind == EVENT_LAUNCH_FAILED || event->kind == EVENT_NODE_LOST) &&
+             (own || !meeting_is_open(&launch->meeting)))
+        failure_take(launch, event->sentence.text, own, false);
+}
+
+void launch_take_nodeinfos(struct launch *launch, const void *nodeinfos, size_t size)
+{
+    struct step *step = launch->step;
+    const struct node_map *node_map = &step->plan.node_map;
     struct error error;
 
-    if (stage != AGREEING)
+    if (launch->stage != EXCHANGING)
         return;
-    stage_advance();
-    if (step_plan_finish(&agent.step_plan, &agent.agent_args.settings, agent.tuning, step_id(),
-                         &error) < 0)
-        launch_fail_alike(error.text);
-    else if (programs_prepare(&error) < 0)
-        launch_fail("on node %s, %s", agent.agent_args.order.node, error.text);
-    else
-        links_preconnect(links_done);
-}
-
-static const struct acceptor acceptors[PURPOSE_COUNT] = {
-    [PURPOSE_PROBE] = { probe_check, probe_adopt },
-    [PURPOSE_TREE] = { tree_check, tree_adopt },
-    [PURPOSE_LINK] = { link_check, link_adopt },
-    [PURPOSE_NODEINFOS] = { relay_check, relay_adopt },
-};
-
-void launch_await_parent(const uint8_t *public_key)
-{
-    /* A node with a problem has no listener. Its node info tells the first node, which ends the
-     * launch.
-     */
-    if (stage != EXCHANGING || own_node.listener < 0)
-        return;
-    keys_know_parent(public_key);
-    handshake_listen(own_node.listener, acceptors);
-}
-
-void launch_take_nodeinfos(const void *nodeinfos, size_t size)
-{
-    struct error error;
-
-    if (stage != EXCHANGING)
-        return;
-    stage_advance();
-    if (step_plan_begin(&agent.step_plan, nodeinfos, size, &agent.agent_args.settings, &error) <
+    stage_advance(launch);
+    launch->nodeinfos = (struct bytes){ memcpy(allocate(size), nodeinfos, size), size };
+    if (step_plan_begin(&step->plan, launch->nodeinfos.data, size, &step->args.settings, &error) <
         0) {
-        step_plan_destroy(&agent.step_plan);
-        launch_fail_alike(error.text);
+        step_plan_destroy(&step->plan);
+        step->plan = (struct step_plan){ 0 };
+        launch_fail_alike(launch, error.text);
         return;
     }
-    agent.node = node_map_find(&agent.step_plan.node_map, agent.by_rank[0]->rank);
-    if (agent.node < 0 ||
-        (uint32_t)agent.step_plan.node_map.rank_count != agent.agent_args.order.world_size) {
-        launch_fail("the exchange found %d of the step's %u tasks; check Slurm's PMIx plugin",
-                    agent.step_plan.node_map.rank_count, agent.agent_args.order.world_size);
-        return;
+    step->node = node_map_find(node_map, launch->tasks->ranks[0]->number);
+    if (step->node < 0 || (uint32_t)node_map->rank_count != step->args.task.world_size) {
+        launch_fail(launch,
+                    "the exchange found %d of the step's %u tasks; check Slurm's PMIx plugin",
+                    node_map->rank_count, step->args.task.world_size);
+    } else if (node_map->node_count == 1) {
+        plan_finish(launch);
+    } else {
+        probes_start(&launch->probes, launch->tree);
+        handshake_listen(launch->tree->handshake, launch->own.listener, NULL);
+        tree_start(launch->tree, step->args.exchange == EXCHANGE_DIRECT ? launch->nodeinfos
+                                                                        : (struct bytes){ 0 });
     }
-    if (agent.step_plan.node_map.node_count == 1) {
-        launch_go();
-        return;
-    }
-    handshake_listen(own_node.listener, acceptors);
-    if (agent.agent_args.exchange == EXCHANGE_DIRECT)
-        relay_start(nodeinfos, size);
-    tree_start();
-    probes_start(tree_ready);
-}
-
-static int task_compare(const void *a, const void *b)
-{
-    return (int)(*(struct task *const *)a)->rank - (int)(*(struct task *const *)b)->rank;
 }
 
 /* Lets the tasks join the PMIx fence. The node's lowest rank gets the node info to put. */
-static void nodeinfo_offer(void)
+static void fence_allow(struct launch *launch)
 {
-    if (stage != EXCHANGING || !roll_called)
+    if (launch->stage != EXCHANGING || !launch->may_fence)
         return;
-    int fd = sealed_create("gcoll-nodeinfo", nodeinfo, nodeinfo->bytes);
+    int fd = sealed_create("gcoll-nodeinfo", launch->nodeinfo, launch->nodeinfo->bytes);
 
     if (fd < 0)
-        launch_fail("on node %s, the node info cannot be stored: %s", nodeinfo->name,
-                    cause_text(errno));
-    for (int i = 0; i < agent.task_count && fd >= 0; i++)
-        if (agent.by_rank[i]->launcher)
-            client_send(agent.by_rank[i]->launcher, &(struct message){ .kind = MESSAGE_NODEINFO },
-                        i ? -1 : fd);
+        launch_fail_here(launch, "the node info cannot be stored: ", errno);
+    for (int i = 0; i < launch->tasks->count && fd >= 0; i++)
+        if (launch->tasks->sorted[i]->launcher)
+            client_send(launch->tasks->sorted[i]->launcher,
+                        &(struct message){ .kind = MESSAGE_NODEINFO }, i ? -1 : fd);
 }
 
-void launch_roll_called(void)
+/* With PMIx the meeting is only a barrier, which the launch can do without. */
+static void meeting_settled(struct meeting *meeting, const char *problem)
 {
-    if (!roll_called) {
-        roll_called = true;
-        nodeinfo_offer();
+    struct launch *launch = container_of(meeting, struct launch, meeting);
+
+    if (launch->step->args.exchange == EXCHANGE_PMIX && !launch->may_fence) {
+        launch->may_fence = true;
+        fence_allow(launch);
+    } else if (launch->step->args.exchange == EXCHANGE_DIRECT && problem &&
+               launch->stage < AGREEING) {
+        launch_fail_alone(launch, problem, false);
     }
 }
 
-static void tasks_gathered(void)
+static void meeting_nodeinfos(struct meeting *meeting, const void *nodeinfos, size_t size)
 {
-    agent.by_rank = allocate(agent.task_count * sizeof(*agent.by_rank));
-    for (int i = 0; i < agent.task_count; i++)
-        agent.by_rank[i] = &agent.tasks[i];
-    qsort(agent.by_rank, agent.task_count, sizeof(*agent.by_rank), task_compare);
-    for (int i = 0; i < agent.task_count; i++)
-        agent.by_rank[i]->local = i;
-    nodeinfo = own_nodeinfo_build();
-    if (!nodeinfo)
-        exit(EXIT_FAILURE);
-    stage_advance();
-    if (step_is_of_one_node(&agent.agent_args.order))
-        launch_take_nodeinfos(nodeinfo, nodeinfo->bytes);
-    else if (agent.agent_args.exchange == EXCHANGE_PMIX)
-        nodeinfo_offer();
+    launch_take_nodeinfos(container_of(meeting, struct launch, meeting), nodeinfos, size);
+}
+
+/* A node with a problem has no listener. Its node info tells the first node, which ends the launch.
+ */
+static void meeting_parent(struct meeting *meeting, const uint8_t *public_key)
+{
+    struct launch *launch = container_of(meeting, struct launch, meeting);
+
+    if (launch->stage == EXCHANGING && launch->own.listener >= 0)
+        handshake_listen(launch->tree->handshake, launch->own.listener, public_key);
+}
+
+static void tasks_gathered(struct launch *launch)
+{
+    tasks_sort(launch->tasks);
+    launch->nodeinfo = own_nodeinfo_build(&launch->own, launch->tree->handshake->public_key);
+    stage_advance(launch);
+    if (step_is_of_one_node(&launch->step->args.task))
+        launch_take_nodeinfos(launch, launch->nodeinfo, launch->nodeinfo->bytes);
+    else if (launch->step->args.exchange == EXCHANGE_PMIX)
+        fence_allow(launch);
     else
-        meeting_send_nodeinfo(nodeinfo);
+        meeting_send_nodeinfo(&launch->meeting, launch->nodeinfo);
 }
 
-static void hello_take(struct client *client, int fd)
+static void hello_take(struct launch *launch, struct client *client, int fd)
 {
-    struct bytes bytes;
+    struct bytes hello;
 
-    if (sealed_map(fd, sizeof(struct task_hello), &bytes) < 0) {
-        launch_fail("on node %s, %s", agent.agent_args.order.node,
-                    cause_text(fd < 0 ? EMFILE : errno));
-        failure_tell(client);
-        return;
+    if (sealed_map(fd, sizeof(struct task_hello), &hello) < 0) {
+        launch_fail_here(launch, "", fd < 0 ? EMFILE : errno);
+        failure_tell(launch, client);
+    } else if (!(client->task = tasks_take_hello(launch->tasks, hello))) {
+        sealed_unmap(&hello);
+    } else {
+        client->task->launcher = client;
+        if (launch->stage == FAILED)
+            failure_tell(launch, client);
+        else if (launch->stage == GATHERING && launch->tasks->present == launch->tasks->count)
+            tasks_gathered(launch);
     }
-    const struct task_hello *hello = bytes.data;
-    struct task *task =
-        hello->local < (uint32_t)agent.task_count ? &agent.tasks[hello->local] : NULL;
-
-    if (!task || task->hello.data || stage == LAUNCHED || hello->gpu_count > GPU_MAX) {
-        sealed_unmap(&bytes);
-        return;
-    }
-    task->rank = hello->rank;
-    task->pid = hello->pid;
-    task->hello = bytes;
-    task->launcher = client;
-    client->task = task;
-    if (stage == FAILED)
-        failure_tell(client);
-    else if (stage == GATHERING && ++hellos == agent.task_count)
-        tasks_gathered();
 }
 
-void launch_hear(struct client *client, const struct message *message, int fd)
+void launch_take_message(struct launch *launch, struct client *client,
+                         const struct message *message, int fd)
 {
     struct task *task = client->task;
-    struct bytes nodeinfos;
+    struct bytes nodeinfos = { 0 };
 
     if (!task) {
         if (message->kind == MESSAGE_TASK_HELLO)
-            hello_take(client, fd);
+            hello_take(launch, client, fd);
     } else if (message->kind == MESSAGE_TASK_EXCHANGED) {
-        exchanged += !task->exchanged;
+        launch->exchanged += !task->exchanged;
         task->exchanged = true;
-        tasks_release_when_ready();
+        tasks_start_when_ready(launch);
     } else if (message->kind == MESSAGE_LAUNCH_FAILED) {
-        launch_fail("on node %s, %s", agent.agent_args.order.node, message->text);
-    } else if (message->kind == MESSAGE_NODEINFOS && stage == EXCHANGING) {
+        launch_fail_here(launch, message->text, 0);
+    } else if (message->kind == MESSAGE_NODEINFOS && launch->stage == EXCHANGING) {
         if (sealed_map(fd, 1, &nodeinfos) < 0)
-            launch_fail("on node %s, the node infos cannot be read: %s",
-                        agent.agent_args.order.node, cause_text(fd < 0 ? EMFILE : errno));
+            launch_fail_here(launch, "the node infos cannot be read: ", fd < 0 ? EMFILE : errno);
         else
-            launch_take_nodeinfos(nodeinfos.data, nodeinfos.size);
+            launch_take_nodeinfos(launch, nodeinfos.data, nodeinfos.size);
+        sealed_unmap(&nodeinfos);
     }
 }
 
-void launch_task_exited(const struct task *task, int status)
-{
-    launch_fail("task %d of node %s ended during the launch, with %s %d; see its output",
-                (int)(task - agent.tasks), agent.agent_args.order.node,
-                WIFSIGNALED(status) ? "signal" : "status",
-                WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
-}
-
 /* Says why the launch is late. False if this node only waits for others. */
-static bool delay_explain(struct error *cause)
+static bool delay_explain(const struct launch *launch, struct error *cause)
 {
-    const char *node = agent.agent_args.order.node;
-
-    if (stage == GATHERING)
-        error_format(cause, "only %d of the %d tasks on %s have started", hellos, agent.task_count,
-                     node);
-    else if (stage == AGREEING)
-        return tree_explain(cause);
-    else if (!meeting_explain(cause))
-        return false;
+    if (launch->stage == AGREEING)
+        return tree_explain(launch->tree, cause);
+    if (launch->stage != GATHERING)
+        return meeting_explain(&launch->meeting, cause);
+    error_format(cause, "only %d of the %d tasks on %s have started", launch->tasks->present,
+                 launch->tasks->count, launch->step->args.task.node);
     return true;
 }
 
 static void deadline_passed(struct timer *timer)
 {
-    static bool waited;
-    const char *node = agent.agent_args.order.node;
+    struct launch *launch = container_of(timer, struct launch, deadline);
+    const struct agent_args *args = &launch->step->args;
     struct error cause, text;
-    bool knows = delay_explain(&cause);
+    bool knows = delay_explain(launch, &cause), agreeing = launch->stage == AGREEING;
 
-    if (!knows && !waited && (stage == AGREEING || meeting_is_complete())) {
-        waited = true;
+    if (!knows && !launch->deadline_extended && (agreeing || launch->meeting.complete)) {
+        launch->deadline_extended = true;
         timer_set(timer, BYSTANDER_DELAY_MS);
         return;
     }
-    if (!knows && (stage == AGREEING || agent.agent_args.exchange == EXCHANGE_DIRECT))
-        error_format(&cause, "%s has not heard from all other nodes; check the network", node);
+    if (!knows && (agreeing || args->exchange == EXCHANGE_DIRECT))
+        error_format(&cause, "%s has not heard from all other nodes; check the network",
+                     args->task.node);
     else if (!knows)
         error_format(&cause,
                      "%s is still waiting in the exchange; check that every node of the step "
                      "has gcoll in its plugstack.conf",
-                     node);
+                     args->task.node);
     error_format(&text, "the launch did not finish within %s=%g: %s",
-                 agent.agent_args.order.unasked ? "the site's default-timeout" : "--gcoll-timeout",
-                 agent.agent_args.settings.timeout_ms / 1000.0, cause.text);
-    if (stage == EXCHANGING)
-        failure_take(text.text, task_speaks_for_node(&agent.agent_args.order), true);
+                 args->task.unasked ? "the site's default-timeout" : "--gcoll-timeout",
+                 args->settings.timeout_ms / 1000.0, cause.text);
+    if (launch->stage == EXCHANGING)
+        launch_fail_alone(launch, text.text, true);
     else
-        launch_fail("%s", text.text);
+        launch_fail(launch, "%s", text.text);
 }
 
-void launch_begin(void)
+void launch_begin(struct launch *launch, struct step *step, struct programs *programs)
 {
-    deadline.due = deadline_passed;
-    timer_set(&deadline, agent.agent_args.settings.timeout_ms);
-    if (!step_is_of_one_node(&agent.agent_args.order))
-        meeting_attend();
-    if (agent.agent_args.problem.text[0])
-        launch_fail_alone(agent.agent_args.problem.text);
+    static const struct meeting_handler handler = { meeting_settled, meeting_nodeinfos,
+                                                    meeting_parent, failure_conclude };
+
+    *launch = (struct launch){ step, programs->tasks, programs->tree, programs,
+                               .failure.kind = MESSAGE_LAUNCH_FAILED };
+    launch->stage_began_ns = step->args.started_ns;
+    launch->own = (struct own_node){ step, launch->tasks, .listener = -1 };
+    launch->deadline = (struct timer){ step->loop, .due = deadline_passed };
+    launch->preconnect = (struct timer){ step->loop, .due = preconnect_over };
+    timer_set(&launch->deadline, step->args.settings.timeout_ms);
+    if (!step_is_of_one_node(&step->args.task))
+        meeting_join(&launch->meeting, step, &handler);
+    if (step->args.problem.text[0])
+        launch_fail_alone(launch, step->args.problem.text, false);
     else
-        own_node_discover();
+        own_node_discover(&launch->own);
 }

@@ -7,34 +7,54 @@
  * stage, or the deadline, ends the launch with an error message. */
 #pragma once
 
-#include "launch/agent/client.h"
-#include "launch/agent/overlay/event.h"
+#include "launch/agent/bootstrap/meeting.h"
+#include "launch/agent/bootstrap/probe.h"
+#include "launch/agent/bootstrap/task_plan.h"
+#include "launch/agent/ranks/program.h"
 
-void launch_begin(void);
+enum launch_stage {
+    GATHERING,
+    EXCHANGING,
+    AGREEING,
+    LINKING,
+    LAUNCHED,
+    FAILING, /* waiting to hear whether this node prints the error */
+    FAILED
+};
+
+struct launch {
+    struct step *step;
+    struct tasks *tasks;
+    struct tree *tree;
+    struct programs *programs;
+    struct own_node own;
+    struct meeting meeting;
+    struct probes probes;
+
+    enum launch_stage stage;
+    int64_t stage_began_ns;
+    struct phase_time phases[LAUNCHED];
+    struct timer deadline, preconnect;
+    struct nodeinfo *nodeinfo; /* this node's */
+    struct bytes nodeinfos;    /* all nodes', into which the step plan points */
+    int exchanged;
+    bool may_fence; /* every node has forked its tasks, as far as can be known */
+    bool linked, deadline_extended;
+    struct message failure;
+    bool failure_is_unprinted;
+};
+
+void launch_begin(struct launch *launch, struct step *step, struct programs *programs);
 
 /* Handles a message from gcoll-task or gcoll-pmix. `fd` is -1 if no descriptor came. */
-void launch_hear(struct client *client, const struct message *message, int fd);
+void launch_take_message(struct launch *launch, struct client *client,
+                         const struct message *message, int fd);
 
-void launch_hear_event(const struct event *event, bool own);
-void launch_task_exited(const struct task *task, int status);
+void launch_take_event(struct launch *launch, const struct event *event, bool own);
 
-/* Every node has forked its tasks, as far as can be known. */
-void launch_roll_called(void);
+/* Copies and checks the node infos of all nodes. */
+void launch_take_nodeinfos(struct launch *launch, const void *nodeinfos, size_t size);
 
-/* The node infos will come from the agent with this key. */
-void launch_await_parent(const uint8_t *public_key);
-
-/* Takes the node infos of all nodes. They are not copied, so the memory must stay valid. */
-void launch_take_nodeinfos(const void *nodeinfos, size_t size);
-
-/* Every node is ready: builds the step table and opens the first links. */
-void launch_go(void);
-
-/* Ends the launch on all the nodes that can be told. One of them prints the error. */
-void launch_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* For a failure before the tree exists, which other nodes may or may not share. */
-void launch_fail_alone(const char *text);
-
-/* Tells the tasks that the launch has failed. `speaks` says whether this node prints the error. */
-void launch_end_in_failure(const char *text, bool speaks);
+/* Ends the launch, unless it is over, on all the nodes that can be told. One prints the error. */
+void launch_fail(struct launch *launch, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));

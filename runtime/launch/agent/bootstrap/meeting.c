@@ -1,255 +1,200 @@
 /* The agent's connection to gcoll-meet. */
 #include "launch/agent/bootstrap/meeting.h"
 
-#include <netdb.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-
-#include "launch/agent/bootstrap/launch.h"
-#include "launch/agent/bootstrap/relay.h"
-#include "proto/meeting_record.h"
-#include "util/close_failing.h"
 
 enum {
     /* A firewall may hide srun's machine. By this time other nodes have most likely forked too. */
-    ROLL_CALL_CONNECT_MS = 1000,
+    BARRIER_CONNECT_MS = 1000,
     REPLY_PATIENCE_MS = 1000,
     /* gcoll-meet drops agents that are slow to say hello, if it has too many unauthenticated
      * connections. */
     MAX_REDIALS = 5,
 };
 
-static struct {
-    struct wire wire;
-    const char *host;
-    char port[8];
-    bool open, heard, complete, leaving;
-    int redials;
-    const struct nodeinfo *nodeinfo;
-    struct meeting_failure failure; /* this node's, while it waits for gcoll-meet's reply */
-    struct timer connecting, reply;
-} meeting;
-
-static bool meeting_is_reached(void)
+static bool meeting_is_reached(const struct meeting *meeting)
 {
-    struct sockaddr_storage address;
-    socklen_t length = sizeof(address);
+    union socket_address peer;
 
-    return meeting.open &&
-           getpeername(meeting.wire.watch.fd, (struct sockaddr *)&address, &length) == 0;
+    return meeting->open &&
+           getpeername(meeting->wire.watch.fd, &peer.any, &(socklen_t){ sizeof(peer) }) == 0;
 }
 
 static void reply_missed(struct timer *timer)
 {
+    struct meeting *meeting = container_of(timer, struct meeting, reply);
+
     timer_clear(timer);
-    launch_end_in_failure(meeting.failure.cause.text, meeting.failure.speaks);
+    meeting->handler->failed(meeting, meeting->failure.cause.text, meeting->failure.speaks);
 }
 
-static void meeting_close(void)
+static void meeting_close(struct meeting *meeting)
 {
-    if (meeting.open)
-        wire_close(&meeting.wire);
-    meeting.open = false;
-    timer_clear(&meeting.connecting);
+    if (meeting->open)
+        wire_close(&meeting->wire);
+    meeting->open = false;
+    timer_clear(&meeting->connecting);
 }
 
-static void meeting_lose(const char *cause)
-{
-    meeting_close();
-    if (meeting.reply.at_ms)
-        reply_missed(&meeting.reply);
-    else if (agent.agent_args.exchange == EXCHANGE_PMIX)
-        launch_roll_called();
-    else if (!agent.step_plan.node_map.nodeinfos)
-        launch_fail_alone(cause);
-}
-
-static void unreachable_describe(struct error *cause, int number)
+static void unreachable_describe(const struct meeting *meeting, struct error *cause, int number)
 {
     error_format(
         cause,
-        "node %s cannot reach srun at %s, port %s (%s); open the firewall to SrunPortRange "
+        "node %s cannot reach srun at %s, port %u (%s); open the firewall to SrunPortRange "
         "or to the range of ports= in plugstack.conf",
-        agent.agent_args.order.node, meeting.host, meeting.port, cause_text(number));
+        meeting->step->args.task.node, meeting->host, ntohs(meeting->address.ipv4.sin_port),
+        cause_text(meeting->step, number));
 }
 
-static void failure_take(void *data, size_t bytes)
+static void meeting_lose(struct meeting *meeting, int number)
 {
-    struct meeting_failure failure = { 0 };
+    struct error cause;
 
-    memcpy(&failure, data, bytes < sizeof(failure) ? bytes : sizeof(failure) - 1);
-    timer_clear(&meeting.reply);
-    launch_end_in_failure(failure.cause.text, failure.speaks);
-    meeting_leave();
+    meeting_close(meeting);
+    unreachable_describe(meeting, &cause, number);
+    if (meeting->reply.at_ms)
+        reply_missed(&meeting->reply);
+    else
+        meeting->handler->settled(meeting, cause.text);
 }
 
 static void meeting_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
 {
-    if (!meeting_record_holds(kind, data, &bytes)) {
-        shutdown(wire->watch.fd, SHUT_RDWR);
-        return;
-    }
-    meeting.heard = true;
+    struct meeting *meeting = container_of(wire, struct meeting, wire);
+    struct meeting_failure failure = { 0 };
+
+    meeting->heard = true;
     if (kind == MEETING_FAILED) {
-        failure_take(data, bytes);
+        memcpy(&failure, data, bytes < sizeof(failure) ? bytes : sizeof(failure) - 1);
+        timer_clear(&meeting->reply);
+        meeting->handler->failed(meeting, failure.cause.text, failure.speaks);
+        meeting_leave(meeting);
     } else if (kind == MEETING_ALL_HERE) {
-        meeting.complete = true;
-        wire->max_bytes = MAX_NODEINFOS_BYTES + MEETING_PROOF_BYTES;
-        if (agent.agent_args.exchange == EXCHANGE_PMIX)
-            launch_roll_called();
+        meeting->complete = true;
+        wire->max_bytes = MAX_NODEINFOS_BYTES;
+        meeting->handler->settled(meeting, NULL);
     } else if (kind == MEETING_NODEINFOS) {
-        relay_take(data, bytes);
+        meeting->handler->nodeinfos(meeting, data, bytes);
     } else if (kind == MEETING_PARENT && bytes == KEY_BYTES) {
-        launch_await_parent(data);
+        meeting->handler->parent(meeting, data);
     }
 }
 
-static void meeting_dial(void);
+static void meeting_dial(struct meeting *meeting);
 
 static void meeting_ended(struct wire *wire, int number)
 {
-    struct error cause;
+    struct meeting *meeting = container_of(wire, struct meeting, wire);
 
-    (void)wire;
-    meeting_close();
-    if (meeting.leaving)
+    meeting_close(meeting);
+    if (meeting->leaving)
         return;
-    if (!meeting.heard && !meeting.reply.at_ms && (number == 0 || number == ECONNRESET) &&
-        meeting.redials++ < MAX_REDIALS) {
-        meeting_dial();
-        return;
-    }
-    unreachable_describe(&cause, number ? number : ECONNRESET);
-    meeting_lose(cause.text);
+    if (!meeting->heard && !meeting->reply.at_ms && (number == 0 || number == ECONNRESET) &&
+        meeting->redials++ < MAX_REDIALS)
+        meeting_dial(meeting);
+    else
+        meeting_lose(meeting, number ? number : ECONNRESET);
 }
 
 static void connecting_over(struct timer *timer)
 {
-    (void)timer;
-    if (!meeting_is_reached())
-        meeting_lose("");
+    struct meeting *meeting = container_of(timer, struct meeting, connecting);
+
+    if (!meeting_is_reached(meeting))
+        meeting_lose(meeting, ETIMEDOUT);
 }
 
-static int socket_dial(void)
-{
-    const struct addrinfo numeric = { .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
-                                      .ai_socktype = SOCK_STREAM };
-    struct addrinfo *found;
-
-    if (getaddrinfo(meeting.host, meeting.port, &numeric, &found) != 0) {
-        errno = EINVAL;
-        return -1;
-    }
-    int fd = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-    if (fd >= 0 && connect(fd, found->ai_addr, found->ai_addrlen) < 0 && errno != EINPROGRESS)
-        fd = close_failing(fd);
-    freeaddrinfo(found);
-    return fd;
-}
-
-static void meeting_dial(void)
+static void meeting_dial(struct meeting *meeting)
 {
     static const struct wire_handler handler = { meeting_record, meeting_ended };
-    const struct task_order *order = &agent.agent_args.order;
-    struct meeting_hello hello = { PACKAGE_VERSION,   "",
-                                   order->rank,       order->local_count,
-                                   order->world_size, agent.agent_args.exchange };
-    int fd = socket_dial();
-    struct error cause;
+    const struct agent_args *args = &meeting->step->args;
+    struct meeting_hello hello = {
+        PACKAGE_VERSION,       "",
+        args->task.rank,       args->task.local_count,
+        args->task.world_size, args->problem.text[0] ? EXCHANGE_AUTO : args->exchange
+    };
+    int fd = socket_connect(NULL, NULL, &meeting->address, 0);
 
-    if (agent.agent_args.problem.text[0])
-        hello.exchange = EXCHANGE_AUTO;
     if (fd < 0) {
-        unreachable_describe(&cause, errno);
-        meeting_lose(cause.text);
+        meeting_lose(meeting, errno);
         return;
     }
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    meeting.open = true;
-    wire_open(&meeting.wire, fd, &handler, sizeof(struct meeting_failure) + MEETING_PROOF_BYTES);
-    text_copy(hello.node, sizeof(hello.node), order->node);
-    meeting_record_send(&meeting.wire, MEETING_HELLO, &hello, sizeof(hello));
-    if (meeting.nodeinfo)
-        meeting_send_nodeinfo(meeting.nodeinfo);
-    if (agent.agent_args.exchange == EXCHANGE_PMIX)
-        timer_set(&meeting.connecting, ROLL_CALL_CONNECT_MS);
+    socket_option_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    meeting->open = true;
+    wire_open(&meeting->wire, meeting->step->loop, fd, &handler, sizeof(struct meeting_failure));
+    meeting->wire.key = meeting->ticket;
+    text_copy(hello.node, sizeof(hello.node), args->task.node);
+    wire_send(&meeting->wire, MEETING_HELLO, &hello, sizeof(hello));
+    if (meeting->nodeinfo)
+        meeting_send_nodeinfo(meeting, meeting->nodeinfo);
+    if (args->exchange == EXCHANGE_PMIX)
+        timer_set(&meeting->connecting, BARRIER_CONNECT_MS);
 }
 
-void meeting_attend(void)
+void meeting_join(struct meeting *meeting, const struct step *step,
+                  const struct meeting_handler *handler)
 {
     const char *given = getenv(FORWARDED_TICKET);
     struct word ticket = word_of(given ? given : ""), port;
     long number;
 
-    meeting.connecting.due = connecting_over;
-    meeting.reply.due = reply_missed;
-    meeting.host = getenv("SLURM_LAUNCH_NODE_IPADDR");
+    *meeting = (struct meeting){ step, handler, .host = getenv("SLURM_LAUNCH_NODE_IPADDR") };
+    meeting->connecting = (struct timer){ step->loop, .due = connecting_over };
+    meeting->reply = (struct timer){ step->loop, .due = reply_missed };
     word_split(&ticket, ':', &port);
-    if (!given || !meeting.host) {
-        meeting_lose("srun has not said where the nodes meet; install the same gcoll where srun "
-                     "runs, or use --mpi=pmix");
+    if (!given || !meeting->host) {
+        handler->settled(meeting, "srun has not said where the nodes meet; install the same gcoll "
+                                  "where srun runs, or use --mpi=pmix");
     } else if (!word_to_number(port, UINT16_MAX, &number) || ticket.length != TICKET_LETTERS) {
-        meeting_lose(given);
+        handler->settled(meeting, given);
+    } else if (!socket_address_parse(meeting->host, (uint16_t)number, &meeting->address)) {
+        meeting_lose(meeting, EINVAL);
     } else {
-        snprintf(meeting.port, sizeof(meeting.port), "%u", (uint16_t)number);
-        memcpy(meeting_ticket, ticket.start, TICKET_LETTERS);
-        meeting_dial();
+        memcpy(meeting->ticket, ticket.start, TICKET_LETTERS);
+        meeting_dial(meeting);
     }
 }
 
-void meeting_send_nodeinfo(const struct nodeinfo *nodeinfo)
+void meeting_send_nodeinfo(struct meeting *meeting, const struct nodeinfo *nodeinfo)
 {
-    meeting.nodeinfo = nodeinfo;
-    if (meeting.open)
-        meeting_record_send(&meeting.wire, MEETING_NODEINFO, nodeinfo, nodeinfo->bytes);
+    meeting->nodeinfo = nodeinfo;
+    if (meeting->open)
+        wire_send(&meeting->wire, MEETING_NODEINFO, nodeinfo, nodeinfo->bytes);
 }
 
-bool meeting_is_open(void)
-{
-    return meeting.open && !meeting.leaving;
-}
-
-bool meeting_is_complete(void)
-{
-    return meeting.complete;
-}
-
-bool meeting_report(const char *text, bool speaks, bool overdue)
+bool meeting_report(struct meeting *meeting, const char *text, bool speaks, bool overdue)
 {
     const char *nodes = getenv("SLURM_STEP_NODELIST");
     size_t list_bytes = overdue && nodes ? strnlen(nodes, MAX_NODEINFO_BYTES / 2) : 0;
 
-    if (!meeting_is_open() || (overdue && !meeting_is_reached()))
+    if (!meeting_is_open(meeting) || (overdue && !meeting_is_reached(meeting)))
         return false;
-    char *report = allocate(sizeof(meeting.failure) + list_bytes + 1);
+    char *report = allocate(sizeof(meeting->failure) + list_bytes + 1);
 
-    meeting.failure = (struct meeting_failure){ .speaks = speaks, .overdue = overdue };
-    text_copy(meeting.failure.cause.text, ERROR_TEXT_BYTES, text);
-    memcpy(report, &meeting.failure, sizeof(meeting.failure));
-    text_copy(report + sizeof(meeting.failure), list_bytes + 1, nodes ? nodes : "");
-    meeting_record_send(&meeting.wire, MEETING_REPORT, report,
-                        sizeof(meeting.failure) + list_bytes + 1);
+    meeting->failure = (struct meeting_failure){ .speaks = speaks, .overdue = overdue };
+    text_copy(meeting->failure.cause.text, ERROR_TEXT_BYTES, text);
+    memcpy(report, &meeting->failure, sizeof(meeting->failure));
+    text_copy(report + sizeof(meeting->failure), list_bytes + 1, nodes ? nodes : "");
+    wire_send(&meeting->wire, MEETING_REPORT, report, sizeof(meeting->failure) + list_bytes + 1);
     free(report);
-    timer_set(&meeting.reply, REPLY_PATIENCE_MS);
+    timer_set(&meeting->reply, REPLY_PATIENCE_MS);
     return true;
 }
 
-bool meeting_explain(struct error *cause)
+bool meeting_explain(const struct meeting *meeting, struct error *cause)
 {
-    bool unreached = meeting.open && !meeting_is_reached();
+    bool unreached = meeting->open && !meeting_is_reached(meeting);
 
     if (unreached)
-        unreachable_describe(cause, ETIMEDOUT);
+        unreachable_describe(meeting, cause, ETIMEDOUT);
     return unreached;
 }
 
 /* gcoll-meet then closes the connection. */
-void meeting_leave(void)
+void meeting_leave(struct meeting *meeting)
 {
-    if (meeting_is_open())
-        meeting_record_send(&meeting.wire, MEETING_LEAVE, NULL, 0);
-    meeting.leaving = true;
+    if (meeting_is_open(meeting))
+        wire_send(&meeting->wire, MEETING_LEAVE, NULL, 0);
+    meeting->leaving = true;
 }

@@ -9,51 +9,22 @@
 #include "launch/agent/bootstrap/probe.h"
 
 #include <linux/sockios.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
-#include "launch/agent/overlay/connector.h"
 #include "launch/agent/overlay/route.h"
 #include "util/bits.h"
+#include "util/close_failing.h"
 
 enum {
     /* How long a rail may stay silent once another has answered. */
     PATIENCE_MS = 300,
-    /* Besides both neighbours, a distant node, so that the neighbours' dead ports are not blamed
-     * on this node. */
-    TARGET_FAR = RING_SIDES,
-    TARGETS,
     TRIAL_TICK_MS = 100,
     /* Time for TCP to send a packet three times. */
     LOSS_TICKS = 8,
     ROUTE_SAMPLES = 64,
 };
-
-/* Each result includes those before it. */
-enum result {
-    RESULT_NONE,
-    RESULT_SMALL_PACKETS,
-    RESULT_FULL_PACKETS,
-    RESULT_ANY_PORT
-};
-
-/* Which field of struct rails an EVENT_PROBED sets. */
-enum finding {
-    FINDING_UNREACHED,
-    FINDING_LOSSY_TO = FINDING_UNREACHED + RING_SIDES,
-    FINDING_SILENT = FINDING_LOSSY_TO + RING_SIDES,
-    FINDING_LOSSY,
-    FINDING_UNPROVED
-};
-
-static struct probe {
-    struct connector *connector;
-    int node, rail;
-    enum result result;
-} probes[MAX_RAILS][TARGETS];
 
 /* Either end of a trial: the exchange of full-size packets. */
 struct trial {
@@ -66,120 +37,120 @@ struct trial {
     uint16_t other_port;
 };
 
-static int pending;
-static void (*report)(void);
-
-static void patience_over(struct timer *timer);
-
-static struct timer patience = { .due = patience_over };
-
 /* The rails that reached at least `result` with that target. A node that is several targets is
  * dialled once. */
-static uint64_t rails_passed(int target, enum result result)
+static uint64_t rails_passed(const struct probes *probes, int target, enum probe_result result)
 {
     uint64_t set = 0;
 
-    for (int rail = 0; rail < agent.step_plan.ip.count; rail++)
+    for (int rail = 0; rail < probes->step->plan.ip.count; rail++)
         for (int i = 0; i < TARGETS; i++)
-            if (probes[rail][i].result >= result &&
-                probes[rail][i].node == probes[rail][target].node)
+            if (probes->each[rail][i].result >= result &&
+                probes->each[rail][i].node == probes->each[rail][target].node)
                 set |= bit(rail);
     return set;
 }
 
 /* Looks up the routes to rank 0's node and to a sample of the rest, which differs by node. */
-static bool routes_are_default(int rail)
+static bool routes_are_default(const struct step *step, int rail)
 {
-    const struct rails *rails = &agent.step_plan.ip;
-    int nodes = rails->node_map->node_count, stride = nodes / ROUTE_SAMPLES + 1;
+    int nodes = step->plan.node_map.node_count, stride = nodes / ROUTE_SAMPLES + 1;
 
-    for (int node = 0; node < nodes; node += node ? stride : agent.node % stride + 1)
-        if (node != agent.node && bits_have(rails->present[node], rail) &&
-            !route_is_default(node, rail))
+    for (int node = 0; node < nodes; node += node ? stride : step->node % stride + 1)
+        if (node != step->node && bits_have(step->plan.ip.present[node], rail) &&
+            !route_is_default(step, node, rail))
             return false;
     return true;
 }
 
-static uint64_t rails_unproved(bool has_choice)
+static uint64_t rails_unproved(const struct probes *probes, bool has_choice)
 {
-    const struct rails *rails = &agent.step_plan.ip;
+    const struct step *step = probes->step;
     uint64_t unproved = 0;
 
-    for (uint64_t set = rails->present[agent.node]; set; set &= set - 1) {
+    for (uint64_t set = step->plan.ip.present[step->node]; set; set &= set - 1) {
         int rail = bits_first(set);
-        bool proved = !rails->rails[rail].link_local && routes_are_default(rail);
+        bool proved = !step->plan.ip.rails[rail].link_local && routes_are_default(step, rail);
 
         for (int i = 0; i < TARGETS; i++) {
-            bool counts = has_choice ? probes[rail][i].node != agent.node
-                                     : probes[rail][i].result != RESULT_NONE;
+            const struct probe *probe = &probes->each[rail][i];
+            bool counts = has_choice ? probe->node != step->node : probe->result != RESULT_NONE;
 
-            proved &= !counts || bits_have(rails_passed(i, RESULT_ANY_PORT), rail);
+            proved &= !counts || bits_have(rails_passed(probes, i, RESULT_ANY_PORT), rail);
         }
         unproved |= proved ? 0 : bit(rail);
     }
     return unproved;
 }
 
-static void finding_announce(int finding, int node, uint64_t rails)
+static void results_publish(struct probes *probes)
 {
-    if (rails)
-        event_announce(EVENT_PROBED, finding, node, rails, 0, "");
-}
-
-static void probes_check(void)
-{
+    const struct step *step = probes->step;
     /* With no choice to make, the tree's own connections are proof enough that the rail works. */
-    bool has_choice = agent.step_plan.ip.count > 1;
-    uint64_t working = 0, whole = 0;
+    bool has_choice = step->plan.ip.count > 1;
+    struct rails_probed found = { .node = step->node };
+    uint64_t working = 0, whole = 0, troubled = 0;
 
-    if (pending)
-        return;
-    timer_clear(&patience);
     for (int target = 0; target < TARGETS; target++) {
-        working |= rails_passed(target, RESULT_SMALL_PACKETS);
-        whole |= rails_passed(target, RESULT_FULL_PACKETS);
+        working |= rails_passed(probes, target, RESULT_SMALL_PACKETS);
+        whole |= rails_passed(probes, target, RESULT_FULL_PACKETS);
     }
     for (int side = 0; side < RING_SIDES; side++) {
-        uint64_t reached = rails_passed(side, RESULT_SMALL_PACKETS);
+        uint64_t reached = rails_passed(probes, side, RESULT_SMALL_PACKETS);
 
-        if (has_choice)
-            finding_announce(FINDING_UNREACHED + side, agent.node, working & ~reached);
-        finding_announce(FINDING_LOSSY_TO + side, agent.node,
-                         reached & ~rails_passed(side, RESULT_FULL_PACKETS));
+        found.unreached[side] = has_choice ? working & ~reached : 0;
+        found.lossy_to[side] = reached & ~rails_passed(probes, side, RESULT_FULL_PACKETS);
+        troubled |= found.unreached[side] | found.lossy_to[side];
     }
-    if (has_choice)
-        finding_announce(FINDING_SILENT, agent.node,
-                         agent.step_plan.ip.present[agent.node] & ~working);
-    finding_announce(FINDING_LOSSY, agent.node, working & ~whole);
+    found.silent = has_choice ? step->plan.ip.present[step->node] & ~working : 0;
+    found.lossy = working & ~whole;
+    if (troubled | found.silent | found.lossy)
+        tree_publish(probes->tree, &(struct event){ EVENT_RAILS_PROBED, .probed = found });
+    uint64_t unproved = step->args.settings.exports ? rails_unproved(probes, has_choice) : 0;
+
     /* On a healthy network every node may find the same. Equal events travel only once. */
-    if (agent.agent_args.settings.exports)
-        finding_announce(FINDING_UNPROVED, 0, rails_unproved(has_choice));
-    report();
+    if (unproved)
+        tree_publish(probes->tree,
+                     &(struct event){ EVENT_RAILS_UNPROVED, .unproved = { unproved } });
 }
 
-void probes_hear(const struct event *event)
+static void probe_end(struct probe *probe)
 {
-    struct rails *rails = &agent.step_plan.ip;
+    static const char *const results[] = { "no answer", "only small packets pass",
+                                           "only gcoll's ports are open", "all is well" };
+    struct probes *probes = probe->probes;
 
-    if (event->rank >= (uint32_t)agent.step_plan.node_map.node_count)
+    log_write(&probes->step->log, probe->result == RESULT_ANY_PORT ? LEVEL_DEBUG : LEVEL_INFO,
+              "probe of %s over %s: %s", step_nodeinfo(probes->step, probe->node)->name,
+              step_interface(probes->step, probe->rail), results[probe->result]);
+    if (--probes->pending > 0)
         return;
-    if (event->epoch < FINDING_LOSSY_TO)
-        rails->unreached[event->epoch - FINDING_UNREACHED][event->rank] = event->comm;
-    else if (event->epoch < FINDING_SILENT)
-        rails->lossy_to[event->epoch - FINDING_LOSSY_TO][event->rank] = event->comm;
-    else if (event->epoch == FINDING_SILENT)
-        rails->silent[event->rank] = event->comm;
-    else if (event->epoch == FINDING_LOSSY)
-        rails->lossy[event->rank] = event->comm;
-    else
-        rails->unproved |= event->comm;
+    timer_clear(&probes->patience);
+    results_publish(probes);
+    tree_ready(probes->tree);
+}
+
+void probes_record(struct rails *rails, const struct event *event)
+{
+    const struct rails_probed *found = &event->probed;
+
+    if (event->kind == EVENT_RAILS_UNPROVED)
+        rails->unproved |= event->unproved.rails;
+    if (event->kind != EVENT_RAILS_PROBED)
+        return;
+    rails->silent[found->node] = found->silent;
+    rails->lossy[found->node] = found->lossy;
+    for (int side = 0; side < RING_SIDES; side++) {
+        rails->unreached[side][found->node] = found->unreached[side];
+        rails->lossy_to[side][found->node] = found->lossy_to[side];
+    }
 }
 
 /* Sends exactly one full TCP segment, which no offload can merge or split. A fresh socket has
  * room for that. */
 static void packet_send(int fd, uint16_t port)
 {
-    static char packet[UINT16_MAX];
+    char packet[UINT16_MAX] = { 0 };
     int bytes = 0;
 
     getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &bytes, &(socklen_t){ sizeof(bytes) });
@@ -189,7 +160,7 @@ static void packet_send(int fd, uint16_t port)
 
 static void trial_end(struct trial *trial)
 {
-    bool dialled = trial->probe != NULL;
+    struct probe *probe = trial->probe;
 
     timer_clear(&trial->tick);
     watch_close(&trial->other);
@@ -198,10 +169,8 @@ static void trial_end(struct trial *trial)
                sizeof(struct linger));
     watch_close(&trial->watch);
     free(trial);
-    if (dialled) {
-        pending--;
-        probes_check();
-    }
+    if (probe)
+        probe_end(probe);
 }
 
 static void trial_tick(struct timer *timer)
@@ -223,11 +192,11 @@ static void trial_tick(struct timer *timer)
     timer_set(timer, TRIAL_TICK_MS);
 }
 
-static void other_port_ready(struct watch *watch, uint32_t events)
+static void other_port_ready(struct watch *watch)
 {
     struct trial *trial = container_of(watch, struct trial, other);
 
-    if (events == EPOLLOUT)
+    if (watch->revents == EPOLLOUT)
         trial->probe->result = RESULT_ANY_PORT;
     trial_end(trial);
 }
@@ -237,8 +206,8 @@ static void answer_take(struct trial *trial, uint16_t other_port)
     struct probe *probe = trial->probe;
 
     probe->result = other_port ? RESULT_FULL_PACKETS : RESULT_ANY_PORT;
-    if (!other_port ||
-        (trial->other.fd = route_connect_port(probe->node, probe->rail, other_port)) < 0) {
+    if (!other_port || (trial->other.fd = route_connect(probe->probes->step, probe->node,
+                                                        probe->rail, other_port, false)) < 0) {
         trial_end(trial);
         return;
     }
@@ -246,12 +215,11 @@ static void answer_take(struct trial *trial, uint16_t other_port)
     timer_set(&trial->tick, TRIAL_TICK_MS);
 }
 
-static void trial_ready(struct watch *watch, uint32_t events)
+static void trial_ready(struct watch *watch)
 {
     struct trial *trial = container_of(watch, struct trial, watch);
     uint16_t packet[8192];
 
-    (void)events;
     packet[0] = 0;
     ssize_t bytes = recv(watch->fd, packet, sizeof(packet), 0);
 
@@ -266,13 +234,13 @@ static void trial_ready(struct watch *watch, uint32_t events)
     }
 }
 
-static struct trial *trial_start(int fd, struct probe *probe)
+static struct trial *trial_start(struct loop *loop, int fd, struct probe *probe)
 {
     struct trial *trial = allocate(sizeof(*trial));
 
-    trial->watch = (struct watch){ .fd = fd, .ready = trial_ready };
-    trial->other = (struct watch){ .fd = -1, .ready = other_port_ready };
-    trial->tick.due = trial_tick;
+    trial->watch = (struct watch){ loop, fd, .ready = trial_ready };
+    trial->other = (struct watch){ loop, -1, .ready = other_port_ready };
+    trial->tick = (struct timer){ loop, .due = trial_tick };
     trial->probe = probe;
     watch_for(&trial->watch, EPOLLIN);
     timer_set(&trial->tick, TRIAL_TICK_MS);
@@ -282,83 +250,104 @@ static struct trial *trial_start(int fd, struct probe *probe)
 /* A peer that has connected is only slow, and is waited for. */
 static void patience_over(struct timer *timer)
 {
-    for (int rail = 0; rail < agent.step_plan.ip.count; rail++) {
-        for (struct probe *probe = probes[rail]; probe < probes[rail] + TARGETS; probe++) {
-            if (probe->connector && !connector_is_connected(probe->connector)) {
-                connector_cancel(probe->connector);
-                probe->connector = NULL;
-                pending--;
+    struct probes *probes = container_of(timer, struct probes, patience);
+
+    timer_set(timer, PATIENCE_MS);
+    for (int rail = 0; rail < probes->step->plan.ip.count; rail++) {
+        for (struct probe *probe = probes->each[rail]; probe < probes->each[rail] + TARGETS;
+             probe++) {
+            if (probe->dial && !dial_is_connected(probe->dial)) {
+                dial_cancel(probe->dial);
+                probe->dial = NULL;
+                probe_end(probe);
             }
         }
     }
-    timer_set(timer, PATIENCE_MS);
-    probes_check();
 }
 
 static void probe_dialled(void *context, int fd, int reply)
 {
     struct probe *probe = context;
 
-    (void)reply;
-    probe->connector = NULL;
-    if (fd < 0) {
-        pending--;
-        probes_check();
+    probe->dial = NULL;
+    if (reply != REPLY_ACCEPTED) {
+        probe_end(probe);
         return;
     }
     probe->result = RESULT_SMALL_PACKETS;
-    trial_start(fd, probe);
+    trial_start(probe->probes->step->loop, fd, probe);
     packet_send(fd, 0);
-    if (!patience.at_ms)
-        timer_set(&patience, PATIENCE_MS);
+    if (!probe->probes->patience.at_ms)
+        timer_set(&probe->probes->patience, PATIENCE_MS);
 }
 
-static void rail_probe(int rail)
+static void rail_probe(struct probes *probes, int rail)
 {
-    const struct rails *rails = &agent.step_plan.ip;
-    int nodes = rails->node_map->node_count;
-    struct probe *own = probes[rail];
+    const struct step *step = probes->step;
+    const struct rails *rails = &step->plan.ip;
+    int nodes = step->plan.node_map.node_count;
+    const int targets[TARGETS] = {
+        [RING_NEXT] = rail_neighbour(rails, rail, step->node, RING_NEXT),
+        [RING_PREVIOUS] = rail_neighbour(rails, rail, step->node, RING_PREVIOUS),
+        [TARGET_FAR] = rail_neighbour(rails, rail, (step->node + nodes / 2 - 1) % nodes, RING_NEXT),
+    };
 
-    own[RING_NEXT].node = rail_neighbour(rails, rail, agent.node, RING_NEXT);
-    own[RING_PREVIOUS].node = rail_neighbour(rails, rail, agent.node, RING_PREVIOUS);
-    own[TARGET_FAR].node =
-        rail_neighbour(rails, rail, (agent.node + nodes / 2 - 1) % nodes, RING_NEXT);
     for (int i = 0; i < TARGETS; i++) {
-        bool needless = own[i].node == agent.node;
+        struct probe *probe = &probes->each[rail][i];
+        bool needless = targets[i] == step->node;
 
+        *probe = (struct probe){ probes, .node = targets[i], .rail = rail };
         for (int j = 0; j < i; j++)
-            needless |= own[j].node == own[i].node;
+            needless |= targets[j] == targets[i];
         if (needless)
             continue;
-        pending++;
-        own[i].rail = rail;
-        own[i].connector =
-            connector_start(PURPOSE_PROBE, &(struct way){ own[i].node, rail }, 1,
-                            (int)agent.agent_args.settings.timeout_ms, probe_dialled, &own[i]);
+        probes->pending++;
+        probe->dial = dial_start(probes->tree->handshake,
+                                 (struct hello){ PURPOSE_PROBE, rail, .to_node = targets[i] },
+                                 step->args.settings.timeout_ms, probe_dialled, probe);
     }
 }
 
-void probes_start(void (*done)(void))
+/* Listens on a port of the kernel's choice, at the address of a connected socket. */
+static int listen_beside(int connected, uint16_t *port)
 {
-    report = done;
-    for (uint64_t set = agent.step_plan.ip.present[agent.node]; set; set &= set - 1)
-        rail_probe(bits_first(set));
+    union socket_address own = { 0 };
+    socklen_t bytes = sizeof(own);
+
+    if (getsockname(connected, &own.any, &bytes) < 0)
+        return -1;
+    int fd = socket(own.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -1;
+    /* An IPv4 address comes mapped into IPv6. */
+    own.ipv4.sin_port = 0;
+    socket_option_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (bind(fd, &own.any, bytes) < 0 || listen(fd, 1) < 0 || getsockname(fd, &own.any, &bytes) < 0)
+        return close_failing(fd);
+    *port = ntohs(own.ipv4.sin_port);
+    return fd;
+}
+
+static void probe_adopt(void *context, const struct hello *hello, int fd)
+{
+    const struct step *step = ((struct probes *)context)->step;
+    struct trial *trial = trial_start(step->loop, fd, NULL);
+
+    socket_tie(fd, route_tie(step, hello->rail));
+    if (port_policy_is_set(step->args.ports) && step->args.settings.exports)
+        trial->other.fd = listen_beside(fd, &trial->other_port);
+}
+
+void probes_start(struct probes *probes, struct tree *tree)
+{
+    const struct step *step = tree->step;
+
+    *probes = (struct probes){ step, tree, .patience = { step->loop, .due = patience_over } };
+    tree->handshake->services[PURPOSE_PROBE] = (struct service){ probes, .adopt = probe_adopt };
+    for (uint64_t set = step->plan.ip.present[step->node]; set; set &= set - 1)
+        rail_probe(probes, bits_first(set));
     /* The only rail is used whatever it answers. */
-    if (agent.step_plan.ip.count == 1)
-        timer_set(&patience, PATIENCE_MS);
-}
-
-enum reply probe_check(const struct greeting *greeting)
-{
-    return greeting->to_node == (uint32_t)agent.node ? REPLY_ACCEPTED : REPLY_ENDED;
-}
-
-void probe_adopt(const struct greeting *greeting, int fd)
-{
-    struct trial *trial = trial_start(fd, NULL);
-
-    route_adopt(fd, greeting->rail);
-    if ((agent.agent_args.ports.high || agent.agent_args.srun_ports.high) &&
-        agent.agent_args.settings.exports)
-        trial->other.fd = route_listen_beside(fd, &trial->other_port);
+    if (step->plan.ip.count == 1)
+        timer_set(&probes->patience, PATIENCE_MS);
 }

@@ -4,14 +4,40 @@
  * all nodes as events, so that they agree on the rails. */
 #pragma once
 
-#include "launch/agent/overlay/event.h"
-#include "launch/agent/overlay/handshake.h"
+#include "launch/agent/overlay/tree.h"
 
-/* Calls back once the findings are announced. */
-void probes_start(void (*done)(void));
+enum {
+    /* Besides both neighbours, a distant node, so that the neighbours' dead ports are not blamed
+     * on this node. */
+    TARGET_FAR = RING_SIDES,
+    TARGETS
+};
 
-/* Notes what a node, this one included, has found. */
-void probes_hear(const struct event *event);
+/* Each result includes those before it. */
+enum probe_result {
+    RESULT_NONE,
+    RESULT_SMALL_PACKETS,
+    RESULT_FULL_PACKETS,
+    RESULT_ANY_PORT
+};
 
-enum reply probe_check(const struct greeting *greeting);
-void probe_adopt(const struct greeting *greeting, int fd);
+struct probe {
+    struct probes *probes;
+    struct dial *dial;
+    int node, rail;
+    enum probe_result result;
+};
+
+struct probes {
+    const struct step *step;
+    struct tree *tree;
+    struct timer patience;
+    int pending;
+    struct probe each[MAX_RAILS][TARGETS];
+};
+
+/* Probes, and answers other nodes' probes. Publishes the results, and then calls tree_ready(). */
+void probes_start(struct probes *probes, struct tree *tree);
+
+/* Notes what a node, this one included, has found. Ignores other kinds of event. */
+void probes_record(struct rails *rails, const struct event *event);

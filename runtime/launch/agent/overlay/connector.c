@@ -4,124 +4,83 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "launch/agent/overlay/route.h"
 #include "util/bits.h"
 
 enum {
-    HEAD_START_MS = 50,
-    MAX_REDIALS = 3
+    HEAD_START_MS = 50
 };
 
 struct attempt {
     struct connector *connector;
-    struct way way;
     struct dial *dial;
-    int redials;
 };
 
 struct connector {
+    struct handshake *handshake;
     struct timer head_start;
-    enum purpose purpose;
-    int count, started, failed, timeout_ms;
+    uint32_t node, timeout_ms;
     dial_callback *done;
     void *context;
-    struct attempt attempts[];
+    uint64_t untried; /* rails */
+    int started, failed;
+    struct attempt attempts[MAX_RAILS];
 };
 
 static void attempt_done(void *context, int fd, int reply);
 
-static void attempt_start(struct attempt *attempt)
-{
-    struct greeting greeting = { attempt->connector->purpose, attempt->way.rail, agent.node,
-                                 .to_node = attempt->way.node };
-    /* A probe is there to try large packets. The tree and the node infos cannot wait for the
-     * probe's result, so they use small ones. */
-    int fd = greeting.purpose == PURPOSE_PROBE
-                 ? route_connect(attempt->way.node, attempt->way.rail)
-                 : route_connect_cautiously(attempt->way.node, attempt->way.rail);
-
-    attempt->dial =
-        dial_start(fd, &greeting, attempt->connector->timeout_ms, attempt_done, attempt);
-}
-
-static void others_start(struct connector *connector)
+static void attempts_start(struct connector *connector, int count)
 {
     timer_clear(&connector->head_start);
-    while (connector->started < connector->count)
-        attempt_start(&connector->attempts[connector->started++]);
+    for (; connector->untried && count-- > 0; connector->untried &= connector->untried - 1) {
+        struct attempt *attempt = &connector->attempts[connector->started++];
+        struct hello hello = { PURPOSE_TREE, bits_first(connector->untried),
+                               .to_node = connector->node };
+
+        attempt->connector = connector;
+        attempt->dial =
+            dial_start(connector->handshake, hello, connector->timeout_ms, attempt_done, attempt);
+    }
 }
 
 static void head_start_over(struct timer *timer)
 {
     struct connector *connector = container_of(timer, struct connector, head_start);
 
-    if (!connector_is_connected(connector))
-        others_start(connector);
+    if (!dial_is_connected(connector->attempts[0].dial))
+        attempts_start(connector, MAX_RAILS);
 }
 
 static void attempt_done(void *context, int fd, int reply)
 {
     struct attempt *attempt = context;
     struct connector *connector = attempt->connector;
-    dial_callback *done = connector->done;
 
     attempt->dial = NULL;
-    if (reply == -ECONNRESET && attempt->redials++ < MAX_REDIALS) {
-        attempt_start(attempt);
-    } else if (fd < 0 && ++connector->failed < connector->count) {
-        others_start(connector);
-    } else {
-        context = connector->context;
-        connector_cancel(connector);
-        done(context, fd, reply);
-    }
-}
-
-struct connector *connector_start(enum purpose purpose, const struct way *ways, int count,
-                                  int timeout_ms, dial_callback *done, void *context)
-{
-    struct connector *connector =
-        allocate(sizeof(*connector) + count * sizeof(connector->attempts[0]));
-
-    *connector = (struct connector){
-        { .due = head_start_over }, purpose, count, 1, 0, timeout_ms, done, context
-    };
-    for (int i = 0; i < count; i++)
-        connector->attempts[i] = (struct attempt){ .connector = connector, .way = ways[i] };
-    attempt_start(&connector->attempts[0]);
-    timer_set(&connector->head_start, HEAD_START_MS);
-    return connector;
-}
-
-struct connector *connector_to_node(enum purpose purpose, int node, int timeout_ms,
-                                    dial_callback *done, void *context)
-{
-    const struct rails *rails = &agent.step_plan.ip;
-    uint64_t common = rails->present[agent.node] & rails->present[node];
-    uint64_t working = common & ~(rails->silent[agent.node] | rails->silent[node]);
-    struct way ways[MAX_RAILS];
-    int count = 0;
-
-    assert(common); /* The step plan refuses a step in which two nodes have none. */
-    for (uint64_t set = working ? working : common; set; set &= set - 1)
-        ways[count++] = (struct way){ node, bits_first(set) };
-    return connector_start(purpose, ways, count, timeout_ms, done, context);
-}
-
-bool connector_is_connected(const struct connector *connector)
-{
-    for (int i = 0; i < connector->started; i++)
-        if (connector->attempts[i].dial && dial_is_connected(connector->attempts[i].dial))
-            return true;
-    return false;
-}
-
-void connector_cancel(struct connector *connector)
-{
-    if (!connector)
+    if (fd < 0 && (++connector->failed < connector->started || connector->untried)) {
+        attempts_start(connector, MAX_RAILS);
         return;
+    }
     for (int i = 0; i < connector->started; i++)
         dial_cancel(connector->attempts[i].dial);
     timer_clear(&connector->head_start);
+    connector->done(connector->context, fd, reply);
     free(connector);
+}
+
+void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
+                     dial_callback *done, void *context)
+{
+    const struct step *step = handshake->step;
+    const struct rails *rails = &step->plan.ip;
+    uint64_t common = rails->present[step->node] & rails->present[node];
+    uint64_t working = common & ~(rails->silent[step->node] | rails->silent[node]);
+    struct connector *connector = allocate(sizeof(*connector));
+
+    assert(common); /* The step plan refuses a step in which two nodes have none. */
+    *connector = (struct connector){
+        handshake, { step->loop, .due = head_start_over }, node, timeout_ms, done,
+        context,   .untried = working ? working : common
+    };
+    attempts_start(connector, 1);
+    timer_set(&connector->head_start, HEAD_START_MS);
 }

@@ -1,39 +1,81 @@
 /* Events: what agents tell each other, such as a rank's death, a failed communicator or the
- * result of a probe. Each agent keeps every new event, floods it over the tree, and gives it to
- * the local ranks that it concerns. Kept events are replayed to new tree neighbours and to
- * programs that attach later. */
+ * result of a probe. This module has their formats, checks those that arrive, and keeps each one
+ * once. The tree floods them. */
 #pragma once
 
-#include "launch/agent/agent.h"
+#include "plan/rails.h"
+#include "util/loop.h"
 
-/* Kinds of event for agents only. The others, for ranks, are those of enum message_kind. */
-enum {
-    EVENT_PROBED = 200, /* rank: the node; epoch: what its probes found; comm: on which rails */
-    EVENT_LAUNCH_FAILED,
+enum event_kind {
+    EVENT_LAUNCH_FAILED, /* has only its sentence */
+    EVENT_RAILS_PROBED,
+    EVENT_RAILS_UNPROVED,
+    EVENT_ALL_READY, /* ends the launch's barrier; has no fields */
+    EVENT_RANK_FAILED,
+    EVENT_NODE_LOST,
+    EVENT_COMM_FAILED,
+    EVENT_STRAGGLER_QUERY, /* its sentence lists the communicator's members */
+    EVENT_STRAGGLER,       /* answers a query; its sentence says what the rank does instead */
+    EVENT_KINDS
 };
 
-/* As on the wire, where the text ends after its NUL. */
+/* As on the wire, where the sentence ends after its NUL. */
 struct event {
-    uint32_t kind;
-    uint32_t epoch; /* a failed communicator's; otherwise the first that is concerned */
-    uint32_t rank;
-    int32_t code;
-    uint64_t comm;
-    char text[ERROR_TEXT_BYTES];
+    uint32_t kind, reserved;
+    union {
+        /* What a node's probes found. Each set of rails is as in struct rails. */
+        struct rails_probed {
+            uint32_t node, reserved;
+            uint64_t silent, lossy, unreached[RING_SIDES], lossy_to[RING_SIDES];
+        } probed;
+        struct rails_unproved {
+            uint64_t rails;
+        } unproved;
+        struct rank_failed {
+            uint32_t rank;
+            uint32_t first_epoch; /* that is concerned */
+            uint32_t killed;      /* by a signal; otherwise it exited with a status other than 0 */
+        } rank_failed;
+        struct node_lost {
+            uint32_t node;
+        } node_lost;
+        struct comm_failed {
+            uint64_t comm;
+            uint32_t epoch;
+            int32_t code;
+        } comm_failed;
+        struct straggler_query {
+            uint64_t comm;
+            uint32_t epoch;
+            uint32_t sequence; /* the collective's place in the communicator's count */
+        } query;
+        struct straggler {
+            struct straggler_query query;
+            uint32_t rank, reserved;
+        } straggler;
+    };
+    struct error sentence; /* for the user */
 };
 
-static inline size_t event_bytes(const struct event *event)
-{
-    return offsetof(struct event, text) + strlen(event->text) + 1;
-}
+_Static_assert(offsetof(struct event, sentence) == 64, "the format of events changed");
 
-void event_announce(int kind, uint32_t epoch, uint32_t rank, uint64_t comm, int code,
-                    const char *text);
+struct kept_event {
+    STAILQ_ENTRY(kept_event) next;
+    struct event event;
+};
 
-/* Takes an event from another agent. */
-void event_receive(const void *data, size_t bytes);
+struct event_store {
+    STAILQ_HEAD(, kept_event) kept; /* oldest first */
+    void *index;
+    int rank_failures, stragglers; /* the latter within `second` */
+    int64_t second;
+};
 
-/* Gives a program that has just attached the events that it has missed. */
-void event_hand_over(struct task *task);
+size_t event_bytes(const struct event *event);
 
-void event_each(void (*visit)(const struct event *event, void *context), void *context);
+/* False if what another agent sent is malformed, or names a node or rank that the step lacks. */
+bool event_parse(const void *data, size_t bytes, const struct node_map *node_map,
+                 struct event *event);
+
+/* False if the store has that event already, or too many of its kind. */
+bool event_store_add(struct event_store *store, const struct event *event, int64_t now_ms);

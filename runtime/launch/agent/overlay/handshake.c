@@ -1,79 +1,71 @@
-/* Both ends of the handshake between agents, and the listener for other agents' connections. */
+/* Both ends of the handshake between agents, and their keys. */
 #include "launch/agent/overlay/handshake.h"
 
 #include <sodium.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "launch/agent/overlay/keys.h"
 #include "launch/agent/overlay/route.h"
 
 enum {
-    NONCE_BYTES = 16,
-    PROOF_BYTES = 16,
-    STRANGER_TIMEOUT_MS = 30000,
-    MAX_STRANGERS = 4096,
-    ACCEPT_PAUSE_MS = 50,
-};
-
-/* Every byte of the handshake, in order. A proof covers all before it. */
-struct transcript {
-    uint8_t challenge[NONCE_BYTES];
-    struct greeting greeting;
-    uint8_t nonce[NONCE_BYTES];
-    uint8_t greeting_proof[PROOF_BYTES];
-    uint32_t reply;
-    uint8_t reply_proof[PROOF_BYTES];
-};
-
-_Static_assert(sizeof(struct transcript) == 100, "the handshake's format changed");
-
-enum {
-    GREETING_AT = offsetof(struct transcript, greeting),
+    PENDING_TIMEOUT_MS = 30000,
+    MAX_PENDING = 4096,
+    /* An acceptor that has too many pending connections evicts real peers too. */
+    MAX_REDIALS = 5,
+    HELLO_AT = offsetof(struct transcript, hello),
+    HELLO_PROOF_AT = offsetof(struct transcript, hello_proof),
     REPLY_AT = offsetof(struct transcript, reply),
+    REPLY_PROOF_AT = offsetof(struct transcript, reply_proof),
 };
+
+_Static_assert(KEY_BYTES == crypto_box_PUBLICKEYBYTES, "a public key has another size");
+_Static_assert(KEY_BYTES == crypto_box_SECRETKEYBYTES, "a secret key has another size");
+_Static_assert(KEY_BYTES == crypto_box_BEFORENMBYTES, "a shared key has another size");
 
 /* Either end of a handshake. */
 struct dial {
+    struct handshake *handshake;
     struct watch watch;
     struct timer timer;
     struct transcript transcript;
-    size_t known; /* bytes of the transcript sent or received so far */
-    bool connected;
-    int cause;
+    size_t known;           /* bytes of the transcript sent or received so far */
+    struct pending pending; /* on the accepting end */
+
     dial_callback *done; /* NULL on the accepting end */
     void *context;
-    TAILQ_ENTRY(dial) strangers;
+    uint32_t timeout_ms;
+    int cause, redials;
+    bool connected;
 };
 
-static TAILQ_HEAD(, dial) strangers = TAILQ_HEAD_INITIALIZER(strangers);
-static int stranger_count, stranger_limit;
-static const struct acceptor *acceptors;
+static const uint8_t *key_derive(const struct handshake *handshake, struct shared_key *key,
+                                 const uint8_t *public_key)
+{
+    if (!key->known)
+        key->known = crypto_box_beforenm(key->bytes, public_key, handshake->secret_key) == 0;
+    return key->known ? key->bytes : NULL;
+}
 
 /* The key shared with the other end. NULL if that end is no node of the step. */
 static const uint8_t *key_of(const struct dial *dial)
 {
-    const struct greeting *greeting = &dial->transcript.greeting;
+    struct handshake *handshake = dial->handshake;
+    const struct node_map *node_map = &handshake->step->plan.node_map;
+    uint32_t node = dial->done ? dial->transcript.hello.to_node : dial->transcript.hello.from_node;
 
-    if (!dial->done && greeting->purpose == PURPOSE_NODEINFOS)
-        return keys_with_parent();
-    return keys_with_node(dial->done ? greeting->to_node : greeting->from_node);
+    if (!node_map->nodeinfos)
+        return handshake->with_parent.known ? handshake->with_parent.bytes : NULL;
+    if (node >= (uint32_t)node_map->node_count)
+        return NULL;
+    if (!handshake->with_node)
+        handshake->with_node = allocate(node_map->node_count * sizeof(struct shared_key));
+    return key_derive(handshake, &handshake->with_node[node],
+                      node_map->nodeinfos[node]->public_key);
 }
 
-static bool proof_make(const struct dial *dial, const uint8_t *field, uint8_t *proof)
+static bool transcript_is_proved(const struct dial *dial, size_t proof_at)
 {
-    const uint8_t *key = key_of(dial), *start = (const uint8_t *)&dial->transcript;
-
-    return key && crypto_generichash(proof, PROOF_BYTES, start, field - start, key, KEY_BYTES) == 0;
-}
-
-static bool proof_holds(const struct dial *dial, const uint8_t *field)
-{
-    uint8_t expected[PROOF_BYTES];
-
-    return proof_make(dial, field, expected) && sodium_memcmp(expected, field, PROOF_BYTES) == 0;
+    return key_of(dial) && proof_holds(key_of(dial), proof_at, &dial->transcript, proof_at);
 }
 
 /* A fresh socket always has room for this little. */
@@ -84,6 +76,14 @@ static bool transcript_send(struct dial *dial, size_t end)
     dial->known = end;
     return send(dial->watch.fd, (char *)&dial->transcript + start, end - start, MSG_NOSIGNAL) ==
            (ssize_t)(end - start);
+}
+
+static bool transcript_send_proved(struct dial *dial, size_t proof_at)
+{
+    if (!key_of(dial))
+        return false;
+    proof_append(key_of(dial), proof_at, &dial->transcript, proof_at);
+    return transcript_send(dial, proof_at + PROOF_BYTES);
 }
 
 /* Reads no further than `end`: later bytes belong to the ranks. Returns a negated errno, 0 if
@@ -103,31 +103,54 @@ void dial_cancel(struct dial *dial)
 {
     if (!dial)
         return;
-    if (!dial->done) {
-        TAILQ_REMOVE(&strangers, dial, strangers);
-        stranger_count--;
-    }
+    if (!dial->done)
+        listener_remove(&dial->handshake->acceptor.listener, &dial->pending);
     timer_clear(&dial->timer);
     watch_close(&dial->watch);
     free(dial);
 }
 
-static int dial_release(struct dial *dial)
+/* Takes the socket out of the dial, ready for its service. */
+static int dial_detach(struct dial *dial)
 {
     int fd = dial->watch.fd;
 
     watch_for(&dial->watch, 0);
     dial->watch.fd = -1;
-    socket_tune(fd);
+    socket_tune(fd, dial->handshake->step->args.settings.peer_timeout_ms);
     return fd;
+}
+
+static void dial_connect(struct dial *dial)
+{
+    const struct step *step = dial->handshake->step;
+    const struct hello *hello = &dial->transcript.hello;
+    int node = (int)hello->to_node;
+
+    watch_close(&dial->watch);
+    /* The tree cannot wait for the probes to find a wrong MTU, so it always uses small packets. */
+    dial->watch.fd =
+        route_connect(step, node, (int)hello->rail, step_nodeinfo(step, node)->agent_port,
+                      hello->purpose == PURPOSE_TREE);
+    dial->cause = dial->watch.fd < 0 ? errno : ETIMEDOUT;
+    dial->known = 0;
+    dial->connected = false;
+    randombytes_buf(dial->transcript.nonce, sizeof(dial->transcript.nonce));
+    timer_set(&dial->timer, dial->watch.fd < 0 ? 0 : dial->timeout_ms);
+    if (dial->watch.fd >= 0)
+        watch_for(&dial->watch, EPOLLIN | EPOLLOUT);
 }
 
 static void dial_end(struct dial *dial, int reply)
 {
     dial_callback *done = dial->done;
     void *context = dial->context;
-    int fd = reply == REPLY_ACCEPTED ? dial_release(dial) : -1;
+    int fd = reply == REPLY_ACCEPTED ? dial_detach(dial) : -1;
 
+    if (reply == -ECONNRESET && dial->redials++ < MAX_REDIALS) {
+        dial_connect(dial);
+        return;
+    }
     dial_cancel(dial);
     if (done)
         done(context, fd, reply);
@@ -140,139 +163,137 @@ static void dial_expire(struct timer *timer)
     dial_end(dial, -dial->cause);
 }
 
-static void dialer_ready(struct watch *watch, uint32_t events)
+static struct dial *dial_create(struct handshake *handshake, int fd, void (*ready)(struct watch *))
+{
+    struct dial *dial = allocate(sizeof(*dial));
+
+    dial->handshake = handshake;
+    dial->watch = (struct watch){ handshake->step->loop, fd, .ready = ready };
+    dial->timer = (struct timer){ handshake->step->loop, .due = dial_expire };
+    dial->cause = ETIMEDOUT;
+    return dial;
+}
+
+static void dialer_ready(struct watch *watch)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
-    struct transcript *said = &dial->transcript;
-    bool greeted = dial->known >= GREETING_AT;
-    int result = transcript_receive(dial, greeted ? sizeof(*said) : GREETING_AT);
+    const struct transcript *said = &dial->transcript;
+    bool hello_sent = dial->known >= HELLO_AT;
+    int result = transcript_receive(dial, hello_sent ? sizeof(*said) : HELLO_AT);
 
-    (void)events;
     dial->connected = true;
     watch_for(watch, EPOLLIN);
     if (result < 0) {
         dial_end(dial, result);
-    } else if (result > 0 && greeted) {
-        bool holds = proof_holds(dial, said->reply_proof) && said->reply <= REPLY_ENDED;
+    } else if (result > 0 && hello_sent) {
+        bool holds = transcript_is_proved(dial, REPLY_PROOF_AT) && said->reply <= REPLY_ENDED;
 
         dial_end(dial, holds ? (int)said->reply : -EACCES);
-    } else if (result > 0) {
-        proof_make(dial, said->greeting_proof, said->greeting_proof);
-        if (!transcript_send(dial, REPLY_AT))
-            dial_end(dial, -ECONNRESET);
+    } else if (result > 0 && !transcript_send_proved(dial, HELLO_PROOF_AT)) {
+        dial_end(dial, -ECONNRESET);
     }
 }
 
-struct dial *dial_start(int fd, const struct greeting *greeting, int timeout_ms,
+struct dial *dial_start(struct handshake *handshake, struct hello hello, uint32_t timeout_ms,
                         dial_callback *done, void *context)
 {
-    int cause = fd < 0 ? errno : ETIMEDOUT;
-    struct dial *dial = allocate(sizeof(*dial));
+    struct dial *dial = dial_create(handshake, -1, dialer_ready);
 
-    dial->watch = (struct watch){ .fd = fd, .ready = dialer_ready };
-    dial->timer.due = dial_expire;
-    dial->transcript.greeting = *greeting;
-    dial->cause = cause;
+    hello.from_node = handshake->step->node;
+    dial->transcript.hello = hello;
+    dial->timeout_ms = timeout_ms;
     dial->done = done;
     dial->context = context;
-    randombytes_buf(dial->transcript.nonce, NONCE_BYTES);
-    timer_set(&dial->timer, fd < 0 ? 0 : timeout_ms);
-    if (fd >= 0)
-        watch_for(&dial->watch, EPOLLIN | EPOLLOUT);
+    dial_connect(dial);
     return dial;
 }
 
 bool dial_is_connected(const struct dial *dial)
 {
-    return dial->connected;
+    return dial && dial->connected;
 }
 
-static void greeting_answer(struct dial *dial)
+static void hello_answer(struct dial *dial)
 {
-    struct transcript *said = &dial->transcript;
-    struct greeting greeting = said->greeting;
+    const struct step *step = dial->handshake->step;
+    const struct hello hello = dial->transcript.hello;
+    const struct service *service = &dial->handshake->services[hello.purpose % PURPOSE_COUNT];
+    bool has_plan = step->plan.node_map.nodeinfos;
     int fd = -1;
 
-    if (greeting.purpose != PURPOSE_NODEINFOS && !agent.step_plan.node_map.nodeinfos) {
+    /* In the tree, only a parent dials a node with a higher number. */
+    if (!has_plan && !(hello.purpose == PURPOSE_TREE && hello.from_node < hello.to_node)) {
         watch_for(&dial->watch, 0);
         return;
     }
-    if (proof_holds(dial, said->greeting_proof) && greeting.purpose < PURPOSE_COUNT) {
-        said->reply = acceptors[greeting.purpose].check(&greeting);
-        proof_make(dial, said->reply_proof, said->reply_proof);
-        if (transcript_send(dial, sizeof(*said)) && said->reply == REPLY_ACCEPTED)
-            fd = dial_release(dial);
+    if (transcript_is_proved(dial, HELLO_PROOF_AT) && hello.purpose < PURPOSE_COUNT) {
+        if (has_plan && hello.to_node != (uint32_t)step->node)
+            dial->transcript.reply = REPLY_ENDED;
+        else if (service->check)
+            dial->transcript.reply = service->check(service->context, &hello);
+        if (transcript_send_proved(dial, REPLY_PROOF_AT) &&
+            dial->transcript.reply == REPLY_ACCEPTED)
+            fd = dial_detach(dial);
     }
     dial_cancel(dial);
     if (fd >= 0)
-        acceptors[greeting.purpose].adopt(&greeting, fd);
+        service->adopt(service->context, &hello, fd);
 }
 
-static void acceptor_ready(struct watch *watch, uint32_t events)
+static void pending_ready(struct watch *watch)
 {
     struct dial *dial = container_of(watch, struct dial, watch);
     int result = dial->known == REPLY_AT ? 1 : transcript_receive(dial, REPLY_AT);
 
-    (void)events;
     if (result > 0)
-        greeting_answer(dial);
+        hello_answer(dial);
     else if (result < 0)
         dial_cancel(dial);
 }
 
-static void listener_ready(struct watch *watch, uint32_t events);
-
-static struct watch listener = { .ready = listener_ready };
-
-static void listener_resume(struct timer *timer)
+static void pending_evict(struct pending *pending)
 {
-    (void)timer;
-    watch_for(&listener, EPOLLIN);
+    dial_cancel(container_of(pending, struct dial, pending));
 }
 
-/* The oldest unauthenticated connections (`strangers`) make way for newer ones; a real peer that
- * is dropped dials again. */
-static void listener_ready(struct watch *watch, uint32_t events)
+static void pending_accepted(struct acceptor *acceptor, int fd)
 {
-    static struct timer pause = { .due = listener_resume };
-    int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    bool exhausted = fd < 0 && (errno == EMFILE || errno == ENFILE);
+    struct dial *dial =
+        dial_create(container_of(acceptor, struct handshake, acceptor), fd, pending_ready);
 
-    (void)events;
-    if (exhausted && stranger_count == 0) {
-        watch_for(watch, 0);
-        timer_set(&pause, ACCEPT_PAUSE_MS);
-    }
-    if (exhausted || stranger_count >= stranger_limit)
-        dial_cancel(TAILQ_FIRST(&strangers));
-    if (fd < 0)
-        return;
-    struct dial *dial = allocate(sizeof(*dial));
-
-    dial->watch = (struct watch){ .fd = fd, .ready = acceptor_ready };
-    dial->timer.due = dial_expire;
-    dial->cause = ETIMEDOUT;
-    TAILQ_INSERT_TAIL(&strangers, dial, strangers);
-    stranger_count++;
-    randombytes_buf(dial->transcript.challenge, NONCE_BYTES);
-    timer_set(&dial->timer, STRANGER_TIMEOUT_MS);
+    listener_add(&acceptor->listener, &dial->pending);
+    randombytes_buf(dial->transcript.challenge, sizeof(dial->transcript.challenge));
+    timer_set(&dial->timer, PENDING_TIMEOUT_MS);
     watch_for(&dial->watch, EPOLLIN);
-    if (!transcript_send(dial, GREETING_AT))
+    if (!transcript_send(dial, HELLO_AT))
         dial_cancel(dial);
 }
 
-void handshake_listen(int fd, const struct acceptor *table)
+void handshake_listen(struct handshake *handshake, int listener, const uint8_t *parent_key)
 {
-    struct rlimit limit;
-    struct dial *dial;
+    struct pending *pending;
 
-    getrlimit(RLIMIT_NOFILE, &limit);
-    stranger_limit = limit.rlim_cur / 4 < MAX_STRANGERS ? (int)(limit.rlim_cur / 4) : MAX_STRANGERS;
-    acceptors = table;
-    listener.fd = fd;
-    watch_for(&listener, EPOLLIN);
-    /* Resume the greetings that had to wait. Their sockets are writable, so each fires at once. */
-    TAILQ_FOREACH (dial, &strangers, strangers)
+    if (parent_key)
+        key_derive(handshake, &handshake->with_parent, parent_key);
+    if (!handshake->acceptor.watch.loop)
+        acceptor_start(&handshake->acceptor, handshake->step->loop, listener);
+    /* Resume the hellos that had to wait. Their sockets are writable, so each fires at once. */
+    TAILQ_FOREACH (pending, &handshake->acceptor.listener.pending, others) {
+        struct dial *dial = container_of(pending, struct dial, pending);
+
         if (dial->known == REPLY_AT)
             watch_for(&dial->watch, EPOLLOUT);
+    }
+}
+
+void handshake_init(struct handshake *handshake, const struct step *step)
+{
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    *handshake = (struct handshake){ step, .acceptor.accepted = pending_accepted };
+    handshake->acceptor.listener.evict = pending_evict;
+    handshake->acceptor.listener.limit =
+        files.rlim_cur / 4 < MAX_PENDING ? (int)(files.rlim_cur / 4) : MAX_PENDING;
+    crypto_box_keypair(handshake->public_key, handshake->secret_key);
 }

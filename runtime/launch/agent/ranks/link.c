@@ -1,19 +1,24 @@
-/* Opens, accepts and retires the links of this node's ranks. */
+/* Opens, accepts and drains the links of this node's ranks. */
 #include "launch/agent/ranks/link.h"
 
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
 #include <search.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "launch/agent/client.h"
 #include "launch/agent/overlay/route.h"
-#include "launch/agent/ranks/drain.h"
+#include "proto/journal.h"
 #include "util/bits.h"
 
 enum {
     /* How long the peer's own dial is waited for, when it is that side's turn. */
     AWAIT_MS = 1000,
-    MAX_REDIALS = 5,
+    MAX_AWAITS = 5,
     MAX_PRECONNECTS = 64,
+    DISCARD_BYTES = 1 << 16,
 };
 
 struct link_key {
@@ -22,106 +27,141 @@ struct link_key {
 
 struct link {
     struct link_key key;
-    struct task *task;
-    LIST_ENTRY(link) siblings;
-    int fd; /* -1 until it is open */
+    struct links *links;
+    struct rank *rank;
+    LIST_ENTRY(link) siblings; /* of the rank, or among those that drain */
+    struct watch watch;        /* fd is -1 until the link is open; watched only while it drains */
     struct dial *dial;
     struct timer turn;
-    int redials;
+    int awaits;
     bool preconnecting;
-    struct bytes owed;
+    struct bytes unsent; /* from the journal */
+    size_t written;      /* of those */
 };
-
-static void *links_by_key;
-
-static struct {
-    int pending;
-    struct timer limit;
-    void (*done)(void);
-} preconnect;
 
 static int key_compare(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct link_key));
 }
 
-static struct link *link_find(struct link_key key)
+static struct link *link_find(const struct links *links, struct link_key key)
 {
-    struct link **found = tfind(&key, &links_by_key, key_compare);
+    struct link **found = tfind(&key, &links->by_key, key_compare);
 
     return found ? *found : NULL;
 }
 
 static void link_stop_dialling(struct link *link)
 {
+    struct links *links = link->links;
+
     dial_cancel(link->dial);
     link->dial = NULL;
     timer_clear(&link->turn);
-    if (link->preconnecting && --preconnect.pending == 0 && preconnect.limit.at_ms)
-        timer_set(&preconnect.limit, 0);
+    if (link->preconnecting && --links->preconnecting == 0 && links->preconnected->at_ms)
+        timer_set(links->preconnected, 0);
     link->preconnecting = false;
 }
 
-static void link_destroy(struct link *link)
+static void drain_write(struct link *link)
 {
-    link_stop_dialling(link);
-    tdelete(link, &links_by_key, key_compare);
-    LIST_REMOVE(link, siblings);
-    free(link);
+    size_t left = link->unsent.size - link->written;
+    ssize_t bytes = left ? send(link->watch.fd, (char *)link->unsent.data + link->written, left,
+                                MSG_DONTWAIT | MSG_NOSIGNAL)
+                         : 0;
+
+    link->written += bytes >= 0 ? (size_t)bytes : errno == EAGAIN ? 0 : left;
+    if (link->written == link->unsent.size)
+        shutdown(link->watch.fd, SHUT_WR);
+    watch_for(&link->watch, link->written == link->unsent.size ? EPOLLIN : EPOLLIN | EPOLLOUT);
 }
 
-static void link_tell(struct link *link, enum message_kind kind, const char *cause)
+/* The end of input means that the peer has gone too, so nobody will read any more. */
+static void drain_ready(struct watch *watch)
 {
-    const struct task *task = link->task;
+    struct link *link = container_of(watch, struct link, watch);
+    char discarded[DISCARD_BYTES];
+    ssize_t bytes = recv(watch->fd, discarded, sizeof(discarded), MSG_DONTWAIT);
+
+    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
+        LIST_REMOVE(link, siblings);
+        watch_close(watch);
+        free(link->unsent.data);
+        free(link);
+    } else if (watch->revents & EPOLLOUT) {
+        drain_write(link);
+    }
+}
+
+/* Takes the link from its rank. One that is open goes on to drain. */
+static void link_retire(struct link *link)
+{
+    link_stop_dialling(link);
+    tdelete(link, &link->links->by_key, key_compare);
+    LIST_REMOVE(link, siblings);
+    if (link->watch.fd < 0) {
+        free(link);
+        return;
+    }
+    LIST_INSERT_HEAD(&link->links->draining, link, siblings);
+    drain_write(link);
+}
+
+static void link_tell(const struct link *link, enum message_kind kind, const char *cause)
+{
     struct message message = { .kind = kind, .rank = link->key.peer_rank, .rail = link->key.rail };
 
     text_copy(message.text, sizeof(message.text), cause);
-    if (!task->program || link->key.epoch + 1 != task->programs)
-        return;
-    client_send(task->program, &message, link->fd);
+    if (link->rank->program && link->key.epoch + 1 == link->rank->programs)
+        client_send(link->rank->program, &message, link->watch.fd);
+}
+
+static void link_log(const struct link *link, enum log_level level, const char *state)
+{
+    log_write(&link->links->step->log, level, "link from rank %u to rank %u on rail %u: %s",
+              link->key.own_rank, link->key.peer_rank, link->key.rail, state);
 }
 
 static void link_open(struct link *link, int fd)
 {
     link_stop_dialling(link);
-    link->fd = fd;
+    link->watch.fd = fd;
+    link_log(link, LEVEL_DEBUG, "open");
     link_tell(link, MESSAGE_LINK, "");
 }
-
-static void link_dial(struct link *link);
 
 static void link_dialled(void *context, int fd, int reply)
 {
     struct link *link = context;
+    /* Nobody listens once a node's last task has ended. */
+    bool ended = reply == REPLY_ENDED || reply == -ECONNREFUSED;
     struct error cause;
 
     link->dial = NULL;
     if (fd >= 0) {
         link_open(link, fd);
-    } else if (reply == REPLY_DUPLICATE && link->redials++ < MAX_REDIALS) {
+    } else if (reply == REPLY_DUPLICATE && link->awaits++ < MAX_AWAITS) {
         timer_set(&link->turn, AWAIT_MS);
-    } else if (reply == -ECONNRESET && link->redials++ < MAX_REDIALS) {
-        link_dial(link);
     } else {
-        /* Nobody listens once a node's last task has ended. */
-        bool ended = reply == REPLY_ENDED || reply == -ECONNREFUSED;
-
         error_format(&cause, "no link could be opened (%s)",
-                     cause_text(reply < 0 ? -reply : ETIMEDOUT));
+                     cause_text(link->links->step, reply < 0 ? -reply : ETIMEDOUT));
+        link_log(link, ended ? LEVEL_DEBUG : LEVEL_INFO, ended ? "the peer has ended" : cause.text);
         link_tell(link, ended ? MESSAGE_LINK_ENDED : MESSAGE_LINK_FAILED, cause.text);
-        link_destroy(link);
+        link_retire(link);
     }
 }
 
 static void link_dial(struct link *link)
 {
+    const struct step *step = link->links->step;
     const struct link_key *key = &link->key;
-    uint32_t node = table_ranks(agent.step_plan.table)[key->peer_rank].node;
-    struct greeting greeting = { PURPOSE_LINK, key->rail,     agent.node,     node,
-                                 key->epoch,   key->own_rank, key->peer_rank, 0 };
+    struct hello hello = {
+        PURPOSE_LINK, key->rail,     .to_node = table_ranks(step->plan.table)[key->peer_rank].node,
+        key->epoch,   key->own_rank, key->peer_rank
+    };
 
-    link->dial = dial_start(route_connect((int)node, (int)key->rail), &greeting,
-                            (int)agent.agent_args.settings.peer_timeout_ms, link_dialled, link);
+    link->dial = dial_start(link->links->handshake, hello, step->args.settings.peer_timeout_ms,
+                            link_dialled, link);
 }
 
 static void link_turn(struct timer *timer)
@@ -129,76 +169,78 @@ static void link_turn(struct timer *timer)
     link_dial(container_of(timer, struct link, turn));
 }
 
-static struct link *link_create(struct task *task, struct link_key key)
+static struct link *link_create(struct links *links, struct link_key key)
 {
     struct link *link = allocate(sizeof(*link));
 
-    *link = (struct link){ .key = key, .task = task, .fd = -1, .turn = { .due = link_turn } };
-    LIST_INSERT_HEAD(&task->links, link, siblings);
-    if (!tsearch(link, &links_by_key, key_compare))
-        exit(EXIT_FAILURE);
+    *link = (struct link){ key, links, .rank = rank_find(links->tasks, key.own_rank) };
+    link->watch = (struct watch){ links->step->loop, -1, .ready = drain_ready };
+    link->turn = (struct timer){ links->step->loop, .due = link_turn };
+    LIST_INSERT_HEAD(&link->rank->links, link, siblings);
+    allocated(tsearch(link, &links->by_key, key_compare));
     return link;
 }
 
-void link_want(struct task *task, uint32_t epoch, uint32_t rank, uint32_t rail)
+void link_want(struct links *links, struct rank *rank, uint32_t peer, uint32_t rail)
 {
-    const struct step_table *table = agent.step_plan.table;
-    struct link_key key = { epoch, task->rank, rank, rail };
-    struct link *link = link_find(key);
+    const struct step_table *table = links->step->plan.table;
+    struct link_key key = { rank->programs - 1, rank->number, peer, rail };
+    const struct link *link = link_find(links, key);
 
-    if (link && link->fd >= 0)
+    if (link && link->watch.fd >= 0)
         link_tell(link, MESSAGE_LINK, "");
-    else if (!link && rank < table->rank_count && !task_of_rank(rank) && rail < MAX_RAILS &&
-             bits_have(table_pair_rails(table, (int)task->rank, (int)rank), (int)rail))
-        link_dial(link_create(task, key));
+    else if (!link && peer < table->rank_count && !rank_find(links->tasks, peer) &&
+             rail < MAX_RAILS &&
+             bits_have(table_pair_rails(table, (int)rank->number, (int)peer), (int)rail))
+        link_dial(link_create(links, key));
 }
 
-static struct link_key key_of_greeting(const struct greeting *greeting)
+static struct link_key key_of_hello(const struct hello *hello)
 {
-    return (struct link_key){ greeting->epoch, greeting->to_rank, greeting->from_rank,
-                              greeting->rail };
+    return (struct link_key){ hello->epoch, hello->to_rank, hello->from_rank, hello->rail };
 }
 
 /* When both sides dial at once, the lower rank's connection is kept. */
-enum reply link_check(const struct greeting *greeting)
+static enum reply link_check(void *context, const struct hello *hello)
 {
-    const struct task *task = task_of_rank(greeting->to_rank);
-    const struct link *link = link_find(key_of_greeting(greeting));
+    const struct links *links = context;
+    const struct rank *rank = rank_find(links->tasks, hello->to_rank);
+    const struct link *link = link_find(links, key_of_hello(hello));
 
-    if (!task || task_has_ended(task, greeting->epoch))
+    if (!rank || rank_has_ended(rank, hello->epoch))
         return REPLY_ENDED;
-    if (link && (link->fd >= 0 || (link->dial && greeting->to_rank < greeting->from_rank)))
+    if (link && (link->watch.fd >= 0 || (link->dial && hello->to_rank < hello->from_rank)))
         return REPLY_DUPLICATE;
     return REPLY_ACCEPTED;
 }
 
-void link_adopt(const struct greeting *greeting, int fd)
+static void link_adopt(void *context, const struct hello *hello, int fd)
 {
-    struct link_key key = key_of_greeting(greeting);
-    struct link *link = link_find(key);
+    struct links *links = context;
+    struct link *link = link_find(links, key_of_hello(hello));
 
-    route_adopt(fd, greeting->rail);
-    link_open(link ? link : link_create(task_of_rank(greeting->to_rank), key), fd);
+    socket_tie(fd, route_tie(links->step, hello->rail));
+    link_open(link ? link : link_create(links, key_of_hello(hello)), fd);
 }
 
-static void preconnect_over(struct timer *timer)
+void links_init(struct links *links, struct handshake *handshake, struct tasks *tasks)
 {
-    (void)timer;
-    preconnect.done();
+    *links = (struct links){ handshake->step, handshake, .tasks = tasks };
+    handshake->services[PURPOSE_LINK] = (struct service){ links, link_check, link_adopt };
 }
 
-static void preconnect_add(struct task *task, uint32_t rank)
+static void preconnect_add(struct links *links, uint32_t rank, uint32_t peer)
 {
-    int rail = table_pair_first_rail(agent.step_plan.table, (int)task->rank, (int)rank);
-    struct link_key key = { 0, task->rank, rank, rail };
+    int rail = table_pair_first_rail(links->step->plan.table, (int)rank, (int)peer);
+    struct link_key key = { 0, rank, peer, rail };
 
-    if (link_find(key))
+    if (link_find(links, key))
         return;
-    struct link *link = link_create(task, key);
+    struct link *link = link_create(links, key);
 
     link->preconnecting = true;
-    preconnect.pending++;
-    if (task->rank < rank)
+    links->preconnecting++;
+    if (rank < peer)
         link_dial(link);
     else
         timer_set(&link->turn, AWAIT_MS);
@@ -206,56 +248,91 @@ static void preconnect_add(struct task *task, uint32_t rank)
 
 /* Recursive doubling and binomial trees pair the same local rank on nodes that differ in one bit.
  */
-void links_preconnect(void (*done)(void))
+void links_preconnect(struct links *links, struct timer *done)
 {
-    const struct step_table *table = agent.step_plan.table;
+    const struct step_table *table = links->step->plan.table;
     int distances = 64 - __builtin_clzll(table->node_count);
     /* Most steps that did not ask for gcoll will never use a link. */
-    int most = agent.agent_args.order.unasked ? 0 : MAX_PRECONNECTS / distances;
+    int most = links->step->args.task.unasked ? 0 : MAX_PRECONNECTS / distances;
 
-    for (int local = 0; local < agent.task_count && local < most; local++) {
+    for (int local = 0; local < links->tasks->rank_count && local < most; local++) {
         for (uint32_t distance = 1; distance < table->node_count; distance *= 2) {
-            uint32_t node = agent.node ^ distance;
+            uint32_t node = links->step->node ^ distance;
 
             if (node < table->node_count && (uint32_t)local < table_nodes(table)[node].count)
-                preconnect_add(agent.by_rank[local],
+                preconnect_add(links, links->tasks->ranks[local]->number,
                                table_order(table)[table_nodes(table)[node].first + local]);
         }
     }
-    preconnect.done = done;
-    preconnect.limit.due = preconnect_over;
-    timer_set(&preconnect.limit, preconnect.pending ? AWAIT_MS : 0);
+    links->preconnected = done;
+    timer_set(done, links->preconnecting ? AWAIT_MS : 0);
 }
 
-void links_hand_over(struct task *task)
+void links_hand_over(struct rank *rank)
 {
-    struct link *link;
+    const struct link *link;
 
-    LIST_FOREACH (link, &task->links, siblings)
-        if (link->fd >= 0)
+    LIST_FOREACH (link, &rank->links, siblings)
+        if (link->watch.fd >= 0)
             link_tell(link, MESSAGE_LINK, "");
 }
 
-void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data, size_t size)
+/* Queues on the links of a program that has ended what it had yet to deliver. */
+static void journal_settle(const struct links *links, struct rank *rank)
 {
-    struct link *link = link_find((struct link_key){ task->programs - 1, task->rank, rank, rail });
+    struct bytes journal = { 0 };
+    struct journal_packet packet;
 
-    if (!link || link->fd < 0)
-        return;
-    if (!(link->owed.data = realloc(link->owed.data, link->owed.size + size)))
-        exit(EXIT_FAILURE);
-    memcpy((char *)link->owed.data + link->owed.size, data, size);
-    link->owed.size += size;
+    sealed_map(rank->journal_fd, JOURNAL_CHUNK_BYTES, &journal);
+    for (size_t at = 0; journal_next(journal.data, journal.size, &at, &packet);) {
+        struct link_key key = { rank->programs - 1, rank->number, packet.rank, packet.rail };
+        struct link *link = packet.owed ? link_find(links, key) : NULL;
+
+        if (!link || link->watch.fd < 0)
+            continue;
+        link->unsent.data = allocated(realloc(link->unsent.data, link->unsent.size + packet.owed));
+        memcpy((char *)link->unsent.data + link->unsent.size, packet.data, packet.owed);
+        link->unsent.size += packet.owed;
+    }
+    sealed_unmap(&journal);
+    close(rank->journal_fd);
+    rank->journal_fd = 0;
 }
 
-void links_retire(struct task *task)
+void links_retire(const struct links *links, struct rank *rank)
 {
-    for (struct link *link = LIST_FIRST(&task->links), *next; link; link = next) {
+    if (rank->journal_fd > 0 && !rank->program)
+        journal_settle(links, rank);
+    for (struct link *link = LIST_FIRST(&rank->links), *next; link; link = next) {
         next = LIST_NEXT(link, siblings);
-        if (!task_has_ended(task, link->key.epoch))
-            continue;
-        if (link->fd >= 0)
-            drain_add(link->fd, link->owed);
-        link_destroy(link);
+        if (rank_has_ended(rank, link->key.epoch))
+            link_retire(link);
     }
+}
+
+/* A peer that only does not read still answers the probes of its closed window. */
+static bool peer_is_cut_off(int fd, uint32_t timeout_ms)
+{
+    struct tcp_info info;
+    socklen_t length = sizeof(info);
+
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) < 0 ||
+           ((info.tcpi_probes > 1 || info.tcpi_retransmits > 0) &&
+            info.tcpi_last_ack_recv > timeout_ms);
+}
+
+bool links_have_drained(const struct links *links)
+{
+    const struct link *link;
+
+    LIST_FOREACH (link, &links->draining, siblings) {
+        int unacknowledged = 0;
+
+        /* The end of the stream counts as one byte, and need not be waited for. */
+        ioctl(link->watch.fd, SIOCOUTQ, &unacknowledged);
+        if ((unacknowledged > 1 || link->written < link->unsent.size) &&
+            !peer_is_cut_off(link->watch.fd, links->step->args.settings.peer_timeout_ms))
+            return false;
+    }
+    return true;
 }

@@ -2,27 +2,40 @@
  *
  * The agent opens them for its ranks, so that a sleeping rank holds nobody up. It dials the
  * peer's agent, and after the handshake each agent passes the socket to its rank. If both dial
- * at once, the lower rank's connection is kept. The agent keeps a copy of each socket, so that
- * what a rank has written still leaves after the rank has exited. */
+ * at once, the lower rank's connection is kept.
+ *
+ * The agent keeps a copy of each socket, and drains it when the rank's program has ended: it writes
+ * what the program's journal still holds, and reads and discards until the peer closes. Closing a
+ * socket with input unread would reset it, and lose what is still to be sent. */
 #pragma once
 
 #include "launch/agent/overlay/handshake.h"
+#include "launch/agent/task.h"
 
-/* Sends the task's program the link, or why there is none, as soon as that is known. */
-void link_want(struct task *task, uint32_t epoch, uint32_t rank, uint32_t rail);
+struct links {
+    const struct step *step;
+    struct handshake *handshake;
+    struct tasks *tasks;
+    void *by_key;
+    LIST_HEAD(, link) draining;
+    int preconnecting;
+    struct timer *preconnected;
+};
 
-/* Opens the links that the prebuilt communicators use first. Calls back when they are open, or
- * after a moment at most. */
-void links_preconnect(void (*done)(void));
+void links_init(struct links *links, struct handshake *handshake, struct tasks *tasks);
+
+/* Sends the rank's program the link, or why there is none, as soon as that is known. */
+void link_want(struct links *links, struct rank *rank, uint32_t peer, uint32_t rail);
+
+/* Opens the links that the prebuilt communicators use first. Sets `done`, so that it is due when
+ * they are open, or after a moment at most. */
+void links_preconnect(struct links *links, struct timer *done);
 
 /* Gives a program that has just attached the links that are open. */
-void links_hand_over(struct task *task);
+void links_hand_over(struct rank *rank);
 
-/* Bytes to write to a link of the program that has just ended, before the link is closed. */
-void link_owe(struct task *task, uint32_t rank, uint32_t rail, const void *data, size_t size);
+/* Begins to drain the links of the rank's programs that have ended. */
+void links_retire(const struct links *links, struct rank *rank);
 
-/* Closes the task's side of the links of programs that have ended. */
-void links_retire(struct task *task);
-
-enum reply link_check(const struct greeting *greeting);
-void link_adopt(const struct greeting *greeting, int fd);
+/* Whether all that ended programs wrote has arrived, or never will. */
+bool links_have_drained(const struct links *links);

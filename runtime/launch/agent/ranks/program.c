@@ -1,232 +1,297 @@
-/* Answers attach requests, keeps each epoch's shared memory, and announces tasks that fail. */
+/* Answers attach requests, keeps each epoch's shared memory, and translates between the programs'
+ * messages and the agents' events. */
 #include "launch/agent/ranks/program.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "gcoll.h"
-#include "launch/agent/overlay/event.h"
-#include "launch/agent/ranks/journal.h"
-#include "launch/agent/ranks/link.h"
 #include "util/clock.h"
+#include "util/close_failing.h"
 
 enum {
-    MAX_EXITS_TOLD = 8
+    MAX_FAILURES_TOLD = 8
 };
 
 struct epoch {
     LIST_ENTRY(epoch) others;
     uint32_t number;
     int memory_fd;
-    void *states; /* the memory's first pages */
+    struct bytes states; /* the memory's first pages */
 };
 
-static LIST_HEAD(, epoch) epochs;
-static int doorbells[MAX_DOORBELLS];
-
-static size_t states_bytes(void)
-{
-    return (size_t)agent.task_count * SHARED_STATE_BYTES;
-}
-
 /* Tells the epoch's ranks who has ended, and frees it once all have. */
-static void epoch_update(struct epoch *epoch)
+static void epoch_update(const struct programs *programs, struct epoch *epoch)
 {
+    const struct tasks *tasks = programs->tasks;
     bool all_ended = true, changed = false;
 
-    for (int local = 0; local < agent.task_count; local++) {
-        bool ended = task_has_ended(agent.by_rank[local], epoch->number);
+    for (int local = 0; local < tasks->rank_count; local++) {
+        bool ended = rank_has_ended(tasks->ranks[local], epoch->number);
 
         all_ended &= ended;
         if (ended)
-            changed |= !atomic_exchange(&shared_state(epoch->states, local)->ended, 1);
+            changed |= !atomic_exchange(&shared_state(epoch->states.data, local)->ended, 1);
     }
-    for (int i = 0; changed && i < shared_doorbell_count(agent.task_count); i++)
-        eventfd_write(doorbells[i], 1);
+    for (int i = 0; changed && i < shared_doorbell_count(tasks->rank_count); i++)
+        eventfd_write(programs->doorbells[i], 1);
     if (all_ended) {
         LIST_REMOVE(epoch, others);
-        munmap(epoch->states, states_bytes());
+        sealed_unmap(&epoch->states);
         close(epoch->memory_fd);
         free(epoch);
     }
 }
 
-static void epochs_update(void)
+/* The rank's program or its task has ended. */
+static void rank_update(const struct programs *programs, struct rank *rank)
 {
-    for (struct epoch *epoch = LIST_FIRST(&epochs), *next; epoch; epoch = next) {
+    links_retire(programs->links, rank);
+    for (struct epoch *epoch = LIST_FIRST(&programs->epochs), *next; epoch; epoch = next) {
         next = LIST_NEXT(epoch, others);
-        epoch_update(epoch);
+        epoch_update(programs, epoch);
     }
 }
 
-/* Finds or creates the epoch. Returns NULL with errno on failure. */
-static struct epoch *epoch_get(uint32_t number)
+static struct epoch *epoch_find(const struct programs *programs, uint32_t number)
 {
     struct epoch *epoch;
-    void *states = MAP_FAILED;
 
-    LIST_FOREACH (epoch, &epochs, others)
+    LIST_FOREACH (epoch, &programs->epochs, others)
         if (epoch->number == number)
-            return epoch;
-    int fd = memfd_create("gcoll-node", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-
-    if (fd < 0)
-        return NULL;
-    if (ftruncate(fd, (off_t)shared_bytes(agent.task_count)) == 0 &&
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
-        states = mmap(NULL, states_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (states == MAP_FAILED) {
-        close(fd);
-        return NULL;
-    }
-    epoch = allocate(sizeof(*epoch));
-    *epoch = (struct epoch){ .number = number, .memory_fd = fd, .states = states };
-    LIST_INSERT_HEAD(&epochs, epoch, others);
-    epoch_update(epoch);
+            break;
     return epoch;
 }
 
-const struct activity *program_activity(const struct task *task, uint32_t number)
+/* The epoch's shared memory, which is created on first use. Returns -1 with errno. */
+static int epoch_memory(struct programs *programs, uint32_t number)
 {
-    const struct epoch *epoch;
+    struct epoch *epoch = epoch_find(programs, number);
+    int ranks = programs->tasks->rank_count;
+    struct bytes states = { MAP_FAILED, (size_t)ranks * SHARED_STATE_BYTES };
 
-    LIST_FOREACH (epoch, &epochs, others)
-        if (epoch->number == number)
-            return &shared_state(epoch->states, task->local)->activity;
-    return NULL;
+    if (epoch)
+        return epoch->memory_fd;
+    int fd = memfd_create("gcoll-node", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd < 0)
+        return -1;
+    if (ftruncate(fd, (off_t)shared_bytes(ranks)) == 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
+        states.data = mmap(NULL, states.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (states.data == MAP_FAILED)
+        return close_failing(fd);
+    epoch = allocate(sizeof(*epoch));
+    *epoch = (struct epoch){ .number = number, .memory_fd = fd, .states = states };
+    LIST_INSERT_HEAD(&programs->epochs, epoch, others);
+    epoch_update(programs, epoch);
+    return fd;
 }
 
-int programs_prepare(struct error *error)
+const struct activity *program_activity(const struct programs *programs, const struct rank *rank,
+                                        uint32_t number)
 {
-    bool rung = true;
+    const struct epoch *epoch = epoch_find(programs, number);
 
-    for (int i = 0; i < shared_doorbell_count(agent.task_count) && rung; i++)
-        rung = (doorbells[i] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0;
-    if (!rung || !epoch_get(0))
-        return error_set(error, "cannot make the node's shared memory: %s", cause_text(errno));
-    return 0;
+    return epoch ? &shared_state(epoch->states.data, rank->local)->activity : NULL;
 }
 
-static bool grant_send(struct client *client, const struct task *task)
+int programs_prepare(struct programs *programs)
 {
-    struct message grant = { .kind = MESSAGE_ATTACH_REPLY };
-    const struct epoch *epoch = epoch_get(task->programs);
-    int fds[MESSAGE_MAX_FDS] = { agent.table_fd, epoch ? epoch->memory_fd : -1 };
-    int count = shared_doorbell_count(agent.task_count);
+    for (int i = 0; i < shared_doorbell_count(programs->tasks->rank_count); i++)
+        if ((programs->doorbells[i] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+            return -1;
+    return epoch_memory(programs, 0) < 0 ? -1 : 0;
+}
+
+/* False if the event does not concern the programs of that epoch. */
+static bool event_translate(const struct step *step, const struct event *event, uint32_t epoch,
+                            struct message *message)
+{
+    switch (event->kind) {
+    case EVENT_RANK_FAILED:
+        message->kind = event->rank_failed.killed ? MESSAGE_RANK_KILLED : MESSAGE_RANK_EXITED;
+        message->rank = event->rank_failed.rank;
+        return epoch >= event->rank_failed.first_epoch;
+    case EVENT_NODE_LOST:
+        message->kind = MESSAGE_NODE_LOST;
+        message->rank = nodeinfo_tasks(step_nodeinfo(step, (int)event->node_lost.node))->rank;
+        return true;
+    case EVENT_COMM_FAILED:
+        message->kind = MESSAGE_COMM_FAILED;
+        message->comm = event->comm_failed.comm;
+        message->code = event->comm_failed.code;
+        return epoch == event->comm_failed.epoch;
+    case EVENT_STRAGGLER:
+        message->kind = MESSAGE_ABSENT;
+        message->rank = event->straggler.rank;
+        message->comm = event->straggler.query.comm;
+        message->code = (int32_t)event->straggler.query.sequence;
+        return epoch == event->straggler.query.epoch;
+    default:
+        return false;
+    }
+}
+
+static void program_tell(const struct step *step, const struct rank *rank,
+                         const struct event *event)
+{
+    struct message message = { .code = GCOLL_ERR_PEER };
+
+    text_copy(message.text, sizeof(message.text), event->sentence.text);
+    if (rank->program && event_translate(step, event, rank->programs - 1, &message))
+        client_send(rank->program, &message, -1);
+}
+
+void programs_tell(const struct programs *programs, const struct event *event)
+{
+    for (int i = 0; i < programs->tasks->rank_count; i++)
+        program_tell(programs->step, programs->tasks->ranks[i], event);
+}
+
+static bool attach_reply_send(struct programs *programs, struct client *client,
+                              const struct rank *rank)
+{
+    const struct step *step = programs->step;
+    struct message reply = { .kind = MESSAGE_ATTACH_REPLY };
+    int fds[MESSAGE_MAX_FDS] = { step->table_fd, epoch_memory(programs, rank->programs) };
+    int count = shared_doorbell_count(programs->tasks->rank_count);
 
     /* The launch prints no warnings in a step that did not ask for gcoll, but this step turns
      * out to use it. */
-    if (agent.agent_args.order.unasked && task->rank == 0 && task->programs == 0)
-        text_copy(grant.text, sizeof(grant.text), agent.step_plan.transport.downgrade.text);
-    memcpy(fds + 2, doorbells, count * sizeof(int));
-    return epoch && message_send(client->watch.fd, &grant, fds, 2 + count) == 0;
+    if (step->args.task.unasked && rank->number == 0 && rank->programs == 0)
+        text_copy(reply.text, sizeof(reply.text), step->plan.transport.downgrade.text);
+    memcpy(fds + 2, programs->doorbells, count * sizeof(int));
+    return fds[1] >= 0 && message_send(client->watch.fd, &reply, fds, 2 + count) == 0;
 }
 
-void program_claim(struct client *client, const struct message *claim)
+void program_attach(struct programs *programs, struct client *client, const struct message *request)
 {
-    struct task *task = agent.table_fd >= 0 ? task_of_rank(claim->rank) : NULL;
-    const char *node = agent.agent_args.order.node;
+    const struct step *step = programs->step;
+    struct rank *rank = step->table_fd >= 0 ? rank_find(programs->tasks, request->rank) : NULL;
+    const char *node = step->args.task.node;
+    const struct kept_event *kept;
 
     /* The last program may have ended a moment ago. */
-    if (task && task->program)
-        client_catch_up(task->program);
-    if (claim->version != WIRE_VERSION) {
+    if (rank && rank->program)
+        client_catch_up(rank->program);
+    if (request->version != WIRE_VERSION) {
         client_refuse(client, GCOLL_ERR_LAUNCH,
                       "this libgcoll is from another release than gcoll " PACKAGE_VERSION
                       " on %s; mount the host's libgcoll into the container, or build that "
                       "release's there",
                       node);
-    } else if (!task || task->exited) {
+    } else if (!rank || rank->task->exited) {
         client_refuse(client, GCOLL_ERR_LAUNCH,
                       "no task with rank %u runs on %s; leave " RANK_VARIABLE " as gcoll sets it",
-                      claim->rank, node);
-    } else if (claim->rail > 1 && !getenv(claim->text)) {
+                      request->rank, node);
+    } else if (request->rail > 1 && !getenv(request->text)) {
         /* The text names the launcher's variable. If the agent has it too, the step inherited it.
          */
         client_refuse(client, GCOLL_ERR_CLAIMED,
                       "this process is one of %u workers that a launcher started in the task of "
                       "rank %u on %s, and a task is only one rank; start one task per process, "
                       "with --ntasks-per-node, in place of a launcher such as torchrun",
-                      claim->rail, claim->rank, node);
-    } else if (task->program) {
+                      request->rail, request->rank, node);
+    } else if (rank->program) {
         client_refuse(client, GCOLL_ERR_CLAIMED,
                       "another process on %s is already rank %u; start one task per process, with "
                       "--ntasks-per-node, in place of a launcher such as torchrun",
-                      node, claim->rank);
-    } else if (!grant_send(client, task)) {
+                      node, request->rank);
+    } else if (!attach_reply_send(programs, client, rank)) {
         client_refuse(client, GCOLL_ERR_SYSTEM, "cannot hand over the shared memory on %s: %s",
-                      node, cause_text(errno));
+                      node, cause_text(step, errno));
     } else {
-        client->task = task;
-        task->program = client;
-        task->programs++;
-        links_hand_over(task);
-        event_hand_over(task);
+        client->rank = rank;
+        rank->program = client;
+        rank->programs++;
+        log_write(&step->log, LEVEL_DEBUG, "process %u has attached as program %u of rank %u",
+                  client->pid, rank->programs, rank->number);
+        links_hand_over(rank);
+        STAILQ_FOREACH (kept, &programs->tree->events.kept, next)
+            program_tell(step, rank, &kept->event);
     }
 }
 
-void program_hear(struct task *task, const struct message *message)
+void program_take_message(struct programs *programs, struct rank *rank,
+                          const struct message *message, int fd)
 {
-    if (message->kind == MESSAGE_LINK_WANTED)
-        link_want(task, task->programs - 1, message->rank, message->rail);
-    else if (message->kind == MESSAGE_COMM_FAILED || message->kind == MESSAGE_STRAGGLERS)
-        event_announce(message->kind, task->programs - 1, 0, message->comm, message->code,
-                       message->text);
+    uint32_t epoch = rank->programs - 1;
+    struct event event = { 0 };
+
+    text_copy(event.sentence.text, sizeof(event.sentence.text), message->text);
+    if (message->kind == MESSAGE_LINK_WANTED) {
+        link_want(programs->links, rank, message->rank, message->rail);
+    } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && !rank->journal_fd) {
+        rank->journal_fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    } else if (message->kind == MESSAGE_COMM_FAILED) {
+        event.kind = EVENT_COMM_FAILED;
+        event.comm_failed = (struct comm_failed){ message->comm, epoch, message->code };
+        tree_publish(programs->tree, &event);
+    } else if (message->kind == MESSAGE_STRAGGLERS) {
+        event.kind = EVENT_STRAGGLER_QUERY;
+        event.query = (struct straggler_query){ message->comm, epoch, message->code };
+        tree_publish(programs->tree, &event);
+    }
 }
 
-void program_closed(struct task *task)
+void program_closed(struct programs *programs, struct rank *rank)
 {
-    task->program = NULL;
-    task->program_ended_ms = clock_ms();
-    journal_settle(task);
-    links_retire(task);
-    epochs_update();
+    log_write(&programs->step->log, LEVEL_DEBUG, "program %u of rank %u has ended", rank->programs,
+              rank->number);
+    rank->program = NULL;
+    rank->program_ended_ms = clock_ms();
+    rank_update(programs, rank);
 }
 
-static void exit_announce(const struct task *task, int status)
+static void failure_publish(struct programs *programs, const struct rank *rank, int status)
 {
-    static int told;
     bool ended_with_it =
-        task->programs > 0 && clock_ms() - task->program_ended_ms < EXIT_STATUS_WAIT_MS;
-    uint32_t epoch = task->programs - (task->program || ended_with_it);
-    const char *node = agent.agent_args.order.node;
-    struct error text;
+        rank->programs > 0 && clock_ms() - rank->program_ended_ms < EXIT_STATUS_WAIT_MS;
+    uint32_t epoch = rank->programs - (rank->program || ended_with_it);
+    struct event event = { EVENT_RANK_FAILED,
+                           .rank_failed = { rank->number, epoch, WIFSIGNALED(status) } };
+    const char *node = programs->step->args.task.node;
 
-    if (told++ >= MAX_EXITS_TOLD)
-        return;
     if (WIFSIGNALED(status))
-        error_format(&text, "rank %u on %s was killed by signal %d (%s); see that rank's output",
-                     task->rank, node, WTERMSIG(status), strsignal(WTERMSIG(status)));
+        error_format(&event.sentence,
+                     "rank %u on %s was killed by signal %d (%s); see that rank's output",
+                     rank->number, node, WTERMSIG(status), strsignal(WTERMSIG(status)));
     else
-        error_format(&text, "rank %u on %s exited with status %d; see that rank's output",
-                     task->rank, node, WEXITSTATUS(status));
-    event_announce(WIFSIGNALED(status) ? MESSAGE_RANK_KILLED : MESSAGE_RANK_EXITED, epoch,
-                   task->rank, 0, GCOLL_ERR_PEER, text.text);
+        error_format(&event.sentence, "rank %u on %s exited with status %d; see that rank's output",
+                     rank->number, node, WEXITSTATUS(status));
+    if (programs->failures_told++ < MAX_FAILURES_TOLD)
+        tree_publish(programs->tree, &event);
 }
 
-void program_task_exited(struct task *task, int status)
+void programs_task_exited(struct programs *programs, struct task *task, int status)
 {
-    if (task->program)
-        client_catch_up(task->program);
+    const struct tasks *tasks = programs->tasks;
+
+    /* What a program said before it ended, such as why its communicator failed, comes first. */
+    for (int i = 0; i < tasks->rank_count; i++)
+        if (tasks->ranks[i]->task == task && tasks->ranks[i]->program)
+            client_catch_up(tasks->ranks[i]->program);
     task->exited = true;
-    if (status != 0 && agent.table_fd >= 0)
-        exit_announce(task, status);
-    links_retire(task);
-    epochs_update();
+    for (int i = 0; i < tasks->rank_count; i++) {
+        if (tasks->ranks[i]->task != task)
+            continue;
+        if (status != 0 && programs->step->table_fd >= 0)
+            failure_publish(programs, tasks->ranks[i], status);
+        rank_update(programs, tasks->ranks[i]);
+    }
 }
 
-void programs_end(void)
+void programs_end(struct programs *programs)
 {
-    for (int i = 0; i < agent.task_count; i++) {
-        struct task *task = &agent.tasks[i];
+    for (int i = 0; i < programs->tasks->rank_count; i++) {
+        struct rank *rank = programs->tasks->ranks[i];
 
-        task->exited = true;
-        if (task->program)
-            client_close(task->program);
-        links_retire(task);
+        rank->task->exited = true;
+        if (rank->program)
+            client_close(rank->program);
+        links_retire(programs->links, rank);
     }
 }

@@ -1,24 +1,43 @@
-/* The gcoll programs that tasks run. A program is a process that has attached to the agent as
- * its task's rank; the attach reply gives it the step table, shared memory and doorbells. A task
- * may run several programs, one after another. The nth programs of all tasks form an epoch,
- * which has its own shared memory on each node. */
+/* The gcoll programs that run as the node's ranks. A program is a process that has attached to the
+ * agent as a rank; the attach reply gives it the step table, shared memory and doorbells. A rank
+ * may run several programs, one after another. The nth programs of all ranks form an epoch, which
+ * has its own shared memory on each node. */
 #pragma once
 
 #include "launch/agent/client.h"
+#include "launch/agent/overlay/tree.h"
+#include "launch/agent/ranks/link.h"
 
-/* Creates the doorbells, and the shared memory for the tasks' first programs. */
-int programs_prepare(struct error *error);
+struct programs {
+    const struct step *step;
+    struct tasks *tasks;
+    struct tree *tree;
+    struct links *links;
+    LIST_HEAD(, epoch) epochs;
+    int doorbells[MAX_DOORBELLS];
+    int failures_told;
+};
+
+/* Creates the doorbells, and the shared memory for the first epoch. Returns -1 with errno. */
+int programs_prepare(struct programs *programs);
 
 /* Answers an attach request. A refusal closes the client. */
-void program_claim(struct client *client, const struct message *claim);
+void program_attach(struct programs *programs, struct client *client,
+                    const struct message *request);
 
-/* The status page of the task's program in that epoch. NULL before the epoch, and once all its
+/* The status page of the rank's program in that epoch. NULL before the epoch, and once all its
  * programs on this node have ended. */
-const struct activity *program_activity(const struct task *task, uint32_t epoch);
+const struct activity *program_activity(const struct programs *programs, const struct rank *rank,
+                                        uint32_t epoch);
 
-void program_hear(struct task *task, const struct message *message);
-void program_closed(struct task *task);
-void program_task_exited(struct task *task, int status);
+void program_take_message(struct programs *programs, struct rank *rank,
+                          const struct message *message, int fd);
+void program_closed(struct programs *programs, struct rank *rank);
+
+/* Passes an event on to the running programs that it concerns. Later ones get it as they attach. */
+void programs_tell(const struct programs *programs, const struct event *event);
+
+void programs_task_exited(struct programs *programs, struct task *task, int status);
 
 /* The launcher has gone, so every task has. */
-void programs_end(void);
+void programs_end(struct programs *programs);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "launch/agent/ranks/program.h"
 #include "proto/snapshot.h"
 #include "util/clock.h"
 #include "util/machine_file.h"
@@ -26,51 +25,52 @@ static bool process_is_stopped(uint32_t pid)
     return end && end[1] == ' ' && (end[2] == 'T' || end[2] == 't');
 }
 
-static enum task_phase phase_of(const struct task *task)
+static enum task_phase phase_of(const struct step *step, const struct rank *rank)
 {
-    return task->exited         ? PHASE_EXITED
-           : agent.table_fd < 0 ? PHASE_LAUNCHING
-           : task->program      ? PHASE_IN_PROGRAM
-           : task->programs     ? PHASE_AFTER_PROGRAM
+    return rank->task->exited   ? PHASE_EXITED
+           : step->table_fd < 0 ? PHASE_LAUNCHING
+           : rank->program      ? PHASE_IN_PROGRAM
+           : rank->programs     ? PHASE_AFTER_PROGRAM
                                 : PHASE_BEFORE_PROGRAM;
 }
 
-static void task_look(const struct task *task, uint32_t epoch, struct task_snapshot *seen)
+static void rank_look(const struct programs *programs, const struct rank *rank, uint32_t epoch,
+                      struct task_snapshot *seen)
 {
-    const struct activity *activity = program_activity(task, epoch);
+    const struct activity *activity = program_activity(programs, rank, epoch);
 
-    *seen = (struct task_snapshot){ .rank = task->rank,
-                                    .pid = task->program ? task->program->pid : task->pid,
-                                    .phase = phase_of(task),
-                                    .programs = task->programs };
-    seen->stopped = !task->exited && process_is_stopped(seen->pid);
+    *seen = (struct task_snapshot){ .rank = rank->number,
+                                    .pid = rank->program ? rank->program->pid : rank->task->pid,
+                                    .phase = phase_of(programs->step, rank),
+                                    .programs = rank->programs };
+    seen->stopped = !rank->task->exited && process_is_stopped(seen->pid);
     if (activity)
         seen->activity = *activity;
 }
 
 /* False if the rank does not hold the collective up, or is not known to. */
-static bool absence_describe(const struct task *task, const struct event *query, bool listed,
-                             struct error *text)
+static bool absence_describe(const struct programs *programs, const struct rank *rank,
+                             const struct straggler_query *query, bool listed, struct error *text)
 {
     struct task_snapshot seen;
     struct activity *activity = &seen.activity;
 
-    task_look(task, query->epoch, &seen);
+    rank_look(programs, rank, query->epoch, &seen);
     const struct activity_mark *mark = activity_mark_of(activity, query->comm);
-    bool absent = mark ? count_is_behind(mark->started, (uint32_t)query->code)
-                       : listed && (task->programs <= query->epoch || activity_is_whole(activity));
+    bool absent = mark ? count_is_behind(mark->started, query->sequence)
+                       : listed && (rank->programs <= query->epoch || activity_is_whole(activity));
 
     text_make_plain(activity->wait.call.name, sizeof(activity->wait.call.name));
     if (!absent) {
         error_format(text, "has arrived, but is stopped");
-        return mark && seen.stopped && count_is_behind(mark->ended, (uint32_t)query->code);
+        return mark && seen.stopped && count_is_behind(mark->ended, query->sequence);
     }
     error_format(text, "never arrived (it ");
     if (seen.stopped)
         error_append(text, "is stopped)");
-    else if (task_has_ended(task, query->epoch))
+    else if (rank_has_ended(rank, query->epoch))
         error_append(text, "has exited)");
-    else if (task->programs <= query->epoch)
+    else if (rank->programs <= query->epoch)
         error_append(text, "has made no gcoll call)");
     else if (activity->wait.since_ms)
         error_append(text, "waits in another call, on '%s')", activity->wait.call.name);
@@ -79,51 +79,57 @@ static bool absence_describe(const struct task *task, const struct event *query,
     return true;
 }
 
-static void member_note(uint32_t rank, void *listed)
-{
-    const struct task *task = task_of_rank(rank);
+struct members {
+    const struct tasks *tasks;
+    bool listed[MAX_LOCAL_TASKS];
+};
 
-    if (task)
-        ((bool *)listed)[task->local] = true;
+static void member_note(uint32_t number, void *context)
+{
+    struct members *members = context;
+    const struct rank *rank = rank_find(members->tasks, number);
+
+    if (rank)
+        members->listed[rank->local] = true;
 }
 
-void stragglers_answer(const struct event *query)
+void stragglers_answer(const struct programs *programs, const struct event *query)
 {
-    bool listed[MAX_LOCAL_TASKS] = { false };
-    struct error text;
+    struct members members = { .tasks = programs->tasks };
+    struct event answer = { EVENT_STRAGGLER, .straggler.query = query->query };
 
-    if (!agent.by_rank)
-        return;
-    rank_list_each(query->text, agent.agent_args.order.world_size, member_note, listed);
-    for (int i = 0, told = 0; i < agent.task_count && told < MAX_ABSENT_TOLD; i++) {
-        if (!absence_describe(agent.by_rank[i], query, listed[i], &text))
+    rank_list_each(query->sentence.text, programs->step->args.task.world_size, member_note,
+                   &members);
+    for (int i = 0, told = 0; i < members.tasks->rank_count && told < MAX_ABSENT_TOLD; i++) {
+        const struct rank *rank = members.tasks->ranks[i];
+
+        if (!absence_describe(programs, rank, &query->query, members.listed[i], &answer.sentence))
             continue;
         told++;
-        event_announce(MESSAGE_ABSENT, query->epoch, agent.by_rank[i]->rank, query->comm,
-                       query->code, text.text);
+        answer.straggler.rank = rank->number;
+        tree_publish(programs->tree, &answer);
     }
 }
 
-void stragglers_send_snapshot(struct client *client)
+void stragglers_send_snapshot(const struct programs *programs, struct client *client)
 {
-    const struct task_order *order = &agent.agent_args.order;
-    size_t bytes = sizeof(struct node_snapshot) + agent.task_count * sizeof(struct task_snapshot);
-    struct node_snapshot *snapshot = aligned_alloc(_Alignof(struct node_snapshot), bytes);
+    const struct task_args *args = &programs->step->args.task;
+    const struct tasks *tasks = programs->tasks;
+    size_t bytes = sizeof(struct node_snapshot) + tasks->rank_count * sizeof(struct task_snapshot);
+    struct node_snapshot *snapshot =
+        allocated(aligned_alloc(_Alignof(struct node_snapshot), bytes));
 
-    if (!snapshot)
-        exit(EXIT_FAILURE);
     memset(snapshot, 0, bytes);
     text_copy(snapshot->release, sizeof(snapshot->release), PACKAGE_VERSION);
-    text_copy(snapshot->node, sizeof(snapshot->node), order->node);
-    snapshot->job = order->job;
-    snapshot->leading_job = order->leading_job;
-    snapshot->step = order->step;
-    snapshot->world_size = order->world_size;
+    text_copy(snapshot->node, sizeof(snapshot->node), args->node);
+    snapshot->job = args->job;
+    snapshot->leading_job = args->leading_job;
+    snapshot->step = args->step;
+    snapshot->world_size = args->world_size;
     snapshot->id = (uint64_t)getpid();
-    /* A task that has not said hello has no rank yet. */
-    for (const struct task *task = agent.tasks; task < agent.tasks + agent.task_count; task++)
-        if (task->pid)
-            task_look(task, task->programs - 1, &snapshot->tasks[snapshot->task_count++]);
+    snapshot->task_count = tasks->rank_count;
+    for (int i = 0; i < tasks->rank_count; i++)
+        rank_look(programs, tasks->ranks[i], tasks->ranks[i]->programs - 1, &snapshot->tasks[i]);
     snapshot->now_ms = clock_ms();
     int fd = sealed_create("gcoll-snapshot", snapshot, bytes);
 

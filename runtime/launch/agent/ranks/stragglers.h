@@ -2,11 +2,10 @@
  * shared memory and needs no help from them, so this works also when they are stopped. */
 #pragma once
 
-#include "launch/agent/client.h"
-#include "launch/agent/overlay/event.h"
+#include "launch/agent/ranks/program.h"
 
-/* Answers a straggler query: announces the local ranks that hold the collective up. */
-void stragglers_answer(const struct event *query);
+/* Answers a straggler query: publishes the local ranks that hold the collective up. */
+void stragglers_answer(const struct programs *programs, const struct event *query);
 
-/* Sends `gcoll status` a snapshot of the node's tasks, and closes the client. */
-void stragglers_send_snapshot(struct client *client);
+/* Sends `gcoll status` a snapshot of the node's ranks, and closes the client. */
+void stragglers_send_snapshot(const struct programs *programs, struct client *client);

@@ -27,17 +27,17 @@ static int sockets_open(struct agent_sockets *sockets)
 static void an_agent_that_does_not_read_is_waited_for_once(void **state)
 {
     struct agent_sockets sockets;
-    struct task_exit news;
+    struct task_exit report;
     int agent = sockets_open(&sockets);
 
     (void)state;
     for (uint32_t local = 0; local < MAX_LOCAL_TASKS; local++)
         agent_sockets_report_exit(&sockets, local, 9);
-    for (uint32_t local = 0; recv(agent, &news, sizeof(news), MSG_DONTWAIT) > 0; local++)
-        assert_int_equal(news.local, local);
+    for (uint32_t local = 0; recv(agent, &report, sizeof(report), MSG_DONTWAIT) > 0; local++)
+        assert_int_equal(report.local, local);
     agent_sockets_report_exit(&sockets, 0, 7);
-    assert_int_equal(recv(agent, &news, sizeof(news), MSG_DONTWAIT), sizeof(news));
-    assert_int_equal(news.status, 7);
+    assert_int_equal(recv(agent, &report, sizeof(report), MSG_DONTWAIT), sizeof(report));
+    assert_int_equal(report.status, 7);
     agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
     close(agent);
 }

@@ -1,5 +1,5 @@
 /* Loads a step's settings and the site's policy, and chooses PMIx or the direct exchange. */
-#include "launch/task/terms.h"
+#include "launch/task/resolve.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -34,7 +34,7 @@ static bool is_switched_on(struct word value)
     return on;
 }
 
-static bool file_sets_async_modex(const char *directory, const char *name)
+bool file_sets_async_modex(const char *directory, const char *name)
 {
     struct word value = foreign_setting(directory, name, ASYNC_MODEX);
 
@@ -68,8 +68,7 @@ static bool step_has_pmix(void)
  * variable for it. */
 static bool pmix_may_be_walled(const struct agent_args *agent_args)
 {
-    return (agent_args->ports.high || agent_args->srun_ports.high) &&
-           !getenv("SLURM_PMIX_DIRECT_CONN");
+    return port_policy_is_set(agent_args->ports) && !getenv("SLURM_PMIX_DIRECT_CONN");
 }
 
 /* A site's exchange=pmix applies where the step has PMIx. Only a user's own request for PMIx is
@@ -77,11 +76,11 @@ static bool pmix_may_be_walled(const struct agent_args *agent_args)
 static int exchange_choose(struct agent_args *agent_args, struct error *error)
 {
     int wanted = agent_args->settings.exchange;
-    bool demanded = wanted == EXCHANGE_PMIX && !agent_args->order.unasked &&
-                    getenv(FORWARDED_PREFIX "EXCHANGE");
-    bool suits = wanted == EXCHANGE_PMIX || (!agent_args->order.unasked && !pmix_would_disturb());
+    bool demanded =
+        wanted == EXCHANGE_PMIX && !agent_args->task.unasked && getenv(FORWARDED_PREFIX "EXCHANGE");
+    bool suits = wanted == EXCHANGE_PMIX || (!agent_args->task.unasked && !pmix_would_disturb());
 
-    if (step_is_of_one_node(&agent_args->order) || wanted == EXCHANGE_DIRECT)
+    if (step_is_of_one_node(&agent_args->task) || wanted == EXCHANGE_DIRECT)
         return 0;
     if (!step_has_pmix() && demanded)
         return error_set(error,
@@ -107,26 +106,26 @@ static int typed_mesh_check(const struct agent_args *agent_args, struct error *e
 {
     struct mesh mesh = agent_args->settings.mesh;
 
-    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, agent_args->order.world_size, error) : 0;
+    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, agent_args->task.world_size, error) : 0;
 }
 
-void terms_settle(struct agent_args *agent_args)
+void agent_args_resolve(struct agent_args *agent_args)
 {
-    const char *arguments = agent_args->order.site_arguments;
+    const char *arguments = agent_args->task.site_arguments;
     const char *srun_ports = getenv(FORWARDED_SRUN_PORTS);
     struct site_policy policy;
     struct error error;
 
     if (site_settings_load(&agent_args->settings, arguments, &error) < 0)
-        error_format(&agent_args->problem, "on node %s, %s", agent_args->order.node, error.text);
+        error_format(&agent_args->problem, "on node %s, %s", agent_args->task.node, error.text);
     if (policy_load(&policy, arguments, &error) < 0)
         error_format(&agent_args->problem, "on node %s, %s; ask the site to correct it",
-                     agent_args->order.node, error.text);
-    if (agent_args->order.unasked)
+                     agent_args->task.node, error.text);
+    if (agent_args->task.unasked)
         settings_restrain(&agent_args->settings, &policy);
-    agent_args->ports = policy.ports;
+    agent_args->ports.required = policy.ports;
     if (srun_ports && !policy.ports.high)
-        port_range_read(srun_ports, &agent_args->srun_ports);
+        port_range_read(srun_ports, &agent_args->ports.preferred);
     agent_args->exchange = EXCHANGE_DIRECT;
     if (exchange_choose(agent_args, &error) < 0 || typed_mesh_check(agent_args, &error) < 0)
         agent_args->problem = error;

@@ -1,4 +1,4 @@
-"""stranger.py ADDRESS PORT: greets an agent without a node's key, in each role and with rubbish,
+"""unauthenticated.py ADDRESS PORT: says hello to an agent without a node's key, in each role and with rubbish,
 and prints how many bytes each attempt got back after the challenge."""
 
 import socket
@@ -19,5 +19,5 @@ def answer_to(said):
             return b""
 
 
-greetings = [struct.pack("8I", purpose, 0, 1, 0, 1, 1, 0, 0) + bytes(32) for purpose in PURPOSES]
-print(*(len(answer_to(said)) for said in [*greetings, b"\xff" * 5000]))
+hellos = [struct.pack("8I", purpose, 0, 1, 0, 1, 1, 0, 0) + bytes(32) for purpose in PURPOSES]
+print(*(len(answer_to(said)) for said in [*hellos, b"\xff" * 5000]))

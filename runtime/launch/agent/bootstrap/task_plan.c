@@ -1,0 +1,453 @@
+/* Builds each task's plan and sends it: the task's binding, and its variables for gcoll, PyTorch,
+ * JAX, NCCL and others. Rank 0 also gets the report or the warnings to print.
+ *
+ * Those libraries bind no source address, take an interface's first address and listen on any port.
+ * So gcoll names to them only what the probes have shown to work in that way. */
+#include "launch/agent/bootstrap/task_plan.h"
+
+#include <argz.h>
+#include <arpa/inet.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "config/foreign_setting.h"
+#include "config/no_proxy.h"
+#include "launch/agent/client.h"
+#include "launch/agent/overlay/route.h"
+#include "proto/exported.h"
+#include "proto/forwarded.h"
+#include "proto/nccl_net_env.h"
+#include "util/bits.h"
+
+struct list {
+    char text[MAX_RAILS * 96]; /* items, with commas between */
+};
+
+struct exports {
+    const struct step *step;
+    const struct own_node *own;
+    char master[NODE_NAME_BYTES]; /* rank 0's node */
+    struct list gloo, nccl;       /* interfaces; an empty list leaves the choice to the library */
+
+    /* While one task's variables are written. */
+    const struct task *task;
+    FILE *plan, *record;
+};
+
+static void list_add(struct list *list, const char *item)
+{
+    size_t used = strlen(list->text);
+
+    if (*item)
+        snprintf(list->text + used, sizeof(list->text) - used, "%s%s", used ? "," : "", item);
+}
+
+static void export_always(struct exports *exports, const char *name, const char *value)
+{
+    fprintf(exports->plan, "%s=%s%c", name, value, '\0');
+    fprintf(exports->record, "%s=%s ", name, value);
+}
+
+/* A variable that is not gcoll's own is set only if the task lacks it. */
+__attribute__((format(printf, 3, 4))) static void export(struct exports *exports, const char *name,
+                                                         const char *format, ...)
+{
+    char value[sizeof(struct list) + 1];
+    va_list arguments;
+
+    if (strncmp(name, "GCOLL_", 6) != 0 && task_variable(exports->task, name))
+        return;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof(value), format, arguments);
+    va_end(arguments);
+    export_always(exports, name, value);
+}
+
+static const struct task_placement *placement_of(const struct exports *exports)
+{
+    return &exports->own->placement.tasks[exports->task->local];
+}
+
+static struct list interfaces_list(const struct step *step, uint64_t ip_rails)
+{
+    struct list list = { "" };
+
+    for (; ip_rails; ip_rails &= ip_rails - 1)
+        list_add(&list, step_interface(step, bits_first(ip_rails)));
+    return list;
+}
+
+/* A fabric's own ports if there are any, else the RoCE ports among the IP rails. */
+static struct list rdma_list(const struct step *step, uint64_t ip_rails, uint64_t fabric_rails)
+{
+    const struct rails *rails = fabric_rails ? &step->plan.fabric : &step->plan.ip;
+    struct list list = { "" };
+
+    for (uint64_t set = fabric_rails ? fabric_rails : ip_rails; set; set &= set - 1)
+        list_add(&list, nodeinfo_string(step_nodeinfo(step, step->node),
+                                        rail_port(rails, step->node, bits_first(set))->rdma));
+    return list;
+}
+
+static void list_add_number(struct list *list, int number)
+{
+    char text[16];
+
+    snprintf(text, sizeof(text), "%d", number);
+    list_add(list, text);
+}
+
+/* The task's GPUs. If the command hides some, those that it leaves are dealt out in turn. */
+static struct list ordinals_list(const struct exports *exports)
+{
+    const struct task *task = exports->task;
+    struct list list = { "" };
+
+    if (command_hides_gpus(task_hello(task)))
+        for (int ordinal = own_main_ordinal(exports->own, task);
+             ordinal < task_hello(task)->command.gpus_left; ordinal += exports->own->tasks->count)
+            list_add_number(&list, ordinal);
+    else
+        for (uint64_t gpus = placement_of(exports)->gpus; gpus; gpus &= gpus - 1)
+            list_add_number(&list, own_gpu_ordinal(exports->own, task, bits_first(gpus)));
+    return list;
+}
+
+/* Decides what is the same for all tasks. */
+static void exports_init(struct exports *exports, const struct own_node *own)
+{
+    const struct step *step = own->step;
+
+    /* A step of one node may be part of a larger job that the program joins by itself. */
+    *exports = (struct exports){ step, own, .master = "127.0.0.1" };
+    if (step->plan.node_map.node_count == 1 || !step->args.settings.exports)
+        return;
+    uint64_t named = rails_for_names(&step->plan.ip), proved = rails_for_address(&step->plan.ip);
+    /* Rank 0's address on a rail that the probes have proved. Without such a rail, the address that
+     * Slurm uses, or else the node's name. */
+    const struct nodeinfo_port *port = proved ? rail_port(&step->plan.ip, 0, bits_first(proved))
+                                              : nodeinfo_primary_port(step_nodeinfo(step, 0));
+
+    if (port)
+        port_address_text(port, port->address, exports->master);
+    else
+        text_copy(exports->master, sizeof(exports->master), step_nodeinfo(step, 0)->name);
+    /* Each further name would give every Gloo group a full mesh and two threads more. */
+    exports->gloo = interfaces_list(step, named & -named);
+    exports->nccl = interfaces_list(step, named);
+}
+
+static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+{
+    const struct task *task = exports->task;
+    const struct nodeinfo *nodeinfo = step_nodeinfo(exports->step, exports->step->node);
+    int ordinal = own_main_ordinal(exports->own, task);
+
+    export(exports, AGENT_VARIABLE, "%s", exports->step->args.task.agent);
+    export(exports, RANK_VARIABLE, "%u", task->first_rank);
+    export(exports, "GCOLL_SIZE", "%d", exports->step->plan.node_map.rank_count);
+    export(exports, "GCOLL_LOCAL_RANK", "%d", task->local);
+    export(exports, "GCOLL_LOCAL_SIZE", "%d", exports->own->tasks->count);
+    /* The modules' folder is inside the library's. */
+    export(exports, "GCOLL_LIBDIR", "%.*s", (int)(strlen(GCOLL_MODULEDIR) - strlen("/gcoll")),
+           GCOLL_MODULEDIR);
+    export(exports, "GCOLL_TASK_NICS", "%s", interfaces_list(exports->step, ip_rails).text);
+    export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(exports->step, ip_rails, fabric_rails).text);
+    export(exports, "GCOLL_TASK_GPUS", "%s",
+           nodeinfo_string(nodeinfo, nodeinfo_tasks(nodeinfo)[task->local].gpus));
+    if (ordinal >= 0)
+        export(exports, "GCOLL_TASK_DEVICE", "%d", ordinal);
+}
+
+/* Whether NCCL's or RCCL's configuration files set `name`. A variable would override them, so
+ * gcoll must not set it then. */
+static bool nccl_files_set(const struct task *task, const char *name)
+{
+    const char *home = task_variable(task, "HOME"), *chosen = task_variable(task, "NCCL_CONF_FILE");
+    const char *const files[][2] = {
+        { "", "/etc/nccl.conf" }, { "", "/etc/rccl.conf" }, { home, "/.nccl.conf" },
+        { home, "/.rccl.conf" },  { chosen, "" },
+    };
+
+    for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++)
+        if (foreign_setting(files[i][0], files[i][1], name).start)
+            return true;
+    return false;
+}
+
+/* submitit is known by the variable that it needs itself, since its helpers can be called from any
+ * program. They refuse to overwrite these variables. */
+static bool launcher_sets_ranks(const struct task *task)
+{
+    const struct command_traits *command = &task_hello(task)->command;
+
+    return !command->names_ranks &&
+           (command->launcher == LAUNCHER_OTHER ||
+            (command->launcher == LAUNCHER_UNSEEN && task_variable(task, "SUBMITIT_EXECUTOR")));
+}
+
+/* Frameworks start a worker for each of a lone task's GPUs, unless they find that it has a rank. */
+static bool program_starts_workers(const struct exports *exports)
+{
+    const struct task_hello *hello = task_hello(exports->task);
+
+    return exports->step->plan.node_map.rank_count == 1 && hello->gpu_count > 1 &&
+           hello->command.gpus_left != 1 && !hello->command.names_ranks;
+}
+
+/* PET_* would also join the nodes of any torchrun that a script or another launcher runs, so they
+ * are set only where the command shows torchrun, or the user has given PET_NNODES. */
+static bool torchrun_spans_step(const struct exports *exports)
+{
+    const struct task *task = exports->task;
+    const struct command_traits *command = &task_hello(task)->command;
+    const char *given = task_variable(task, "PET_NNODES");
+    int nodes = exports->step->plan.node_map.node_count, wanted = command->torchrun_nodes;
+
+    if (exports->step->plan.node_map.rank_count != nodes || task_variable(task, "PET_STANDALONE"))
+        return false;
+    if (given && (wanted == NNODES_UNSAID || wanted == NNODES_OWN))
+        wanted = command_nnodes_read(given);
+    if (wanted == NNODES_UNSAID)
+        return command->launcher == LAUNCHER_TORCHRUN;
+    return wanted == nodes || wanted == NNODES_OF_STEP;
+}
+
+static void torchrun_export(struct exports *exports)
+{
+    /* torchrun's default rendezvous takes the upper bound. With the lower one, a c10d rendezvous
+     * that is the node's own goes on after a pause, where it would otherwise wait for ever. */
+    export(exports, "PET_NNODES", "1:%d", exports->step->plan.node_map.node_count);
+    export(exports, "PET_NODE_RANK", "%d", exports->step->node);
+    export(exports, "PET_MASTER_ADDR", "%s", exports->master);
+    export(exports, "PET_MASTER_PORT", "%u", step_nodeinfo(exports->step, 0)->master_port);
+}
+
+/* JAX dials by gRPC, which reads the first of each group of variables that is set. */
+static bool proxy_catches(const struct task *task, const char *address)
+{
+    const char *proxy = task_variable(task, "grpc_proxy");
+    const char *exempt = task_variable(task, "no_grpc_proxy");
+
+    proxy = proxy ? proxy : task_variable(task, "https_proxy");
+    proxy = proxy ? proxy : task_variable(task, "http_proxy");
+    exempt = exempt ? exempt : task_variable(task, "no_proxy");
+    return proxy && *proxy && !(exempt && no_proxy_holds(exempt, address));
+}
+
+static void world_export(struct exports *exports)
+{
+    const struct task *task = exports->task;
+    const struct nodeinfo *master = step_nodeinfo(exports->step, 0);
+    /* The node's name is what JAX takes by itself, so the site's proxy is set up for that. */
+    const char *host = proxy_catches(task, exports->master) ? master->name : exports->master;
+    struct list ordinals = ordinals_list(exports);
+
+    if (!program_starts_workers(exports)) {
+        export(exports, "RANK", "%u", task->first_rank);
+        export(exports, "WORLD_SIZE", "%d", exports->step->plan.node_map.rank_count);
+        export(exports, "LOCAL_RANK", "%d", own_local_rank(exports->own, task));
+        export(exports, "LOCAL_WORLD_SIZE", "%d", exports->own->tasks->count);
+    }
+    export(exports, "MASTER_ADDR", "%s", exports->master);
+    export(exports, "MASTER_PORT", "%u", master->master_port);
+    export(exports, "JAX_COORDINATOR_ADDRESS", strchr(host, ':') ? "[%s]:%u" : "%s:%u", host,
+           master->coordinator_port);
+    if (ordinals.text[0])
+        export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals.text);
+}
+
+static void standard_export(struct exports *exports)
+{
+    const struct task *task = exports->task;
+
+    if (!launcher_sets_ranks(task))
+        world_export(exports);
+    if (torchrun_spans_step(exports))
+        torchrun_export(exports);
+    if (exports->gloo.text[0])
+        export(exports, "GLOO_SOCKET_IFNAME", "%s", exports->gloo.text);
+    if (exports->nccl.text[0] && !nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
+        export(exports, "NCCL_SOCKET_IFNAME", "=%s", exports->nccl.text);
+}
+
+static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+{
+    unsigned wanted = exports->step->args.settings.exports;
+    struct list rdma = rdma_list(exports->step, ip_rails, fabric_rails);
+    int cores = hwloc_get_nbobjs_inside_cpuset_by_type(exports->own->machine.topology,
+                                                       placement_of(exports)->cpus, HWLOC_OBJ_CORE);
+
+    if (wanted & EXPORT_NCCL_IB_HCA && rdma.text[0] &&
+        !nccl_files_set(exports->task, "NCCL_IB_HCA"))
+        export(exports, "NCCL_IB_HCA", "=%s", rdma.text);
+    if (wanted & EXPORT_UCX_NET_DEVICES && (rdma.text[0] || exports->nccl.text[0]))
+        export(exports, "UCX_NET_DEVICES", "%s", rdma.text[0] ? rdma.text : exports->nccl.text);
+    if (wanted & EXPORT_FI_TCP_IFACE && exports->gloo.text[0])
+        export(exports, "FI_TCP_IFACE", "%s", exports->gloo.text);
+    if (wanted & EXPORT_OMP_NUM_THREADS)
+        export(exports, "OMP_NUM_THREADS", "%d", cores > 1 ? cores : 1);
+}
+
+/* A step of one node has no rails, but NCCL may still be told to use its network there. */
+static struct list net_rails_list(const struct step *step)
+{
+    const struct rails *rails = &step->plan.ip;
+    uint32_t timeout_ms = step->args.settings.peer_timeout_ms;
+    struct list list = { "" };
+
+    if (step->plan.node_map.node_count == 1) {
+        snprintf(list.text, sizeof(list.text), "0/lo/127.0.0.1/0/10000/%u", timeout_ms);
+        return list;
+    }
+    for (uint64_t set = rails->allowed[step->node]; set; set &= set - 1) {
+        int rail = bits_first(set);
+        bool link_local = rails->rails[rail].link_local;
+        const struct nodeinfo_port *port = rail_port(rails, step->node, rail);
+        char address[INET6_ADDRSTRLEN], item[128];
+
+        inet_ntop(link_local || port->family == PORT_IPV6 ? AF_INET6 : AF_INET,
+                  link_local ? &port->link_local : &port->address, address, sizeof(address));
+        snprintf(item, sizeof(item), "%d/%s/%s/%d/%u/%u", rail, step_interface(step, rail), address,
+                 route_tie(step, rail) != NULL, port_mbps(port), timeout_ms);
+        list_add(&list, item);
+    }
+    return list;
+}
+
+/* gcoll's option overrides a site's NCCL network plugin. NCCL_NET makes a plugin that fails to
+ * load an error, and older versions of NCCL find a plugin only through the library path. */
+static void net_plugin_export(struct exports *exports)
+{
+    export_always(exports, NET_RAILS_VARIABLE, net_rails_list(exports->step).text);
+    if (exports->step->args.ports.required.high)
+        export(exports, NET_PORTS_VARIABLE, "%u-%u", exports->step->args.ports.required.low,
+               exports->step->args.ports.required.high);
+    export_always(exports, "NCCL_NET_PLUGIN", NET_NAME);
+    export_always(exports, "NCCL_NET", NET_NAME);
+    /* Not recorded as exported, because an inner step would unset the whole library path. */
+    fprintf(exports->plan, LIBRARY_PATH_ADDITION "=%s%c", GCOLL_MODULEDIR, '\0');
+}
+
+static void variables_write(struct exports *exports, uint64_t fabric_rails)
+{
+    const struct task *task = exports->task;
+    const struct agent_args *args = &exports->step->args;
+    uint64_t ip_rails = table_ranks(exports->step->plan.table)[task->first_rank].rails;
+    size_t bytes = task->hello.size - sizeof(struct task_hello);
+
+    for (char *entry = NULL;
+         (entry = argz_next((const char *)(task_hello(task) + 1), bytes, entry));)
+        if (!strncmp(entry, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX)))
+            fprintf(exports->plan, "%.*s%c", (int)strcspn(entry, "="), entry, '\0');
+    own_export(exports, ip_rails, fabric_rails);
+    /* A second client of a rank cannot use PMIx's shared-memory store. */
+    if (args->exchange == EXCHANGE_PMIX)
+        export(exports, "PMIX_MCA_gds", "hash");
+    if (args->settings.exports) {
+        standard_export(exports);
+        optional_export(exports, ip_rails, fabric_rails);
+    }
+    if (args->settings.nccl_net)
+        net_plugin_export(exports);
+}
+
+static void binding_write(const struct exports *exports)
+{
+    const struct task_placement *placed = placement_of(exports);
+    const struct own_node *own = exports->own;
+    hwloc_const_nodeset_t all_memory = hwloc_topology_get_allowed_nodeset(own->machine.topology);
+    struct task_plan plan = { .bind_cpus = own->binds && !hwloc_bitmap_iszero(placed->cpus) };
+
+    plan.prefer_memory = own->binds && !task_hello(exports->task)->has_memory_policy &&
+                         !hwloc_bitmap_iszero(placed->numa) &&
+                         !hwloc_bitmap_isincluded(all_memory, placed->numa);
+    hwloc_bitmap_to_ulongs(placed->cpus, sizeof(plan.cpus) / sizeof(plan.cpus[0]), plan.cpus);
+    hwloc_bitmap_to_ulongs(placed->numa, sizeof(plan.numa) / sizeof(plan.numa[0]), plan.numa);
+    fwrite(&plan, sizeof(plan), 1, exports->plan);
+}
+
+/* Returns a descriptor, or -1 with errno. */
+static int plan_seal(struct exports *exports, uint64_t fabric_rails)
+{
+    struct bytes plan, record;
+
+    exports->plan = allocated(bytes_open(&plan));
+    exports->record = allocated(bytes_open(&record));
+    binding_write(exports);
+    variables_write(exports, fabric_rails);
+    fclose(exports->record);
+    fprintf(exports->plan, EXPORTED_VARIABLE "=%s%c", (const char *)record.data, '\0');
+    free(record.data);
+    return bytes_seal("gcoll-plan", exports->plan, &plan);
+}
+
+/* What rank 0 prints on standard error: the report, or else the warnings. */
+static int output_seal(const struct step *step, const struct phase_time *phases, int phase_count)
+{
+    const struct settings *settings = &step->args.settings;
+    json_t *report =
+        settings->report ? report_build(&step->plan, settings, phases, phase_count) : NULL;
+    struct error warnings;
+    struct bytes output;
+    FILE *stream = allocated(bytes_open(&output));
+
+    if (settings->report == REPORT_JSON) {
+        json_dumpf(report, stream, JSON_REAL_PRECISION(6));
+        fputc('\n', stream);
+    } else if (settings->report == REPORT_TABLE) {
+        report_print_table(report, stream);
+    } else {
+        step_plan_warnings(&step->plan, settings, &warnings);
+        for (char *rest = warnings.text, *line; (line = strsep(&rest, "\n"));)
+            if (*line)
+                fprintf(stream, "gcoll: warning: %s\n", line);
+    }
+    json_decref(report);
+    return bytes_seal("gcoll-output", stream, &output);
+}
+
+/* The task's socket is empty, so this cannot block. A task that has gone is no failure here. */
+static int plan_send(struct task *task, int plan_fd, int output_fd)
+{
+    int fds[] = { plan_fd, output_fd };
+    int result = plan_fd < 0 || (task->first_rank == 0 && output_fd < 0) ? -1 : 0;
+
+    if (result == 0 && task->launcher &&
+        message_send(task->launcher->watch.fd, &(struct message){ .kind = MESSAGE_TASK_PLAN }, fds,
+                     task->first_rank == 0 ? 2 : 1) < 0 &&
+        errno != EPIPE)
+        result = -1;
+    for (int i = 0; i < 2; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    sealed_unmap(&task->hello);
+    return result;
+}
+
+int tasks_start(struct step *step, struct own_node *own, const struct phase_time *phases,
+                int phase_count, struct error *error)
+{
+    const struct step_table *table = step->plan.table;
+    uint64_t fabric_rails[MAX_LOCAL_TASKS];
+    struct exports exports;
+
+    if (rails_share(&step->plan.fabric, step->node, fabric_rails, error) < 0)
+        return -1;
+    transport_plan_ports(&step->plan.transport, step->node, step->plan.table);
+    if ((step->table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
+        return error_set(error, "the step table cannot be stored: %s", cause_text(step, errno));
+    exports_init(&exports, own);
+    for (int i = 0; i < own->tasks->count; i++) {
+        struct task *task = own->tasks->sorted[i];
+
+        exports.task = task;
+        if (plan_send(task, plan_seal(&exports, fabric_rails[i]),
+                      task->first_rank == 0 ? output_seal(step, phases, phase_count) : -1) < 0)
+            return error_set(error, "a task's plan cannot be sent: %s", cause_text(step, errno));
+    }
+    placement_destroy(&own->placement);
+    machine_destroy(&own->machine);
+    return 0;
+}

@@ -1,0 +1,12 @@
+/* Resolves a step's configuration: its settings, the site's policy, and how node infos are
+ * exchanged. Every task of a step comes to the same result. */
+#pragma once
+
+#include "proto/agent_args.h"
+
+/* Fills in the agent arguments from their `task` and the environment. An
+ * error goes into `problem`. */
+void agent_args_resolve(struct agent_args *agent_args);
+
+/* Whether a file of Open MPI's settings, if it exists, switches the asynchronous modex on. */
+bool file_sets_async_modex(const char *directory, const char *name);
