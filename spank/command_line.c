@@ -8,27 +8,22 @@
 bool command_line_read(struct command_line *line, const char *path)
 {
     FILE *file = fopen(path, "re");
-    bool whole = file != NULL;
+    char **words = NULL;
 
     *line = (struct command_line){ 0 };
-    while (whole) {
-        char **words = realloc(line->words, (line->count + 1) * sizeof(*words));
-        size_t room = 0;
-
-        if (!(whole = words != NULL))
-            break;
+    for (; file && (words = realloc(line->words, (line->count + 1) * sizeof(*words)));
+         line->count++) {
         line->words = words;
         words[line->count] = NULL;
-        if (getdelim(&words[line->count], &room, '\0', file) < 0) {
+        if (getdelim(&words[line->count], &(size_t){ 0 }, '\0', file) < 0) {
             free(words[line->count]);
             words[line->count] = NULL;
             break;
         }
-        line->count++;
     }
     if (file)
         fclose(file);
-    return whole;
+    return words != NULL;
 }
 
 const char *command_line_value(const struct command_line *line, int first, int end,
@@ -66,31 +61,25 @@ bool command_line_kills(const struct command_line *line, int first, int end, boo
     return kills;
 }
 
-static bool program_is_among(const char *path, const char *ends, const char *const *names)
+bool name_is_among(const char *name, const char *ends, const char *names)
 {
-    const char *name = basename(path);
-    size_t length = strcspn(name, ends);
+    char spaced[32];
+    int length = snprintf(spaced, sizeof(spaced), " %.*s ", (int)strcspn(name, ends), name);
 
-    for (; *names; names++)
-        if (strlen(*names) == length && !strncmp(name, *names, length))
-            return true;
-    return false;
+    return length < (int)sizeof(spaced) && !strchr(name, ' ') && strstr(names, spaced);
 }
 
 /* Two launchers may have a suffix, as in mpirun.openmpi. A daemon may stand behind a wrapper. */
 bool command_line_runs_launcher(const struct command_line *line, int first, int end)
 {
-    static const char *const suffixed[] = { "mpirun", "mpiexec", NULL };
-    static const char *const launchers[] = { "mpirun_rsh", "orterun", "prterun",
-                                             "oshrun",     "flux",    NULL };
-    static const char *const daemons[] = { "orted",     "prted",    "hydra_pmi_proxy",
-                                           "pmi_proxy", "mpispawn", "hydra_bstrap_proxy",
-                                           NULL };
+    for (int i = first; i < end && i < line->count; i++) {
+        const char *name = basename(line->words[i]);
 
-    for (int i = first; i < end && i < line->count; i++)
-        if (program_is_among(line->words[i], "", daemons) ||
-            (i == first && (program_is_among(line->words[i], "", launchers) ||
-                            program_is_among(line->words[i], ".", suffixed))))
+        if (name_is_among(name, "",
+                          " orted prted hydra_pmi_proxy pmi_proxy mpispawn hydra_bstrap_proxy ") ||
+            (i == first && (name_is_among(name, "", " mpirun_rsh orterun prterun oshrun flux ") ||
+                            name_is_among(name, ".", " mpirun mpiexec "))))
             return true;
+    }
     return false;
 }

@@ -20,6 +20,10 @@ const char *command_line_value(const struct command_line *line, int first, int e
  * they do not name it. */
 bool command_line_kills(const struct command_line *line, int first, int end, bool otherwise);
 
+/* Whether `name`, up to the first of the characters `ends`, is in `names`, which has a space before
+ * and after each. */
+bool name_is_among(const char *name, const char *ends, const char *names);
+
 /* Whether the command from `first` to before `end` is an MPI launcher, or starts the daemons of
  * one.
  */

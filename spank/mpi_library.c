@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "spank/command_line.h"
 #include "util/text.h"
 
 #define COMMAND_ENDS ";&|\n()"
@@ -109,15 +110,6 @@ static void program_search(struct search *search, const char *name, bool given_t
         file_search(search, name, given_to_shell);
 }
 
-/* `names` has a space before and after each. */
-static bool is_among(const char *name, const char *names)
-{
-    char spaced[32];
-
-    return snprintf(spaced, sizeof(spaced), " %s ", name) < (int)sizeof(spaced) &&
-           strstr(names, spaced);
-}
-
 /* Any argument may be a program too, as in `numactl -N 0 ./app`. */
 static enum position token_search(struct search *search, const char *token, enum position position)
 {
@@ -126,13 +118,14 @@ static enum position token_search(struct search *search, const char *token, enum
     if (position == AFTER_SHELL && *token == '-' && strchr(token, 'c'))
         return AT_PROGRAM;
     if (position == IN_BUILTIN || !*token || *token == '-' || isdigit((unsigned char)*token) ||
-        strpbrk(token, "=$") || is_among(name, " env exec time if then else do "))
+        strpbrk(token, "=$") || name_is_among(name, "", " env exec time if then else do "))
         return position;
-    if (is_among(name, " sh bash dash zsh ksh "))
+    if (name_is_among(name, "", " sh bash dash zsh ksh "))
         return AFTER_SHELL;
     if (position == AT_PROGRAM &&
-        is_among(name, " . [ [[ cd command echo export fi for done module printf set source test "
-                       "type ulimit unset which "))
+        name_is_among(name, "",
+                      " . [ [[ cd command echo export fi for done module printf set source test "
+                      "type ulimit unset which "))
         return IN_BUILTIN;
     if (position == AT_PROGRAM && (!strncmp(name, "mpirun", 6) || !strncmp(name, "mpiexec", 7)))
         search_note(search, MPI_LIBRARY_LAUNCHERS);

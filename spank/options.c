@@ -20,7 +20,7 @@ struct options options;
 static char names[OPTION_COUNT][NAME_BYTES];
 static bool replay_due[OPTION_COUNT];
 static int component, typed_in[SETTING_COUNT]; /* both count from 1 */
-static enum wish inherited_switch, typed_switch;
+static enum request inherited_switch, typed_switch;
 
 void command_fail(const char *text)
 {
@@ -45,18 +45,18 @@ static const char *value_or(const char *text, const char *otherwise)
     return !text || !*text || !strcmp(text, "(null)") ? otherwise : text;
 }
 
-enum wish options_inherited_wish(void)
+enum request options_inherited_request(void)
 {
     struct error unused;
     bool on = false;
 
     if (inherited_value(SWITCH))
         return switch_parse(value_or(inherited_value(SWITCH), "on"), &on, &unused) == 0 && on
-                   ? WISH_ON
-                   : WISH_OFF;
+                   ? REQUEST_ON
+                   : REQUEST_OFF;
     for (int i = 0; i < SETTING_COUNT; i++)
         on |= inherited_value(i) != NULL;
-    return on ? WISH_ON : WISH_NONE;
+    return on ? REQUEST_ON : REQUEST_NONE;
 }
 
 void options_next_component(void)
@@ -64,7 +64,7 @@ void options_next_component(void)
     for (int i = 0; i < OPTION_COUNT; i++)
         replay_due[i] = spank_context() == S_CTX_LOCAL && inherited_value(i);
     component++;
-    inherited_switch = typed_switch = options.wish = WISH_NONE;
+    inherited_switch = typed_switch = options.request = REQUEST_NONE;
 }
 
 static void switch_take(const char *text, bool inherited)
@@ -76,7 +76,8 @@ static void switch_take(const char *text, bool inherited)
         error_format(&error, "--gcoll=%.200s is not valid: %s", text, cause.text);
         command_fail(error.text);
     }
-    options.wish = *(inherited ? &inherited_switch : &typed_switch) = on ? WISH_ON : WISH_OFF;
+    options.request = *(inherited ? &inherited_switch : &typed_switch) =
+        on ? REQUEST_ON : REQUEST_OFF;
 }
 
 /* The components of a heterogeneous step are one world, and so share their settings. */
@@ -116,8 +117,8 @@ static void setting_take(int option, const char *text, bool inherited)
         options.typed_mesh = parsed.mesh;
     if (spank_context() == S_CTX_LOCAL)
         text_keep(option, text, inherited);
-    if ((inherited ? inherited_switch : typed_switch) == WISH_NONE)
-        options.wish = WISH_ON;
+    if ((inherited ? inherited_switch : typed_switch) == REQUEST_NONE)
+        options.request = REQUEST_ON;
 }
 
 /* On a node this callback runs as root, and so parses nothing: srun forwards what is needed. */

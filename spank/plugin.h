@@ -12,14 +12,14 @@
 
 /* options.c: the flags of srun, sbatch and salloc. */
 
-enum wish {
-    WISH_NONE,
-    WISH_OFF,
-    WISH_ON
+enum request {
+    REQUEST_NONE,
+    REQUEST_OFF,
+    REQUEST_ON
 };
 
 struct options {
-    enum wish wish;
+    enum request request;
     bool typed;                 /* any gcoll option is on this command line */
     char *texts[SETTING_COUNT]; /* as given, or NULL */
     struct mesh typed_mesh;     /* on this command line, as against inherited from sbatch */
@@ -30,7 +30,7 @@ extern struct options options;
 void options_register(spank_t spank);
 
 /* What --gcoll says in the environment that sbatch or salloc left. */
-enum wish options_inherited_wish(void);
+enum request options_inherited_request(void);
 
 /* Before a further component of a heterogeneous step is parsed. */
 void options_next_component(void);

@@ -29,8 +29,8 @@ static struct {
     int component_start;                   /* an index into `line` */
     int components;
     struct site_policy policy;
-    enum wish wish; /* of the components so far */
-    bool guess;     /* whether the step seemed to ask for gcoll when its MPI type was chosen */
+    enum request request; /* of the components so far */
+    bool guess; /* whether the step seemed to ask for gcoll when its MPI type was chosen */
     bool restarted, user_binds, heterogeneous;
     bool kills, waits_for_children; /* --kill-on-bad-exit, --wait-for-children */
 } srun;
@@ -66,9 +66,9 @@ static bool line_is_heterogeneous(const struct command_line *line)
     return groups && strpbrk(groups, ",-");
 }
 
-static bool wish_guess(void)
+static bool request_guess(void)
 {
-    enum wish wish = options_inherited_wish();
+    enum request request = options_inherited_request();
     struct error unused;
     bool on;
 
@@ -76,11 +76,11 @@ static bool wish_guess(void)
         const char *word = srun.line.words[i];
 
         if (!strncmp(word, "--gcoll=", 8) && switch_parse(word + 8, &on, &unused) == 0)
-            wish = on ? WISH_ON : WISH_OFF;
+            request = on ? REQUEST_ON : REQUEST_OFF;
         else if (!strncmp(word, "--gcoll", 7))
-            wish = WISH_ON;
+            request = REQUEST_ON;
     }
-    return wish == WISH_ON;
+    return request == REQUEST_ON;
 }
 
 /* "verbose" and "quiet" alone ask for no binding. */
@@ -123,7 +123,7 @@ void srun_init(int argc, char **argv)
     command_line_read(&srun.line, "/proc/self/cmdline");
     srun.heterogeneous = line_is_heterogeneous(&srun.line);
     srun.restarted = restart != NULL;
-    srun.guess = restart ? *restart == '1' : wish_guess();
+    srun.guess = restart ? *restart == '1' : request_guess();
     unsetenv(RESTART_VARIABLE);
     unsetenv(FORWARDED_TICKET);
     srun.user_binds = environment_binds();
@@ -163,7 +163,7 @@ static void forward(const char *name, const char *value)
 
 static bool step_has_asked(void)
 {
-    return srun.wish == WISH_ON && !srun.policy.disabled;
+    return srun.request == REQUEST_ON && !srun.policy.disabled;
 }
 
 /* What the agents must know of Slurm's own settings. */
@@ -247,7 +247,7 @@ static void component_read(void)
 /* What is forwarded cannot be taken back, once the step has been created. */
 static void default_apply(const char *partition)
 {
-    bool covered = srun.wish == WISH_NONE && policy_covers(&srun.policy, partition);
+    bool covered = srun.request == REQUEST_NONE && policy_covers(&srun.policy, partition);
 
     if (!covered)
         return;
@@ -305,17 +305,17 @@ static void meeting_open_once(void)
 void srun_options_done(void)
 {
     bool foreign = component_is_another_launchers();
-    bool overruled = foreign && options.wish == WISH_ON && options.typed;
+    bool overruled = foreign && options.request == REQUEST_ON && options.typed;
 
     if (foreign)
-        options.wish = WISH_OFF;
-    if (srun.components++ > 0 && (options.wish == WISH_ON) != (srun.wish == WISH_ON))
+        options.request = REQUEST_OFF;
+    if (srun.components++ > 0 && (options.request == REQUEST_ON) != (srun.request == REQUEST_ON))
         command_fail(
             "only some components of this step ask for gcoll; give --gcoll to each of them");
-    if (srun.wish != WISH_OFF)
-        srun.wish = options.wish;
-    if ((srun.wish == WISH_ON) != srun.guess)
-        srun_restart(srun.wish == WISH_ON);
+    if (srun.request != REQUEST_OFF)
+        srun.request = options.request;
+    if ((srun.request == REQUEST_ON) != srun.guess)
+        srun_restart(srun.request == REQUEST_ON);
     if (overruled)
         slurm_info("gcoll: warning: this step runs without gcoll, because it starts another "
                    "launcher; start the program itself with srun");
@@ -338,7 +338,7 @@ void srun_step_created(spank_t spank)
     uint32_t tasks, nodes;
     struct error error;
 
-    if (srun.wish == WISH_ON && srun.policy.disabled)
+    if (srun.request == REQUEST_ON && srun.policy.disabled)
         slurm_info("gcoll: warning: " DISABLED_TEXT);
     if (srun.heterogeneous ||
         spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS ||

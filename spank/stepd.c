@@ -29,7 +29,7 @@ void stepd_init(spank_t spank, int argc, char **argv)
 {
     struct site_policy policy;
     struct error unused; /* gcoll-task reports a bad policy. */
-    char wish[16] = "";
+    char request[16] = "";
 
     /* Batch, extern and interactive steps have the highest IDs. */
     if (spank_get_item(spank, S_JOB_STEPID, &step.id) != ESPANK_SUCCESS ||
@@ -37,13 +37,13 @@ void stepd_init(spank_t spank, int argc, char **argv)
         spank_get_item(spank, S_JOB_ID, &step.job) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &step.local_count) != ESPANK_SUCCESS)
         return;
-    if (spank_getenv(spank, FORWARDED_STEP, wish, sizeof(wish)) != ESPANK_SUCCESS)
+    if (spank_getenv(spank, FORWARDED_STEP, request, sizeof(request)) != ESPANK_SUCCESS)
         return;
-    step.asked = strcmp(wish, STEP_BY_DEFAULT) != 0;
+    step.asked = strcmp(request, STEP_BY_DEFAULT) != 0;
     policy_read(&policy, argc, argv, &unused);
-    step.kind = policy.disabled               ? STEP_IS_DISABLED
-                : !strcmp(wish, STEP_REFUSED) ? STEP_IS_REFUSED
-                                              : STEP_IS_SERVED;
+    step.kind = policy.disabled                  ? STEP_IS_DISABLED
+                : !strcmp(request, STEP_REFUSED) ? STEP_IS_REFUSED
+                                                 : STEP_IS_SERVED;
     if (step.local_count > MAX_LOCAL_TASKS)
         error_format(&step.problem, "gcoll takes at most %d tasks on a node; use more nodes",
                      MAX_LOCAL_TASKS);

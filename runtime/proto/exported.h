@@ -10,7 +10,20 @@
 #define EXPORTED_VARIABLE "GCOLL_EXPORTED"
 
 /* Unsets, in this process, each recorded variable that still has its recorded value. */
-void exported_forget(void);
+static inline void exported_forget(void)
+{
+    const char *record = getenv(EXPORTED_VARIABLE);
+    char *copy = record ? strdup(record) : NULL;
+
+    for (char *rest = copy, *value; (value = strsep(&rest, " "));) {
+        const char *name = strsep(&value, "="), *current = getenv(name);
+
+        if (value && current && !strcmp(current, value))
+            unsetenv(name);
+    }
+    free(copy);
+    unsetenv(EXPORTED_VARIABLE);
+}
 
 /* Whether the variable is set in this process, and to the value that gcoll gave it. */
 static inline bool exported_is_unchanged(const char *name)

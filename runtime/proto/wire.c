@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct wire_chunk {
-    STAILQ_ENTRY(wire_chunk) next;
-    size_t bytes, written;
-    char data[];
-};
-
 static void proof_make(const uint8_t *key, uint32_t kind, const void *data, size_t bytes,
                        uint8_t *proof)
 {
@@ -38,35 +32,31 @@ bool proof_holds(const uint8_t *key, uint32_t kind, const void *data, size_t byt
 /* A failure shows when the wire is read. */
 static void wire_flush(struct wire *wire)
 {
-    struct wire_chunk *chunk;
+    size_t left = wire->output_bytes - wire->written;
+    ssize_t bytes = send(wire->watch.fd, wire->output + wire->written, left, MSG_NOSIGNAL);
 
-    while ((chunk = STAILQ_FIRST(&wire->output))) {
-        ssize_t bytes = send(wire->watch.fd, chunk->data + chunk->written,
-                             chunk->bytes - chunk->written, MSG_NOSIGNAL);
-
-        if (bytes < 0 && errno == EAGAIN)
-            break;
-        chunk->written = bytes < 0 ? chunk->bytes : chunk->written + bytes;
-        if (chunk->written == chunk->bytes) {
-            STAILQ_REMOVE_HEAD(&wire->output, next);
-            free(chunk);
-        }
+    wire->written += bytes >= 0 ? (size_t)bytes : errno == EAGAIN ? 0 : left;
+    if (wire->written == wire->output_bytes) {
+        free(wire->output);
+        wire->output = NULL;
+        wire->output_bytes = wire->written = 0;
     }
-    watch_for(&wire->watch, chunk ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    watch_for(&wire->watch, wire->output ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
 void wire_send(struct wire *wire, uint32_t kind, const void *data, size_t bytes)
 {
     struct wire_header header = { kind, (uint32_t)bytes + (wire->key ? PROOF_BYTES : 0) };
-    struct wire_chunk *chunk = allocate(sizeof(*chunk) + sizeof(header) + header.bytes);
+    size_t at = wire->output_bytes;
 
-    chunk->bytes = sizeof(header) + header.bytes;
-    memcpy(chunk->data, &header, sizeof(header));
+    wire->output_bytes += sizeof(header) + header.bytes;
+    wire->output = allocated(realloc(wire->output, wire->output_bytes));
+    char *record = mempcpy(wire->output + at, &header, sizeof(header));
+
     if (bytes > 0)
-        memcpy(chunk->data + sizeof(header), data, bytes);
+        memcpy(record, data, bytes);
     if (wire->key)
-        proof_append(wire->key, kind, chunk->data + sizeof(header), bytes);
-    STAILQ_INSERT_TAIL(&wire->output, chunk, next);
+        proof_append(wire->key, kind, record, bytes);
     wire_flush(wire);
 }
 
@@ -118,15 +108,13 @@ void wire_open(struct wire *wire, struct loop *loop, int fd, const struct wire_h
                size_t max_bytes)
 {
     *wire = (struct wire){ { loop, fd, .ready = wire_ready }, handler, .max_bytes = max_bytes };
-    STAILQ_INIT(&wire->output);
     watch_for(&wire->watch, EPOLLIN);
 }
 
 void wire_close(struct wire *wire)
 {
-    for (struct wire_chunk *chunk; (chunk = STAILQ_FIRST(&wire->output)); free(chunk))
-        STAILQ_REMOVE_HEAD(&wire->output, next);
+    free(wire->output);
     free(wire->record);
-    wire->record = NULL;
+    wire->output = wire->record = NULL;
     watch_close(&wire->watch);
 }

@@ -32,7 +32,8 @@ struct wire {
     } header;
     size_t received; /* of header and record together */
     char *record;
-    STAILQ_HEAD(, wire_chunk) output;
+    char *output; /* of which `written` bytes have left */
+    size_t output_bytes, written;
 };
 
 /* The proof lies right behind the `bytes` of `data`. `kind` keeps it from serving another purpose.

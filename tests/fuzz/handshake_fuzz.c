@@ -38,6 +38,7 @@ static struct nodeinfo nodeinfos[NODE_COUNT];
 static uint8_t keys[NODE_COUNT][KEY_BYTES]; /* that each node shares with the agent */
 static const struct hello own_hello = { PURPOSE_LINK, .to_node = 2 };
 static int listening, dials_open, dialled_fd = -1;
+static struct dial *own_dial;
 static bool joined;
 
 static struct {
@@ -178,7 +179,7 @@ static void adopt(void *context, const struct hello *hello, int fd)
 static void dialled(void *context, int fd, int reply)
 {
     (void)context;
-    assert(dials_open-- == 1 && reply <= REPLY_ENDED);
+    assert(dials_open-- == 1 && !own_dial && reply <= REPLY_ENDED);
     assert((fd >= 0) == (reply == REPLY_ACCEPTED));
     peer_hear();
     assert(reply < 0 || is_proven(REPLY_PROOF_AT));
@@ -224,7 +225,7 @@ static bool action_take(struct record record)
     } else if (action == ANSWER && step.plan.node_map.nodeinfos) {
         dials_open++;
         dialled_fd = socket_pair(&peer.fd);
-        dial_start(&handshake, own_hello, 1000, dialled, NULL);
+        dial_start(&handshake, &own_dial, own_hello, 1000, dialled, NULL);
     } else if (action == SAY) {
         peer_say(record.data, record.size);
     } else if (action == PROVE) {

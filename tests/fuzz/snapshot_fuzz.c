@@ -28,9 +28,9 @@ void cli_fail(int status, const char *format, ...)
     abort();
 }
 
-static void snapshot_check(const struct node_snapshot *node, const json_t *sighting)
+static void snapshot_check(const struct node_snapshot *node, const json_t *snapshot)
 {
-    const json_t *ranks = json_object_get(sighting, "ranks"), *rank;
+    const json_t *ranks = json_object_get(snapshot, "ranks"), *rank;
     size_t i;
 
     assert(json_array_size(ranks) == node->task_count);
@@ -45,17 +45,17 @@ bool fuzz_input(void *data, size_t size)
         return false;
     /* Aligned as a mapping is. */
     struct bytes bytes = { NULL, size };
-    json_t *sightings = json_array();
+    json_t *snapshots = json_array();
 
     if (posix_memalign(&bytes.data, _Alignof(struct node_snapshot), size) != 0)
         abort();
     memcpy(bytes.data, data, size);
-    status_sight_snapshot(bytes, 7, ANY, sightings);
-    bool taken = json_array_size(sightings) > 0;
+    status_snapshot_add(bytes, 7, ANY, snapshots);
+    bool taken = json_array_size(snapshots) > 0;
 
     if (taken)
-        snapshot_check(bytes.data, json_array_get(sightings, 0));
-    json_decref(sightings);
+        snapshot_check(bytes.data, json_array_get(snapshots, 0));
+    json_decref(snapshots);
     free(bytes.data);
     return taken;
 }

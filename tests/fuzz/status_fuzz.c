@@ -66,20 +66,20 @@ char *status_command_output(const char *const *words, int timeout_seconds, bool 
     return text_of(srun_says, strlen(srun_says));
 }
 
-static bool report_check(const json_t *sightings)
+static bool report_check(const json_t *snapshots)
 {
     const json_t *each;
     char *text;
     size_t i, bytes;
 
-    json_array_foreach (sightings, i, each)
+    json_array_foreach (snapshots, i, each)
         if ((uint32_t)json_number_at(each, "size") > MAX_REPORTED_RANKS)
             return false;
-    json_t *report = status_report(sightings), *steps = json_object_get(report, "steps");
+    json_t *report = status_report(snapshots), *steps = json_object_get(report, "steps");
     FILE *stream = open_memstream(&text, &bytes);
     bool any = json_array_size(steps) > 0;
 
-    assert(stream && any == (json_array_size(sightings) > 0));
+    assert(stream && any == (json_array_size(snapshots) > 0));
     json_array_foreach (steps, i, each) {
         const json_t *rank;
         size_t number;
@@ -95,11 +95,11 @@ static bool report_check(const json_t *sightings)
     return any;
 }
 
-static bool job_is_sighted(json_t *sightings)
+static bool job_answers(json_t *snapshots)
 {
     if (setjmp(failed))
         return false;
-    status_sight_job("7", ANY, 1, sightings);
+    status_ask_job("7", ANY, 1, snapshots);
     return true;
 }
 
@@ -108,13 +108,13 @@ bool fuzz_input(void *data, size_t size)
     char *first = text_of(data, size);
     size_t used = strlen(first) + (strlen(first) < size);
     char *second = text_of((char *)data + used, size - used);
-    json_t *sightings = json_array();
+    json_t *snapshots = json_array();
 
     squeue_says = first;
     srun_says = second;
-    bool reported = job_is_sighted(sightings) && report_check(sightings);
+    bool reported = job_answers(snapshots) && report_check(snapshots);
 
-    json_decref(sightings);
+    json_decref(snapshots);
     free(first);
     free(second);
     return reported;

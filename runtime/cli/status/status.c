@@ -53,12 +53,12 @@ int status_main(int argc, char **argv)
 {
     static const struct option own[] = { { "json", no_argument, NULL, 'j' },
                                          { "timeout", required_argument, NULL, 't' },
-                                         { "sightings", no_argument, NULL, 's' },
+                                         { "snapshots", no_argument, NULL, 's' },
                                          { 0 } };
     bool as_json = false, for_asker = false;
     char job[JOB_NAME_BYTES] = "";
     long step = ANY, timeout = DEFAULT_TIMEOUT_SECONDS;
-    json_t *sightings = json_array();
+    json_t *snapshots = json_array();
 
     for (int option;
          (option = cli_option(argc, argv, "", own, usage, false)) >= 0 || optind < argc;) {
@@ -72,21 +72,21 @@ int status_main(int argc, char **argv)
         for_asker |= option == 's';
     }
     if (job[0] && !for_asker)
-        status_sight_job(job, step, (int)timeout, sightings);
+        status_ask_job(job, step, (int)timeout, snapshots);
     else
-        status_sight_here(job[0] ? strtol(job, NULL, 10) : ANY, step, sightings);
+        status_ask_here(job[0] ? strtol(job, NULL, 10) : ANY, step, snapshots);
     if (for_asker) {
-        json_dumpf(sightings, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
-        json_decref(sightings);
+        json_dumpf(snapshots, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        json_decref(snapshots);
         return puts("") < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     }
-    if (json_array_size(sightings) == 0)
+    if (json_array_size(snapshots) == 0)
         cli_fail(EXIT_FAILURE, "%s%s has no %s that uses gcoll; `squeue -s` lists the steps",
                  job[0] ? "job " : "this machine", job,
                  step == ANY ? "running step of yours" : "such step");
-    json_t *report = status_report(sightings);
+    json_t *report = status_report(snapshots);
 
-    json_decref(sightings);
+    json_decref(snapshots);
     if (as_json) {
         cli_print_json(report);
     } else {

@@ -85,7 +85,7 @@ static json_t *rank_json(const struct task_snapshot *task, int64_t now_ms)
                                                      : json_null());
 }
 
-void status_sight_snapshot(struct bytes bytes, long job, long step, json_t *sightings)
+void status_snapshot_add(struct bytes bytes, long job, long step, json_t *snapshots)
 {
     const struct node_snapshot *node = bytes.data;
 
@@ -101,7 +101,7 @@ void status_sight_snapshot(struct bytes bytes, long job, long step, json_t *sigh
 
     for (uint32_t i = 0; i < node->task_count; i++)
         json_array_append_new(ranks, rank_json(&node->tasks[i], node->now_ms));
-    json_array_append_new(sightings,
+    json_array_append_new(snapshots,
                           json_pack("{s:I, s:I, s:I, s:I, s:o, s:o}", "job",
                                     (json_int_t)node->leading_job, "step", (json_int_t)node->step,
                                     "agent", (json_int_t)(node->job ? 0 : node->id), "size",
@@ -125,7 +125,7 @@ static int agent_ask(const char *name)
 }
 
 /* Another user's agent runs as that user, who could have it say anything. */
-static void answer_take(int fd, int timeout_ms, long job, long step, json_t *sightings)
+static void answer_take(int fd, int timeout_ms, long job, long step, json_t *snapshots)
 {
     struct descriptors descriptors = { 0 };
     struct bytes bytes = { 0 };
@@ -136,13 +136,13 @@ static void answer_take(int fd, int timeout_ms, long job, long step, json_t *sig
         message.kind == MESSAGE_SNAPSHOT && descriptors.count == 1 &&
         fstat(descriptors.fds[0], &status) == 0 && status.st_uid == geteuid() &&
         sealed_map(descriptors.fds[0], sizeof(struct node_snapshot), &bytes) == 0)
-        status_sight_snapshot(bytes, job, step, sightings);
+        status_snapshot_add(bytes, job, step, snapshots);
     sealed_unmap(&bytes);
     descriptors_close(&descriptors);
     close(fd);
 }
 
-void status_sight_here(long job, long step, json_t *sightings)
+void status_ask_here(long job, long step, json_t *snapshots)
 {
     FILE *sockets = fopen("/proc/net/unix", "re");
     json_t *names = json_object(), *fd;
@@ -166,6 +166,6 @@ void status_sight_here(long job, long step, json_t *sightings)
     json_object_foreach (names, name, fd)
         if (json_integer_value(fd) >= 0)
             answer_take((int)json_integer_value(fd), clock_ms_until(deadline_ms), job, step,
-                        sightings);
+                        snapshots);
     json_decref(names);
 }

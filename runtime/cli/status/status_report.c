@@ -205,14 +205,14 @@ static json_t *step_summary(const json_t *nodes)
     return summary;
 }
 
-json_t *status_report(const json_t *sightings)
+json_t *status_report(const json_t *snapshots)
 {
     json_t *by_step = json_object(), *steps = json_array(), *each;
     struct error text;
     const char *key;
     size_t i;
 
-    json_array_foreach (sightings, i, each) {
+    json_array_foreach (snapshots, i, each) {
         error_format(&text, "%lld.%lld %lld", json_number_at(each, "job"),
                      json_number_at(each, "step"), json_number_at(each, "agent"));
         json_array_append(json_array_at(by_step, text.text), each);

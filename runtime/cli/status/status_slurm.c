@@ -12,7 +12,7 @@ enum {
 };
 
 /* srun cuts long lines, and gives each piece the label of its task. */
-static void answers_join(char *output, long nodes, json_t *sightings)
+static void answers_join(char *output, long nodes, json_t *snapshots)
 {
     struct answer {
         FILE *stream;
@@ -40,7 +40,7 @@ static void answers_join(char *output, long nodes, json_t *sightings)
         const char *start = strstr(answer->text, "[{\"job\":");
         json_t *more = start ? json_loads(start, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
 
-        json_array_extend(sightings, more);
+        json_array_extend(snapshots, more);
         json_decref(more);
         free(answer->text);
     }
@@ -49,7 +49,7 @@ static void answers_join(char *output, long nodes, json_t *sightings)
 
 /* `name` is LEADER+COMPONENT in a heterogeneous job, which srun reaches only by its leader. */
 static void nodes_ask(long job, struct word name, long nodes, long step, int timeout_seconds,
-                      json_t *sightings)
+                      json_t *snapshots)
 {
     char self[PATH_MAX], job_flag[FLAG_BYTES], node_flag[FLAG_BYTES], task_flag[FLAG_BYTES];
     char operand[FLAG_BYTES], group_flag[FLAG_BYTES] = "--quiet";
@@ -72,7 +72,7 @@ static void nodes_ask(long job, struct word name, long nodes, long step, int tim
                                   "--label",
                                   self,
                                   "status",
-                                  "--sightings",
+                                  "--snapshots",
                                   operand,
                                   NULL };
 
@@ -88,14 +88,14 @@ static void nodes_ask(long job, struct word name, long nodes, long step, int tim
     snprintf(operand, sizeof(operand), step == ANY ? "%ld" : "%ld.%ld", job, step);
     char *output = status_command_output(words, timeout_seconds, &succeeded);
 
-    answers_join(output, nodes, sightings);
+    answers_join(output, nodes, snapshots);
     free(output);
-    if (!succeeded && json_array_size(sightings) == 0)
+    if (!succeeded && json_array_size(snapshots) == 0)
         cli_fail(EXIT_FAILURE, "no node of job %ld has answered; see srun's errors above", job);
 }
 
 /* An array or a heterogeneous job is several jobs to Slurm. */
-void status_sight_job(const char *job, long step, int timeout_seconds, json_t *sightings)
+void status_ask_job(const char *job, long step, int timeout_seconds, json_t *snapshots)
 {
     const char *const words[] = { "squeue", "--noheader", "--format=%A,%D,%U,%T,%i",
                                   "--jobs", job,          NULL };
@@ -116,7 +116,7 @@ void status_sight_job(const char *job, long step, int timeout_seconds, json_t *s
             cli_fail(EXIT_FAILURE, "job %s belongs to another user; ask as its owner", job);
         any_runs |= word_is(state, "RUNNING");
         if (word_is(state, "RUNNING"))
-            nodes_ask(id, name, nodes, step, timeout_seconds, sightings);
+            nodes_ask(id, name, nodes, step, timeout_seconds, snapshots);
         else
             stopped_state = state;
     }

@@ -182,7 +182,6 @@ static void continue_at_control_socket_input(void)
 
 static void agent_start(struct agent *agent)
 {
-    static const struct client_handler on_client = { client_message, client_closed };
     static const struct tree_handler on_tree = { tree_event, tree_nodeinfos };
     struct step *step = &agent->step;
 
@@ -201,7 +200,8 @@ static void agent_start(struct agent *agent)
         (struct watch){ step->loop, CONTROL_SOCKET_FD, .ready = control_socket_ready };
     watch_for(&agent->control_socket, EPOLLIN);
     cgroup_watch(&agent->cgroup, step, &agent->tasks.each[0], first_task_ended);
-    clients_listen(&agent->clients, step, LISTENER_FD, &on_client);
+    agent->clients = (struct clients){ step, client_message, .closed = client_closed };
+    clients_listen(&agent->clients, LISTENER_FD);
     launch_begin(&agent->launch, step, &agent->programs);
 }
 

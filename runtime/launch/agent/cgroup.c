@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "proto/forwarded.h"
+#include "util/machine_file.h"
 
 enum {
     LOOK_MS = 50,
@@ -17,31 +18,23 @@ enum {
 /* False unless the agent is in a task's cgroup of Slurm's, under cgroup v2. */
 static bool members_locate(struct cgroup *cgroup)
 {
-    FILE *file = fopen("/proc/self/cgroup", "re");
-    char line[PATH_MAX];
-    bool found = false;
+    char text[2 * PATH_MAX] = "\n";
 
-    while (file && !found && fgets(line, sizeof(line), file))
-        found = !strncmp(line, "0::/", 4) && strstr(line, "/task_");
-    if (file)
-        fclose(file);
-    if (found)
-        snprintf(cgroup->members, sizeof(cgroup->members), "/sys/fs/cgroup%.*s/cgroup.procs",
-                 (int)strcspn(line + 3, "\n"), line + 3);
-    return found;
+    machine_file_read(text + 1, sizeof(text) - 1, "/proc/self/cgroup");
+    const char *line = strstr(text, "\n0::/"), *path = line ? line + strlen("\n0::") : "";
+
+    snprintf(cgroup->members, sizeof(cgroup->members), "/sys/fs/cgroup%.*s/cgroup.procs",
+             (int)strcspn(path, "\n"), path);
+    return strstr(cgroup->members, "/task_");
 }
 
+/* The file has a line for each process. */
 static bool agent_is_alone(const struct cgroup *cgroup)
 {
-    FILE *file = fopen(cgroup->members, "re");
-    char line[16];
-    int count = 0;
+    char text[32];
 
-    while (file && count < 2 && fgets(line, sizeof(line), file))
-        count++;
-    if (file)
-        fclose(file);
-    return count == 1;
+    machine_file_read(text, sizeof(text), "%s", cgroup->members);
+    return text[0] && strcspn(text, "\n") + 1 >= strlen(text);
 }
 
 /* Two looks in a row count, because one can miss a process that forks and exits meanwhile. */

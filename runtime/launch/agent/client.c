@@ -59,7 +59,7 @@ void client_close(struct client *client)
         STAILQ_REMOVE_HEAD(&client->outbox, next);
     timer_clear(&client->retry);
     watch_close(&client->watch);
-    client->clients->handler->closed(client);
+    client->clients->closed(client);
     free(client);
 }
 
@@ -88,8 +88,7 @@ static bool client_read(struct client *client)
             client_close(client);
         return false;
     }
-    client->clients->handler->message(client, &message,
-                                      descriptors.count == 1 ? descriptors.fds[0] : -1);
+    client->clients->message(client, &message, descriptors.count == 1 ? descriptors.fds[0] : -1);
     descriptors_close(&descriptors);
     return is_attached;
 }
@@ -143,11 +142,9 @@ static void listener_ready(struct watch *watch)
         clients->reserve_fd = dup(STDIN_FILENO);
 }
 
-void clients_listen(struct clients *clients, const struct step *step, int fd,
-                    const struct client_handler *handler)
+void clients_listen(struct clients *clients, int fd)
 {
-    *clients = (struct clients){
-        step, handler, { step->loop, fd, .ready = listener_ready }, dup(STDIN_FILENO)
-    };
+    clients->reserve_fd = dup(STDIN_FILENO);
+    clients->listener = (struct watch){ clients->step->loop, fd, .ready = listener_ready };
     watch_for(&clients->listener, EPOLLIN);
 }

@@ -14,23 +14,19 @@ struct client {
     struct timer retry;
 };
 
-struct client_handler {
+struct clients {
+    const struct step *step;
     /* `fd` is -1 unless exactly one descriptor came, and is closed afterwards. The handler may
      * close a client that is not attached. */
     void (*message)(struct client *client, const struct message *message, int fd);
     /* The client is about to be freed. */
     void (*closed)(struct client *client);
-};
-
-struct clients {
-    const struct step *step;
-    const struct client_handler *handler;
     struct watch listener;
     int reserve_fd; /* closed when all others are used up, so that a client can still be told why */
 };
 
-void clients_listen(struct clients *clients, const struct step *step, int fd,
-                    const struct client_handler *handler);
+/* The caller has set the step and the callbacks. */
+void clients_listen(struct clients *clients, int fd);
 
 /* Never blocks. `fd` is -1, or must stay open for as long as the client does. */
 void client_send(struct client *client, const struct message *message, int fd);

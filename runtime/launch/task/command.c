@@ -33,6 +33,13 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+const char *environment_find(char *const *environment, const char *assignment)
+{
+    while (*environment && !starts_with(*environment, assignment))
+        environment++;
+    return *environment ? *environment + strlen(assignment) : NULL;
+}
+
 /* Whether `test` holds for the text and one of the patterns, which end with NULL. */
 static bool any(bool (*test)(const char *, const char *), const char *text,
                 const char *const *patterns)
@@ -61,13 +68,6 @@ static bool expands(const char *text, const char *prefix)
         if (starts_with(at + 1 + (at[1] == '{'), prefix))
             return true;
     return false;
-}
-
-static const char *file_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-
-    return slash ? slash + 1 : path;
 }
 
 static bool is_python_file(const char *token)
@@ -158,10 +158,7 @@ static const char *variable_value(const struct scan *scan, const char *text)
     for (int i = 0; i < scan->word_count; i++)
         if (contains(scan->words[i], assignment))
             return NULL;
-    for (char *const *entry = scan->environment; *entry; entry++)
-        if (starts_with(*entry, assignment))
-            return *entry + strlen(assignment);
-    return NULL;
+    return environment_find(scan->environment, assignment);
 }
 
 /* A variable may be an option's value, or hold several options and the script. */
@@ -191,7 +188,7 @@ static bool starts_no_program(const char *previous, const char *token)
 
 static bool is_other_launcher(const char *previous, const char *token)
 {
-    const char *name = file_name(token), *before = file_name(previous);
+    const char *name = basename(token), *before = basename(previous);
 
     /* It is also a common name for an environment or a strategy. */
     if (equals(name, "deepspeed"))
@@ -230,7 +227,7 @@ static void program_token_note(struct scan *scan, const char *token)
         scan->traits.gpus_left = scan->gpus_left = gpus_left_by(token);
     if (starts_no_program(scan->previous, token)) {
         scan->position = IN_ARGUMENTS;
-    } else if (ANY(equals, file_name(token), "torchrun", "torch.distributed.run",
+    } else if (ANY(equals, basename(token), "torchrun", "torch.distributed.run",
                    "torch.distributed.launch")) {
         if (scan->traits.launcher == LAUNCHER_UNSEEN)
             scan->traits.launcher = LAUNCHER_TORCHRUN;

@@ -154,22 +154,12 @@ static void memory_prefer(const struct task_plan *plan)
             8 * sizeof(plan->numa));
 }
 
-static const char *library_path_of(char *const *environment)
-{
-    static const char prefix[] = "LD_LIBRARY_PATH=";
-
-    for (; *environment; environment++)
-        if (!strncmp(*environment, prefix, strlen(prefix)))
-            return *environment + strlen(prefix);
-    return "";
-}
-
 static int library_path_extend(const char *path, const char *directory, variable_setter *set,
                                void *context)
 {
     char *extended;
 
-    if (asprintf(&extended, "%s%s%s", path, *path ? ":" : "", directory) < 0)
+    if (asprintf(&extended, "%s%s%s", path ? path : "", path && *path ? ":" : "", directory) < 0)
         return -1;
     int result = set(context, "LD_LIBRARY_PATH", extended);
 
@@ -273,7 +263,8 @@ int task_start(const char *helper, struct task_args *args, struct agent_sockets 
     fd_close(&args_fd);
     fd_close(&channel[1]);
     if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)
-        result = plan_apply(plan, library_path_of(environment), set, context, error);
+        result = plan_apply(plan, environment_find(environment, "LD_LIBRARY_PATH="), set, context,
+                            error);
     fd_close(&channel[0]);
     sealed_unmap(&plan);
     return result;

@@ -258,7 +258,6 @@ static void patience_over(struct timer *timer)
              probe++) {
             if (probe->dial && !dial_is_connected(probe->dial)) {
                 dial_cancel(probe->dial);
-                probe->dial = NULL;
                 probe_end(probe);
             }
         }
@@ -269,7 +268,6 @@ static void probe_dialled(void *context, int fd, int reply)
 {
     struct probe *probe = context;
 
-    probe->dial = NULL;
     if (reply != REPLY_ACCEPTED) {
         probe_end(probe);
         return;
@@ -302,9 +300,9 @@ static void rail_probe(struct probes *probes, int rail)
         if (needless)
             continue;
         probes->pending++;
-        probe->dial = dial_start(probes->tree->handshake,
-                                 (struct hello){ PURPOSE_PROBE, rail, .to_node = targets[i] },
-                                 step->args.settings.timeout_ms, probe_dialled, probe);
+        dial_start(probes->tree->handshake, &probe->dial,
+                   (struct hello){ PURPOSE_PROBE, rail, .to_node = targets[i] },
+                   step->args.settings.timeout_ms, probe_dialled, probe);
     }
 }
 

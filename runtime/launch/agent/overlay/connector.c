@@ -10,11 +10,6 @@ enum {
     HEAD_START_MS = 50
 };
 
-struct attempt {
-    struct connector *connector;
-    struct dial *dial;
-};
-
 struct connector {
     struct handshake *handshake;
     struct timer head_start;
@@ -23,7 +18,7 @@ struct connector {
     void *context;
     uint64_t untried; /* rails */
     int started, failed;
-    struct attempt attempts[MAX_RAILS];
+    struct dial *dials[MAX_RAILS];
 };
 
 static void attempt_done(void *context, int fd, int reply);
@@ -32,13 +27,11 @@ static void attempts_start(struct connector *connector, int count)
 {
     timer_clear(&connector->head_start);
     for (; connector->untried && count-- > 0; connector->untried &= connector->untried - 1) {
-        struct attempt *attempt = &connector->attempts[connector->started++];
         struct hello hello = { PURPOSE_TREE, bits_first(connector->untried),
                                .to_node = connector->node };
 
-        attempt->connector = connector;
-        attempt->dial =
-            dial_start(connector->handshake, hello, connector->timeout_ms, attempt_done, attempt);
+        dial_start(connector->handshake, &connector->dials[connector->started++], hello,
+                   connector->timeout_ms, attempt_done, connector);
     }
 }
 
@@ -46,22 +39,20 @@ static void head_start_over(struct timer *timer)
 {
     struct connector *connector = container_of(timer, struct connector, head_start);
 
-    if (!dial_is_connected(connector->attempts[0].dial))
+    if (!dial_is_connected(connector->dials[0]))
         attempts_start(connector, MAX_RAILS);
 }
 
 static void attempt_done(void *context, int fd, int reply)
 {
-    struct attempt *attempt = context;
-    struct connector *connector = attempt->connector;
+    struct connector *connector = context;
 
-    attempt->dial = NULL;
     if (fd < 0 && (++connector->failed < connector->started || connector->untried)) {
         attempts_start(connector, MAX_RAILS);
         return;
     }
     for (int i = 0; i < connector->started; i++)
-        dial_cancel(connector->attempts[i].dial);
+        dial_cancel(connector->dials[i]);
     timer_clear(&connector->head_start);
     connector->done(connector->context, fd, reply);
     free(connector);

@@ -33,6 +33,7 @@ struct dial {
 
     dial_callback *done; /* NULL on the accepting end */
     void *context;
+    struct dial **handle;
     uint32_t timeout_ms;
     int cause, redials;
     bool connected;
@@ -103,7 +104,9 @@ void dial_cancel(struct dial *dial)
 {
     if (!dial)
         return;
-    if (!dial->done)
+    if (dial->done)
+        *dial->handle = NULL;
+    else
         listener_remove(&dial->handshake->acceptor.listener, &dial->pending);
     timer_clear(&dial->timer);
     watch_close(&dial->watch);
@@ -194,18 +197,18 @@ static void dialer_ready(struct watch *watch)
     }
 }
 
-struct dial *dial_start(struct handshake *handshake, struct hello hello, uint32_t timeout_ms,
-                        dial_callback *done, void *context)
+void dial_start(struct handshake *handshake, struct dial **handle, struct hello hello,
+                uint32_t timeout_ms, dial_callback *done, void *context)
 {
-    struct dial *dial = dial_create(handshake, -1, dialer_ready);
+    struct dial *dial = *handle = dial_create(handshake, -1, dialer_ready);
 
     hello.from_node = handshake->step->node;
     dial->transcript.hello = hello;
     dial->timeout_ms = timeout_ms;
     dial->done = done;
     dial->context = context;
+    dial->handle = handle;
     dial_connect(dial);
-    return dial;
 }
 
 bool dial_is_connected(const struct dial *dial)

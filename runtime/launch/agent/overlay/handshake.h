@@ -71,13 +71,16 @@ void handshake_init(struct handshake *handshake, const struct step *step);
  * the connections that wait. */
 void handshake_listen(struct handshake *handshake, int listener, const uint8_t *parent_key);
 
-/* `fd` is -1 unless `reply` is REPLY_ACCEPTED. A `reply` below 0 is a negated errno. The dial
- * has been freed by then. */
+struct dial;
+
+/* `fd` is -1 unless `reply` is REPLY_ACCEPTED. A `reply` below 0 is a negated errno. */
 typedef void dial_callback(void *context, int fd, int reply);
 
-/* Connects to the hello's `to_node` over its `rail`. Never calls back before it has returned. */
-struct dial *dial_start(struct handshake *handshake, struct hello hello, uint32_t timeout_ms,
-                        dial_callback *done, void *context);
+/* Connects to the hello's `to_node` over its `rail`. Never calls back before it has returned.
+ * `*handle` points to the dial while it lasts, and is NULL again once it has ended or is cancelled.
+ */
+void dial_start(struct handshake *handshake, struct dial **handle, struct hello hello,
+                uint32_t timeout_ms, dial_callback *done, void *context);
 
 /* Whether the peer's kernel has answered, so that the path works. Accepts NULL. */
 bool dial_is_connected(const struct dial *dial);

@@ -56,7 +56,6 @@ static void link_stop_dialling(struct link *link)
     struct links *links = link->links;
 
     dial_cancel(link->dial);
-    link->dial = NULL;
     timer_clear(&link->turn);
     if (link->preconnecting && --links->preconnecting == 0 && links->preconnected->at_ms)
         timer_set(links->preconnected, 0);
@@ -137,7 +136,6 @@ static void link_dialled(void *context, int fd, int reply)
     bool ended = reply == REPLY_ENDED || reply == -ECONNREFUSED;
     struct error cause;
 
-    link->dial = NULL;
     if (fd >= 0) {
         link_open(link, fd);
     } else if (reply == REPLY_DUPLICATE && link->awaits++ < MAX_AWAITS) {
@@ -160,8 +158,8 @@ static void link_dial(struct link *link)
         key->epoch,   key->own_rank, key->peer_rank
     };
 
-    link->dial = dial_start(link->links->handshake, hello, step->args.settings.peer_timeout_ms,
-                            link_dialled, link);
+    dial_start(link->links->handshake, &link->dial, hello, step->args.settings.peer_timeout_ms,
+               link_dialled, link);
 }
 
 static void link_turn(struct timer *timer)
