@@ -216,6 +216,7 @@ int failure_audit(void)
         }
     }
     if (oldest)
-        status_page_wait(oldest, awaited, audit.now_ms - oldest->waiting_since_ms >= LONG_WAIT_MS);
+        status_page_wait(oldest, awaited,
+                         wait_is_over(&audit, oldest->waiting_since_ms, LONG_WAIT_MS));
     return audit.again_ms;
 }
