@@ -36,8 +36,7 @@ struct wire {
     size_t output_bytes, written;
 };
 
-/* The proof lies right behind the `bytes` of `data`. `kind` keeps it from serving another purpose.
- */
+/* The proof lies right behind the `bytes` of `data`. It holds only for the same `kind`. */
 void proof_append(const uint8_t *key, uint32_t kind, void *data, size_t bytes);
 bool proof_holds(const uint8_t *key, uint32_t kind, const void *data, size_t bytes);
 

@@ -31,7 +31,7 @@ static void log_drop(int level, unsigned long flags, const char *file, int line,
 }
 
 /* One of each length of address, which is the rail's number. */
-struct net_rails net_rails = { 3, { { .number = 4 }, { .number = 8 }, { .number = 16 } } };
+struct net_rails net_rails = { 3, .each = { { .number = 4 }, { .number = 8 }, { .number = 16 } } };
 net_logger *net_log = log_drop;
 
 uint8_t *net_rail_suffix(union socket_address *address, size_t *bytes)

@@ -64,7 +64,12 @@ def agent_port(cluster):
 
 
 def test_a_peer_without_a_nodes_key_is_refused(cluster, held_step):
-    outsider = ["python3", PROGRAMS / "unauthenticated.py", cluster.addresses["n1"], *agent_port(cluster)]
+    outsider = [
+        "python3",
+        PROGRAMS / "unauthenticated.py",
+        cluster.addresses["n1"],
+        *agent_port(cluster),
+    ]
     answers = output_of(cluster.run(outsider))
     assert answers.split() == ["0"] * 4
 

@@ -1,8 +1,8 @@
 /* `gcoll status` shows which call each rank is in, and who waits for whom.
  *
- * Each agent gives a snapshot of its ranks' status pages, which this command turns into
- * JSON. For a job, srun runs `gcoll status --snapshots` on every node to collect them. The asking
- * process then merges them into one report. */
+ * Each agent gives a snapshot of its ranks' status pages, which this command turns into JSON. For a
+ * job, srun runs `gcoll status --snapshots` on every node to collect them. The asking process then
+ * merges them into one report. */
 #pragma once
 
 #include <stdio.h>

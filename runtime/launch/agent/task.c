@@ -16,7 +16,7 @@ struct task *tasks_take_hello(struct tasks *tasks, struct bytes hello)
 {
     const struct task_hello *said = hello.data;
 
-    if (said->local >= (uint32_t)tasks->count || tasks->each[said->local].pid || !said->pid ||
+    if (said->local >= (uint32_t)tasks->count || tasks->each[said->local].present ||
         said->gpu_count > GPU_MAX ||
         (hello.size > sizeof(*said) && ((const char *)said)[hello.size - 1] != '\0'))
         return NULL;
@@ -24,6 +24,7 @@ struct task *tasks_take_hello(struct tasks *tasks, struct bytes hello)
     struct rank *rank = tasks->ranks[tasks->rank_count++] = allocate(sizeof(*rank));
 
     tasks->present++;
+    task->present = true;
     task->pid = said->pid;
     task->first_rank = said->rank;
     task->hello = hello;

@@ -7,9 +7,10 @@
 #include "util/sealed.h"
 
 struct task {
-    uint32_t pid; /* 0 until the task has said hello */
+    uint32_t pid;
     uint32_t first_rank;
-    int local; /* its index in tasks.sorted; the launcher's may differ */
+    int local;    /* its index in tasks.sorted; the launcher's may differ */
+    bool present; /* it has said hello */
     bool exited;
 
     /* During the launch. */

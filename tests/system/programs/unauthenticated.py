@@ -1,5 +1,5 @@
-"""unauthenticated.py ADDRESS PORT: says hello to an agent without a node's key, in each role and with rubbish,
-and prints how many bytes each attempt got back after the challenge."""
+"""unauthenticated.py ADDRESS PORT: says hello to an agent without a node's key, in each role and
+with rubbish, and prints how many bytes each attempt got back after the challenge."""
 
 import socket
 import struct
