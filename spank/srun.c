@@ -1,17 +1,25 @@
-/* The plugin's part in srun: it decides whether the step gets gcoll, and forwards the user's
- * choices to the nodes as environment variables. */
+/* The plugin's part in srun: it decides whether the step gets gcoll, starts gcoll-meet, and
+ * forwards the user's choices to the nodes as environment variables. */
+#include <fcntl.h>
 #include <getopt.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
+
+#include <slurm/slurm.h>
 
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "spank/command_line.h"
 #include "spank/plugin.h"
+#include "util/close_failing.h"
+#include "util/spawn.h"
 
+#define MEET_PROGRAM GCOLL_LIBEXECDIR "/gcoll-meet"
 #define OWN_PROGRAM "/proc/self/exe"
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
@@ -21,11 +29,29 @@ static struct {
     int component_start;                   /* an index into `line` */
     int components;
     struct site_policy policy;
-    enum wish wish; /* of the components so far */
-    bool guess;     /* whether the step seemed to ask for gcoll when its MPI type was chosen */
+    enum request request; /* of the components so far */
+    bool guess; /* whether the step seemed to ask for gcoll when its MPI type was chosen */
     bool restarted, user_binds, heterogeneous;
     bool kills, waits_for_children; /* --kill-on-bad-exit, --wait-for-children */
 } srun;
+
+/* srun's own copy of slurm.conf, because the public call would ask the controller at every launch.
+ * Where srun does not export the copy, nothing is known. */
+extern slurm_conf_t slurm_conf __attribute__((weak));
+
+struct slurm_settings slurm_settings_get(void)
+{
+    if (!&slurm_conf)
+        return (struct slurm_settings){ 0 };
+    const uint16_t *ports = slurm_conf.srun_port_range;
+
+    return (struct slurm_settings){
+        .plugin_dir = slurm_conf.plugindir,
+        .mpi_default = slurm_conf.mpi_default,
+        .srun_ports = { ports ? ports[0] : 0, ports ? ports[1] : 0 },
+        .kill_on_bad_exit = slurm_conf.kill_on_bad_exit,
+    };
+}
 
 /* To srun, a lone colon always begins another component. */
 static bool line_is_heterogeneous(const struct command_line *line)
@@ -40,9 +66,9 @@ static bool line_is_heterogeneous(const struct command_line *line)
     return groups && strpbrk(groups, ",-");
 }
 
-static bool wish_guess(void)
+static bool request_guess(void)
 {
-    enum wish wish = options_inherited_wish();
+    enum request request = options_inherited_request();
     struct error unused;
     bool on;
 
@@ -50,11 +76,11 @@ static bool wish_guess(void)
         const char *word = srun.line.words[i];
 
         if (!strncmp(word, "--gcoll=", 8) && switch_parse(word + 8, &on, &unused) == 0)
-            wish = on ? WISH_ON : WISH_OFF;
+            request = on ? REQUEST_ON : REQUEST_OFF;
         else if (!strncmp(word, "--gcoll", 7))
-            wish = WISH_ON;
+            request = REQUEST_ON;
     }
-    return wish == WISH_ON;
+    return request == REQUEST_ON;
 }
 
 /* "verbose" and "quiet" alone ask for no binding. */
@@ -97,7 +123,7 @@ void srun_init(int argc, char **argv)
     command_line_read(&srun.line, "/proc/self/cmdline");
     srun.heterogeneous = line_is_heterogeneous(&srun.line);
     srun.restarted = restart != NULL;
-    srun.guess = restart ? *restart == '1' : wish_guess();
+    srun.guess = restart ? *restart == '1' : request_guess();
     unsetenv(RESTART_VARIABLE);
     unsetenv(FORWARDED_TICKET);
     srun.user_binds = environment_binds();
@@ -137,7 +163,7 @@ static void forward(const char *name, const char *value)
 
 static bool step_has_asked(void)
 {
-    return srun.wish == WISH_ON && !srun.policy.disabled;
+    return srun.request == REQUEST_ON && !srun.policy.disabled;
 }
 
 /* What the agents must know of Slurm's own settings. */
@@ -221,7 +247,7 @@ static void component_read(void)
 /* What is forwarded cannot be taken back, once the step has been created. */
 static void default_apply(const char *partition)
 {
-    bool covered = srun.wish == WISH_NONE && policy_covers(&srun.policy, partition);
+    bool covered = srun.request == REQUEST_NONE && policy_covers(&srun.policy, partition);
 
     if (!covered)
         return;
@@ -230,26 +256,66 @@ static void default_apply(const char *partition)
     settings_forward();
 }
 
+/* The pipe's other end stays open for as long as srun lives. */
+static int meet_start(int listener, char ticket[TICKET_LETTERS + 1])
+{
+    char *const no_variables[] = { NULL };
+    uint64_t random[2];
+    int ends[2];
+
+    if (getrandom(random, sizeof(random), 0) != sizeof(random) || pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    snprintf(ticket, TICKET_LETTERS + 1, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    if (write(ends[1], ticket, TICKET_LETTERS) != TICKET_LETTERS ||
+        spawn(MEET_PROGRAM, no_variables, (int[]){ listener, ends[0] }, 2, SPAWN_DETACHED) < 0) {
+        close_failing(ends[1]);
+        return close_failing(ends[0]);
+    }
+    close(ends[0]);
+    return 0;
+}
+
+/* Forwards the port and the secret ticket of gcoll-meet to the nodes. If it cannot be started, the
+ * nodes are told why, and may do without it. */
 static void meeting_open_once(void)
 {
-    if (getenv(FORWARDED_STEP) && !getenv(FORWARDED_TICKET))
-        meeting_open(srun.policy.ports);
+    char ticket[TICKET_LETTERS + 1];
+    struct error text;
+    uint16_t port;
+
+    if (!getenv(FORWARDED_STEP) || getenv(FORWARDED_TICKET))
+        return;
+    /* The nodes must reach srun itself in Slurm's range, so no firewall hides that. */
+    int listener = tcp_port_listen(
+        (struct port_policy){ srun.policy.ports, slurm_settings_get().srun_ports }, &port);
+
+    if (listener < 0)
+        error_format(&text, "srun cannot listen for the nodes (%s)%s", strerror(errno),
+                     errno == EADDRINUSE ? "; ask the site to widen ports= in plugstack.conf" : "");
+    else if (meet_start(listener, ticket) < 0)
+        error_format(&text, "srun cannot run " MEET_PROGRAM " (%s); install gcoll where srun runs",
+                     strerror(errno));
+    else
+        error_format(&text, "%u:%s", port, ticket);
+    setenv(FORWARDED_TICKET, text.text, 1);
+    if (listener >= 0)
+        close(listener);
 }
 
 void srun_options_done(void)
 {
     bool foreign = component_is_another_launchers();
-    bool overruled = foreign && options.wish == WISH_ON && options.typed;
+    bool overruled = foreign && options.request == REQUEST_ON && options.typed;
 
     if (foreign)
-        options.wish = WISH_OFF;
-    if (srun.components++ > 0 && (options.wish == WISH_ON) != (srun.wish == WISH_ON))
+        options.request = REQUEST_OFF;
+    if (srun.components++ > 0 && (options.request == REQUEST_ON) != (srun.request == REQUEST_ON))
         command_fail(
             "only some components of this step ask for gcoll; give --gcoll to each of them");
-    if (srun.wish != WISH_OFF)
-        srun.wish = options.wish;
-    if ((srun.wish == WISH_ON) != srun.guess)
-        srun_restart(srun.wish == WISH_ON);
+    if (srun.request != REQUEST_OFF)
+        srun.request = options.request;
+    if ((srun.request == REQUEST_ON) != srun.guess)
+        srun_restart(srun.request == REQUEST_ON);
     if (overruled)
         slurm_info("gcoll: warning: this step runs without gcoll, because it starts another "
                    "launcher; start the program itself with srun");
@@ -272,7 +338,7 @@ void srun_step_created(spank_t spank)
     uint32_t tasks, nodes;
     struct error error;
 
-    if (srun.wish == WISH_ON && srun.policy.disabled)
+    if (srun.request == REQUEST_ON && srun.policy.disabled)
         slurm_info("gcoll: warning: " DISABLED_TEXT);
     if (srun.heterogeneous ||
         spank_get_item(spank, S_JOB_TOTAL_TASK_COUNT, &tasks) != ESPANK_SUCCESS ||

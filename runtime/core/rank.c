@@ -63,6 +63,9 @@ static void message_take(struct context *context, const struct message *message,
     case MESSAGE_LINK_FAILED:
         link_message_take(context, message, descriptors);
         break;
+    case MESSAGE_REFUSAL: /* the agent is about to end, and says why */
+        failure_everywhere(context, GCOLL_ERR_PEER, "%s", message->text);
+        break;
     case MESSAGE_COMM_FAILED:
         failure_note(context, message->comm, message->code, message->text);
         break;
