@@ -3,17 +3,6 @@
 #include "core/rank.h"
 #include "core/submit.h"
 
-static inline int list_check(const char *function, gcoll_request *const *requests, int n)
-{
-    if (n < 0)
-        return fail(GCOLL_ERR_ARGUMENT, "%s: the number of requests is %d; give 0 or more",
-                    function, n);
-    for (int i = 0; i < n; i++)
-        if (!requests || !requests[i])
-            return fail_for_null(function, "a request");
-    return GCOLL_OK;
-}
-
 /* Marks the requests active one by one, so that a request that is listed twice is caught too. */
 static inline int list_reserve(gcoll_request *const *requests, int n)
 {
@@ -43,65 +32,69 @@ static inline int list_reserve(gcoll_request *const *requests, int n)
     return result;
 }
 
-__attribute__((always_inline)) static inline int
-requests_start(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int list_start(gcoll_request *const *requests, int n)
 {
-    int result = list_check(function, requests, n);
+    int result = list_reserve(requests, n);
 
-    if (result < 0 || n == 0)
-        return result;
-    struct context *context = requests[0]->context;
-
-    context_lock(context);
-    if ((result = rank_check(context)) == GCOLL_OK &&
-        (result = list_reserve(requests, n)) == GCOLL_OK) {
-        for (int i = 0; i < n; i++)
-            request_start(requests[i]);
-        progress_hand_over(context);
-    }
-    context_unlock(context);
+    for (int i = 0; i < n && result == GCOLL_OK; i++)
+        request_start(requests[i]);
+    progress_hand_over(requests[0]->context);
     return result;
 }
 
-__attribute__((always_inline)) static inline int
-requests_wait(const char *function, gcoll_request *const *requests, int n)
+__attribute__((always_inline)) static inline int list_wait(gcoll_request *const *requests, int n)
 {
-    int result = list_check(function, requests, n);
+    int result = GCOLL_OK;
 
-    if (result < 0 || n == 0)
-        return result;
+    progress_wait(requests, n);
+    /* Backwards, so that the first failure is the one reported. */
+    for (int i = n - 1; i >= 0; i--)
+        if (requests[i]->active && !requests[i]->running && request_collect(requests[i]) < 0)
+            result = requests[i]->result;
+    return result;
+}
+
+/* Checks the list, and starts it or waits for it under the lock. */
+__attribute__((always_inline)) static inline int list_submit(const char *function, bool starts,
+                                                             gcoll_request *const *requests, int n)
+{
+    if (n < 0)
+        return fail(GCOLL_ERR_ARGUMENT, "%s: the number of requests is %d; give 0 or more",
+                    function, n);
+    for (int i = 0; i < n; i++)
+        if (!requests || !requests[i])
+            return fail_for_null(function, "a request");
+    if (n == 0)
+        return GCOLL_OK;
     struct context *context = requests[0]->context;
 
     context_lock(context);
-    if ((result = rank_check(context)) == GCOLL_OK) {
-        progress_wait(requests, n);
-        /* Backwards, so that the first failure is the one reported. */
-        for (int i = n - 1; i >= 0; i--)
-            if (requests[i]->active && !requests[i]->running && request_collect(requests[i]) < 0)
-                result = requests[i]->result;
-    }
+    int result = rank_check(context);
+
+    if (result == GCOLL_OK)
+        result = starts ? list_start(requests, n) : list_wait(requests, n);
     context_unlock(context);
     return result;
 }
 
 int gcoll_start(gcoll_request *request)
 {
-    return requests_start("gcoll_start", &request, 1);
+    return list_submit("gcoll_start", true, &request, 1);
 }
 
 int gcoll_start_all(gcoll_request *const *requests, int n)
 {
-    return requests_start("gcoll_start_all", requests, n);
+    return list_submit("gcoll_start_all", true, requests, n);
 }
 
 int gcoll_wait(gcoll_request *request)
 {
-    return requests_wait("gcoll_wait", &request, 1);
+    return list_submit("gcoll_wait", false, &request, 1);
 }
 
 int gcoll_wait_all(gcoll_request *const *requests, int n)
 {
-    return requests_wait("gcoll_wait_all", requests, n);
+    return list_submit("gcoll_wait_all", false, requests, n);
 }
 
 int gcoll_test(gcoll_request *request, int *done)

@@ -64,11 +64,9 @@ bool agent_client_check(struct context *context)
     if (agent_client_is_open(context))
         return true;
     context->agent.fd = context->host.epoll_fd = -1;
-    if (context->internode) {
-        context->abandoned = context->internode;
-        context->internode = NULL;
-        context->abandoned->ops->abandon(context->abandoned, false);
-    }
+    if (context->internode)
+        context->internode->ops->abandon(context->internode, false);
+    context->internode = NULL;
     failure_everywhere(context, GCOLL_ERR_SYSTEM,
                        "the program of %s has closed gcoll's file descriptors; close "
                        "only its own, or close all before the first gcoll call",

@@ -96,7 +96,6 @@ struct context {
 
     struct transport *intranode;
     struct transport *internode; /* NULL in a step of one node, or once its descriptors are lost */
-    struct transport *abandoned; /* which then keeps it, because peers still point into it */
     struct device *device;       /* NULL until the rank uses a GPU: see device.h */
 
     LIST_HEAD(, gcoll_request) running;

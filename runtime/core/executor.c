@@ -63,14 +63,9 @@ static void executor_copy(struct round *round, const struct span *to, const stru
               span_bytes(request, from));
 }
 
-static char *count_address(const struct cursor *cursor, const struct span *span)
-{
-    return cursor->buffers[span->buffer] + (span->offset << cursor->request->shifts[span->buffer]);
-}
-
 static void executor_count_write(struct round *round, const struct span *to, size_t count)
 {
-    memcpy(count_address((struct cursor *)round, to), &(uint64_t){ count }, sizeof(uint64_t));
+    memcpy(cursor_address((struct cursor *)round, to), &(uint64_t){ count }, sizeof(uint64_t));
 }
 
 static void executor_count_check(struct round *round, const struct span *from, size_t count,
@@ -79,7 +74,7 @@ static void executor_count_check(struct round *round, const struct span *from, s
     const struct cursor *cursor = (struct cursor *)round;
     uint64_t value;
 
-    memcpy(&value, count_address(cursor, from), sizeof(value));
+    memcpy(&value, cursor_address(cursor, from), sizeof(value));
     if (value != count)
         mismatch_in_count(cursor->request, comm_world_rank(cursor->request->comm, rank), value,
                           count);

@@ -43,7 +43,7 @@ static inline void store(const struct gcoll_request *request, bool streams, unsi
         accumulate(request->context->kernels, request->call.type, request->call.op,
                    (struct accumulation){ form, request->comm->size }, target, operand, bytes,
                    form_count(request, form, length));
-    else if (streams && operand != target)
+    else if (streams && (!operand || operand != target))
         store_streaming(request, target, operand, bytes, length);
     else if (!operand)
         memcpy(target, bytes, length);

@@ -1,7 +1,5 @@
-/* The module gpu-exit.so, which runs a function before all exit handlers, also those registered
- * later. C has no way to do that. C++ has: exit() first destroys the calling thread's own objects.
- * NCCL needs the C++ library anyway, and libgcoll must not. */
-namespace {
+/* Calls a handler from the destructor of a thread-local object. */
+#include "gpu/before_exit.h"
 
 struct hook {
     void (*handler)(int, void *);
@@ -13,10 +11,9 @@ struct hook {
     }
 };
 
-}
-
-/* At most once on a thread. */
-extern "C" void gcoll_before_exit(void (*handler)(int, void *), void *argument)
+static void hook_set(void (*handler)(int, void *), void *argument)
 {
     thread_local hook own = { handler, argument };
 }
+
+extern "C" const before_exit gcoll_before_exit = { PACKAGE_VERSION, hook_set };

@@ -151,8 +151,8 @@ static void sink_count_check(struct round *round, const struct span *from, size_
 void sink_init(struct sink *sink, struct gcoll_request *request, void *stream, char *scratch)
 {
     *sink = (struct sink){
-        .cursor = { { sink_send, sink_recv, sink_copy, sink_count_write, sink_count_check },
-                    request },
+        .cursor.round = { sink_send, sink_recv, sink_copy, sink_count_write, sink_count_check },
+        .cursor.request = request,
         .stream = stream,
     };
     cursor_forget(&sink->cursor);

@@ -1,18 +1,15 @@
 /* Runs the watcher thread, and holds up exit() for the work of the GPU's threads. */
 #include "gpu/thread.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/progress.h"
+#include "gpu/before_exit.h"
 #include "gpu/job.h"
 #include "util/clock.h"
-#include "util/module.h"
 #include "util/thread.h"
-
-#define BEFORE_EXIT_SYMBOL "gcoll_before_exit"
 
 enum {
     WATCH_MS = 50,
@@ -92,25 +89,19 @@ bool gpu_ending_start(struct gpu_context *own, void *(*function)(void *), void *
     return started;
 }
 
-static bool module_is_sound(void *module)
-{
-    return dlsym(module, BEFORE_EXIT_SYMBOL);
-}
-
 void gpu_at_exit(struct gpu_context *own, void (*handler)(int status, void *own))
 {
     on_exit(handler, own);
     if (syscall(SYS_gettid) != getpid())
         return;
-    void *module = module_open("gpu-exit.so", module_is_sound);
-    void (*before_exit)(void (*)(int, void *), void *) =
-        module ? dlsym(module, BEFORE_EXIT_SYMBOL) : NULL;
+    struct error cause;
+    const struct before_exit *module = module_load("gpu-exit.so", "gcoll_before_exit", &cause);
 
-    if (before_exit)
-        before_exit(handler, own);
+    if (module)
+        module->call(handler, own);
     else
         log_write(&own->context->log, LEVEL_INFO, "an exit may cut NCCL's build short: %s",
-                  dlerror());
+                  cause.text);
 }
 
 /* Other ranks' waits end only once this rank has played its part in the pending agreements. */

@@ -7,7 +7,21 @@
 #include <string.h>
 #include <unistd.h>
 
-void *module_open(const char *file, bool (*of_this_release)(void *module))
+static const void *path_load(const char *path, const char *symbol, struct error *error)
+{
+    void *module = dlopen(path, RTLD_NOW);
+    const char *release = module ? dlsym(module, symbol) : NULL;
+
+    if (release && strncmp(release, PACKAGE_VERSION, MODULE_RELEASE_BYTES) == 0)
+        return release;
+    if (release)
+        error_format(error, "%s is of another release than libgcoll " PACKAGE_VERSION, path);
+    else
+        error_format(error, "%s", dlerror());
+    return NULL;
+}
+
+const void *module_load(const char *file, const char *symbol, struct error *error)
 {
     static const char in_libgcoll;
     char beside[PATH_MAX] = "", installed[PATH_MAX];
@@ -18,10 +32,10 @@ void *module_open(const char *file, bool (*of_this_release)(void *module))
                  (int)(basename(own.dli_fname) - own.dli_fname), own.dli_fname, file);
     snprintf(installed, sizeof(installed), GCOLL_MODULEDIR "/%s", file);
     if (access(beside, F_OK) == 0) {
-        void *module = dlopen(beside, RTLD_NOW);
+        const void *loaded = path_load(beside, symbol, error);
 
-        if ((module && of_this_release(module)) || access(installed, F_OK) != 0)
-            return module;
+        if (loaded || access(installed, F_OK) != 0)
+            return loaded;
     }
-    return dlopen(installed, RTLD_NOW);
+    return path_load(installed, symbol, error);
 }

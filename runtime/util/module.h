@@ -1,9 +1,13 @@
 /* Loading gcoll's own modules, which hold all code that needs more than libc. */
 #pragma once
 
-#include <stdbool.h>
+#include "util/error.h"
 
-/* Opens the file in gcoll/ beside libgcoll, so that both can be mounted anywhere in a container. If
- * that does not load, or is not `of_this_release`, the installed one is preferred. NULL leaves the
- * cause in dlerror(). */
-void *module_open(const char *file, bool (*of_this_release)(void *module));
+enum {
+    MODULE_RELEASE_BYTES = 16
+};
+
+/* Gives the structure that the module exports as `symbol`, which must begin with this release's
+ * number. The file in gcoll/ beside libgcoll comes first, so that both can be mounted anywhere in a
+ * container. If that will not do, the installed one is tried. NULL leaves a phrase in `error`. */
+const void *module_load(const char *file, const char *symbol, struct error *error);

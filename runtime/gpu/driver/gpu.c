@@ -12,7 +12,6 @@
 #include "gpu/driver/loaded.h"
 #include "proto/exported.h"
 #include "util/bits.h"
-#include "util/module.h"
 #include "util/text.h"
 
 #define DEVICE_VARIABLE "GCOLL_TASK_DEVICE"
@@ -46,29 +45,18 @@ static struct error problems[GPU_VENDORS]; /* of a driver that is loaded and can
 static _Atomic unsigned long long noticed_generation;
 static _Atomic bool is_open;
 
-static bool module_is_of_this_release(void *module)
-{
-    const struct gpu_driver *driver = dlsym(module, GPU_DRIVER_SYMBOL);
-
-    return driver && strcmp(driver->release, PACKAGE_VERSION) == 0;
-}
-
 static void driver_bind(int index, void *library)
 {
     const struct gpu_vendor *vendor = &gpu_vendors[index];
-    void *module = module_open(vendor->module, module_is_of_this_release);
-    const struct gpu_driver *driver = module ? dlsym(module, GPU_DRIVER_SYMBOL) : NULL;
+    struct error cause;
+    const struct gpu_driver *driver = module_load(vendor->module, GPU_DRIVER_SYMBOL, &cause);
     const char *missing;
 
     if (!driver)
-        error_format(&problems[index],
-                     "gcoll's %s module cannot be loaded (%s); build gcoll where %s is installed",
-                     vendor->name, dlerror(), vendor->name);
-    else if (!module_is_of_this_release(module))
-        error_format(&problems[index],
-                     "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION
-                     "; put the matching module into gcoll/ beside libgcoll",
-                     vendor->module, driver->release);
+        error_format(
+            &problems[index],
+            "gcoll's %s module cannot be loaded (%s); build this release where %s is installed",
+            vendor->name, cause.text, vendor->name);
     else if ((missing = driver->bind(library)))
         error_format(&problems[index], "the %s driver lacks %s; use a newer one", vendor->name,
                      missing);

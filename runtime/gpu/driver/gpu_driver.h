@@ -9,6 +9,7 @@
 #include <stddef.h>
 
 #include "gpu/driver/gpu_kernels.h"
+#include "util/module.h"
 
 #define GPU_DRIVER_SYMBOL "gcoll_gpu_driver"
 
@@ -30,7 +31,7 @@ struct gpu_saved {
 };
 
 struct gpu_driver {
-    const char *release;
+    char release[MODULE_RELEASE_BYTES];
     /* Gives the name of a function that the library lacks, or NULL. */
     const char *(*bind)(void *library);
     const char *(*error_name)(int code);

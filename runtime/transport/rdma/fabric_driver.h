@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "proto/table.h"
-#include "util/error.h"
+#include "util/module.h"
 
 #define FABRIC_DRIVER_SYMBOL "gcoll_fabric_driver"
 
@@ -64,7 +64,7 @@ enum region_use {
 
 /* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". */
 struct fabric_driver {
-    char release[16];
+    char release[MODULE_RELEASE_BYTES];
     size_t inject_bytes; /* up to here, a packet leaves without further polls */
     int descriptors;     /* that a connection may need */
 

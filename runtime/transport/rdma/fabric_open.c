@@ -1,6 +1,5 @@
 /* Loads the fabric's module, opens rails and posts their receive buffers ("inboxes"). The program's
  * signal handlers and mask are left as they were. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -16,7 +15,6 @@
 #include "proto/message.h"
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
-#include "util/module.h"
 
 enum {
     /* Puts a packet's payload on a cache line. */
@@ -247,29 +245,20 @@ struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
     return rail;
 }
 
-static bool module_is_of_this_release(void *module)
-{
-    const struct fabric_driver *driver = dlsym(module, FABRIC_DRIVER_SYMBOL);
-
-    return driver && strcmp(driver->release, PACKAGE_VERSION) == 0;
-}
-
-static int module_load(struct fabric *fabric, struct error *error)
+static int driver_load(struct fabric *fabric, struct error *error)
 {
     const char *file = fabric->plan->kind == FABRIC_VERBS ? VERBS_MODULE : OFI_MODULE;
     struct signal_state signals;
+    struct error cause;
 
     signals_save(&signals);
-    void *module = module_open(file, module_is_of_this_release);
+    fabric->driver = module_load(file, FABRIC_DRIVER_SYMBOL, &cause);
+    signals_restore(&signals);
+    if (!fabric->driver)
+        return error_set(error, "its module does not load (%s); install what is missing there",
+                         cause.text);
 
     signals_restore(&signals);
-    if (!module || !(fabric->driver = dlsym(module, FABRIC_DRIVER_SYMBOL)))
-        return error_set(error, "its module does not load (%s); install what is missing there",
-                         dlerror());
-    if (!module_is_of_this_release(module))
-        return error_set(
-            error, "%s is of gcoll %s and libgcoll of " PACKAGE_VERSION "; install them together",
-            file, fabric->driver->release);
     return 0;
 }
 
@@ -288,7 +277,7 @@ static int timer_open(struct fabric *fabric, struct error *error)
 int fabric_open(struct fabric *fabric, struct error *error)
 {
     fabric->lockable_bytes = memory_limit_raise();
-    if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0 || module_load(fabric, error) < 0 ||
+    if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0 || driver_load(fabric, error) < 0 ||
         timer_open(fabric, error) < 0) {
         fabric->problem = *error;
         return -1;
