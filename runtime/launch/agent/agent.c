@@ -207,7 +207,8 @@ static void agent_start(struct agent *agent)
 
 int main(void)
 {
-    struct agent agent = { .step = { .loop = &agent.loop, .table_fd = -1 } };
+    /* Too large for a small `ulimit -s`, and the log's thread may use it to the end. */
+    static struct agent agent = { .step = { .loop = &agent.loop, .table_fd = -1 } };
 
     if (pread(AGENT_ARGS_FD, &agent.step.args, sizeof(agent.step.args), 0) !=
         sizeof(agent.step.args)) {
@@ -221,6 +222,5 @@ int main(void)
     agent_start(&agent);
     loop_run(&agent.loop);
     diagnostics_finish(&agent.diagnostics);
-    /* Not a return, because the log's thread may still use `agent`. */
-    exit(EXIT_SUCCESS);
+    return EXIT_SUCCESS;
 }

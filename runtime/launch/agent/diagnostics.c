@@ -47,7 +47,7 @@ static void crash_tell(int number)
 {
     struct error cause;
 
-    error_format(&cause, "it crashed with signal %d; please report this", number);
+    error_format(&cause, "it got signal %d; unless somebody sent that, please report it", number);
     death_tell(cause.text);
     sigaction(number, &current->before[number], NULL);
     raise(number);
@@ -69,13 +69,15 @@ void diagnostics_start(struct diagnostics *diagnostics, struct step *step,
                        const struct tasks *tasks)
 {
     static const int crashes[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGSYS };
+    pthread_attr_t attributes;
     int ends[2];
 
     *diagnostics = (struct diagnostics){ .step = step, .tasks = tasks };
     current = diagnostics;
     for (size_t i = 0; i < sizeof(crashes) / sizeof(crashes[0]); i++)
-        sigaction(crashes[i], &(struct sigaction){ .sa_handler = crash_tell },
-                  &diagnostics->before[crashes[i]]);
+        if (sigaction(crashes[i], NULL, &diagnostics->before[crashes[i]]) == 0 &&
+            diagnostics->before[crashes[i]].sa_handler != SIG_IGN)
+            signal(crashes[i], crash_tell);
     step->log.level = step->args.settings.log;
     snprintf(step->log.origin, sizeof(step->log.origin), "agent on %s", step->args.task.node);
     if (step->log.level == LEVEL_WARN)
@@ -85,7 +87,10 @@ void diagnostics_start(struct diagnostics *diagnostics, struct step *step,
         fatal("start its log");
     close(ends[1]);
     diagnostics->log_fd = ends[0];
-    if ((errno = pthread_create(&diagnostics->thread, NULL, log_copy, diagnostics)) != 0) {
+    /* The default follows the user's `ulimit -s`, which may be more than there is. */
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 256 << 10);
+    if ((errno = pthread_create(&diagnostics->thread, &attributes, log_copy, diagnostics)) != 0) {
         diagnostics->log_fd = 0;
         fatal("start its log");
     }

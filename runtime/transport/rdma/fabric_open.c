@@ -257,8 +257,6 @@ static int driver_load(struct fabric *fabric, struct error *error)
     if (!fabric->driver)
         return error_set(error, "its module does not load (%s); install what is missing there",
                          cause.text);
-
-    signals_restore(&signals);
     return 0;
 }
 

@@ -150,7 +150,7 @@ void probes_record(struct rails *rails, const struct event *event)
  * room for that. */
 static void packet_send(int fd, uint16_t port)
 {
-    char packet[UINT16_MAX] = { 0 };
+    static char packet[UINT16_MAX];
     int bytes = 0;
 
     getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &bytes, &(socklen_t){ sizeof(bytes) });

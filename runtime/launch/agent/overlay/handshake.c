@@ -229,7 +229,8 @@ static void hello_answer(struct dial *dial)
         watch_for(&dial->watch, 0);
         return;
     }
-    if (transcript_is_proved(dial, HELLO_PROOF_AT) && hello.purpose < PURPOSE_COUNT) {
+    if (transcript_is_proved(dial, HELLO_PROOF_AT) && hello.purpose < PURPOSE_COUNT &&
+        service->adopt) {
         if (has_plan && hello.to_node != (uint32_t)step->node)
             dial->transcript.reply = REPLY_ENDED;
         else if (service->check)

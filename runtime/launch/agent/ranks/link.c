@@ -79,7 +79,7 @@ static void drain_write(struct link *link)
 static void drain_ready(struct watch *watch)
 {
     struct link *link = container_of(watch, struct link, watch);
-    char discarded[DISCARD_BYTES];
+    static char discarded[DISCARD_BYTES];
     ssize_t bytes = recv(watch->fd, discarded, sizeof(discarded), MSG_DONTWAIT);
 
     if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {

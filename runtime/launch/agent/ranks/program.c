@@ -224,7 +224,7 @@ void program_take_message(struct programs *programs, struct rank *rank,
     text_copy(event.sentence.text, sizeof(event.sentence.text), message->text);
     if (message->kind == MESSAGE_LINK_WANTED) {
         link_want(programs->links, rank, message->rank, message->rail);
-    } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && !rank->journal_fd) {
+    } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && rank->journal_fd <= 0) {
         rank->journal_fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     } else if (message->kind == MESSAGE_COMM_FAILED) {
         event.kind = EVENT_COMM_FAILED;

@@ -1,4 +1,4 @@
-"""What the agent tells the user: its log, and why it dies."""
+"""The log of the library and the agent, and why an agent dies."""
 
 import os
 import signal
@@ -58,6 +58,32 @@ def test_the_log_outlasts_the_task_that_started_the_agent(cluster, launcher, nod
     assert f"rank 1 on {node} exited with status 3" in agent_lines(result, "info", node)
 
 
+def test_the_library_tells_of_its_rank_its_peers_and_its_links(cluster, hello):
+    result = cluster.run(f"srun --gcoll-log=debug -w n1,n2 -n2 {hello}")
+    for line in (
+        "info: rank 1 on n2: has attached as one of 2 ranks, over tcp",
+        "debug: rank 1 on n2: is rank 1 of 2 in 'world'",
+        "debug: rank 1 on n2: reaches rank 0 over tcp",
+        "debug: rank 1 on n2: the link to rank 0 on rail ",
+    ):
+        assert f"gcoll: {line}" in result.stderr
+
+
+def test_one_rank_can_say_more_than_the_others(cluster, hello):
+    script = f"[ $GCOLL_RANK = 0 ] || export GCOLL_LOG=INFO; exec {hello}"
+    result = cluster.run(["gcoll", "run", "-n", "2", "sh", "-c", script])
+    assert result.stderr.splitlines() == [
+        "gcoll: info: rank 1 on login: has attached as one of 2 ranks, over shared memory"
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limits", ["ulimit -s 128", "ulimit -s 2000000 -v 1500000"])
+def test_the_log_works_whatever_the_stack_limit(cluster, limits):
+    result = cluster.run(f"{limits}; gcoll run --log=info -n 1 true")
+    assert result.returncode == 0 and "ending" in agent_lines(result, "info", "login")
+
+
 def test_a_log_that_nobody_reads_holds_nothing_up(cluster):
     """The step's standard error is a full pipe."""
     driver = """
@@ -95,7 +121,7 @@ def test_an_agent_that_crashes_says_so(cluster, launcher, node):
         wait_until(lambda: not cluster.processes("gcoll-agent"), "the agent to die")
 
     result = death_of_agent(cluster, launcher, 0, crash)
-    sentence = f"the gcoll-agent on {node} has died: it crashed with signal 6"
+    sentence = f"the gcoll-agent on {node} has died: it got signal 6"
     assert result.stdout.startswith(sentence) and f"gcoll: {sentence}" in result.stderr
 
 
@@ -109,3 +135,16 @@ def test_an_agent_without_memory_says_so(cluster, launcher, node):
     result = death_of_agent(cluster, launcher, 100000, starve)
     sentence = f"the gcoll-agent on {node} has died: it cannot allocate memory"
     assert result.stdout.startswith(sentence) and f"gcoll: {sentence}" in result.stderr
+
+
+def test_ranks_fail_with_their_agents_last_words(cluster, build):
+    directory = fresh_directory(cluster)
+    command = f"cd {directory}; exec gcoll run -n 2 {build('straggler')} world busy 1"
+    with running(cluster, command) as step:
+        wait_until(lambda: "allreduce" in cluster.run("gcoll status").stdout, "rank 0 to wait")
+        [agent] = cluster.processes("gcoll-agent")
+        os.kill(agent, signal.SIGABRT)
+        error = step.stdout.readline()
+        (directory / "go").touch()
+        finish(step)
+    assert "failed: the gcoll-agent on login has died: it got signal 6" in error
