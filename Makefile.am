@@ -117,6 +117,7 @@ include tests/vm/vm.am
 # the installed product, and `make bench` the benchmarks; both need root.
 
 if LAUNCH
+include tests/engine/engine.am
 include tests/unit/library.am
 include tests/unit/place.am
 include tests/unit/rails.am

@@ -1,0 +1,306 @@
+/* The real engine, with up to 64 ranks in this process, on a transport that misbehaves by seed.
+ *
+ * Usage: [GCOLL_ENGINE_SEEDS=FIRST[-LAST]] engine_test [PATTERN]
+ *
+ * Each test runs once for each seed, which also chooses the layout. A failed check aborts, since it
+ * may be on any rank's stack, and prints the command that repeats it. */
+#include <setjmp.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
+#include "tests/engine/dice.h"
+#include "tests/engine/model.h"
+#include "tests/engine/script.h"
+#include "util/clock.h"
+
+enum {
+    DEFAULT_SEEDS = 200,
+    LARGE_EVERY = 40, /* seeds */
+    TIMEOUT_MS = 5000,
+    MESSAGE_COUNT = 48,
+    TAG_COUNT = 3,
+};
+
+static unsigned long first_seed, last_seed = DEFAULT_SEEDS - 1;
+
+static struct {
+    const char *test;
+    unsigned long seed;
+    struct world *world;
+    uint64_t dice;
+} trial;
+
+static void trial_tell(void)
+{
+    if (trial.world)
+        fprintf(stderr,
+                "Failed on rank %d of %d, on %u nodes. To repeat it: GCOLL_ENGINE_SEEDS=%lu "
+                "tests/engine/engine_test %s\n",
+                world_running_rank(), trial.world->size, trial.world->table->node_count, trial.seed,
+                trial.test);
+}
+
+static void crash_tell(int number)
+{
+    trial_tell(); /* NOLINT(bugprone-signal-handler): the process ends anyway */
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void trials_run(const char *test, void (*run)(void *argument), void *argument)
+{
+    static const int large_nodes[] = { 8, 1, 64, 2, 16 };
+
+    signal(SIGABRT, crash_tell);
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_set_death_callback(trial_tell);
+#endif
+    signal(SIGSEGV, crash_tell);
+    trial.test = test;
+    for (trial.seed = first_seed; trial.seed <= last_seed; trial.seed++) {
+        trial.dice = trial.seed;
+        for (const char *letter = test; *letter; letter++)
+            trial.dice = id_derive(trial.dice, *letter);
+        int nodes = 1 + dice_below(&trial.dice, 5);
+        int per_node = (nodes == 1 ? 2 : 1) + dice_below(&trial.dice, nodes == 1 ? 8 : 3);
+
+        if (trial.seed % LARGE_EVERY == 0) {
+            nodes = large_nodes[trial.seed / LARGE_EVERY % 5];
+            per_node = WORLD_MAX_RANKS / nodes;
+        }
+        trial.world = world_create(nodes, per_node, id_derive(trial.dice, 1));
+        run(argument);
+        world_destroy();
+        trial.world = NULL;
+    }
+}
+
+/* A few seeds say nothing about what the tests reach. */
+static bool seeds_are_many(void)
+{
+    return last_seed - first_seed + 1 >= DEFAULT_SEEDS;
+}
+
+struct script_trials {
+    enum trouble trouble;
+    struct tally tally;
+    unsigned long with_errors;
+};
+
+static void script_trial(void *argument)
+{
+    struct script_trials *trials = argument;
+    int errors = trials->tally.errors;
+
+    script_run(trial.world, trials->trouble, trial.dice, &trials->tally);
+    trials->with_errors += trials->tally.errors > errors;
+}
+
+/* script.c judges each call. This checks that the seeds reach what the test is about. */
+static void scripts_run(const char *test, enum trouble trouble)
+{
+    struct script_trials trials = { .trouble = trouble };
+
+    trials_run(test, script_trial, &trials);
+    if (!seeds_are_many())
+        return;
+    for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
+        assert_true(trials.tally.results[collective] > 0);
+    if (trouble != TROUBLE_NONE) {
+        assert_true(trials.with_errors > (last_seed - first_seed) / 2);
+        assert_true(trials.tally.results_after_error > 0);
+    }
+}
+
+static void every_call_gives_the_result_of_the_model(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_NONE);
+}
+
+static void a_killed_rank_is_named_and_other_communicators_go_on(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_KILL);
+}
+
+static void lost_fragments_give_an_error_and_never_wrong_data(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_LOSS);
+}
+
+static void a_rank_that_exits_early_is_named(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_EXIT);
+}
+
+static void an_abort_fails_one_communicator_on_all_its_ranks(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_ABORT);
+}
+
+static void a_different_call_is_found_by_the_next_barrier(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_MISMATCH);
+}
+
+/* One rank is late within the timeout, and then late beyond it. */
+static void straggler_program(struct context *context)
+{
+    uint64_t dice = trial.dice;
+    int straggler = dice_below(&dice, trial.world->size);
+    struct operation sum = { .comm = context_comm(context, "world"),
+                             .collective = COLLECTIVE_ALLREDUCE,
+                             .count = dice_magnitude(&dice, 12) };
+    char named[200];
+
+    operation_allocate(&sum);
+    operation_fill(&sum, 0);
+    if (context->rank == straggler)
+        world_compute((int64_t)TIMEOUT_MS / 2 * MS);
+    assert(operation_call(&sum, false) == GCOLL_OK);
+    operation_check(&sum, 0);
+
+    int64_t since_ms = clock_ms();
+
+    if (context->rank == straggler)
+        world_compute((int64_t)TIMEOUT_MS * 2 * MS);
+    int result = operation_call(&sum, false);
+
+    /* The straggler may find all that it needs, sent before the others gave up. */
+    if (context->rank == straggler && result == GCOLL_OK)
+        result = gcoll_barrier(sum.comm, NULL);
+    snprintf(named, sizeof(named), "seconds: %s never arrived;",
+             own_name(trial.world->contexts[straggler]));
+    assert(result == GCOLL_ERR_TIMEOUT && strstr(gcoll_last_error(), named));
+    /* The first to time out may have left the earlier call sooner, by the network's stalls. */
+    assert(context->rank == straggler || labs(clock_ms() - since_ms - TIMEOUT_MS) < 1500);
+    operation_free(&sum);
+}
+
+static void straggler_trial(void *argument)
+{
+    (void)argument;
+    trial.world->table->collective_timeout_ms = TIMEOUT_MS;
+    world_run(straggler_program);
+}
+
+static void a_straggler_is_named_at_the_deadline(void **state)
+{
+    (void)state;
+    trials_run(__func__, straggler_trial, NULL);
+}
+
+static void operation_start(struct operation *operation)
+{
+    operation_allocate(operation);
+    operation_fill(operation, 0);
+    assert(operation_call(operation, true) == GCOLL_OK);
+    assert(gcoll_start(operation->request) == GCOLL_OK);
+}
+
+/* Each rank sends a row of messages round a ring, and receives them tag by tag: in odd ranks by
+ * blocking calls, and in even ones by requests. Few sizes occur, so that only the data tells most
+ * messages apart. */
+static void tags_program(struct context *context)
+{
+    struct operation sends[MESSAGE_COUNT], receives[MESSAGE_COUNT];
+    uint64_t dice = trial.dice;
+    int size = trial.world->size, distance = dice_below(&dice, size), tags[TAG_COUNT];
+    size_t counts[] = { dice_magnitude(&dice, 5), dice_magnitude(&dice, 10),
+                        dice_magnitude(&dice, 14) };
+    bool blocks = context->rank % 2;
+
+    for (int i = 0; i < MESSAGE_COUNT; i++) {
+        sends[i] = (struct operation){ .comm = context_comm(context, "world"),
+                                       .collective = COLLECTIVE_SEND,
+                                       .root = (context->rank + distance) % size,
+                                       .tag = dice_below(&dice, TAG_COUNT),
+                                       .salt = i };
+        sends[i].count = counts[dice_below(&dice, 3)];
+        receives[i] = sends[i];
+        receives[i].collective = COLLECTIVE_RECV;
+        receives[i].root = (context->rank + size - distance) % size;
+        operation_start(&sends[i]);
+    }
+    dice = id_derive(dice, context->rank);
+    dice_shuffle(&dice, tags, TAG_COUNT);
+    for (int i = 0; i < TAG_COUNT * MESSAGE_COUNT; i++) {
+        struct operation *receive = &receives[i % MESSAGE_COUNT];
+
+        if (receive->tag == tags[i / MESSAGE_COUNT] && blocks) {
+            operation_allocate(receive);
+            assert(operation_call(receive, false) == GCOLL_OK);
+        } else if (receive->tag == tags[i / MESSAGE_COUNT]) {
+            operation_start(receive);
+        }
+    }
+    for (int i = 0; i < 2 * MESSAGE_COUNT; i++) {
+        struct operation *operation = i % 2 ? &sends[i / 2] : &receives[i / 2];
+
+        assert(!operation->request || gcoll_wait(operation->request) == GCOLL_OK);
+        operation_check(operation, 0);
+        gcoll_request_free(operation->request);
+        operation_free(operation);
+    }
+}
+
+static void tags_trial(void *argument)
+{
+    (void)argument;
+    world_run(tags_program);
+}
+
+static void messages_with_one_tag_keep_their_order(void **state)
+{
+    (void)state;
+    trials_run(__func__, tags_trial, NULL);
+}
+
+static bool seeds_parse(const char *text)
+{
+    char *end;
+
+    first_seed = last_seed = strtoul(text, &end, 10);
+    if (end > text && *end == '-')
+        last_seed = strtoul(end + 1, &end, 10);
+    return end > text && !*end && first_seed <= last_seed;
+}
+
+int main(int count, char **arguments)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_call_gives_the_result_of_the_model),
+        cmocka_unit_test(messages_with_one_tag_keep_their_order),
+        cmocka_unit_test(a_killed_rank_is_named_and_other_communicators_go_on),
+        cmocka_unit_test(lost_fragments_give_an_error_and_never_wrong_data),
+        cmocka_unit_test(a_rank_that_exits_early_is_named),
+        cmocka_unit_test(an_abort_fails_one_communicator_on_all_its_ranks),
+        cmocka_unit_test(a_different_call_is_found_by_the_next_barrier),
+        cmocka_unit_test(a_straggler_is_named_at_the_deadline),
+    };
+    const char *seeds = getenv("GCOLL_ENGINE_SEEDS");
+
+    if (seeds && !seeds_parse(seeds)) {
+        fprintf(stderr, "GCOLL_ENGINE_SEEDS is '%s'; give one such as 7, or 0-9999\n", seeds);
+        return EXIT_FAILURE;
+    }
+    unsetenv("GCOLL_ALGORITHM");
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
