@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include <cmocka.h>
-#undef fail /* the library has its own */
 
 #include "core/p2p/match_queue.h"
 

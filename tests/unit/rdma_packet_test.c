@@ -1,9 +1,13 @@
-/* What a fabric's receiver does with packets that come twice, out of turn, malformed or from a
+/* What the RDMA transport does with packets that come twice, out of turn, malformed or from a
  * stranger. The rest of the transport is replaced by counters. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "tests/unit/place_fixture.h"
+#include <cmocka.h>
+
 #include "transport/rdma/fabric_parts.h"
 
 enum {
@@ -21,8 +25,10 @@ static struct fabric fabric;
 static struct fabric_endpoint *endpoints[2];
 static uint64_t delivered, failures, others;
 
-static void deliver(int rank, const struct frame *frame, const char *payload)
+static void deliver(const struct transport_host *host, int rank, const struct frame *frame,
+                    const char *payload)
 {
+    assert_ptr_equal(host, fabric.host);
     assert_int_equal(rank, PEER);
     assert_int_equal(frame->length, sizeof(delivered));
     assert_memory_equal(payload, &delivered, sizeof(delivered));
@@ -56,14 +62,13 @@ void rget_returned(struct lane *lane, uint64_t index)
 
 static int endpoint_make(void **state)
 {
-    static const struct transport_host engine = { .deliver = deliver };
-    static const struct fabric_host host = { .engine = &engine };
     static const struct step_table table = { .rank_count = 2 };
+    static const struct transport_host host = { .table = &table, .deliver = deliver };
     struct fabric_endpoint *endpoint = calloc(1, sizeof(*endpoint) + sizeof(struct lane));
 
     if (!endpoint)
         return -1;
-    fabric = (struct fabric){ .host = &host, .table = &table, .endpoints = endpoints };
+    fabric = (struct fabric){ .host = &host, .endpoints = endpoints };
     TAILQ_INIT(&fabric.busy);
     *endpoint = (struct fabric_endpoint){
         .endpoint.rank = PEER, .fabric = &fabric, .connected = true, .own_key = KEY, .lane_count = 1
