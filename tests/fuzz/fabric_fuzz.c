@@ -136,16 +136,18 @@ static bool link_send(struct endpoint *link, struct outgoing *outgoing)
     return link && outgoing;
 }
 
-static void fragment_deliver(int rank, const struct frame *frame, const char *payload)
+static void fragment_deliver(const struct transport_host *host, int rank, const struct frame *frame,
+                             const char *payload)
 {
-    assert(rank == PEER && frame->offset <= frame->total &&
+    assert(host == fabric.host && rank == PEER && frame->offset <= frame->total &&
            frame->length <= frame->total - frame->offset);
     bytes_touch(payload, frame->length);
     delivered = true;
 }
 
-static void link_broken(int rank, const char *cause)
+static void link_broken(struct context *context, int rank, const char *cause)
 {
+    (void)context;
     assert(rank == PEER && *cause);
 }
 
@@ -158,31 +160,39 @@ static bool record_take(struct record record)
         packet_take(&fabric, record.data, record.size);
     else if (record.size >= sizeof(*frame) && frame->length <= record.size - sizeof(*frame) &&
              frame_is_within(frame))
-        fabric_link_deliver(&endpoint->endpoint, frame, (const char *)(frame + 1));
+        link_frame_take(endpoint, frame, (const char *)(frame + 1));
     return delivered;
 }
 
 static void endpoint_make(void)
 {
-    static const struct transport_host engine = { fragment_deliver, .broken = link_broken };
-    static const struct fabric_host host = { &engine, .fell_back = text_touch };
+    static const struct log log = { .level = LEVEL_WARN };
+    static _Atomic uint32_t fallback_told = 1;
+    static struct transport_host host = { .log = &log,
+                                          .deliver = fragment_deliver,
+                                          .broken = link_broken };
     static const struct fabric_driver driver = { .prepare = connection_prepare,
                                                  .connect = connection_make };
     static const struct endpoint_ops link_ops = { .send = link_send };
     static struct endpoint link = { .ops = &link_ops, .rank = PEER };
     static struct fabric_endpoint *endpoints[3];
 
-    if (!fabric.table) {
-        fabric = (struct fabric){ &host, table_make(COUNT_OF(endpoints), 1), .driver = &driver,
-                                  .usable = true, .endpoints = endpoints };
-        fabric.plan = table_fabric(fabric.table);
+    if (!host.table) {
+        host.table = table_make(COUNT_OF(endpoints), 1);
+        fabric = (struct fabric){ .host = &host,
+                                  .fallback_told = &fallback_told,
+                                  .plan = table_fabric(host.table),
+                                  .driver = &driver,
+                                  .usable = true,
+                                  .endpoints = endpoints };
     }
     TAILQ_INIT(&fabric.busy);
     endpoint = endpoints[PEER] = calloc(1, sizeof(*endpoint) + LANE_COUNT * sizeof(struct lane));
     assert(endpoint);
-    *endpoint = (struct fabric_endpoint){
-        .endpoint.rank = PEER, .fabric = &fabric, .link = &link, .lane_count = LANE_COUNT
-    };
+    *endpoint = (struct fabric_endpoint){ .endpoint = { .rank = PEER, .exposes = true },
+                                          .fabric = &fabric,
+                                          .link = &link,
+                                          .lane_count = LANE_COUNT };
     for (int i = 0; i < LANE_COUNT; i++)
         endpoint->lanes[i].endpoint = endpoint;
 }

@@ -1,13 +1,11 @@
-/* What libgcoll receives over TCP, through the transport and the matching of messages. An input
+/* What libgcoll receives over TCP, through the transport and a real context. An input
  * says which bytes arrive on which of two links, and when receives are posted or cancelled. */
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/fault/mismatch.h"
-#include "core/network.h"
-#include "core/p2p/transfer_parts.h"
+#include "tests/engine/context_fixture.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
 #include "transport/tcp/tcp_link.h"
@@ -24,24 +22,107 @@ enum event {
 enum {
     LINK_COUNT = 2,
     BUFFER_COUNT = 4,
-    COMM = 7
+    PEER = 1
 };
 
 /* Receives whose numbers differ by BUFFER_COUNT share a buffer, and the later one reduces. */
 static const size_t sizes[BUFFER_COUNT] = { 0, 8, 100, 256 };
 static char *buffers[BUFFER_COUNT];
-static struct gcoll_request request;
-static struct executor executor;
+static struct context *context;
+static gcoll_request *request; /* prepared only: the input makes up its rounds */
+static struct batch batch;
 static struct peer *peer;
-static int far_ends[LINK_COUNT];
-static bool failed, settled;
-
-struct runtime runtime;
-struct executor *ready_executors;
+static int far_ends[LINK_COUNT], agent_fd;
 
 static struct envelope envelope_of(uint8_t number)
 {
-    return (struct envelope){ COMM, number % (2 * BUFFER_COUNT), .call = COLLECTIVE_ALLREDUCE };
+    return request_envelope(request, number % (2 * BUFFER_COUNT), 0, 0);
+}
+
+static void bytes_add(void *target, const void *operand, const void *bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        ((uint8_t *)target)[i] = ((const uint8_t *)operand)[i] + ((const uint8_t *)bytes)[i];
+}
+
+/* An alltoallv, because its messages can also disagree about a count alone. */
+static void request_prepare(void)
+{
+    static const size_t zeros[2];
+    gcoll_comm *world = context_comm(context, "world");
+
+    if (gcoll_alltoallv(world, NULL, zeros, zeros, NULL, zeros, zeros, GCOLL_UINT8, &request) < 0)
+        abort();
+    request->reduce = bytes_add;
+    batch_init(&batch, request, request);
+    /* The extra count keeps the batch off the ready list, which is for executors. */
+    batch.pending = 1;
+    /* An unused record would pass for a freed communicator with the ID 0. The reports about that
+     * could fill the agent's socket, which nobody reads. */
+    for (int i = 0; i < FREED_COMMS_KEPT; i++)
+        context->comms.freed[i].id = world->entry.id;
+}
+
+static void links_open(void)
+{
+    static struct step_table *table;
+    int ends[2];
+
+    if (!table) {
+        table = table_make(2, 1);
+        for (int i = 0; i < BUFFER_COUNT; i++)
+            buffers[i] = zeroed(sizes[i], 1);
+    }
+    context = context_open(table, 0, &agent_fd);
+    assert(context);
+    context->internode = tcp_create(&context->host);
+    request_prepare();
+    peer = peer_get(context, PEER);
+    assert(peer);
+    peer->credit = 0; /* so that a send goes by rendezvous */
+    for (int rail = 0; rail < LINK_COUNT; rail++) {
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0)
+            abort();
+        peer->endpoint->ops->link_changed(
+            peer->endpoint, &(struct message){ .kind = MESSAGE_LINK, .rail = rail }, ends[0]);
+        far_ends[rail] = ends[1];
+    }
+}
+
+static void round_cancel(void)
+{
+    batch_cancel(&batch);
+    batch.pending = 1;
+    gcoll_comm_abort(request->comm);
+}
+
+static void links_close(void)
+{
+    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)peer->endpoint;
+    struct transport *tcp = context->internode;
+    const struct transfer *unexpected;
+
+    TAILQ_FOREACH (unexpected, &peer->unexpected.all, queued)
+        assert(!unexpected->staging || unexpected->message.frame.total <= peer->window);
+    round_cancel();
+    for (struct outgoing *control; (control = TAILQ_FIRST(&endpoint->queue));
+         control->sent(control))
+        TAILQ_REMOVE(&endpoint->queue, control, queued);
+    tcp->ops->abandon(tcp, true);
+    for (int rail = 0; rail < LINK_COUNT; rail++) {
+        const struct link_output *output = &endpoint->links[rail].output;
+
+        if (output->busy && output->owner)
+            output->owner->sent(output->owner);
+        else if (output->busy)
+            free((void *)output->payload);
+        close(far_ends[rail]);
+    }
+    gcoll_request_free(request);
+    context_close(context);
+    close(agent_fd);
+    free(endpoint);
+    free(tcp);
 }
 
 static void frame_seed(int link, enum frame_kind kind, uint8_t number, size_t offset, size_t length)
@@ -56,6 +137,7 @@ static void frame_seed(int link, enum frame_kind kind, uint8_t number, size_t of
 
 void fuzz_seeds(void)
 {
+    links_open();
     for (int number = 0; number < 2 * BUFFER_COUNT; number++) {
         frame_seed(0, FRAME_EAGER, number, 0, sizes[number % BUFFER_COUNT]);
         seed_append_record(RECEIVE, (uint8_t[]){ number, number }, 2);
@@ -83,85 +165,7 @@ void fuzz_seeds(void)
     frame_seed(0, FRAME_EAGER, 7, 0, 8);
     frame_seed(0, FRAME_EAGER, 3, 0, 256);
     seed_end();
-}
-
-/* The real pool rounds sizes up and reuses buffers, which would hide faults from ASan. */
-void *pool_take(size_t bytes)
-{
-    assert(bytes <= peer->window);
-    return malloc(bytes);
-}
-
-void pool_give(void *buffer, size_t bytes)
-{
-    (void)bytes;
-    free(buffer);
-}
-
-struct endpoint *network_endpoint_create(int rank, struct endpoint **link)
-{
-    return *link = tcp_endpoint_create(runtime.tcp, rank);
-}
-
-static void call_describe(const struct envelope *theirs)
-{
-    char text[CALL_TEXT_BYTES];
-
-    signature_describe((struct signature){ theirs->call, theirs->extent }, request.signature, text);
-}
-
-void mismatch_in_call(const struct gcoll_request *own, int rank, const struct envelope *theirs)
-{
-    assert(own == &request && rank == peer->rank);
-    call_describe(theirs);
-    failed = true;
-}
-
-void mismatch_in_count(const struct gcoll_request *own, int rank, size_t sent, size_t expected)
-{
-    assert(own == &request && rank == peer->rank && (sent || expected));
-    failed = true;
-}
-
-void mismatch_in_history(const struct gcoll_request *own, int rank)
-{
-    assert(own == &request && rank == peer->rank);
-    failed = true;
-}
-
-void mismatch_answer_query(const struct peer *asking, const struct envelope *awaited,
-                           bool up_to_date)
-{
-    (void)up_to_date;
-    assert(asking == peer);
-    call_describe(awaited);
-}
-
-void failure_for_memory(void)
-{
-    abort();
-}
-
-bool failure_is_known(uint64_t comm)
-{
-    return failed && (settled || comm == COMM);
-}
-
-static void link_broken(int rank, const char *cause)
-{
-    assert(rank == peer->rank && *cause);
-    failed = true;
-}
-
-static void link_wanted(int rank, int rail)
-{
-    assert(rank == peer->rank && rail < LINK_COUNT);
-}
-
-static void bytes_add(void *target, const void *operand, const void *bytes, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        ((uint8_t *)target)[i] = ((const uint8_t *)operand)[i] + ((const uint8_t *)bytes)[i];
+    links_close();
 }
 
 static void bytes_arrive(int rail, struct record record)
@@ -179,16 +183,14 @@ static void receive_post(uint8_t number)
     struct envelope envelope = envelope_of(number);
     char *buffer = buffers[number % BUFFER_COUNT];
 
-    transfer_recv(&executor, peer, &envelope, buffer,
-                  envelope.number < BUFFER_COUNT ? NULL : buffer, sizes[number % BUFFER_COUNT], 0);
+    transfer_recv(&batch, PEER, &envelope, buffer, envelope.step < BUFFER_COUNT ? NULL : buffer,
+                  sizes[number % BUFFER_COUNT], 0);
 }
 
-static void round_cancel(void)
+/* A broken link counts at once, without the audit's grace period. */
+static bool has_failed(void)
 {
-    failed = true;
-    transfers_cancel(&executor);
-    transfers_drop_failed();
-    executor.pending = 0;
+    return request->comm->error || context->failures.faults;
 }
 
 /* True if the event ended a round. */
@@ -199,92 +201,23 @@ static bool event_play(struct record record)
 
     if (event < LINK_COUNT)
         bytes_arrive(event, record);
-    for (size_t i = 0; event == RECEIVE && i < record.size && i < 8 && !failed; i++)
+    for (size_t i = 0; event == RECEIVE && i < record.size && i < 8 && !has_failed(); i++)
         receive_post(((uint8_t *)record.data)[i]);
-    if (event == SEND && !failed)
-        transfer_send(&executor, peer, &envelope, buffers[1], sizes[1]);
-    if (event == FAIL || failed)
+    if (event == SEND && !has_failed())
+        transfer_send(&batch, PEER, &envelope, buffers[1], sizes[1]);
+    if (event == FAIL || has_failed())
         round_cancel();
-    if (!executor.round_first || executor.pending > 0)
+    if (!batch.first || batch.pending > 1)
         return false;
-    transfers_finish(&executor);
+    batch_finish(&batch);
     return true;
-}
-
-static void links_open(void)
-{
-    static const struct transport_host host = { .deliver = transfer_deliver,
-                                                .landing = transfer_landing,
-                                                .sent = transfer_sent,
-                                                .broken = link_broken,
-                                                .link_wanted = link_wanted };
-    static struct peer *peers[2];
-    int ends[2];
-
-    if (!runtime.table) {
-        runtime.table = table_make(2, 1);
-        runtime.peers = peers;
-        runtime.tcp = tcp_create(&host, runtime.table, 0, epoll_create1(0));
-        for (int i = 0; i < BUFFER_COUNT; i++)
-            buffers[i] = calloc(sizes[i] ? sizes[i] : 1, 1);
-    }
-    peer = peer_create(1);
-    peer->credit = 0; /* so that it offers */
-    for (int rail = 0; rail < LINK_COUNT; rail++) {
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0)
-            abort();
-        tcp_link_opened(peer->endpoint, rail, ends[0]);
-        far_ends[rail] = ends[1];
-    }
-}
-
-static void queue_release(struct match_queue *queue)
-{
-    if (queue->buckets != &queue->first_bucket)
-        free(queue->buckets);
-}
-
-static void links_close(void)
-{
-    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)peer->endpoint;
-
-    for (struct outgoing *control; (control = TAILQ_FIRST(&endpoint->queue));
-         transfer_sent(control))
-        TAILQ_REMOVE(&endpoint->queue, control, queued);
-    tcp_close_links(runtime.tcp);
-    for (int rail = 0; rail < LINK_COUNT; rail++) {
-        const struct link_output *output = &endpoint->links[rail].output;
-
-        if (output->busy && output->owner)
-            transfer_sent(output->owner);
-        else if (output->busy)
-            free((void *)output->payload);
-        close(far_ends[rail]);
-    }
-    LIST_INIT(&runtime.tcp->endpoints);
-    LIST_INIT(&runtime.tcp->measured);
-    free(endpoint);
-    queue_release(&peer->posted);
-    queue_release(&peer->unexpected);
-    queue_release(&peer->awaiting_cts);
-    free(peer);
-    peer_list = NULL;
-    for (struct transfer *spare; (spare = spare_transfers); free(spare))
-        spare_transfers = spare->next_in_round;
 }
 
 bool fuzz_input(void *data, size_t size)
 {
-    request.reduce = bytes_add;
-    request.signature.call = request.call.collective = COLLECTIVE_ALLREDUCE;
-    executor = (struct executor){ .request = &request, .round_end = &executor.round_first };
-    failed = settled = false;
     links_open();
     bool completed = records_each(data, size, event_play);
 
-    settled = true;
-    round_cancel();
-    assert(transfers_remote == 0 && TAILQ_EMPTY(&peer->partial) && peer->posted.count == 0);
     links_close();
     return completed;
 }

@@ -18,7 +18,7 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* core/*/* gpu/* \
 		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
 	$(addprefix runtime/util/,error log text spawn tcp_port sealed rank_list machine_file name_ranges \
-		node_list pool module) \
+		node_list module id_map thread) \
 	$(addprefix runtime/launch/,task/task_start task/command agent/ranks/stragglers agent/ranks/journal) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
 	$(addprefix runtime/nccl_net/,listener flow meeting) \
@@ -26,7 +26,8 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack status/status_print \
 		status/status_report) \
-	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop
+	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop \
+	tests/engine/context_fixture
 objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))
 

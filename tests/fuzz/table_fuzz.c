@@ -1,7 +1,9 @@
 /* The step table: its check, and the library's communicators over a table that passes. */
-#include "api/prebuilt.c" /* NOLINT(bugprone-suspicious-include): its cache must be emptied */
-#include "core/policy.h"
+#include <unistd.h>
+
+#include "core/comm_make.h"
 #include "proto/table_check.h"
+#include "tests/engine/context_fixture.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
 
@@ -20,20 +22,23 @@ void fuzz_seeds(void)
     }
 }
 
-static void communicators_make(void)
+static void communicators_make(const struct step_table *table)
 {
     static const char *const names[] = { "world", "node", "cross", "dp", "tp+dp", "unknown" };
-    gcoll_comm *comm;
+    int agent_fd;
+    struct context *context = context_open(table, OWN_RANK, &agent_fd);
 
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        prebuilt_get(names[i], "", &comm);
-    for (int i = 0; i < PREBUILT_COUNT; i++) {
-        if (prebuilt[i]) {
-            prebuilt[i]->prebuilt = false;
-            gcoll_comm_free(prebuilt[i]);
+    if (context) {
+        context->log.level = LEVEL_WARN;
+        for (size_t i = 0; i < COUNT_OF(names); i++) {
+            gcoll_comm *comm = context_comm(context, names[i]);
+
+            if (comm && !comm->layout_storage)
+                comm_lay_out(comm);
         }
-        prebuilt[i] = NULL;
+        context_close(context);
     }
+    close(agent_fd);
 }
 
 bool fuzz_input(void *data, size_t size)
@@ -42,19 +47,13 @@ bool fuzz_input(void *data, size_t size)
 
     if (!table_is_sound(table, size, OWN_RANK))
         return false;
-    runtime.state = RUNTIME_ATTACHED;
-    runtime.table = table;
-    runtime.rank = OWN_RANK;
-    runtime.local = (int)table_ranks(table)[OWN_RANK].local;
-    runtime.local_count = (int)table_node_of(table, OWN_RANK)->count;
     for (int rank = 0; rank < (int)table->rank_count; rank++) {
-        text_touch(node_name_of(rank));
+        text_touch(table_node_of(table, rank)->name);
         if (table_node_of(table, rank) != table_node_of(table, OWN_RANK))
             assert(table_pair_first_rail(table, OWN_RANK, rank) < MAX_RAILS);
         if (table_fabric(table))
             table_pair_fabric_rails(table, OWN_RANK, rank);
     }
-    if (policy_setup() == GCOLL_OK)
-        communicators_make();
+    communicators_make(table);
     return true;
 }
