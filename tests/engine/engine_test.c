@@ -52,20 +52,20 @@ static void trial_tell(void)
 
 static void crash_tell(int number)
 {
-    trial_tell(); /* NOLINT(bugprone-signal-handler): the process ends anyway */
-    signal(number, SIG_DFL);
+    trial_tell();
     raise(number);
 }
 
 static void trials_run(const char *test, void (*run)(void *argument), void *argument)
 {
     static const int large_nodes[] = { 8, 1, 64, 2, 16 };
+    struct sigaction crash = { .sa_handler = crash_tell, .sa_flags = SA_RESETHAND };
 
-    signal(SIGABRT, crash_tell);
+    sigaction(SIGABRT, &crash, NULL);
+    sigaction(SIGSEGV, &crash, NULL);
 #ifdef __SANITIZE_ADDRESS__
     __sanitizer_set_death_callback(trial_tell);
 #endif
-    signal(SIGSEGV, crash_tell);
     trial.test = test;
     for (trial.seed = first_seed; trial.seed <= last_seed; trial.seed++) {
         trial.dice = trial.seed;
@@ -132,6 +132,18 @@ static void a_killed_rank_is_named_and_other_communicators_go_on(void **state)
 {
     (void)state;
     scripts_run(__func__, TROUBLE_KILL);
+}
+
+static void a_rank_that_dies_while_it_writes_to_an_inbox_is_named(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_TORN_WRITE);
+}
+
+static void a_lost_node_is_named_and_other_communicators_go_on(void **state)
+{
+    (void)state;
+    scripts_run(__func__, TROUBLE_NODE_LOST);
 }
 
 static void lost_fragments_give_an_error_and_never_wrong_data(void **state)
@@ -287,6 +299,8 @@ int main(int count, char **arguments)
         cmocka_unit_test(every_call_gives_the_result_of_the_model),
         cmocka_unit_test(messages_with_one_tag_keep_their_order),
         cmocka_unit_test(a_killed_rank_is_named_and_other_communicators_go_on),
+        cmocka_unit_test(a_rank_that_dies_while_it_writes_to_an_inbox_is_named),
+        cmocka_unit_test(a_lost_node_is_named_and_other_communicators_go_on),
         cmocka_unit_test(lost_fragments_give_an_error_and_never_wrong_data),
         cmocka_unit_test(a_rank_that_exits_early_is_named),
         cmocka_unit_test(an_abort_fails_one_communicator_on_all_its_ranks),

@@ -8,9 +8,9 @@
 
 struct operation {
     gcoll_comm *comm;
-    enum collective collective;
     size_t count; /* of a block; in allgatherv and alltoallv, the most */
-    int root;     /* or the peer */
+    enum collective collective;
+    int root; /* or the peer */
     int tag;
     bool averages; /* which takes partial results wider than the elements */
     bool in_place; /* where the model has that */

@@ -59,6 +59,7 @@ struct port {
     TAILQ_HEAD(inbox, fragment) inbox;
     int64_t sends_due_ns, report_due_ns;
     int broken_rank;
+    int stalled_by; /* or -1 */
     unsigned pass;
     const void *holders[MAX_HOLDERS]; /* of memory registrations */
     int holder_count;
@@ -76,6 +77,7 @@ struct network {
     int size, delay_bits, stalls, broken_peer;
     int defer_odds, cut_odds, lazy_odds;
     size_t max_ordered_bytes;
+    enum death death;
     bool exposes, settling;
     int64_t polled_ns;
     int idle_polls;
@@ -155,10 +157,32 @@ static void inbox_insert(struct fragment *fragment)
         TAILQ_INSERT_HEAD(inbox, fragment, others);
 }
 
+static void member_kill(struct member *member)
+{
+    struct network *network = member->ports[0].network;
+    const struct context *context = member->context;
+    const struct table_node *node = table_node_of(context->table, context->rank);
+    const uint32_t *neighbours = table_order(context->table) + node->first;
+
+    member->killed = true;
+    member->ended = network->death != DEATH_OF_NODE;
+    for (uint32_t i = 0; i < node->count && network->death == DEATH_OF_NODE; i++)
+        network->members[neighbours[i]].killed = true;
+    if (network->death == DEATH_IN_WRITE)
+        network->members[neighbours[(context->local + 1) % node->count]].ports[0].stalled_by =
+            context->rank;
+}
+
 static void member_count_fragment(struct member *member)
 {
     if (member->kill_countdown > 0 && --member->kill_countdown == 0)
-        member->ended = member->killed = true;
+        member_kill(member);
+}
+
+/* The next fragment that can be delivered, whenever it is due. */
+static struct fragment *inbox_next(const struct port *port)
+{
+    return port->member->killed || port->stalled_by >= 0 ? NULL : TAILQ_FIRST(&port->inbox);
 }
 
 static void channel_break(struct channel *channel)
@@ -368,11 +392,10 @@ static const char *channel_peek(struct endpoint *endpoint, const struct envelope
                                 size_t bytes)
 {
     const struct channel *incoming = channel_reverse(endpoint);
-    struct fragment *next = TAILQ_FIRST(&incoming->to->inbox);
+    struct fragment *next = inbox_next(incoming->to);
 
-    if (!next || next->channel != incoming || incoming->to->member->killed ||
-        next->frame.kind != FRAME_EAGER || next->frame.total != bytes ||
-        next->frame.length != bytes ||
+    if (!next || next->channel != incoming || next->frame.kind != FRAME_EAGER ||
+        next->frame.total != bytes || next->frame.length != bytes ||
         memcmp(&next->frame.envelope, envelope, sizeof(*envelope)) != 0)
         return NULL;
     payload_copy(next);
@@ -432,7 +455,7 @@ static void fragment_deliver(struct port *port, struct fragment *fragment)
 
 static int64_t port_due_ns(const struct port *port)
 {
-    const struct fragment *next = TAILQ_FIRST(&port->inbox);
+    const struct fragment *next = inbox_next(port);
     int64_t due_ns =
         port->sends_due_ns < port->report_due_ns ? port->sends_due_ns : port->report_due_ns;
 
@@ -457,10 +480,10 @@ static bool port_poll(struct transport *transport, int pending)
         port->report_due_ns = NEVER;
         context->host.broken(context, port->broken_rank, "fragments were lost");
     }
-    for (struct fragment *next; (next = TAILQ_FIRST(&port->inbox)) && next->due_ns <= now_ns;) {
+    for (struct fragment *next; (next = inbox_next(port)) && next->due_ns <= now_ns;) {
         fragment_deliver(port, next);
         moved = true;
-        if (port->member->killed || dice_one_in(&network->dice, 2))
+        if (dice_one_in(&network->dice, 2))
             break;
     }
     return sends_advance(port) || moved;
@@ -470,6 +493,11 @@ static bool port_poll(struct transport *transport, int pending)
 static int port_arm(struct transport *transport)
 {
     return port_poll(transport, 0) ? 0 : -1;
+}
+
+static int port_stalled_by(struct transport *transport)
+{
+    return ((struct port *)transport)->stalled_by;
 }
 
 static void port_cancel_reads(struct transport *transport, const void *holder)
@@ -526,6 +554,7 @@ static void member_init(struct network *network, struct member *member, struct c
     static const struct transport_ops ops = { .connect = port_connect,
                                               .poll = port_poll,
                                               .arm = port_arm,
+                                              .stalled_by = port_stalled_by,
                                               .cancel_reads = port_cancel_reads,
                                               .deregister = port_deregister };
 
@@ -534,6 +563,7 @@ static void member_init(struct network *network, struct member *member, struct c
         *port = (struct port){ .transport = { .ops = &ops, .name = "test", .spin_polls = 1 },
                                .network = network,
                                .member = member,
+                               .stalled_by = -1,
                                .sends_due_ns = NEVER,
                                .report_due_ns = NEVER };
         TAILQ_INIT(&port->sends);
@@ -577,22 +607,16 @@ static bool port_drain(struct port *port)
 {
     bool busy = !TAILQ_EMPTY(&port->sends) || !TAILQ_EMPTY(&port->inbox);
     struct context *context = port->member->context;
+    const struct send *send;
 
     context_lock(context);
-    for (struct send *send = TAILQ_FIRST(&port->sends), *next; send; send = next) {
-        struct outgoing *outgoing = send->outgoing;
-
-        next = TAILQ_NEXT(send, others);
-        assert(!outgoing->data);
-        if (port->member->killed) {
-            send_forget(send);
-            outgoing->sent(outgoing);
-        }
+    TAILQ_FOREACH (send, &port->sends, others) {
+        assert(!send->given.data);
+        send->outgoing->taken |= port->member->killed;
     }
     sends_advance(port);
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of the list's head */
-    while (!TAILQ_EMPTY(&port->inbox))
-        fragment_deliver(port, TAILQ_FIRST(&port->inbox));
+    for (struct fragment *next; (next = TAILQ_FIRST(&port->inbox));)
+        fragment_deliver(port, next); /* NOLINT(clang-analyzer-unix.Malloc): it unlinks `next` */
     context_unlock(context);
     return busy;
 }
@@ -652,13 +676,20 @@ int64_t network_due_ns(const struct network *network, int rank)
 
 void network_end(struct network *network, int rank)
 {
-    network->members[rank].ended = true;
+    network->members[rank].ended |= !network->members[rank].killed;
 }
 
-void network_kill_after(struct network *network, int rank, int fragments)
+void network_kill_after(struct network *network, int rank, int fragments, enum death death)
 {
+    network->death = death;
     network->members[rank].kill_countdown = fragments;
-    network->members[rank].ended = network->members[rank].killed = fragments == 0;
+    if (fragments == 0)
+        member_kill(&network->members[rank]);
+}
+
+enum death network_death(const struct network *network)
+{
+    return network->death;
 }
 
 bool network_has_killed(const struct network *network, int rank)

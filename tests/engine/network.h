@@ -10,6 +10,12 @@
 
 #define NEVER INT64_MAX
 
+enum death {
+    DEATH_OF_RANK,
+    DEATH_IN_WRITE, /* which blocks the inbox of the next rank on the node, if there is one */
+    DEATH_OF_NODE,  /* with all its ranks, whose links never close */
+};
+
 /* Gives each context its transports. */
 struct network *network_create(struct context *const *contexts, int size, uint64_t seed);
 
@@ -26,8 +32,9 @@ void network_end(struct network *network, int rank);
 
 /* Once so many more fragments have left or reached the rank, it is killed: from then on nothing
  * leaves or reaches it, so a message may be cut short. */
-void network_kill_after(struct network *network, int rank, int fragments);
+void network_kill_after(struct network *network, int rank, int fragments, enum death death);
 bool network_has_killed(const struct network *network, int rank);
+enum death network_death(const struct network *network);
 
 /* Once the rank has sent so many more fragments, its next is lost, and others to the same peer may
  * follow. Both ends hear a little later that the other is `broken`. */

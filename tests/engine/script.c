@@ -57,6 +57,14 @@ static bool comm_has(const gcoll_comm *comm, int world_rank)
     return false;
 }
 
+static bool comm_has_node(const gcoll_comm *comm, const struct table_node *node)
+{
+    for (int rank = 0; rank < gcoll_size(comm); rank++)
+        if (table_node_of(script.world->table, gcoll_world_rank(comm, rank)) == node)
+            return true;
+    return false;
+}
+
 static bool error_names(int rank, const char *sequel)
 {
     char words[200];
@@ -67,6 +75,8 @@ static bool error_names(int rank, const char *sequel)
 
 static bool trouble_concerns(const struct player *player, const gcoll_comm *comm)
 {
+    if (script.trouble == TROUBLE_TORN_WRITE || script.trouble == TROUBLE_NODE_LOST)
+        return comm_has_node(comm, table_node_of(script.world->table, script.victim));
     if (script.trouble == TROUBLE_NONE || !comm_has(comm, script.victim))
         return false;
     if (script.trouble == TROUBLE_LOSS)
@@ -77,10 +87,16 @@ static bool trouble_concerns(const struct player *player, const gcoll_comm *comm
 static bool error_fits_trouble(int code)
 {
     int victim = script.victim;
+    char lost[NODE_NAME_BYTES + 16];
 
     switch (script.trouble) {
     case TROUBLE_KILL:
+    case TROUBLE_TORN_WRITE:
         return code == GCOLL_ERR_PEER && error_names(victim, "was killed");
+    case TROUBLE_NODE_LOST:
+        snprintf(lost, sizeof(lost), "%s is lost",
+                 table_node_of(script.world->table, victim)->name);
+        return code == GCOLL_ERR_PEER && strstr(gcoll_last_error(), lost);
     case TROUBLE_LOSS:
         return code == GCOLL_ERR_PEER &&
                (error_names(victim, "cannot be reached") ||
@@ -317,7 +333,7 @@ static void round_play(struct player *player, int round)
 /* Without trouble by a split, which communicates, and otherwise from a list. */
 static gcoll_comm *mixed_comm_make(struct player *player)
 {
-    int order[WORLD_MAX_RANKS], size = script.world->size, place = 0, result;
+    int order[WORLD_MAX_RANKS] = { 0 }, size = script.world->size, place = 0, result;
     gcoll_comm *comm = NULL;
 
     dice_shuffle(&player->shared_dice, order, size);
@@ -340,6 +356,9 @@ static gcoll_comm *mixed_comm_make(struct player *player)
 /* False if the rank exits instead. */
 static bool rounds_play(struct player *player)
 {
+    static const enum death deaths[] = { [TROUBLE_KILL] = DEATH_OF_RANK,
+                                         [TROUBLE_TORN_WRITE] = DEATH_IN_WRITE,
+                                         [TROUBLE_NODE_LOST] = DEATH_OF_NODE };
     struct network *network = script.world->network;
 
     for (int round = 0; round < ROUNDS; round++) {
@@ -347,8 +366,9 @@ static bool rounds_play(struct player *player)
 
         if (strikes && script.trouble == TROUBLE_EXIT)
             return false;
-        if (strikes && script.trouble == TROUBLE_KILL)
-            network_kill_after(network, player->rank, dice_magnitude(&player->own_dice, 6));
+        if (strikes && script.trouble >= TROUBLE_KILL && script.trouble <= TROUBLE_NODE_LOST)
+            network_kill_after(network, player->rank, dice_magnitude(&player->own_dice, 6),
+                               deaths[script.trouble]);
         if (strikes && script.trouble == TROUBLE_LOSS)
             network_break_after(network, player->rank, dice_magnitude(&player->own_dice, 5));
         if (dice_one_in(&player->own_dice, 4))

@@ -167,17 +167,27 @@ static void sleepers_wake(void)
             ranks[rank].wake_ns = now_ns;
 }
 
-/* The victim loses its agent, so all its calls fail, and nobody hears of that. */
-static void agent_note_kill(int rank)
+/* A victim loses its agent, so all its calls fail, and nobody hears of that. */
+static void agent_note_kill(int victim)
 {
-    struct message killed = { .kind = MESSAGE_RANK_KILLED, .code = GCOLL_ERR_PEER, .rank = rank };
+    struct message news = { .kind = MESSAGE_RANK_KILLED, .code = GCOLL_ERR_PEER, .rank = victim };
 
-    ranks[rank].killed = true;
-    ranks[rank].mail_ns = now_ns;
-    close(agent.sockets[rank].fd);
-    agent.sockets[rank].fd = -1;
-    snprintf(killed.text, sizeof(killed.text), "%s was killed", own_name(world.contexts[rank]));
-    agent_flood(&killed);
+    for (int rank = 0; rank < world.size; rank++) {
+        if (network_has_killed(world.network, rank)) {
+            ranks[rank].killed = true;
+            ranks[rank].mail_ns = now_ns;
+            close(agent.sockets[rank].fd);
+            agent.sockets[rank].fd = -1;
+        }
+    }
+    if (network_death(world.network) == DEATH_OF_NODE) {
+        news.kind = MESSAGE_NODE_LOST;
+        snprintf(news.text, sizeof(news.text), "%s is lost",
+                 table_node_of(world.table, victim)->name);
+    } else {
+        snprintf(news.text, sizeof(news.text), "%s was killed", own_name(world.contexts[victim]));
+    }
+    agent_flood(&news);
     sleepers_wake();
 }
 

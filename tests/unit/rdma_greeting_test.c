@@ -61,7 +61,7 @@ static void offers_check(bool first_reads, bool second_reads, uint64_t lockable_
     struct transport_host host = { .table = table };
     struct transport links = { .ops = &link_ops };
     struct nic nics[RAILS] = { { .reads = first_reads }, { .reads = second_reads } };
-    struct rail rails[RAILS] = { { .nic = &nics[0] }, { .nic = &nics[1] } };
+    struct rail first = { .nic = &nics[0] }, second = { .nic = &nics[1] };
     struct fabric_endpoint *endpoints[NODES];
 
     for (int i = 0; i < 2 * NODES; i++)
@@ -72,7 +72,7 @@ static void offers_check(bool first_reads, bool second_reads, uint64_t lockable_
                               .driver = &driver,
                               .usable = true,
                               .lockable_bytes = lockable_bytes,
-                              .rails = { &rails[0], &rails[1] },
+                              .rails = { &first, &second },
                               .endpoints = endpoints };
     for (int rank = 1; rank < NODES; rank++) {
         struct endpoint *endpoint = fabric_connect(&fabric.transport, rank);
