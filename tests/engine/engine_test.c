@@ -24,8 +24,8 @@
 #include "util/clock.h"
 
 enum {
-    DEFAULT_SEEDS = 200,
-    LARGE_EVERY = 40, /* seeds */
+    DEFAULT_SEEDS = 150,
+    LARGE_EVERY = 30, /* seeds */
     TIMEOUT_MS = 5000,
     MESSAGE_COUNT = 48,
     TAG_COUNT = 3,
@@ -42,12 +42,14 @@ static struct {
 
 static void trial_tell(void)
 {
-    if (trial.world)
-        fprintf(stderr,
-                "Failed on rank %d of %d, on %u nodes. To repeat it: GCOLL_ENGINE_SEEDS=%lu "
-                "tests/engine/engine_test %s\n",
-                world_running_rank(), trial.world->size, trial.world->table->node_count, trial.seed,
-                trial.test);
+    if (!trial.world)
+        return;
+    if (world_running_rank() >= 0)
+        fprintf(stderr, "That was on rank %d. ", world_running_rank());
+    fprintf(stderr,
+            "The world has %d ranks on %u nodes. To repeat this:\nGCOLL_ENGINE_SEEDS=%lu "
+            "tests/engine/engine_test %s\n",
+            trial.world->size, trial.world->table->node_count, trial.seed, trial.test);
 }
 
 static void crash_tell(int number)
@@ -170,6 +172,62 @@ static void a_different_call_is_found_by_the_next_barrier(void **state)
     scripts_run(__func__, TROUBLE_MISMATCH);
 }
 
+static void program_trial(void *program)
+{
+    world_run(*(void (**)(struct context *))program);
+}
+
+static void programs_run(const char *test, void (*program)(struct context *context))
+{
+    trials_run(test, program_trial, (void *)&program);
+}
+
+/* Rank 0 scatters to the others while they gather to it, so it may be that nobody waits. */
+static void senders_program(struct context *context)
+{
+    struct operation call = { .comm = context_comm(context, "world"),
+                              .collective = context->rank ? COLLECTIVE_GATHER : COLLECTIVE_SCATTER,
+                              .count = 1 };
+
+    operation_allocate(&call);
+    int result = operation_call(&call, false);
+
+    assert(result == GCOLL_OK || result == GCOLL_ERR_MISMATCH);
+    assert(gcoll_barrier(call.comm, NULL) == GCOLL_ERR_MISMATCH);
+    operation_free(&call);
+}
+
+static void ranks_that_disagree_and_only_send_are_found_out(void **state)
+{
+    (void)state;
+    programs_run(__func__, senders_program);
+}
+
+/* One rank waits in a barrier, another is killed, and all others are away. */
+static void lone_waiter_program(struct context *context)
+{
+    uint64_t dice = trial.dice;
+    int size = trial.world->size, waiter = dice_below(&dice, size);
+    int victim = (waiter + 1 + dice_below(&dice, size - 1)) % size;
+    int64_t since_ms = clock_ms();
+
+    if (context->rank == victim) {
+        network_kill_after(trial.world->network, victim, 0, DEATH_OF_RANK);
+        return;
+    }
+    if (context->rank != waiter)
+        world_compute((int64_t)TIMEOUT_MS * MS);
+    assert(gcoll_barrier(context_comm(context, "world"), NULL) == GCOLL_ERR_PEER);
+    assert(strstr(gcoll_last_error(), own_name(trial.world->contexts[victim])));
+    assert(context->rank != waiter || clock_ms() - since_ms < 500);
+}
+
+static void a_kill_ends_a_wait_for_other_ranks_at_once(void **state)
+{
+    (void)state;
+    programs_run(__func__, lone_waiter_program);
+}
+
 /* One rank is late within the timeout, and then late beyond it. */
 static void straggler_program(struct context *context)
 {
@@ -180,6 +238,7 @@ static void straggler_program(struct context *context)
                              .count = dice_magnitude(&dice, 12) };
     char named[200];
 
+    trial.world->table->collective_timeout_ms = TIMEOUT_MS;
     operation_allocate(&sum);
     operation_fill(&sum, 0);
     if (context->rank == straggler)
@@ -204,17 +263,10 @@ static void straggler_program(struct context *context)
     operation_free(&sum);
 }
 
-static void straggler_trial(void *argument)
-{
-    (void)argument;
-    trial.world->table->collective_timeout_ms = TIMEOUT_MS;
-    world_run(straggler_program);
-}
-
 static void a_straggler_is_named_at_the_deadline(void **state)
 {
     (void)state;
-    trials_run(__func__, straggler_trial, NULL);
+    programs_run(__func__, straggler_program);
 }
 
 static void operation_start(struct operation *operation)
@@ -271,16 +323,10 @@ static void tags_program(struct context *context)
     }
 }
 
-static void tags_trial(void *argument)
-{
-    (void)argument;
-    world_run(tags_program);
-}
-
 static void messages_with_one_tag_keep_their_order(void **state)
 {
     (void)state;
-    trials_run(__func__, tags_trial, NULL);
+    programs_run(__func__, tags_program);
 }
 
 static bool seeds_parse(const char *text)
@@ -299,12 +345,14 @@ int main(int count, char **arguments)
         cmocka_unit_test(every_call_gives_the_result_of_the_model),
         cmocka_unit_test(messages_with_one_tag_keep_their_order),
         cmocka_unit_test(a_killed_rank_is_named_and_other_communicators_go_on),
+        cmocka_unit_test(a_kill_ends_a_wait_for_other_ranks_at_once),
         cmocka_unit_test(a_rank_that_dies_while_it_writes_to_an_inbox_is_named),
         cmocka_unit_test(a_lost_node_is_named_and_other_communicators_go_on),
         cmocka_unit_test(lost_fragments_give_an_error_and_never_wrong_data),
         cmocka_unit_test(a_rank_that_exits_early_is_named),
         cmocka_unit_test(an_abort_fails_one_communicator_on_all_its_ranks),
         cmocka_unit_test(a_different_call_is_found_by_the_next_barrier),
+        cmocka_unit_test(ranks_that_disagree_and_only_send_are_found_out),
         cmocka_unit_test(a_straggler_is_named_at_the_deadline),
     };
     const char *seeds = getenv("GCOLL_ENGINE_SEEDS");

@@ -15,7 +15,7 @@ enum {
     MAX_STALLS = 4,
     MAX_REPORT_NS = 100000000,
     MAX_FRAGMENTS = 8, /* of a message, on average */
-    MAX_HOLDERS = 64,
+    MAX_REGISTRATIONS = 256,
     MAX_IDLE_POLLS = 1000000,
 };
 
@@ -61,8 +61,8 @@ struct port {
     int broken_rank;
     int stalled_by; /* or -1 */
     unsigned pass;
-    const void *holders[MAX_HOLDERS]; /* of memory registrations */
-    int holder_count;
+    struct held_buffer registrations[MAX_REGISTRATIONS];
+    int registration_count;
 };
 
 struct member {
@@ -103,16 +103,16 @@ static int64_t arrival_draw(struct network *network)
     return clock_ns() + (stalls ? STALL_NS : dice_magnitude(&network->dice, network->delay_bits));
 }
 
-static void holder_register(struct port *port, const struct held_buffer *buffer, const char *start,
+static void buffer_register(struct port *port, const struct held_buffer *buffer, const char *start,
                             size_t bytes)
 {
     assert(buffer->holder && start >= buffer->start &&
            start + bytes <= buffer->start + buffer->bytes);
-    for (int i = 0; i < port->holder_count; i++)
-        if (port->holders[i] == buffer->holder)
+    for (int i = 0; i < port->registration_count; i++)
+        if (!memcmp(&port->registrations[i], buffer, sizeof(*buffer)))
             return;
-    assert(port->holder_count < MAX_HOLDERS);
-    port->holders[port->holder_count++] = buffer->holder;
+    assert(port->registration_count < MAX_REGISTRATIONS);
+    port->registrations[port->registration_count++] = *buffer;
 }
 
 /* The engine must leave a message alone while the transport holds it. */
@@ -168,7 +168,7 @@ static void member_kill(struct member *member)
     member->ended = network->death != DEATH_OF_NODE;
     for (uint32_t i = 0; i < node->count && network->death == DEATH_OF_NODE; i++)
         network->members[neighbours[i]].killed = true;
-    if (network->death == DEATH_IN_WRITE)
+    if (network->death == DEATH_IN_WRITE && node->count > 1)
         network->members[neighbours[(context->local + 1) % node->count]].ports[0].stalled_by =
             context->rank;
 }
@@ -296,7 +296,7 @@ static bool channel_send(struct endpoint *endpoint, struct outgoing *outgoing)
            outgoing->frame.total <= endpoint->max_ordered_bytes);
     if (outgoing->buffer.holder) {
         assert(endpoint->exposes && outgoing->frame.kind == FRAME_DATA);
-        holder_register(port, &outgoing->buffer, outgoing->data, outgoing->frame.total);
+        buffer_register(port, &outgoing->buffer, outgoing->data, outgoing->frame.total);
     }
     outgoing->taken = false;
     outgoing->writing = 0;
@@ -423,7 +423,7 @@ static bool read_begin(struct port *port, struct fragment *fragment)
         host->target(host->context, port_rank(fragment->channel->from), &fragment->frame, &buffer);
     if (!fragment->target)
         return false;
-    holder_register(port, &buffer, fragment->target, fragment->frame.total);
+    buffer_register(port, &buffer, fragment->target, fragment->frame.total);
     fragment->holder = buffer.holder;
     fragment->due_ns = arrival_draw(port->network);
     inbox_insert(fragment);
@@ -519,9 +519,9 @@ static void port_deregister(struct transport *transport, const void *holder)
         assert(fragment->holder != holder);
     TAILQ_FOREACH (send, &port->sends, others)
         assert(send->given.buffer.holder != holder);
-    for (int i = 0; i < port->holder_count; i++)
-        if (port->holders[i] == holder)
-            port->holders[i] = port->holders[--port->holder_count];
+    for (int i = port->registration_count - 1; i >= 0; i--)
+        if (port->registrations[i].holder == holder)
+            port->registrations[i] = port->registrations[--port->registration_count];
 }
 
 static struct endpoint *port_connect(struct transport *transport, int rank)
@@ -653,7 +653,7 @@ void network_settle(struct network *network)
             busy |= port_drain(&network->members[i / 2].ports[i % 2]);
     }
     for (int from = 0; from < network->size; from++) {
-        assert(network->members[from].ports[1].holder_count == 0);
+        assert(network->members[from].ports[1].registration_count == 0);
         for (int to = 0; to < network->size; to++)
             credit_check(network, from, to);
     }
@@ -705,6 +705,18 @@ void network_break_after(struct network *network, int rank, int fragments)
 int network_broken_peer(const struct network *network)
 {
     return network->broken_peer;
+}
+
+bool network_has_registered(const struct network *network, int rank, const void *start,
+                            size_t bytes)
+{
+    const struct port *port = &network->members[rank].ports[1];
+
+    for (int i = 0; i < port->registration_count; i++)
+        if (ranges_overlap(port->registrations[i].start, port->registrations[i].bytes, start,
+                           bytes))
+            return true;
+    return false;
 }
 
 bool network_uses(const struct network *network, int rank, const void *start, size_t bytes)

@@ -44,3 +44,6 @@ int network_broken_peer(const struct network *network);
 
 /* Whether the transport may still read or write any of these bytes. */
 bool network_uses(const struct network *network, int rank, const void *start, size_t bytes);
+/* Whether any of them is registered, and so must stay mapped. */
+bool network_has_registered(const struct network *network, int rank, const void *start,
+                            size_t bytes);

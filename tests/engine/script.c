@@ -20,6 +20,9 @@ enum {
     MANY_RANKS_BITS = 16,
     LARGE_BITS = 19,
     LARGE_ODDS = 4,
+    /* The least that the engine registers: for one use, and for a request that is repeated. */
+    SINGLE_USE_COUNT = 1 << 19,
+    REPEATED_COUNT = 1 << 14,
 };
 
 enum {
@@ -143,9 +146,13 @@ static bool run_judge(struct player *player, const struct operation *operation, 
 /* A failed call's buffers are kept to the end, to see that nothing touches them. */
 static void operation_retire(struct player *player, struct operation *operation, bool went_well)
 {
+    const struct network *network = script.world->network;
     int result = gcoll_request_free(operation->request);
 
     assert(result == GCOLL_OK);
+    assert(!network_has_registered(network, player->rank, operation->in, operation->in_count * 4));
+    assert(
+        !network_has_registered(network, player->rank, operation->out, operation->out_count * 4));
     if (went_well) {
         operation_free(operation);
     } else {
@@ -295,6 +302,18 @@ static void operation_garble(struct operation *operation, uint64_t *dice)
             (kind + 1 + dice_below(dice, COLLECTIVE_SEND - 1)) % COLLECTIVE_SEND;
 }
 
+/* Makes the call one whose buffers are registered, which chance alone would seldom do. */
+static void operation_enlarge(struct operation *operation, bool blocks)
+{
+    if (!blocks) {
+        operation->collective = COLLECTIVE_SEND;
+        operation->count = REPEATED_COUNT + operation->salt % REPEATED_COUNT;
+    } else if (script.bits == LARGE_BITS) {
+        operation->collective = COLLECTIVE_BROADCAST;
+        operation->count = SINGLE_USE_COUNT;
+    }
+}
+
 static void round_play(struct player *player, int round)
 {
     struct operation operations[MAX_OPERATIONS];
@@ -312,6 +331,8 @@ static void round_play(struct player *player, int round)
 
         *operation = operation_draw(player, aimed ? script.slot : slot,
                                     garbled ? COLLECTIVE_SEND : COLLECTIVE_RECV);
+        if (troubled && call == 0 && !garbled && dice_one_in(dice, 2))
+            operation_enlarge(operation, blocks);
         if (garbled && strikes)
             operation_garble(operation, &player->own_dice);
         if (operation->collective == COLLECTIVE_SEND)
