@@ -4,9 +4,11 @@
  *
  * An endpoint carries messages to one peer, cut into fragments that each say where they belong. The
  * receiver always takes what comes, so no message holds up another for long. Each fragment arrives
- * exactly once, or else the transport reports the peer as `broken`. A transport calls its host only
- * from `poll`, `arm`, `link_changed` or a watcher; from `send`, it only asks for a link or rings a
- * doorbell. Operations marked as optional may be NULL. */
+ * exactly once, or else the transport reports the peer as `broken`; once an ordered message is
+ * lost, no later one may arrive. Two messages whose `id` is 0 must not be interleaved.
+ *
+ * A transport calls its host only from `poll`, `arm`, `link_changed` or a watcher; from `send`, it
+ * only asks for a link or rings a doorbell. Operations marked as optional may be NULL. */
 #pragma once
 
 #include <stdbool.h>
@@ -52,7 +54,8 @@ struct endpoint {
 struct endpoint_ops {
     /* True if the message has left. Otherwise the transport calls its `sent` later. */
     bool (*send)(struct endpoint *endpoint, struct outgoing *outgoing);
-    /* The transport forgets the message and its data. The peer may get a part of it. */
+    /* The transport forgets the message and its data. What it has taken, by `taken` and
+     * the frame's offset, still arrives, and the sender gets back the credit for the rest. */
     void (*cancel)(struct endpoint *endpoint, struct outgoing *outgoing);
     /* True once all that the peer ever sent has been delivered, and it will send no more. */
     bool (*has_ended)(struct endpoint *endpoint);

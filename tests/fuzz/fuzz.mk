@@ -26,8 +26,10 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack doctor/doctor_slurm \
 		status/status_print status/status_report status/status_node status/status_slurm) \
-	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop
-objects := $(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c)))
+	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop \
+	tests/engine/context_fixture
+# The fixture has a pool of its own, which hides nothing from ASan.
+objects := $(filter-out %/pool.o,$(patsubst $(top)/%.c,%.o,$(wildcard $(patterns:%=$(top)/%.c))))
 targets := $(patsubst $(top)/tests/fuzz/%_fuzz.c,%,$(wildcard $(top)/tests/fuzz/*_fuzz.c))
 
 all: $(targets)

@@ -9,8 +9,8 @@
 
 static bool was_called_before_free(const struct comm_set *comms, const struct envelope *theirs)
 {
-    for (const struct freed_comm *each = comms->freed; each < comms->freed + FREED_COMMS_KEPT;
-         each++)
+    for (const struct freed_comm *each = comms->freed;
+         each < comms->freed + FREED_COMMS_KEPT && each->id; each++)
         if (each->id == theirs->comm)
             return (int32_t)(each->next_number - theirs->number) > 0;
     return false;

@@ -88,9 +88,10 @@ int main(int argc, char **argv)
     int result = allreduce(comm, request, data, straggles);
 
     if (!straggles)
-        printf("%s\n", result == GCOLL_OK            ? "finished"
-                       : result == GCOLL_ERR_TIMEOUT ? gcoll_last_error()
-                                                     : "another error");
+        printf("%s\n", result == GCOLL_OK ? "finished"
+                       : result == GCOLL_ERR_TIMEOUT || result == GCOLL_ERR_PEER
+                           ? gcoll_last_error()
+                           : "another error");
     fflush(stdout);
     gate_await("go");
     return EXIT_SUCCESS;
