@@ -9,12 +9,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "config/algorithm_names.h"
 #include "core/fault/failure.h"
 #include "tests/engine/dice.h"
 #include "tests/engine/fiber.h"
 #include "tests/unit/table_fixture.h"
-#include "util/rank_list.h"
+#include "util/ranges.h"
 
 enum {
     START_MS = 1000,
