@@ -54,6 +54,6 @@ enum link_kind {
     LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
     LINK_PING,
     LINK_PONG,
-    LINK_REPEAT, /* a packet retransmitted from the sender's journal */
-    LINK_PROVEN, /* the sender's probes have left on all lanes, and the peer's have come */
+    LINK_RETRANSMIT, /* a packet retransmitted from the sender's journal */
+    LINK_PROVEN,     /* the sender's probes have left on all lanes, and the peer's have come */
 };

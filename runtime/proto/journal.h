@@ -1,6 +1,6 @@
 /* The format of a rank's journal: the packets that it has sent over a fabric and that are not yet
  * acknowledged. A fabric's endpoints die with their process, so the rank sends from memory that it
- * shares with its agent. When the rank has gone, the agent retransmits the unacknowledged ("owed")
+ * shares with its agent. When the rank has gone, the agent retransmits the unacknowledged
  * packets on the rank's TCP links.
  *
  * The memory is a row of chunks, each filled with entries from its start. */
@@ -19,7 +19,7 @@ struct journal_entry {
     uint32_t room; /* the bytes up to the next entry; 0 ends the chunk */
     /* How many of the following bytes are unacknowledged. The rank stores this last, and clears it
      * once they have arrived. */
-    _Atomic uint32_t owed;
+    _Atomic uint32_t unacked;
     uint32_t rank, rail; /* the link */
 };
 
@@ -29,7 +29,7 @@ _Static_assert(sizeof(struct journal_entry) == 16, "the journal's format changed
 struct journal_packet {
     uint32_t rank, rail;
     const void *data;
-    size_t owed;
+    size_t unacked;
 };
 
 /* Reads the next entry from offset `at` of a journal of `size` bytes, and moves `at` beyond it. An
@@ -42,8 +42,8 @@ static inline bool journal_next(const void *journal, size_t size, size_t *at,
         const struct journal_entry *entry = (const void *)((const char *)journal + *at);
         size_t room = entry->room;
 
-        *packet = (struct journal_packet){ entry->rank, entry->rail, entry + 1, entry->owed };
-        if (room >= sizeof(*entry) + packet->owed && room <= end - *at &&
+        *packet = (struct journal_packet){ entry->rank, entry->rail, entry + 1, entry->unacked };
+        if (room >= sizeof(*entry) + packet->unacked && room <= end - *at &&
             room % sizeof(*entry) == 0) {
             *at += room;
             return true;

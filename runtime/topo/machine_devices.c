@@ -1,7 +1,6 @@
 /* Tells GPUs and NICs from other PCI functions, and keeps them in PCI order. */
 #include "topo/machine_devices.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

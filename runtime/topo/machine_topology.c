@@ -1,6 +1,5 @@
 /* Reads PCI functions out of an hwloc topology that was loaded with its I/O objects. */
 #include <stdio.h>
-#include <string.h>
 
 #include "topo/machine_devices.h"
 

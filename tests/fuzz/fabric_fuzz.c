@@ -49,7 +49,7 @@ void fuzz_seeds(void)
         packet.header.number = packet.header.kind = kind;
         seed_append_record(ON_FABRIC, &packet, sizes[kind]);
     }
-    link_seed(LINK_REPEAT, &packet, sizes[PACKET_FRAGMENT]);
+    link_seed(LINK_RETRANSMIT, &packet, sizes[PACKET_FRAGMENT]);
     seed_end();
     link_seed(LINK_PING, "", 0);
     link_seed(LINK_REFUSAL, "no device", 9);
@@ -85,9 +85,9 @@ void lane_confirm(struct lane *lane, uint32_t acknowledged)
     lane->confirmed = acknowledged;
 }
 
-void pull_add(struct lane *lane, const struct rget_note *note)
+void get_add(struct lane *lane, const struct rget_note *note)
 {
-    assert(++lane->pull_count <= LANE_RGETS && note->frame.length <= RGET_BYTES);
+    assert(++lane->get_count <= LANE_RGETS && note->frame.length <= RGET_BYTES);
     bytes_touch(note, sizeof(*note));
 }
 

@@ -15,12 +15,12 @@ bool fuzz_input(void *data, size_t size)
 {
     static _Alignas(struct journal_entry) char chunk[JOURNAL_CHUNK_BYTES];
     struct journal_packet packet;
-    size_t owed = 0;
+    size_t unacked = 0;
 
     memcpy(chunk, data, size);
-    for (size_t at = 0; journal_next(chunk, sizeof(chunk), &at, &packet); owed += packet.owed)
-        assert(at <= sizeof(chunk) && (const char *)packet.data + packet.owed <= chunk + at);
+    for (size_t at = 0; journal_next(chunk, sizeof(chunk), &at, &packet); unacked += packet.unacked)
+        assert(at <= sizeof(chunk) && (const char *)packet.data + packet.unacked <= chunk + at);
     memset(chunk, 0, size);
-    assert(owed < JOURNAL_CHUNK_BYTES);
-    return owed > 0;
+    assert(unacked < JOURNAL_CHUNK_BYTES);
+    return unacked > 0;
 }

@@ -50,7 +50,7 @@ void lane_confirm(struct lane *lane, uint32_t acknowledged)
     lane->confirmed = acknowledged;
 }
 
-void pull_add(struct lane *lane, const struct rget_note *note)
+void get_add(struct lane *lane, const struct rget_note *note)
 {
     others += lane && note;
 }

@@ -1,6 +1,4 @@
 /* Checks the kernel's settings: resource limits, and ARP and IPv6 where NICs share a subnet. */
-#include <stdio.h>
-#include <string.h>
 
 #include "cli/doctor/doctor.h"
 #include "topo/ports.h"

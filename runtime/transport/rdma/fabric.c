@@ -57,7 +57,7 @@ static bool endpoint_is_idle(const struct fabric_endpoint *endpoint)
     for (int i = 0; i < endpoint->lane_count; i++) {
         const struct lane *lane = &endpoint->lanes[i];
 
-        if (lane->posted || lane->stalled || lane->must_tell || lane->pull_count)
+        if (lane->posted || lane->stalled || lane->must_ack || lane->get_count)
             return false;
     }
     return TAILQ_EMPTY(&endpoint->queue);

@@ -50,7 +50,7 @@ struct work {
 };
 
 /* A range of bytes within a registered region. */
-struct extent {
+struct sge {
     char *start;
     size_t bytes;
     struct region *region;
@@ -59,7 +59,7 @@ struct extent {
 enum region_use {
     REGION_SENT,
     REGION_FILLED,
-    REGION_LENT /* peers read it by RDMA */
+    REGION_EXPOSED /* peers read it by RDMA */
 };
 
 /* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". */
@@ -81,10 +81,10 @@ struct fabric_driver {
     void (*unpin)(struct region *region);
 
     /* Posts a buffer for a packet from any peer. */
-    int (*receive)(struct nic *nic, struct work *work, struct extent to);
-    int (*send)(struct connection *connection, struct work *work, struct extent from);
+    int (*receive)(struct nic *nic, struct work *work, struct sge to);
+    int (*send)(struct connection *connection, struct work *work, struct sge from);
     /* An RDMA read. With `fenced`, it begins only when the earlier reads have ended. */
-    int (*read)(struct connection *connection, struct work *work, struct extent to, uint64_t from,
+    int (*read)(struct connection *connection, struct work *work, struct sge to, uint64_t from,
                 uint64_t remote_key, bool fenced);
 
     /* Gives the number of operations that have finished. */

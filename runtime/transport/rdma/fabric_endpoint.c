@@ -35,7 +35,7 @@ void endpoint_disconnect(struct fabric_endpoint *endpoint)
 
         if (lane->connection)
             endpoint->fabric->driver->disconnect(lane->connection);
-        pulls_abandon(lane);
+        gets_abandon(lane);
         rgets_abandon(lane);
     }
 }
@@ -197,7 +197,7 @@ struct endpoint *fabric_connect(struct transport *transport, int rank)
         lane->rail_index = bits_nth(rails, ((fabric->host->rank + rank) / 2 + i) % count);
         lane->endpoint = endpoint;
         TAILQ_INIT(&lane->packets);
-        TAILQ_INIT(&lane->pulls);
+        TAILQ_INIT(&lane->gets);
     }
     fabric->endpoints[rank] = endpoint;
     SLIST_INSERT_HEAD(&fabric->all, endpoint, all);

@@ -131,7 +131,7 @@ void endpoint_probe(struct fabric_endpoint *endpoint)
     if (endpoint->state != ENDPOINT_CONNECTED)
         return;
     for (int i = 0; i < endpoint->lane_count; i++)
-        endpoint->lanes[i].must_tell = true;
+        endpoint->lanes[i].must_ack = true;
     endpoint_set_state(endpoint, ENDPOINT_PROBING);
     endpoint->moved = true;
     endpoint_make_busy(endpoint);
@@ -171,7 +171,7 @@ static void refusal_take(struct fabric_endpoint *endpoint, const char *cause)
 static void ping_answer(struct fabric_endpoint *endpoint)
 {
     for (int i = 0; i < endpoint->lane_count && endpoint->state == ENDPOINT_OPEN; i++)
-        endpoint->lanes[i].must_tell = true;
+        endpoint->lanes[i].must_ack = true;
     endpoint_make_busy(endpoint);
     link_tell(endpoint, LINK_PONG, NULL, 0);
 }
@@ -199,7 +199,7 @@ static void link_message_take(struct fabric_endpoint *endpoint, enum link_kind k
         endpoint->pongs += endpoint->pinged;
         endpoint->pinged = false;
         break;
-    case LINK_REPEAT:
+    case LINK_RETRANSMIT:
         packet_take(endpoint->fabric, data, bytes);
         break;
     }

@@ -1,4 +1,4 @@
-/* Loads the fabric's module, opens rails and posts their receive buffers ("inboxes"). The program's
+/* Loads the fabric's module, opens rails and posts their receive buffers. The program's
  * signal handlers and mask are left as they were. */
 #include <errno.h>
 #include <fcntl.h>
@@ -18,16 +18,16 @@
 
 enum {
     /* Puts a packet's payload on a cache line. */
-    INBOX_HEAD_BYTES = 128,
+    RECEIVE_HEAD_BYTES = 128,
     RAIL_DESCRIPTORS = 16,
     SPARE_DESCRIPTORS = 64,
     MIN_LOCKED_MIB = 64,
 };
 
-struct inbox {
+struct receive {
     struct work work;
     struct rail *rail;
-    struct extent extent;
+    struct sge sge;
 };
 
 /* Libraries under libfabric install handlers for these signals when they are loaded. */
@@ -108,7 +108,7 @@ static rlim_t memory_limit_raise(void)
 void rail_refill(struct rail *rail)
 {
     for (struct work *work; (work = STAILQ_FIRST(&rail->unposted));) {
-        if (rail->fabric->driver->receive(rail->nic, work, ((struct inbox *)work)->extent) < 0)
+        if (rail->fabric->driver->receive(rail->nic, work, ((struct receive *)work)->sge) < 0)
             return;
         STAILQ_REMOVE_HEAD(&rail->unposted, next);
     }
@@ -116,13 +116,13 @@ void rail_refill(struct rail *rail)
 
 /* A failed receive came from an unauthenticated sender, or its sender sees the failure too. The
  * buffer is posted again by the next poll, so that the reply to the packet leaves first. */
-static void inbox_filled(struct work *work)
+static void receive_filled(struct work *work)
 {
-    struct inbox *inbox = (struct inbox *)work;
+    struct receive *receive = (struct receive *)work;
 
-    if (!work->error && work->bytes <= inbox->extent.bytes)
-        packet_take(inbox->rail->fabric, inbox->extent.start, work->bytes);
-    STAILQ_INSERT_TAIL(&inbox->rail->unposted, work, next);
+    if (!work->error && work->bytes <= receive->sge.bytes)
+        packet_take(receive->rail->fabric, receive->sge.start, work->bytes);
+    STAILQ_INSERT_TAIL(&receive->rail->unposted, work, next);
 }
 
 static int memory_fail(struct error *error)
@@ -139,35 +139,35 @@ static int rail_buffers_allocate(struct rail *rail, struct error *error)
 {
     struct fabric *fabric = rail->fabric;
     const struct fabric_driver *driver = fabric->driver;
-    size_t stride = INBOX_HEAD_BYTES + rail->nic->fragment_bytes;
+    size_t stride = RECEIVE_HEAD_BYTES + rail->nic->fragment_bytes;
     size_t copies_bytes = FABRIC_CONNECTION_DEPTH * sizeof(uint64_t);
     size_t bytes = rail->nic->receive_count * stride +
                    (rail->nic->reads ? BOUNCE_COUNT * RGET_BYTES + copies_bytes : 0);
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct inbox *inboxes = calloc(rail->nic->receive_count, sizeof(*inboxes));
+    struct receive *receives = calloc(rail->nic->receive_count, sizeof(*receives));
 
-    if (memory == MAP_FAILED || !inboxes ||
-        !(rail->inbox_region = driver->pin(rail->nic, memory, bytes, REGION_FILLED)) ||
+    if (memory == MAP_FAILED || !receives ||
+        !(rail->receive_region = driver->pin(rail->nic, memory, bytes, REGION_FILLED)) ||
         (rail->nic->reads &&
          !(rail->token_region = driver->pin(rail->nic, (void *)fabric->tokens,
-                                            sizeof(fabric->tokens), REGION_LENT)))) {
+                                            sizeof(fabric->tokens), REGION_EXPOSED)))) {
         memory_fail(error);
-        if (rail->inbox_region)
-            driver->unpin(rail->inbox_region);
+        if (rail->receive_region)
+            driver->unpin(rail->receive_region);
         if (memory != MAP_FAILED)
             munmap(memory, bytes);
-        free(inboxes);
+        free(receives);
         return -1;
     }
-    rail->inboxes = inboxes;
+    rail->receives = receives;
     for (int i = 0; i < rail->nic->receive_count; i++, memory += stride) {
-        inboxes[i] = (struct inbox){
-            .work.finished = inbox_filled,
+        receives[i] = (struct receive){
+            .work.finished = receive_filled,
             .rail = rail,
-            .extent = { memory + INBOX_HEAD_BYTES - PACKET_OVERHEAD_BYTES,
-                        PACKET_OVERHEAD_BYTES + rail->nic->fragment_bytes, rail->inbox_region },
+            .sge = { memory + RECEIVE_HEAD_BYTES - PACKET_OVERHEAD_BYTES,
+                     PACKET_OVERHEAD_BYTES + rail->nic->fragment_bytes, rail->receive_region },
         };
-        STAILQ_INSERT_TAIL(&rail->unposted, &inboxes[i].work, next);
+        STAILQ_INSERT_TAIL(&rail->unposted, &receives[i].work, next);
     }
     for (; rail->nic->reads && rail->bounce_count < BOUNCE_COUNT; memory += RGET_BYTES)
         rail->bounces[rail->bounce_count++] = memory;

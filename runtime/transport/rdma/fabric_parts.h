@@ -64,7 +64,7 @@ struct packet {
     struct lane *lane;
     size_t bytes;
     struct outgoing *owner; /* the message, which has not left until this packet has */
-    bool owed, in_use;      /* not yet acknowledged by the peer; not yet completed by the NIC */
+    bool unacked, in_use;   /* not yet acknowledged by the peer; not yet completed by the NIC */
 };
 
 struct rail {
@@ -73,8 +73,8 @@ struct rail {
     int index;
     struct nic *nic;
     int posted;
-    struct region *inbox_region, *token_region;
-    struct inbox *inboxes;
+    struct region *receive_region, *token_region;
+    struct receive *receives;
     STAILQ_HEAD(, work) unposted; /* receives that the NIC has not taken yet */
     char *bounces[BOUNCE_COUNT];
     int bounce_count;
@@ -95,12 +95,12 @@ struct lane {
     TAILQ_HEAD(, packet) packets;
     struct packet *stalled; /* a packet that the NIC has not taken yet */
 
-    uint32_t received, told;
-    size_t untold_bytes;
-    bool must_tell;
+    uint32_t received, acked;
+    size_t unacked_bytes;
+    bool must_ack;
     LIST_HEAD(, held_packet) held; /* packets that came out of order */
-    TAILQ_HEAD(, pull) pulls;
-    int pull_count;
+    TAILQ_HEAD(, get) gets;
+    int get_count;
 };
 
 enum endpoint_state {
@@ -248,7 +248,7 @@ void endpoint_watch(struct fabric_endpoint *endpoint, int64_t now_ms);
 struct packet *slot_take(struct fabric *fabric, size_t payload_bytes);
 void slot_give(struct fabric *fabric, struct packet *packet);
 struct region *slot_region(const struct packet *packet, const struct rail *rail);
-void slot_owe(struct packet *packet, int rank, uint32_t link_rail);
+void slot_record(struct packet *packet, int rank, uint32_t link_rail);
 
 /* fabric_send.c */
 bool fabric_send(struct endpoint *endpoint, struct outgoing *outgoing);
@@ -275,8 +275,8 @@ void rget_returned(struct lane *lane, uint64_t index);
 void rgets_revoke(struct fabric *fabric, const struct outgoing *outgoing);
 void rgets_abandon(struct lane *lane);
 
-/* fabric_pull.c */
-void pull_add(struct lane *lane, const struct rget_note *note);
-bool pulls_advance(struct lane *lane);
-void pulls_abandon(struct lane *lane);
+/* fabric_get.c */
+void get_add(struct lane *lane, const struct rget_note *note);
+bool gets_advance(struct lane *lane);
+void gets_abandon(struct lane *lane);
 void fabric_cancel_reads(struct transport *transport, const void *holder);

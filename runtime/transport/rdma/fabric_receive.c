@@ -20,10 +20,10 @@ static void packet_apply(struct lane *lane, const struct packet_header *header, 
     size_t body = size - sizeof(*header);
 
     lane->received++;
-    lane->untold_bytes += size;
-    if (header->urgent || lane->received - lane->told >= WINDOW_PACKETS / 2 ||
-        lane->untold_bytes >= WINDOW_BYTES / 2) {
-        lane->must_tell = true;
+    lane->unacked_bytes += size;
+    if (header->urgent || lane->received - lane->acked >= WINDOW_PACKETS / 2 ||
+        lane->unacked_bytes >= WINDOW_BYTES / 2) {
+        lane->must_ack = true;
         endpoint_make_busy(endpoint);
     }
     if (header->kind == PACKET_FRAGMENT && body >= sizeof(*frame) &&
@@ -32,8 +32,8 @@ static void packet_apply(struct lane *lane, const struct packet_header *header, 
                                         (const char *)(frame + 1));
     else if (header->kind == PACKET_RGET && body == sizeof(struct rget_note) &&
              frame->length <= RGET_BYTES && frame_is_within(frame) &&
-             lane->pull_count < LANE_RGETS && lane->rail->nic->reads)
-        pull_add(lane, (const struct rget_note *)frame);
+             lane->get_count < LANE_RGETS && lane->rail->nic->reads)
+        get_add(lane, (const struct rget_note *)frame);
     else if (header->kind == PACKET_RETURN && body == sizeof(uint64_t))
         rget_returned(lane, *(const uint64_t *)(header + 1));
     else

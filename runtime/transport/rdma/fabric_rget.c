@@ -19,7 +19,7 @@ bool rget_offer(struct lane *lane, struct outgoing *outgoing)
     struct fabric *fabric = lane->endpoint->fabric;
     struct frame *frame = &outgoing->frame;
     struct rget *rget = lane->endpoint->endpoint.exposes ? rget_find_free(fabric) : NULL;
-    struct pin *pin = rget ? pin_get(lane->rail, &outgoing->buffer, REGION_LENT) : NULL;
+    struct pin *pin = rget ? pin_get(lane->rail, &outgoing->buffer, REGION_EXPOSED) : NULL;
     size_t left = frame->total - frame->offset;
 
     if (!pin)

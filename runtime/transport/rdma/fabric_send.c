@@ -11,7 +11,7 @@ enum {
     /* Peers delay acknowledgements, to save packets, until this much memory is held for them. */
     URGENT_BYTES = 4 << 20,
     /* With no more than this in flight, a provider has no reason to queue a short packet. */
-    PROMPT_BACKLOG_BYTES = 32 << 10,
+    INJECT_BACKLOG_BYTES = 32 << 10,
 };
 
 void outgoing_part_left(struct outgoing **owner)
@@ -25,7 +25,7 @@ void outgoing_part_left(struct outgoing **owner)
 
 static void packet_retire(struct packet *packet)
 {
-    if (packet->owed || packet->in_use || packet->owner)
+    if (packet->unacked || packet->in_use || packet->owner)
         return;
     TAILQ_REMOVE(&packet->lane->packets, packet, others);
     slot_give(packet->lane->endpoint->fabric, packet);
@@ -50,7 +50,7 @@ static void packet_finished(struct work *work)
 static void packet_post(struct packet *packet)
 {
     struct lane *lane = packet->lane;
-    struct extent from = { (char *)packet->header, packet->bytes, slot_region(packet, lane->rail) };
+    struct sge from = { (char *)packet->header, packet->bytes, slot_region(packet, lane->rail) };
     int result = lane->endpoint->fabric->driver->send(lane->connection, &packet->work, from);
 
     lane->stalled = result < 0 ? packet : NULL;
@@ -67,7 +67,7 @@ static bool packet_is_injected(const struct packet *packet)
 
     return !lane->stalled &&
            (limit == SIZE_MAX ||
-            (packet->bytes <= limit && lane->unconfirmed_bytes <= PROMPT_BACKLOG_BYTES));
+            (packet->bytes <= limit && lane->unconfirmed_bytes <= INJECT_BACKLOG_BYTES));
 }
 
 static struct packet *packet_make(struct lane *lane, size_t payload_bytes)
@@ -113,15 +113,15 @@ bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, siz
     packet->lane = lane;
     packet->bytes = sizeof(*packet->header) + head_bytes + payload_bytes;
     packet->in_use = true;
-    packet->owed = kind != PACKET_ACK;
-    if (packet->owed) {
-        slot_owe(packet, endpoint->endpoint.rank, endpoint->link_rail);
+    packet->unacked = kind != PACKET_ACK;
+    if (packet->unacked) {
+        slot_record(packet, endpoint->endpoint.rank, endpoint->link_rail);
         lane->sent++;
         lane->unconfirmed_bytes += packet->bytes;
     }
-    lane->told = lane->received;
-    lane->untold_bytes = 0;
-    lane->must_tell = false;
+    lane->acked = lane->received;
+    lane->unacked_bytes = 0;
+    lane->must_ack = false;
     TAILQ_INSERT_TAIL(&lane->packets, packet, others);
     packet_post(packet);
     packet->owner = packet_is_injected(packet) ? NULL : owner;
@@ -134,10 +134,10 @@ bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, siz
 static void packet_release(struct packet *packet)
 {
     /* Before any later store fills the slot anew. */
-    atomic_store_explicit(&packet->entry->owed, 0, memory_order_relaxed);
+    atomic_store_explicit(&packet->entry->unacked, 0, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst);
-    packet->lane->unconfirmed_bytes -= packet->owed ? packet->bytes : 0;
-    packet->owed = false;
+    packet->lane->unconfirmed_bytes -= packet->unacked ? packet->bytes : 0;
+    packet->unacked = false;
     packet_retire(packet);
 }
 
@@ -151,7 +151,7 @@ void lane_confirm(struct lane *lane, uint32_t acknowledged)
     lane->endpoint->moved |= news > 0;
     for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each && news; each = next) {
         next = TAILQ_NEXT(each, others);
-        if (each->owed) {
+        if (each->unacked) {
             news--;
             packet_release(each);
         }
@@ -271,8 +271,8 @@ bool endpoint_advance(struct fabric_endpoint *endpoint)
 
         if (lane->stalled)
             packet_post(lane->stalled);
-        if (lane->pull_count > 0)
-            moved |= pulls_advance(lane);
+        if (lane->get_count > 0)
+            moved |= gets_advance(lane);
     }
     while ((outgoing = TAILQ_FIRST(&endpoint->queue)) && message_dispatch(endpoint, outgoing)) {
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
@@ -281,7 +281,7 @@ bool endpoint_advance(struct fabric_endpoint *endpoint)
         moved = true;
     }
     for (int i = 0; i < endpoint->lane_count && endpoint_sends(endpoint); i++)
-        if (endpoint->lanes[i].must_tell && lane_may_post(&endpoint->lanes[i], 1))
+        if (endpoint->lanes[i].must_ack && lane_may_post(&endpoint->lanes[i], 1))
             packet_send(&endpoint->lanes[i], PACKET_ACK, NULL, 0, NULL, 0, NULL);
     return moved;
 }

@@ -84,7 +84,7 @@ static struct packet *slot_cut(struct fabric *fabric, int class)
     packet->entry = (struct journal_entry *)(fabric->chunk->memory + fabric->chunk->used);
     packet->entry->room = (uint32_t)bytes;
     packet->header = (struct packet_header *)(repeat_frame(packet) + 1);
-    repeat_frame(packet)->kind = LINK_REPEAT;
+    repeat_frame(packet)->kind = LINK_RETRANSMIT;
     fabric->chunk->used += bytes;
     return packet;
 }
@@ -121,13 +121,13 @@ struct region *slot_region(const struct packet *packet, const struct rail *rail)
     return *region;
 }
 
-void slot_owe(struct packet *packet, int rank, uint32_t link_rail)
+void slot_record(struct packet *packet, int rank, uint32_t link_rail)
 {
     repeat_frame(packet)->total = repeat_frame(packet)->length = (uint32_t)packet->bytes;
     packet->entry->rank = rank;
     packet->entry->rail = link_rail;
     /* The agent reads the entry only after this process has ended, which may be at any
      * instruction. */
-    atomic_store_explicit(&packet->entry->owed, sizeof(struct frame) + packet->bytes,
+    atomic_store_explicit(&packet->entry->unacked, sizeof(struct frame) + packet->bytes,
                           memory_order_release);
 }

@@ -63,7 +63,7 @@ struct shm_endpoint {
     struct inbox *inbox;
     uint64_t known_head;
     int local;
-    struct copy_style style;
+    struct store_mode mode;
     struct outgoing_queue queue;
     LIST_ENTRY(shm_endpoint) blocked;
 };
@@ -152,8 +152,8 @@ static bool fragment_write(struct shm_endpoint *to, struct outgoing *outgoing)
     } else {
         char *data = to->inbox->data + data_start(tail, length) % DATA_BYTES;
 
-        if (length >= MIN_STYLED_BYTES)
-            styled_copy(&to->style, data, outgoing->data + frame->offset, length);
+        if (length >= MIN_TIMED_BYTES)
+            timed_copy(&to->mode, data, outgoing->data + frame->offset, length);
         else if (length > 0)
             memcpy(data, outgoing->data + frame->offset, length);
         cell->fragment.total = frame->total;

@@ -20,17 +20,17 @@ static void copy(bool streams, char *to, const char *from, size_t bytes)
     stream_fence();
 }
 
-void styled_copy(struct copy_style *style, char *to, const char *from, size_t bytes)
+void timed_copy(struct store_mode *mode, char *to, const char *from, size_t bytes)
 {
-    unsigned turn = style->copies++ % COPIES_PER_TRIAL;
+    unsigned turn = mode->copies++ % COPIES_PER_TRIAL;
 
     if (turn > 1) {
-        copy(style->streams, to, from, bytes);
+        copy(mode->streams, to, from, bytes);
         return;
     }
     /* The order alternates, because the first copy of a call often finds its source colder. */
-    bool streams = (turn + style->copies / COPIES_PER_TRIAL) % 2;
-    float *known = &style->ns_per_byte[streams];
+    bool streams = (turn + mode->copies / COPIES_PER_TRIAL) % 2;
+    float *known = &mode->ns_per_byte[streams];
     int64_t began_ns = clock_ns();
 
     copy(streams, to, from, bytes);
@@ -38,5 +38,5 @@ void styled_copy(struct copy_style *style, char *to, const char *from, size_t by
 
     /* A slow sample may be a page fault or another process, so it counts for little. */
     *known = *known == 0 ? sample : (*known + (sample < 2 * *known ? sample : 2 * *known)) / 2;
-    style->streams = style->ns_per_byte[true] + streaming_handicap < style->ns_per_byte[false];
+    mode->streams = mode->ns_per_byte[true] + streaming_handicap < mode->ns_per_byte[false];
 }

@@ -1,5 +1,5 @@
 /* Copies into a peer's inbox with ordinary or streaming (non-temporal) stores, whichever are
- * faster. A `copy_style` holds the timings and the choice for one peer.
+ * faster. A `store_mode` holds the timings and the choice for one peer.
  *
  * Between cores that share a cache, ordinary stores are fastest. Between cores that do not, each
  * line must first be taken back from the reader, and storing past the cache is twice as fast. A
@@ -9,14 +9,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-struct copy_style {
+struct store_mode {
     unsigned copies;
     bool streams;
     float ns_per_byte[2]; /* by whether it streams */
 };
 
 enum {
-    MIN_STYLED_BYTES = 4096
+    MIN_TIMED_BYTES = 4096
 };
 
-void styled_copy(struct copy_style *style, char *to, const char *from, size_t bytes);
+void timed_copy(struct store_mode *mode, char *to, const char *from, size_t bytes);

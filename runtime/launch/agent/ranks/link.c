@@ -284,13 +284,14 @@ static void journal_settle(const struct links *links, struct rank *rank)
     sealed_map(rank->journal_fd, JOURNAL_CHUNK_BYTES, &journal);
     for (size_t at = 0; journal_next(journal.data, journal.size, &at, &packet);) {
         struct link_key key = { rank->programs - 1, rank->number, packet.rank, packet.rail };
-        struct link *link = packet.owed ? link_find(links, key) : NULL;
+        struct link *link = packet.unacked ? link_find(links, key) : NULL;
 
         if (!link || link->watch.fd < 0)
             continue;
-        link->unsent.data = allocated(realloc(link->unsent.data, link->unsent.size + packet.owed));
-        memcpy((char *)link->unsent.data + link->unsent.size, packet.data, packet.owed);
-        link->unsent.size += packet.owed;
+        link->unsent.data =
+            allocated(realloc(link->unsent.data, link->unsent.size + packet.unacked));
+        memcpy((char *)link->unsent.data + link->unsent.size, packet.data, packet.unacked);
+        link->unsent.size += packet.unacked;
     }
     sealed_unmap(&journal);
     close(rank->journal_fd);

@@ -260,13 +260,13 @@ static struct region *ofi_pin(struct nic *base, void *start, size_t bytes, enum 
     return &region->region;
 }
 
-static int ofi_receive(struct nic *base, struct work *work, struct extent to)
+static int ofi_receive(struct nic *base, struct work *work, struct sge to)
 {
     return (int)fi_recv(((struct ofi_nic *)base)->endpoint, to.start, to.bytes,
                         ((struct ofi_region *)to.region)->descriptor, FI_ADDR_UNSPEC, work);
 }
 
-static int ofi_send(struct connection *connection, struct work *work, struct extent from)
+static int ofi_send(struct connection *connection, struct work *work, struct sge from)
 {
     return (int)fi_send(connection->nic->endpoint, from.start, from.bytes,
                         ((struct ofi_region *)from.region)->descriptor, connection->peer, work);

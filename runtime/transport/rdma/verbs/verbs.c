@@ -287,7 +287,7 @@ static struct region *verbs_pin(struct nic *base, void *start, size_t bytes, enu
     static const unsigned access[] = {
         [REGION_SENT] = 0,
         [REGION_FILLED] = IBV_ACCESS_LOCAL_WRITE,
-        [REGION_LENT] = IBV_ACCESS_REMOTE_READ,
+        [REGION_EXPOSED] = IBV_ACCESS_REMOTE_READ,
     };
     struct verbs_region *region = malloc(sizeof(*region));
 
@@ -306,10 +306,10 @@ static void verbs_unpin(struct region *region)
     free(region);
 }
 
-static struct ibv_sge element_of(struct extent extent)
+static struct ibv_sge element_of(struct sge sge)
 {
-    return (struct ibv_sge){ (uintptr_t)extent.start, (uint32_t)extent.bytes,
-                             ((struct verbs_region *)extent.region)->memory->lkey };
+    return (struct ibv_sge){ (uintptr_t)sge.start, (uint32_t)sge.bytes,
+                             ((struct verbs_region *)sge.region)->memory->lkey };
 }
 
 /* Some providers give a negative errno. */
@@ -318,7 +318,7 @@ static int result_of(int cause)
     return -abs(cause);
 }
 
-static int verbs_receive(struct nic *base, struct work *work, struct extent to)
+static int verbs_receive(struct nic *base, struct work *work, struct sge to)
 {
     struct ibv_sge element = element_of(to);
     struct ibv_recv_wr request = { (uintptr_t)work, .sg_list = &element, .num_sge = 1 }, *refused;
@@ -326,7 +326,7 @@ static int verbs_receive(struct nic *base, struct work *work, struct extent to)
     return result_of(ibv_post_srq_recv(((struct verbs_nic *)base)->receives, &request, &refused));
 }
 
-static int verbs_send(struct connection *connection, struct work *work, struct extent from)
+static int verbs_send(struct connection *connection, struct work *work, struct sge from)
 {
     struct ibv_sge element = element_of(from);
     struct ibv_send_wr *refused, request = {
@@ -340,7 +340,7 @@ static int verbs_send(struct connection *connection, struct work *work, struct e
     return result_of(ibv_post_send(connection->queue_pair, &request, &refused));
 }
 
-static int verbs_read(struct connection *connection, struct work *work, struct extent to,
+static int verbs_read(struct connection *connection, struct work *work, struct sge to,
                       uint64_t from, uint64_t remote_key, bool fenced)
 {
     struct ibv_sge element = element_of(to);
