@@ -288,10 +288,10 @@ static void algorithms_force(struct step_table *table)
     const char *names[3];
     int count = 1;
 
-    while (algorithm_names[count].name)
+    while (algorithms[count])
         count++;
     for (int i = 0; i < 3; i++)
-        names[i] = algorithm_names[dice_below(&dice, count)].name;
+        names[i] = algorithms[dice_below(&dice, count)]->name;
     snprintf(table->algorithm, sizeof(table->algorithm), "%s,%s,%s", names[0], names[1], names[2]);
 }
 
