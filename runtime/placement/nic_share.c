@@ -3,18 +3,18 @@
  * traffic too. */
 #include "placement/nic_share.h"
 
-#include <stddef.h>
+#include <string.h>
 
 #include "util/bits.h"
+#include "util/bounds.h"
 
 struct sharing {
     int tasks;
     int nics;
-    int stride;
     const uint8_t *distance;
     uint64_t *chosen;
-    int users[NIC_SHARE_MAX_NICS];
-    uint64_t wanted[NIC_SHARE_MAX_TASKS]; /* cleared once served */
+    int users[MAX_RAILS];
+    uint64_t wanted[MAX_LOCAL_TASKS]; /* cleared once served */
 };
 
 static void give(struct sharing *sharing, int task, int nic)
@@ -76,7 +76,7 @@ static void serve_all(struct sharing *sharing)
 
 static void want_nearest(struct sharing *sharing, int task)
 {
-    const uint8_t *row = sharing->distance + (size_t)task * sharing->stride;
+    const uint8_t *row = sharing->distance + (size_t)task * sharing->nics;
     uint8_t nearest = UINT8_MAX;
     uint64_t nics = 0;
 
@@ -91,7 +91,7 @@ static void want_nearest(struct sharing *sharing, int task)
 static void offer_to_nearest(struct sharing *sharing, int nic)
 {
     const uint8_t *column = sharing->distance + nic;
-    size_t stride = sharing->stride;
+    size_t stride = sharing->nics;
     uint8_t nearest = UINT8_MAX;
 
     for (int task = 0; task < sharing->tasks; task++)
@@ -101,33 +101,24 @@ static void offer_to_nearest(struct sharing *sharing, int nic)
         sharing->wanted[task] |= (uint64_t)(column[task * stride] == nearest) << nic;
 }
 
-static void share_batch(struct sharing *sharing)
-{
-    for (int nic = 0; nic < sharing->nics; nic++)
-        sharing->users[nic] = 0;
-    for (int task = 0; task < sharing->tasks; task++) {
-        sharing->chosen[task] = 0;
-        want_nearest(sharing, task);
-    }
-    serve_all(sharing);
-
-    for (int nic = 0; nic < sharing->nics; nic++)
-        if (sharing->users[nic] == 0)
-            offer_to_nearest(sharing, nic);
-    serve_all(sharing);
-}
-
 void nic_share(int tasks, int nics, const uint8_t *distance, uint64_t *chosen)
 {
     /* Not zeroed as a whole: that would cost more than the work on a typical node. */
     struct sharing sharing;
 
-    sharing.nics = nics < NIC_SHARE_MAX_NICS ? nics : NIC_SHARE_MAX_NICS;
-    sharing.stride = nics;
-    for (int first = 0; first < tasks; first += NIC_SHARE_MAX_TASKS) {
-        sharing.tasks = tasks - first < NIC_SHARE_MAX_TASKS ? tasks - first : NIC_SHARE_MAX_TASKS;
-        sharing.distance = distance + (size_t)first * nics;
-        sharing.chosen = chosen + first;
-        share_batch(&sharing);
+    sharing.tasks = tasks;
+    sharing.nics = nics;
+    sharing.distance = distance;
+    sharing.chosen = chosen;
+    memset(sharing.users, 0, sizeof(sharing.users));
+    for (int task = 0; task < tasks; task++) {
+        chosen[task] = 0;
+        want_nearest(&sharing, task);
     }
+    serve_all(&sharing);
+
+    for (int nic = 0; nic < nics; nic++)
+        if (sharing.users[nic] == 0)
+            offer_to_nearest(&sharing, nic);
+    serve_all(&sharing);
 }

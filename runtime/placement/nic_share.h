@@ -3,14 +3,10 @@
 
 #include <stdint.h>
 
-enum {
-    NIC_SHARE_MAX_NICS = 64,    /* further ones are not chosen */
-    NIC_SHARE_MAX_TASKS = 4096, /* further ones are served in batches of this size */
-};
-
 /*
  * `distance[task * nics + nic]` is smaller for nearer; `chosen[task]` gets a bit per NIC.
  * Every task gets at least one of its nearest NICs, tasks with the same nearest NICs load them
  * evenly, and a NIC that is no task's nearest goes to the tasks that are nearest to it.
+ * There are at most MAX_LOCAL_TASKS tasks and MAX_RAILS NICs.
  */
 void nic_share(int tasks, int nics, const uint8_t *distance, uint64_t *chosen);

@@ -171,12 +171,12 @@ struct placement place_checked(const struct machine *machine, hwloc_const_cpuset
 
 uint64_t *share_likely_rails(const struct machine *machine, const struct placement *placement)
 {
-    int rails[NIC_SHARE_MAX_NICS], tasks = placement->task_count;
-    int count = machine_likely_rails(machine, rails, NIC_SHARE_MAX_NICS);
+    int rails[MAX_RAILS], tasks = placement->task_count;
+    int count = machine_likely_rails(machine, rails, MAX_RAILS);
     uint8_t *distance = calloc(tasks, count + 1);
     uint64_t *chosen = calloc(tasks, sizeof(*chosen));
 
-    assert_in_range(machine->nic_count, 0, NIC_SHARE_MAX_NICS);
+    assert_in_range(machine->nic_count, 0, MAX_RAILS);
     for (int task = 0; task < tasks; task++)
         for (int rail = 0; rail < count; rail++)
             distance[task * count + rail] = placement_nic_distance(machine, &placement->tasks[task],

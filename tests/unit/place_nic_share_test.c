@@ -52,17 +52,14 @@ static void assert_nearest_and_none_idle(int tasks, int nics, const uint8_t *dis
 
 static void every_task_gets_a_nearest_nic_and_none_is_idle(void **state)
 {
-    enum {
-        MOST_TASKS = NIC_SHARE_MAX_TASKS + 5
-    };
-    static uint8_t distance[MOST_TASKS * NIC_SHARE_MAX_NICS];
-    static uint64_t chosen[MOST_TASKS];
+    static uint8_t distance[MAX_LOCAL_TASKS * MAX_RAILS];
+    static uint64_t chosen[MAX_LOCAL_TASKS];
 
     (void)state;
     for (unsigned round = 0; round < 1000; round++) {
         unsigned seed = round;
-        int tasks = round ? 1 + random_below(&seed, 40) : MOST_TASKS;
-        int nics = round ? 1 + random_below(&seed, 64) : NIC_SHARE_MAX_NICS;
+        int tasks = round ? 1 + random_below(&seed, 40) : MAX_LOCAL_TASKS;
+        int nics = round ? 1 + random_below(&seed, 64) : MAX_RAILS;
 
         for (int i = 0; i < tasks * nics; i++)
             distance[i] = UINT8_MAX - random_below(&seed, 4);
