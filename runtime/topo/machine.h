@@ -35,10 +35,12 @@ enum nic_kind {
 
 struct machine_nic {
     char pci[PCI_ADDRESS_BYTES];
-    char name[NIC_NAME_BYTES]; /* its interface, else its RDMA device, else empty */
     enum nic_kind kind;
-    int link_mbps; /* of the PCI link, which bounds the port's speed; 0 if unknown */
     struct pci_place place;
+
+    /* Only of a saved machine. A live one has its ports: see ports.h. */
+    char name[NIC_NAME_BYTES]; /* its interface, else its RDMA device, else empty */
+    int link_mbps;             /* of the PCI link, which bounds the port's speed; 0 if unknown */
 };
 
 struct machine {
@@ -71,7 +73,7 @@ int machine_add_partitions(struct machine *machine, const struct gpu_id *visible
 int machine_find_visible(const struct machine *machine, const struct gpu_id *visible);
 
 /*
- * The NICs that would be rails when no addresses are known: all of the best kind, or the fastest
- * plain ones. Writes up to `capacity` indexes into machine->nics and returns how many it wrote.
+ * The NICs of a saved machine that would be rails: all of the best kind, or the fastest plain
+ * ones. Writes up to `capacity` indexes into machine->nics and returns how many it wrote.
  */
 int machine_likely_rails(const struct machine *machine, int *nics, int capacity);

@@ -11,22 +11,6 @@
 #include "topo/machine_devices.h"
 #include "util/machine_file.h"
 
-enum {
-    MAX_GIGATRANSFERS = 4096 /* far above any generation of PCI Express */
-};
-
-static int read_link_mbps(const char *device)
-{
-    double gigatransfers = attribute_number(device, "current_link_speed", -1);
-    double lanes = attribute_number(device, "current_link_width", -1);
-    double payload = gigatransfers < 8 ? 8.0 / 10 : 128.0 / 130;
-
-    /* 255 lanes is what a device that has no link of its own reports. */
-    if (gigatransfers <= 0 || gigatransfers > MAX_GIGATRANSFERS || lanes <= 0 || lanes > 32)
-        return 0;
-    return (int)(gigatransfers * payload * lanes * 1000);
-}
-
 static hwloc_obj_t read_home(hwloc_topology_t topology, const char *device)
 {
     double number = attribute_number(device, "numa_node", -1);
@@ -57,17 +41,16 @@ static void read_bridges(const char *device, char bridges[PCI_PATH_BYTES])
     }
 }
 
-static bool read_name(const char *device, const char *folder, char name[NIC_NAME_BYTES])
+static void read_rdma_device(const char *device, char name[NIC_NAME_BYTES])
 {
     char pattern[PATH_MAX];
     glob_t found;
 
-    if (snprintf(pattern, sizeof(pattern), "%s/%s/*", device, folder) >= PATH_MAX ||
+    if (snprintf(pattern, sizeof(pattern), "%s/infiniband/*", device) >= PATH_MAX ||
         glob(pattern, 0, NULL, &found) != 0)
-        return false;
+        return;
     snprintf(name, NIC_NAME_BYTES, "%s", strrchr(found.gl_pathv[0], '/') + 1);
     globfree(&found);
-    return true;
 }
 
 static int add_device(struct machine *machine, const char *device, struct error *error)
@@ -75,14 +58,10 @@ static int add_device(struct machine *machine, const char *device, struct error 
     struct pci_function function = { .class_id =
                                          (unsigned)attribute_number(device, "class", 0) >> 8 };
 
-    if (pci_class_is_nic(function.class_id)) {
-        function.link_mbps = read_link_mbps(device);
-        if (!read_name(device, "net", function.interface))
-            read_name(device, "virtio*/net", function.interface);
-        read_name(device, "infiniband", function.rdma_device);
-    } else if (!pci_class_may_be_gpu(function.class_id)) {
+    if (pci_class_is_nic(function.class_id))
+        read_rdma_device(device, function.rdma_device);
+    else if (!pci_class_may_be_gpu(function.class_id))
         return 0;
-    }
     snprintf(function.address, PCI_ADDRESS_BYTES, "%s", strrchr(device, '/') + 1);
     function.vendor_id = (unsigned)attribute_number(device, "vendor", 0);
     function.device_id = (unsigned)attribute_number(device, "device", 0);

@@ -21,8 +21,6 @@ static struct file {
     { "/vendor", .seeds = { "0x1d0f\n", "0x10de\n" } },
     { "/device", .seeds = { "0xefa1\n", "0x2330\n" } },
     { "/numa_node", .seeds = { "1\n", "-1\n" } },
-    { "/current_link_speed", .seeds = { "16.0 GT/s PCIe\n", "Unknown\n" } },
-    { "/current_link_width", .seeds = { "16\n", "255\n" } },
     { "/link_layer", .seeds = { "InfiniBand\n", "Ethernet\n" } },
     { "/gids/0", .seeds = { "fe80:0000:0000:0000:0002:c903:0000:0001\n", "\n" } },
     { "/rate", .seeds = { "2.5 Gb/sec (1X SDR)\n", "400 Gb/sec (4X NDR)\n" } },
@@ -37,7 +35,7 @@ void fuzz_seeds(void)
 
     for (size_t seed = 0; seed < 2 + COUNT_OF(extremes); seed++) {
         for (size_t i = 0; i < COUNT_OF(files); i++) {
-            bool is_measure = strstr("/numa_node/current_link_speed/rate/dev_port", files[i].name);
+            bool is_measure = strstr("/numa_node/rate/dev_port", files[i].name);
             const char *text =
                 seed >= 2 && is_measure ? extremes[seed - 2] : files[i].seeds[seed == 1];
 
@@ -103,10 +101,8 @@ static bool function_read(void)
     assert(result == 0 && machine.gpu_count + machine.nic_count <= 1);
     if (machine.gpu_count)
         place_check(&machine.gpus->place);
-    if (machine.nic_count) {
+    if (machine.nic_count)
         place_check(&machine.nics->place);
-        assert(machine.nics->link_mbps >= 0 && !strcmp(machine.nics->name, "eth0"));
-    }
     free(machine.gpus);
     free(machine.nics);
     return machine.gpu_count + machine.nic_count > 0;

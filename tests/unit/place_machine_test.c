@@ -19,16 +19,15 @@ static void write_attribute(const char *root, const char *device, const char *na
     scratch_write(root, path, text);
 }
 
-/* `ids` is the class, vendor, device, NUMA node and lanes; `child` names a driver's device. */
+/* `ids` is the class, vendor, device and NUMA node; `child` names a driver's device. */
 static void add_function(const char *root, const char *device, const char *ids, const char *child)
 {
-    const char *names[] = { "class", "vendor", "device", "numa_node", "current_link_width" };
+    const char *names[] = { "class", "vendor", "device", "numa_node" };
     char words[64], *rest = words, link[PATH_MAX], target[PATH_MAX];
 
     snprintf(words, sizeof(words), "%s", ids);
-    for (int i = 0; i < 5; i++)
+    for (int i = 0; i < 4; i++)
         write_attribute(root, device, names[i], strsep(&rest, " "));
-    write_attribute(root, device, "current_link_speed", "16.0 GT/s PCIe\n");
     if (child)
         write_attribute(root, device, child, "");
     scratch_write(root, "sys/bus/pci/devices/.keep", "");
@@ -50,13 +49,13 @@ static void only_compute_gpus_count_and_come_in_pci_order(void **state)
     const char *root = *state;
     struct machine machine;
 
-    add_function(root, "pci0000:c0/0000:c0:01.0/0000:c1:00.0", "0x030200 0x10de 0x2330 1 16", NULL);
-    add_function(root, "pci0000:c0/0000:c0:01.0/0000:c1:00.1", "0x040300 0x10de 0x1aef 1 16", NULL);
-    add_function(root, "soc/a.pcie/pcie/pci0000:10/0000:10:00.0", "0x120000 0x1002 0x74a1 -1 16",
+    add_function(root, "pci0000:c0/0000:c0:01.0/0000:c1:00.0", "0x030200 0x10de 0x2330 1", NULL);
+    add_function(root, "pci0000:c0/0000:c0:01.0/0000:c1:00.1", "0x040300 0x10de 0x1aef 1", NULL);
+    add_function(root, "soc/a.pcie/pcie/pci0000:10/0000:10:00.0", "0x120000 0x1002 0x74a1 -1",
                  NULL);
-    add_function(root, "pci0000:00/0000:00:02.0", "0x030000 0x1a03 0x2000 0 1", NULL);
-    add_function(root, "pci0000:00/0000:00:03.0", "0x030000 0x1002 0x515e 0 1", NULL);
-    add_function(root, "pci0000:00/0000:00:04.0", "0x068000 0x10de 0x22a3 0 2", NULL);
+    add_function(root, "pci0000:00/0000:00:02.0", "0x030000 0x1a03 0x2000 0", NULL);
+    add_function(root, "pci0000:00/0000:00:03.0", "0x030000 0x1002 0x515e 0", NULL);
+    add_function(root, "pci0000:00/0000:00:04.0", "0x068000 0x10de 0x22a3 0", NULL);
     load_sysfs(root, &machine);
 
     assert_int_equal(machine.gpu_count, 2);
@@ -72,37 +71,65 @@ static void only_compute_gpus_count_and_come_in_pci_order(void **state)
     machine_destroy(&machine);
 }
 
-static void assert_rails(const char *root, const char *expected)
+static void a_nics_kind_comes_from_its_ids_and_its_rdma_device(void **state)
 {
+    const char *root = *state;
     struct machine machine;
+
+    add_function(root, "pci0000:00/0000:00:01.0", "0x020000 0x8086 0x1592 0", NULL);
+    add_function(root, "pci0000:00/0000:00:02.0", "0x020000 0x15b3 0x101d 0", "infiniband/roce0");
+    add_function(root, "pci0000:00/0000:00:03.0", "0x020000 0x17db 0x0501 0", NULL);
+    add_function(root, "pci0000:00/0000:00:04.0", "0x020700 0x15b3 0x101b 1", NULL);
+    load_sysfs(root, &machine);
+
+    assert_int_equal(machine.nic_count, 4);
+    assert_int_equal(machine.nics[0].kind, NIC_PLAIN);
+    assert_int_equal(machine.nics[1].kind, NIC_ROCE);
+    assert_int_equal(machine.nics[2].kind, NIC_FABRIC);
+    assert_int_equal(machine.nics[3].kind, NIC_FABRIC);
+    machine_destroy(&machine);
+}
+
+static void add_nic(struct machine *machine, struct pci_function function)
+{
+    struct error error;
+
+    snprintf(function.address, sizeof(function.address), "0000:00:%02x.0", machine->nic_count);
+    assert_int_equal(machine_add_function(machine, &function, &error), 0);
+}
+
+static void assert_rails(const struct machine *machine, const char *expected)
+{
     char names[256] = "";
     int rails[8];
     size_t used = 0;
 
-    load_sysfs(root, &machine);
-    for (int i = 0, count = machine_likely_rails(&machine, rails, 8); i < count; i++)
-        used += snprintf(names + used, sizeof(names) - used, "%s ", machine.nics[rails[i]].name);
+    for (int i = 0, count = machine_likely_rails(machine, rails, 8); i < count; i++)
+        used += snprintf(names + used, sizeof(names) - used, "%s ", machine->nics[rails[i]].name);
     assert_string_equal(names, expected);
-    machine_destroy(&machine);
 }
+
+#define NIC(...) ((struct pci_function){ .class_id = __VA_ARGS__ })
 
 static void likely_rails_are_the_best_kind_or_the_fastest(void **state)
 {
-    const char *root = *state;
+    struct machine machine = { 0 };
 
-    assert_rails(root, "");
-    add_function(root, "pci0000:00/0000:00:01.0", "0x020000 0x1af4 0x1041 0 0", "virtio2/net/eth0");
-    assert_rails(root, "eth0 ");
-    add_function(root, "pci0000:00/0000:00:02.0", "0x020000 0x8086 0x1521 0 1", "net/eno1");
-    add_function(root, "pci0000:00/0000:00:03.0", "0x020000 0x8086 0x1592 0 16", "net/ens1");
-    add_function(root, "pci0000:00/0000:00:04.0", "0x020000 0x8086 0x1592 1 16", "net/ens2");
-    add_function(root, "pci0000:00/0000:00:05.0", "0x020700 0x15b3 0x101c 1 16", NULL);
-    assert_rails(root, "ens1 ens2 ");
-    add_function(root, "pci0000:00/0000:00:06.0", "0x020000 0x15b3 0x101d 0 8", "infiniband/roce0");
-    assert_rails(root, "roce0 ");
-    add_function(root, "pci0000:00/0000:00:07.0", "0x020000 0x17db 0x0501 0 16", "net/hsn0");
-    add_function(root, "pci0000:00/0000:00:08.0", "0x020700 0x15b3 0x101b 1 16", "net/ib0");
-    assert_rails(root, "hsn0 ib0 ");
+    (void)state;
+    assert_rails(&machine, "");
+    add_nic(&machine, NIC(0x0200, .interface = "eth0"));
+    assert_rails(&machine, "eth0 ");
+    add_nic(&machine, NIC(0x0200, .link_mbps = 16000, .interface = "eno1"));
+    add_nic(&machine, NIC(0x0200, .link_mbps = 256000, .interface = "ens1"));
+    add_nic(&machine, NIC(0x0200, .link_mbps = 256000, .interface = "ens2"));
+    add_nic(&machine, NIC(0x0207, .link_mbps = 256000));
+    assert_rails(&machine, "ens1 ens2 ");
+    add_nic(&machine, NIC(0x0200, .link_mbps = 128000, .rdma_device = "roce0"));
+    assert_rails(&machine, "roce0 ");
+    add_nic(&machine, NIC(0x0200, .vendor_id = 0x17db, .interface = "hsn0"));
+    add_nic(&machine, NIC(0x0207, .interface = "ib0"));
+    assert_rails(&machine, "hsn0 ib0 ");
+    machine_destroy(&machine);
 }
 
 static void the_live_node_is_found_without_plugins_or_the_users_settings(void **state)
@@ -174,8 +201,9 @@ int main(void)
         cmocka_unit_test(the_live_node_is_found_without_plugins_or_the_users_settings),
         cmocka_unit_test_setup_teardown(only_compute_gpus_count_and_come_in_pci_order,
                                         scratch_create, scratch_remove),
-        cmocka_unit_test_setup_teardown(likely_rails_are_the_best_kind_or_the_fastest,
+        cmocka_unit_test_setup_teardown(a_nics_kind_comes_from_its_ids_and_its_rdma_device,
                                         scratch_create, scratch_remove),
+        cmocka_unit_test(likely_rails_are_the_best_kind_or_the_fastest),
         cmocka_unit_test_setup_teardown(a_missing_or_broken_file_is_named, scratch_create,
                                         scratch_remove),
         cmocka_unit_test(cpu_lists_are_strict_and_errors_list_what_exists),
