@@ -22,7 +22,7 @@ struct pci_place {
 };
 
 struct machine_gpu {
-    struct gpu_id id; /* the UUID is known only from XML; gpu_visible_list() has the live ones */
+    struct gpu_id id; /* the UUID is not set for a whole GPU; gpu_visible_list() has it */
     struct pci_place place;
 };
 

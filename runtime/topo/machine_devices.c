@@ -99,7 +99,6 @@ static int add_gpu(struct machine *machine, const struct pci_function *function)
 
     gpu.id.vendor = function->vendor_id == VENDOR_NVIDIA ? GPU_NVIDIA : GPU_AMD;
     memcpy(gpu.id.pci, function->address, PCI_ADDRESS_BYTES);
-    memcpy(gpu.id.uuid, function->uuid, GPU_UUID_BYTES);
     return gpu_insert(machine, gpu);
 }
 

@@ -14,7 +14,6 @@ struct pci_function {
     int link_mbps;
     char interface[NIC_NAME_BYTES];
     char rdma_device[NIC_NAME_BYTES];
-    char uuid[GPU_UUID_BYTES];
     struct pci_place place;
 };
 

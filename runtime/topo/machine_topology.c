@@ -36,14 +36,8 @@ static void describe_place(hwloc_topology_t topology, hwloc_obj_t device, struct
 
 static void describe_os_device(hwloc_obj_t device, struct pci_function *function)
 {
-    const char *nvidia_uuid = hwloc_obj_get_info_by_name(device, "NVIDIAUUID");
-    const char *amd_uuid = hwloc_obj_get_info_by_name(device, "AMDUUID");
     const char *name = device->name ? device->name : "";
 
-    if (nvidia_uuid)
-        snprintf(function->uuid, GPU_UUID_BYTES, "%s", nvidia_uuid);
-    else if (amd_uuid)
-        snprintf(function->uuid, GPU_UUID_BYTES, "GPU-%s", amd_uuid);
     if (device->attr->osdev.type == HWLOC_OBJ_OSDEV_NETWORK && !function->interface[0])
         snprintf(function->interface, NIC_NAME_BYTES, "%s", name);
     if (device->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS && !function->rdma_device[0])
