@@ -26,35 +26,22 @@ bool cpu_list_parse(const char *list, hwloc_bitmap_t numbers)
     return true;
 }
 
-static int list_check(const char *list, hwloc_const_cpuset_t existing, hwloc_cpuset_t parsed,
-                      struct error *error)
-{
-    char have[QUOTED_BYTES], lack[QUOTED_BYTES];
-
-    hwloc_bitmap_list_snprintf(have, sizeof(have), existing);
-    if (!cpu_list_parse(list, parsed))
-        return error_set(error, "'%.*s' is not a CPU list such as 0-3,8; this machine has CPUs %s",
-                         QUOTED_BYTES, list, have);
-    if (hwloc_bitmap_isincluded(parsed, existing))
-        return 0;
-    hwloc_bitmap_andnot(parsed, parsed, existing);
-    hwloc_bitmap_list_snprintf(lack, sizeof(lack), parsed);
-    return error_set(error, "the CPU list '%.*s' names %s, but this machine has only CPUs %s",
-                     QUOTED_BYTES, list, lack, have);
-}
-
 int machine_parse_cpus(const struct machine *machine, const char *list, hwloc_cpuset_t cpus,
                        struct error *error)
 {
-    hwloc_cpuset_t parsed = hwloc_bitmap_alloc();
+    hwloc_const_cpuset_t existing = hwloc_topology_get_topology_cpuset(machine->topology);
+    char have[QUOTED_BYTES], lack[QUOTED_BYTES];
 
-    if (!parsed)
-        return error_set(error, "out of memory while reading a CPU list");
-    int rc = list_check(list, hwloc_topology_get_topology_cpuset(machine->topology), parsed, error);
-    if (rc == 0 && hwloc_bitmap_copy(cpus, parsed) < 0)
-        rc = error_set(error, "out of memory while reading a CPU list");
-    hwloc_bitmap_free(parsed);
-    return rc;
+    hwloc_bitmap_list_snprintf(have, sizeof(have), existing);
+    if (!cpu_list_parse(list, cpus))
+        return error_set(error, "'%.*s' is not a CPU list such as 0-3,8; this machine has CPUs %s",
+                         QUOTED_BYTES, list, have);
+    if (hwloc_bitmap_isincluded(cpus, existing))
+        return 0;
+    hwloc_bitmap_andnot(cpus, cpus, existing);
+    hwloc_bitmap_list_snprintf(lack, sizeof(lack), cpus);
+    return error_set(error, "the CPU list '%.*s' names %s, but this machine has only CPUs %s",
+                     QUOTED_BYTES, list, lack, have);
 }
 
 /* An empty set is a reading that is ruled out. */

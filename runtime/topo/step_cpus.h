@@ -21,6 +21,6 @@ int step_cpus_compute(const struct machine *machine, const struct step_cpu_facts
  * if the list is empty or malformed, or has a number that no machine's CPU has. */
 bool cpu_list_parse(const char *list, hwloc_bitmap_t numbers);
 
-/* Reads a list such as "0-7, 64-71", all of whose CPUs must exist. */
+/* Reads a list such as "0-7, 64-71", all of whose CPUs must exist. A failure spoils `cpus`. */
 int machine_parse_cpus(const struct machine *machine, const char *list, hwloc_cpuset_t cpus,
                        struct error *error);

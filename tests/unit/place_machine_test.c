@@ -186,12 +186,12 @@ static void cpu_lists_are_strict_and_errors_list_what_exists(void **state)
     (void)state;
     shape_load(&no_devices, &machine);
     assert_int_equal(machine_parse_cpus(&machine, " 0 - 3 , 08,15\n", cpus, &error), 0);
+    assert_string_equal(listed(cpus), "0-3,8,15");
     for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++) {
         assert_int_equal(machine_parse_cpus(&machine, bad[i], cpus, &error), -1);
         assert_non_null(strstr(error.text, bad[i]));
         assert_non_null(strstr(error.text, "CPUs 0-15"));
     }
-    assert_string_equal(listed(cpus), "0-3,8,15");
     machine_destroy(&machine);
 }
 
