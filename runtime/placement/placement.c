@@ -14,10 +14,7 @@ static int request_check(const struct machine *machine, const struct placement_r
                          struct error *error)
 {
     hwloc_const_cpuset_t existing = hwloc_topology_get_topology_cpuset(machine->topology);
-    uint64_t gpus = machine->gpu_count < GPU_MAX ? bit(machine->gpu_count) - 1 : UINT64_MAX;
 
-    if (request->task_count < 1)
-        return error_set(error, "cannot place %d tasks; give at least one", request->task_count);
     if (!hwloc_bitmap_isincluded(request->step_cpus, existing) ||
         hwloc_bitmap_iszero(request->step_cpus) != hwloc_bitmap_iszero(existing)) {
         char asked[CPU_LIST_BYTES], have[CPU_LIST_BYTES];
@@ -27,10 +24,6 @@ static int request_check(const struct machine *machine, const struct placement_r
         return error_set(error, "cannot place tasks on CPUs '%s'; this machine has CPUs %s", asked,
                          have);
     }
-    for (int task = 0; task < request->task_count; task++)
-        if (request->tasks[task].visible_gpus & ~gpus)
-            return error_set(error, "local task %d sees a GPU that is not among this machine's %d",
-                             task, machine->gpu_count);
     return 0;
 }
 

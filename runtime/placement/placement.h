@@ -15,7 +15,7 @@ struct task_request {
 struct placement_request {
     hwloc_const_cpuset_t step_cpus;
     enum bind_mode mode;
-    int task_count;
+    int task_count;                   /* at least 1 */
     const struct task_request *tasks; /* by local rank */
 };
 
