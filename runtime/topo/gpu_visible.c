@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "util/machine_file.h"
+#include "util/text.h"
 
 enum {
     DESCRIPTION_BYTES = 4096
@@ -29,11 +30,6 @@ struct driver {
     /* False if the entry is no GPU that this process may use. */
     bool (*describe)(const char *root, const char *entry, const char *text, struct gpu_id *gpu);
 };
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 /* The rest of the line that starts with `key`, or "". */
 static const char *field_text(const char *text, const char *key)
@@ -192,18 +188,10 @@ static void list_select(struct gpu_list *list, const char *names)
     }
 }
 
-static const char *variable(char *const *environment, const char *name)
-{
-    for (; environment && *environment; environment++)
-        if (starts_with(*environment, name) && (*environment)[strlen(name)] == '=')
-            return *environment + strlen(name) + 1;
-    return NULL;
-}
-
 int gpu_visible_list(const char *root, char *const *environment, struct gpu_id gpus[GPU_MAX])
 {
-    const char *cuda = variable(environment, "CUDA_VISIBLE_DEVICES");
-    const char *hip = variable(environment, "HIP_VISIBLE_DEVICES");
+    const char *cuda = environment_find(environment, "CUDA_VISIBLE_DEVICES=");
+    const char *hip = environment_find(environment, "HIP_VISIBLE_DEVICES=");
     struct gpu_list list = { .count = 0 };
 
     list_usable(&list, root, &nvidia_driver);
@@ -211,7 +199,7 @@ int gpu_visible_list(const char *root, char *const *environment, struct gpu_id g
     if (list.count == 0) {
         /* HIP selects among what the layer below it left, and also obeys CUDA's variable. */
         list_usable(&list, root, &amd_driver);
-        list_select(&list, variable(environment, "ROCR_VISIBLE_DEVICES"));
+        list_select(&list, environment_find(environment, "ROCR_VISIBLE_DEVICES="));
         list_select(&list, hip ? hip : cuda);
     }
     memcpy(gpus, list.gpus, list.count * sizeof(*gpus));

@@ -78,3 +78,15 @@ bool text_copy(char *target, size_t bytes, const char *text)
     target[length] = '\0';
     return text[length] == '\0';
 }
+
+bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+const char *environment_find(char *const *environment, const char *assignment)
+{
+    while (*environment && !starts_with(*environment, assignment))
+        environment++;
+    return *environment ? *environment + strlen(assignment) : NULL;
+}

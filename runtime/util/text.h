@@ -29,3 +29,9 @@ void text_make_plain(char *text, size_t bytes);
 
 /* Always terminates `target`; false if the text was cut. */
 bool text_copy(char *target, size_t bytes, const char *text);
+
+/* Letter case counts in these two. */
+bool starts_with(const char *text, const char *prefix);
+
+/* The value that follows `assignment`, such as "PATH=", in an environment; or NULL. */
+const char *environment_find(char *const *environment, const char *assignment);

@@ -28,18 +28,6 @@ struct scan {
     int word_count;
 };
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-const char *environment_find(char *const *environment, const char *assignment)
-{
-    while (*environment && !starts_with(*environment, assignment))
-        environment++;
-    return *environment ? *environment + strlen(assignment) : NULL;
-}
-
 /* Whether `test` holds for the text and one of the patterns, which end with NULL. */
 static bool any(bool (*test)(const char *, const char *), const char *text,
                 const char *const *patterns)

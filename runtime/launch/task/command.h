@@ -29,8 +29,5 @@ struct command_traits {
 /* `environment` is the task's, and ends with NULL. */
 struct command_traits command_examine(char *const *words, int count, char *const *environment);
 
-/* The value that follows `assignment`, such as "PATH=", in an environment; or NULL. */
-const char *environment_find(char *const *environment, const char *assignment);
-
 /* Reads a value of torchrun's --nnodes, such as "2" or "1:4". */
 int command_nnodes_read(const char *value);
