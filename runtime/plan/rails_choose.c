@@ -1,7 +1,5 @@
 /* Choosing among the rails that work, for gcoll and for other libraries, and sharing them among a
  * node's tasks. */
-#include <stdlib.h>
-
 #include "placement/nic_share.h"
 #include "plan/rails.h"
 #include "util/bits.h"
@@ -248,15 +246,13 @@ uint64_t rails_for_names(const struct rails *rails)
     return rails_best_for_all(rails, rails_suiting_all(rails, true));
 }
 
-int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct error *error)
+void rails_share(const struct rails *rails, int node, uint64_t *by_task)
 {
+    static uint8_t distances[MAX_LOCAL_TASKS * MAX_RAILS]; /* too large for a small stack */
     const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
     uint64_t chosen = rails->chosen[node];
     int count = bits_count(chosen);
-    uint8_t *distances = malloc((size_t)nodeinfo->task_count * count + 1);
 
-    if (!distances)
-        return error_set(error, "out of memory");
     for (int i = 0; i < count; i++, chosen &= chosen - 1) {
         int port = rails->ports[node * rails->count + bits_first(chosen)];
 
@@ -272,8 +268,6 @@ int rails_share(const struct rails *rails, int node, uint64_t *by_task, struct e
         for (by_task[task] = 0; share; share &= share - 1)
             by_task[task] |= bit(bits_nth(rails->chosen[node], bits_first(share)));
     }
-    free(distances);
-    return 0;
 }
 
 enum port_state rails_port_state(const struct rails *rails, int node, int index)

@@ -90,17 +90,16 @@ static json_t *tasks_json(const struct step_plan *step_plan)
 {
     uint64_t fabric_rails[MAX_LOCAL_TASKS];
     json_t *tasks = json_array();
-    struct error unused;
 
     for (int rank = 0; rank < step_plan->node_map.rank_count; rank++)
         json_array_append_new(tasks, json_null());
     for (int node = 0; node < step_plan->node_map.node_count; node++) {
         const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
-        bool shared = rails_share(&step_plan->fabric, node, fabric_rails, &unused) == 0;
 
+        rails_share(&step_plan->fabric, node, fabric_rails);
         for (int local = 0; local < nodeinfo->task_count; local++)
             json_array_set_new(tasks, nodeinfo_tasks(nodeinfo)[local].rank,
-                               task_json(step_plan, node, local, shared ? fabric_rails[local] : 0));
+                               task_json(step_plan, node, local, fabric_rails[local]));
     }
     return tasks;
 }

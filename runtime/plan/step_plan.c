@@ -43,7 +43,7 @@ int step_plan_begin(struct step_plan *step_plan, const void *nodeinfos, size_t s
     return rails_check_joined(&step_plan->ip, step_plan->ip.present, error);
 }
 
-static int nodes_fill(const struct step_plan *step_plan, struct error *error)
+static void nodes_fill(const struct step_plan *step_plan)
 {
     struct step_table *table = step_plan->table;
     uint64_t by_task[MAX_LOCAL_TASKS];
@@ -56,8 +56,7 @@ static int nodes_fill(const struct step_plan *step_plan, struct error *error)
         *entry = (struct table_node){ first, nodeinfo->task_count, nodeinfo->cpus,
                                       .rails = step_plan->ip.allowed[node] };
         memcpy(entry->name, nodeinfo->name, sizeof(entry->name));
-        if (rails_share(&step_plan->ip, (int)node, by_task, error) < 0)
-            return -1;
+        rails_share(&step_plan->ip, (int)node, by_task);
         for (uint32_t local = 0; local < nodeinfo->task_count; local++) {
             uint32_t rank = nodeinfo_tasks(nodeinfo)[local].rank;
 
@@ -65,7 +64,6 @@ static int nodes_fill(const struct step_plan *step_plan, struct error *error)
             table_order(table)[first++] = rank;
         }
     }
-    return 0;
 }
 
 static void settings_fill(struct step_table *table, const struct settings *settings)
@@ -109,9 +107,10 @@ int step_plan_finish(struct step_plan *step_plan, const struct settings *setting
     for (uint32_t i = 0; i < tuning.count; i++)
         table_rules(table)[i] = tuning.rules[i];
     settings_fill(table, settings);
-    if (table_fabric(table) && transport_plan(&step_plan->transport, settings, table, error) < 0)
-        return -1;
-    return nodes_fill(step_plan, error);
+    if (table_fabric(table))
+        transport_plan(&step_plan->transport, settings, table);
+    nodes_fill(step_plan);
+    return 0;
 }
 
 void step_plan_destroy(struct step_plan *step_plan)

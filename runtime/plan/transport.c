@@ -204,8 +204,8 @@ void transport_choice_destroy(struct transport_choice *choice)
     choice->usable = NULL;
 }
 
-int transport_plan(const struct transport_choice *choice, const struct settings *settings,
-                   struct step_table *table, struct error *error)
+void transport_plan(const struct transport_choice *choice, const struct settings *settings,
+                    struct step_table *table)
 {
     struct table_fabric *plan = table_fabric(table);
     struct rails narrowed = *choice->rails;
@@ -223,13 +223,11 @@ int transport_plan(const struct transport_choice *choice, const struct settings 
 
         /* The node's entry holds first what its tasks share, and then all that it may use. */
         narrowed.chosen[node] = fast ? fast : choice->usable[node];
-        if (rails_share(&narrowed, (int)node, by_task, error) < 0)
-            return -1;
+        rails_share(&narrowed, (int)node, by_task);
         narrowed.chosen[node] = choice->usable[node];
         for (int local = 0; local < nodeinfo->task_count; local++)
             plan->rails[nodeinfo_tasks(nodeinfo)[local].rank] = by_task[local];
     }
-    return 0;
 }
 
 /* A fabric's own port has no address, but libfabric may know it by that of its IP interface. */

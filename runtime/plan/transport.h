@@ -1,7 +1,6 @@
 /* Chooses the transport that carries a step's data between nodes: verbs, libfabric or TCP. The
  * choice is a pure function of the node infos and the user's request (`struct transport_setting`,
- * from
- * --gcoll-transport), so that every node comes to the same result. */
+ * from --gcoll-transport), so that every node comes to the same result. */
 #pragma once
 
 #include "config/settings.h"
@@ -25,7 +24,7 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
 void transport_choice_destroy(struct transport_choice *choice);
 
 /* Fills in the fabric part of the step table, except the ports, which differ from node to node. */
-int transport_plan(const struct transport_choice *choice, const struct settings *settings,
-                   struct step_table *table, struct error *error);
+void transport_plan(const struct transport_choice *choice, const struct settings *settings,
+                    struct step_table *table);
 void transport_plan_ports(const struct transport_choice *choice, int node,
                           struct step_table *table);
