@@ -54,8 +54,7 @@ struct rails {
     uint64_t *split;   /* by node, after choosing: rails that do not join all their nodes */
     /* By node, after choosing: the rails to use, and those plus any slow ones that are needed. */
     uint64_t *chosen, *allowed;
-    size_t *first_port; /* by node, an index into `duplicate` */
-    bool *duplicate;
+    bool (*duplicate)[MAX_PORTS]; /* by node and port: another node has its address */
 };
 
 int rails_match(struct rails *rails, const struct node_map *node_map, enum rail_class class,

@@ -278,7 +278,7 @@ enum port_state rails_port_state(const struct rails *rails, int node, int index)
 
     if (port->state != PORT_USABLE)
         return port->state;
-    if (rails->duplicate[rails->first_port[node] + index])
+    if (rails->duplicate[node][index])
         return PORT_DUPLICATE;
     for (uint64_t set = rails->present[node]; set; set &= set - 1) {
         const struct nodeinfo_port *other = rail_port(rails, node, bits_first(set));

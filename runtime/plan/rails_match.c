@@ -18,7 +18,8 @@ struct entry {
     const struct nodeinfo_port *port;
     const char *pci;
     int node;
-    int slot; /* -1 for a further address of one link */
+    int index; /* of the port, in the node info */
+    int slot;  /* -1 for a further address of one link */
 };
 
 struct matching {
@@ -49,7 +50,7 @@ static int entry_compare(const void *first, const void *second)
         (order = strcmp(a->pci, b->pci)) ||
         (order = memcmp(&a->port->address, &b->port->address, sizeof(struct address))))
         return order;
-    return compare(a->port - b->port, 0);
+    return compare(a->index, b->index);
 }
 
 static size_t network_end(const struct matching *m, size_t first)
@@ -60,13 +61,6 @@ static size_t network_end(const struct matching *m, size_t first)
            !memcmp(&m->entries[end].network, &m->entries[first].network, sizeof(struct network)))
         end++;
     return end;
-}
-
-static bool *duplicate_flag(const struct rails *rails, const struct entry *entry)
-{
-    return &rails->duplicate[rails->first_port[entry->node] +
-                             (entry->port -
-                              nodeinfo_ports(rails->node_map->nodeinfos[entry->node]))];
 }
 
 /* An address seen on two nodes cannot identify either. Two components of a step on one node may
@@ -87,7 +81,7 @@ static void duplicates_mark(struct matching *m)
             duplicate |= strcmp(nodeinfos[m->entries[i].node]->name,
                                 nodeinfos[m->entries[first].node]->name) != 0;
         for (size_t i = first; i < end; i++)
-            *duplicate_flag(m->rails, &m->entries[i]) = duplicate;
+            m->rails->duplicate[m->entries[i].node][m->entries[i].index] = duplicate;
     }
 }
 
@@ -99,7 +93,7 @@ static void subnets_sort(struct matching *m)
         struct entry entry = m->entries[i];
         const struct nodeinfo_port *port = entry.port;
 
-        if (port->state != PORT_USABLE || *duplicate_flag(m->rails, &entry))
+        if (port->state != PORT_USABLE || m->rails->duplicate[entry.node][entry.index])
             continue;
         entry.network = (struct network){
             .family = port->family,
@@ -266,9 +260,7 @@ static int candidates_publish(struct matching *m, struct error *error)
             const struct entry *entry = &m->entries[i];
 
             if (entry_is_on(entry, &rails->rails[r])) {
-                rails->ports[entry->node * rails->count + r] =
-                    (uint8_t)(entry->port -
-                              nodeinfo_ports(rails->node_map->nodeinfos[entry->node]));
+                rails->ports[entry->node * rails->count + r] = (uint8_t)entry->index;
                 rails->present[entry->node] |= bit(r);
             }
         }
@@ -282,14 +274,11 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     size_t nodes = rails->node_map->node_count, total = 0;
 
     rails->present = calloc((6 + 2 * RING_SIDES) * nodes, sizeof(uint64_t));
-    rails->first_port = calloc(nodes, sizeof(size_t));
-    for (size_t node = 0; node < nodes && rails->first_port; node++) {
-        rails->first_port[node] = total;
+    rails->duplicate = calloc(nodes, sizeof(*rails->duplicate));
+    for (size_t node = 0; node < nodes; node++)
         total += rails->node_map->nodeinfos[node]->port_count;
-    }
-    rails->duplicate = calloc(total + 1, sizeof(bool));
     m->entries = calloc(total + nodes, sizeof(*m->entries));
-    if (!rails->present || !rails->first_port || !rails->duplicate || !m->entries)
+    if (!rails->present || !rails->duplicate || !m->entries)
         return error_set(error, "out of memory");
     rails->silent = rails->present + nodes;
     rails->chosen = rails->silent + nodes;
@@ -303,12 +292,16 @@ static int entries_collect(struct matching *m, enum rail_class class, struct err
     for (size_t node = 0; node < nodes; node++) {
         const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
 
-        for (const struct nodeinfo_port *port = nodeinfo_ports(nodeinfo);
-             port < nodeinfo_ports(nodeinfo) + nodeinfo->port_count; port++)
+        for (int i = 0; i < nodeinfo->port_count; i++) {
+            const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
+
             if (port->family != PORT_NO_ADDRESS && port_class(port) == class)
-                m->entries[m->count++] = (struct entry){
-                    .port = port, .pci = nodeinfo_string(nodeinfo, port->pci), .node = (int)node
-                };
+                m->entries[m->count++] =
+                    (struct entry){ .port = port,
+                                    .pci = nodeinfo_string(nodeinfo, port->pci),
+                                    .node = (int)node,
+                                    .index = i };
+        }
     }
     return 0;
 }
@@ -341,7 +334,6 @@ void rails_destroy(struct rails *rails)
 {
     free(rails->ports);
     free(rails->present);
-    free(rails->first_port);
     free(rails->duplicate);
     *rails = (struct rails){ 0 };
 }
