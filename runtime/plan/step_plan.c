@@ -124,7 +124,7 @@ void step_plan_destroy(struct step_plan *step_plan)
 }
 
 /* Describes the first rail whose traffic may all pass through one NIC of its subnet. */
-static bool subnet_is_shared(const struct rails *rails, struct error *text)
+static void shared_subnet_warn(const struct rails *rails, struct error *text)
 {
     for (int node = 0; node < rails->node_map->node_count; node++) {
         const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
@@ -140,16 +140,15 @@ static bool subnet_is_shared(const struct rails *rails, struct error *text)
                 "%s on %s shares its subnet with another NIC, and IPv6 link-local addresses "
                 "do not work there, so one NIC may carry everything; on every node, run "
                 "`sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2 "
-                "net.ipv4.conf.all.rp_filter=2`, or `sysctl net.ipv6.conf.all.disable_ipv6=0`",
+                "net.ipv4.conf.all.rp_filter=2`, or `sysctl net.ipv6.conf.all.disable_ipv6=0`\n",
                 nodeinfo_string(nodeinfo, port->name), nodeinfo->name);
-            return true;
+            return;
         }
     }
-    return false;
 }
 
 /* Describes a path that loses large packets: from a port that is to blame, if there is one. */
-static bool path_is_lossy(const struct rails *rails, struct error *text)
+static void lossy_path_warn(const struct rails *rails, struct error *text)
 {
     for (int node = 0; node < rails->node_map->node_count; node++) {
         for (int side = 0; side < RING_SIDES; side++) {
@@ -163,16 +162,15 @@ static bool path_is_lossy(const struct rails *rails, struct error *text)
 
             error_append(text,
                          "%s on %s loses packets of full size to or from %s, so gcoll %s; give the "
-                         "NICs and their switch ports the same MTU",
+                         "NICs and their switch ports the same MTU\n",
                          nodeinfo_string(nodeinfo, rail_port(rails, node, rail)->name),
                          nodeinfo->name, rails->node_map->nodeinfos[other]->name,
                          bits_have(rails->allowed[node], rail)
                              ? "sends small ones, and other libraries may hang"
                              : "does not use it");
-            return true;
+            return;
         }
     }
-    return false;
 }
 
 /* Adds the warnings that are new. All nodes word one problem alike up to its first value, so only
@@ -212,8 +210,7 @@ void step_plan_warnings(const struct step_plan *step_plan, const struct settings
                      "the nodes share more than %d rails, and only the best %d are considered; "
                      "choose among them with --gcoll-rails\n",
                      MAX_RAILS, MAX_RAILS);
-    if (path_is_lossy(&step_plan->ip, lines))
-        error_append(lines, "\n");
-    if (node_map->node_count > 1 && subnet_is_shared(&step_plan->ip, lines))
-        error_append(lines, "\n");
+    lossy_path_warn(&step_plan->ip, lines);
+    if (node_map->node_count > 1)
+        shared_subnet_warn(&step_plan->ip, lines);
 }
