@@ -94,7 +94,6 @@ int node_map_init(struct node_map *node_map, const void *nodeinfos, size_t size,
 void node_map_destroy(struct node_map *node_map)
 {
     free(node_map->nodeinfos);
-    *node_map = (struct node_map){ 0 };
 }
 
 int node_map_find(const struct node_map *node_map, uint32_t first_rank)

@@ -335,5 +335,4 @@ void rails_destroy(struct rails *rails)
     free(rails->ports);
     free(rails->present);
     free(rails->duplicate);
-    *rails = (struct rails){ 0 };
 }

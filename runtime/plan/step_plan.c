@@ -116,11 +116,11 @@ int step_plan_finish(struct step_plan *step_plan, const struct settings *setting
 void step_plan_destroy(struct step_plan *step_plan)
 {
     free(step_plan->table);
-    transport_choice_destroy(&step_plan->transport);
+    free(step_plan->transport.usable);
     rails_destroy(&step_plan->fabric);
     rails_destroy(&step_plan->ip);
     node_map_destroy(&step_plan->node_map);
-    step_plan->table = NULL;
+    *step_plan = (struct step_plan){ 0 };
 }
 
 /* Describes the first rail whose traffic may all pass through one NIC of its subnet. */

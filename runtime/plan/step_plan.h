@@ -23,7 +23,7 @@ int step_plan_begin(struct step_plan *step_plan, const void *nodeinfos, size_t s
 int step_plan_finish(struct step_plan *step_plan, const struct settings *settings,
                      struct tuning tuning, uint64_t id, struct error *error);
 
-/* Accepts a zeroed step plan, and one that failed. */
+/* Accepts a zeroed step plan, and one that failed. Leaves it zeroed. */
 void step_plan_destroy(struct step_plan *step_plan);
 
 /* The warnings that the user should see even without a report, one on each line. */

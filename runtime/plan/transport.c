@@ -198,12 +198,6 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
     return 0;
 }
 
-void transport_choice_destroy(struct transport_choice *choice)
-{
-    free(choice->usable);
-    choice->usable = NULL;
-}
-
 void transport_plan(const struct transport_choice *choice, const struct settings *settings,
                     struct step_table *table)
 {

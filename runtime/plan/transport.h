@@ -11,7 +11,7 @@ struct transport_choice {
     enum fabric_kind kind;
     char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
     const struct rails *rails; /* the IP or the fabric rails, whichever the transport runs on */
-    uint64_t *usable;          /* by node */
+    uint64_t *usable;          /* by node; the caller frees it, also after a failure */
     struct error downgrade;    /* why some node's fabric goes unused, or empty */
 };
 
@@ -19,9 +19,6 @@ struct transport_choice {
 int transport_choose(struct transport_choice *choice, const struct rails *ip,
                      const struct rails *fabric, const struct transport_setting *wanted,
                      struct error *error);
-
-/* Accepts a zeroed choice, and one that failed. */
-void transport_choice_destroy(struct transport_choice *choice);
 
 /* Fills in the fabric part of the step table, except the ports, which differ from node to node. */
 void transport_plan(const struct transport_choice *choice, const struct settings *settings,

@@ -191,7 +191,6 @@ void launch_take_nodeinfos(struct launch *launch, const void *nodeinfos, size_t 
     if (step_plan_begin(&step->plan, launch->nodeinfos.data, size, &step->args.settings, &error) <
         0) {
         step_plan_destroy(&step->plan);
-        step->plan = (struct step_plan){ 0 };
         launch_fail_alike(launch, error.text);
         return;
     }
