@@ -83,9 +83,9 @@ uint64_t rails_for_names(const struct rails *rails);
 /* NULL if the node has no port that is marked PORT_PRIMARY. */
 const struct nodeinfo_port *nodeinfo_primary_port(const struct nodeinfo *nodeinfo);
 
-/* Gives each task of the node its nearest chosen rails, spread evenly over the tasks. Not
- * for several threads at once. */
-void rails_share(const struct rails *rails, int node, uint64_t *by_task);
+/* Gives each task of the node its nearest rails `among` these, spread evenly over the tasks.
+ * Not for several threads at once. */
+void rails_share(const struct rails *rails, int node, uint64_t among, uint64_t *by_task);
 
 /* PORT_USABLE if the port is in use, else why not. The port must be of the rails' class. */
 enum port_state rails_port_state(const struct rails *rails, int node, int port);

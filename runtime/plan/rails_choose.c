@@ -246,15 +246,14 @@ uint64_t rails_for_names(const struct rails *rails)
     return rails_best_for_all(rails, rails_suiting_all(rails, true));
 }
 
-void rails_share(const struct rails *rails, int node, uint64_t *by_task)
+void rails_share(const struct rails *rails, int node, uint64_t among, uint64_t *by_task)
 {
     static uint8_t distances[MAX_LOCAL_TASKS * MAX_RAILS]; /* too large for a small stack */
     const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
-    uint64_t chosen = rails->chosen[node];
-    int count = bits_count(chosen);
+    int count = bits_count(among);
 
-    for (int i = 0; i < count; i++, chosen &= chosen - 1) {
-        int port = rails->ports[node * rails->count + bits_first(chosen)];
+    for (int i = 0; i < count; i++) {
+        int port = rails->ports[node * rails->count + bits_nth(among, i)];
 
         for (int task = 0; task < nodeinfo->task_count; task++)
             distances[task * count + i] =
@@ -266,7 +265,7 @@ void rails_share(const struct rails *rails, int node, uint64_t *by_task)
         uint64_t share = count > 0 ? by_task[task] : 0;
 
         for (by_task[task] = 0; share; share &= share - 1)
-            by_task[task] |= bit(bits_nth(rails->chosen[node], bits_first(share)));
+            by_task[task] |= bit(bits_nth(among, bits_first(share)));
     }
 }
 

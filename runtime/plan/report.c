@@ -96,7 +96,7 @@ static json_t *tasks_json(const struct step_plan *step_plan)
     for (int node = 0; node < step_plan->node_map.node_count; node++) {
         const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
 
-        rails_share(&step_plan->fabric, node, fabric_rails);
+        rails_share(&step_plan->fabric, node, step_plan->fabric.chosen[node], fabric_rails);
         for (int local = 0; local < nodeinfo->task_count; local++)
             json_array_set_new(tasks, nodeinfo_tasks(nodeinfo)[local].rank,
                                task_json(step_plan, node, local, fabric_rails[local]));

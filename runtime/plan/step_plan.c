@@ -56,7 +56,7 @@ static void nodes_fill(const struct step_plan *step_plan)
         *entry = (struct table_node){ first, nodeinfo->task_count, nodeinfo->cpus,
                                       .rails = step_plan->ip.allowed[node] };
         memcpy(entry->name, nodeinfo->name, sizeof(entry->name));
-        rails_share(&step_plan->ip, (int)node, by_task);
+        rails_share(&step_plan->ip, (int)node, step_plan->ip.chosen[node], by_task);
         for (uint32_t local = 0; local < nodeinfo->task_count; local++) {
             uint32_t rank = nodeinfo_tasks(nodeinfo)[local].rank;
 

@@ -202,7 +202,6 @@ void transport_plan(const struct transport_choice *choice, const struct settings
                     struct step_table *table)
 {
     struct table_fabric *plan = table_fabric(table);
-    struct rails narrowed = *choice->rails;
     uint64_t by_task[MAX_LOCAL_TASKS];
 
     plan->kind = choice->kind;
@@ -210,15 +209,12 @@ void transport_plan(const struct transport_choice *choice, const struct settings
     plan->peer_timeout_ms = settings->peer_timeout_ms;
     memcpy(plan->name, choice->name, sizeof(plan->name));
     memcpy(plan->provider, choice->provider, sizeof(plan->provider));
-    narrowed.chosen = plan->rails + table->rank_count;
     for (uint32_t node = 0; node < table->node_count; node++) {
-        const struct nodeinfo *nodeinfo = narrowed.node_map->nodeinfos[node];
+        const struct nodeinfo *nodeinfo = choice->rails->node_map->nodeinfos[node];
         uint64_t fast = choice->usable[node] & choice->rails->chosen[node];
 
-        /* The node's entry holds first what its tasks share, and then all that it may use. */
-        narrowed.chosen[node] = fast ? fast : choice->usable[node];
-        rails_share(&narrowed, (int)node, by_task);
-        narrowed.chosen[node] = choice->usable[node];
+        rails_share(choice->rails, (int)node, fast ? fast : choice->usable[node], by_task);
+        plan->rails[table->rank_count + node] = choice->usable[node];
         for (int local = 0; local < nodeinfo->task_count; local++)
             plan->rails[nodeinfo_tasks(nodeinfo)[local].rank] = by_task[local];
     }

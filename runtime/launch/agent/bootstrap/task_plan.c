@@ -432,7 +432,7 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
     uint64_t fabric_rails[MAX_LOCAL_TASKS];
     struct exports exports;
 
-    rails_share(&step->plan.fabric, step->node, fabric_rails);
+    rails_share(&step->plan.fabric, step->node, step->plan.fabric.chosen[step->node], fabric_rails);
     transport_plan_ports(&step->plan.transport, step->node, step->plan.table);
     if ((step->table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
         return error_set(error, "the step table cannot be stored: %s", cause_text(step, errno));
