@@ -247,9 +247,7 @@ static void component_read(void)
 /* What is forwarded cannot be taken back, once the step has been created. */
 static void default_apply(const char *partition)
 {
-    bool covered = srun.request == REQUEST_NONE && policy_covers(&srun.policy, partition);
-
-    if (!covered)
+    if (srun.request != REQUEST_NONE || !policy_covers(&srun.policy, partition))
         return;
     forward(FORWARDED_STEP, STEP_BY_DEFAULT);
     forward(FORWARDED_USER_BINDS, srun.user_binds ? "1" : NULL);

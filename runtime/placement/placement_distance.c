@@ -96,7 +96,7 @@ uint8_t placement_nic_distance(const struct machine *machine, const struct task_
 {
     static const int by_proximity[] = { DISTANCE_CPU_NUMA, DISTANCE_CPU_PACKAGE,
                                         DISTANCE_ANYWHERE };
-    int nic = pci ? machine_find_nic(machine, pci) : -1;
+    int nic = machine_find_nic(machine, pci);
 
     if (nic < 0)
         return DISTANCE_ANYWHERE;

@@ -139,5 +139,4 @@ void slots_destroy(struct slots *slots)
         hwloc_bitmap_free(slots->domains[i].cpus);
     free(slots->cpus);
     free(slots->domains);
-    *slots = (struct slots){ 0 };
 }
