@@ -106,13 +106,13 @@ static const struct algorithm *built_in_choose(const struct shape *shape, size_t
 }
 
 static const struct algorithm *algorithm_choose(const struct shape *shape,
-                                                const struct policy *policy)
+                                                const struct selection *selection)
 {
     /* Ranks do not know each other's counts in an alltoallv. */
     size_t bytes = shape->in.counts ? BUNDLED_HEAD_BYTES : shape->count * shape->element_bytes;
 
-    for (int i = 0; i < policy->preference_count; i++) {
-        const struct preference *preference = &policy->preferences[i];
+    for (int i = 0; i < selection->preference_count; i++) {
+        const struct preference *preference = &selection->preferences[i];
 
         if (preference->algorithm->collective == collective_family(shape->collective) &&
             bytes <= preference->max_bytes)
@@ -162,13 +162,13 @@ struct choice choice_cut(const struct shape *shape, const struct algorithm *algo
     return choice;
 }
 
-struct choice choice_make(const struct shape *shape, const struct policy *policy)
+struct choice choice_make(const struct shape *shape, const struct selection *selection)
 {
     if (shape->collective == COLLECTIVE_SEND || shape->collective == COLLECTIVE_RECV)
         return choice_cut(shape, &point_to_point, shape->count, 1, 1);
-    const struct algorithm *algorithm = algorithm_choose(shape, policy);
+    const struct algorithm *algorithm = algorithm_choose(shape, selection);
     int executors = executors_of(shape->layout);
-    size_t body = segment_bytes(shape, algorithm, policy->rails) / shape->element_bytes;
+    size_t body = segment_bytes(shape, algorithm, selection->rails) / shape->element_bytes;
     bool has_bundled_head = shape->in.counts && algorithm->bundles;
     size_t head = count_within_scratch(
         shape, algorithm, has_bundled_head ? BUNDLED_HEAD_BYTES / shape->element_bytes : body,
@@ -176,7 +176,7 @@ struct choice choice_make(const struct shape *shape, const struct policy *policy
 
     /* Ranks on oversubscribed CPUs overlap nothing, and more in flight only evicts the cache. */
     return choice_cut(shape, algorithm, head, has_bundled_head ? body : head,
-                      policy->oversubscribed ? OVERSUBSCRIBED_EXECUTORS : executors);
+                      selection->oversubscribed ? OVERSUBSCRIBED_EXECUTORS : executors);
 }
 
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,

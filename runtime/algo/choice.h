@@ -12,7 +12,7 @@ struct preference {
     uint64_t max_bytes;
 };
 
-struct policy {
+struct selection {
     int rails;                            /* the fewest that any node has */
     const struct preference *preferences; /* the first that fits beats the built-in rules */
     int preference_count;
@@ -27,7 +27,7 @@ struct choice {
     size_t scratch; /* elements per executor */
 };
 
-struct choice choice_make(const struct shape *shape, const struct policy *policy);
+struct choice choice_make(const struct shape *shape, const struct selection *selection);
 
 /* As choice_make(), with the algorithm and segment size given, for the simulator. */
 struct choice choice_cut(const struct shape *shape, const struct algorithm *algorithm,

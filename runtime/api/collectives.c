@@ -10,7 +10,7 @@
 #define MAX_BUFFER_BYTES ((size_t)1 << 55)
 
 /* How much of a buffer the calling rank uses. */
-enum extent {
+enum buffer_use {
     UNUSED,
     ONE_BLOCK,
     ALL_BLOCKS
@@ -64,7 +64,7 @@ static inline void in_place_detect(struct call *call, size_t own_offset, bool sm
 
 /* Inlined, so that each operation keeps only its own checks. */
 __attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct call *call,
-                                                        enum extent in, enum extent out,
+                                                        enum buffer_use in, enum buffer_use out,
                                                         gcoll_request **request)
 {
     int result = kind_check(comm, call);
@@ -91,9 +91,9 @@ __attribute__((always_inline)) static inline int submit(gcoll_comm *comm, struct
     return buffers_submit(comm, call, bytes[in], bytes[out], request);
 }
 
-static enum extent at_root(const gcoll_comm *comm, int root, enum extent extent)
+static enum buffer_use at_root(const gcoll_comm *comm, int root, enum buffer_use use)
 {
-    return comm && comm->rank == root ? extent : UNUSED;
+    return comm && comm->rank == root ? use : UNUSED;
 }
 
 int gcoll_barrier(gcoll_comm *comm, gcoll_request **request)

@@ -3,7 +3,7 @@
 #include "api/inspect.h"
 
 #include "core/comm_make.h"
-#include "core/policy.h"
+#include "core/selection.h"
 #include "core/submit.h"
 #include "gpu/nccl/nccl_job.h"
 #include "util/bits.h"
@@ -17,7 +17,7 @@ int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts)
     int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
 
     *facts = (struct comm_facts){ layout_real_nodes(layout), layout_ranks_per_node(layout),
-                                  comm->policy.rails, 0 };
+                                  comm->selection.rails, 0 };
     for (uint64_t rails = table_node_of(comm->context->table, comm->context->rank)->rails; rails;
          rails &= rails - 1)
         facts->mbps += comm->context->table->rail_mbps[bits_first(rails)];
@@ -31,7 +31,7 @@ int gcoll_private_force(gcoll_comm *comm, const char *forced)
     int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
 
     if (result == GCOLL_OK)
-        result = policy_make(comm, forced);
+        result = selection_make(comm, forced);
     requests_forget(comm);
     context_unlock(comm->context);
     return result;
@@ -54,9 +54,9 @@ const char *gcoll_private_chosen(const gcoll_request *request)
     return request->choice.algorithm->name;
 }
 
-void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes)
+void gcoll_private_describe_call(uint32_t call, uint64_t count_word, char *text, size_t bytes)
 {
-    struct signature signature = { call, extent };
+    struct signature signature = { call, count_word };
     char whole[CALL_TEXT_BYTES];
 
     signature_describe(signature, signature, whole);

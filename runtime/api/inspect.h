@@ -27,4 +27,4 @@ const char *gcoll_private_chosen(const gcoll_request *request);
 
 /* Describes the call in a struct activity_mark, as in "reduce(count 8, float32, sum, root 2)". The
  * caller need not be a rank. */
-void gcoll_private_describe_call(uint32_t call, uint64_t extent, char *text, size_t bytes);
+void gcoll_private_describe_call(uint32_t call, uint64_t count_word, char *text, size_t bytes);

@@ -50,16 +50,16 @@ struct signature call_signature(const struct call *call, int size,
     return (struct signature){ call_word(call), call_count(call, size) | index << ALGORITHM_SHIFT };
 }
 
-size_t extent_count(uint64_t extent)
+size_t count_of_word(uint64_t count_word)
 {
-    return extent & count_mask;
+    return count_word & count_mask;
 }
 
 bool signature_differs(struct signature own, const struct envelope *theirs)
 {
     uint64_t ignored = signature_collective(own) == COLLECTIVE_ALLTOALLV ? count_mask : 0;
 
-    return own.call != theirs->call || ((own.extent ^ theirs->extent) & ~ignored) != 0;
+    return own.call != theirs->call || ((own.count_word ^ theirs->count_word) & ~ignored) != 0;
 }
 
 static const char *algorithm_name(uint64_t index)
@@ -81,19 +81,20 @@ void signature_describe(struct signature signature, struct signature other,
         return;
     }
     if (collective != COLLECTIVE_ALLGATHERV && collective != COLLECTIVE_ALLTOALLV)
-        snprintf(count, sizeof(count), "count %" PRIu64 ", ", signature.extent & count_mask);
+        snprintf(count, sizeof(count), "count %" PRIu64 ", ", signature.count_word & count_mask);
     if (collective_reduces(collective))
         snprintf(op, sizeof(op), ", %s", op_name(signature.call >> OP_SHIFT & 7));
     if (collective_is_rooted(collective))
         snprintf(root, sizeof(root), ", root %u", signature.call >> ROOT_SHIFT);
-    if ((signature.extent ^ other.extent) & device_bit)
+    if ((signature.count_word ^ other.count_word) & device_bit)
         snprintf(algorithm, sizeof(algorithm), " on %s buffers",
-                 signature.extent & device_bit ? "device" : "host");
-    else if (signature.call == other.call && (signature.extent ^ other.extent) >> ALGORITHM_SHIFT &&
+                 signature.count_word & device_bit ? "device" : "host");
+    else if (signature.call == other.call &&
+             (signature.count_word ^ other.count_word) >> ALGORITHM_SHIFT &&
              (collective == COLLECTIVE_ALLTOALLV ||
-              !((signature.extent ^ other.extent) & count_mask)))
+              !((signature.count_word ^ other.count_word) & count_mask)))
         snprintf(algorithm, sizeof(algorithm), " with GCOLL_ALGORITHM=%s",
-                 algorithm_name((signature.extent & ~device_bit) >> ALGORITHM_SHIFT));
+                 algorithm_name((signature.count_word & ~device_bit) >> ALGORITHM_SHIFT));
     snprintf(text, CALL_TEXT_BYTES, "%s(%s%s%s%s)%s",
              collective == COLLECTIVE_SEND ? "send/recv" : collective_name(collective), count,
              type_name(signature.call >> TYPE_SHIFT & 15), op, root, algorithm);

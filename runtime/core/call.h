@@ -9,8 +9,8 @@
 #include "proto/frame.h"
 #include "reduce/reduce.h"
 
-/* The `step` in the envelope of a send or receive. No round of a collective has this value. */
-#define STEP_POINT_TO_POINT UINT32_MAX
+/* The `round_id` in the envelope of a send or receive. No round of a collective has this value. */
+#define ROUND_POINT_TO_POINT UINT32_MAX
 
 struct call {
     enum collective collective;
@@ -49,11 +49,11 @@ static inline bool call_accumulates(const struct call *call, int size)
            reduction_accumulates(call->type, call->op, size);
 }
 
-/* `call` packs the collective, type, operation and root. `extent` packs the count, the algorithm's
- * index, and whether the buffers are on a device. */
+/* `call` packs the collective, type, operation and root. `count_word` packs the count, the
+ * algorithm's index, and whether the buffers are on a device. */
 struct signature {
     uint32_t call;
-    uint64_t extent;
+    uint64_t count_word;
 };
 
 static inline enum collective signature_collective(struct signature signature)
@@ -68,8 +68,8 @@ uint32_t call_word(const struct call *call);
 struct signature call_signature(const struct call *call, int size,
                                 const struct algorithm *algorithm);
 
-/* The count in a signature's `extent`, without the algorithm. */
-size_t extent_count(uint64_t extent);
+/* The count in a signature's `count_word`, without the algorithm. */
+size_t count_of_word(uint64_t count_word);
 
 /* Whether the message belongs to a different call. An alltoallv's count is ignored, because it is
  * only that of the message's block. */

@@ -26,7 +26,7 @@ struct gcoll_comm {
     /* Made for the first operation, so that fetching a communicator stays cheap. */
     int *layout_storage;
     struct layout layout;
-    struct policy policy;
+    struct selection selection;
 
     struct gcoll_request *recent[COLLECTIVE_COUNT]; /* cached from blocking calls, for reuse */
     struct history history;

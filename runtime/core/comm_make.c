@@ -5,7 +5,7 @@
 
 #include "core/device.h"
 #include "core/fault/failure.h"
-#include "core/policy.h"
+#include "core/selection.h"
 #include "core/submit.h"
 #include "util/text.h"
 
@@ -57,7 +57,7 @@ int comm_lay_out(struct gcoll_comm *comm)
     }
     free(numbers);
     layout_init(&comm->layout, comm->size, comm->rank, storage);
-    if ((result = policy_make(comm, NULL)) < 0) {
+    if ((result = selection_make(comm, NULL)) < 0) {
         free(storage);
         return result;
     }
@@ -79,7 +79,7 @@ void comm_release(struct gcoll_comm *comm)
     if (comm->gpu)
         comm->context->device->ops->release(comm);
     id_map_free(&comm->creations);
-    free((void *)comm->policy.preferences);
+    free((void *)comm->selection.preferences);
     free(comm->layout_storage);
     free(comm->members);
     free(comm);

@@ -7,7 +7,7 @@
 int comm_make(struct context *context, uint64_t id, const char *name, int *members, int size,
               struct gcoll_comm **comm);
 
-/* Makes the communicator's layout and its policy for choosing algorithms. */
+/* Makes the communicator's layout and its selection of algorithms. */
 int comm_lay_out(struct gcoll_comm *comm);
 
 /* Drops one holder, and frees the communicator with the last. */

@@ -52,9 +52,9 @@ static inline char *cursor_address(const struct cursor *cursor, const struct spa
     return buffer ? buffer + (span->offset << cursor->request->shifts[span->buffer]) : NULL;
 }
 
-/* What a message adds to its envelope's `extent`. An alltoallv block that is not bundled carries
- * its count there, because the lengths of its segments would not reveal counts that differ by whole
- * segments. */
+/* What a message adds to its envelope's `count_word`. An alltoallv block that is not bundled
+ * carries its count there, because the lengths of its segments would not reveal counts that differ
+ * by whole segments. */
 static inline size_t cursor_block_count(const struct cursor *cursor, const size_t *counts, int rank)
 {
     const struct gcoll_request *request = cursor->request;

@@ -19,7 +19,7 @@ static struct envelope envelope_of(const struct executor *executor, int label, s
     const struct gcoll_request *request = executor->cursor.request;
 
     if (collective_is_point_to_point(request->call.collective))
-        return request_envelope(request, STEP_POINT_TO_POINT, 0, 0);
+        return request_envelope(request, ROUND_POINT_TO_POINT, 0, 0);
     return request_envelope(request, executor->cursor.phase << PHASE_SHIFT | label, executor->piece,
                             block_count);
 }

@@ -24,7 +24,7 @@ static inline struct signature *history_call(struct history *history, uint32_t n
 static inline uint32_t history_add(struct history *history, struct signature signature)
 {
     *history_call(history, history->next_number) = signature;
-    history->digest = id_derive(history->digest ^ signature.extent, signature.call);
+    history->digest = id_derive(history->digest ^ signature.count_word, signature.call);
     return history->next_number++;
 }
 

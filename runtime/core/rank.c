@@ -10,8 +10,8 @@
 #include "core/descriptors.h"
 #include "core/fault/failure.h"
 #include "core/p2p/transfer.h"
-#include "core/policy.h"
 #include "core/progress.h"
+#include "core/selection.h"
 
 /* A link came without its descriptor, because the process is at its limit of open files. */
 static void link_ask_again(struct context *context, const struct message *link)
@@ -139,5 +139,5 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
         epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, context->agent.fd, &mail) < 0)
         return fail_in_system("watch the agent");
     context->p2p.peers = calloc(table->rank_count, sizeof(*context->p2p.peers));
-    return context->p2p.peers ? policy_setup(context) : fail_for_memory();
+    return context->p2p.peers ? selection_setup(context) : fail_for_memory();
 }

@@ -40,16 +40,17 @@ struct gcoll_request {
     struct executor *executors; /* allocated with the request */
 };
 
-static inline struct envelope request_envelope(const struct gcoll_request *request, uint32_t step,
-                                               uint32_t piece, size_t block_count)
+static inline struct envelope request_envelope(const struct gcoll_request *request,
+                                               uint32_t round_id, uint32_t piece,
+                                               size_t block_count)
 {
     return (struct envelope){
         .comm = request->comm->entry.id,
         .number = request->number,
-        .step = step,
+        .round_id = round_id,
         .piece = piece,
         .call = request->signature.call,
-        .extent = request->signature.extent | block_count,
+        .count_word = request->signature.count_word | block_count,
         .history = request->history,
     };
 }

@@ -27,7 +27,7 @@ void status_page_wait(const struct gcoll_request *request, int awaited, bool wit
                                              .started = paired ? 0 : request->place,
                                              .number = request->number,
                                              .call = request->signature.call,
-                                             .extent = request->signature.extent };
+                                             .count_word = request->signature.count_word };
         text_copy(wait->call.name, sizeof(wait->call.name), comm->name);
         wait->members[0] = '\0';
         wait->since_ms = request->waiting_since_ms;

@@ -21,7 +21,7 @@ static inline void status_page_start(struct gcoll_request *request)
     mark->started = request->place = ++comm->started;
     mark->number = request->number;
     mark->call = request->signature.call;
-    mark->extent = request->signature.extent;
+    mark->count_word = request->signature.count_word;
 }
 
 static inline void status_page_end(const struct gcoll_request *request)

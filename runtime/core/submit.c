@@ -70,7 +70,7 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
 {
     const struct reduce_kernels *kernels = comm->context->kernels;
     struct shape shape = shape_of(comm, call);
-    struct choice choice = choice_make(&shape, &comm->policy);
+    struct choice choice = choice_make(&shape, &comm->selection);
 
     if (call->on_device)
         choice = (struct choice){ .algorithm = choice.algorithm, .head_count = choice.head_count };

@@ -9,11 +9,11 @@ static void round_post(struct agreement *agreement, struct gcoll_request *reques
     const struct gcoll_comm *comm = request->comm;
     int next = wrap(comm->rank + agreement->distance, comm->size);
     int previous = wrap(comm->rank - agreement->distance, comm->size);
-    uint32_t step =
+    uint32_t round_id =
         (uint32_t)agreement->distance << HOST_MESSAGE_KIND_BITS | HOST_MESSAGE_AGREEMENT;
-    struct host_message_label to = { next, step, request->starts,
+    struct host_message_label to = { next, round_id, request->starts,
                                      pairwise ? request->shape.in.counts[next] : 0 };
-    struct host_message_label from = { previous, step, request->starts,
+    struct host_message_label from = { previous, round_id, request->starts,
                                        pairwise ? request->shape.out.counts[previous] : 0 };
 
     agreement->sending =

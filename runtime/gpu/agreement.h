@@ -7,7 +7,7 @@
 
 #include "core/p2p/host_message.h"
 
-/* What tells a request's host messages apart, in the low bits of a step or piece. */
+/* What tells a request's host messages apart, in the low bits of a round ID or piece. */
 enum host_message_kind {
     HOST_MESSAGE_AGREEMENT,
     HOST_MESSAGE_FIRST, /* a device transfer's data, or its IPC offer */

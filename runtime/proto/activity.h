@@ -18,7 +18,7 @@ struct activity_mark {
     uint64_t comm;
     uint32_t started, ended;
     uint32_t number, call; /* of the last that was started, as in its messages */
-    uint64_t extent;
+    uint64_t count_word;
     char name[32];
 };
 

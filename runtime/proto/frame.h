@@ -8,9 +8,11 @@
 /* Identifies a message and its call, for matching. Transports do not look inside. */
 struct envelope {
     uint64_t comm;
-    uint32_t number, step, piece;
-    uint32_t call;
-    uint64_t extent;
+    uint32_t number;   /* the collective's sequence number, or the tag */
+    uint32_t round_id; /* the phase and the round's label */
+    uint32_t piece;    /* the request's run and the segment */
+    uint32_t call;     /* with `count_word`, the call's signature: see core/call.h */
+    uint64_t count_word;
     uint64_t history; /* a digest of the communicator's earlier collectives */
 };
 

@@ -179,7 +179,7 @@ static void receive_post(uint8_t number)
     struct envelope envelope = envelope_of(number);
     char *buffer = buffers[number % BUFFER_COUNT];
 
-    transfer_recv(&batch, PEER, &envelope, buffer, envelope.step < BUFFER_COUNT ? NULL : buffer,
+    transfer_recv(&batch, PEER, &envelope, buffer, envelope.round_id < BUFFER_COUNT ? NULL : buffer,
                   sizes[number % BUFFER_COUNT], 0);
 }
 

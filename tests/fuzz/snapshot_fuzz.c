@@ -9,7 +9,7 @@ void fuzz_seeds(void)
     struct task_snapshot task = { .phase = PHASE_IN_PROGRAM, .activity.marks_taken = 2 };
 
     seed_append(&node, sizeof(node));
-    task.activity.marks[1] = (struct activity_mark){ 5, 3, 2, .extent = 8, .name = "world" };
+    task.activity.marks[1] = (struct activity_mark){ 5, 3, 2, .count_word = 8, .name = "world" };
     seed_append(&task, sizeof(task));
     task.activity.wait = (struct activity_wait){ 1, task.activity.marks[1], .members = "0-3" };
     seed_append(&task, sizeof(task));

@@ -190,8 +190,8 @@ static void scratch_does_not_grow_with_the_message(void **state)
         struct shape shape = { &layout, (*each)->collective, .count = (size_t)1 << 40,
                                .element_bytes = 4,
                                .partial_bytes = reduces((*each)->collective) ? 8 : 0 };
-        struct policy policy = { 4, &(struct preference){ *each, UINT64_MAX }, 1, false };
-        struct choice choice = choice_make(&shape, &policy);
+        struct selection selection = { 4, &(struct preference){ *each, UINT64_MAX }, 1, false };
+        struct choice choice = choice_make(&shape, &selection);
 
         assert_ptr_equal(choice.algorithm, *each);
         assert_in_range(choice.scratch * scratch_element_bytes(&shape) * choice.executors, 0,

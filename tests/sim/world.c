@@ -48,7 +48,7 @@ const struct algorithm *sim_choice(const struct sim_case *c, size_t bytes)
     int *storage = layout_make(c, &layout);
     struct shape shape = { &layout, c->collective, .count = bytes, .element_bytes = 1 };
     const struct algorithm *algorithm =
-        choice_make(&shape, &(struct policy){ .rails = 1 }).algorithm;
+        choice_make(&shape, &(struct selection){ .rails = 1 }).algorithm;
 
     free(storage);
     return algorithm;

@@ -48,7 +48,10 @@ def test_open_mpi_has_one_world_whatever_gcoll_does(
 def test_the_mpi_type_depends_neither_on_the_exchange_nor_on_disable(make_cluster, default):
     sites = ["", "exchange=direct", "exchange=pmix", "exchange=pmix disable"]
     show = "sh -c 'echo ${PMIX_RANK:+pmix} ${PMI_FD:+pmi2}'"
-    launches = ["srun -N2", "srun -N2 --gcoll", f"srun -Q --gcoll {show} : --gcoll"]
+    launches = ["srun -N2", "srun -N2 --gcoll"]
+    # Slurm's pmi2 fails a heterogeneous step now and then, also without any plugin.
+    if default == "none":
+        launches.append(f"srun -Q --gcoll {show} : --gcoll")
     with make_cluster(nodes=2, slurm_conf=[f"MpiDefault={default}"]) as cluster:
         types = {}
         for site in sites:

@@ -24,7 +24,7 @@ static struct envelope envelope_draw(unsigned *seed)
 {
     return (struct envelope){ .comm = rand_r(seed) % 3,
                               .number = rand_r(seed) % 40,
-                              .step = rand_r(seed) % 3,
+                              .round_id = rand_r(seed) % 3,
                               .piece = rand_r(seed) % 2,
                               .call = rand_r(seed) };
 }
@@ -51,7 +51,7 @@ static void the_oldest_with_an_envelope_is_found(void **state)
             const struct envelope *own = &transfers[i].message.frame.envelope;
 
             if (queued[i] && own->comm == wanted.comm && own->number == wanted.number &&
-                own->step == wanted.step && own->piece == wanted.piece)
+                own->round_id == wanted.round_id && own->piece == wanted.piece)
                 oldest = &transfers[i];
         }
         assert_ptr_equal(match_queue_find(&queue, &wanted), oldest);
@@ -89,7 +89,7 @@ static void lists_stay_short(void **state)
 
             values[pattern % 4] = i << pattern / 4 * 7;
             transfers[i].message.frame.envelope = (struct envelope){
-                .comm = values[0], .number = values[1], .step = values[2], .piece = values[3]
+                .comm = values[0], .number = values[1], .round_id = values[2], .piece = values[3]
             };
             match_queue_add(&queue, &transfers[i]);
         }

@@ -38,7 +38,7 @@ static json_t *call_json(const struct activity_mark *mark)
 {
     char text[160], id[ID_TEXT_BYTES];
 
-    gcoll_private_describe_call(mark->call, mark->extent, text, sizeof(text));
+    gcoll_private_describe_call(mark->call, mark->count_word, text, sizeof(text));
     return json_pack("{s:s, s:o, s:s, s:I, s:I}", "comm", id_text(mark->comm, id), "communicator",
                      plain_string(mark->name, sizeof(mark->name)), "call", text, "number",
                      (json_int_t)mark->number, "place", (json_int_t)mark->started);

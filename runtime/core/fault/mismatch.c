@@ -18,7 +18,7 @@ static bool was_called_before_free(const struct comm_set *comms, const struct en
 
 static struct signature signature_of(const struct envelope *envelope)
 {
-    return (struct signature){ envelope->call, envelope->extent };
+    return (struct signature){ envelope->call, envelope->count_word };
 }
 
 static void calls_differ(struct gcoll_comm *comm, struct signature own, int rank,
@@ -131,7 +131,7 @@ static void unexpected_messages_compare(const struct peer *peer)
     const struct transfer *unexpected;
 
     TAILQ_FOREACH (unexpected, &peer->unexpected.all, queued)
-        if (unexpected->message.frame.envelope.step != STEP_POINT_TO_POINT)
+        if (unexpected->message.frame.envelope.round_id != ROUND_POINT_TO_POINT)
             envelope_compare(peer, &unexpected->message.frame.envelope, true);
 }
 

@@ -7,7 +7,8 @@
 static struct batch *message_post(struct gcoll_request *owner, struct host_message_label label,
                                   bool sends, char *data, size_t bytes)
 {
-    struct envelope envelope = request_envelope(owner, label.step, label.piece, label.block_count);
+    struct envelope envelope =
+        request_envelope(owner, label.round_id, label.piece, label.block_count);
     struct batch *message = pool_take(&owner->context->pool, sizeof(*message));
 
     if (!message) {

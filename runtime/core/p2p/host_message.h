@@ -7,7 +7,7 @@
 
 struct host_message_label {
     int rank; /* the peer, in the communicator */
-    uint32_t step, piece;
+    uint32_t round_id, piece;
     size_t block_count; /* in an alltoallv, of a block that travels on its own */
 };
 

@@ -22,7 +22,7 @@ static inline struct transfer_list *match_queue_bucket(const struct match_queue 
         return queue->buckets;
     uint64_t hash = (envelope->comm + envelope->number) * odd;
 
-    hash = ((hash ^ hash >> 32) + ((uint64_t)envelope->step << 32 | envelope->piece)) * odd;
+    hash = ((hash ^ hash >> 32) + ((uint64_t)envelope->round_id << 32 | envelope->piece)) * odd;
     return &queue->buckets[((hash ^ hash >> 32) * odd >> 32) & queue->mask];
 }
 
@@ -54,7 +54,7 @@ static inline struct transfer *match_queue_find(const struct match_queue *queue,
     TAILQ_FOREACH (transfer, match_queue_bucket(queue, wanted), waiting) {
         const struct envelope *own = &transfer->message.frame.envelope;
 
-        if (own->number == wanted->number && own->step == wanted->step &&
+        if (own->number == wanted->number && own->round_id == wanted->round_id &&
             own->piece == wanted->piece && own->comm == wanted->comm)
             break;
     }

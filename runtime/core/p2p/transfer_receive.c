@@ -84,15 +84,15 @@ static bool calls_agree(struct batch *batch, const struct peer *peer, const stru
     const struct gcoll_request *request = batch->request;
     const struct envelope *other = &theirs->envelope;
     bool same_call =
-        own->call == other->call && own->extent == other->extent && bytes == theirs->total;
+        own->call == other->call && own->count_word == other->count_word && bytes == theirs->total;
 
     if (same_call && own->history == other->history)
         return true;
     if (same_call)
         mismatch_in_history(request, peer->rank);
-    else if (own->extent != other->extent && !signature_differs(request->signature, other))
-        mismatch_in_count(request, peer->rank, extent_count(other->extent),
-                          extent_count(own->extent));
+    else if (own->count_word != other->count_word && !signature_differs(request->signature, other))
+        mismatch_in_count(request, peer->rank, count_of_word(other->count_word),
+                          count_of_word(own->count_word));
     else
         mismatch_in_call(request, peer->rank, other);
     return false;

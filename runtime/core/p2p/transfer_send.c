@@ -34,7 +34,7 @@ void transfer_send(struct batch *batch, int rank, const struct envelope *envelop
 
     if (endpoint->exposes)
         transfer->message.buffer = buffer_around(batch, data, bytes);
-    bool ordered = envelope->step == STEP_POINT_TO_POINT;
+    bool ordered = envelope->round_id == ROUND_POINT_TO_POINT;
     bool eager = cost <= peer->credit && !(ordered && bytes > endpoint->max_ordered_bytes) &&
                  !transfer->message.buffer.holder;
 

@@ -34,7 +34,7 @@ static struct host_message_label label_of(const struct device_transfer *transfer
 {
     struct host_message_label label = transfer->label;
 
-    *(label.step == STEP_POINT_TO_POINT ? &label.piece : &label.step) |= kind;
+    *(label.round_id == ROUND_POINT_TO_POINT ? &label.piece : &label.round_id) |= kind;
     return label;
 }
 

@@ -13,7 +13,7 @@ enum {
     NETWORK_MESSAGE_BYTES = (1 << 20) - 256
 };
 
-_Static_assert(MAX_PHASES <= 1 << PHASE_BITS, "a step has no room for the phase");
+_Static_assert(MAX_PHASES <= 1 << PHASE_BITS, "a round ID has no room for the phase");
 
 struct engine_executor {
     struct sink sink;
@@ -45,7 +45,7 @@ static void engine_begin(struct gpu_job *job)
 {
     struct engine_job *engine = (struct engine_job *)job;
     struct gcoll_request *request = job->request;
-    struct host_message_label label = { request->call.root, STEP_POINT_TO_POINT, 0, 0 };
+    struct host_message_label label = { request->call.root, ROUND_POINT_TO_POINT, 0, 0 };
 
     engine->choice = sink_choice(
         request, request->choice.algorithm,
@@ -86,13 +86,13 @@ static struct host_message_label label_of(const struct engine_job *engine,
     struct host_message_label label = { .rank = exchange->rank };
 
     if (collective_is_point_to_point(request->call.collective)) {
-        label.step = STEP_POINT_TO_POINT;
+        label.round_id = ROUND_POINT_TO_POINT;
         label.piece = (engine->sequence << EXECUTOR_BITS | executor->segment % EXECUTORS)
                       << HOST_MESSAGE_KIND_BITS;
         return label;
     }
-    label.step = ((uint32_t)exchange->label << PHASE_BITS | exchange->phase)
-                 << HOST_MESSAGE_KIND_BITS;
+    label.round_id = ((uint32_t)exchange->label << PHASE_BITS | exchange->phase)
+                     << HOST_MESSAGE_KIND_BITS;
     label.piece = request->starts << SEGMENT_BITS | executor->segment % (1 << SEGMENT_BITS);
     label.block_count = cursor_block_count(
         &executor->sink.cursor, (exchange->sends ? shape->in : shape->out).counts, exchange->rank);

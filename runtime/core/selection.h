@@ -5,7 +5,7 @@
 #include "core/comm.h"
 
 /* Reads and checks GCOLL_ALGORITHM. */
-int policy_setup(struct context *context);
+int selection_setup(struct context *context);
 
 /* The communicator's layout must exist. `forced`, unless NULL, overrides GCOLL_ALGORITHM. */
-int policy_make(struct gcoll_comm *comm, const char *forced);
+int selection_make(struct gcoll_comm *comm, const char *forced);

@@ -1,5 +1,5 @@
 /* Turns GCOLL_ALGORITHM and the step's tuning rules into a communicator's list of preferences. */
-#include "core/policy.h"
+#include "core/selection.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ static int override_take(const char *text, uint64_t *override)
     return GCOLL_OK;
 }
 
-int policy_setup(struct context *context)
+int selection_setup(struct context *context)
 {
     const struct tuning_rule *rules = table_rules(context->table);
     const char *text = getenv("GCOLL_ALGORITHM");
@@ -50,7 +50,7 @@ static const struct algorithm *rule_algorithm(const struct tuning_rule *rule,
     return algorithm_find(collective_find(rule->collective), rule->algorithm);
 }
 
-int policy_make(struct gcoll_comm *comm, const char *forced)
+int selection_make(struct gcoll_comm *comm, const char *forced)
 {
     const struct context *context = comm->context;
     const struct tuning_rule *rules = table_rules(context->table);
@@ -75,7 +75,7 @@ int policy_make(struct gcoll_comm *comm, const char *forced)
                 preferences[count++] = (struct preference){ algorithm, rules[i].max_bytes };
         }
     }
-    free((void *)comm->policy.preferences);
-    comm->policy = (struct policy){ rails, preferences, count, context->oversubscribed };
+    free((void *)comm->selection.preferences);
+    comm->selection = (struct selection){ rails, preferences, count, context->oversubscribed };
     return GCOLL_OK;
 }
