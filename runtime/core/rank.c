@@ -72,7 +72,7 @@ static void message_take(struct context *context, const struct message *message,
     case MESSAGE_RANK_EXITED:
     case MESSAGE_RANK_KILLED:
     case MESSAGE_NODE_LOST:
-    case MESSAGE_ABSENT:
+    case MESSAGE_STRAGGLER:
         fault_note(context, message);
         break;
     default:
@@ -108,7 +108,7 @@ static void doorbell_ring(struct context *context, int doorbell)
 int rank_open(struct context *context, const struct step_table *table, int rank, void *memory)
 {
     const struct table_node *node = table_node_of(table, rank);
-    struct epoll_event mail = { EPOLLIN, { .ptr = &context->agent.watcher } };
+    struct epoll_event agent_input = { EPOLLIN, { .ptr = &context->agent.watcher } };
 
     context->table = table;
     context->rank = rank;
@@ -136,7 +136,7 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
     pthread_cond_init(&context->progress.changed, NULL);
     pthread_cond_init(&context->progress.unattended, NULL);
     if (context->host.epoll_fd < 0 ||
-        epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, context->agent.fd, &mail) < 0)
+        epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, context->agent.fd, &agent_input) < 0)
         return fail_in_system("watch the agent");
     context->p2p.peers = calloc(table->rank_count, sizeof(*context->p2p.peers));
     return context->p2p.peers ? selection_setup(context) : fail_for_memory();

@@ -1,8 +1,8 @@
 /* The entry points of libnccl-net-gcoll.so, a network plugin that stripes NCCL's traffic over TCP
  * on all rails. NCCL sees one NIC that is as fast as all rails together, so it needs to know
  * nothing of them. NCCL stages GPU data in host memory itself. */
+#include "nccl_net/connect.h"
 #include "nccl_net/flow.h"
-#include "nccl_net/meeting.h"
 #include "proto/message.h"
 #include "proto/nccl_net_env.h"
 

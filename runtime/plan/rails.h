@@ -35,7 +35,7 @@ struct rail {
     bool speed_stated;
     bool tunnel;
     bool primary; /* made of Slurm's node addresses, where no one network holds them all */
-    int slot;     /* which of each node's links in the network */
+    int slot;     /* which of each node's physical links in the network */
     int node_count;
     uint32_t mbps;
 };

@@ -19,7 +19,7 @@ struct entry {
     const char *pci;
     int node;
     int index; /* of the port, in the node info */
-    int slot;  /* -1 for a further address of one link */
+    int slot;  /* -1 for a further address of one physical link */
 };
 
 struct matching {

@@ -1,5 +1,7 @@
-/* Tries each kind of network (a "medium"), the fastest first, and takes the first that the user
- * allows, that joins all the nodes, and whose module every node has. */
+/* Chooses the transport between nodes, and fills in the step table's fabric.
+ *
+ * The choice tries each kind of network (a "medium"), the fastest first, and takes the first that
+ * the user allows, that joins all the nodes, and whose module every node has. */
 #include "plan/transport.h"
 
 #include <stdio.h>

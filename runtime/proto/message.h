@@ -44,9 +44,9 @@ enum message_kind {
     MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
     MESSAGE_RANK_KILLED,  /* rank, text */
     MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
-    MESSAGE_STRAGGLERS,   /* comm; code: a collective's place in its count; text: the members */
-    MESSAGE_ABSENT,       /* comm and code, as asked; rank; text: what it does instead */
-    MESSAGE_JOURNAL,      /* one descriptor: see proto/journal.h */
+    MESSAGE_STRAGGLERS, /* comm; code: the request's `place` (core/request.h); text: the members */
+    MESSAGE_STRAGGLER,  /* comm and code, as asked; rank; text: what it does instead */
+    MESSAGE_JOURNAL,    /* one descriptor: see proto/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */

@@ -79,7 +79,7 @@ enum port_state {
 
 enum {
     PORT_ROUTED = 1 << 0,        /* it may be reached from outside its subnet */
-    PORT_SHARES_SUBNET = 1 << 1, /* another link of this node is in the same subnet */
+    PORT_SHARES_SUBNET = 1 << 1, /* another NIC of this node is in the same subnet */
     PORT_HAS_LINK_LOCAL = 1 << 2,
     PORT_STRICT_ARP =
         1 << 3, /* it answers only for its own address, so a socket may be tied to it */

@@ -1,6 +1,6 @@
 /* The step table: what every rank knows about the step. It lists the ranks, nodes, rails and tuning
- * rules. Each agent builds the same table in sealed memory, and ranks map it. It holds no
- * secret. */
+ * rules. Each agent builds it in sealed memory, alike but for the fabric's ports, and ranks map it.
+ * It holds no secret. */
 #pragma once
 
 #include <stdbool.h>

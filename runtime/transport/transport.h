@@ -89,8 +89,9 @@ struct transport_ops {
      * any, or 0 if there is something to poll first. */
     int (*arm)(struct transport *transport);
 
-    /* The rest are optional. First those within a node: after the sleep; a short wait that ends as
-     * soon as a fragment has come; a rank whose death blocks all delivery, or -1. */
+    /* The rest are optional, but for `abandon`. First those within a node: after the sleep; a short
+     * wait that ends as soon as a fragment has come; a rank whose death blocks all delivery, or -1.
+     */
     void (*disarm)(struct transport *transport);
     void (*spin)(struct transport *transport);
     int (*stalled_by)(struct transport *transport);
@@ -99,8 +100,9 @@ struct transport_ops {
     void (*cancel_reads)(struct transport *transport, const void *holder);
     /* Drops the holder's memory registrations. Its buffers may be unmapped from now on. */
     void (*deregister)(struct transport *transport, const void *holder);
-    /* Gives up all descriptors, for good. A forked child `closes` them, by system calls alone;
-     * otherwise the program has closed them, and their numbers may be in other use. */
+    /* Required between nodes. Gives up all descriptors, for good. A forked child `closes` them, by
+     * system calls alone; otherwise the program has closed them, and their numbers may be in other
+     * use. */
     void (*abandon)(struct transport *transport, bool closes);
 };
 

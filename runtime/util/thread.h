@@ -1,4 +1,4 @@
-/* Starting a thread in somebody else's process. */
+/* Starts a library thread inside the user's program. */
 #pragma once
 
 /* The thread is detached, and takes none of the program's signals. Returns 0 or an errno. */

@@ -128,7 +128,7 @@ static void straggler_tell(uint32_t member, void *argument)
     const struct message *query = argument;
     const struct activity_mark *mark =
         activity_mark_of(&world.contexts[member]->state->activity, query->comm);
-    struct message absent = { .kind = MESSAGE_ABSENT,
+    struct message absent = { .kind = MESSAGE_STRAGGLER,
                               .code = query->code,
                               .rank = member,
                               .comm = query->comm,

@@ -46,7 +46,7 @@ static bool fault_is_about(const struct audit *audit, const struct fault *fault,
 
     if (fault->kind == MESSAGE_NODE_LOST)
         return ranks[fault->rank].node == ranks[rank].node;
-    return fault->kind != MESSAGE_ABSENT && fault->rank == rank;
+    return fault->kind != MESSAGE_STRAGGLER && fault->rank == rank;
 }
 
 /* A death explains more than an exit, which explains more than a broken link. */

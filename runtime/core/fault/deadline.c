@@ -33,7 +33,7 @@ static void deadline_miss(const struct gcoll_request *request, int awaited)
     int absent = 0;
 
     for (const struct fault *fault = context->failures.faults; fault; fault = fault->next)
-        if (fault->kind == MESSAGE_ABSENT && fault->comm == request->comm->entry.id &&
+        if (fault->kind == MESSAGE_STRAGGLER && fault->comm == request->comm->entry.id &&
             fault->code == (int32_t)request->place && absent++ < MAX_NAMED)
             error_append(&names, "%srank %d on %s %s", absent > 1 ? ", " : "", fault->rank,
                          node_name_of(context, fault->rank), fault->text);

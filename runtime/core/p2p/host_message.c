@@ -1,5 +1,5 @@
-/* A host message is a batch of one transfer. An extra count keeps it off the ready list, so its
- * owner polls it. */
+/* Sends and receives host messages. Each is a batch of one transfer. An extra count keeps it off
+ * the ready list, so its owner polls it. */
 #include "core/p2p/host_message.h"
 
 #include "core/fault/failure.h"

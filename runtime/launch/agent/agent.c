@@ -5,7 +5,7 @@
  * The agent has three layers: `overlay` connects it to the other agents, `ranks` serves the running
  * ranks, and `bootstrap` is the launch. Each includes only the layers before it, and reports upward
  * by callbacks. This file creates the modules, routes messages and events among them, and ends the
- * agent when the launcher's control socket says that the tasks have ended. */
+ * agent when the task parent's control socket says that the tasks have ended. */
 #include <fcntl.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -62,7 +62,7 @@ static void client_closed(struct client *client)
         program_closed(&container_of(client->clients, struct agent, clients)->programs,
                        client->rank);
     else if (client->task)
-        client->task->launcher = NULL;
+        client->task->gcoll_task = NULL;
 }
 
 static void tree_event(struct tree *tree, const struct event *event, bool own)
@@ -84,7 +84,7 @@ static void tree_nodeinfos(struct tree *tree, const void *nodeinfos, size_t size
     launch_take_nodeinfos(&container_of(tree, struct agent, tree)->launch, nodeinfos, size);
 }
 
-/* Stops the loop once the links have drained. The launcher waits for as long as heartbeats come,
+/* Stops the loop once the links have drained. The task parent waits for as long as heartbeats come,
  * and the ranks that have yet to read keep the step alive anyway. But srun hears of the node's last
  * exits only afterwards, so the agent soon gives up if the step must be killed for one of those
  * exits. */
@@ -104,7 +104,7 @@ static void drain_check(struct timer *timer)
         agent->loop.stopped = true;
     } else if (now_ms - agent->heartbeat_ms >= HEARTBEAT_MS) {
         agent->heartbeat_ms = now_ms;
-        agent->abandoned |= launcher_tell("") < 0 && errno == EPIPE;
+        agent->abandoned |= parent_tell("") < 0 && errno == EPIPE;
     }
     timer_set(timer, pause_ms < MAX_DRAIN_PAUSE_MS ? pause_ms : MAX_DRAIN_PAUSE_MS);
 }

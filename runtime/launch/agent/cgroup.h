@@ -18,6 +18,6 @@ struct cgroup {
 };
 
 /* Calls `ended` while the agent is alone in the cgroup, again and again until it returns true.
- * `ended` is never called for a task whose end the launcher reports. */
+ * `ended` is never called for a task whose end the task parent reports. */
 void cgroup_watch(struct cgroup *cgroup, const struct step *step, const struct task *first_task,
                   bool (*ended)(struct cgroup *cgroup));

@@ -12,7 +12,7 @@
 /* For the signal handler, and for fatal(). */
 static const struct diagnostics *current;
 
-int launcher_tell(const char *text)
+int parent_tell(const char *text)
 {
     size_t bytes = *text ? strnlen(text, OUTCOME_BYTES - 1) : 1;
 
@@ -26,7 +26,7 @@ static void death_tell(const char *cause)
 
     snprintf(message.text, sizeof(message.text), AGENT_DEATH_PREFIX "%s has died: %.300s",
              current->step->args.task.node, cause);
-    launcher_tell(message.text);
+    parent_tell(message.text);
     for (int i = 0; i < current->tasks->rank_count; i++)
         if (current->tasks->ranks[i]->program)
             message_send(current->tasks->ranks[i]->program->watch.fd, &message, NULL, 0);

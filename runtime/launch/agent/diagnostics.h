@@ -3,7 +3,7 @@
  * The agent has no standard error of its own. When the log is on, it holds the first task's, which
  * may block. So the agent writes to a socket that drops lines when it is full, and a thread copies
  * them from there. The cause of a death needs no log: it goes over the control socket to the
- * launcher, which prints it, and as a last MESSAGE_REFUSAL to the attached ranks. */
+ * task parent, which prints it, and as a last MESSAGE_REFUSAL to the attached ranks. */
 #pragma once
 
 #include <pthread.h>
@@ -26,5 +26,5 @@ void diagnostics_start(struct diagnostics *diagnostics, struct step *step,
 /* Gives the last lines of the log a moment to leave. */
 void diagnostics_finish(const struct diagnostics *diagnostics);
 
-/* Sends the launcher a text, or with "" a heartbeat. Never blocks; -1 with errno. */
-int launcher_tell(const char *text);
+/* Sends the task parent a text, or with "" a heartbeat. Never blocks; -1 with errno. */
+int parent_tell(const char *text);

@@ -1,6 +1,6 @@
 /* The node's tasks and their ranks. A task is what Slurm started: it goes through the launch, and
- * the launcher reports its exit. A rank is a member of gcoll's world that runs in a task: a process
- * attaches as the rank, and the agent keeps its links. Each task has one rank. */
+ * the task parent reports its exit. A rank is a member of gcoll's world that runs in a task: a
+ * process attaches as the rank, and the agent keeps its links. Each task has one rank. */
 #pragma once
 
 #include "launch/agent/step.h"
@@ -9,12 +9,12 @@
 struct task {
     uint32_t pid;
     uint32_t first_rank;
-    int local;    /* its index in tasks.sorted; the launcher's may differ */
+    int local;    /* its index in tasks.sorted; the task parent's may differ */
     bool present; /* it has said hello */
     bool exited;
 
     /* During the launch. */
-    struct client *launcher; /* the connection of its gcoll-task */
+    struct client *gcoll_task; /* the connection of its gcoll-task */
     struct bytes hello;
     bool exchanged;
 };
@@ -33,7 +33,7 @@ struct rank {
 struct tasks {
     int count, present; /* the latter have said hello */
     int rank_count;
-    struct task *each;    /* in the launcher's order */
+    struct task *each;    /* in the task parent's order */
     struct task **sorted; /* after tasks_sort(), in the order of their ranks */
     struct rank **ranks;  /* of the tasks that have said hello; ascending after tasks_sort() */
 };

@@ -2,7 +2,7 @@
  *
  * Two ranks exchange fabric addresses over their TCP link and probe each rail. If that fails, they
  * fall back to the link, unless the fabric is required. A fragment is either copied into a packet,
- * or read by the receiver from the sender's buffer (RDMA-read rendezvous, `rget`). The link then
+ * or read by the receiver from the sender's buffer (RDMA read, `rget`). The link then
  * carries no data: it tells when the peer has gone, and brings the unacknowledged packets that the
  * peer's agent found in the peer's journal. */
 #pragma once

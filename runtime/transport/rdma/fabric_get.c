@@ -1,4 +1,4 @@
-/* The receiver's side of the RDMA-read rendezvous. A `get` reads one fragment into its target, or
+/* The receiver's side of an RDMA read. A `get` reads one fragment into its target, or
  * into a bounce buffer if it is to be reduced, and then reads the sender's token to learn whether
  * the send was cancelled meanwhile. The reads do not need the sender's CPU. */
 #include <sched.h>

@@ -267,7 +267,7 @@ void packet_take(struct fabric *fabric, const char *bytes, size_t size);
 struct pin *pin_get(struct rail *rail, const struct held_buffer *buffer, enum region_use use);
 struct region *pin_region(const struct pin *pin);
 void pin_put(struct pin *pin);
-void fabric_deregister(struct transport *transport, const void *key);
+void fabric_deregister(struct transport *transport, const void *owner);
 
 /* fabric_rget.c */
 bool rget_offer(struct lane *lane, struct outgoing *outgoing);

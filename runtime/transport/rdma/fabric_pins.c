@@ -1,5 +1,5 @@
 /* A cache of memory registrations ("pins") of the program's buffers. Each belongs to the holder
- * that asked for it, and is never found again after fabric_release() of that holder, so a
+ * that asked for it, and is never found again after fabric_deregister() of that holder, so a
  * registration of memory that was unmapped meanwhile is never used. */
 #include <search.h>
 #include <stdlib.h>
@@ -88,10 +88,11 @@ static void pin_disown(void *pin)
     pin_put(pin);
 }
 
-void fabric_deregister(struct transport *transport, const void *key)
+void fabric_deregister(struct transport *transport, const void *owner)
 {
     struct fabric *fabric = (struct fabric *)transport;
-    struct holder **found = fabric->holders ? tfind(&key, &fabric->holders, holder_compare) : NULL;
+    struct holder **found =
+        fabric->holders ? tfind(&owner, &fabric->holders, holder_compare) : NULL;
 
     if (found) {
         struct holder *holder = *found;

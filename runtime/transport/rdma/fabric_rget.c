@@ -1,4 +1,4 @@
-/* The sender's side of the RDMA-read rendezvous (`rget`), which saves copies. PACKET_RGET tells the
+/* The sender's side of an RDMA read (`rget`), which saves copies. PACKET_RGET tells the
  * peer where a fragment lies; the peer reads it and replies with PACKET_RETURN.
  *
  * Deregistering memory during a read would break the connection. So a cancelled fragment stays

@@ -47,12 +47,12 @@ static void failure_conclude(struct meeting *meeting, const char *text, bool spe
     launch->stage = FAILED;
     timer_clear(&launch->deadline);
     error_format(&outcome, "failed: %s", text);
-    launcher_tell(outcome.text);
+    parent_tell(outcome.text);
     text_copy(launch->failure.text, sizeof(launch->failure.text), text);
     launch->failure_is_unprinted = speaks;
     for (int i = 0; i < launch->tasks->count; i++)
-        if (launch->tasks->each[i].launcher)
-            failure_tell(launch, launch->tasks->each[i].launcher);
+        if (launch->tasks->each[i].gcoll_task)
+            failure_tell(launch, launch->tasks->each[i].gcoll_task);
 }
 
 /* gcoll-meet picks which failing node prints the error. Without gcoll-meet, `speaks` decides. */
@@ -119,7 +119,7 @@ static void tasks_start_when_ready(struct launch *launch)
                  : step->args.exchange == EXCHANGE_PMIX ? "pmix"
                                                         : "direct");
     log_write(&step->log, LEVEL_INFO, "%s", text.text);
-    launcher_tell(text.text);
+    parent_tell(text.text);
 }
 
 static void preconnect_over(struct timer *timer)
@@ -219,8 +219,8 @@ static void fence_allow(struct launch *launch)
     if (fd < 0)
         launch_fail_here(launch, "the node info cannot be stored: ", errno);
     for (int i = 0; i < launch->tasks->count && fd >= 0; i++)
-        if (launch->tasks->sorted[i]->launcher)
-            client_send(launch->tasks->sorted[i]->launcher,
+        if (launch->tasks->sorted[i]->gcoll_task)
+            client_send(launch->tasks->sorted[i]->gcoll_task,
                         &(struct message){ .kind = MESSAGE_NODEINFO }, i ? -1 : fd);
 }
 
@@ -276,7 +276,7 @@ static void hello_take(struct launch *launch, struct client *client, int fd)
     } else if (!(client->task = tasks_take_hello(launch->tasks, hello))) {
         sealed_unmap(&hello);
     } else {
-        client->task->launcher = client;
+        client->task->gcoll_task = client;
         if (launch->stage == FAILED)
             failure_tell(launch, client);
         else if (launch->stage == GATHERING && launch->tasks->present == launch->tasks->count)

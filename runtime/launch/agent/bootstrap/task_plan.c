@@ -413,9 +413,9 @@ static int plan_send(struct task *task, int plan_fd, int output_fd)
     int fds[] = { plan_fd, output_fd };
     int result = plan_fd < 0 || (task->first_rank == 0 && output_fd < 0) ? -1 : 0;
 
-    if (result == 0 && task->launcher &&
-        message_send(task->launcher->watch.fd, &(struct message){ .kind = MESSAGE_TASK_PLAN }, fds,
-                     task->first_rank == 0 ? 2 : 1) < 0 &&
+    if (result == 0 && task->gcoll_task &&
+        message_send(task->gcoll_task->watch.fd, &(struct message){ .kind = MESSAGE_TASK_PLAN },
+                     fds, task->first_rank == 0 ? 2 : 1) < 0 &&
         errno != EPIPE)
         result = -1;
     for (int i = 0; i < 2; i++)

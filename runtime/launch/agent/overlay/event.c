@@ -4,7 +4,7 @@
 #include <search.h>
 #include <string.h>
 
-/* When a whole job dies, the first few deaths say it all. */
+/* When a whole job dies, only this many deaths are passed on. */
 enum {
     MAX_RANK_FAILURES = 256,
     MAX_STRAGGLERS_PER_SECOND = 256

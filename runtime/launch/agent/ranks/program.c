@@ -1,5 +1,5 @@
-/* Answers attach requests, keeps each epoch's shared memory, and translates between the programs'
- * messages and the agents' events. */
+/* Answers attach requests, keeps each epoch's shared memory, words and publishes the deaths of
+ * this node's ranks, and translates between the programs' messages and the agents' events. */
 #include "launch/agent/ranks/program.h"
 
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 #include "util/close_failing.h"
 
 enum {
-    MAX_FAILURES_TOLD = 8
+    MAX_DEATHS_TOLD = 8
 };
 
 struct epoch {
@@ -125,7 +125,7 @@ static bool event_translate(const struct step *step, const struct event *event, 
         message->code = event->comm_failed.code;
         return epoch == event->comm_failed.epoch;
     case EVENT_STRAGGLER:
-        message->kind = MESSAGE_ABSENT;
+        message->kind = MESSAGE_STRAGGLER;
         message->rank = event->straggler.rank;
         message->comm = event->straggler.query.comm;
         message->code = (int32_t)event->straggler.query.sequence;
@@ -246,7 +246,7 @@ void program_closed(struct programs *programs, struct rank *rank)
     rank_update(programs, rank);
 }
 
-static void failure_publish(struct programs *programs, const struct rank *rank, int status)
+static void death_publish(struct programs *programs, const struct rank *rank, int status)
 {
     bool ended_with_it =
         rank->programs > 0 && clock_ms() - rank->program_ended_ms < EXIT_STATUS_WAIT_MS;
@@ -262,7 +262,7 @@ static void failure_publish(struct programs *programs, const struct rank *rank, 
     else
         error_format(&event.sentence, "rank %u on %s exited with status %d; see that rank's output",
                      rank->number, node, WEXITSTATUS(status));
-    if (programs->failures_told++ < MAX_FAILURES_TOLD)
+    if (programs->deaths_told++ < MAX_DEATHS_TOLD)
         tree_publish(programs->tree, &event);
 }
 
@@ -279,7 +279,7 @@ void programs_task_exited(struct programs *programs, struct task *task, int stat
         if (tasks->ranks[i]->task != task)
             continue;
         if (status != 0 && programs->step->table_fd >= 0)
-            failure_publish(programs, tasks->ranks[i], status);
+            death_publish(programs, tasks->ranks[i], status);
         rank_update(programs, tasks->ranks[i]);
     }
 }

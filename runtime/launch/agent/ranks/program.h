@@ -15,7 +15,7 @@ struct programs {
     struct links *links;
     LIST_HEAD(, epoch) epochs;
     int doorbells[MAX_DOORBELLS];
-    int failures_told;
+    int deaths_told;
 };
 
 /* Creates the doorbells, and the shared memory for the first epoch. Returns -1 with errno. */
@@ -39,5 +39,5 @@ void programs_tell(const struct programs *programs, const struct event *event);
 
 void programs_task_exited(struct programs *programs, struct task *task, int status);
 
-/* The launcher has gone, so every task has. */
+/* The task parent has gone, so every task has. */
 void programs_end(struct programs *programs);

@@ -1,5 +1,5 @@
 /* Listens on the process's shared port, and connects to a peer's, without blocking. */
-#include "nccl_net/meeting.h"
+#include "nccl_net/connect.h"
 
 #include <poll.h>
 #include <pthread.h>

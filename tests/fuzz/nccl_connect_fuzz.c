@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "nccl_net/connect.h"
 #include "nccl_net/flow.h"
-#include "nccl_net/meeting.h"
 #include "tests/fuzz/fuzz.h"
 #include "util/tcp_port.h"
 
