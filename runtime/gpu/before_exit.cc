@@ -1,6 +1,8 @@
 /* Calls a handler from the destructor of a thread-local object. */
 #include "gpu/before_exit.h"
 
+namespace {
+
 struct hook {
     void (*handler)(int, void *);
     void *argument;
@@ -10,6 +12,8 @@ struct hook {
         handler(0, argument);
     }
 };
+
+}
 
 static void hook_set(void (*handler)(int, void *), void *argument)
 {

@@ -31,6 +31,7 @@ def test_no_gpu_module_links_a_vendors_library(prefix):
     for module in modules:
         assert not re.findall(r"NEEDED\s+lib(cu|amd|[nr]ccl)", tool("objdump", "-p", module))
         tables = {"gcoll_gpu_driver"} if "gpu-" in module.name else NET_TABLES
+        tables = {"gcoll_before_exit"} if module.name == "gpu-exit.so" else tables
         exported = symbols(module, "--defined-only")
         assert {name for name in exported if not name.startswith("__odr_asan")} == tables
 

@@ -77,7 +77,7 @@ void diagnostics_start(struct diagnostics *diagnostics, struct step *step,
     for (size_t i = 0; i < sizeof(crashes) / sizeof(crashes[0]); i++)
         if (sigaction(crashes[i], NULL, &diagnostics->before[crashes[i]]) == 0 &&
             diagnostics->before[crashes[i]].sa_handler != SIG_IGN)
-            signal(crashes[i], crash_tell);
+            sigaction(crashes[i], &(struct sigaction){ .sa_handler = crash_tell }, NULL);
     step->log.level = step->args.settings.log;
     snprintf(step->log.origin, sizeof(step->log.origin), "agent on %s", step->args.task.node);
     if (step->log.level == LEVEL_WARN)
