@@ -42,7 +42,7 @@ AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON='$(PYTHON)'
 # EXTRA_DIST would also take what was built in directories of the same names.
 dist-hook:
 	cd $(srcdir) && tar -c --exclude=__pycache__ --exclude=.deps --exclude=.libs --exclude='*.o' \
-		--exclude=.dirstamp --exclude=table_scale tests/bench tests/cluster tests/system | \
+		--exclude=.dirstamp --exclude=table_scale tests/bench tests/cluster tests/releases tests/system | \
 		tar -x -C $(abs_builddir)/$(distdir)
 
 include runtime/util/util.am
