@@ -12,14 +12,15 @@
 /* The `round_id` in the envelope of a send or receive. No round of a collective has this value. */
 #define ROUND_POINT_TO_POINT UINT32_MAX
 
+/* Every call zeroes one. From 96 bytes on, GCC does that by `rep stos`, which takes 10 ns. */
 struct call {
     enum collective collective;
     gcoll_type type;
     gcoll_op op;
-    int root;     /* or the peer */
-    int tag;      /* of a send or receive */
-    size_t count; /* of the largest block */
+    int root; /* or the peer */
+    int tag;  /* of a send or receive */
     bool in_place, on_device;
+    size_t count; /* of the largest block */
     const void *in;
     void *out;
     struct blocks in_blocks, out_blocks;
