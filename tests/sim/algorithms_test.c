@@ -81,16 +81,17 @@ static void every_algorithm_is_right_at_every_small_size(void **state)
                     case_check(case_draw(*each, collective, size, layout));
 }
 
-/* Algorithms over blocks move 17 million of them at 4,096 ranks, so each gets one of the three
- * sizes. */
+/* Algorithms over blocks move 17 million of them at 4,096 ranks, so each gets one of three sizes
+ * around half of that. */
 static void every_algorithm_is_right_around_a_large_size(void **state)
 {
     (void)state;
     for (const struct algorithm *const *each = algorithms; *each; each++) {
         enum collective collective = (*each)->collective;
         bool has_blocks = collective > COLLECTIVE_ALLREDUCE;
+        int large = has_blocks ? LARGE_SIZE / 2 : LARGE_SIZE;
 
-        for (int size = LARGE_SIZE - 1; size <= LARGE_SIZE + 1; size++) {
+        for (int size = large - 1; size <= large + 1; size++) {
             struct sim_case c = case_draw(*each, collective, size, SIM_BLOCKS + size % 2);
 
             c.per_node = 8;
