@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "nccl_net/connect.h"
 #include "nccl_net/flow.h"
-#include "nccl_net/meeting.h"
 #include "tests/system/programs/check.h"
 #include "util/bits.h"
 #include "util/clock.h"
