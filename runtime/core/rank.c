@@ -66,6 +66,9 @@ static void message_take(struct context *context, const struct message *message,
     case MESSAGE_REFUSAL: /* the agent is about to end, and says why */
         failure_everywhere(context, GCOLL_ERR_PEER, "%s", message->text);
         break;
+    case MESSAGE_WARNING:
+        log_write(&context->log, LEVEL_WARN, "%s", message->text);
+        break;
     case MESSAGE_COMM_FAILED:
         failure_note(context, message->comm, message->code, message->text);
         break;

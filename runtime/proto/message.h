@@ -46,6 +46,7 @@ enum message_kind {
     MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
     MESSAGE_STRAGGLERS, /* comm; code: the request's `place` (core/request.h); text: the members */
     MESSAGE_STRAGGLER,  /* comm and code, as asked; rank; text: what it does instead */
+    MESSAGE_WARNING,    /* text, for the rank to print */
     MESSAGE_JOURNAL,    /* one descriptor: see proto/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */

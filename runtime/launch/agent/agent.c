@@ -14,6 +14,7 @@
 #include "launch/agent/bootstrap/launch.h"
 #include "launch/agent/cgroup.h"
 #include "launch/agent/diagnostics.h"
+#include "launch/agent/overlay/port_states.h"
 #include "launch/agent/ranks/stragglers.h"
 #include "util/clock.h"
 
@@ -31,6 +32,7 @@ struct agent {
     struct clients clients;
     struct handshake handshake;
     struct tree tree;
+    struct port_states port_states;
     struct links links;
     struct programs programs;
     struct launch launch;
@@ -73,6 +75,7 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
     if (own && event->sentence.text[0] && event->kind != EVENT_STRAGGLER_QUERY &&
         event->kind != EVENT_STRAGGLER)
         log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
+    port_states_take_event(&agent->port_states, event);
     programs_tell(&agent->programs, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
         stragglers_answer(&agent->programs, event);
@@ -192,6 +195,7 @@ static void agent_start(struct agent *agent)
     tasks_init(&agent->tasks, (int)step->args.task.local_count);
     handshake_init(&agent->handshake, step);
     tree_init(&agent->tree, &agent->handshake, &on_tree);
+    agent->port_states.tree = &agent->tree;
     links_init(&agent->links, &agent->handshake, &agent->tasks);
     agent->programs =
         (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };

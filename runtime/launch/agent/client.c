@@ -53,6 +53,14 @@ void client_send(struct client *client, const struct message *message, int fd)
     outbox_flush(client);
 }
 
+void client_warn(struct client *client, const char *text)
+{
+    struct message message = { .kind = MESSAGE_WARNING };
+
+    text_copy(message.text, sizeof(message.text), text);
+    client_send(client, &message, -1);
+}
+
 void client_close(struct client *client)
 {
     for (struct queued_message *queued; (queued = STAILQ_FIRST(&client->outbox)); free(queued))

@@ -34,6 +34,9 @@ void client_send(struct client *client, const struct message *message, int fd);
 /* Handles every message that an attached client has sent so far, which may close the client. */
 void client_catch_up(struct client *client);
 
+/* Has an attached rank print a warning, because the agent has no standard error of its own. */
+void client_warn(struct client *client, const char *text);
+
 void client_close(struct client *client);
 
 /* Sends the client the reason for the refusal, and closes the connection. */

@@ -17,6 +17,8 @@ static const size_t identity_bytes[EVENT_KINDS] = {
     [EVENT_RAILS_UNPROVED] = sizeof(struct rails_unproved),
     [EVENT_RANK_FAILED] = sizeof(struct rank_failed),
     [EVENT_NODE_LOST] = sizeof(struct node_lost),
+    [EVENT_NODE_FINISHED] = sizeof(struct node_lost),
+    [EVENT_PORTS_CHANGED] = offsetof(struct ports_changed, down),
     [EVENT_COMM_FAILED] = offsetof(struct comm_failed, code),
     [EVENT_STRAGGLER_QUERY] = sizeof(struct straggler_query),
     [EVENT_STRAGGLER] = offsetof(struct straggler, reserved),
@@ -37,7 +39,10 @@ bool event_parse(const void *data, size_t bytes, const struct node_map *node_map
     switch (event->kind) {
     case EVENT_RAILS_PROBED:
         return event->probed.node < (uint32_t)node_map->node_count;
+    case EVENT_PORTS_CHANGED:
+        return event->ports.node < (uint32_t)node_map->node_count;
     case EVENT_NODE_LOST:
+    case EVENT_NODE_FINISHED:
         return event->node_lost.node < (uint32_t)node_map->node_count;
     case EVENT_RANK_FAILED:
         return event->rank_failed.rank < (uint32_t)node_map->rank_count;
@@ -57,12 +62,17 @@ static int event_compare(const void *first, const void *second)
     return memcmp(&a->probed, &b->probed, identity_bytes[a->kind]);
 }
 
+bool event_store_has(const struct event_store *store, const struct event *event)
+{
+    return tfind(event, &store->index, event_compare);
+}
+
 bool event_store_add(struct event_store *store, const struct event *event, int64_t now_ms)
 {
     if (store->second != now_ms / 1000)
         store->stragglers = 0;
     store->second = now_ms / 1000;
-    if (tfind(event, &store->index, event_compare) ||
+    if (event_store_has(store, event) ||
         (event->kind == EVENT_RANK_FAILED && store->rank_failures++ >= MAX_RANK_FAILURES) ||
         (event->kind == EVENT_STRAGGLER && store->stragglers++ >= MAX_STRAGGLERS_PER_SECOND))
         return false;

@@ -13,6 +13,8 @@ enum event_kind {
     EVENT_ALL_READY, /* ends the launch's barrier; has no fields */
     EVENT_RANK_FAILED,
     EVENT_NODE_LOST,
+    EVENT_NODE_FINISHED, /* its tasks have ended, and all that they sent has arrived */
+    EVENT_PORTS_CHANGED,
     EVENT_COMM_FAILED,
     EVENT_STRAGGLER_QUERY, /* its sentence lists the communicator's members */
     EVENT_STRAGGLER,       /* answers a query; its sentence says what the rank does instead */
@@ -38,7 +40,11 @@ struct event {
         } rank_failed;
         struct node_lost {
             uint32_t node;
-        } node_lost;
+        } node_lost, node_finished;
+        struct ports_changed {
+            uint32_t node, version;
+            uint64_t down[2]; /* by enum rail_class */
+        } ports;
         struct comm_failed {
             uint64_t comm;
             uint32_t epoch;
@@ -76,6 +82,8 @@ size_t event_bytes(const struct event *event);
 /* False if what another agent sent is malformed, or names a node or rank that the step lacks. */
 bool event_parse(const void *data, size_t bytes, const struct node_map *node_map,
                  struct event *event);
+
+bool event_store_has(const struct event_store *store, const struct event *event);
 
 /* False if the store has that event already, or too many of its kind. */
 bool event_store_add(struct event_store *store, const struct event *event, int64_t now_ms);

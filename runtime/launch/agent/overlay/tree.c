@@ -239,10 +239,18 @@ bool tree_is_reattaching(const struct tree *tree)
     return tree->searching || tree->step->loop->clock() < tree->orphaned_ms + 2 * REATTACH_DELAY_MS;
 }
 
+bool tree_node_has_finished(const struct tree *tree, int node)
+{
+    return event_store_has(&tree->events,
+                           &(struct event){ EVENT_NODE_FINISHED, .node_finished = { node } });
+}
+
 void tree_leave(struct tree *tree)
 {
     struct edge *edge;
 
+    tree_publish(tree, &(struct event){ EVENT_NODE_FINISHED,
+                                        .node_finished = { (uint32_t)tree->step->node } });
     LIST_FOREACH (edge, &tree->edges, others)
         wire_send(&edge->wire, RECORD_GOODBYE, NULL, 0);
 }

@@ -68,5 +68,8 @@ void tree_publish(struct tree *tree, const struct event *event);
 /* Whether events from here may not yet reach every node, because the parent has just gone. */
 bool tree_is_reattaching(const struct tree *tree);
 
-/* Tells the neighbours that this agent's end is no failure. */
+/* Whether the node is known to have finished. The news of it may be lost if many finish at once. */
+bool tree_node_has_finished(const struct tree *tree, int node);
+
+/* Tells the step that this node has finished, so that the agent's end is no failure. */
 void tree_leave(struct tree *tree);

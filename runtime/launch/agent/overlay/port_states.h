@@ -1,0 +1,20 @@
+/* Which ports of the step's nodes are down at present. Each agent judges its own ports, and
+ * publishes every change, so that no other node has to wait on a dead port to find out. A port that
+ * is down is only tried last: the judgement may be wrong or out of date. */
+#pragma once
+
+#include "launch/agent/overlay/tree.h"
+
+struct port_states {
+    struct tree *tree;
+    struct ports_changed *by_node; /* NULL until the first change */
+};
+
+/* The node's rails of that class whose ports are down. */
+uint64_t ports_down(const struct port_states *states, int node, enum rail_class class);
+
+/* Publishes the state of one of this node's ports, if it has changed. */
+void port_state_set(struct port_states *states, enum rail_class class, int rail, bool up);
+
+/* Takes any event. */
+void port_states_take_event(struct port_states *states, const struct event *event);
