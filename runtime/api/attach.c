@@ -19,6 +19,7 @@
 #include "core/rank.h"
 #include "gpu/driver/gpu.h"
 #include "gpu/nccl/nccl_comm.h"
+#include "proto/stream_memory.h"
 #include "proto/table_check.h"
 #include "transport/rdma/fabric.h"
 #include "transport/shm/shm.h"
@@ -130,25 +131,30 @@ static int attach_reply_receive(int fd, int rank, struct descriptors *reply)
     return GCOLL_OK;
 }
 
+/* Maps the file's first `*size` bytes, or all if it has fewer, and says how many those are. */
 static void *descriptor_map(int fd, int protection, size_t *size)
 {
     struct stat status;
 
     if (fstat(fd, &status) < 0)
         return NULL;
-    void *memory = mmap(NULL, status.st_size, protection,
-                        protection & PROT_WRITE ? MAP_SHARED : MAP_PRIVATE, fd, 0);
+    *size = MIN(*size, (size_t)status.st_size);
+    void *memory =
+        mmap(NULL, *size, protection, protection & PROT_WRITE ? MAP_SHARED : MAP_PRIVATE, fd, 0);
 
-    *size = (size_t)status.st_size;
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int transports_open(struct context *context, void *memory)
+static int transports_open(struct context *context, void *memory, int memory_fd)
 {
     const struct table_fabric *fabric = table_fabric(context->table);
     bool networked = context->table->node_count > 1;
     struct error error;
 
+    if (networked &&
+        !stream_pool_map(&context->host.stream_pool, memory_fd,
+                         (int)table_node_of(context->table, context->rank)->count, context->local))
+        return fail_in_system("map the node's shared memory");
     context->checks_every_call = fabric && strstr(fabric->provider, "tcp");
     if (networked && fabric &&
         fabric_create(&context->host, &shared_state(memory, 0)->fallback_told, &context->internode,
@@ -176,20 +182,22 @@ static int doorbells_take(struct context *context, struct descriptors *reply)
 
 static int reply_adopt(struct context *context, int rank, struct descriptors *reply)
 {
-    size_t table_bytes, bytes;
+    size_t table_bytes = SIZE_MAX;
     const struct step_table *table =
         descriptor_map(reply->fds[REPLY_TABLE], PROT_READ, &table_bytes);
-    void *memory =
-        table ? descriptor_map(reply->fds[REPLY_MEMORY], PROT_READ | PROT_WRITE, &bytes) : NULL;
     int result;
 
-    if (!memory)
-        return fail_in_system(table ? "map the node's shared memory" : "map the step table");
+    if (!table)
+        return fail_in_system("map the step table");
     if (!table_is_sound(table, table_bytes, (uint32_t)rank))
         return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
                                       "installation with `gcoll doctor`");
     int local_count = (int)table_node_of(table, rank)->count;
+    size_t bytes = shared_bytes(local_count);
+    void *memory = descriptor_map(reply->fds[REPLY_MEMORY], PROT_READ | PROT_WRITE, &bytes);
 
+    if (!memory)
+        return fail_in_system("map the node's shared memory");
     if (bytes < shared_bytes(local_count) ||
         reply->count - REPLY_DOORBELLS < shared_doorbell_count(local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
@@ -201,7 +209,7 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
     last_error_origin = own_name(context);
     if ((result = rank_open(context, table, rank, memory)) < 0 ||
         (result = doorbells_take(context, reply)) < 0 ||
-        (result = transports_open(context, memory)) < 0)
+        (result = transports_open(context, memory, reply->fds[REPLY_MEMORY])) < 0)
         return result;
     if (table->progress_thread && (result = progress_thread_start(context)) != 0)
         return fail(GCOLL_ERR_SYSTEM, "cannot start the progress thread (%s); unset GCOLL_PROGRESS",

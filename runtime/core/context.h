@@ -29,7 +29,6 @@ struct agent_client {
     int fd;
     dev_t device; /* with the inode, tells the socket from a file that has taken its number */
     ino_t inode;
-    int link_retries;
 };
 
 /* comm.h */

@@ -1,6 +1,7 @@
 /* Moves the library's descriptors to high numbers, and fills the lowest. */
 #include "core/descriptors.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -10,14 +11,16 @@ enum {
     LOWEST_FD = 1024
 };
 
-void descriptors_reserve_standard(void)
+bool descriptors_reserve_standard(void)
 {
     int fd;
 
     while ((fd = open("/", O_PATH | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
         continue;
-    if (fd >= 0)
-        close(fd);
+    if (fd < 0)
+        return errno != EMFILE;
+    close(fd);
+    return true;
 }
 
 int descriptor_move_up(int fd)

@@ -13,23 +13,6 @@
 #include "core/progress.h"
 #include "core/selection.h"
 
-/* A link came without its descriptor, because the process is at its limit of open files. */
-static void link_ask_again(struct context *context, const struct message *link)
-{
-    struct message wanted = { .kind = MESSAGE_LINK_WANTED, .rank = link->rank, .rail = link->rail };
-
-    /* Links that were already on their way may be lost after the limit has gone up. */
-    if (descriptor_limit_raise())
-        context->agent.link_retries = MAX_LOCAL_TASKS;
-    if (context->agent.link_retries-- > 0)
-        agent_client_tell(context, &wanted, -1);
-    else
-        failure_everywhere(context, GCOLL_ERR_SYSTEM,
-                           "%s is at its limit of open files; raise `ulimit -Hn`, or "
-                           "LimitNOFILE in slurmd's unit",
-                           own_name(context));
-}
-
 static void link_message_take(struct context *context, const struct message *message,
                               struct descriptors *descriptors)
 {
@@ -45,7 +28,10 @@ static void link_message_take(struct context *context, const struct message *mes
                                                     : "failed: ",
               message->text);
     if (opened && descriptors->count != 1)
-        link_ask_again(context, message);
+        failure_everywhere(context, GCOLL_ERR_SYSTEM,
+                           "%s is at its limit of open files; raise `ulimit -Hn`, or "
+                           "LimitNOFILE in slurmd's unit",
+                           own_name(context));
     else
         peer->endpoint->ops->link_changed(
             peer->endpoint, message,
@@ -91,8 +77,12 @@ static void agent_ready(struct watcher *watcher, uint32_t events)
     int result;
 
     (void)events;
-    descriptors_reserve_standard();
-    while ((result = message_receive(context->agent.fd, &message, &descriptors, 0)) > 0) {
+    for (;;) {
+        /* A link's descriptor is lost if there is no room for it. */
+        if (!descriptors_reserve_standard())
+            descriptor_limit_raise();
+        if ((result = message_receive(context->agent.fd, &message, &descriptors, 0)) <= 0)
+            break;
         message_take(context, &message, &descriptors);
         descriptors_close(&descriptors);
     }

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -18,8 +19,16 @@ struct net_flow *net_flow_create(bool sends)
 {
     struct net_flow *flow = calloc(1, sizeof(*flow) + net_rails.count * sizeof(flow->links[0]));
 
-    if (flow)
-        flow->sends = sends;
+    void *pool = flow ? mmap(NULL, STREAM_POOL_FIRST_BYTES, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                      : MAP_FAILED;
+
+    if (pool == MAP_FAILED) {
+        free(flow);
+        return NULL;
+    }
+    flow->sends = sends;
+    flow->pool = stream_pool_of(pool, STREAM_POOL_MAX_BYTES);
     return flow;
 }
 
@@ -28,6 +37,7 @@ void net_flow_add(struct net_flow *flow, const struct net_rail *rail, int fd)
     struct net_link *link = &flow->links[flow->link_count++];
 
     *link = (struct net_link){ .rail = rail, .fd = fd };
+    stream_adopt(&link->stream, &flow->pool, (struct stream_socket){ fd, 1 });
     rail_rate_init(&link->rate, rail->mbps);
 }
 
@@ -44,6 +54,8 @@ void net_flow_destroy(struct net_flow *flow)
     for (int i = 0; flow && i < flow->link_count; i++)
         if (flow->links[i].fd >= 0)
             close(flow->links[i].fd);
+    if (flow)
+        munmap(flow->pool.base, flow->pool.mapped);
     free(flow);
 }
 
@@ -74,7 +86,7 @@ static void link_write(struct net_flow *flow, struct net_link *link)
     struct net_fragment *fragment = &link->fragment;
     char *data = request_of(flow, fragment->message)->data;
     struct iovec payload = { data ? data + fragment->offset : NULL, fragment->length };
-    int cause = fragment_write(link->fd, &link->rate, (struct iovec){ fragment, HEADER_BYTES },
+    int cause = fragment_write(&link->stream, &link->rate, (struct iovec){ fragment, HEADER_BYTES },
                                payload, &link->moved);
 
     if (cause)
@@ -131,7 +143,7 @@ static bool request_is_done(const struct net_request *request)
 /* True if all `wanted` bytes came. */
 static bool link_take(struct net_flow *flow, struct net_link *link, char *place, size_t wanted)
 {
-    ssize_t bytes = recv(link->fd, place, wanted, MSG_DONTWAIT);
+    ssize_t bytes = stream_read(&link->stream, place, wanted);
 
     if (bytes > 0) {
         link->moved += bytes;

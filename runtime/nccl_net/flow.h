@@ -13,6 +13,7 @@ struct net_fragment {
 struct net_link {
     const struct net_rail *rail;
     int fd; /* -1 once the peer has closed it */
+    struct stream stream;
     struct net_fragment fragment;
     bool busy;    /* with the fragment; a receiver's has then been checked */
     size_t moved; /* of header and payload together */
@@ -34,6 +35,7 @@ struct net_flow {
     uint32_t posted, dispatched; /* counts of messages */
     unsigned stripes;
     int64_t measured_ns;
+    struct stream_pool pool;
     struct net_request requests[NET_MAX_REQUESTS];
     int link_count;
     struct net_link links[];

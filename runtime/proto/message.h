@@ -36,18 +36,19 @@ enum message_kind {
     MESSAGE_REFUSAL = 1,  /* code, text; to an attached rank, why the agent is about to die */
     MESSAGE_ATTACH,       /* rank; rail: workers in the task; text: their marker */
     MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory, the doorbells; text: a warning */
-    MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
-    MESSAGE_LINK,         /* rank, rail, one descriptor */
-    MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
-    MESSAGE_LINK_FAILED,  /* rank, rail, text */
-    MESSAGE_COMM_FAILED,  /* comm, code, text; either way */
-    MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
-    MESSAGE_RANK_KILLED,  /* rank, text */
-    MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
-    MESSAGE_STRAGGLERS, /* comm; code: the request's `place` (core/request.h); text: the members */
-    MESSAGE_STRAGGLER,  /* comm and code, as asked; rank; text: what it does instead */
-    MESSAGE_WARNING,    /* text, for the rank to print */
-    MESSAGE_JOURNAL,    /* one descriptor: see proto/journal.h */
+    MESSAGE_LINK_WANTED,  /* rank; rail: the lane's; code: an enum link_need */
+    MESSAGE_LINK, /* rank, rail, a descriptor; comm: its serial; code: whether it is displaced */
+    MESSAGE_LINK_TAKEN,  /* rank, rail and comm, as given; code: the stream's backlog */
+    MESSAGE_LINK_ENDED,  /* rank: it is gone, and the links given so far hold all that it sent */
+    MESSAGE_LINK_FAILED, /* rank, text */
+    MESSAGE_COMM_FAILED, /* comm, code, text; either way */
+    MESSAGE_RANK_EXITED, /* rank, text: with a status other than 0 */
+    MESSAGE_RANK_KILLED, /* rank, text */
+    MESSAGE_NODE_LOST,   /* rank: any of its ranks; text */
+    MESSAGE_STRAGGLERS,  /* comm; code: the request's `place` (core/request.h); text: the members */
+    MESSAGE_STRAGGLER,   /* comm and code, as asked; rank; text: what it does instead */
+    MESSAGE_WARNING,     /* text, for the rank to print */
+    MESSAGE_JOURNAL,     /* one descriptor: see proto/journal.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
@@ -59,6 +60,12 @@ enum message_kind {
 
     /* From `gcoll status`, and back with a descriptor: see proto/snapshot.h. */
     MESSAGE_SNAPSHOT = 150,
+};
+
+enum link_need {
+    LINK_UNNEEDED,
+    LINK_TO_WATCH, /* only so as to learn when the peer ends */
+    LINK_TO_SEND
 };
 
 struct message {

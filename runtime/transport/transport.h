@@ -18,6 +18,7 @@
 
 #include "proto/frame.h"
 #include "proto/message.h"
+#include "proto/stream.h"
 #include "proto/table.h"
 #include "util/log.h"
 
@@ -116,6 +117,7 @@ struct transport_host {
     const struct step_table *table;
     int rank, epoll_fd;
     const struct log *log;
+    struct stream_pool stream_pool; /* for TCP to take over; the agent maps it too */
 
     /* `payload` is NULL if the bytes are already where `target` said. */
     void (*deliver)(const struct transport_host *host, int rank, const struct frame *frame,

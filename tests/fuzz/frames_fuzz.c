@@ -8,7 +8,7 @@
 #include "tests/engine/context_fixture.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
-#include "transport/tcp/tcp_link.h"
+#include "transport/tcp/tcp_lane.h"
 
 enum event {
     BYTES_ON_FIRST_LINK,

@@ -88,10 +88,15 @@ static void a_fragment_resumes_at_any_byte(void **state)
     static char whole[5000], got[sizeof(whole)];
     const size_t header_bytes = 16, totals[] = { header_bytes, 100, sizeof(whole) };
     struct rail_rate rate = { 0 };
+    static _Alignas(64) char memory[STREAM_POOL_FIRST_BYTES];
+    struct stream_pool pool = stream_pool_of(memory, sizeof(memory));
+    struct stream ends[2] = { 0 };
     int pair[2];
 
     (void)state;
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+    for (int i = 0; i < 2; i++)
+        assert_true(stream_adopt(&ends[i], &pool, (struct stream_socket){ pair[i], 1 }));
     for (size_t i = 0; i < sizeof(whole); i++)
         whole[i] = (char)(i % 113);
     for (int t = 0; t < 3; t++) {
@@ -99,16 +104,16 @@ static void a_fragment_resumes_at_any_byte(void **state)
             struct iovec payload = { whole + header_bytes, totals[t] - header_bytes };
             size_t written = start;
 
-            assert_int_equal(fragment_write(pair[0], &rate, (struct iovec){ whole, header_bytes },
+            assert_int_equal(fragment_write(&ends[0], &rate, (struct iovec){ whole, header_bytes },
                                             payload, &written),
                              0);
             assert_int_equal(written, totals[t]);
-            assert_int_equal(read(pair[1], got, sizeof(got)), totals[t] - start);
+            assert_int_equal(stream_read(&ends[1], got, sizeof(got)), totals[t] - start);
             assert_memory_equal(got, whole + start, totals[t] - start);
         }
     }
     close(pair[1]);
-    assert_int_equal(fragment_write(pair[0], &rate, (struct iovec){ whole, header_bytes },
+    assert_int_equal(fragment_write(&ends[0], &rate, (struct iovec){ whole, header_bytes },
                                     (struct iovec){ 0 }, &(size_t){ 0 }),
                      EPIPE);
     assert_int_equal(rate.unwritten, header_bytes);

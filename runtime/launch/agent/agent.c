@@ -75,6 +75,7 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
     if (own && event->sentence.text[0] && event->kind != EVENT_STRAGGLER_QUERY &&
         event->kind != EVENT_STRAGGLER)
         log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
+    paths_take_event(&agent->links.paths, event);
     port_states_take_event(&agent->port_states, event);
     programs_tell(&agent->programs, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
@@ -196,7 +197,7 @@ static void agent_start(struct agent *agent)
     handshake_init(&agent->handshake, step);
     tree_init(&agent->tree, &agent->handshake, &on_tree);
     agent->port_states.tree = &agent->tree;
-    links_init(&agent->links, &agent->handshake, &agent->tasks);
+    links_init(&agent->links, &agent->port_states, &agent->tasks);
     agent->programs =
         (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };
     agent->drain = (struct timer){ step->loop, .due = drain_check };

@@ -28,7 +28,7 @@ struct clients {
 /* The caller has set the step and the callbacks. */
 void clients_listen(struct clients *clients, int fd);
 
-/* Never blocks. `fd` is -1, or must stay open for as long as the client does. */
+/* Never blocks. `fd` is -1, or must stay open until the client has it or has gone. */
 void client_send(struct client *client, const struct message *message, int fd);
 
 /* Handles every message that an attached client has sent so far, which may close the client. */

@@ -29,6 +29,7 @@ struct task *tasks_take_hello(struct tasks *tasks, struct bytes hello)
     task->first_rank = said->rank;
     task->hello = hello;
     *rank = (struct rank){ .number = said->rank, .task = task };
+    TAILQ_INIT(&rank->handovers);
     return task;
 }
 

@@ -28,6 +28,8 @@ struct rank {
     int64_t program_ended_ms;
     int journal_fd; /* of the running program, or 0 */
     LIST_HEAD(, link) links;
+    TAILQ_HEAD(, handover) handovers;
+    struct program_pool *pool; /* of the running program */
 };
 
 struct tasks {

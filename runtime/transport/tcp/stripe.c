@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
-#include <sys/socket.h>
 
 enum {
     MIN_FRAGMENT_BYTES = 32 << 10,
@@ -108,31 +107,32 @@ int stripe_soonest(const struct rail_rate *const *rates, int count, unsigned sta
     return best;
 }
 
-int fragment_write(int fd, struct rail_rate *rate, struct iovec header, struct iovec payload,
-                   size_t *written)
+int fragment_write(struct stream *stream, struct rail_rate *rate, struct iovec header,
+                   struct iovec payload, size_t *written)
 {
-    const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
     size_t left = header.iov_len + payload.iov_len - *written;
     char joined[JOINED_BYTES];
-    ssize_t bytes;
+    struct iovec parts[2];
+    int count = 0;
 
     if (left <= payload.iov_len) {
-        bytes = send(fd, (char *)payload.iov_base + (payload.iov_len - left), left, flags);
+        parts[count++] =
+            (struct iovec){ (char *)payload.iov_base + (payload.iov_len - left), left };
     } else if (*written + left <= JOINED_BYTES) {
         memcpy(joined, header.iov_base, header.iov_len);
         if (payload.iov_len > 0)
             memcpy(joined + header.iov_len, payload.iov_base, payload.iov_len);
-        bytes = send(fd, joined + *written, left, flags);
+        parts[count++] = (struct iovec){ joined + *written, left };
     } else {
-        struct iovec parts[] = { { (char *)header.iov_base + *written, header.iov_len - *written },
-                                 payload };
-
-        bytes = sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, flags);
+        parts[count++] =
+            (struct iovec){ (char *)header.iov_base + *written, header.iov_len - *written };
+        parts[count++] = payload;
     }
+    ssize_t bytes = stream_write(stream, parts, count);
     size_t moved = MAX(bytes, 0);
 
     *written += moved;
     rate->written += moved;
     rate->unwritten = left - moved;
-    return bytes < 0 && errno != EAGAIN && errno != EINTR ? errno : 0;
+    return bytes < 0 && errno != EAGAIN ? errno : 0;
 }

@@ -6,9 +6,7 @@
  * the first guess: a veth, a virtual NIC or a congested path misstates it. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/uio.h>
+#include "proto/stream.h"
 
 #define MEASURE_INTERVAL_NS 250000
 
@@ -46,6 +44,6 @@ size_t stripe_bytes(size_t total, int link_count);
 int stripe_soonest(const struct rail_rate *const *rates, int count, unsigned start, size_t bytes);
 
 /* Writes more of a fragment without blocking. `*written` counts header and payload together.
- * Returns 0, or the errno with which the link has failed. */
-int fragment_write(int fd, struct rail_rate *rate, struct iovec header, struct iovec payload,
-                   size_t *written);
+ * Returns 0, or the errno with which the stream's socket has failed. */
+int fragment_write(struct stream *stream, struct rail_rate *rate, struct iovec header,
+                   struct iovec payload, size_t *written);

@@ -1,13 +1,11 @@
-/* Creates TCP endpoints, and opens and closes their links. One link opens on first use; the pair's
- * other rails follow when a message is large enough to stripe. */
+/* Creates TCP endpoints, and asks the agent for their lanes' links. The first lane gets one on
+ * first use; the pair's other lanes follow when a message is large enough to stripe. */
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "transport/tcp/tcp_link.h"
+#include "transport/tcp/tcp_lane.h"
 #include "util/bits.h"
 
 enum {
@@ -15,126 +13,121 @@ enum {
     SPIN_POLLS = 32
 };
 
-static struct link *link_on_rail(struct endpoint *base, int rail)
+static void agent_tell(const struct tcp_lane *lane, enum message_kind kind, int32_t code)
 {
-    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
+    const struct transport_host *host = lane->endpoint->tcp->host;
+    struct message message = { .kind = kind,
+                               .code = code,
+                               .rank = lane->endpoint->endpoint.rank,
+                               .rail = lane->rail,
+                               .comm = lane->stream.socket.serial };
 
-    for (int i = 0; i < endpoint->link_count; i++)
-        if (endpoint->links[i].rail == rail && endpoint->links[i].state <= LINK_WANTED)
-            return &endpoint->links[i];
-    return NULL;
+    host->tell_agent(host->context, &message, -1);
 }
 
-static void link_ask(struct link *link)
+void tcp_lane_ask(struct tcp_lane *lane, enum link_need need)
 {
-    if (link && link->state == LINK_UNASKED) {
-        const struct transport_host *host = link->endpoint->tcp->host;
-        struct message wanted = { .kind = MESSAGE_LINK_WANTED,
-                                  .rank = link->endpoint->endpoint.rank,
-                                  .rail = link->rail };
-
-        link->state = LINK_WANTED;
-        host->tell_agent(host->context, &wanted, -1);
+    if (!lane->open && lane->asked < need && !lane->endpoint->ended && !lane->endpoint->broken) {
+        lane->asked = need;
+        agent_tell(lane, MESSAGE_LINK_WANTED, need);
     }
 }
 
-void endpoint_ask_first(struct tcp_endpoint *endpoint)
+static void link_drop(struct tcp_lane *lane)
 {
-    const struct transport_host *host = endpoint->tcp->host;
-
-    link_ask(link_on_rail(&endpoint->endpoint,
-                          table_pair_first_rail(host->table, host->rank, endpoint->endpoint.rank)));
+    if (lane->open) {
+        epoll_ctl(lane->endpoint->tcp->epoll_fd, EPOLL_CTL_DEL, lane->stream.socket.fd, NULL);
+        close(lane->stream.socket.fd);
+    }
+    lane->stream.socket.fd = -1;
+    lane->open = lane->writable = lane->watching_output = false;
 }
 
-void endpoint_ask_all(struct tcp_endpoint *endpoint)
+void tcp_endpoint_break(struct tcp_endpoint *endpoint, const char *cause)
 {
-    for (int i = 0; i < endpoint->link_count && !endpoint->all_asked; i++)
-        link_ask(&endpoint->links[i]);
-    endpoint->all_asked = true;
-}
-
-static int links_in_state(const struct tcp_endpoint *endpoint, enum link_state state)
-{
-    int count = 0;
-
-    for (int i = 0; i < endpoint->link_count; i++)
-        count += endpoint->links[i].state == state;
-    return count;
-}
-
-static void endpoint_break(struct tcp_endpoint *endpoint, int cause)
-{
-    char text[160];
-
-    snprintf(text, sizeof(text), "its link failed (%s); check the node and the network",
-             strerror(cause));
-    endpoint->tcp->host->broken(endpoint->tcp->host->context, endpoint->endpoint.rank, text);
-}
-
-/* The peer may have sent its last messages on rails that this rank has not yet been given. */
-void link_close(struct link *link, int cause)
-{
-    struct tcp_endpoint *endpoint = link->endpoint;
-
-    epoll_ctl(endpoint->tcp->epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
-    close(link->fd);
-    link->state = LINK_CLOSED;
-    link->unwritable = true;
-    endpoint_ask_all(endpoint);
-    if (cause != 0 && cause != ECONNRESET && cause != EPIPE)
-        endpoint_break(endpoint, cause);
-}
-
-void link_watch_output(struct link *link, bool wanted)
-{
-    struct epoll_event event = { EPOLLIN | (wanted ? EPOLLOUT : 0), { .ptr = &link->watcher } };
-
-    if (link->watching_output != wanted)
-        epoll_ctl(link->endpoint->tcp->epoll_fd, EPOLL_CTL_MOD, link->fd, &event);
-    link->watching_output = wanted;
-}
-
-static void link_ready(struct watcher *watcher, uint32_t events)
-{
-    struct link *link = (struct link *)watcher;
-
-    if (link->state == LINK_OPEN && events & ~(uint32_t)EPOLLOUT)
-        link_read(link);
-    if (link->state == LINK_OPEN && events & EPOLLOUT)
-        link_writable(link);
-}
-
-static void link_open(struct link *link, int fd)
-{
-    struct tcp_endpoint *endpoint = link->endpoint;
-    struct epoll_event event = { EPOLLIN, { .ptr = link } };
-
-    link->fd = fd;
-    link->state = LINK_OPEN;
-    if (epoll_ctl(endpoint->tcp->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0) {
-        link_close(link, errno);
+    if (endpoint->broken)
         return;
+    endpoint->broken = true;
+    for (int i = 0; i < endpoint->lane_count; i++)
+        link_drop(&endpoint->lanes[i]);
+    endpoint->tcp->host->broken(endpoint->tcp->host->context, endpoint->endpoint.rank, cause);
+}
+
+void tcp_lane_close(struct tcp_lane *lane, int cause)
+{
+    link_drop(lane);
+    if (cause == EPROTO)
+        tcp_endpoint_break(lane->endpoint, "its link has lost or changed data; check for a proxy "
+                                           "between the nodes");
+    if (lane->output.busy)
+        tcp_lane_ask(lane, LINK_TO_SEND);
+    endpoint_pump(lane->endpoint);
+}
+
+void tcp_lane_watch_output(struct tcp_lane *lane, bool wanted)
+{
+    struct epoll_event event = { EPOLLIN | (wanted ? EPOLLOUT : 0), { .ptr = &lane->watcher } };
+
+    if (lane->watching_output != wanted)
+        epoll_ctl(lane->endpoint->tcp->epoll_fd, EPOLL_CTL_MOD, lane->stream.socket.fd, &event);
+    lane->watching_output = wanted;
+}
+
+static void lane_ready(struct watcher *watcher, uint32_t events)
+{
+    struct tcp_lane *lane = (struct tcp_lane *)watcher;
+
+    if (lane->open && events & ~(uint32_t)EPOLLOUT)
+        tcp_lane_read(lane);
+    if (lane->writable && events & EPOLLOUT)
+        tcp_lane_writable(lane);
+}
+
+static void lane_drain(struct tcp_lane *lane)
+{
+    while (lane->open && tcp_lane_read(lane))
+        continue;
+}
+
+static void link_adopt(struct tcp_lane *lane, const struct message *message, int fd)
+{
+    struct tcp_endpoint *endpoint = lane->endpoint;
+    struct epoll_event event = { EPOLLIN, { .ptr = lane } };
+
+    /* The agent has retired the link before this one, so that ends after what it still holds. */
+    lane->asked = LINK_TO_SEND;
+    lane_drain(lane);
+    link_drop(lane);
+    lane->asked = LINK_UNNEEDED;
+    lane->open = lane->writable =
+        stream_adopt(&lane->stream, &endpoint->tcp->pool,
+                     (struct stream_socket){ fd, message->comm }) &&
+        !endpoint->broken && epoll_ctl(endpoint->tcp->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+    lane->displaced = message->code;
+    lane->stream.socket.serial = message->comm;
+    agent_tell(lane, MESSAGE_LINK_TAKEN, (int32_t)lane->stream.backlog);
+    if (lane->open) {
+        tcp_lane_writable(lane);
+    } else {
+        close(fd);
+        tcp_endpoint_break(endpoint, "out of memory; ask for more with --mem");
     }
-    if (!endpoint->primary)
-        endpoint->primary = endpoint->latest = link;
-    endpoint_pump(endpoint);
 }
 
 static void tcp_link_changed(struct endpoint *base, const struct message *message, int fd)
 {
     struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
-    struct link *link = link_on_rail(base, (int)message->rail);
 
-    if (link && message->kind == MESSAGE_LINK) {
-        link_open(link, fd);
-    } else if (link) {
-        link->state = message->kind == MESSAGE_LINK_ENDED ? LINK_CLOSED : LINK_FAILED;
-        endpoint_ask_all(endpoint);
-        if (links_in_state(endpoint, LINK_FAILED) == endpoint->link_count)
-            endpoint->tcp->host->broken(endpoint->tcp->host->context, base->rank, message->text);
-    } else if (fd >= 0) {
-        close(fd);
+    endpoint->ended |= message->kind == MESSAGE_LINK_ENDED;
+    for (struct tcp_lane *lane = endpoint->lanes; lane < endpoint->lanes + endpoint->lane_count;
+         lane++) {
+        if (message->kind != MESSAGE_LINK)
+            lane_drain(lane);
+        else if ((uint32_t)lane->rail == message->rail)
+            link_adopt(lane, message, fd);
     }
+    if (message->kind == MESSAGE_LINK_FAILED)
+        tcp_endpoint_break(endpoint, message->text);
 }
 
 static void tcp_expect(struct endpoint *base)
@@ -142,16 +135,15 @@ static void tcp_expect(struct endpoint *base)
     struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
 
     endpoint->tcp->expected = endpoint;
-    if (!endpoint->primary)
-        endpoint_ask_first(endpoint);
 }
 
+/* A link ends for many reasons. Only the answer to a request for another tells of the peer. */
 static bool tcp_has_ended(struct endpoint *base)
 {
-    const struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
-    int closed = links_in_state(endpoint, LINK_CLOSED);
+    struct tcp_endpoint *endpoint = (struct tcp_endpoint *)base;
 
-    return closed > 0 && closed + links_in_state(endpoint, LINK_FAILED) == endpoint->link_count;
+    tcp_lane_ask(endpoint->primary, LINK_TO_WATCH);
+    return endpoint->ended;
 }
 
 int tcp_ordered_rail(const struct endpoint *endpoint)
@@ -169,8 +161,9 @@ static struct endpoint *tcp_connect(struct transport *transport, int rank)
 {
     struct tcp *tcp = (struct tcp *)transport;
     uint64_t rails = table_pair_rails(tcp->host->table, tcp->host->rank, rank);
+    int first_rail = table_pair_first_rail(tcp->host->table, tcp->host->rank, rank);
     struct tcp_endpoint *endpoint =
-        calloc(1, sizeof(*endpoint) + bits_count(rails) * sizeof(endpoint->links[0]));
+        calloc(1, sizeof(*endpoint) + bits_count(rails) * sizeof(endpoint->lanes[0]));
 
     if (!endpoint)
         return NULL;
@@ -180,28 +173,30 @@ static struct endpoint *tcp_connect(struct transport *transport, int rank)
     endpoint->tcp = tcp;
     TAILQ_INIT(&endpoint->queue);
     for (; rails; rails &= rails - 1) {
-        struct link *link = &endpoint->links[endpoint->link_count++];
+        struct tcp_lane *lane = &endpoint->lanes[endpoint->lane_count++];
 
-        link->watcher.ready = link_ready;
-        link->endpoint = endpoint;
-        link->rail = bits_first(rails);
-        rail_rate_init(&link->rate, tcp->host->table->rail_mbps[link->rail]);
+        lane->watcher.ready = lane_ready;
+        lane->endpoint = endpoint;
+        lane->rail = bits_first(rails);
+        rail_rate_init(&lane->rate, tcp->host->table->rail_mbps[lane->rail]);
+        if (lane->rail == first_rail)
+            endpoint->primary = endpoint->latest = lane;
     }
     LIST_INSERT_HEAD(&tcp->endpoints, endpoint, all);
     return &endpoint->endpoint;
 }
 
-/* With one transfer pending, its link is mostly read without asking epoll first, which saves a
+/* With one transfer pending, its lane is mostly read without asking epoll first, which saves a
  * system call. */
 static bool tcp_poll(struct transport *transport, int pending)
 {
     struct tcp *tcp = (struct tcp *)transport;
-    struct link *likely =
+    struct tcp_lane *likely =
         pending == 1 && ++tcp->polls % 8 && tcp->expected ? tcp->expected->latest : NULL;
 
     tcp_measure(tcp);
-    return likely && likely->state == LINK_OPEN ? link_read(likely)
-                                                : tcp->host->poll_watchers(tcp->host->context);
+    return likely && likely->open ? tcp_lane_read(likely)
+                                  : tcp->host->poll_watchers(tcp->host->context);
 }
 
 static int tcp_arm(struct transport *transport)
@@ -216,12 +211,10 @@ static void tcp_abandon(struct transport *transport, bool closes)
 
     tcp->epoll_fd = -1;
     LIST_FOREACH (endpoint, &tcp->endpoints, all) {
-        for (struct link *link = endpoint->links; link < endpoint->links + endpoint->link_count;
-             link++) {
-            if (closes && link->state == LINK_OPEN)
-                close(link->fd);
-            link->state = LINK_FAILED;
-            link->unwritable = true;
+        endpoint->broken = true;
+        for (int i = 0; i < endpoint->lane_count; i++) {
+            endpoint->lanes[i].open &= closes;
+            link_drop(&endpoint->lanes[i]);
         }
     }
 }
@@ -238,6 +231,7 @@ struct transport *tcp_create(const struct transport_host *host)
         tcp->transport = (struct transport){ &tcp_ops, "tcp", SPIN_POLLS };
         tcp->host = host;
         tcp->epoll_fd = host->epoll_fd;
+        tcp->pool = host->stream_pool;
     }
     return (struct transport *)tcp;
 }

@@ -1,40 +1,13 @@
-/* The probe protocol. A probe is a handshake, whose packets are small, and then a trial that
- * finds a wrong MTU: the dialer sends one packet of full size, and the acceptor answers with
- * another. An end gives up if its packet stays unacknowledged, since a kernel acknowledges
- * however busy its agent is.
- *
- * Where the site confines gcoll's ports, a firewall may close all the others, on which Gloo and
- * NCCL listen. The acceptor then listens on such a port too, its packet begins with the port's
- * number, and the dialer connects there. */
+/* Probes each rail at the launch, and turns the results into events. */
 #include "launch/agent/bootstrap/probe.h"
-
-#include <linux/sockios.h>
-#include <netinet/tcp.h>
-#include <stdlib.h>
-#include <sys/ioctl.h>
 
 #include "launch/agent/overlay/route.h"
 #include "util/bits.h"
-#include "util/close_failing.h"
 
 enum {
     /* How long a rail may stay silent once another has answered. */
     PATIENCE_MS = 300,
-    TRIAL_TICK_MS = 100,
-    /* Time for TCP to send a packet three times. */
-    LOSS_TICKS = 8,
     ROUTE_SAMPLES = 64,
-};
-
-/* Either end of a trial: the exchange of full-size packets. */
-struct trial {
-    struct watch watch;
-    struct timer tick;
-    struct probe *probe; /* NULL on the accepting end */
-    int unacknowledged_ticks;
-    bool answered;
-    struct watch other; /* listens on a port outside gcoll's range, or connects there */
-    uint16_t other_port;
 };
 
 /* The rails that reached at least `result` with that target. A node that is several targets is
@@ -146,107 +119,6 @@ void probes_record(struct rails *rails, const struct event *event)
     }
 }
 
-/* Sends exactly one full TCP segment, which no offload can merge or split. A fresh socket has
- * room for that. */
-static void packet_send(int fd, uint16_t port)
-{
-    static char packet[UINT16_MAX];
-    int bytes = 0;
-
-    getsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &bytes, &(socklen_t){ sizeof(bytes) });
-    memcpy(packet, &port, sizeof(port));
-    send(fd, packet, bytes > 1 && bytes < UINT16_MAX ? bytes : UINT16_MAX, MSG_NOSIGNAL);
-}
-
-static void trial_end(struct trial *trial)
-{
-    struct probe *probe = trial->probe;
-
-    timer_clear(&trial->tick);
-    watch_close(&trial->other);
-    /* A reset, so that the kernel does not go on sending a lost packet. */
-    setsockopt(trial->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-               sizeof(struct linger));
-    watch_close(&trial->watch);
-    free(trial);
-    if (probe)
-        probe_end(probe);
-}
-
-static void trial_tick(struct timer *timer)
-{
-    struct trial *trial = container_of(timer, struct trial, tick);
-    int unacknowledged = 0;
-
-    ioctl(trial->watch.fd, SIOCOUTQ, &unacknowledged);
-    trial->unacknowledged_ticks = unacknowledged ? trial->unacknowledged_ticks + 1 : 0;
-    /* The other port has one tick to answer, on a path that has just been seen to work. */
-    if (trial->unacknowledged_ticks == LOSS_TICKS || (trial->probe && trial->answered)) {
-        trial_end(trial);
-        return;
-    }
-    /* An acceptor that has given up answers this byte with a reset, in case its first reset was
-     * lost. */
-    if (trial->probe && !unacknowledged)
-        send(trial->watch.fd, "", 1, MSG_NOSIGNAL);
-    timer_set(timer, TRIAL_TICK_MS);
-}
-
-static void other_port_ready(struct watch *watch)
-{
-    struct trial *trial = container_of(watch, struct trial, other);
-
-    if (watch->revents == EPOLLOUT)
-        trial->probe->result = RESULT_ANY_PORT;
-    trial_end(trial);
-}
-
-static void answer_take(struct trial *trial, uint16_t other_port)
-{
-    struct probe *probe = trial->probe;
-
-    probe->result = other_port ? RESULT_FULL_PACKETS : RESULT_ANY_PORT;
-    if (!other_port || (trial->other.fd = route_connect(probe->probes->step, probe->node,
-                                                        probe->rail, other_port, false)) < 0) {
-        trial_end(trial);
-        return;
-    }
-    watch_for(&trial->other, EPOLLOUT);
-    timer_set(&trial->tick, TRIAL_TICK_MS);
-}
-
-static void trial_ready(struct watch *watch)
-{
-    struct trial *trial = container_of(watch, struct trial, watch);
-    uint16_t packet[8192];
-
-    packet[0] = 0;
-    ssize_t bytes = recv(watch->fd, packet, sizeof(packet), 0);
-
-    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
-        trial_end(trial);
-    } else if (bytes > 0 && !trial->answered) {
-        trial->answered = true;
-        if (trial->probe)
-            answer_take(trial, packet[0]);
-        else
-            packet_send(watch->fd, trial->other_port);
-    }
-}
-
-static struct trial *trial_start(struct loop *loop, int fd, struct probe *probe)
-{
-    struct trial *trial = allocate(sizeof(*trial));
-
-    trial->watch = (struct watch){ loop, fd, .ready = trial_ready };
-    trial->other = (struct watch){ loop, -1, .ready = other_port_ready };
-    trial->tick = (struct timer){ loop, .due = trial_tick };
-    trial->probe = probe;
-    watch_for(&trial->watch, EPOLLIN);
-    timer_set(&trial->tick, TRIAL_TICK_MS);
-    return trial;
-}
-
 /* A peer that has connected is only slow, and is waited for. */
 static void patience_over(struct timer *timer)
 {
@@ -264,6 +136,14 @@ static void patience_over(struct timer *timer)
     }
 }
 
+static void probe_tried(void *context, enum probe_result result)
+{
+    struct probe *probe = context;
+
+    probe->result = result;
+    probe_end(probe);
+}
+
 static void probe_dialled(void *context, int fd, int reply)
 {
     struct probe *probe = context;
@@ -272,9 +152,7 @@ static void probe_dialled(void *context, int fd, int reply)
         probe_end(probe);
         return;
     }
-    probe->result = RESULT_SMALL_PACKETS;
-    trial_start(probe->probes->step->loop, fd, probe);
-    packet_send(fd, 0);
+    trial_start(probe->probes->step, fd, probe->node, probe->rail, probe_tried, probe);
     if (!probe->probes->patience.at_ms)
         timer_set(&probe->probes->patience, PATIENCE_MS);
 }
@@ -306,43 +184,12 @@ static void rail_probe(struct probes *probes, int rail)
     }
 }
 
-/* Listens on a port of the kernel's choice, at the address of a connected socket. */
-static int listen_beside(int connected, uint16_t *port)
-{
-    union socket_address own = { 0 };
-    socklen_t bytes = sizeof(own);
-
-    if (getsockname(connected, &own.any, &bytes) < 0)
-        return -1;
-    int fd = socket(own.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    if (fd < 0)
-        return -1;
-    /* An IPv4 address comes mapped into IPv6. */
-    own.ipv4.sin_port = 0;
-    socket_option_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    if (bind(fd, &own.any, bytes) < 0 || listen(fd, 1) < 0 || getsockname(fd, &own.any, &bytes) < 0)
-        return close_failing(fd);
-    *port = ntohs(own.ipv4.sin_port);
-    return fd;
-}
-
-static void probe_adopt(void *context, const struct hello *hello, int fd)
-{
-    const struct step *step = ((struct probes *)context)->step;
-    struct trial *trial = trial_start(step->loop, fd, NULL);
-
-    socket_tie(fd, route_tie(step, hello->rail));
-    if (port_policy_is_set(step->args.ports) && step->args.settings.exports)
-        trial->other.fd = listen_beside(fd, &trial->other_port);
-}
-
 void probes_start(struct probes *probes, struct tree *tree)
 {
     const struct step *step = tree->step;
 
     *probes = (struct probes){ step, tree, .patience = { step->loop, .due = patience_over } };
-    tree->handshake->services[PURPOSE_PROBE] = (struct service){ probes, .adopt = probe_adopt };
+    trials_serve(tree->handshake);
     for (uint64_t set = step->plan.ip.present[step->node]; set; set &= set - 1)
         rail_probe(probes, bits_first(set));
     /* The only rail is used whatever it answers. */

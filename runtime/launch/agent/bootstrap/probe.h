@@ -5,20 +5,13 @@
 #pragma once
 
 #include "launch/agent/overlay/tree.h"
+#include "launch/agent/overlay/trial.h"
 
 enum {
     /* Besides both neighbours, a distant node, so that the neighbours' dead ports are not blamed
      * on this node. */
     TARGET_FAR = RING_SIDES,
     TARGETS
-};
-
-/* Each result includes those before it. */
-enum probe_result {
-    RESULT_NONE,
-    RESULT_SMALL_PACKETS,
-    RESULT_FULL_PACKETS,
-    RESULT_ANY_PORT
 };
 
 struct probe {

@@ -134,7 +134,7 @@ static void dial_connect(struct dial *dial)
     /* The tree cannot wait for the probes to find a wrong MTU, so it always uses small packets. */
     dial->watch.fd =
         route_connect(step, node, (int)hello->rail, step_nodeinfo(step, node)->agent_port,
-                      hello->purpose == PURPOSE_TREE);
+                      hello->purpose == PURPOSE_TREE || hello->cautious);
     dial->cause = dial->watch.fd < 0 ? errno : ETIMEDOUT;
     dial->known = 0;
     dial->connected = false;
@@ -216,6 +216,28 @@ bool dial_is_connected(const struct dial *dial)
     return dial && dial->connected;
 }
 
+int dial_withdraw(struct dial *dial)
+{
+    bool accepted = dial && dial->known >= REPLY_AT;
+
+    /* After this the kernel acknowledges nothing more. */
+    if (accepted)
+        shutdown(dial->watch.fd, SHUT_RDWR);
+    accepted = accepted && transcript_receive(dial, sizeof(dial->transcript)) > 0 &&
+               transcript_is_proved(dial, REPLY_PROOF_AT) &&
+               dial->transcript.reply == REPLY_ACCEPTED;
+    int fd = accepted ? dial_detach(dial) : -1;
+
+    dial_cancel(dial);
+    return fd;
+}
+
+/* A dialer sends nothing more before the reply, unless it has withdrawn. */
+static bool dialer_waits(const struct dial *dial)
+{
+    return recv(dial->watch.fd, &(char){ 0 }, 1, MSG_PEEK) < 0 && errno == EAGAIN;
+}
+
 static void hello_answer(struct dial *dial)
 {
     const struct step *step = dial->handshake->step;
@@ -230,7 +252,7 @@ static void hello_answer(struct dial *dial)
         return;
     }
     if (transcript_is_proved(dial, HELLO_PROOF_AT) && hello.purpose < PURPOSE_COUNT &&
-        service->adopt) {
+        service->adopt && dialer_waits(dial)) {
         if (has_plan && hello.to_node != (uint32_t)step->node)
             dial->transcript.reply = REPLY_ENDED;
         else if (service->check)

@@ -22,6 +22,7 @@ enum purpose {
 enum reply {
     REPLY_ACCEPTED,
     REPLY_DUPLICATE, /* there is such a connection, or one is coming the other way */
+    REPLY_BUSY,      /* dial again later */
     REPLY_ENDED,     /* the rank has gone */
 };
 
@@ -29,7 +30,8 @@ struct hello {
     uint32_t purpose, rail;
     uint32_t from_node, to_node;
     uint32_t epoch, from_rank, to_rank; /* of a link */
-    uint32_t reserved;
+    uint16_t lane;                      /* the rail on which the link belongs */
+    uint16_t cautious;                  /* the link sends only small packets */
 };
 
 /* Every byte of the handshake, in order. */
@@ -84,6 +86,10 @@ void dial_start(struct handshake *handshake, struct dial **handle, struct hello 
 
 /* Whether the peer's kernel has answered, so that the path works. Accepts NULL. */
 bool dial_is_connected(const struct dial *dial);
+
+/* Cancels the dial. If the peer has accepted it already, and may have written to it, returns its
+ * socket, shut down; otherwise -1. Accepts NULL. */
+int dial_withdraw(struct dial *dial);
 
 /* Accepts NULL. */
 void dial_cancel(struct dial *dial);

@@ -1,42 +1,22 @@
-/* Opens, accepts and drains the links of this node's ranks. */
-#include "launch/agent/ranks/link.h"
-
+/* Keeps the links of this node's ranks: hands their sockets over, watches them, retransmits their
+ * backlogs, and closes them. */
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
 #include <search.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "launch/agent/client.h"
-#include "launch/agent/overlay/route.h"
-#include "proto/journal.h"
+#include "launch/agent/ranks/link_parts.h"
+#include "proto/stream_memory.h"
 #include "util/bits.h"
 
 enum {
-    /* How long the peer's own dial is waited for, when it is that side's turn. */
-    AWAIT_MS = 1000,
-    MAX_AWAITS = 5,
-    MAX_PRECONNECTS = 64,
-    DISCARD_BYTES = 1 << 16,
-};
-
-struct link_key {
-    uint32_t epoch, own_rank, peer_rank, rail;
-};
-
-struct link {
-    struct link_key key;
-    struct links *links;
-    struct rank *rank;
-    LIST_ENTRY(link) siblings; /* of the rank, or among those that drain */
-    struct watch watch;        /* fd is -1 until the link is open; watched only while it drains */
-    struct dial *dial;
-    struct timer turn;
-    int awaits;
-    bool preconnecting;
-    struct bytes unsent; /* from the journal */
-    size_t written;      /* of those */
+    TICK_MS = 200,
+    FORGET_MS = 2000,
+    /* A rank may post many receives, and needs to watch only those that then take long. */
+    WATCH_DELAY_MS = 1000,
+    DISCARD_BYTES = 1 << 20,
 };
 
 static int key_compare(const void *a, const void *b)
@@ -44,294 +24,403 @@ static int key_compare(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct link_key));
 }
 
-static struct link *link_find(const struct links *links, struct link_key key)
+struct link *link_find(const struct links *links, struct link_key key)
 {
     struct link **found = tfind(&key, &links->by_key, key_compare);
 
     return found ? *found : NULL;
 }
 
-static void link_stop_dialling(struct link *link)
+static void link_log(const struct link *link, enum log_level level, const char *state)
+{
+    log_write(&link->links->step->log, level, "link from rank %u to rank %u on rail %d: %s",
+              link->key.own_rank, link->key.peer_rank, link->rail, state);
+}
+
+/* The program of the link's epoch, if that is running. */
+static struct client *link_program(const struct link *link)
+{
+    return link->key.epoch + 1 == link->rank->programs ? link->rank->program : NULL;
+}
+
+static void pool_release(struct stream_pool *pool)
+{
+    struct program_pool *shared = (struct program_pool *)pool;
+
+    if (shared && --shared->users == 0) {
+        munmap(pool->base, pool->mapped);
+        free(shared);
+    }
+}
+
+static void socket_close(struct links *links, int fd)
+{
+    close(fd);
+    links->descriptors--;
+}
+
+static void handover_send(const struct handover *handover)
+{
+    const struct link *link = handover->link;
+
+    if (link_program(link))
+        client_send(link_program(link),
+                    &(struct message){ .kind = MESSAGE_LINK,
+                                       .code = handover->displaced,
+                                       .rank = link->key.peer_rank,
+                                       .rail = link->key.lane,
+                                       .comm = handover->socket.serial },
+                    handover->socket.fd);
+}
+
+static void handover_end(struct handover *handover)
+{
+    struct link *link = handover->link;
+
+    if (handover->socket.fd != link->watch.fd)
+        socket_close(link->links, handover->socket.fd);
+    TAILQ_REMOVE(&link->rank->handovers, handover, others);
+    link->untaken--;
+    free(handover);
+}
+
+/* Writes what the socket lacks of the backlog, and chooses what to watch the socket for. */
+static void link_flush(struct link *link)
+{
+    int cause = link->finished ? 0 : stream_retransmit(&link->monitor);
+
+    /* The peer's kernel acknowledges the end of a stream without delay. */
+    if (link->retired && !link->finished && cause == 0)
+        link->finished = shutdown(link->watch.fd, SHUT_WR) == 0;
+    watch_for(&link->watch,
+              EPOLLRDHUP | (cause == EAGAIN ? EPOLLOUT : 0) | (link->retired ? EPOLLIN : 0));
+}
+
+static bool link_is_displaced(const struct link *link)
+{
+    return link->cautious || (uint32_t)link->rail != link->key.lane;
+}
+
+void link_open(struct link *link, int fd)
 {
     struct links *links = link->links;
 
-    dial_cancel(link->dial);
-    timer_clear(&link->turn);
-    if (link->preconnecting && --links->preconnecting == 0 && links->preconnected->at_ms)
-        timer_set(links->preconnected, 0);
-    link->preconnecting = false;
+    link->watch.fd = fd;
+    link->monitor.socket = (struct stream_socket){ fd, ++links->last_serial };
+    link->monitor.moved_ms = 0;
+    link->need = LINK_UNNEEDED;
+    link->finished = link->closed_by_peer = false;
+    link->changed_ms = links_now(links);
+    link->traffic = link->traffic_at_open = stream_socket_traffic(fd);
+    links->descriptors++;
+    TAILQ_INSERT_TAIL(&links->open, link, queued);
+    link_log(link, LEVEL_DEBUG, "open");
+    if ((uint32_t)link->rail != link->key.lane)
+        path_bypass(&links->paths, link->node, (int)link->key.lane);
+    link_flush(link);
+    if (link->retired)
+        return;
+    struct handover *handover = allocate(sizeof(*handover));
+
+    *handover = (struct handover){ .link = link, link->monitor.socket, link_is_displaced(link) };
+    TAILQ_INSERT_TAIL(&link->rank->handovers, handover, others);
+    link->untaken++;
+    handover_send(handover);
 }
 
-static void drain_write(struct link *link)
+/* The end of a stream counts as one byte, and need not be waited for. */
+static bool link_has_drained(struct link *link)
 {
-    size_t left = link->unsent.size - link->written;
-    ssize_t bytes = left ? send(link->watch.fd, (char *)link->unsent.data + link->written, left,
-                                MSG_DONTWAIT | MSG_NOSIGNAL)
-                         : 0;
+    int unacknowledged;
 
-    link->written += bytes >= 0 ? (size_t)bytes : errno == EAGAIN ? 0 : left;
-    if (link->written == link->unsent.size)
-        shutdown(link->watch.fd, SHUT_WR);
-    watch_for(&link->watch, link->written == link->unsent.size ? EPOLLIN : EPOLLIN | EPOLLOUT);
+    return !stream_has_backlog(&link->monitor) ||
+           (link->finished && ioctl(link->watch.fd, SIOCOUTQ, &unacknowledged) == 0 &&
+            unacknowledged <= 1);
 }
 
-/* The end of input means that the peer has gone too, so nobody will read any more. */
-static void drain_ready(struct watch *watch)
+static enum stream_health link_health(struct link *link, int64_t now_ms)
+{
+    enum stream_health health = stream_check(&link->monitor, now_ms);
+
+    if (health != STREAM_PENDING && health != STREAM_STALLED)
+        link->failing_ms = 0;
+    return health;
+}
+
+void link_close(struct link *link, const char *reason)
+{
+    struct links *links = link->links;
+
+    if (link->watch.fd < 0)
+        return;
+    link_log(link, LEVEL_DEBUG, reason);
+    link_health(link, links_now(links));
+    if (link->retired && link_has_drained(link))
+        link->monitor.backlog = 0;
+    stream_socket_retire(link->watch.fd);
+    watch_for(&link->watch, 0);
+    if (!link->untaken)
+        socket_close(links, link->watch.fd);
+    link->watch.fd = -1;
+    link->finished = false;
+    link->changed_ms = links_now(links);
+    TAILQ_REMOVE(&links->open, link, queued);
+    link_pursue(link);
+}
+
+void link_give_up(struct link *link, enum message_kind kind, const char *cause)
+{
+    struct message message = { .kind = kind, .rank = link->key.peer_rank, .rail = link->rail };
+
+    link_log(link, kind == MESSAGE_LINK_ENDED ? LEVEL_DEBUG : LEVEL_INFO,
+             kind == MESSAGE_LINK_ENDED ? "the peer has ended" : cause);
+    link->need = LINK_UNNEEDED;
+    link->monitor.backlog = 0;
+    link->failing_ms = 0;
+    link_close(link, "closed");
+    link_stop_dialling(link);
+    /* The peer's last bytes may lie behind a reply that has not been read yet. */
+    for (struct link_key key = { link->key.epoch, link->key.own_rank, link->key.peer_rank, 0 };
+         key.lane < (uint32_t)link->links->step->plan.ip.count; key.lane++) {
+        struct link *sibling = link_find(link->links, key);
+
+        if (sibling && sibling->dial) {
+            link_stop_dialling(sibling);
+            link_pursue(sibling);
+        }
+    }
+    text_copy(message.text, sizeof(message.text), cause);
+    if (link_program(link))
+        client_send(link_program(link), &message, -1);
+}
+
+static void link_ready(struct watch *watch)
 {
     struct link *link = container_of(watch, struct link, watch);
-    static char discarded[DISCARD_BYTES];
-    ssize_t bytes = recv(watch->fd, discarded, sizeof(discarded), MSG_DONTWAIT);
+    int cause = 0;
 
-    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) {
-        LIST_REMOVE(link, siblings);
-        watch_close(watch);
-        free(link->unsent.data);
-        free(link);
-    } else if (watch->revents & EPOLLOUT) {
-        drain_write(link);
-    }
-}
-
-/* Takes the link from its rank. One that is open goes on to drain. */
-static void link_retire(struct link *link)
-{
-    link_stop_dialling(link);
-    tdelete(link, &link->links->by_key, key_compare);
-    LIST_REMOVE(link, siblings);
-    if (link->watch.fd < 0) {
-        free(link);
+    /* Two programs that have ended must not wait for each other to read. */
+    if (link->retired)
+        recv(watch->fd, NULL, DISCARD_BYTES, MSG_DONTWAIT | MSG_TRUNC);
+    if (!(watch->revents & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))) {
+        link_flush(link);
         return;
     }
-    LIST_INSERT_HEAD(&link->links->draining, link, siblings);
-    drain_write(link);
+    getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
+    link->closed_by_peer = cause == 0 || cause == EPIPE;
+    link->cause = cause ? cause : ECONNRESET;
+    /* A rail that resets every connection as soon as data flows must not be tried first again. */
+    if (link->failing_ms > 0 && (!link->closed_by_peer || stream_was_reset(&link->monitor)))
+        path_fail(&link->links->paths, link->node, link->rail);
+    link_close(link, link->closed_by_peer ? "closed by the peer" : strerror(cause));
 }
 
-static void link_tell(const struct link *link, enum message_kind kind, const char *cause)
+struct link *link_get(struct links *links, struct link_key key, int node)
 {
-    struct message message = { .kind = kind, .rank = link->key.peer_rank, .rail = link->key.rail };
+    const struct step *step = links->step;
+    struct link *link = link_find(links, key);
 
-    text_copy(message.text, sizeof(message.text), cause);
-    if (link->rank->program && link->key.epoch + 1 == link->rank->programs)
-        client_send(link->rank->program, &message, link->watch.fd);
-}
-
-static void link_log(const struct link *link, enum log_level level, const char *state)
-{
-    log_write(&link->links->step->log, level, "link from rank %u to rank %u on rail %u: %s",
-              link->key.own_rank, link->key.peer_rank, link->key.rail, state);
-}
-
-static void link_open(struct link *link, int fd)
-{
-    link_stop_dialling(link);
-    link->watch.fd = fd;
-    link_log(link, LEVEL_DEBUG, "open");
-    link_tell(link, MESSAGE_LINK, "");
-}
-
-static void link_dialled(void *context, int fd, int reply)
-{
-    struct link *link = context;
-    /* Nobody listens once a node's last task has ended. */
-    bool ended = reply == REPLY_ENDED || reply == -ECONNREFUSED;
-    struct error cause;
-
-    if (fd >= 0) {
-        link_open(link, fd);
-    } else if (reply == REPLY_DUPLICATE && link->awaits++ < MAX_AWAITS) {
-        timer_set(&link->turn, AWAIT_MS);
-    } else {
-        error_format(&cause, "no link could be opened (%s)",
-                     cause_text(link->links->step, reply < 0 ? -reply : ETIMEDOUT));
-        link_log(link, ended ? LEVEL_DEBUG : LEVEL_INFO, ended ? "the peer has ended" : cause.text);
-        link_tell(link, ended ? MESSAGE_LINK_ENDED : MESSAGE_LINK_FAILED, cause.text);
-        link_retire(link);
-    }
-}
-
-static void link_dial(struct link *link)
-{
-    const struct step *step = link->links->step;
-    const struct link_key *key = &link->key;
-    struct hello hello = {
-        PURPOSE_LINK, key->rail,     .to_node = table_ranks(step->plan.table)[key->peer_rank].node,
-        key->epoch,   key->own_rank, key->peer_rank
-    };
-
-    dial_start(link->links->handshake, &link->dial, hello, step->args.settings.peer_timeout_ms,
-               link_dialled, link);
-}
-
-static void link_turn(struct timer *timer)
-{
-    link_dial(container_of(timer, struct link, turn));
-}
-
-static struct link *link_create(struct links *links, struct link_key key)
-{
-    struct link *link = allocate(sizeof(*link));
-
-    *link = (struct link){ key, links, .rank = rank_find(links->tasks, key.own_rank) };
-    link->watch = (struct watch){ links->step->loop, -1, .ready = drain_ready };
-    link->turn = (struct timer){ links->step->loop, .due = link_turn };
+    if (link)
+        return link;
+    link = allocate(sizeof(*link));
+    *link = (struct link){ key,
+                           links,
+                           rank_find(links->tasks, key.own_rank),
+                           node,
+                           .rail = (int)key.lane,
+                           .changed_ms = links_now(links) };
+    link->watch = (struct watch){ step->loop, -1, .ready = link_ready };
+    link->timer = (struct timer){ step->loop, .due = link_turn };
+    LIST_INSERT_HEAD(&links->all, link, others);
     LIST_INSERT_HEAD(&link->rank->links, link, siblings);
     allocated(tsearch(link, &links->by_key, key_compare));
+    if (!links->tick.at_ms) {
+        links->ticked_ms = links_now(links);
+        timer_set(&links->tick, TICK_MS);
+    }
     return link;
 }
 
-void link_want(struct links *links, struct rank *rank, uint32_t peer, uint32_t rail)
+static void link_forget(struct link *link)
 {
-    const struct step_table *table = links->step->plan.table;
-    struct link_key key = { rank->programs - 1, rank->number, peer, rail };
-    const struct link *link = link_find(links, key);
-
-    if (link && link->watch.fd >= 0)
-        link_tell(link, MESSAGE_LINK, "");
-    else if (!link && peer < table->rank_count && !rank_find(links->tasks, peer) &&
-             rail < MAX_RAILS &&
-             bits_have(table_pair_rails(table, (int)rank->number, (int)peer), (int)rail))
-        link_dial(link_create(links, key));
+    link_stop_dialling(link);
+    tdelete(link, &link->links->by_key, key_compare);
+    LIST_REMOVE(link, others);
+    if (!link->retired)
+        LIST_REMOVE(link, siblings);
+    pool_release(link->monitor.pool);
+    free(link);
 }
 
-static struct link_key key_of_hello(const struct hello *hello)
+/* Closes the link if it should be elsewhere. */
+static void link_check(struct link *link, int64_t now_ms)
 {
-    return (struct link_key){ hello->epoch, hello->to_rank, hello->from_rank, hello->rail };
+    struct paths *paths = &link->links->paths;
+    enum stream_health health = link_health(link, now_ms);
+    uint64_t up = paths_up(paths, link->node);
+
+    /* A window that opens on a dead rail is noticed only at the kernel's next probe, minutes on. */
+    if (health == STREAM_BLOCKED)
+        path_check(paths, link->node, link->rail);
+    if (health == STREAM_STALLED) {
+        link->cause = ETIMEDOUT;
+        path_fail(paths, link->node, link->rail);
+        link_close(link, "stalled");
+    } else if (link->retired && link_has_drained(link)) {
+        link_close(link, "drained");
+    } else if (!bits_have(up, link->rail) &&
+               (up || (health == STREAM_BLOCKED && !link->cautious))) {
+        link_close(link, "its rail is down");
+    } else if (link->dialled && link_is_displaced(link) && bits_have(up, (int)link->key.lane)) {
+        link_close(link, "its own rail is back");
+    } else {
+        link_flush(link);
+    }
 }
 
-/* When both sides dial at once, the lower rank's connection is kept. */
-static enum reply link_check(void *context, const struct hello *hello)
+static void link_tick(struct link *link, int64_t now_ms, int64_t elapsed_ms)
 {
-    const struct links *links = context;
-    const struct rank *rank = rank_find(links->tasks, hello->to_rank);
-    const struct link *link = link_find(links, key_of_hello(hello));
-
-    if (!rank || rank_has_ended(rank, hello->epoch))
-        return REPLY_ENDED;
-    if (link && (link->watch.fd >= 0 || (link->dial && hello->to_rank < hello->from_rank)))
-        return REPLY_DUPLICATE;
-    return REPLY_ACCEPTED;
+    if (link->watch.fd >= 0 || link->dial || link->rounds > 0)
+        link->failing_ms += elapsed_ms;
+    if (link->watch.fd >= 0)
+        link_check(link, now_ms);
+    if (link->watch.fd < 0 && !link->dial && !link->untaken && !link_is_needed(link) &&
+        now_ms - link->changed_ms > FORGET_MS)
+        link_forget(link);
 }
 
-static void link_adopt(void *context, const struct hello *hello, int fd)
+static void links_tick(struct timer *timer)
 {
-    struct links *links = context;
-    struct link *link = link_find(links, key_of_hello(hello));
+    struct links *links = container_of(timer, struct links, tick);
+    /* Time in which the agent was stopped does not count against a peer. */
+    int64_t now_ms = links_now(links), elapsed_ms = MIN(now_ms - links->ticked_ms, 2 * TICK_MS);
 
-    socket_tie(fd, route_tie(links->step, hello->rail));
-    link_open(link ? link : link_create(links, key_of_hello(hello)), fd);
+    links->ticked_ms = now_ms;
+    for (struct link *link = LIST_FIRST(&links->all), *next; link; link = next) {
+        next = LIST_NEXT(link, others);
+        link_tick(link, now_ms, elapsed_ms);
+    }
+    if (!LIST_EMPTY(&links->all) && !timer->at_ms)
+        timer_set(timer, TICK_MS);
 }
 
-void links_init(struct links *links, struct handshake *handshake, struct tasks *tasks)
+static void link_want(struct link *link, enum link_need need)
 {
-    *links = (struct links){ handshake->step, handshake, .tasks = tasks };
-    handshake->services[PURPOSE_LINK] = (struct service){ links, link_check, link_adopt };
-}
+    const struct links *links = link->links;
 
-static void preconnect_add(struct links *links, uint32_t rank, uint32_t peer)
-{
-    int rail = table_pair_first_rail(links->step->plan.table, (int)rank, (int)peer);
-    struct link_key key = { 0, rank, peer, rail };
-
-    if (link_find(links, key))
+    /* A socket is on its way, and the rank asks again if that is of no use. */
+    if (link->untaken)
         return;
-    struct link *link = link_create(links, key);
-
-    link->preconnecting = true;
-    links->preconnecting++;
-    if (rank < peer)
-        link_dial(link);
-    else
-        timer_set(&link->turn, AWAIT_MS);
+    if (link->need != LINK_TO_SEND && !link->dial)
+        timer_clear(&link->timer);
+    link->need = need == LINK_TO_WATCH ? LINK_TO_WATCH : LINK_TO_SEND;
+    if (need == LINK_TO_WATCH && link->watch.fd < 0 && !link->dial && !link->waiting &&
+        !stream_has_backlog(&link->monitor) && links->descriptors > links->budget / 2)
+        timer_set(&link->timer, WATCH_DELAY_MS);
+    link_pursue(link);
 }
 
-/* Recursive doubling and binomial trees pair the same local rank on nodes that differ in one bit.
- */
-void links_preconnect(struct links *links, struct timer *done)
+static void link_taken(struct link *link, const struct message *message)
+{
+    struct handover *handover;
+
+    TAILQ_FOREACH (handover, &link->rank->handovers, others)
+        if (handover->link == link && handover->socket.serial == message->comm)
+            break;
+    if (!handover)
+        return;
+    handover_end(handover);
+    if (!link->monitor.pool) {
+        link->monitor.pool = &link->rank->pool->pool;
+        link->rank->pool->users++;
+    }
+    link->monitor.backlog = (uint32_t)message->code;
+    if (link->watch.fd >= 0)
+        link_flush(link);
+    link_pursue(link);
+}
+
+void link_take_message(struct links *links, struct rank *rank, const struct message *message)
 {
     const struct step_table *table = links->step->plan.table;
-    int distances = 64 - __builtin_clzll(table->node_count);
-    /* Most steps that did not ask for gcoll will never use a link. */
-    int most = links->step->args.task.unasked ? 0 : MAX_PRECONNECTS / distances;
+    struct link_key key = { rank->programs - 1, rank->number, message->rank, message->rail };
 
-    for (int local = 0; local < links->tasks->rank_count && local < most; local++) {
-        for (uint32_t distance = 1; distance < table->node_count; distance *= 2) {
-            uint32_t node = links->step->node ^ distance;
+    if (key.peer_rank >= table->rank_count || rank_find(links->tasks, key.peer_rank) ||
+        key.lane >= MAX_RAILS ||
+        !bits_have(table_pair_rails(table, (int)key.own_rank, (int)key.peer_rank), (int)key.lane))
+        return;
+    struct link *link = link_get(links, key, (int)table_ranks(table)[key.peer_rank].node);
 
-            if (node < table->node_count && (uint32_t)local < table_nodes(table)[node].count)
-                preconnect_add(links, links->tasks->ranks[local]->number,
-                               table_order(table)[table_nodes(table)[node].first + local]);
-        }
+    if (message->kind == MESSAGE_LINK_WANTED)
+        link_want(link, message->code);
+    else
+        link_taken(link, message);
+}
+
+void links_attach(struct links *links, struct rank *rank, int memory_fd)
+{
+    const struct handover *handover;
+
+    if (links->step->plan.table->node_count == 1)
+        return;
+    rank->pool = allocate(sizeof(*rank->pool));
+    rank->pool->users = 1;
+    if (!stream_pool_map(&rank->pool->pool, memory_fd, links->tasks->rank_count, rank->local))
+        fatal("map a rank's memory");
+    TAILQ_FOREACH (handover, &rank->handovers, others)
+        handover_send(handover);
+}
+
+void links_retire(struct rank *rank)
+{
+    for (struct handover *each = TAILQ_FIRST(&rank->handovers), *next; each; each = next) {
+        next = TAILQ_NEXT(each, others);
+        if (rank_has_ended(rank, each->link->key.epoch))
+            handover_end(each);
     }
-    links->preconnected = done;
-    timer_set(done, links->preconnecting ? AWAIT_MS : 0);
-}
-
-void links_hand_over(struct rank *rank)
-{
-    const struct link *link;
-
-    LIST_FOREACH (link, &rank->links, siblings)
-        if (link->watch.fd >= 0)
-            link_tell(link, MESSAGE_LINK, "");
-}
-
-/* Queues on the links of a program that has ended what it had yet to deliver. */
-static void journal_settle(const struct links *links, struct rank *rank)
-{
-    struct bytes journal = { 0 };
-    struct journal_packet packet;
-
-    sealed_map(rank->journal_fd, JOURNAL_CHUNK_BYTES, &journal);
-    for (size_t at = 0; journal_next(journal.data, journal.size, &at, &packet);) {
-        struct link_key key = { rank->programs - 1, rank->number, packet.rank, packet.rail };
-        struct link *link = packet.unacked ? link_find(links, key) : NULL;
-
-        if (!link || link->watch.fd < 0)
-            continue;
-        link->unsent.data =
-            allocated(realloc(link->unsent.data, link->unsent.size + packet.unacked));
-        memcpy((char *)link->unsent.data + link->unsent.size, packet.data, packet.unacked);
-        link->unsent.size += packet.unacked;
-    }
-    sealed_unmap(&journal);
-    close(rank->journal_fd);
-    rank->journal_fd = 0;
-}
-
-void links_retire(const struct links *links, struct rank *rank)
-{
-    if (rank->journal_fd > 0 && !rank->program)
-        journal_settle(links, rank);
     for (struct link *link = LIST_FIRST(&rank->links), *next; link; link = next) {
         next = LIST_NEXT(link, siblings);
-        if (rank_has_ended(rank, link->key.epoch))
-            link_retire(link);
+        if (!rank_has_ended(rank, link->key.epoch))
+            continue;
+        LIST_REMOVE(link, siblings);
+        link->retired = true;
+        link->need = LINK_UNNEEDED;
+        if (link->watch.fd >= 0 && !stream_recover(&link->monitor))
+            link_flush(link);
+        else
+            link_close(link, "its rank has died within a write");
+        stream_recover(&link->monitor);
+        if (link_has_drained(link)) {
+            link_stop_dialling(link);
+            link_close(link, "drained");
+        }
+    }
+    if (!rank->program) {
+        pool_release((struct stream_pool *)rank->pool);
+        rank->pool = NULL;
     }
 }
 
-/* A peer that only does not read still answers the probes of its closed window. */
-static bool peer_is_cut_off(int fd, uint32_t timeout_ms)
+bool links_have_drained(struct links *links)
 {
-    struct tcp_info info;
-    socklen_t length = sizeof(info);
+    struct link *link;
 
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) < 0 ||
-           ((info.tcpi_probes > 1 || info.tcpi_retransmits > 0) &&
-            info.tcpi_last_ack_recv > timeout_ms);
-}
-
-bool links_have_drained(const struct links *links)
-{
-    const struct link *link;
-
-    LIST_FOREACH (link, &links->draining, siblings) {
-        int unacknowledged = 0;
-
-        /* The end of the stream counts as one byte, and need not be waited for. */
-        ioctl(link->watch.fd, SIOCOUTQ, &unacknowledged);
-        if ((unacknowledged > 1 || link->written < link->unsent.size) &&
-            !peer_is_cut_off(link->watch.fd, links->step->args.settings.peer_timeout_ms))
+    LIST_FOREACH (link, &links->all, others)
+        if (!link_has_drained(link) && !node_is_gone(&links->paths, link->node))
             return false;
-    }
     return true;
+}
+
+void links_init(struct links *links, struct port_states *ports, struct tasks *tasks)
+{
+    const struct step *step = ports->tree->step;
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    *links = (struct links){ step, ports->tree->handshake, tasks,
+                             .tick = { step->loop, .due = links_tick } };
+    links->budget = MAX((int)MIN(files.rlim_max, 1 << 20) * 3 / 4 - 3 * tasks->count - 64, 16);
+    TAILQ_INIT(&links->open);
+    paths_init(&links->paths, ports, tasks, &links->tick);
+    link_dials_init(links);
 }

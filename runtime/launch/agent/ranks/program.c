@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "gcoll.h"
+#include "proto/stream_memory.h"
 #include "util/clock.h"
 #include "util/close_failing.h"
 
@@ -48,7 +49,7 @@ static void epoch_update(const struct programs *programs, struct epoch *epoch)
 /* The rank's program or its task has ended. */
 static void rank_update(const struct programs *programs, struct rank *rank)
 {
-    links_retire(programs->links, rank);
+    links_retire(rank);
     for (struct epoch *epoch = LIST_FIRST(&programs->epochs), *next; epoch; epoch = next) {
         next = LIST_NEXT(epoch, others);
         epoch_update(programs, epoch);
@@ -78,7 +79,7 @@ static int epoch_memory(struct programs *programs, uint32_t number)
 
     if (fd < 0)
         return -1;
-    if (ftruncate(fd, (off_t)shared_bytes(ranks)) == 0 &&
+    if (ftruncate(fd, (off_t)stream_pools_end(ranks)) == 0 &&
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
         states.data = mmap(NULL, states.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (states.data == MAP_FAILED)
@@ -209,7 +210,7 @@ void program_attach(struct programs *programs, struct client *client, const stru
         rank->programs++;
         log_write(&step->log, LEVEL_DEBUG, "process %u has attached as program %u of rank %u",
                   client->pid, rank->programs, rank->number);
-        links_hand_over(rank);
+        links_attach(programs->links, rank, epoch_memory(programs, rank->programs - 1));
         STAILQ_FOREACH (kept, &programs->tree->events.kept, next)
             program_tell(step, rank, &kept->event);
     }
@@ -222,8 +223,8 @@ void program_take_message(struct programs *programs, struct rank *rank,
     struct event event = { 0 };
 
     text_copy(event.sentence.text, sizeof(event.sentence.text), message->text);
-    if (message->kind == MESSAGE_LINK_WANTED) {
-        link_want(programs->links, rank, message->rank, message->rail);
+    if (message->kind == MESSAGE_LINK_WANTED || message->kind == MESSAGE_LINK_TAKEN) {
+        link_take_message(programs->links, rank, message);
     } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && rank->journal_fd <= 0) {
         rank->journal_fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     } else if (message->kind == MESSAGE_COMM_FAILED) {
@@ -291,7 +292,9 @@ void programs_end(struct programs *programs)
 
         rank->task->exited = true;
         if (rank->program)
+            client_catch_up(rank->program);
+        if (rank->program)
             client_close(rank->program);
-        links_retire(programs->links, rank);
+        links_retire(rank);
     }
 }

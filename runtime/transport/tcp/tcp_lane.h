@@ -1,4 +1,4 @@
-/* Private to the TCP transport: the state of links and endpoints that its files share. */
+/* Private to the TCP transport: the state of lanes and endpoints that its files share. */
 #pragma once
 
 #include "transport/tcp/stripe.h"
@@ -9,38 +9,33 @@ enum {
     TCP_MAX_FRAGMENT_BYTES = 1 << 20
 };
 
-enum link_state {
-    LINK_UNASKED,
-    LINK_WANTED,
-    LINK_OPEN,
-    LINK_CLOSED,
-    LINK_FAILED
-};
-
 /* The fragment that is being written. */
-struct link_output {
+struct lane_output {
     bool busy;
     struct frame frame;
     size_t written; /* of frame and payload together */
     const char *payload;
-    struct outgoing *owner; /* NULL once cancelled; `payload` is then the link's own copy */
+    struct outgoing *owner; /* NULL once cancelled; `payload` is then the lane's own copy */
 };
 
 /* The fragment that is being read. Its offset and length move on as pieces are delivered. */
-struct link_input {
+struct lane_input {
     struct frame frame;
     size_t held_bytes; /* less than a frame header, or less than an element */
     char held[sizeof(struct frame)];
 };
 
-struct link {
+struct tcp_lane {
     struct watcher watcher;
     struct tcp_endpoint *endpoint;
-    enum link_state state;
-    int fd, rail, write_error;
-    bool watching_output, unwritable;
-    struct link_output output;
-    struct link_input input;
+    struct stream stream;
+    int rail;
+    enum link_need asked; /* since the last link came */
+    bool open;            /* it has a link, until that has been read to its end */
+    bool writable, watching_output;
+    bool displaced; /* the link is not on the lane's own rail, or sends only small packets */
+    struct lane_output output;
+    struct lane_input input;
     struct rail_rate rate;
 };
 
@@ -48,19 +43,20 @@ struct tcp_endpoint {
     struct endpoint endpoint;
     struct tcp *tcp;
     struct outgoing_queue queue;
-    struct link *primary; /* the first to open: it carries all ordered messages */
-    struct link *latest;  /* where the last fragment came in */
-    int link_count;
+    struct tcp_lane *primary; /* carries all ordered messages */
+    struct tcp_lane *latest;  /* where the last fragment came in */
+    int lane_count;
     unsigned stripes;
-    bool all_asked, measuring;
+    bool measuring, ended, broken;
     LIST_ENTRY(tcp_endpoint) all, measured;
-    struct link links[];
+    struct tcp_lane lanes[];
 };
 
 struct tcp {
     struct transport transport;
     const struct transport_host *host;
     int epoll_fd;
+    struct stream_pool pool;
     unsigned polls;
     struct tcp_endpoint *expected;
     int64_t measured_ns;
@@ -69,18 +65,18 @@ struct tcp {
 };
 
 /* tcp.c */
-void endpoint_ask_first(struct tcp_endpoint *endpoint);
-void endpoint_ask_all(struct tcp_endpoint *endpoint);
-void link_close(struct link *link, int cause);
-void link_watch_output(struct link *link, bool wanted);
+void tcp_lane_ask(struct tcp_lane *lane, enum link_need need);
+void tcp_lane_close(struct tcp_lane *lane, int cause);
+void tcp_endpoint_break(struct tcp_endpoint *endpoint, const char *cause);
+void tcp_lane_watch_output(struct tcp_lane *lane, bool wanted);
 
 /* tcp_send.c */
 bool tcp_send(struct endpoint *endpoint, struct outgoing *outgoing);
 void tcp_cancel(struct endpoint *endpoint, struct outgoing *outgoing);
-void link_writable(struct link *link);
+void tcp_lane_writable(struct tcp_lane *lane);
 void endpoint_pump(struct tcp_endpoint *endpoint);
-/* Measures the links with a backlog. True if the next call is due within a millisecond. */
+/* Measures the lanes with a backlog. True if the next call is due within a millisecond. */
 bool tcp_measure(struct tcp *tcp);
 
 /* tcp_receive.c: true if anything moved. */
-bool link_read(struct link *link);
+bool tcp_lane_read(struct tcp_lane *lane);
