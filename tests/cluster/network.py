@@ -47,9 +47,13 @@ class Rail:
         """Slow the rail at the bridge, where no host can see it."""
         self._network.throttle(self._group, rate)
 
+    def set_switch_port(self, host: str, setting: str) -> None:
+        """Give the bridge's end of the host's cable a setting of `ip link set`."""
+        self._network.set_port(self._group, self.ports[host], setting)
+
     def set_switch_mtu(self, host: str, mtu: int) -> None:
         """The bridge then discards the host's larger frames, and tells nobody."""
-        self._network.set_mtu(self._group, self.ports[host], mtu)
+        self.set_switch_port(host, f"mtu {mtu}")
         # A veth would pass segments as one oversized packet, whose size nothing checks.
         for port in self.ports.values():
             port.host.run(["ip", "link", "set", "dev", port.interface, "gso_max_segs", "1"])
@@ -111,10 +115,10 @@ class Network:
         ports = [link["ifname"] for link in self._links(group)]
         _batch(self._switch, "tc", [line for port in ports for line in _shaper(port, rate)])
 
-    def set_mtu(self, group: int, port: Port, mtu: int) -> None:
+    def set_port(self, group: int, port: Port, setting: str) -> None:
         links = sorted(self._links(group), key=lambda link: link["ifindex"])
         link = links[list(self._rails[group].ports.values()).index(port)]
-        _batch(self._switch, "ip", [f"link set dev {link['ifname']} mtu {mtu}"])
+        _batch(self._switch, "ip", [f"link set dev {link['ifname']} {setting}"])
 
     def _links(self, group: int) -> list[dict]:
         listing = self._switch.run(["ip", "-json", "-details", "link", "show", "group", str(group)])

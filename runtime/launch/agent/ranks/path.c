@@ -31,10 +31,11 @@ enum {
 struct path {
     struct paths *paths;
     LIST_ENTRY(path) others;
-    int node, rail, relapses;
+    int node, rail, failures;
     struct dial *dial;
     bool probing, wanted, moved, told;
-    int64_t probed_ms, due_ms, down_ms; /* the last is when it last went down, or 0 */
+    int64_t probed_ms, due_ms;
+    int64_t unexplained_ms; /* since when it has been down, and neither of its ports */
 };
 
 static int64_t now(const struct paths *paths)
@@ -130,8 +131,7 @@ static void path_set(struct path *path, bool up)
     log_write(&paths->step->log, LEVEL_INFO, "the path to %s over %s is %s",
               step_nodeinfo(paths->step, path->node)->name, step_interface(paths->step, path->rail),
               up ? "up" : "down");
-    if (!up)
-        path->down_ms = now(paths);
+    path->unexplained_ms = now(paths);
     if (up && path->told) {
         path_tell(path, "works again");
         path->told = paths->own[path->rail].path_told = false;
@@ -194,9 +194,9 @@ void path_fail(struct paths *paths, int node, int rail)
 
     if (path_is_down(path))
         return;
-    if (path->down_ms)
-        path->due_ms = now(paths) + (PROBE_INTERVAL_MS << MIN(path->relapses, MAX_REST_DOUBLINGS));
-    path->relapses += path->down_ms != 0;
+    if (path->failures++ > 0)
+        path->due_ms =
+            now(paths) + (PROBE_INTERVAL_MS << MIN(path->failures - 2, MAX_REST_DOUBLINGS));
     path_set(path, false);
     port_doubt(paths, rail);
 }
@@ -273,9 +273,10 @@ static void path_advance(struct path *path, int64_t now_ms)
                    (struct hello){ PURPOSE_PROBE, path->rail, .to_node = path->node }, HANDSHAKE_MS,
                    path_dialled, path);
     }
+    if (bits_have(ports_down_between(paths, path->node), path->rail))
+        path->unexplained_ms = now_ms;
     if (path_is_down(path) && path->moved && !own->path_told && paths->step->node < path->node &&
-        now_ms - path->down_ms >= PATH_TOLD_MS &&
-        !bits_have(ports_down_between(paths, path->node), path->rail))
+        now_ms - path->unexplained_ms >= PATH_TOLD_MS && path->probed_ms > path->unexplained_ms)
         path->told = own->path_told =
             path_tell(path, "is down; its traffic has moved to the other rails");
 }
