@@ -55,6 +55,7 @@ class Harness:
     timeout: float
     gcoll_environment: Mapping[str, str]
     report: Report
+    baseline: Path | None = None
     _binaries: dict[tuple[str, str], Path] = field(default_factory=dict)
     _failed: set[Hashable] = field(default_factory=set)
 
