@@ -19,6 +19,8 @@
 enum {
     BLOCK_ROOM = sizeof(((struct stream_block *)0)->bytes),
     SEND_FLAGS = MSG_DONTWAIT | MSG_NOSIGNAL,
+    /* Asking the kernel what is acknowledged costs about as much as copying this. */
+    RELEASE_BYTES = 32 << 10,
     /* TCP's first retransmission, after 200 ms, has had as long again to be answered. */
     STALL_MS = 400,
     STALL_ROUND_TRIPS = 4,
@@ -122,6 +124,7 @@ static void blocks_release(struct stream *stream)
     struct stream_backlog *backlog = backlog_at(pool, stream->backlog);
 
     backlog_trim(backlog, stream->socket);
+    stream->released_at = backlog->sent;
     for (uint32_t at; (at = backlog->first_block);) {
         struct stream_block *block = block_at(pool, at);
 
@@ -190,14 +193,13 @@ static void block_add(struct stream *stream, uint64_t position)
     stream->last_block = at;
 }
 
-/* Appends what has just been sent of `parts`, unless it is acknowledged already. Asking the kernel
- * costs more than a short copy, so that is done only when a block is full. */
+/* Appends what has just been sent of `parts`, unless it is acknowledged already. */
 static void backlog_append(struct stream *stream, const struct iovec *parts)
 {
     struct stream_backlog *backlog = backlog_at(stream->pool, stream->backlog);
     uint64_t part_position = backlog->end;
 
-    if (backlog->sent - part_position > room_at(stream, part_position))
+    if (backlog->sent - stream->released_at >= RELEASE_BYTES)
         blocks_release(stream);
     for (uint64_t position = MAX(backlog->start, part_position); position < backlog->sent;) {
         while (position >= part_position + parts->iov_len)

@@ -67,6 +67,7 @@ struct stream {
     struct stream_socket socket;
     struct stream_pool *pool;
     uint32_t backlog, last_block;
+    uint64_t released_at; /* the position at which blocks were last freed */
     LIST_ENTRY(stream) others;
 
     uint64_t received;

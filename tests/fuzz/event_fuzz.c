@@ -44,6 +44,11 @@ void client_send(struct client *client, const struct message *message, int fd)
     told = true;
 }
 
+void client_warn(struct client *client, const char *text)
+{
+    assert(client == &program && *text);
+}
+
 /* No event may end a program's connection. */
 void client_catch_up(struct client *client)
 {

@@ -16,6 +16,7 @@ enum event {
     RECEIVE, /* its data are numbers of receives */
     SEND,
     FAIL,
+    REPLACE_FIRST_LINK, /* its data come first on the new one, and begin with their position */
     EVENT_COUNT
 };
 
@@ -59,10 +60,22 @@ static void request_prepare(void)
     batch.pending = 1;
 }
 
+static void link_give(int rail)
+{
+    static uint64_t serial;
+    struct message message = { .kind = MESSAGE_LINK, .rail = rail, .comm = ++serial };
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0)
+        abort();
+    peer->endpoint->ops->link_changed(peer->endpoint, &message, ends[0]);
+    far_ends[rail] = ends[1];
+}
+
 static void links_open(void)
 {
+    static _Alignas(64) char pool[STREAM_POOL_FIRST_BYTES];
     static struct step_table *table;
-    int ends[2];
 
     if (!table) {
         table = table_make(2, 1);
@@ -71,17 +84,15 @@ static void links_open(void)
     }
     context = context_open(table, 0, &agent_fd);
     assert(context);
+    context->host.stream_pool = stream_pool_of(pool, sizeof(pool));
     context->internode = tcp_create(&context->host);
     request_prepare();
     peer = peer_get(context, PEER);
     assert(peer);
     peer->credit = 0; /* so that a send goes by rendezvous */
     for (int rail = 0; rail < LINK_COUNT; rail++) {
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0)
-            abort();
-        peer->endpoint->ops->link_changed(
-            peer->endpoint, &(struct message){ .kind = MESSAGE_LINK, .rail = rail }, ends[0]);
-        far_ends[rail] = ends[1];
+        link_give(rail);
+        send(far_ends[rail], &(uint64_t){ 0 }, sizeof(uint64_t), MSG_NOSIGNAL);
     }
 }
 
@@ -106,7 +117,7 @@ static void links_close(void)
         TAILQ_REMOVE(&endpoint->queue, control, queued);
     tcp->ops->abandon(tcp, true);
     for (int rail = 0; rail < LINK_COUNT; rail++) {
-        const struct link_output *output = &endpoint->links[rail].output;
+        const struct lane_output *output = &endpoint->lanes[rail].output;
 
         if (output->busy && output->owner)
             output->owner->sent(output->owner);
@@ -156,6 +167,12 @@ void fuzz_seeds(void)
     seed_append_record(FAIL, NULL, 0);
     seed_end();
 
+    frame_seed(0, FRAME_EAGER, 1, 0, 8);
+    seed_append_record(REPLACE_FIRST_LINK, (uint64_t[]){ sizeof(struct frame), 0 }, 16);
+    frame_seed(0, FRAME_EAGER, 2, 0, 100);
+    seed_append_record(RECEIVE, (uint8_t[]){ 1, 2 }, 2);
+    seed_end();
+
     /* A whole message that claims the ID of one that has begun. */
     seed_append_record(RECEIVE, (uint8_t[]){ 3 }, 1);
     frame_seed(0, FRAME_EAGER, 7, 0, 8);
@@ -166,12 +183,12 @@ void fuzz_seeds(void)
 
 static void bytes_arrive(int rail, struct record record)
 {
-    struct link *link = &((struct tcp_endpoint *)peer->endpoint)->links[rail];
+    struct tcp_lane *lane = &((struct tcp_endpoint *)peer->endpoint)->lanes[rail];
     int waiting;
 
     send(far_ends[rail], record.data, record.size, MSG_NOSIGNAL);
-    while (link->state == LINK_OPEN && ioctl(link->fd, FIONREAD, &waiting) == 0 && waiting > 0)
-        link->watcher.ready(&link->watcher, EPOLLIN);
+    while (lane->open && ioctl(lane->stream.socket.fd, FIONREAD, &waiting) == 0 && waiting > 0)
+        lane->watcher.ready(&lane->watcher, EPOLLIN);
 }
 
 static void receive_post(uint8_t number)
@@ -195,6 +212,14 @@ static bool event_play(struct record record)
     enum event event = record.kind % EVENT_COUNT;
     struct envelope envelope = envelope_of(0);
 
+    if (event == REPLACE_FIRST_LINK) {
+        close(far_ends[0]);
+        link_give(0);
+        bytes_arrive(0, record);
+    }
+    /* The agent's socket must not fill up with requests for links. */
+    while (recv(agent_fd, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) > 0)
+        continue;
     if (event < LINK_COUNT)
         bytes_arrive(event, record);
     for (size_t i = 0; event == RECEIVE && i < record.size && i < 8 && !has_failed(); i++)

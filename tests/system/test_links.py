@@ -16,7 +16,9 @@ MOVED = "its traffic has moved to the other rails"
 
 @pytest.fixture(scope="module")
 def railed(make_cluster):
-    with make_cluster(nodes=4, cpus=2, rails=4, rate="200mbit", management_rate="50mbit") as cluster:
+    with make_cluster(
+        nodes=4, cpus=2, rails=4, rate="200mbit", management_rate="50mbit"
+    ) as cluster:
         yield cluster
 
 
@@ -110,7 +112,9 @@ def test_a_dead_switch_is_one_line(railed, steady):
         for node in railed.nodes:
             dead.enter_context(faults.drop(railed.rails["rail1"], node))
         job.await_calls(seconds=4)
-        assert job.end(4) == [f"port rail1 on n1 is down, as is this rail on 3 other nodes; {MOVED}"]
+        assert job.end(4) == [
+            f"port rail1 on n1 is down, as is this rail on 3 other nodes; {MOVED}"
+        ]
 
 
 def test_between_two_nodes_both_ports_are_named(railed, steady):

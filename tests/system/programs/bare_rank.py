@@ -13,7 +13,11 @@ from pathlib import Path
 
 HEADER = Path(__file__).resolve().parents[3] / "runtime" / "proto" / "message.h"
 VERSION = int(re.search(r"WIRE_VERSION = (\d+)", HEADER.read_text())[1])
-REFUSAL, ATTACH, COMM_FAILED = 1, 2, 8
+KINDS = [
+    None,
+    *re.findall(r"^    MESSAGE_(\w+)", HEADER.read_text().split("message_kind")[1], re.M),
+]
+REFUSAL, ATTACH, COMM_FAILED = map(KINDS.index, ["REFUSAL", "ATTACH", "COMM_FAILED"])
 
 agent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
