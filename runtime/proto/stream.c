@@ -94,7 +94,6 @@ static int backlog_flush(struct stream_pool *pool, uint32_t offset, struct strea
             return errno;
         backlog->serial = socket.serial;
         backlog->sent = position;
-        backlog->was_reset = false;
     }
     for (uint32_t at = backlog->first_block, visits = 0; backlog->sent < backlog->end;) {
         if (!at || at % STREAM_BLOCK_BYTES || ++visits > pool->limit / STREAM_BLOCK_BYTES ||
@@ -237,11 +236,9 @@ bool stream_adopt(struct stream *stream, struct stream_pool *pool, struct stream
     return true;
 }
 
-/* Returns -1 with errno. A reset is reported only once, so the monitor may not see it itself. */
-static ssize_t stream_fail(struct stream *stream, int cause)
+/* Returns -1 with errno. */
+static ssize_t fail_with(int cause)
 {
-    if (cause == ECONNRESET)
-        backlog_at(stream->pool, stream->backlog)->was_reset = true;
     errno = cause == EINTR || cause == ENOMEM || cause == ENOBUFS ? EAGAIN : cause;
     return -1;
 }
@@ -259,7 +256,7 @@ ssize_t stream_write(struct stream *stream, struct iovec *parts, int count)
 
     if (room == 0 || !backlog_lock(backlog)) {
         sched_yield();
-        return stream_fail(stream, EAGAIN);
+        return fail_with(EAGAIN);
     }
     int cause = backlog_flush(stream->pool, stream->backlog, stream->socket);
 
@@ -276,7 +273,7 @@ ssize_t stream_write(struct stream *stream, struct iovec *parts, int count)
         backlog_append(stream, parts);
     }
     backlog_unlock(backlog);
-    return cause ? stream_fail(stream, cause) : bytes;
+    return cause ? fail_with(cause) : bytes;
 }
 
 /* Reads the socket's position, and then the bytes that an earlier socket has brought. Returns as
@@ -307,7 +304,7 @@ ssize_t stream_read(struct stream *stream, void *buffer, size_t room)
 
     if (bytes > 0 && (bytes = recv(stream->socket.fd, buffer, room, MSG_DONTWAIT)) > 0)
         stream->incoming = stream->received += bytes;
-    return bytes < 0 ? stream_fail(stream, errno) : bytes;
+    return bytes < 0 ? fail_with(errno) : bytes;
 }
 
 /* NULL until the writer has named its backlog. */
@@ -357,8 +354,9 @@ enum stream_health stream_check(struct stream_monitor *monitor, int64_t now_ms)
         return moved ? STREAM_MOVING : STREAM_PENDING;
     struct tcp_info info = socket_info(monitor->socket.fd);
 
-    /* A peer that only does not read answers each probe of its closed window. */
-    return (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
+    /* A peer that only does not read answers the probes of its closed window, though at most two a
+     * second. */
+    return (info.tcpi_retransmits > 0 || info.tcpi_probes > 2) &&
                    now_ms - monitor->moved_ms >= STALL_ROUND_TRIPS * (int64_t)info.tcpi_rtt / 1000
                ? STREAM_STALLED
                : STREAM_BLOCKED;
@@ -374,11 +372,6 @@ int stream_retransmit(struct stream_monitor *monitor)
 
     backlog_unlock(backlog_of(monitor));
     return cause;
-}
-
-bool stream_was_reset(struct stream_monitor *monitor)
-{
-    return backlog_of(monitor) && backlog_of(monitor)->was_reset;
 }
 
 bool stream_recover(struct stream_monitor *monitor)

@@ -43,7 +43,6 @@ struct stream_pool {
 /* What writer and monitor share of a stream. Positions count the stream's bytes. */
 struct stream_backlog {
     _Alignas(64) _Atomic uint32_t locked; /* nobody ever waits for it */
-    _Atomic uint32_t was_reset;           /* the writer's side has met a reset on this socket */
     _Atomic uint32_t first_block;
     uint64_t serial; /* of the socket that has been given the bytes up to `sent` */
     uint64_t sent;
@@ -108,17 +107,16 @@ enum stream_health {
     STREAM_STALLED, /* what is sent is not acknowledged, so the socket should be replaced */
 };
 
-/* Call this several times a second. */
+/* Call this several times a second while the socket is open. */
 enum stream_health stream_check(struct stream_monitor *monitor, int64_t now_ms);
 
 /* Writes to the socket what it lacks of the backlog. EAGAIN if the socket is full, EBUSY if the
  * writer is at work, and otherwise 0 or the socket's error. */
 int stream_retransmit(struct stream_monitor *monitor);
 
-/* Whether there may be bytes that the peer lacks, as of the last check. Needs no socket. */
+/* Whether there may be bytes that the peer lacks, as of the last check, or the writer is at work.
+ * Needs no socket. */
 bool stream_has_backlog(struct stream_monitor *monitor);
-
-bool stream_was_reset(struct stream_monitor *monitor);
 
 /* Call this once the writer has gone. True if it died within a write, after which only a new socket
  * can take the backlog. */

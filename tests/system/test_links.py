@@ -194,6 +194,22 @@ def test_a_send_that_has_ended_arrives_though_its_rail_is_dead(railed, absent, s
             job.end(2)
 
 
+def test_the_last_send_of_a_rank_that_has_exited_outlasts_a_firewall(railed, absent):
+    """The send goes into a rail that drops it, and the firewall then resets all that is tried."""
+    rail = railed.rails["rail2"]
+    with job_of(railed, [absent, "exits"], nodes=2, rails="rail2") as job:
+        await_file(job.directory / "ready0")
+        await_file(job.directory / "ready1")
+        with contextlib.ExitStack() as firewall:
+            with faults.drop(rail, "n2"):
+                (job.directory / "cut").touch()
+                await_file(job.directory / "sent")
+                firewall.enter_context(faults.reset(rail, "n2"))
+            time.sleep(1.5)
+            assert not (job.directory / "received").exists()
+        job.end(2)
+
+
 @pytest.mark.parametrize("fault", [None, "drop"])
 def test_a_peer_that_does_not_read_is_not_lost(railed, absent, fault):
     with job_of(railed, [absent, "late-reader"], nodes=2, timeout=1) as job:
@@ -206,10 +222,11 @@ def test_a_peer_that_does_not_read_is_not_lost(railed, absent, fault):
     assert fault or not lines
 
 
-def test_more_pairs_talk_than_the_agent_has_descriptors(make_cluster, absent):
-    """Each node has 6 x 12 pairs with 3 lanes each. Rank 0 takes no link until the end."""
+@pytest.mark.parametrize("rails", [0, 2])
+def test_more_pairs_talk_than_the_agent_has_descriptors(make_cluster, absent, rails):
+    """Each node has 6 x 12 pairs, with a lane on each rail. Rank 0 takes no link until the end."""
     limit, most = 160, 0
-    with make_cluster(nodes=3, cpus=6, rails=2) as cluster:
+    with make_cluster(nodes=3, cpus=6, rails=rails) as cluster:
         for pid in cluster.processes("slurmd"):
             cluster.on_node("login", ["prlimit", f"--pid={pid}", f"--nofile={limit}"])
         with job_of(cluster, ["-n18", "--gcoll-bind=none", absent, "all-pairs"], nodes=3) as job:

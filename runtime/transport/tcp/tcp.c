@@ -94,7 +94,8 @@ static void link_adopt(struct tcp_lane *lane, const struct message *message, int
     struct tcp_endpoint *endpoint = lane->endpoint;
     struct epoll_event event = { EPOLLIN, { .ptr = lane } };
 
-    /* The agent has retired the link before this one, so that ends after what it still holds. */
+    /* The previous link may still hold data, and reading that to its end must not ask for another.
+     */
     lane->asked = LINK_TO_SEND;
     lane_drain(lane);
     link_drop(lane);

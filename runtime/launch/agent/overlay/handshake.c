@@ -139,7 +139,8 @@ static void dial_connect(struct dial *dial)
     dial->known = 0;
     dial->connected = false;
     randombytes_buf(dial->transcript.nonce, sizeof(dial->transcript.nonce));
-    timer_set(&dial->timer, dial->watch.fd < 0 ? 0 : dial->timeout_ms);
+    if (dial->watch.fd < 0 || dial->timeout_ms)
+        timer_set(&dial->timer, dial->watch.fd < 0 ? 0 : dial->timeout_ms);
     if (dial->watch.fd >= 0)
         watch_for(&dial->watch, EPOLLIN | EPOLLOUT);
 }

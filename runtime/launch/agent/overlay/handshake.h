@@ -31,7 +31,8 @@ struct hello {
     uint32_t from_node, to_node;
     uint32_t epoch, from_rank, to_rank; /* of a link */
     uint16_t lane;                      /* the rail on which the link belongs */
-    uint16_t cautious;                  /* the link sends only small packets */
+    uint8_t cautious;                   /* the link sends only small packets */
+    uint8_t retired;                    /* the dialer's program has ended */
 };
 
 /* Every byte of the handshake, in order. */
@@ -78,7 +79,8 @@ struct dial;
 /* `fd` is -1 unless `reply` is REPLY_ACCEPTED. A `reply` below 0 is a negated errno. */
 typedef void dial_callback(void *context, int fd, int reply);
 
-/* Connects to the hello's `to_node` over its `rail`. Never calls back before it has returned.
+/* Connects to the hello's `to_node` over its `rail`. Never calls back before it has returned. A
+ * timeout of 0 is none.
  * `*handle` points to the dial while it lasts, and is NULL again once it has ended or is cancelled.
  */
 void dial_start(struct handshake *handshake, struct dial **handle, struct hello hello,

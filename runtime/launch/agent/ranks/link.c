@@ -14,7 +14,7 @@
 enum {
     TICK_MS = 200,
     FORGET_MS = 2000,
-    /* A rank may post many receives, and needs to watch only those that then take long. */
+    /* While descriptors are scarce, a rank gets a link to watch a peer only if its wait is long. */
     WATCH_DELAY_MS = 1000,
     DISCARD_BYTES = 1 << 20,
 };
@@ -89,7 +89,8 @@ static void link_flush(struct link *link)
 {
     int cause = link->finished ? 0 : stream_retransmit(&link->monitor);
 
-    /* The peer's kernel acknowledges the end of a stream without delay. */
+    /* The peer's agent answers the end of a stream at once, which saves a delayed acknowledgement.
+     */
     if (link->retired && !link->finished && cause == 0)
         link->finished = shutdown(link->watch.fd, SHUT_WR) == 0;
     watch_for(&link->watch,
@@ -109,7 +110,7 @@ void link_open(struct link *link, int fd)
     link->monitor.socket = (struct stream_socket){ fd, ++links->last_serial };
     link->monitor.moved_ms = 0;
     link->need = LINK_UNNEEDED;
-    link->finished = link->closed_by_peer = false;
+    link->finished = false;
     link->changed_ms = links_now(links);
     link->traffic = link->traffic_at_open = stream_socket_traffic(fd);
     links->descriptors++;
@@ -197,7 +198,6 @@ void link_give_up(struct link *link, enum message_kind kind, const char *cause)
 static void link_ready(struct watch *watch)
 {
     struct link *link = container_of(watch, struct link, watch);
-    int cause = 0;
 
     /* Two programs that have ended must not wait for each other to read. */
     if (link->retired)
@@ -206,13 +206,14 @@ static void link_ready(struct watch *watch)
         link_flush(link);
         return;
     }
-    getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
-    link->closed_by_peer = cause == 0 || cause == EPIPE;
-    link->cause = cause ? cause : ECONNRESET;
-    /* A rail that resets every connection as soon as data flows must not be tried first again. */
-    if (link->failing_ms > 0 && (!link->closed_by_peer || stream_was_reset(&link->monitor)))
+    link_health(link, links_now(link->links));
+    /* A rail may accept every connection, and reset it as soon as data flows. */
+    if (link->failing_ms > 0) {
+        link->cause = ECONNRESET;
         path_fail(&link->links->paths, link->node, link->rail);
-    link_close(link, link->closed_by_peer ? "closed by the peer" : strerror(cause));
+        timer_set(&link->timer, LINK_PAUSE_MS);
+    }
+    link_close(link, "closed by the peer or the network");
 }
 
 struct link *link_get(struct links *links, struct link_key key, int node)
@@ -269,6 +270,7 @@ static void link_check(struct link *link, int64_t now_ms)
     } else if (link->retired && link_has_drained(link)) {
         link_close(link, "drained");
     } else if (!bits_have(up, link->rail) &&
+               (health == STREAM_PENDING || health == STREAM_BLOCKED) &&
                (up || (health == STREAM_BLOCKED && !link->cautious))) {
         link_close(link, "its rail is down");
     } else if (link->dialled && link_is_displaced(link) && bits_have(up, (int)link->key.lane)) {

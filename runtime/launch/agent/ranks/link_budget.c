@@ -5,24 +5,27 @@
 #include "proto/frame.h"
 
 enum {
-    MIN_HANDOVERS = 4,
     MAX_LOOKS = 64,
     /* After this long, a link may be closed although it has not yet done its work. */
     TENURE_MS = 1000,
 };
 
 /* A socket that its rank has not taken cannot be closed, so ranks that compute could use up the
- * budget. They may hold half of it between them. What waits for a later program does not count
- * against the present one. */
-bool rank_may_get_link(const struct link *link)
+ * budget. Each may hold its share of a quarter, and as much again in order to retransmit. What
+ * waits for a later program does not count against the present one. */
+int handover_quota(const struct links *links)
 {
-    const struct links *links = link->links;
-    int left = MAX(links->budget / 2 / links->tasks->rank_count, MIN_HANDOVERS);
+    return MAX(links->budget / 4 / links->tasks->rank_count, 1);
+}
+
+bool rank_may_get_link(struct link *link)
+{
+    int left = handover_quota(link->links) * (stream_has_backlog(&link->monitor) ? 2 : 1);
     const struct handover *handover;
 
     TAILQ_FOREACH (handover, &link->rank->handovers, others)
         left -= handover->link->key.epoch <= link->key.epoch;
-    return left > 0;
+    return left > 0 || link->retired;
 }
 
 /* A link must have carried a frame before it is closed, or two nodes that are short of descriptors

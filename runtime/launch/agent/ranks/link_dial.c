@@ -11,7 +11,7 @@ enum {
     CONNECT_MS = 500,
     HANDSHAKE_MS = 2000,
     MAX_HANDSHAKE_DOUBLINGS = 4,
-    ROUND_PAUSE_MS = 200,
+    MAX_DIALS = 256,
     BUSY_PAUSE_MS = 4,
     MAX_BUSY_DOUBLINGS = 6,
     ROOM_PAUSE_MS = 2,
@@ -54,7 +54,7 @@ static void link_reset_dialling(struct link *link)
 static void dial_succeed(struct link *link, int fd)
 {
     for (uint64_t failed = link->tried & ~bit(link->rail); failed; failed &= failed - 1)
-        path_fail(&link->links->paths, link->node, bits_first(failed));
+        path_check(&link->links->paths, link->node, bits_first(failed));
     link_reset_dialling(link);
     link->dialled = true;
     link_open(link, fd);
@@ -104,20 +104,16 @@ static void link_postpone(struct link *link)
     link->busy_replies = MIN(link->busy_replies + 1, MAX_BUSY_DOUBLINGS);
 }
 
-/* Nobody listens once a node's last task has ended, but a firewall refuses in the same way. So that
- * counts as the peer's end only on all rails, and after the peer's agent has closed the link. */
+/* A refusal says nothing of the peer, because a firewall refuses as a finished node does. */
 static void dial_fail(struct link *link, int cause)
 {
     link->cause = cause;
-    link->only_refused &= cause == ECONNREFUSED;
     if (paths_to(&link->links->paths, link->node) & ~link->tried) {
         link_pursue(link);
-    } else if (link->only_refused && link->closed_by_peer && !stream_was_reset(&link->monitor)) {
-        link_give_up(link, MESSAGE_LINK_ENDED, "");
     } else {
         link->tried = 0;
         link->rounds++;
-        timer_set(&link->timer, ROUND_PAUSE_MS);
+        timer_set(&link->timer, LINK_PAUSE_MS);
     }
 }
 
@@ -147,7 +143,6 @@ static bool round_begin(struct link *link)
     struct error cause;
 
     link->last_round = overdue;
-    link->only_refused = true;
     if (!lost)
         return true;
     error_format(&cause,
@@ -175,11 +170,13 @@ static void link_dial(struct link *link)
     link->cautious = !bits_have(paths_up(&links->paths, link->node), link->rail);
     link->changed_ms = links_now(links);
     dial_count(links, 1);
-    /* The link's own timer ends the dial, because only a withdrawal loses nothing. */
+    /* The link's own timer ends the dial, by withdrawing it: the peer may have accepted it, and
+     * written to it. */
     dial_start(links->handshake, &link->dial,
                (struct hello){ PURPOSE_LINK, link->rail, .to_node = link->node, key->epoch,
-                               key->own_rank, key->peer_rank, key->lane, link->cautious },
-               INT32_MAX, link_dialled, link);
+                               key->own_rank, key->peer_rank, key->lane, link->cautious,
+                               link->retired },
+               0, link_dialled, link);
     timer_set(&link->timer, CONNECT_MS);
 }
 
@@ -209,10 +206,11 @@ static void links_admit(struct timer *timer)
             link_give_up(link, MESSAGE_LINK_ENDED, "");
         } else if (node_is_gone(&links->paths, link->node)) {
             link_give_up(link, MESSAGE_LINK_FAILED, "its node is lost");
-        } else if (!rank_may_get_link(link) && !stream_has_backlog(&link->monitor)) {
+        } else if (!rank_may_get_link(link)) {
             link_dequeue(link);
             link_postpone(link);
-        } else if (links->dials <= links->budget / 4 && descriptor_make_room(links)) {
+        } else if (links->dials < MIN(links->budget / 4, MAX_DIALS) &&
+                   descriptor_make_room(links)) {
             link_dequeue(link);
             link_dial(link);
         } else {
@@ -255,7 +253,11 @@ static enum reply link_answer(void *context, const struct hello *hello)
         return REPLY_ENDED;
     if (link && dial_is_connected(link->dial) && hello->to_rank < hello->from_rank)
         return REPLY_DUPLICATE;
+    /* Neither would ever read. */
+    if (hello->retired && rank_has_ended(rank, hello->epoch))
+        return REPLY_ENDED;
     if (link) {
+        link->tried = 0;
         link_withdraw(link);
         link_close(link, "replaced by the peer");
         link_pursue(link);
@@ -310,7 +312,7 @@ void links_preconnect(struct links *links, struct timer *done)
     int distances = 64 - __builtin_clzll(table->node_count);
     /* Most steps that did not ask for gcoll will never use a link. */
     bool useful = !links->step->args.task.unasked && !table_fabric(table) &&
-                  distances <= links->budget / 2 / links->tasks->rank_count;
+                  distances <= handover_quota(links);
     int most = useful ? MAX_PRECONNECTS / distances : 0;
 
     for (int local = 0; local < links->tasks->rank_count && local < most; local++) {

@@ -4,6 +4,10 @@
 #include "launch/agent/ranks/link.h"
 #include "proto/stream.h"
 
+enum {
+    LINK_PAUSE_MS = 200 /* before dialling again after a failure */
+};
+
 struct link_key {
     uint32_t epoch, own_rank, peer_rank, lane;
 };
@@ -37,19 +41,23 @@ struct link {
     int64_t changed_ms;  /* when it last opened or closed */
     int64_t failing_ms;  /* for how long it has been needed and has not worked */
 
-    /* While it is open, and the first two also while it is dialled. */
-    int rail;
-    bool cautious, dialled, finished;
+    int rail;      /* that it takes, or is being dialled on */
+    bool cautious; /* it sends only small packets */
+
+    /* While it is open. */
     struct watch watch; /* its fd is -1 otherwise */
+    bool dialled;       /* by this agent */
+    bool finished;      /* the socket has been given all, and is shut down for writing */
     uint64_t traffic_at_open, traffic;
 
-    /* While it is closed. */
-    bool waiting, preconnecting, last_round;
-    bool closed_by_peer, only_refused; /* the second: in this round of all rails */
+    /* While it is closed. A round of dials tries each rail once. */
+    bool waiting, preconnecting;
     struct dial *dial;
-    struct timer timer; /* for the dial, or for the next */
-    uint64_t tried;
-    int rounds, busy_replies, cause;
+    struct timer timer; /* ends the dial, or the pause before the next */
+    uint64_t tried;     /* the rails of this round so far */
+    bool last_round;    /* it began after the peer timeout */
+    int rounds, busy_replies;
+    int cause; /* the errno of the last failure */
 };
 
 static inline int64_t links_now(const struct links *links)
@@ -70,7 +78,8 @@ void link_close(struct link *link, const char *reason);
 void link_give_up(struct link *link, enum message_kind kind, const char *cause);
 
 /* link_budget.c */
-bool rank_may_get_link(const struct link *link);
+int handover_quota(const struct links *links);
+bool rank_may_get_link(struct link *link);
 bool descriptor_make_room(struct links *links);
 
 /* link_dial.c */

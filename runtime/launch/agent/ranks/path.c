@@ -19,7 +19,8 @@ enum {
     HANDSHAKE_MS = 3000,
     WITNESSES = 2,
     /* Other nodes are warned early, because a wrong warning only moves links for a moment. The
-     * user is told once every probe has had time to fail, and of a path once no port has. */
+     * user is told of a port once its probes have had time to fail, and of a path once it is clear
+     * that neither port is to blame. */
     PORT_DOWN_MS = 400,
     PORT_TOLD_MS = 1500,
     PATH_TOLD_MS = 4000,
@@ -30,7 +31,7 @@ enum {
 
 struct path {
     struct paths *paths;
-    LIST_ENTRY(path) others;
+    LIST_ENTRY(path) others, siblings; /* the latter lead to the same node */
     int node, rail, failures;
     struct dial *dial;
     bool probing, wanted, moved, told;
@@ -59,7 +60,7 @@ static uint64_t ports_down_between(const struct paths *paths, int node)
 uint64_t paths_up(const struct paths *paths, int node)
 {
     return paths_to(paths, node) & ~ports_down_between(paths, node) &
-           ~(paths->down ? paths->down[node] : 0);
+           ~(paths->by_node ? paths->by_node[node].down : 0);
 }
 
 int path_choose(const struct paths *paths, int node, int own_rail, uint64_t near, uint64_t untried,
@@ -87,7 +88,7 @@ bool node_is_gone(const struct paths *paths, int node)
 
 static bool path_is_down(const struct path *path)
 {
-    return path->paths->down && bits_have(path->paths->down[path->node], path->rail);
+    return bits_have(path->paths->by_node[path->node].down, path->rail);
 }
 
 static const char *port_name(const struct step *step, int node, int rail)
@@ -125,9 +126,7 @@ static void path_set(struct path *path, bool up)
 
     if (path_is_down(path) != up)
         return;
-    if (!paths->down)
-        paths->down = allocate(paths->step->plan.node_map.node_count * sizeof(*paths->down));
-    paths->down[path->node] ^= bit(path->rail);
+    paths->by_node[path->node].down ^= bit(path->rail);
     log_write(&paths->step->log, LEVEL_INFO, "the path to %s over %s is %s",
               step_nodeinfo(paths->step, path->node)->name, step_interface(paths->step, path->rail),
               up ? "up" : "down");
@@ -145,12 +144,15 @@ static struct path *path_get(struct paths *paths, int node, int rail)
 {
     struct path *path;
 
-    LIST_FOREACH (path, &paths->checked, others)
-        if (path->node == node && path->rail == rail)
+    if (!paths->by_node)
+        paths->by_node = allocate(paths->step->plan.node_map.node_count * sizeof(*paths->by_node));
+    LIST_FOREACH (path, &paths->by_node[node].checked, siblings)
+        if (path->rail == rail)
             return path;
     path = allocate(sizeof(*path));
     *path = (struct path){ paths, .node = node, .rail = rail, .probed_ms = now(paths) };
     LIST_INSERT_HEAD(&paths->checked, path, others);
+    LIST_INSERT_HEAD(&paths->by_node[node].checked, path, siblings);
     timer_set(&paths->tick, 0);
     return path;
 }
@@ -229,6 +231,12 @@ static void port_clear(struct paths *paths, int rail)
     port_state_set(paths->ports, RAILS_IP, rail, true);
 }
 
+/* A port that is down explains the path's failure, and the port's own node keeps probing it. */
+static bool path_is_explained(const struct path *path)
+{
+    return bits_have(ports_down_between(path->paths, path->node), path->rail);
+}
+
 static void path_tried(void *context, enum probe_result result)
 {
     struct path *path = context;
@@ -237,7 +245,7 @@ static void path_tried(void *context, enum probe_result result)
     if (result >= RESULT_FULL_PACKETS) {
         path_set(path, true);
         port_clear(path->paths, path->rail);
-    } else if (!path_is_down(path)) {
+    } else if (!path_is_down(path) && !path_is_explained(path)) {
         path_set(path, false);
         port_doubt(path->paths, path->rail);
     }
@@ -264,7 +272,8 @@ static void path_advance(struct path *path, int64_t now_ms)
         dial_cancel(path->dial);
         path_tried(path, RESULT_NONE);
     }
-    if (!path->probing && (path->wanted || path_is_down(path)) && now_ms >= path->due_ms) {
+    if (!path->probing && (path->wanted || (path_is_down(path) && !path_is_explained(path))) &&
+        now_ms >= path->due_ms) {
         path->probing = true;
         path->wanted = false;
         path->probed_ms = now_ms;
@@ -273,7 +282,7 @@ static void path_advance(struct path *path, int64_t now_ms)
                    (struct hello){ PURPOSE_PROBE, path->rail, .to_node = path->node }, HANDSHAKE_MS,
                    path_dialled, path);
     }
-    if (bits_have(ports_down_between(paths, path->node), path->rail))
+    if (path_is_explained(path))
         path->unexplained_ms = now_ms;
     if (path_is_down(path) && path->moved && !own->path_told && paths->step->node < path->node &&
         now_ms - path->unexplained_ms >= PATH_TOLD_MS && path->probed_ms > path->unexplained_ms)
@@ -341,6 +350,7 @@ static void paths_tick(struct timer *timer)
         if (!path->probing &&
             (gone || (!path_is_down(path) && now_ms - path->probed_ms > FORGET_MS))) {
             LIST_REMOVE(path, others);
+            LIST_REMOVE(path, siblings);
             free(path);
         }
     }

@@ -17,7 +17,10 @@ struct paths {
     struct timer *changed; /* made due whenever a path or a port goes up or down */
     struct timer tick;
     LIST_HEAD(, path) checked; /* all that have been in doubt lately */
-    uint64_t *down;            /* by node; NULL until the first is */
+    struct node_paths {
+        uint64_t down;
+        LIST_HEAD(, path) checked;
+    } * by_node; /* NULL until the first is checked */
     uint32_t next_witness;
     struct own_port {
         int64_t doubted_ms;   /* since when no probe on its rail has succeeded; or 0 */
