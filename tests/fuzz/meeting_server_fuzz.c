@@ -1,4 +1,5 @@
 /* What agents that have the ticket say to gcoll-meet. A record's kind names the agent too. */
+#include "config/settings.h"
 #include "launch/meet/server.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/stepped_loop.h"
@@ -12,9 +13,10 @@ enum {
 static struct server server;
 static struct wire agents[AGENT_COUNT];
 
-static void hello_seed(int node)
+static void hello_seed(int node, int exchange)
 {
-    struct meeting_hello hello = { PACKAGE_VERSION, { 'n', (char)('0' + node) }, node, 1, 3, 0 };
+    struct meeting_hello hello = { PACKAGE_VERSION, { 'n', (char)('0' + node) }, node, 1, 3,
+                                   exchange };
 
     seed_append_record(node << AGENT_SHIFT | MEETING_HELLO, &hello, sizeof(hello));
 }
@@ -39,15 +41,18 @@ void fuzz_seeds(void)
     } report = { { 1, 1, { "the launch did not finish: n0 waits" } }, "n[0-11],login" };
 
     for (int node = 0; node < 3; node++) {
-        hello_seed(node);
+        hello_seed(node, EXCHANGE_DIRECT);
         nodeinfo_seed(node);
     }
     seed_append_record(MEETING_LEAVE, NULL, 0);
     seed_append_record(HANG_UP, NULL, 0);
     seed_end();
-    hello_seed(0);
+    for (int node = 0; node < 3; node++)
+        hello_seed(node, node == 1 ? EXCHANGE_AUTO : EXCHANGE_PMIX);
+    seed_end();
+    hello_seed(0, EXCHANGE_DIRECT);
     seed_append_record(MEETING_REPORT, &report, sizeof(report));
-    hello_seed(1);
+    hello_seed(1, EXCHANGE_DIRECT);
     seed_end();
 }
 
@@ -55,6 +60,9 @@ static void agent_record(struct wire *wire, uint32_t kind, void *data, size_t by
 {
     (void)wire;
     assert(server.member_count > 0 && kind != MEETING_HELLO);
+    /* The barrier does not open for a launch that is about to fail. */
+    for (int i = 0; i < server.member_count && kind == MEETING_ALL_HERE; i++)
+        assert(server.members[i]->hello.exchange != EXCHANGE_AUTO);
     bytes_touch(data, bytes);
 }
 

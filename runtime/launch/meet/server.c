@@ -105,11 +105,14 @@ static bool member_check_in(struct member *member, const void *data, size_t byte
     server->members[server->member_count++] = member;
     server->connected++;
     server->tasks += hello->local_count;
+    /* Such a node never joins the fence. If the others did, Slurm's PMIx would find that node gone
+     * and kill the step, perhaps before the error is printed. */
+    server->about_to_fail |= hello->exchange == EXCHANGE_AUTO;
     if (server->failed)
         failure_tell(member);
     else if (hello_check(hello, &server->members[0]->hello, &error) < 0)
         failure_spread(server, NULL, error.text);
-    else if (all_are_here(server))
+    else if (all_are_here(server) && !server->about_to_fail)
         for (int i = 0; i < server->member_count; i++)
             member_send(server->members[i], MEETING_ALL_HERE, NULL, 0);
     return true;

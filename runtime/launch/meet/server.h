@@ -27,7 +27,7 @@ struct server {
     int member_count, connected, nodeinfo_count;
     uint64_t tasks, nodeinfo_bytes;
     struct meeting_failure failure;
-    bool failed, spoken;
+    bool about_to_fail, failed, spoken;
     struct member *members[MAX_NODES];
 };
 
