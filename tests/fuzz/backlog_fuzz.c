@@ -41,7 +41,7 @@ bool fuzz_input(void *data, size_t size)
     memcpy(blocks[0].bytes, &input.backlog, sizeof(input.backlog));
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) < 0)
         abort();
-    struct stream_monitor monitor = { { ends[0], 1 }, &pool, sizeof(input.backlog) };
+    struct stream_monitor monitor = { { ends[0], 1 }, &pool, .backlog = sizeof(input.backlog) };
 
     stream_recover(&monitor);
     stream_check(&monitor, 1);

@@ -212,8 +212,9 @@ static void what_a_killed_writer_had_written_arrives(void **state)
         sockets_replace(sides, 0, 0);
         pid_t writer = fork();
 
-        while (writer == 0)
-            side_write(&sides[0], 0, 1 + dice_below(&dice, 20000));
+        if (writer == 0)
+            for (;;)
+                side_write(&sides[0], 0, 1 + dice_below(&dice, 20000));
         while (sides[1].read[0] < wanted)
             side_read(&sides[1], 0, MAX_BYTES);
         kill(writer, SIGKILL);
