@@ -1,6 +1,6 @@
 /* gcoll_comm_get(), whose first call attaches this process to the step as a rank. One attach
- * request goes to the node's agent, whose reply carries the descriptors of the step table, the
- * node's shared memory and the doorbells. The rank maps these and opens its transports: this is the
+ * request goes to the node's agent, whose reply carries the descriptors of the step table and the
+ * node's shared memory. The rank maps these and opens its transports: this is the
  * only place that knows them by name. */
 #include <errno.h>
 #include <fcntl.h>
@@ -27,9 +27,10 @@
 
 enum {
     ATTACH_TIMEOUT_MS = 30000,
+    SPARE_FDS = 64, /* for the attach reply, the doorbell, the epoll set and first links */
     REPLY_TABLE = 0,
     REPLY_MEMORY,
-    REPLY_DOORBELLS
+    REPLY_FDS
 };
 
 /* The process's one rank. */
@@ -61,8 +62,8 @@ static int agent_connect(const char *name)
         return agent_socket_connect(name);
     /* The socket may have filled a low gap, so a number near the limit is looked at too. */
     if (fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-        (limit.rlim_cur < (rlim_t)fd + 2 * MESSAGE_MAX_FDS ||
-         fcntl((int)(limit.rlim_cur - 2 * MESSAGE_MAX_FDS), F_GETFD) >= 0))
+        (limit.rlim_cur < (rlim_t)fd + SPARE_FDS ||
+         fcntl((int)(limit.rlim_cur - SPARE_FDS), F_GETFD) >= 0))
         descriptor_limit_raise();
     return fd;
 }
@@ -115,11 +116,11 @@ static int attach_reply_receive(int fd, int rank, struct descriptors *reply)
     if (message.kind == MESSAGE_REFUSAL)
         return fail(message.code < 0 ? message.code : GCOLL_ERR_LAUNCH, "%s", message.text);
     process.counted = true;
-    if (reply->truncated) {
+    if (reply->truncated && reply->count < REPLY_FDS) {
         errno = EMFILE;
         return fail_in_system("receive the step's memory");
     }
-    if (message.kind != MESSAGE_ATTACH_REPLY || reply->count <= REPLY_DOORBELLS)
+    if (message.kind != MESSAGE_ATTACH_REPLY || reply->count < REPLY_FDS)
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave an answer that this libgcoll does "
                                       "not know; use the libgcoll that the site installed");
     if (!descriptor_is_own(reply->fds[REPLY_TABLE]))
@@ -160,17 +161,22 @@ static int transports_open(struct context *context, void *memory)
     return context->intranode && (context->internode || !networked) ? GCOLL_OK : fail_for_memory();
 }
 
-static int doorbells_take(struct context *context, struct descriptors *reply)
+static void doorbell_rung(struct watcher *watcher, uint32_t events)
 {
-    /* Edge-triggered and never read, because ranks may share a doorbell. */
-    struct epoll_event ring = { EPOLLIN | EPOLLET, { .ptr = NULL } };
-    int *doorbells = context->progress.doorbells;
+    (void)watcher;
+    (void)events;
+    doorbell_clear(process.context.progress.doorbell_fd);
+}
 
-    for (int i = REPLY_DOORBELLS; i < reply->count; i++)
-        doorbells[i - REPLY_DOORBELLS] = reply->fds[i] = descriptor_move_up(reply->fds[i]);
-    if (epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, doorbells[context->local % MAX_DOORBELLS],
-                  &ring) < 0)
-        return fail_in_system("watch the doorbell");
+static int doorbell_watch(struct context *context)
+{
+    struct epoll_event ring = { EPOLLIN, { .ptr = &context->progress.doorbell } };
+    int fd = descriptor_move_up(doorbell_open(&context->state->doorbell));
+
+    context->progress.doorbell.ready = doorbell_rung;
+    context->progress.doorbell_fd = fd;
+    if (fd < 0 || epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, fd, &ring) < 0)
+        return fail_in_system("open a doorbell");
     return GCOLL_OK;
 }
 
@@ -190,8 +196,7 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
                                       "installation with `gcoll doctor`");
     int local_count = (int)table_node_of(table, rank)->count;
 
-    if (bytes < shared_bytes(local_count) ||
-        reply->count - REPLY_DOORBELLS < shared_doorbell_count(local_count))
+    if (bytes < shared_bytes(local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
                                       "ranks; use the libgcoll that the site installed");
     /* A fabric's library has descriptors with low numbers. The agent's socket then stays low too,
@@ -200,8 +205,7 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
         context->agent.fd = descriptor_move_up(context->agent.fd);
     last_error_origin = own_name(context);
     if ((result = rank_open(context, table, rank, memory)) < 0 ||
-        (result = doorbells_take(context, reply)) < 0 ||
-        (result = transports_open(context, memory)) < 0)
+        (result = doorbell_watch(context)) < 0 || (result = transports_open(context, memory)) < 0)
         return result;
     if (table->progress_thread && (result = progress_thread_start(context)) != 0)
         return fail(GCOLL_ERR_SYSTEM, "cannot start the progress thread (%s); unset GCOLL_PROGRESS",

@@ -68,7 +68,8 @@ struct failures {
 
 /* progress.h */
 struct progress {
-    int doorbells[MAX_DOORBELLS];
+    struct watcher doorbell;
+    int doorbell_fd;
     unsigned ticks;
     int waiters, sleepers;
     /* One thread sleeps in epoll, and any others on `changed`. */
@@ -90,7 +91,8 @@ struct context {
 
     const struct step_table *table;
     int rank, local;
-    struct rank_state *state; /* this rank's, in the node's shared memory */
+    void *memory;             /* the node's */
+    struct rank_state *state; /* this rank's, in that memory */
     uint64_t override;        /* of the algorithms, by GCOLL_ALGORITHM */
     const struct reduce_kernels *kernels;
 
@@ -133,7 +135,7 @@ static inline void context_unlock(struct context *context)
 static inline void context_interrupt(struct context *context)
 {
     if (context->progress.epoll_taken && !context->progress.doorbell_rung)
-        context->host.ring(context, context->local % MAX_DOORBELLS);
+        context->host.ring(context, context->local);
     context->progress.doorbell_rung = context->progress.epoll_taken;
 }
 

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include "core/descriptors.h"
 #include "core/fault/failure.h"
@@ -97,12 +97,16 @@ static void agent_ready(struct watcher *watcher, uint32_t events)
         agent_client_lose(context);
 }
 
-/* Checks the descriptors first: unlike a socket's send(), this write would succeed on a file that
- * the program has opened under the same number. */
-static void doorbell_ring(struct context *context, int doorbell)
+/* Checks the descriptors first: the program may have opened a socket under the same number. */
+static void local_ring(struct context *context, int local)
 {
-    if (agent_client_check(context))
-        eventfd_write(context->progress.doorbells[doorbell], 1);
+    const struct doorbell *doorbell = &shared_state(context->memory, local)->doorbell;
+
+    if (agent_client_check(context) && doorbell_ring(context->progress.doorbell_fd, doorbell) < 0)
+        failure_everywhere(context, GCOLL_ERR_SYSTEM,
+                           "%s cannot wake a rank of its node (%s); check the node's memory and "
+                           "`ulimit -n`",
+                           own_name(context), strerror(errno));
 }
 
 int rank_open(struct context *context, const struct step_table *table, int rank, void *memory)
@@ -114,6 +118,7 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
     context->rank = rank;
     context->local = (int)table_ranks(table)[rank].local;
     context->oversubscribed = node->cpus < node->count;
+    context->memory = memory;
     context->state = shared_state(memory, context->local);
     context->kernels = reduce_kernels(0);
     context->log.level = log_level_find(getenv("GCOLL_LOG"), (int)table->log_level);
@@ -128,7 +133,7 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
         .target = transfer_target,
         .broken = fault_note_unreachable,
         .tell_agent = agent_client_tell,
-        .ring = doorbell_ring,
+        .ring = local_ring,
         .poll_watchers = progress_poll_watchers,
     };
     context->agent.watcher.ready = agent_ready;

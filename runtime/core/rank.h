@@ -6,7 +6,7 @@
 #include "core/last_error.h"
 
 /* Fills in a zeroed context, whose lock and `agent.fd` are set, all but its transports and its
- * doorbells. `memory` is the node's (proto/shared.h). The caller then opens the transports on
+ * doorbell. `memory` is the node's (proto/shared.h). The caller then opens the transports on
  * `context->host`. */
 int rank_open(struct context *context, const struct step_table *table, int rank, void *memory);
 

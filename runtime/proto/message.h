@@ -1,9 +1,9 @@
 /* The protocol between the agent and the processes of its node, over an abstract Unix socket that
  * keeps message boundaries. Whatever is large travels as a descriptor of sealed memory.
  *
- * A library sends an attach request for its rank, and the reply brings the step table, the shared
- * memory and the doorbells. The socket then carries requests for links, the links themselves and
- * reports of failures.
+ * A library sends an attach request for its rank, and the reply brings the step table and the
+ * shared memory. The socket then carries requests for links, the links themselves and reports of
+ * failures.
  *
  * The agent attaches only a library with its own WIRE_VERSION. So that it can tell any other why,
  * `struct message` and the numbers of MESSAGE_ATTACH and MESSAGE_REFUSAL stay the same in every
@@ -26,7 +26,7 @@ enum {
      * the step table, the shared memory, frames and signatures. Raise it when any changes. */
     WIRE_VERSION = 3,
     AGENT_NAME_BYTES = 40,
-    MESSAGE_MAX_FDS = 2 + MAX_DOORBELLS,
+    MESSAGE_MAX_FDS = 2,
     /* A program that left this shortly before its task ended is taken to have ended with it. */
     EXIT_STATUS_WAIT_MS = 800,
 };
@@ -35,7 +35,7 @@ enum message_kind {
     /* Between the library and the agent. */
     MESSAGE_REFUSAL = 1,  /* code, text; to an attached rank, why the agent is about to die */
     MESSAGE_ATTACH,       /* rank; rail: workers in the task; text: their marker */
-    MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory, the doorbells; text: a warning */
+    MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
     MESSAGE_LINK,         /* rank, rail, one descriptor */
     MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
@@ -50,6 +50,7 @@ enum message_kind {
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
+    MESSAGE_TASK_JOIN_PMIX,   /* code: 1 if PMIx has no files in the task's home */
     MESSAGE_TASK_EXCHANGED,   /* the task has left PMIx */
     MESSAGE_TASK_PLAN,        /* a struct task_plan and its variables; text for standard error */
     MESSAGE_NODEINFO,         /* this node's */

@@ -57,7 +57,8 @@ struct endpoint_ops {
     /* The transport forgets the message and its data. What it has taken, by `taken` and
      * the frame's offset, still arrives, and the sender gets back the credit for the rest. */
     void (*cancel)(struct endpoint *endpoint, struct outgoing *outgoing);
-    /* True once all that the peer ever sent has been delivered, and it will send no more. */
+    /* True once all that the peer ever sent has been delivered, and it will send no more.
+     * The host asks before each sleep, about each peer whose end should wake it. */
     bool (*has_ended)(struct endpoint *endpoint);
 
     /* Optional, within a node. Waits about a microsecond for the next fragment. If that is the
@@ -128,8 +129,8 @@ struct transport_host {
     void (*broken)(struct context *context, int rank, const char *cause);
     /* Sends the agent a message, with a descriptor unless `fd` is -1. */
     void (*tell_agent)(struct context *context, struct message *message, int fd);
-    /* Wakes the ranks of this node that share the doorbell. */
-    void (*ring)(struct context *context, int doorbell);
+    /* Wakes the rank of this node with that local number. */
+    void (*ring)(struct context *context, int local);
     /* Runs the watchers that are ready. True if there was one. */
     bool (*poll_watchers)(struct context *context);
 };

@@ -20,7 +20,7 @@ def test_one_machine_needs_no_slurm(cluster, exercise, ranks):
     assert_all_right(result, ranks)
 
 
-def test_ranks_beyond_the_doorbells_share_them(cluster, exercise):
+def test_many_ranks_share_one_machine(cluster, exercise):
     assert_all_right(cluster.run(["gcoll", "run", "-n", 36, exercise, 5, 20, 2000]), 36)
 
 

@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #include "gcoll.h"
@@ -22,21 +21,32 @@ struct epoch {
     struct bytes states; /* the memory's first pages */
 };
 
+/* Wakes the ranks that wait for one that has ended. */
+static void waiters_ring(const struct programs *programs, const struct epoch *epoch, int ended)
+{
+    for (int local = 0; local < programs->tasks->rank_count; local++) {
+        struct rank_state *state = shared_state(epoch->states.data, local);
+
+        if (!state->ended && local_set_holds(&state->awaited, ended) &&
+            doorbell_ring(programs->ring_fd, &state->doorbell) < 0)
+            log_write(&programs->step->log, LEVEL_WARN, "cannot wake rank %u: %s",
+                      programs->tasks->ranks[local]->number, cause_text(programs->step, errno));
+    }
+}
+
 /* Tells the epoch's ranks who has ended, and frees it once all have. */
 static void epoch_update(const struct programs *programs, struct epoch *epoch)
 {
     const struct tasks *tasks = programs->tasks;
-    bool all_ended = true, changed = false;
+    bool all_ended = true;
 
     for (int local = 0; local < tasks->rank_count; local++) {
         bool ended = rank_has_ended(tasks->ranks[local], epoch->number);
 
         all_ended &= ended;
-        if (ended)
-            changed |= !atomic_exchange(&shared_state(epoch->states.data, local)->ended, 1);
+        if (ended && !atomic_exchange(&shared_state(epoch->states.data, local)->ended, 1))
+            waiters_ring(programs, epoch, local);
     }
-    for (int i = 0; changed && i < shared_doorbell_count(tasks->rank_count); i++)
-        eventfd_write(programs->doorbells[i], 1);
     if (all_ended) {
         LIST_REMOVE(epoch, others);
         sealed_unmap(&epoch->states);
@@ -100,9 +110,8 @@ const struct activity *program_activity(const struct programs *programs, const s
 
 int programs_prepare(struct programs *programs)
 {
-    for (int i = 0; i < shared_doorbell_count(programs->tasks->rank_count); i++)
-        if ((programs->doorbells[i] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-            return -1;
+    if ((programs->ring_fd = doorbell_open(NULL)) < 0)
+        return -1;
     return epoch_memory(programs, 0) < 0 ? -1 : 0;
 }
 
@@ -156,15 +165,13 @@ static bool attach_reply_send(struct programs *programs, struct client *client,
 {
     const struct step *step = programs->step;
     struct message reply = { .kind = MESSAGE_ATTACH_REPLY };
-    int fds[MESSAGE_MAX_FDS] = { step->table_fd, epoch_memory(programs, rank->programs) };
-    int count = shared_doorbell_count(programs->tasks->rank_count);
+    int fds[] = { step->table_fd, epoch_memory(programs, rank->programs) };
 
     /* The launch prints no warnings in a step that did not ask for gcoll, but this step turns
      * out to use it. */
     if (step->args.task.unasked && rank->number == 0 && rank->programs == 0)
         text_copy(reply.text, sizeof(reply.text), step->plan.transport.downgrade.text);
-    memcpy(fds + 2, programs->doorbells, count * sizeof(int));
-    return fds[1] >= 0 && message_send(client->watch.fd, &reply, fds, 2 + count) == 0;
+    return fds[1] >= 0 && message_send(client->watch.fd, &reply, fds, 2) == 0;
 }
 
 void program_attach(struct programs *programs, struct client *client, const struct message *request)

@@ -1,5 +1,5 @@
 /* The gcoll programs that run as the node's ranks. A program is a process that has attached to the
- * agent as a rank; the attach reply gives it the step table, shared memory and doorbells. A rank
+ * agent as a rank; the attach reply gives it the step table and shared memory. A rank
  * may run several programs, one after another. The nth programs of all ranks form an epoch, which
  * has its own shared memory on each node. */
 #pragma once
@@ -14,11 +14,12 @@ struct programs {
     struct tree *tree;
     struct links *links;
     LIST_HEAD(, epoch) epochs;
-    int doorbells[MAX_DOORBELLS];
+    int ring_fd; /* rings the ranks' doorbells */
     int deaths_told;
 };
 
-/* Creates the doorbells, and the shared memory for the first epoch. Returns -1 with errno. */
+/* Creates the socket for rings, and the shared memory for the first epoch. Returns -1 with errno.
+ */
 int programs_prepare(struct programs *programs);
 
 /* Answers an attach request. A refusal closes the client. */
