@@ -6,16 +6,23 @@
 #include "config/rail_filter.h"
 #include "util/machine_file.h"
 
-struct word foreign_setting(const char *prefix, const char *suffix, const char *key)
+struct word foreign_setting_in(const char *text, const char *key)
 {
-    static char text[1 << 16];
     struct word value = { 0 }, line, name;
 
-    if (prefix && machine_file_read(text, sizeof(text), "%s%s", prefix, suffix))
-        for (struct word rest = word_of(text); word_split(&rest, '\n', &line);)
-            if (word_split(&line, '=', &name) && line.start && word_is(name, key))
-                value = line;
+    for (struct word rest = word_of(text); word_split(&rest, '\n', &line);)
+        if (word_split(&line, '=', &name) && line.start && word_is(name, key))
+            value = line;
     return value;
+}
+
+struct word foreign_setting(const char *prefix, const char *suffix, const char *key)
+{
+    static char text[FOREIGN_FILE_BYTES];
+
+    if (!prefix || !machine_file_read(text, sizeof(text), "%s%s", prefix, suffix))
+        return (struct word){ 0 };
+    return foreign_setting_in(text, key);
 }
 
 bool no_proxy_holds(const char *list, const char *address)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,42 @@ def test_async_modex_in_the_users_file_is_seen(cluster, hello):
     lines = "# mine\npmix_base_async_modex = 0\npmix_base_async_modex = true\r\n"
     (home / ".openmpi" / "mca-params.conf").write_text(lines)
     assert exchange_of(cluster, f"srun --gcoll -N2 {hello}", 2, env={"HOME": home}) == "direct"
+
+
+@contextlib.contextmanager
+def paths_looked_up(cluster, node, log):
+    """Afterwards `log` has the calls on paths by all that the node's slurmd has started."""
+    [slurmd] = cluster.processes("slurmd", node)
+    command = ["strace", "-f", "-e", "trace=%file", "-o", log, "-p", str(slurmd)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer:
+        try:
+            assert "attached" in tracer.stderr.readline()
+            yield
+        finally:
+            tracer.terminate()
+            tracer.communicate()
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+def test_a_node_looks_at_each_file_in_the_home_once(cluster, hello, exchange):
+    home, log = fresh_directory(cluster), fresh_directory(cluster) / "log"
+    (home / ".rccl.conf").write_text("NCCL_DEBUG=WARN\n")
+    command = f"srun --gcoll --mpi={'pmix' if exchange == 'pmix' else 'none'} -w n[1-2] -n8 {hello}"
+    with paths_looked_up(cluster, "n1", log):
+        assert exchange_of(cluster, command, 8, env={"HOME": home}) == exchange
+    names = re.findall(rf'"{home}/([^"]+)"', log.read_text())
+    assert ".rccl.conf" in names and sorted(names) == sorted(set(names))
+
+
+@pytest.mark.pmix
+def test_the_users_pmix_settings_reach_every_task(cluster, hello):
+    home, log = fresh_directory(cluster), fresh_directory(cluster) / "log"
+    (home / ".pmix").mkdir()
+    (home / ".pmix" / "mca-params.conf").write_text("# mine\n")
+    command = f"srun --gcoll -w n[1-2] -n4 -m cyclic {hello}"
+    with paths_looked_up(cluster, "n1", log):
+        assert exchange_of(cluster, command, 4, env={"HOME": home}) == "pmix"
+    assert log.read_text().count(f"{home}/.pmix/mca-params.conf") >= 2
 
 
 @pytest.mark.pmix

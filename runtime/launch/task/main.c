@@ -102,7 +102,7 @@ static int hello_send(int agent_fd)
 }
 
 /* gcoll-pmix talks to the agent over the task's connection, and reports its own failures there. */
-static void pmix_join(int agent_fd)
+static void pmix_join(int agent_fd, bool skips_home)
 {
     struct message failure = { .kind = MESSAGE_LAUNCH_FAILED };
     int status = 0;
@@ -111,6 +111,9 @@ static void pmix_join(int agent_fd)
     setenv("HWLOC_SYNTHETIC", "pu:1", 1);
     setenv("HWLOC_PLUGINS_PATH", "", 1);
     setenv("PMIX_MCA_gds", "hash", 1);
+    /* libpmix would look there for its files, in every task. */
+    if (skips_home)
+        setenv("HOME", "/", 1);
     pid_t pid = spawn(GCOLL_LIBEXECDIR "/gcoll-pmix", environ, &agent_fd, 1, SPAWN_CHILD);
 
     if (pid < 0)
@@ -122,6 +125,7 @@ static void pmix_join(int agent_fd)
                  status);
     if (failure.text[0])
         message_send(agent_fd, &failure, NULL, 0);
+    message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_EXCHANGED }, NULL, 0);
 }
 
 static int plan_await(int agent_fd)
@@ -133,6 +137,8 @@ static int plan_await(int agent_fd)
     while (message_receive(agent_fd, &message, &descriptors, INT32_MAX) > 0) {
         if (message.kind == MESSAGE_LAUNCH_FAILED || message.kind == MESSAGE_REFUSAL)
             return launch_fail(message.text);
+        if (message.kind == MESSAGE_TASK_JOIN_PMIX)
+            pmix_join(agent_fd, message.code);
         if (message.kind != MESSAGE_TASK_PLAN || descriptors.count == 0)
             continue;
         alarm(0);
@@ -166,10 +172,7 @@ int main(void)
     int agent_fd = agent_socket_connect(args->agent);
 
     /* If the agent has gone or refused, the wait below says so. */
-    if (agent_fd >= 0 && hello_send(agent_fd) == 0) {
-        if (agent_args.exchange == EXCHANGE_PMIX && !agent_args.problem.text[0])
-            pmix_join(agent_fd);
-        message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_EXCHANGED }, NULL, 0);
-    }
+    if (agent_fd >= 0)
+        hello_send(agent_fd);
     return plan_await(agent_fd);
 }

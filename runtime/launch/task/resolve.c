@@ -127,6 +127,9 @@ void agent_args_resolve(struct agent_args *agent_args)
     if (srun_ports && !policy.ports.high)
         port_range_read(srun_ports, &agent_args->ports.preferred);
     agent_args->exchange = EXCHANGE_DIRECT;
+    /* The choice reads a file in the user's home, which may be on a shared file system. */
+    if (agent_args->task.local != 0)
+        return;
     if (exchange_choose(agent_args, &error) < 0 || typed_mesh_check(agent_args, &error) < 0)
         agent_args->problem = error;
 }

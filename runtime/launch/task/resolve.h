@@ -1,5 +1,5 @@
 /* Resolves a step's configuration: its settings, the site's policy, and how node infos are
- * exchanged. Every task of a step comes to the same result. */
+ * exchanged. Only a node's first task, which starts the agent, chooses the exchange. */
 #pragma once
 
 #include "launch/task/agent_args.h"

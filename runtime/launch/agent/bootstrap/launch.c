@@ -255,6 +255,8 @@ static void meeting_parent(struct meeting *meeting, const uint8_t *public_key)
 
 static void tasks_gathered(struct launch *launch)
 {
+    if (launch->step->args.exchange == EXCHANGE_PMIX)
+        own_node_discover(&launch->own);
     tasks_sort(launch->tasks);
     launch->nodeinfo = own_nodeinfo_build(&launch->own, launch->tree->handshake->public_key);
     stage_advance(launch);
@@ -264,6 +266,20 @@ static void tasks_gathered(struct launch *launch)
         fence_allow(launch);
     else
         meeting_send_nodeinfo(&launch->meeting, launch->nodeinfo);
+}
+
+/* The node's first task has chosen the exchange, and the others learn it here. */
+static void task_direct(struct launch *launch, struct task *task)
+{
+    const char *home = task_variable(task, "HOME");
+    struct message join = { .kind = MESSAGE_TASK_JOIN_PMIX };
+
+    if (launch->step->args.exchange != EXCHANGE_PMIX) {
+        launch->exchanged++;
+        return;
+    }
+    join.code = home && !user_file_exists(&launch->own.files, home, "/.pmix");
+    client_send(task->gcoll_task, &join, -1);
 }
 
 static void hello_take(struct launch *launch, struct client *client, int fd)
@@ -279,7 +295,10 @@ static void hello_take(struct launch *launch, struct client *client, int fd)
         client->task->gcoll_task = client;
         if (launch->stage == FAILED)
             failure_tell(launch, client);
-        else if (launch->stage == GATHERING && launch->tasks->present == launch->tasks->count)
+        if (launch->stage != GATHERING)
+            return;
+        task_direct(launch, client->task);
+        if (launch->tasks->present == launch->tasks->count)
             tasks_gathered(launch);
     }
 }
@@ -363,8 +382,9 @@ void launch_begin(struct launch *launch, struct step *step, struct programs *pro
     timer_set(&launch->deadline, step->args.settings.timeout_ms);
     if (!step_is_of_one_node(&step->args.task))
         meeting_join(&launch->meeting, step, &handler);
+    /* With PMIx the tasks wait for an answer to their hellos, so the discovery follows those. */
     if (step->args.problem.text[0])
         launch_fail_alone(launch, step->args.problem.text, false);
-    else
+    else if (step->args.exchange != EXCHANGE_PMIX)
         own_node_discover(&launch->own);
 }

@@ -2,6 +2,7 @@
  * The node info also carries warnings about the mistakes in a job script that this node can see. */
 #pragma once
 
+#include "launch/agent/bootstrap/user_files.h"
 #include "launch/agent/task.h"
 #include "placement/placement.h"
 
@@ -11,6 +12,7 @@ struct own_node {
     struct tuning tuning;
     struct machine machine;
     struct port_list *ports;
+    struct user_files files;
     struct placement placement; /* in the order of tasks.sorted */
     bool binds, gpus_hidden;
     int listener; /* for other agents; -1 in a step of one node */
@@ -18,8 +20,8 @@ struct own_node {
     struct error problem, warnings;
 };
 
-/* The discovery that needs no task, so that it overlaps the tasks' start. A failure goes into
- * the node info. */
+/* The discovery that needs no task, so that it overlaps the start of the tasks or of PMIx. A
+ * failure goes into the node info. */
 void own_node_discover(struct own_node *own);
 
 /* Call once the tasks are sorted. The caller frees the result. */

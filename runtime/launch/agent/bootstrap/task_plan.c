@@ -26,6 +26,7 @@ struct list {
 struct exports {
     const struct step *step;
     const struct own_node *own;
+    struct user_files *files;
     char master[NODE_NAME_BYTES]; /* rank 0's node */
     struct list gloo, nccl;       /* interfaces; an empty list leaves the choice to the library */
 
@@ -114,12 +115,12 @@ static struct list ordinals_list(const struct exports *exports)
 }
 
 /* Decides what is the same for all tasks. */
-static void exports_init(struct exports *exports, const struct own_node *own)
+static void exports_init(struct exports *exports, struct own_node *own)
 {
     const struct step *step = own->step;
 
     /* A step of one node may be part of a larger job that the program joins by itself. */
-    *exports = (struct exports){ step, own, .master = "127.0.0.1" };
+    *exports = (struct exports){ step, own, &own->files, .master = "127.0.0.1" };
     if (step->plan.node_map.node_count == 1 || !step->args.settings.exports)
         return;
     uint64_t named = rails_for_names(&step->plan.ip), proved = rails_for_address(&step->plan.ip);
@@ -161,8 +162,9 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
 
 /* Whether NCCL's or RCCL's configuration files set `name`. A variable would override them, so
  * gcoll must not set it then. */
-static bool nccl_files_set(const struct task *task, const char *name)
+static bool nccl_files_set(const struct exports *exports, const char *name)
 {
+    const struct task *task = exports->task;
     const char *home = task_variable(task, "HOME"), *chosen = task_variable(task, "NCCL_CONF_FILE");
     const char *const files[][2] = {
         { "", "/etc/nccl.conf" }, { "", "/etc/rccl.conf" }, { home, "/.nccl.conf" },
@@ -170,7 +172,7 @@ static bool nccl_files_set(const struct task *task, const char *name)
     };
 
     for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++)
-        if (foreign_setting(files[i][0], files[i][1], name).start)
+        if (user_file_sets(exports->files, files[i][0], files[i][1], name))
             return true;
     return false;
 }
@@ -267,7 +269,7 @@ static void standard_export(struct exports *exports)
         torchrun_export(exports);
     if (exports->gloo.text[0])
         export(exports, "GLOO_SOCKET_IFNAME", "%s", exports->gloo.text);
-    if (exports->nccl.text[0] && !nccl_files_set(task, "NCCL_SOCKET_IFNAME"))
+    if (exports->nccl.text[0] && !nccl_files_set(exports, "NCCL_SOCKET_IFNAME"))
         export(exports, "NCCL_SOCKET_IFNAME", "=%s", exports->nccl.text);
 }
 
@@ -278,8 +280,7 @@ static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t
     int cores = hwloc_get_nbobjs_inside_cpuset_by_type(exports->own->machine.topology,
                                                        placement_of(exports)->cpus, HWLOC_OBJ_CORE);
 
-    if (wanted & EXPORT_NCCL_IB_HCA && rdma.text[0] &&
-        !nccl_files_set(exports->task, "NCCL_IB_HCA"))
+    if (wanted & EXPORT_NCCL_IB_HCA && rdma.text[0] && !nccl_files_set(exports, "NCCL_IB_HCA"))
         export(exports, "NCCL_IB_HCA", "=%s", rdma.text);
     if (wanted & EXPORT_UCX_NET_DEVICES && (rdma.text[0] || exports->nccl.text[0]))
         export(exports, "UCX_NET_DEVICES", "%s", rdma.text[0] ? rdma.text : exports->nccl.text);
@@ -445,6 +446,7 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
                       task->first_rank == 0 ? output_seal(step, phases, phase_count) : -1) < 0)
             return error_set(error, "a task's plan cannot be sent: %s", cause_text(step, errno));
     }
+    user_files_forget(&own->files);
     placement_destroy(&own->placement);
     machine_destroy(&own->machine);
     return 0;
