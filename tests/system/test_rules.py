@@ -98,11 +98,22 @@ def test_a_rank_that_ends_early_is_named(cluster, build, layout, node, ending, c
 
 @pytest.mark.parametrize(
     ("task", "cause"),
-    [("exec {}", "was killed by signal 11"), ("{}; true", "ended in the middle of a message")],
+    [("exec {}", "was killed by signal 11"), ("{}; true", "has exited")],
 )
-def test_a_rank_that_dies_inside_a_send_is_named(cluster, build, task, cause):
-    command = ["srun", "--gcoll", "-N1", "-n2", "bash", "-c", task.format(build("torn_message"))]
-    assert f"rank 1 on n1 {cause}" in cluster.run(command, timeout=30).stdout
+def test_a_death_inside_a_send_fails_only_that_ranks_communicators(cluster, build, task, cause):
+    task = task.format(build("torn_message") + " death")
+    result = cluster.run(["srun", "--gcoll", "-N1", "-n4", "bash", "-c", task], timeout=30)
+    assert result.stdout.count(f"rank 2 on n1 {cause}") == 3, result.stderr
+    assert result.stdout.count("is right") == 3, result.stderr
+
+
+def test_a_stop_inside_a_send_holds_up_only_that_ranks_messages(cluster, build):
+    assert_right(cluster.run(f"srun --gcoll -N1 -n4 {build('torn_message')} stop", timeout=30), 4)
+
+
+@pytest.mark.parametrize("scenario", ["messages", "exits"])
+def test_a_rank_is_woken_only_by_what_it_waits_for(cluster, build, scenario):
+    assert_right(cluster.run(["gcoll", "run", "-n", 40, build("wakeups"), scenario]), 40)
 
 
 @pytest.mark.parametrize("layout", ["-N1 -n4", "-N2 -n4", "-N4 -n4"])
