@@ -185,7 +185,7 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
 
     if (!memory)
         return fail_in_system(table ? "map the node's shared memory" : "map the step table");
-    if (!table_is_sound(table, table_bytes, (uint32_t)rank))
+    if (!table_serves(table, table_bytes, (uint32_t)rank))
         return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
                                       "installation with `gcoll doctor`");
     int local_count = (int)table_node_of(table, rank)->count;

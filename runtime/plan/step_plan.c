@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/table_check.h"
 #include "util/bits.h"
 
 /* Describes the first term of the given kind that no node matched. */
@@ -52,10 +53,13 @@ static void nodes_fill(const struct step_plan *step_plan)
     for (uint32_t node = 0; node < table->node_count; node++) {
         const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
         struct table_node *entry = &table_nodes(table)[node];
+        uint32_t budget = table_link_budget(nodeinfo->file_limit, nodeinfo->task_count);
 
         *entry = (struct table_node){ first, nodeinfo->task_count, nodeinfo->cpus,
                                       .rails = step_plan->ip.allowed[node] };
         memcpy(entry->name, nodeinfo->name, sizeof(entry->name));
+        if (budget < table->link_budget)
+            table->link_budget = budget;
         rails_share(&step_plan->ip, (int)node, step_plan->ip.chosen[node], by_task);
         for (uint32_t local = 0; local < nodeinfo->task_count; local++) {
             uint32_t rank = nodeinfo_tasks(nodeinfo)[local].rank;
@@ -110,6 +114,10 @@ int step_plan_finish(struct step_plan *step_plan, const struct settings *setting
     if (table_fabric(table))
         transport_plan(&step_plan->transport, settings, table);
     nodes_fill(step_plan);
+    if (!table_is_sound(table, table->bytes, 0))
+        return error_set(
+            error,
+            "the step table is damaged; check the nodes' gcoll installations with `gcoll doctor`");
     return 0;
 }
 

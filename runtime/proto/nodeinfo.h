@@ -28,6 +28,8 @@ struct nodeinfo {
     uint64_t settings_id;          /* of what all nodes must have alike */
     uint64_t matched_terms;        /* of the rail filter, a bit each */
     uint32_t cpus;                 /* that its tasks have between them */
+    uint32_t file_limit;           /* the agent's hard limit on open files */
+    uint32_t reserved;
     uint16_t task_count, port_count;
     uint16_t agent_port, master_port, coordinator_port;
     uint8_t gpus_hidden;   /* 1 if a task cannot see the GPU of another */
@@ -106,7 +108,7 @@ struct nodeinfo_port {
     uint16_t flags;
 };
 
-_Static_assert(sizeof(struct nodeinfo) == 160 && sizeof(struct nodeinfo_task) == 16 &&
+_Static_assert(sizeof(struct nodeinfo) == 168 && sizeof(struct nodeinfo_task) == 16 &&
                    sizeof(struct nodeinfo_port) == 56,
                "the node info's format changed");
 

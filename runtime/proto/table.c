@@ -10,6 +10,7 @@ struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_
         .node_count = node_count,
         .rule_count = rule_count,
         .ranks_offset = sizeof(table),
+        .link_budget = UINT32_MAX,
     };
 
     table.nodes_offset = table.ranks_offset + rank_count * sizeof(struct table_rank);
@@ -24,6 +25,13 @@ void table_header_add_fabric(struct step_table *table)
     table->fabric_offset = (table->bytes + 7) & ~UINT64_C(7);
     table->bytes = table->fabric_offset + sizeof(struct table_fabric) +
                    (table->rank_count + table->node_count) * sizeof(uint64_t);
+}
+
+uint32_t table_link_budget(uint32_t file_limit, uint32_t ranks)
+{
+    int64_t links = (int64_t)file_limit * 3 / 4 - (int64_t)ranks * 3 - 64;
+
+    return links > 16 ? (uint32_t)links : 16;
 }
 
 static uint64_t rails_between(uint64_t usable, uint64_t near_a, uint64_t near_b)

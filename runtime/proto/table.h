@@ -74,11 +74,13 @@ struct step_table {
     struct mesh mesh;
     char mesh_problem[508]; /* why an inherited mesh does not fit */
     char nccl_prebuild[256];
+    uint32_t link_budget; /* how many links the agent of any node may keep open */
+    uint32_t reserved;
     uint64_t fabric_offset; /* 0 if data between nodes goes over TCP */
 };
 
 _Static_assert(sizeof(struct table_rank) == 16 && sizeof(struct table_node) == 88 &&
-                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1520,
+                   sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1528,
                "the table's format changed");
 
 static inline struct table_rank *table_ranks(const struct step_table *table)
@@ -119,6 +121,10 @@ struct step_table table_header(uint32_t rank_count, uint32_t node_count, uint32_
 
 /* Makes room in such a header for a fabric. */
 void table_header_add_fabric(struct step_table *table);
+
+/* The links that a node's agent may keep open. The rest of its files are for its ranks and its
+ * tree, and for links that are opening or closing. */
+uint32_t table_link_budget(uint32_t file_limit, uint32_t ranks);
 
 /* The rails between two ranks on different nodes, and the one of them that is opened first. Both
  * ends get the same answers. */

@@ -100,10 +100,20 @@ static bool fabric_is_sound(const struct step_table *table)
     return TEXT_ENDS(fabric->name) && TEXT_ENDS(fabric->provider);
 }
 
+bool table_serves(const struct step_table *table, size_t size, uint32_t rank)
+{
+    if (!header_is_sound(table, size) || rank >= table->rank_count ||
+        table_ranks(table)[rank].node >= table->node_count)
+        return false;
+    const struct table_node *node = table_node_of(table, (int)rank);
+
+    return table_ranks(table)[rank].local < node->count && node->count <= MAX_LOCAL_TASKS &&
+           TEXT_ENDS(node->name) && mesh_is_sound(&table->mesh, table->rank_count) &&
+           rules_are_sound(table) && fabric_is_sound(table);
+}
+
 bool table_is_sound(const struct step_table *table, size_t size, uint32_t rank)
 {
-    return header_is_sound(table, size) && rank < table->rank_count &&
-           mesh_is_sound(&table->mesh, table->rank_count) && rules_are_sound(table) &&
-           fabric_is_sound(table) && nodes_are_sound(table) &&
+    return table_serves(table, size, rank) && nodes_are_sound(table) &&
            nodes_are_joined(table, table_node_of(table, (int)rank));
 }

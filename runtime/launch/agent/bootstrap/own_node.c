@@ -3,6 +3,7 @@
 
 #include <sodium.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "config/tuning_file.h"
@@ -241,6 +242,14 @@ static uint8_t modules_find(void)
            (access(GCOLL_MODULEDIR "/" OFI_MODULE, R_OK) == 0) << FABRIC_OFI;
 }
 
+static uint32_t file_limit(void)
+{
+    struct rlimit files = { 0 };
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_max < UINT32_MAX ? (uint32_t)files.rlim_max : UINT32_MAX;
+}
+
 struct nodeinfo *own_nodeinfo_build(struct own_node *own, const uint8_t *public_key)
 {
     uint32_t *ranks = allocate(own->tasks->count * sizeof(*ranks));
@@ -277,6 +286,7 @@ struct nodeinfo *own_nodeinfo_build(struct own_node *own, const uint8_t *public_
     memcpy(nodeinfo->public_key, public_key, KEY_BYTES);
     nodeinfo->settings_id = settings_id(own);
     nodeinfo->gpus_hidden = own->gpus_hidden;
+    nodeinfo->file_limit = file_limit();
     nodeinfo->modules = modules_find();
     nodeinfo->agent_port = own->agent_port;
     nodeinfo->master_port = master_port;
