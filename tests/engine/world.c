@@ -324,6 +324,8 @@ struct world *world_create(int nodes, int per_node, uint64_t seed)
         snprintf(entry->name, sizeof(entry->name), "n%d", node);
         entry->cpus = oversubscribed ? 1 : entry->cpus;
     }
+    if (dice_one_in(&dice, 3))
+        world.table->link_budget = 1 + dice_below(&dice, 64);
     if (dice_one_in(&dice, 2))
         ranks_place_in_blocks(world.table, per_node);
     if (dice_one_in(&dice, 2))
