@@ -15,8 +15,10 @@ struct algorithm {
     size_t (*scratch)(const struct shape *shape, size_t count);
     /* How many messages a segment is split into between two nodes. NULL for one. */
     int (*pieces)(const struct layout *layout);
-    /* In an alltoallv, the first segment has one size on all ranks, and its blocks travel in
-     * bundles together with their counts. Later segments go pairwise. */
+    /* The least segment that gives work to every rank of a node, in bytes. NULL for any. */
+    size_t (*full_segment)(const struct layout *layout, int pieces);
+    /* In an alltoallv, the head has one size on all ranks and travels in bundles, with the counts
+     * in its first segment. The tail goes pairwise. */
     bool bundles;
 };
 
@@ -25,6 +27,7 @@ extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_do
     reduce_pipeline, allgather_direct, allgather_ring, allgather_logarithmic, reduce_scatter_direct,
     reduce_scatter_ring, reduce_scatter_logarithmic, alltoall_pairwise, alltoall_aggregated,
     alltoall_bruck, gather_direct, gather_logarithmic, scatter_direct, scatter_logarithmic,
+    allgather_relayed, reduce_scatter_relayed, alltoall_relayed, gather_relayed, scatter_relayed,
     point_to_point;
 
 /* Adds a check that the ranks agree on the root. A root that only sends would never notice a second

@@ -155,11 +155,18 @@ static void double_tree_add(struct schedule *schedule, struct group group, struc
     tree_broadcast_add(schedule, group, TREE_BINARY, root, result);
 }
 
+/* A round of parts_reduce_round() has this many peers. */
+static int parts_window(const struct shape *shape, struct span source, int parts)
+{
+    return int_min(PEER_WINDOW, reductions_per_round(shape, source.count / parts));
+}
+
 /* The first `width` members of the node each get the reduction of one part, in `result`. */
 static void parts_reduce_round(const struct phase *phase, int k, struct round *round)
 {
     int n = phase->group.size, me = phase->group.index, parts = phase->width;
-    struct window window = window_of(k, n - 1);
+    int peers = parts_window(phase->shape, phase->source, parts);
+    struct window window = { k * peers, int_min((k + 1) * peers, n - 1) };
 
     for (int i = window.first; i < window.end; i++) {
         int owner = wrap(me + 1 + i, n);
@@ -210,7 +217,10 @@ static void plan_with_parts(struct schedule *schedule, across_function *across, 
     struct span mine = span_parts(result, part, 1, parts);
     struct span partial = partial_span(schedule->shape, mine);
 
-    vector_phase_add(schedule, parts_reduce_round, rounds, node, source, partial)->width = parts;
+    vector_phase_add(schedule, parts_reduce_round,
+                     divide_up(node.size - 1, parts_window(schedule->shape, source, parts)), node,
+                     source, partial)
+        ->width = parts;
     across(schedule, group_across(layout, rotation + part), partial, mine);
     vector_phase_add(schedule, parts_share_round, rounds, node, result, result)->width = parts;
 }
@@ -221,38 +231,73 @@ static void copy_round(const struct phase *phase, int k, struct round *round)
     round_copy(round, phase->result, phase->source);
 }
 
+static int most_parts(const struct layout *layout)
+{
+    return int_min(int_min(layout->min_local, layout->leaders), MAX_PARTS);
+}
+
+/* Each segment takes the next ranks of the node, or the next of those that may lead. */
+static int parts_rotation(const struct schedule *schedule, int parts)
+{
+    const struct layout *layout = schedule->shape->layout;
+    int rotation = segment_rotation(schedule);
+
+    return layout->leaders == layout->max_local ? rotation * parts % layout->leaders
+                                                : rotation % (layout->leaders / parts) * parts;
+}
+
 static void plan(struct schedule *schedule, across_function *across, int pieces)
 {
     const struct layout *layout = schedule->shape->layout;
     struct span source = vector_span(&schedule->segment, BUFFER_IN);
     struct span result = vector_span(&schedule->segment, BUFFER_OUT);
     size_t worth = source.count * schedule->shape->element_bytes / MIN_PART_BYTES / pieces;
-    int parts = int_min(worth < MAX_PARTS ? (int)worth : MAX_PARTS, layout->min_local);
-    int rotation = segment_rotation(schedule);
+    int parts = int_min(worth < MAX_PARTS ? (int)worth : MAX_PARTS, most_parts(layout));
 
     if (layout->size == 1)
         vector_phase_add(schedule, copy_round, 1, group_all(layout, 0), source, result);
     else if (layout->max_local == 1)
         across(schedule, group_all(layout, 0), source, result);
     else if (parts <= 1)
-        plan_with_leader(schedule, across, source, result, rotation);
+        plan_with_leader(schedule, across, source, result, segment_rotation(schedule));
     else
-        plan_with_parts(schedule, across, source, result, rotation * parts % (1 << 20), parts);
+        plan_with_parts(schedule, across, source, result, parts_rotation(schedule, parts), parts);
 }
 
 /* Scratch for the largest part. A segment that is too short for a part on every rank has fewer
  * parts, each less than twice the minimum size. */
-static size_t partial_scratch(const struct shape *shape, size_t count)
+static size_t partial_scratch(const struct shape *shape, size_t count, int pieces)
 {
     const struct layout *layout = shape->layout;
 
     if (!shape_keeps_partials(shape))
         return 0;
-    size_t share = count / int_min(layout->min_local, MAX_PARTS) + 1;
-    size_t few = 2 * (size_t)MIN_PART_BYTES * layout->nodes / shape->element_bytes + 1;
+    size_t share = count / most_parts(layout) + 1;
+    size_t few = 2 * (size_t)MIN_PART_BYTES * pieces / shape->element_bytes + 1;
     size_t part = share > few ? share : few;
 
     return part < count ? part : count;
+}
+
+static size_t whole_scratch(const struct shape *shape, size_t count)
+{
+    return partial_scratch(shape, count, 1);
+}
+
+static size_t halving_scratch(const struct shape *shape, size_t count)
+{
+    return partial_scratch(shape, count, 2);
+}
+
+static size_t ring_scratch(const struct shape *shape, size_t count)
+{
+    return partial_scratch(shape, count, shape->layout->nodes);
+}
+
+/* Two nodes have so few rounds that short segments, which start the network early, are better. */
+static size_t part_per_rank(const struct layout *layout, int pieces)
+{
+    return layout->nodes > 2 ? (size_t)MIN_PART_BYTES * pieces * most_parts(layout) : 0;
 }
 
 static int piece_per_node(const struct layout *layout)
@@ -290,14 +335,16 @@ const struct algorithm allreduce_recursive_doubling = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "recursive-doubling",
     .plan = recursive_doubling_plan,
-    .scratch = partial_scratch,
+    .scratch = whole_scratch,
+    .full_segment = part_per_rank,
 };
 
 const struct algorithm allreduce_halving_doubling = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "halving-doubling",
     .plan = halving_doubling_plan,
-    .scratch = partial_scratch,
+    .scratch = halving_scratch,
+    .full_segment = part_per_rank,
     .pieces = two_pieces,
 };
 
@@ -305,7 +352,8 @@ const struct algorithm allreduce_ring = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "ring",
     .plan = ring_plan,
-    .scratch = partial_scratch,
+    .scratch = ring_scratch,
+    .full_segment = part_per_rank,
     .pieces = piece_per_node,
 };
 
@@ -313,5 +361,6 @@ const struct algorithm allreduce_double_tree = {
     .collective = COLLECTIVE_ALLREDUCE,
     .name = "double-tree",
     .plan = double_tree_plan,
-    .scratch = partial_scratch,
+    .scratch = whole_scratch,
+    .full_segment = part_per_rank,
 };

@@ -11,23 +11,18 @@
  *   bundles  [nth node][sender][receiver]
  * The last two swap roles on the way back.
  *
- * In alltoallv no leader knows the counts. So only the first segment is bundled, with its count
- * behind each block for the receiver to check; longer blocks go on pairwise. */
+ * An alltoallv bundles only the head of each block: see head.h. */
 #include "algo/algorithm.h"
+#include "algo/blocks_move.h"
 
 struct geometry {
     const struct layout *layout;
     int node, here; /* the caller's node, and its number of ranks */
     int leaders, share;
-    size_t block, slot; /* in elements */
+    size_t slot;        /* in elements */
     size_t row, bundle; /* one rank's slots with one leader; room for one bundle */
     size_t gathered, bundles;
 };
-
-static size_t slot_elements(const struct shape *shape, size_t count)
-{
-    return count + (shape->in.counts ? 8 / shape->element_bytes : 0);
-}
 
 /* `width` is the number of leaders. */
 static struct geometry geometry_of(const struct phase *phase)
@@ -35,12 +30,11 @@ static struct geometry geometry_of(const struct phase *phase)
     const struct layout *layout = phase->group.layout;
     struct geometry g = {
         .layout = layout,
-        .node = layout_node(layout),
-        .here = layout_node_size(layout, layout_node(layout)),
+        .node = layout->node,
+        .here = layout_node_size(layout, layout->node),
         .leaders = phase->width,
         .share = divide_up(layout->nodes, phase->width),
-        .block = phase->segment.count,
-        .slot = slot_elements(phase->shape, phase->segment.count),
+        .slot = phase_slot(phase),
     };
 
     g.row = (size_t)g.share * layout->max_local * g.slot;
@@ -68,25 +62,7 @@ static struct span row_span(const struct geometry *g, size_t area, int row, int 
                         (size_t)served_count(g, leader) * g->layout->max_local * g->slot);
 }
 
-static void own_slot_move(const struct phase *phase, const struct geometry *g, size_t offset,
-                          int rank, bool leaving, struct round *round)
-{
-    const struct shape *shape = phase->shape;
-    struct span slot = scratch_span(offset, g->block);
-    struct span trailer = scratch_span(offset + g->block, g->slot - g->block);
-
-    if (leaving) {
-        round_copy(round, slot, block_span(shape, &phase->segment, BUFFER_IN, rank));
-        if (trailer.count)
-            round->count_write(round, &trailer, shape->in.counts[rank]);
-    } else {
-        if (trailer.count)
-            round->count_check(round, &trailer, shape->out.counts[rank], rank);
-        round_copy(round, block_span(shape, &phase->segment, BUFFER_OUT, rank), slot);
-    }
-}
-
-static void own_slots_move(const struct phase *phase, const struct geometry *g, bool leaving,
+static void own_slots_move(const struct phase *phase, const struct geometry *g, enum buffer buffer,
                            struct round *round)
 {
     const struct layout *layout = g->layout;
@@ -95,19 +71,16 @@ static void own_slots_move(const struct phase *phase, const struct geometry *g, 
         size_t offset = wrap(node + g->node, g->leaders) * g->row +
                         (size_t)(node / g->leaders) * layout->max_local * g->slot;
 
-        for (int at = layout->node_start[node]; at < layout->node_start[node + 1]; at++) {
-            own_slot_move(phase, g, offset, layout->order[at], leaving, round);
-            offset += g->slot;
-        }
+        slots_move(phase, round, buffer, node_positions(layout, node), offset);
     }
 }
 
 static void hand_in_round(const struct phase *phase, int k, struct round *round)
 {
     struct geometry g = geometry_of(phase);
-    int me = phase->group.index, local = layout_local(g.layout, g.layout->rank);
+    int me = phase->group.index, local = g.layout->local;
 
-    own_slots_move(phase, &g, true, round);
+    own_slots_move(phase, &g, BUFFER_IN, round);
     for (int leader = 0; leader < g.leaders; leader++)
         if (leader != me)
             phase_send(phase, round, leader, k, row_span(&g, 0, leader, leader));
@@ -151,7 +124,7 @@ static void trade_round(const struct phase *phase, int k, struct round *round)
         struct span leaving = scratch_span(g.bundles + offset, length);
         struct span arriving = scratch_span(g.gathered + offset, length);
         int local = wrap(node + g.node + phase->group.rotation, there);
-        int peer = layout->order[layout->node_start[node] + local];
+        int peer = layout_rank_at(layout, layout->node_start[node] + local);
 
         if (node == g.node) {
             round_copy(round, arriving, leaving);
@@ -227,10 +200,10 @@ static void unbundle(const struct geometry *g, int leader, struct round *round)
 static void hand_out_round(const struct phase *phase, int k, struct round *round)
 {
     struct geometry g = geometry_of(phase);
-    int me = phase->group.index, local = layout_local(g.layout, g.layout->rank);
+    int me = phase->group.index, local = g.layout->local;
 
     if (k == 1) {
-        own_slots_move(phase, &g, false, round);
+        own_slots_move(phase, &g, BUFFER_OUT, round);
         return;
     }
     if (me < g.leaders) {
@@ -251,7 +224,7 @@ static void plan(struct schedule *schedule, bool is_bruck)
     int rotation = segment_rotation(schedule);
     struct group node = group_node(layout, rotation);
 
-    if (schedule->shape->in.counts && schedule->segment.index > 0) {
+    if (segment_is_tail(schedule)) {
         alltoall_pairwise.plan(schedule);
         return;
     }

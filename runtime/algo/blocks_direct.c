@@ -102,7 +102,7 @@ static void rooted_add(struct schedule *schedule, round_function *round)
     int root = schedule->shape->root;
 
     direct_add(schedule, round, layout->rank == root ? layout->size - 1 : 1)->root =
-        layout->position_of[root];
+        layout_position(layout, root);
 }
 
 static void allgather_plan(struct schedule *schedule)

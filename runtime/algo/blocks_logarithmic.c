@@ -4,12 +4,13 @@
  * of consecutive nodes are thus one span, whatever the layout. One rank of each node, its leader,
  * exchanges them with the other nodes. */
 #include "algo/algorithm.h"
+#include "algo/blocks_move.h"
 #include "algo/tree.h"
 
 /* The first slot of the node that is `distance` nodes on from the caller's. */
 static int slot_of_node(const struct layout *layout, int distance)
 {
-    int own = layout_node(layout), node = own + distance;
+    int own = layout->node, node = own + distance;
 
     if (node > layout->nodes)
         return layout->size + layout->node_start[node - layout->nodes] - layout->node_start[own];
@@ -31,23 +32,32 @@ static struct span node_slots(const struct phase *phase, int distance, int nodes
 static struct span block_in_slot(const struct phase *phase, enum buffer buffer, int slot)
 {
     const struct layout *layout = phase->group.layout;
-    int position = wrap(layout->node_start[layout_node(layout)] + slot, layout->size);
+    int position = wrap(layout->node_start[layout->node] + slot, layout->size);
 
-    return block_span(phase->shape, &phase->segment, buffer, layout->order[position]);
+    return block_span(phase->shape, &phase->segment, buffer, layout_rank_at(layout, position));
+}
+
+static void all_move(const struct phase *phase, enum buffer buffer, struct round *round)
+{
+    const struct layout *layout = phase->group.layout;
+    int own = layout->node_start[layout->node];
+    size_t slot = phase->segment.count;
+    size_t used =
+        blocks_move(phase, round, buffer, (struct positions){ own, layout->size - own }, 0, slot);
+
+    blocks_move(phase, round, buffer, (struct positions){ 0, own }, used, slot);
 }
 
 static void pack_round(const struct phase *phase, int k, struct round *round)
 {
     (void)k;
-    for (int slot = 0; slot < phase->group.layout->size; slot++)
-        round_copy(round, slots(phase, slot, 1), block_in_slot(phase, BUFFER_IN, slot));
+    all_move(phase, BUFFER_IN, round);
 }
 
 static void unpack_round(const struct phase *phase, int k, struct round *round)
 {
     (void)k;
-    for (int slot = 0; slot < phase->group.layout->size; slot++)
-        round_copy(round, block_in_slot(phase, BUFFER_OUT, slot), slots(phase, slot, 1));
+    all_move(phase, BUFFER_OUT, round);
 }
 
 /* A block of allgatherv may be shorter than its slot. */
@@ -173,7 +183,7 @@ static void binomial_add(struct schedule *schedule, round_function *round, int r
     const struct layout *layout = schedule->shape->layout;
 
     schedule_add(schedule, round, log2_up(layout->nodes), group_across(layout, rotation))->root =
-        layout->node_of[schedule->shape->root];
+        layout_node_of(layout, schedule->shape->root);
 }
 
 static void gather_plan(struct schedule *schedule)

@@ -19,12 +19,16 @@ struct selection {
     bool oversubscribed; /* nodes may differ, as this changes no message */
 };
 
+/* Every block is cut into a head and a body. The head is one segment, unless the ranks of an
+ * alltoallv vote for more (see head.h). All counts are elements of one block. */
 struct choice {
     const struct algorithm *algorithm;
-    size_t head_count, body_count; /* elements per block in the first segment, and in the rest */
+    size_t head_count, body_count; /* in the first segment, and in each of the body */
     size_t segments;
-    int executors;  /* segments in flight */
-    size_t scratch; /* elements per executor */
+    int executors;      /* segments in flight */
+    size_t scratch;     /* elements per executor */
+    size_t voted_count; /* in each further segment of the head, or 0 if there is no vote */
+    size_t head_segments, head_end;
 };
 
 struct choice choice_make(const struct shape *shape, const struct selection *selection);
@@ -32,6 +36,9 @@ struct choice choice_make(const struct shape *shape, const struct selection *sel
 /* As choice_make(), with the algorithm and segment size given, for the simulator. */
 struct choice choice_cut(const struct shape *shape, const struct algorithm *algorithm,
                          size_t head_count, size_t body_count, int executors);
+
+/* Lets the head end at element `end`, once the first segment has brought the votes. */
+void choice_extend_head(struct choice *choice, const struct shape *shape, size_t end);
 
 /* Fills in the schedule of one segment. */
 void choice_plan(const struct choice *choice, const struct shape *shape, size_t segment,

@@ -5,24 +5,43 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "util/sequence.h"
+
 struct layout {
     int size, rank;
-    bool networked; /* false within one node, where `nodes` is `size`: see layout_init() */
-    int nodes;
+    int node, local; /* the caller's node, and its index there */
+    bool networked;  /* false within one node, where `nodes` is `size`: see layout_init() */
+    int nodes;       /* numbered by their lowest rank */
     int min_local, max_local; /* ranks on the emptiest and the fullest node */
-    const int *node_of;       /* by rank; nodes are numbered by their lowest rank */
-    const int *order;         /* the ranks, node by node */
-    const int *position_of;   /* by rank, its index in `order` */
-    const int *node_start;    /* by node, an index in `order`; nodes + 1 entries */
+    /* How many pairs of a local and a remote rank a node should connect, and how many of its ranks
+     * may therefore take turns as its leader. */
+    int pair_budget, leaders;
+    struct sequence order;       /* the ranks, node by node */
+    struct sequence position_of; /* by rank, its index in `order` */
+    int *node_start;             /* by node, an index in `order`; nodes + 1 entries */
 };
 
-static inline size_t layout_storage_ints(int size)
+/* `node_of` has each rank's node, and is overwritten. False if memory runs out. */
+bool layout_init(struct layout *layout, int size, int rank, int *node_of);
+void layout_free(struct layout *layout);
+
+/* Makes this the layout as another rank sees it. */
+void layout_set_rank(struct layout *layout, int rank);
+
+/* Without this there is no limit. */
+void layout_set_budget(struct layout *layout, int pairs);
+
+int layout_node_of(const struct layout *layout, int rank);
+
+static inline int layout_rank_at(const struct layout *layout, int position)
 {
-    return 4 * ((size_t)size + 1);
+    return sequence_at(&layout->order, position);
 }
 
-/* `storage` comes with each rank's node in its first `size` entries. */
-void layout_init(struct layout *layout, int size, int rank, int *storage);
+static inline int layout_position(const struct layout *layout, int rank)
+{
+    return sequence_at(&layout->position_of, rank);
+}
 
 static inline int layout_real_nodes(const struct layout *layout)
 {
@@ -35,11 +54,6 @@ static inline int layout_ranks_per_node(const struct layout *layout)
     return layout->networked ? layout->max_local : layout->size;
 }
 
-static inline int layout_node(const struct layout *layout)
-{
-    return layout->node_of[layout->rank];
-}
-
 static inline int layout_node_size(const struct layout *layout, int node)
 {
     return layout->node_start[node + 1] - layout->node_start[node];
@@ -47,7 +61,7 @@ static inline int layout_node_size(const struct layout *layout, int node)
 
 static inline int layout_local(const struct layout *layout, int rank)
 {
-    return layout->position_of[rank] - layout->node_start[layout->node_of[rank]];
+    return layout_position(layout, rank) - layout->node_start[layout_node_of(layout, rank)];
 }
 
 static inline int wrap(long value, int size)

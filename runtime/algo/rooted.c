@@ -22,9 +22,9 @@ static struct hierarchy hierarchy_of(const struct schedule *schedule)
     int root = schedule->shape->root,
         rotation = layout_local(layout, root) + segment_rotation(schedule);
     struct hierarchy hierarchy = { group_node(layout, rotation), group_across(layout, rotation),
-                                   layout->node_of[root], 0 };
+                                   layout_node_of(layout, root), 0 };
 
-    if (hierarchy.root_node == layout_node(layout))
+    if (hierarchy.root_node == layout->node)
         hierarchy.root_index = wrap(-segment_rotation(schedule), hierarchy.node.size);
     return hierarchy;
 }

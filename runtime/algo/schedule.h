@@ -55,6 +55,7 @@ struct shape {
 
 struct segment {
     size_t index, first, count;
+    bool past_head; /* see struct choice */
 };
 
 enum buffer {
@@ -253,7 +254,13 @@ static inline struct span vector_span(const struct segment *segment, enum buffer
 
 static inline int segment_rotation(const struct schedule *schedule)
 {
-    return (int)(schedule->segment.index % (1 << 20));
+    return (int)(schedule->segment.index % schedule->shape->layout->leaders);
+}
+
+/* Whether this is a part of an alltoallv that goes pairwise, whatever the algorithm. */
+static inline bool segment_is_tail(const struct schedule *schedule)
+{
+    return schedule->shape->in.counts && schedule->segment.past_head;
 }
 
 static inline int int_min(int a, int b)
@@ -278,8 +285,16 @@ static inline int log2_up(int value)
 
 /* How many peers a rank deals with in one round of a pattern that involves them all. */
 enum {
-    PEER_WINDOW = 8
+    PEER_WINDOW = 8,
+    STAGED_BYTES = 1 << 20
 };
+
+/* How many messages of `count` elements a round may reduce into one target. All but one may have to
+ * be staged until it is their turn. */
+static inline int reductions_per_round(const struct shape *shape, size_t count)
+{
+    return (int)(STAGED_BYTES / scratch_element_bytes(shape) / (count + !count)) + 1;
+}
 
 struct window {
     int first, end;

@@ -96,7 +96,9 @@ static void reduce_round(const struct phase *phase, int k, struct round *round)
                    tree.child_count ? phase->partial : phase->source);
         return;
     }
-    for (int i = 0; i < tree.child_count; i++) {
+    int window = reductions_per_round(phase->shape, phase->source.count);
+
+    for (int i = k * window; i < int_min((k + 1) * window, tree.child_count); i++) {
         bool is_final = tree.parent < 0 && i == tree.child_count - 1;
 
         phase_recv_reduce(phase, round, phase->root + tree.children[i], 0,
@@ -141,10 +143,17 @@ struct phase *tree_reduce_add(struct schedule *schedule, struct group group, int
                               struct span source, struct span partial, struct span result)
 {
     struct phase *phase = tree_add(schedule, reduce_round, group, form, root);
+    struct relatives tree;
 
     phase->source = source;
     phase->partial = partial;
     phase->result = result;
+    if (group.size > 2 && group.index >= 0) {
+        relatives_find(phase, &tree);
+        if (tree.child_count > 0)
+            phase->rounds +=
+                (tree.child_count - 1) / reductions_per_round(schedule->shape, source.count);
+    }
     return phase;
 }
 

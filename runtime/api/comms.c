@@ -16,9 +16,12 @@ enum {
     DERIVED_BY_CREATE
 };
 
-/* One rank's arguments to gcoll_comm_split(). */
+/* One rank's arguments to gcoll_comm_split(). Among those of one color, the rank replaces that. */
 struct split_entry {
-    int32_t color, key, rank;
+    union {
+        int32_t color, rank;
+    };
+    int32_t key;
 };
 
 static int entry_compare(const void *first, const void *second)
@@ -37,7 +40,7 @@ static int split_make(gcoll_comm *comm, struct split_entry *entries, int color, 
 
     for (int rank = 0; rank < comm->size; rank++)
         if (entries[rank].color == color)
-            entries[size++] = entries[rank];
+            entries[size++] = (struct split_entry){ .rank = rank, .key = entries[rank].key };
     qsort(entries, size, sizeof(*entries), entry_compare);
     int *members = calloc(size + 1, sizeof(int));
 
@@ -58,13 +61,13 @@ int gcoll_comm_split(gcoll_comm *comm, int color, int key, gcoll_comm **new_comm
     if (!comm || !new_comm)
         return fail_for_null("gcoll_comm_split",
                              comm ? "the place for the result" : "the communicator");
-    struct split_entry own = { color, key, comm->rank },
+    struct split_entry own = { .color = color, .key = key },
                        *entries = malloc(comm->size * sizeof(own));
     uint32_t number = comm->history.next_number;
 
     if (!entries)
         return fail_for_memory();
-    int result = gcoll_allgather(comm, &own, entries, 3, GCOLL_INT32, NULL);
+    int result = gcoll_allgather(comm, &own, entries, 2, GCOLL_INT32, NULL);
 
     if (result == GCOLL_OK && color < 0)
         *new_comm = NULL;

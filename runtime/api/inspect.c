@@ -14,7 +14,7 @@ int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts)
     const struct layout *layout = &comm->layout;
 
     context_lock(comm->context);
-    int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
+    int result = comm->layout_holders ? GCOLL_OK : comm_lay_out(comm);
 
     *facts = (struct comm_facts){ layout_real_nodes(layout), layout_ranks_per_node(layout),
                                   comm->selection.rails, 0 };
@@ -28,7 +28,7 @@ int gcoll_private_facts(gcoll_comm *comm, struct comm_facts *facts)
 int gcoll_private_force(gcoll_comm *comm, const char *forced)
 {
     context_lock(comm->context);
-    int result = comm->layout_storage ? GCOLL_OK : comm_lay_out(comm);
+    int result = comm->layout_holders ? GCOLL_OK : comm_lay_out(comm);
 
     if (result == GCOLL_OK)
         result = selection_make(comm, forced);

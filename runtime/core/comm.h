@@ -14,7 +14,7 @@ struct gcoll_comm {
     struct id_entry entry; /* in the context's map, with the ID */
     struct context *context;
     int size, rank;
-    int *members;               /* NULL in the world */
+    struct sequence members;    /* their world ranks */
     uint32_t started, ended;    /* runs of collectives */
     struct activity_mark *mark; /* shows those on the status page, until it is reused */
     int error;
@@ -24,7 +24,7 @@ struct gcoll_comm {
     bool prebuilt;
 
     /* Made for the first operation, so that fetching a communicator stays cheap. */
-    int *layout_storage;
+    int *layout_holders; /* communicators with the same members share the layout's arrays */
     struct layout layout;
     struct selection selection;
 
@@ -44,7 +44,7 @@ struct gcoll_comm {
 
 static inline int comm_world_rank(const struct gcoll_comm *comm, int rank)
 {
-    return comm->members ? comm->members[rank] : rank;
+    return sequence_at(&comm->members, rank);
 }
 
 /* NULL if this rank has not made the communicator, or has freed it. */

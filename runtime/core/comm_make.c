@@ -14,18 +14,21 @@ int comm_make(struct context *context, uint64_t id, const char *name, int *membe
 {
     struct gcoll_comm *made = calloc(1, sizeof(*made));
 
-    if (!made) {
+    if (!made || (members && !sequence_make(&made->members, members, size))) {
+        free(made);
         free(members);
         return fail_for_memory();
     }
     made->entry.id = id;
     made->context = context;
     made->size = size;
-    made->members = members;
+    if (!members)
+        made->members = sequence_of_range(size);
     made->holders = 1;
     made->rank = members ? 0 : context->rank;
     while (members && members[made->rank] != context->rank)
         made->rank++;
+    free(members);
     text_copy(made->name, sizeof(made->name), name);
     LIST_INSERT_HEAD(&context->comms.all, made, others);
     id_map_add(&context->comms.by_id, &made->entry);
@@ -35,34 +38,64 @@ int comm_make(struct context *context, uint64_t id, const char *name, int *membe
     return GCOLL_OK;
 }
 
-int comm_lay_out(struct gcoll_comm *comm)
+static bool layout_make(struct gcoll_comm *comm)
 {
     const struct step_table *table = comm->context->table;
     const struct table_rank *ranks = table_ranks(table);
-    int *storage = malloc(layout_storage_ints(comm->size) * sizeof(int));
+    int *node_of = malloc(comm->size * sizeof(int)), *holders = calloc(1, sizeof(int));
     int *numbers = calloc(table->node_count, sizeof(int)); /* by step node, from 1 */
-    int nodes = 0, result;
+    bool made = node_of && holders && numbers;
 
-    if (!storage || !numbers) {
-        free(storage);
-        free(numbers);
-        return fail_for_memory();
-    }
-    for (int rank = 0; rank < comm->size; rank++) {
+    for (int rank = 0, nodes = 0; made && rank < comm->size; rank++) {
         int *number = &numbers[ranks[comm_world_rank(comm, rank)].node];
 
         if (*number == 0)
             *number = ++nodes;
-        storage[rank] = *number - 1;
+        node_of[rank] = *number - 1;
     }
+    made = made && layout_init(&comm->layout, comm->size, comm->rank, node_of);
     free(numbers);
-    layout_init(&comm->layout, comm->size, comm->rank, storage);
-    if ((result = selection_make(comm, NULL)) < 0) {
-        free(storage);
-        return result;
+    free(node_of);
+    if (made)
+        comm->layout_holders = holders;
+    else
+        free(holders);
+    return made;
+}
+
+static bool layout_share(struct gcoll_comm *comm)
+{
+    const struct gcoll_comm *other;
+
+    LIST_FOREACH (other, &comm->context->comms.all, others) {
+        if (other->layout_holders && sequences_equal(&other->members, &comm->members)) {
+            comm->layout = other->layout;
+            comm->layout_holders = other->layout_holders;
+            return true;
+        }
     }
-    comm->layout_storage = storage;
-    return GCOLL_OK;
+    return false;
+}
+
+static void layout_release(struct gcoll_comm *comm)
+{
+    if (comm->layout_holders && --*comm->layout_holders == 0) {
+        layout_free(&comm->layout);
+        free(comm->layout_holders);
+    }
+    comm->layout_holders = NULL;
+}
+
+int comm_lay_out(struct gcoll_comm *comm)
+{
+    if (!layout_share(comm) && !layout_make(comm))
+        return fail_for_memory();
+    ++*comm->layout_holders;
+    int result = selection_make(comm, NULL);
+
+    if (result < 0)
+        layout_release(comm);
+    return result;
 }
 
 void comm_release(struct gcoll_comm *comm)
@@ -80,7 +113,7 @@ void comm_release(struct gcoll_comm *comm)
         comm->context->device->ops->release(comm);
     id_map_free(&comm->creations);
     free((void *)comm->selection.preferences);
-    free(comm->layout_storage);
-    free(comm->members);
+    layout_release(comm);
+    free(comm->members.storage);
     free(comm);
 }

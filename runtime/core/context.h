@@ -20,7 +20,8 @@ enum {
     PREBUILT_CROSS,
     PREBUILT_COUNT,
 
-    FREED_COMMS_KEPT = 1024
+    FREED_COMMS_KEPT = 1024,
+    PEER_BUCKETS = 1024
 };
 
 /* agent_client.h */
@@ -48,11 +49,12 @@ struct comm_set {
 
 /* p2p/transfer.h */
 struct p2p {
-    struct peer **peers; /* by world rank, made on first use */
-    struct peer *peer_list;
+    struct peer *peer_list; /* made on first use */
+    size_t window_growth;   /* of all peers together */
     struct transfer *spare;
     struct batch *ready; /* whose transfers have all ended */
     int remote;          /* transfers with other nodes that have not ended */
+    struct peer *buckets[PEER_BUCKETS];
 };
 
 /* fault/failure.h */

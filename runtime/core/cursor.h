@@ -60,7 +60,7 @@ static inline size_t cursor_block_count(const struct cursor *cursor, const size_
     const struct gcoll_request *request = cursor->request;
 
     return request->shape.in.counts &&
-                   (cursor->schedule.segment.index > 0 || !request->choice.algorithm->bundles)
+                   (cursor->schedule.segment.past_head || !request->choice.algorithm->bundles)
                ? counts[rank]
                : 0;
 }

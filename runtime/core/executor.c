@@ -65,7 +65,19 @@ static void executor_copy(struct round *round, const struct span *to, const stru
 
 static void executor_count_write(struct round *round, const struct span *to, size_t count)
 {
-    memcpy(cursor_address((struct cursor *)round, to), &(uint64_t){ count }, sizeof(uint64_t));
+    const struct cursor *cursor = (struct cursor *)round;
+    uint64_t value = count | (uint64_t)cursor->request->vote << VOTE_SHIFT;
+
+    memcpy(cursor_address(cursor, to), &value, sizeof(value));
+}
+
+static void vote_take(struct gcoll_request *request, unsigned vote)
+{
+    votes_add(&request->votes, vote);
+    if (request->votes.count == request->comm->size) {
+        choice_extend_head(&request->choice, &request->shape, votes_result(&request->votes));
+        request->votes = (struct votes){ 0 };
+    }
 }
 
 static void executor_count_check(struct round *round, const struct span *from, size_t count,
@@ -75,6 +87,9 @@ static void executor_count_check(struct round *round, const struct span *from, s
     uint64_t value;
 
     memcpy(&value, cursor_address(cursor, from), sizeof(value));
+    if (cursor->request->choice.voted_count)
+        vote_take(cursor->request, value >> VOTE_SHIFT);
+    value &= (UINT64_C(1) << VOTE_SHIFT) - 1;
     if (value != count)
         mismatch_in_count(cursor->request, comm_world_rank(cursor->request->comm, rank), value,
                           count);
@@ -82,6 +97,8 @@ static void executor_count_check(struct round *round, const struct span *from, s
 
 void executors_init(struct gcoll_request *request)
 {
+    if (request->choice.voted_count)
+        request->vote = head_vote(&request->shape);
     for (int i = 0; i < request->choice.executors; i++) {
         struct executor *executor = &request->executors[i];
 

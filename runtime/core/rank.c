@@ -138,6 +138,5 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
     if (context->host.epoll_fd < 0 ||
         epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, context->agent.fd, &agent_input) < 0)
         return fail_in_system("watch the agent");
-    context->p2p.peers = calloc(table->rank_count, sizeof(*context->p2p.peers));
-    return context->p2p.peers ? selection_setup(context) : fail_for_memory();
+    return selection_setup(context);
 }

@@ -2,6 +2,7 @@
  * submit.h makes and completes requests, and executor.h runs them. */
 #pragma once
 
+#include "algo/head.h"
 #include "core/comm.h"
 
 struct gcoll_request {
@@ -34,6 +35,8 @@ struct gcoll_request {
     LIST_HEAD(, batch) batches; /* of its executors, or its host messages */
     char *scratch;
     size_t *block_arrays;
+    unsigned vote; /* on the head of an alltoallv; then all ranks' in this run */
+    struct votes votes;
     struct gpu_job *job; /* of a run on device buffers, which has no executors */
     char token;          /* what a barrier reduces */
     int executor_room;

@@ -1,10 +1,17 @@
-/* Turns GCOLL_ALGORITHM and the step's tuning rules into a communicator's list of preferences. */
+/* Turns GCOLL_ALGORITHM and the step's tuning rules into a communicator's list of preferences,
+ * and gives it its share of the links. */
 #include "core/selection.h"
 
 #include <stdlib.h>
 
 #include "core/last_error.h"
 #include "util/bits.h"
+
+/* Beyond these, links cost too much memory and time to open, whatever the limit on files. */
+enum {
+    MAX_PAIRS_OF_NODE = 32768,
+    MAX_PAIRS_OF_RANK = 1024
+};
 
 static int override_take(const char *text, uint64_t *override)
 {
@@ -27,17 +34,39 @@ int selection_setup(struct context *context)
     return override_take(text && *text ? text : context->table->algorithm, &context->override);
 }
 
-static int fewest_rails(const struct gcoll_comm *comm)
+/* Of the step's nodes that a communicator spans. */
+struct extremes {
+    int fewest_rails, most_rails, most_ranks;
+};
+
+static struct extremes extremes_of(const struct gcoll_comm *comm)
 {
     const struct layout *layout = &comm->layout;
-    int fewest = layout->networked ? MAX_RAILS : 0;
+    struct extremes found = { layout->networked ? MAX_RAILS : 0, 1, 1 };
 
-    for (int node = 0; node < layout->nodes && layout->networked; node++) {
-        int rank = comm_world_rank(comm, layout->order[layout->node_start[node]]);
+    for (int i = 0; i < layout->nodes && layout->networked; i++) {
+        int rank = comm_world_rank(comm, layout_rank_at(layout, layout->node_start[i]));
+        const struct table_node *node = table_node_of(comm->context->table, rank);
+        int rails = bits_count(node->rails);
 
-        fewest = int_min(fewest, bits_count(table_node_of(comm->context->table, rank)->rails));
+        found.fewest_rails = int_min(found.fewest_rails, rails);
+        found.most_rails = rails > found.most_rails ? rails : found.most_rails;
+        found.most_ranks =
+            (int)node->count > found.most_ranks ? (int)node->count : found.most_ranks;
     }
-    return fewest;
+    return found;
+}
+
+/* A pair may have a link on every rail. The communicator gets its ranks' share of the node's
+ * budget, because the other ranks may be in communicators like it. */
+static int pair_budget(const struct gcoll_comm *comm, struct extremes extremes)
+{
+    uint32_t pairs = comm->context->table->link_budget / extremes.most_rails;
+    int local = comm->layout.max_local;
+
+    return int_min((pairs < MAX_PAIRS_OF_NODE ? (int)pairs : MAX_PAIRS_OF_NODE) * local /
+                       extremes.most_ranks,
+                   MAX_PAIRS_OF_RANK * local);
 }
 
 /* A rule measured on one number of nodes serves all up to the same power of two. */
@@ -55,7 +84,8 @@ int selection_make(struct gcoll_comm *comm, const char *forced)
     const struct context *context = comm->context;
     const struct tuning_rule *rules = table_rules(context->table);
     uint64_t override = context->override;
-    int rails = fewest_rails(comm), count = 0, result;
+    struct extremes extremes = extremes_of(comm);
+    int rails = extremes.fewest_rails, count = 0, result;
 
     if (forced && (result = override_take(forced, &override)) < 0)
         return result;
@@ -75,6 +105,7 @@ int selection_make(struct gcoll_comm *comm, const char *forced)
                 preferences[count++] = (struct preference){ algorithm, rules[i].max_bytes };
         }
     }
+    layout_set_budget(&comm->layout, pair_budget(comm, extremes));
     free((void *)comm->selection.preferences);
     comm->selection = (struct selection){ rails, preferences, count, context->oversubscribed };
     return GCOLL_OK;

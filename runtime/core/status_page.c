@@ -34,5 +34,5 @@ void status_page_wait(const struct gcoll_request *request, int awaited, bool wit
     }
     wait->awaited = awaited;
     if (with_members && !paired && !wait->members[0])
-        rank_list_write(comm->members, comm->size, wait->members, sizeof(wait->members));
+        rank_list_write(&comm->members, wait->members, sizeof(wait->members));
 }

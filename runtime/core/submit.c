@@ -240,7 +240,7 @@ int request_submit(struct gcoll_comm *comm, const struct call *call, gcoll_reque
 
     if (result == GCOLL_OK && comm->error)
         result = failure_report(comm, call->collective);
-    if (result == GCOLL_OK && !comm->layout_storage)
+    if (result == GCOLL_OK && !comm->layout_holders)
         result = comm_lay_out(comm);
     if (result == GCOLL_OK)
         result = prepared          ? request_prepare(comm, call, prepared)

@@ -4,10 +4,15 @@
 
 #include <stddef.h>
 
+/* A pool frees what it keeps before it grows beyond this, with the buffers that are in use. */
+enum {
+    POOL_BYTES = 16 << 20
+};
+
 /* A zeroed pool is empty. */
 struct pool {
     struct spare *spares[64]; /* by the power of two that is their size */
-    size_t kept_bytes;
+    size_t kept_bytes, taken_bytes;
 };
 
 /* Aligned to a cache line. NULL if memory runs out. */

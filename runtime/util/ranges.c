@@ -19,26 +19,25 @@ bool range_parse(struct word item, long max, struct range *range)
            (!stride.start || (word_to_number(stride, max, &range->stride) && range->stride > 0));
 }
 
-void rank_list_write(const int *ranks, int count, char *text, size_t bytes)
+void rank_list_write(const struct sequence *ranks, char *text, size_t bytes)
 {
     size_t used = 0;
+    int count = ranks->count;
 
     text[0] = '\0';
-    if (!ranks) {
-        snprintf(text, bytes, "0-%d", count - 1);
-        return;
-    }
     for (int first = 0, last; first < count; first = last + 1) {
-        int stride = first + 1 < count ? ranks[first + 1] - ranks[first] : 0;
+        int stride =
+            first + 1 < count ? sequence_at(ranks, first + 1) - sequence_at(ranks, first) : 0;
 
-        for (last = first;
-             stride > 0 && last + 1 < count && ranks[last + 1] - ranks[last] == stride;)
+        for (last = first; stride > 0 && last + 1 < count &&
+                           sequence_at(ranks, last + 1) - sequence_at(ranks, last) == stride;)
             last++;
-        size_t length = snprintf(text + used, bytes - used,
-                                 last == first ? "%s%d"
-                                 : stride == 1 ? "%s%d-%d"
-                                               : "%s%d-%d:%d",
-                                 used ? "," : "", ranks[first], ranks[last], stride);
+        size_t length =
+            snprintf(text + used, bytes - used,
+                     last == first ? "%s%d"
+                     : stride == 1 ? "%s%d-%d"
+                                   : "%s%d-%d:%d",
+                     used ? "," : "", sequence_at(ranks, first), sequence_at(ranks, last), stride);
 
         if (length >= bytes - used) {
             text[used] = '\0';

@@ -4,6 +4,7 @@
 
 #include <stdint.h>
 
+#include "util/sequence.h"
 #include "util/text.h"
 
 struct range {
@@ -15,8 +16,8 @@ struct range {
 /* Parses one item of a list. False if it is malformed, descends, or has a number above `max`. */
 bool range_parse(struct word item, long max, struct range *range);
 
-/* `ranks` is NULL for 0 to count - 1. Runs that do not fit are left out. */
-void rank_list_write(const int *ranks, int count, char *text, size_t bytes);
+/* Runs that do not fit are left out. */
+void rank_list_write(const struct sequence *ranks, char *text, size_t bytes);
 
 /* Visits the ranks below `limit`, at most `limit` times in all. Stops at malformed text. */
 void rank_list_each(const char *text, uint32_t limit, void (*visit)(uint32_t rank, void *context),

@@ -90,7 +90,6 @@ static void p2p_free(struct p2p *p2p)
         p2p->peer_list = peer->next;
     for (struct transfer *spare; (spare = p2p->spare); free(spare))
         p2p->spare = spare->next_in_batch;
-    free(p2p->peers);
 }
 
 void context_close(struct context *context)

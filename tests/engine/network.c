@@ -624,8 +624,8 @@ static bool port_drain(struct port *port)
 /* Credit is with the sender, in an unexpected message, or yet to be returned. */
 static void credit_check(const struct network *network, int from, int to)
 {
-    const struct peer *sender = network->members[from].context->p2p.peers[to];
-    const struct peer *receiver = network->members[to].context->p2p.peers[from];
+    const struct peer *sender = peer_find(network->members[from].context, to);
+    const struct peer *receiver = peer_find(network->members[to].context, from);
     const struct transfer *unexpected;
 
     if (!sender || network->members[from].killed || network->members[to].killed ||
@@ -639,7 +639,7 @@ static void credit_check(const struct network *network, int from, int to)
         TAILQ_FOREACH (unexpected, &receiver->unexpected.all, queued)
             credit += unexpected->charged;
     }
-    assert(credit == sender->window);
+    assert(credit == (receiver ? receiver : sender)->window);
 }
 
 void network_settle(struct network *network)

@@ -43,7 +43,8 @@ static void ranks_read(const char *text)
     char written[8 * RANK_LIMIT];
 
     rank_list_each(text, RANK_LIMIT, rank_note, &read);
-    rank_list_write(read.ranks, read.count, written, sizeof(written));
+    rank_list_write(&(struct sequence){ read.count, .storage = read.ranks }, written,
+                    sizeof(written));
     rank_list_each(written, RANK_LIMIT, rank_note, &again);
     assert(memcmp(&read, &again, sizeof(read)) == 0);
 }

@@ -33,7 +33,7 @@ static void communicators_make(const struct step_table *table)
         for (size_t i = 0; i < COUNT_OF(names); i++) {
             gcoll_comm *comm = context_comm(context, names[i]);
 
-            if (comm && !comm->layout_storage)
+            if (comm && !comm->layout_holders)
                 comm_lay_out(comm);
         }
         context_close(context);

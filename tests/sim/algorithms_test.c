@@ -63,9 +63,13 @@ static struct sim_case case_draw(const struct algorithm *algorithm, enum collect
         .count = count,
         .segment_count =
             count / (1 + id_derive(seed, 5) % 3) + id_derive(seed, 6) % 2 + (count < 3),
-        .element_bytes = !has_blocks && id_derive(seed, 7) % 2 ? 1 << 16 : 8,
+        .element_bytes = id_derive(seed, 7) % 2
+                             ? 8
+                             : (size_t)1 << (has_blocks ? 12 + 2 * (id_derive(seed, 9) % 4) : 16),
         .seed = seed,
         .accumulates = reduces(collective) && id_derive(seed, 8) % 2,
+        .pair_budget = id_derive(seed, 10) % 2 ? 0 : 1 + (int)(id_derive(seed, 11) % 50),
+        .head_end = id_derive(seed, 12) % 5,
     };
 }
 
@@ -180,13 +184,13 @@ static void an_aggregated_alltoall_sends_one_message_per_pair_of_nodes(void **st
 
 static void scratch_does_not_grow_with_the_message(void **state)
 {
-    int storage[4 * 65];
+    int storage[64];
     struct layout layout;
 
     (void)state;
     for (int rank = 0; rank < 64; rank++)
         storage[rank] = rank / 8;
-    layout_init(&layout, 64, 0, storage);
+    assert_true(layout_init(&layout, 64, 0, storage));
     for (const struct algorithm *const *each = algorithms; *each; each++) {
         struct shape shape = { &layout, (*each)->collective, .count = (size_t)1 << 40,
                                .element_bytes = 4,
@@ -198,6 +202,7 @@ static void scratch_does_not_grow_with_the_message(void **state)
         assert_in_range(choice.scratch * scratch_element_bytes(&shape) * choice.executors, 0,
                         4 << 20);
     }
+    layout_free(&layout);
 }
 
 int main(void)

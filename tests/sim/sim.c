@@ -62,7 +62,7 @@ static void op_match(struct sim_rank *self, struct sim_op *op)
             receiver->reached = sender->depth + 1;
         world->result.messages++;
         world->result.network_messages +=
-            self->layout.networked && layout_node(&self->layout) != layout_node(&peer->layout);
+            self->layout.networked && self->layout.node != peer->layout.node;
         self->unmatched--;
         if (--peer->unmatched == 0)
             world->ready[world->ready_count++] = op->peer;

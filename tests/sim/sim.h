@@ -30,6 +30,8 @@ struct sim_case {
                              calls */
     uint64_t seed;
     bool accumulates; /* partial results have a wider type than the elements */
+    int pair_budget;  /* 0 for no limit */
+    size_t head_end;  /* as if the ranks of an alltoallv had voted for it */
 };
 
 struct sim_result {

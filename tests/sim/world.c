@@ -26,9 +26,9 @@ void world_complain(struct world *world, const char *format, ...)
 }
 
 /* Nodes are numbered by their lowest rank, as the library does. */
-static int *layout_make(const struct sim_case *c, struct layout *layout)
+static void layout_make(const struct sim_case *c, struct layout *layout)
 {
-    int *storage = sim_allocate(layout_storage_ints(c->size), sizeof(int));
+    int *storage = sim_allocate(c->size, sizeof(int));
     int nodes = divide_up(c->size, c->per_node), seen = 0;
 
     for (int rank = 0; rank < c->size; rank++) {
@@ -38,19 +38,23 @@ static int *layout_make(const struct sim_case *c, struct layout *layout)
         storage[rank] = by_layout[c->layout];
         seen += storage[rank] == seen;
     }
-    layout_init(layout, c->size, 0, storage);
-    return storage;
+    if (!layout_init(layout, c->size, 0, storage))
+        abort();
+    if (c->pair_budget)
+        layout_set_budget(layout, c->pair_budget);
+    free(storage);
 }
 
 const struct algorithm *sim_choice(const struct sim_case *c, size_t bytes)
 {
     struct layout layout;
-    int *storage = layout_make(c, &layout);
+
+    layout_make(c, &layout);
     struct shape shape = { &layout, c->collective, .count = bytes, .element_bytes = 1 };
     const struct algorithm *algorithm =
         choice_make(&shape, &(struct selection){ .rails = 1 }).algorithm;
 
-    free(storage);
+    layout_free(&layout);
     return algorithm;
 }
 
@@ -107,7 +111,7 @@ static void arrays_make(struct sim_rank *self, int rank)
 static struct span whole_block(const struct sim_rank *self, enum buffer buffer, int block)
 {
     enum collective collective = self->shape.collective;
-    struct segment all = { 0, 0, self->shape.count };
+    struct segment all = { .count = self->shape.count };
 
     if (buffer == BUFFER_IN ? input_has_blocks(collective) : output_has_blocks(collective))
         return block_span(&self->shape, &all, buffer, block);
@@ -150,18 +154,16 @@ static void buffers_make(struct sim_rank *self, int rank)
 
 void world_create(struct world *world, const struct sim_case *c)
 {
-    struct layout layout;
-
     *world = (struct world){ .c = c,
                              .ranks = sim_allocate(c->size, sizeof(struct sim_rank)),
-                             .storage = layout_make(c, &layout),
                              .ready = sim_allocate(c->size, sizeof(int)) };
+    layout_make(c, &world->layout);
     for (int rank = 0; rank < c->size; rank++) {
         struct sim_rank *self = &world->ranks[rank];
 
         self->world = world;
-        self->layout = layout;
-        self->layout.rank = rank;
+        self->layout = world->layout;
+        layout_set_rank(&self->layout, rank);
         self->shape =
             (struct shape){ &self->layout,
                             c->collective,
@@ -174,6 +176,10 @@ void world_create(struct world *world, const struct sim_case *c)
             arrays_make(self, rank);
         self->choice =
             choice_cut(&self->shape, c->algorithm, c->segment_count, c->segment_count, 1);
+        if (c->collective == COLLECTIVE_ALLTOALLV && c->algorithm->bundles) {
+            self->choice.voted_count = c->segment_count;
+            choice_extend_head(&self->choice, &self->shape, c->head_end);
+        }
         buffers_make(self, rank);
     }
 }
@@ -238,6 +244,6 @@ void world_destroy(struct world *world)
         free(self->arrays);
     }
     free(world->ranks);
-    free(world->storage);
+    layout_free(&world->layout);
     free(world->ready);
 }

@@ -38,7 +38,7 @@ struct sim_rank {
 struct world {
     const struct sim_case *c;
     struct sim_rank *ranks;
-    int *storage;
+    struct layout layout;
     int *ready, ready_count;
     struct sim_result result;
 };

@@ -47,9 +47,10 @@ static void ranks_are_written_as_runs(void **state)
     char text[64];
 
     (void)state;
-    rank_list_write((int[]){ 0, 1, 2, 16, 24, 32, 7 }, 7, text, sizeof(text));
+    rank_list_write(&(struct sequence){ 7, .storage = (int[]){ 0, 1, 2, 16, 24, 32, 7 } }, text,
+                    sizeof(text));
     assert_string_equal(text, "0-2,16-32:8,7");
-    rank_list_write(NULL, MAX_RANKS, text, sizeof(text));
+    rank_list_write(&(struct sequence){ MAX_RANKS, .stride = 1 }, text, sizeof(text));
     assert_string_equal(text, "0-2097151");
 }
 
@@ -61,11 +62,12 @@ static void written_ranks_read_back_whole_or_as_their_start(void **state)
     for (uint64_t seed = 0; seed < 500; seed++) {
         struct seen drawn = ranks_draw(seed);
 
-        rank_list_write(drawn.ranks, drawn.count, text, sizeof(text));
+        rank_list_write(&(struct sequence){ drawn.count, .storage = drawn.ranks }, text,
+                        sizeof(text));
         struct seen whole = ranks_read(text, MAX_RANKS);
 
         assert_memory_equal(&whole, &drawn, sizeof(drawn));
-        rank_list_write(drawn.ranks, drawn.count, text, 1 + seed);
+        rank_list_write(&(struct sequence){ drawn.count, .storage = drawn.ranks }, text, 1 + seed);
         struct seen cut = ranks_read(text, MAX_RANKS);
 
         assert_in_range(strlen(text), 0, seed);

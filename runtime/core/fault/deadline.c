@@ -21,7 +21,7 @@ static void stragglers_ask(const struct gcoll_request *request)
                              .code = (int32_t)request->place,
                              .comm = comm->entry.id };
 
-    rank_list_write(comm->members, comm->size, query.text, sizeof(query.text));
+    rank_list_write(&comm->members, query.text, sizeof(query.text));
     agent_client_tell(comm->context, &query, -1);
 }
 

@@ -6,10 +6,30 @@
 #include "core/fault/failure.h"
 #include "core/p2p/match_queue.h"
 
-enum {
-    ALL_WINDOWS_BYTES = 16 << 20,
-    MIN_WINDOW_BYTES = 128 << 10
-};
+size_t peer_first_window(const struct step_table *table, int own, int rank)
+{
+    const struct table_node *node = table_node_of(table, rank);
+    size_t share = STEP_WINDOWS_BYTES / table->rank_count;
+    size_t least =
+        node == table_node_of(table, own) ? NODE_WINDOWS_BYTES / node->count : MIN_WINDOW_BYTES;
+
+    return share > least ? share : least;
+}
+
+/* To five messages: one for each executor, and the credit that has yet to return. Within a node a
+ * rendezvous costs little. */
+size_t peer_widen(struct peer *peer, size_t bytes)
+{
+    size_t *growth = &peer->context->p2p.window_growth, left = WINDOW_GROWTH_BYTES - *growth;
+
+    if (!peer->remote || bytes > MAX_GROWN_WINDOW_BYTES / 5 || 5 * bytes <= peer->window)
+        return 0;
+    size_t more = 5 * bytes - peer->window < left ? 5 * bytes - peer->window : left;
+
+    *growth += more;
+    peer->window += more;
+    return more;
+}
 
 struct peer *peer_create(struct context *context, int rank)
 {
@@ -17,7 +37,7 @@ struct peer *peer_create(struct context *context, int rank)
     bool remote = ranks[rank].node != ranks[context->rank].node;
     struct transport *transport = remote ? context->internode : context->intranode;
     struct peer *peer = transport ? calloc(1, sizeof(*peer)) : NULL;
-    size_t share = ALL_WINDOWS_BYTES / context->table->rank_count;
+    struct peer **bucket = &context->p2p.buckets[peer_bucket(rank)];
 
     if (!peer || !(peer->endpoint = transport->ops->connect(transport, rank))) {
         free(peer);
@@ -28,11 +48,12 @@ struct peer *peer_create(struct context *context, int rank)
     peer->context = context;
     peer->rank = rank;
     peer->remote = remote;
-    peer->credit = peer->window = share < MIN_WINDOW_BYTES ? MIN_WINDOW_BYTES : share;
+    peer->credit = peer->window = peer_first_window(context->table, context->rank, rank);
     match_queue_init(&peer->posted);
     match_queue_init(&peer->unexpected);
     match_queue_init(&peer->awaiting_cts);
     TAILQ_INIT(&peer->partial);
     peer->next = context->p2p.peer_list;
-    return context->p2p.peer_list = context->p2p.peers[rank] = peer;
+    peer->next_in_bucket = *bucket;
+    return context->p2p.peer_list = *bucket = peer;
 }

@@ -4,6 +4,15 @@
 
 #include "core/context.h"
 
+/* A window starts from what both ranks know. The receiver may widen that of a remote peer. */
+enum {
+    STEP_WINDOWS_BYTES = 16 << 20, /* shared by all ranks of the step */
+    NODE_WINDOWS_BYTES = 4 << 20,  /* shared by the ranks of the node, if that gives more */
+    MIN_WINDOW_BYTES = 16 << 10,
+    WINDOW_GROWTH_BYTES = 4 << 20, /* for all peers together */
+    MAX_GROWN_WINDOW_BYTES = 5 << 18
+};
+
 TAILQ_HEAD(transfer_list, transfer);
 
 /* See match_queue.h. */
@@ -19,21 +28,45 @@ struct peer {
     int rank;
     bool remote;
     uint32_t last_id;
-    size_t window;     /* limit on eager bytes, which bounds the memory of unexpected messages */
-    size_t credit;     /* what is left of the window for sending */
+    size_t window;     /* limit on the peer's eager bytes, which bounds its unexpected messages */
+    size_t credit;     /* what is left for sending of the window that the peer gives this rank */
     size_t unreturned; /* credit consumed here, and not yet returned to the peer */
     struct match_queue posted;       /* receives whose message has not begun */
     struct match_queue unexpected;   /* messages whose receive has not been posted */
     struct match_queue awaiting_cts; /* rendezvous sends whose RTS has gone */
     struct transfer_list partial;    /* messages of which more is to come */
     int64_t ended_ms;                /* when the peer was first seen to have ended, or 0 */
-    struct peer *next;
+    struct peer *next, *next_in_bucket;
 };
 
 /* If out of memory, fails every communicator and returns NULL. */
 struct peer *peer_create(struct context *context, int rank);
 
+/* The window with which two ranks start. */
+size_t peer_first_window(const struct step_table *table, int own, int rank);
+
+/* Widens the window for messages like one of `bytes`. Returns by how much. */
+size_t peer_widen(struct peer *peer, size_t bytes);
+
+/* Ranks that are a power of two apart get different buckets. */
+static inline unsigned peer_bucket(int rank)
+{
+    return (unsigned)(rank ^ rank >> 10) % PEER_BUCKETS;
+}
+
+/* NULL if the two have not exchanged anything. */
+static inline struct peer *peer_find(const struct context *context, int rank)
+{
+    struct peer *peer = context->p2p.buckets[peer_bucket(rank)];
+
+    while (peer && peer->rank != rank)
+        peer = peer->next_in_bucket;
+    return peer;
+}
+
 static inline struct peer *peer_get(struct context *context, int rank)
 {
-    return context->p2p.peers[rank] ? context->p2p.peers[rank] : peer_create(context, rank);
+    struct peer *peer = peer_find(context, rank);
+
+    return peer ? peer : peer_create(context, rank);
 }

@@ -2,7 +2,7 @@
  * reassembly for all transports.
  *
  * Eager: a message is sent at once while the sender has credit with the peer. The receiver returns
- * the credit as it consumes messages.
+ * the credit as it consumes messages, and gives more to a peer that runs out (see peer.h).
  *
  * Rendezvous: otherwise the sender sends an RTS (request to send), the receiver answers with a CTS
  * (clear to send) once the receive is posted, and the data follows. Messages from buffers worth

@@ -235,6 +235,14 @@ static void fragment_take(struct transfer *transfer, const struct frame *frame, 
         transfer->state = TRANSFER_STAGED;
 }
 
+static void window_widen(struct peer *peer, size_t bytes)
+{
+    size_t more = peer_widen(peer, bytes);
+
+    if (more > 0)
+        control_send(peer, FRAME_CREDIT, &(struct frame){ .total = more });
+}
+
 /* A frame that finds no transfer belongs to a failed communicator, and is dropped. */
 void transfer_deliver(const struct transport_host *host, int rank, const struct frame *frame,
                       const char *payload)
@@ -262,6 +270,7 @@ void transfer_deliver(const struct transport_host *host, int rank, const struct 
             fragment_take(transfer, frame, payload);
         break;
     case FRAME_RTS:
+        window_widen(peer, frame->total);
         if ((transfer = message_begin(peer, frame)) && transfer->batch)
             cts_send(transfer);
         break;
@@ -272,7 +281,7 @@ void transfer_deliver(const struct transport_host *host, int rank, const struct 
         peer->credit += frame->total;
         break;
     case FRAME_QUERY:
-        mismatch_answer_query(peer, &frame->envelope, peer->credit + frame->total == peer->window);
+        mismatch_answer_query(peer, &frame->envelope, peer->credit == frame->total);
         break;
     default:
         break;
@@ -282,7 +291,7 @@ void transfer_deliver(const struct transport_host *host, int rank, const struct 
 char *transfer_target(struct context *context, int rank, const struct frame *frame,
                       struct held_buffer *buffer)
 {
-    const struct transfer *transfer = partial_find(context->p2p.peers[rank], frame);
+    const struct transfer *transfer = partial_find(peer_find(context, rank), frame);
 
     if (!transfer || (frame->kind != FRAME_DATA && (frame->kind != FRAME_EAGER || buffer)))
         return NULL;

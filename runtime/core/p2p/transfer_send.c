@@ -100,14 +100,14 @@ static size_t credit_held(const struct peer *peer)
     return held;
 }
 
-/* The query carries the credit held here, from which the peer can tell that none of its messages is
- * still on the way. A send gives an impossible sum instead, because its data may overtake the
- * query. */
+/* The query carries the credit that the peer has if none of its messages is still on the way. A
+ * send gives an impossible sum instead, because its data may overtake the query. */
 void transfer_query(const struct transfer *transfer)
 {
     struct peer *peer = transfer->peer;
     struct frame query = { transfer->message.frame.envelope,
-                           .total = transfer->receiving ? credit_held(peer) : peer->window + 1 };
+                           .total = transfer->receiving ? peer->window - credit_held(peer)
+                                                        : UINT64_MAX };
 
     control_send(peer, FRAME_QUERY, &query);
 }

@@ -50,12 +50,12 @@ void nccl_builds_stop(struct gpu_context *own)
 static int duplicate_make(struct gcoll_comm *comm, struct gcoll_comm **duplicate)
 {
     struct gpu_context *own = gpu_context_of(comm->context);
-    int *members = comm->members ? malloc(comm->size * sizeof(int)) : NULL;
+    int *members = malloc(comm->size * sizeof(int));
 
-    if (comm->members && !members)
+    if (!members)
         return fail_for_memory();
-    if (members)
-        memcpy(members, comm->members, comm->size * sizeof(int));
+    for (int rank = 0; rank < comm->size; rank++)
+        members[rank] = comm_world_rank(comm, rank);
     context_lock(comm->context);
     int result = comm_make(
         comm->context, id_derive(id_derive(comm->entry.id, DERIVED_FOR_NCCL), comm->gpu->builds++),

@@ -27,7 +27,8 @@ static void *prebuild_run(void *argument)
     bool splits = false;
 
     for (int i = 0; i < own->prebuild_count; i++)
-        world = own->prebuilds[i]->members ? world : own->prebuilds[i];
+        if (own->prebuilds[i] == own->context->comms.prebuilt[PREBUILT_WORLD])
+            world = own->prebuilds[i];
     if (world)
         nccl_build(world, &world->gpu->prebuilt, &splits, &error);
     for (int i = 0; i < own->prebuild_count; i++) {

@@ -1,6 +1,8 @@
 /* Queues the rounds of a schedule as groups of ncclSend and ncclRecv. */
 #include "gpu/nccl/nccl_schedule.h"
 
+#include <limits.h>
+
 #include "core/overlap.h"
 #include "gpu/nccl/nccl_use.h"
 #include "gpu/stream_sink.h"
@@ -10,6 +12,17 @@ enum {
     STAGING_ALIGNMENT = 256
 };
 
+/* NCCL's connections are its own, so the budget of links does not apply. */
+static const struct algorithm *algorithm_without_budget(const struct gcoll_request *request)
+{
+    struct layout layout = request->comm->layout;
+    struct shape shape = request->shape;
+
+    layout_set_budget(&layout, INT_MAX);
+    shape.layout = &layout;
+    return choice_make(&shape, &request->comm->selection).algorithm;
+}
+
 const struct algorithm *nccl_schedule_algorithm(const struct gcoll_request *request)
 {
     switch (request->call.collective) {
@@ -18,6 +31,8 @@ const struct algorithm *nccl_schedule_algorithm(const struct gcoll_request *requ
     case COLLECTIVE_SCATTER:
         return &scatter_direct;
     case COLLECTIVE_ALLTOALL:
+        return request->comm->layout.networked ? algorithm_without_budget(request)
+                                               : &alltoall_pairwise;
     case COLLECTIVE_ALLTOALLV:
         return request->comm->layout.networked ? request->choice.algorithm : &alltoall_pairwise;
     default:
