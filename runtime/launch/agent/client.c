@@ -14,7 +14,7 @@ enum {
 
 struct queued_message {
     STAILQ_ENTRY(queued_message) next;
-    int fd;
+    int fds[MESSAGE_MAX_FDS], fd_count;
     struct message message;
 };
 
@@ -24,7 +24,7 @@ static void outbox_flush(struct client *client)
     int cause = 0;
 
     while ((queued = STAILQ_FIRST(&client->outbox))) {
-        cause = message_send(client->watch.fd, &queued->message, &queued->fd, queued->fd >= 0) < 0
+        cause = message_send(client->watch.fd, &queued->message, queued->fds, queued->fd_count) < 0
                     ? errno
                     : 0;
         if (cause == EAGAIN || cause == ETOOMANYREFS || cause == ENOBUFS)
@@ -45,9 +45,16 @@ static void outbox_retry(struct timer *timer)
 
 void client_send(struct client *client, const struct message *message, int fd)
 {
+    client_send_many(client, message, &fd, fd >= 0);
+}
+
+void client_send_many(struct client *client, const struct message *message, const int *fds,
+                      int count)
+{
     struct queued_message *queued = allocate(sizeof(*queued));
 
-    queued->fd = fd;
+    while (queued->fd_count < count)
+        queued->fds[queued->fd_count++] = *fds++;
     queued->message = *message;
     STAILQ_INSERT_TAIL(&client->outbox, queued, next);
     outbox_flush(client);

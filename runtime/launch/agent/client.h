@@ -30,6 +30,8 @@ void clients_listen(struct clients *clients, int fd);
 
 /* Never blocks. `fd` is -1, or must stay open for as long as the client does. */
 void client_send(struct client *client, const struct message *message, int fd);
+void client_send_many(struct client *client, const struct message *message, const int *fds,
+                      int count);
 
 /* Handles every message that an attached client has sent so far, which may close the client. */
 void client_catch_up(struct client *client);

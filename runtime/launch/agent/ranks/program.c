@@ -164,7 +164,9 @@ static bool attach_reply_send(struct programs *programs, struct client *client,
     if (step->args.task.unasked && rank->number == 0 && rank->programs == 0)
         text_copy(reply.text, sizeof(reply.text), step->plan.transport.downgrade.text);
     memcpy(fds + 2, programs->doorbells, count * sizeof(int));
-    return fds[1] >= 0 && message_send(client->watch.fd, &reply, fds, 2 + count) == 0;
+    if (fds[1] >= 0)
+        client_send_many(client, &reply, fds, 2 + count);
+    return fds[1] >= 0;
 }
 
 void program_attach(struct programs *programs, struct client *client, const struct message *request)
