@@ -148,8 +148,8 @@ static int nodeinfos_deliver(pmix_proc_t proc, struct error *error)
     int fd = nodeinfos ? bytes_seal("gcoll-nodeinfos", nodeinfos, &all) : -1;
 
     if (result == 0 &&
-        (fd < 0 ||
-         message_send(PMIX_AGENT_FD, &(struct message){ .kind = MESSAGE_NODEINFOS }, &fd, 1) < 0))
+        (fd < 0 || message_hand_over(PMIX_AGENT_FD, &(struct message){ .kind = MESSAGE_NODEINFOS },
+                                     &fd, 1) < 0))
         result = error_set(error, "the node infos cannot be handed to the agent");
     return result;
 }

@@ -26,7 +26,8 @@ void agent_client_tell(struct context *context, struct message *message, int fd)
 {
     struct pollfd writable = { .fd = context->agent.fd, .events = POLLOUT };
 
-    while (agent_client_check(context) && message_send(writable.fd, message, &fd, fd >= 0) < 0) {
+    while (agent_client_check(context) &&
+           message_hand_over(writable.fd, message, &fd, fd >= 0) < 0) {
         if (errno != EAGAIN || poll(&writable, 1, SEND_TIMEOUT_MS) == 0) {
             agent_client_lose(context);
             return;

@@ -89,6 +89,19 @@ int message_send(int socket, struct message *message, const int *fds, int fd_cou
     return sendmsg(socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
+int message_hand_over(int socket, struct message *message, const int *fds, int fd_count)
+{
+    const int pause_ms = 10, timeout_ms = 30000;
+
+    for (int waited_ms = 0; message_send(socket, message, fds, fd_count) < 0;
+         waited_ms += pause_ms) {
+        if (errno != ETOOMANYREFS || waited_ms >= timeout_ms)
+            return -1;
+        poll(NULL, 0, pause_ms);
+    }
+    return 0;
+}
+
 static int receive_now(int socket, struct message *message, struct descriptors *descriptors)
 {
     struct iovec data = { message, sizeof(*message) - 1 };

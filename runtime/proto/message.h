@@ -87,6 +87,10 @@ int agent_socket_connect_within(const char *name, int seconds);
 /* Never blocks, and raises no signal. */
 int message_send(int socket, struct message *message, const int *fds, int fd_count);
 
+/* The same, but it waits while the user has more descriptors in flight than a process may open,
+ * which Linux refuses. That happens when many tasks start under a low limit. */
+int message_hand_over(int socket, struct message *message, const int *fds, int fd_count);
+
 /* Returns 1 for a message and 0 at the end; ETIMEDOUT if none came in time. Without `descriptors`,
  * any that came are closed. */
 int message_receive(int socket, struct message *message, struct descriptors *descriptors,

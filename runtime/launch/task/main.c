@@ -98,7 +98,8 @@ static int hello_send(int agent_fd)
     int fd = bytes_seal("gcoll-hello", stream, &bytes);
 
     return fd < 0 ? -1
-                  : message_send(agent_fd, &(struct message){ .kind = MESSAGE_TASK_HELLO }, &fd, 1);
+                  : message_hand_over(agent_fd, &(struct message){ .kind = MESSAGE_TASK_HELLO },
+                                      &fd, 1);
 }
 
 /* gcoll-pmix talks to the agent over the task's connection, and reports its own failures there. */
@@ -140,8 +141,8 @@ static int plan_await(int agent_fd)
         if (descriptors.count > 1 && (!agent_args.task.unasked || agent_args.settings.report) &&
             sealed_map(descriptors.fds[1], 1, &output) == 0)
             fwrite(output.data, 1, output.size, stderr);
-        return message_send(PLAN_FD, &message, descriptors.fds, 1) < 0 ? EXIT_FAILURE
-                                                                       : EXIT_SUCCESS;
+        return message_hand_over(PLAN_FD, &message, descriptors.fds, 1) < 0 ? EXIT_FAILURE
+                                                                            : EXIT_SUCCESS;
     }
     return launch_fail_on_node("the gcoll-agent died during the launch; look in that node's logs");
 }

@@ -42,8 +42,8 @@ int agent_sockets_open(struct agent_sockets *sockets, struct error *error)
 
     if (listener < 0 || socketpair(AF_UNIX, type, 0, control_socket) < 0 ||
         socketpair(AF_UNIX, type, 0, handover) < 0 ||
-        message_send(handover[1], &(struct message){ 0 }, (int[]){ listener, control_socket[1] },
-                     2) < 0) {
+        message_hand_over(handover[1], &(struct message){ 0 },
+                          (int[]){ listener, control_socket[1] }, 2) < 0) {
         result = error_set(error, "cannot make the agent's sockets: %s", strerror(errno));
         fd_close(&control_socket[0]);
         fd_close(&handover[0]);
