@@ -30,7 +30,7 @@ def test_ranks_that_disagree_are_told_both_calls(cluster, build, launcher, scena
     assert_right(cluster.run(f"{launcher} {build('arguments')} {scenario}", timeout=10), 4)
 
 
-@pytest.mark.parametrize("algorithm", ["pairwise", "aggregated", "bruck"])
+@pytest.mark.parametrize("algorithm", ["pairwise", "aggregated", "bruck", "relayed"])
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_alltoallv_counts_that_disagree_are_caught(cluster, build, launcher, algorithm):
     command = f"{launcher} {build('arguments')} other-block"
