@@ -86,7 +86,8 @@ static void layout_release(struct gcoll_comm *comm)
     comm->layout_holders = NULL;
 }
 
-int comm_lay_out(struct gcoll_comm *comm)
+/* Kept out of the code of short calls. */
+__attribute__((cold, noinline)) int comm_lay_out(struct gcoll_comm *comm)
 {
     if (!layout_share(comm) && !layout_make(comm))
         return fail_for_memory();

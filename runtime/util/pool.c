@@ -17,7 +17,7 @@ static int class_of(size_t bytes)
     return bytes <= 1 << SMALLEST_CLASS ? SMALLEST_CLASS : 64 - __builtin_clzll(bytes - 1);
 }
 
-static void *buffer_allocate(struct pool *pool, size_t bytes)
+__attribute__((noinline)) static void *buffer_allocate(struct pool *pool, size_t bytes)
 {
     for (int class = 63; class >= SMALLEST_CLASS; class --) {
         for (struct spare *spare; (spare = pool->spares[class]) &&
