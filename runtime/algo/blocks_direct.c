@@ -47,7 +47,7 @@ static void reduce_scatter_round(const struct phase *phase, int k, struct round 
 /* In step i, members whose indexes add up to i trade blocks. That also works in place. */
 static void pairwise_round(const struct phase *phase, int k, struct round *round)
 {
-    struct window window = window_of(k, phase->group.size);
+    struct window window = { k * phase->width, int_min((k + 1) * phase->width, phase->group.size) };
     int me = phase->group.index, own_step = wrap(2L * me, phase->group.size);
 
     for (int i = window.first; i < window.end; i++)
@@ -120,9 +120,17 @@ static size_t reduce_scatter_scratch(const struct shape *shape, size_t count)
     return shape_keeps_partials(shape) ? count : 0;
 }
 
+/* In place, a block that arrives is staged until the one in its place has left. Ranks need not
+ * agree on the steps in a round, because all take the steps in one order. */
 static void pairwise_plan(struct schedule *schedule)
 {
-    direct_add(schedule, pairwise_round, schedule->shape->layout->size);
+    const struct shape *shape = schedule->shape;
+    int staged = reductions_per_round(shape, schedule->segment.count) - 1;
+    int steps = !shape->in_place ? PEER_WINDOW : staged < 1 ? 1 : int_min(staged, PEER_WINDOW);
+
+    schedule_add(schedule, pairwise_round, divide_up(shape->layout->size, steps),
+                 group_all(shape->layout, 0))
+        ->width = steps;
 }
 
 static void gather_plan(struct schedule *schedule)

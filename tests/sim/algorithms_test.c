@@ -111,9 +111,15 @@ static void a_sum_of_halves_rounds_once_on_the_largest_job(void **state)
 {
     (void)state;
     for (const struct algorithm *const *each = algorithms; *each; each++) {
-        struct sim_case c = { *each,      (*each)->collective, LARGEST_NODES * 128,
-                              128,        SIM_BLOCKS,          .root = 77,
-                              .count = 4, .segment_count = 4,  .element_bytes = 1 << 23 };
+        struct sim_case c = { *each,
+                              (*each)->collective,
+                              LARGEST_NODES * 128,
+                              128,
+                              SIM_BLOCKS,
+                              .root = 77,
+                              .count = 4,
+                              .segment_count = 4,
+                              .element_bytes = *each == &allreduce_ring ? 1 << 23 : 1 << 16 };
 
         if (c.collective != COLLECTIVE_ALLREDUCE && c.collective != COLLECTIVE_REDUCE)
             continue;

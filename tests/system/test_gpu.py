@@ -93,6 +93,7 @@ def test_the_check_fails_without_a_gpu(launch, bundle):  # noqa: F811
     [
         ("srun --gcoll -N2 -n5", ENGINE, "engine", {}, {"IPC", "a reduction kernel"}),
         ("srun --gcoll -N3 -n5 -m cyclic", NCCL, "nccl", RECONNECT, {"ncclAllReduce", "ncclSend"}),
+        ("srun --gcoll -N3 -n5", ENGINE, "engine", {"GCOLL_ALGORITHM": "relayed"}, {"IPC"}),
         (TWO, HIP_ENGINE, "engine", {"DOUBLE_HIP_6": "1"}, {"IPC", "the move kernel"}),
         ("srun --gcoll-nccl-net -N2 -n3", RCCL, "nccl", {}, {"ncclCommInitRank", "the plugin"}),
     ],
