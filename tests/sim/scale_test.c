@@ -3,7 +3,7 @@
  *
  * Ranks differ only by their place in a tree or ring, so a few stand for all: the root, the ranks
  * beside it, and some on other nodes. A node is charged 128 times the links of the worst of them.
- * Small steps count every rank. SCALE_FULL=1 adds sizes, ranks and orders of ranks. */
+ * Small steps count every rank. SCALE_FULL=1 adds ranks and orders of ranks. */
 #include <malloc.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -195,16 +195,13 @@ static void trial_check(const struct step *step, const gcoll_comm *comm, struct 
 
 static void collectives_check(const struct step *step, const gcoll_comm *comm)
 {
-    static const size_t vectors[] = { 8, 64 * KIB, 4 * MIB, 256 * MIB, KIB, MIB, 4096 * MIB };
-    static const size_t blocks[] = { 8, 64, KIB, 20 * KIB, 32, 256, 8 * KIB, 64 * KIB };
+    static const size_t vectors[] = { 8, KIB, 64 * KIB, MIB, 4 * MIB, 256 * MIB, 4096 * MIB };
+    static const size_t blocks[] = { 8, 32, 64, 256, KIB, 8 * KIB, 20 * KIB, 64 * KIB };
 
     for (enum collective each = COLLECTIVE_BROADCAST; each < COLLECTIVE_SEND; each++) {
         bool has_blocks = each > COLLECTIVE_ALLREDUCE;
 
-        for (size_t i = 0; i < (!is_full()   ? 4
-                                : has_blocks ? COUNT_OF(blocks)
-                                             : COUNT_OF(vectors));
-             i++)
+        for (size_t i = 0; i < (has_blocks ? COUNT_OF(blocks) : COUNT_OF(vectors)); i++)
             for (int halves = 0; halves <= collective_reduces(each); halves++)
                 trial_check(
                     step, comm,
