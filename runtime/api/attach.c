@@ -195,7 +195,7 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
 
     if (!table)
         return fail_in_system("map the step table");
-    if (!table_is_sound(table, table_bytes, (uint32_t)rank))
+    if (!table_serves(table, table_bytes, (uint32_t)rank))
         return fail(GCOLL_ERR_LAUNCH, "the step table is damaged; check this node's gcoll "
                                       "installation with `gcoll doctor`");
     int local_count = (int)table_node_of(table, rank)->count;
