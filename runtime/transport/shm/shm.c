@@ -344,23 +344,6 @@ static void shm_disarm(struct transport *transport)
     atomic_fetch_and(&((struct shm *)transport)->inbox->tail, ~(uint64_t)ASLEEP);
 }
 
-static int shm_stalled_by(struct transport *transport)
-{
-    const struct shm *shm = (struct shm *)transport;
-    const struct cell *cell = cell_next(shm);
-
-    if (atomic_load(&shm->inbox->tail) >> 32 == position_cells(shm->head))
-        return -1;
-    for (int local = 0; local < shm->local_count; local++) {
-        struct rank_state *state = shared_state(shm->memory, local);
-
-        if (atomic_load(&state->ended) && atomic_load(&state->writing) == shm->local + 1U &&
-            atomic_load(&cell->stamp) != position_cells(shm->head) + 1)
-            return (int)shm->ranks[local];
-    }
-    return -1;
-}
-
 static bool shm_has_ended(struct endpoint *endpoint)
 {
     struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
@@ -396,8 +379,7 @@ static const struct transport_ops shm_ops = { .connect = shm_connect,
                                               .poll = shm_poll,
                                               .arm = shm_arm,
                                               .disarm = shm_disarm,
-                                              .spin = shm_spin,
-                                              .stalled_by = shm_stalled_by };
+                                              .spin = shm_spin };
 
 struct transport *shm_create(const struct transport_host *host, void *memory)
 {
