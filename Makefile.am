@@ -94,9 +94,10 @@ libgcoll_la_LDFLAGS = $(AM_LDFLAGS) -pthread -version-info 0:0:0 -Wl,-z,nodelete
 	-Wl,--version-script=$(srcdir)/runtime/api/libgcoll.map
 EXTRA_libgcoll_la_DEPENDENCIES = runtime/api/libgcoll.map
 
-noinst_PROGRAMS = examples/hello examples/halo examples/transpose
+noinst_PROGRAMS = examples/hello examples/halo examples/survive examples/transpose
 examples_halo_LDADD = libgcoll.la -lm
 examples_transpose_LDADD = libgcoll.la
+examples_survive_LDADD = libgcoll.la
 examples_hello_LDADD = libgcoll.la
 
 if LAUNCH

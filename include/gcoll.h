@@ -38,7 +38,7 @@
  * change nothing. An error during an operation fails its communicator, on every rank: running
  * requests end, their output is undefined, their buffers are no longer touched, and every later
  * operation returns the first error. The communicator and its requests can still be freed, and
- * other communicators go on. */
+ * other communicators go on. gcoll_comm_shrink gives the ranks that are left a new one. */
 #ifndef GCOLL_H
 #define GCOLL_H
 
@@ -60,7 +60,7 @@ enum {
     GCOLL_ERR_SYSTEM = -5,   /* memory, descriptors or a system call failed */
     GCOLL_ERR_PEER = -6,     /* a rank ended or cannot be reached */
     GCOLL_ERR_MISMATCH = -7, /* ranks made different calls */
-    GCOLL_ERR_ABORTED = -8,  /* a rank called gcoll_comm_abort */
+    GCOLL_ERR_ABORTED = -8,  /* a rank called gcoll_comm_abort or gcoll_comm_shrink */
     GCOLL_ERR_TIMEOUT = -9   /* a deadline passed */
 };
 
@@ -114,6 +114,12 @@ int gcoll_comm_split(gcoll_comm *comm, int color, int key, gcoll_comm **new_comm
 /* Forms a communicator of `ranks` of `comm`, in that order. Only they call it, with equal lists.
  * It does not communicate, and takes no number on `comm`. */
 int gcoll_comm_create(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **new_comm);
+
+/* Every member that lives calls this, whether `comm` has failed or not. It waits for them, and
+ * gives all the same communicator, in the old order, without those that have ended or are lost.
+ * `comm` fails, also for members that still wait on it. A member that dies during the call may be
+ * in the result, which then fails and can be shrunk in turn. */
+int gcoll_comm_shrink(gcoll_comm *comm, gcoll_comm **survivors);
 
 /* Fails the communicator on all its ranks. May be called from any thread. */
 int gcoll_comm_abort(gcoll_comm *comm);

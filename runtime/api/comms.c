@@ -6,6 +6,7 @@
 
 #include "core/comm_make.h"
 #include "core/fault/failure.h"
+#include "core/fault/shrink.h"
 #include "core/progress.h"
 #include "core/rank.h"
 #include "util/bits.h"
@@ -152,6 +153,22 @@ int gcoll_comm_create(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **ne
     if ((result = rank_check(comm->context)) == GCOLL_OK)
         result = create_make(comm, ranks, n, new_comm);
     context_unlock(comm->context);
+    return result;
+}
+
+int gcoll_comm_shrink(gcoll_comm *comm, gcoll_comm **survivors)
+{
+    if (!comm || !survivors)
+        return fail_for_null("gcoll_comm_shrink",
+                             comm ? "the place for the result" : "the communicator");
+    struct context *context = comm->context;
+
+    context_lock(context);
+    int result = rank_check(context);
+
+    if (result == GCOLL_OK)
+        result = shrink_run(comm, survivors);
+    context_unlock(context);
     return result;
 }
 

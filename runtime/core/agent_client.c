@@ -3,11 +3,11 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/stat.h>
 
 #include "core/fault/failure.h"
-#include "util/text.h"
 
 enum {
     SEND_TIMEOUT_MS = 30000
@@ -34,11 +34,13 @@ void agent_client_tell(struct context *context, struct message *message, int fd)
     }
 }
 
-void agent_client_report(struct context *context, uint64_t comm, int code, const char *cause)
+void agent_client_report(struct context *context, uint64_t comm, struct range members, int code,
+                         const char *cause)
 {
     struct message message = { .kind = MESSAGE_COMM_FAILED, .code = code, .comm = comm };
 
-    text_copy(message.text, sizeof(message.text), cause);
+    snprintf(message.text, sizeof(message.text), "%ld-%ld:%ld %.990s", members.first, members.last,
+             members.stride ? members.stride : 1, cause);
     agent_client_tell(context, &message, -1);
 }
 

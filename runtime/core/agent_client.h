@@ -6,12 +6,15 @@
 #pragma once
 
 #include "core/context.h"
+#include "util/ranges.h"
 
 /* Sends the message, with a descriptor unless `fd` is -1. */
 void agent_client_tell(struct context *context, struct message *message, int fd);
 
-/* Has the agents tell the communicator's other ranks that the communicator has failed. */
-void agent_client_report(struct context *context, uint64_t comm, int code, const char *cause);
+/* Has the agents tell the communicator's other ranks that the communicator has failed.
+ * `members` includes the world ranks of all. */
+void agent_client_report(struct context *context, uint64_t comm, struct range members, int code,
+                         const char *cause);
 
 /* The agent no longer answers, so every communicator fails. */
 void agent_client_lose(struct context *context);

@@ -30,8 +30,9 @@ struct gcoll_comm {
 
     struct gcoll_request *recent[COLLECTIVE_COUNT]; /* cached from blocking calls, for reuse */
     struct history history;
-    struct id_map creations;     /* of gcoll_comm_create() */
-    const struct fault *audited; /* the last fault known not to concern this communicator */
+    struct id_map creations; /* of gcoll_comm_create() */
+    unsigned audited_deaths; /* so many are known not to concern this communicator */
+    uint32_t shrinks;        /* that have succeeded */
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];
     struct error cause;

@@ -55,15 +55,18 @@ struct p2p {
     int remote;          /* transfers with other nodes that have not ended */
 };
 
-/* fault/failure.h */
+/* fault/ */
 struct failures {
     bool unsettled;   /* a communicator has failed, and its requests may still run */
     unsigned settled; /* how often such requests have been cancelled */
     int code;         /* of a failure of all communicators, with its cause */
     struct error cause;
     struct id_map comms; /* all that have failed, also those freed or not yet made */
-    struct fault *faults, *last_fault;
-    int64_t stalled_ms; /* since when a dead rank blocks delivery */
+    struct id_map nodes; /* with their faults */
+    struct fault *stragglers;
+    unsigned deaths;       /* faults that are FAULT_KILLED or worse */
+    int64_t comparison_ms; /* when the audit may next look for mismatches */
+    LIST_HEAD(, shrink) shrinks;
 };
 
 /* progress.h */

@@ -200,6 +200,21 @@ void progress_wait(struct gcoll_request *const *requests, int count)
     progress_hand_over(context);
 }
 
+void progress_wait_until(struct context *context, bool (*is_over)(void *argument), void *argument)
+{
+    struct patience patience = { 0 };
+
+    context->progress.waiters++;
+    while (!is_over(argument)) {
+        /* Other requests may keep this thread from ever sleeping, and so from hearing the agent. */
+        progress_test(context, NULL);
+        if (!is_over(argument))
+            wait_step(context, &patience);
+    }
+    context->progress.waiters--;
+    progress_hand_over(context);
+}
+
 void progress_test(struct context *context, const struct gcoll_request *request)
 {
     for (int i = 0; i < TEST_POLLS && (!request || request->running); i++)

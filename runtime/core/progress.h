@@ -15,6 +15,10 @@ int progress_thread_start(struct context *context);
  * release the lock meanwhile. */
 void progress_wait(struct gcoll_request *const *requests, int count);
 
+/* Returns once `is_over` says so, which is asked after every poll and every sleep. May release the
+ * lock meanwhile. */
+void progress_wait_until(struct context *context, bool (*is_over)(void *argument), void *argument);
+
 /* Does what can be done without waiting, and now and then looks for failures. Stops early once
  * `request` has ended, unless that is NULL. */
 void progress_test(struct context *context, const struct gcoll_request *request);

@@ -9,6 +9,8 @@
 
 #include "core/descriptors.h"
 #include "core/fault/failure.h"
+#include "core/fault/fault.h"
+#include "core/fault/shrink.h"
 #include "core/p2p/transfer.h"
 #include "core/progress.h"
 #include "core/selection.h"
@@ -72,8 +74,11 @@ static void message_take(struct context *context, const struct message *message,
     case MESSAGE_COMM_FAILED:
         failure_note(context, message->comm, message->code, message->text);
         break;
-    case MESSAGE_RANK_EXITED:
-    case MESSAGE_RANK_KILLED:
+    case MESSAGE_LEFT_OUT:
+    case MESSAGE_SHRUNK:
+        shrink_take_message(context, message);
+        break;
+    case MESSAGE_RANKS_FAILED:
     case MESSAGE_NODE_LOST:
     case MESSAGE_STRAGGLER:
         fault_note(context, message);

@@ -13,6 +13,7 @@ module gcoll
     public :: c_size_t
     public :: gcoll_last_error, gcoll_comm_get, gcoll_rank, gcoll_size, gcoll_world_rank
     public :: gcoll_comm_split, gcoll_comm_create, gcoll_comm_abort, gcoll_comm_free
+    public :: gcoll_comm_shrink
     public :: gcoll_barrier, gcoll_broadcast, gcoll_reduce, gcoll_allreduce, gcoll_reduce_scatter
     public :: gcoll_allgather, gcoll_alltoall, gcoll_gather, gcoll_scatter
     public :: gcoll_allgatherv, gcoll_alltoallv, gcoll_send, gcoll_recv
@@ -133,6 +134,11 @@ module gcoll
             integer(c_int), value :: n
             type(c_ptr) :: new_comm
         end function
+        integer(c_int) function c_comm_shrink(comm, survivors) bind(c, name='gcoll_comm_shrink')
+            import
+            type(c_ptr), value :: comm
+            type(c_ptr) :: survivors
+        end function
         integer(c_int) function c_barrier(comm, request) bind(c, name='gcoll_barrier')
             import
             type(c_ptr), value :: comm, request
@@ -245,6 +251,13 @@ contains
         type(gcoll_comm), intent(out) :: new_comm
 
         status = noted(c_comm_create(comm%handle, ranks, size(ranks, kind=c_int), new_comm%handle))
+    end function
+
+    integer function gcoll_comm_shrink(comm, survivors) result(status)
+        type(gcoll_comm), intent(in) :: comm
+        type(gcoll_comm), intent(out) :: survivors
+
+        status = noted(c_comm_shrink(comm%handle, survivors%handle))
     end function
 
     integer function gcoll_comm_abort(comm) result(status)

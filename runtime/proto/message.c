@@ -10,6 +10,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "util/clock.h"
@@ -143,6 +144,16 @@ void descriptors_close(struct descriptors *descriptors)
 {
     while (descriptors->count > 0)
         close(descriptors->fds[--descriptors->count]);
+}
+
+void rank_failure_describe(uint32_t rank, const char *node, int status, struct error *text)
+{
+    if (WIFSIGNALED(status))
+        error_format(text, "rank %u on %s was killed by signal %d (%s); see that rank's output",
+                     rank, node, WTERMSIG(status), strsignal(WTERMSIG(status)));
+    else
+        error_format(text, "rank %u on %s exited with status %d; see that rank's output", rank,
+                     node, WEXITSTATUS(status));
 }
 
 bool descriptor_limit_raise(void)

@@ -40,10 +40,17 @@ enum message_kind {
     MESSAGE_LINK,         /* rank, rail, one descriptor */
     MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
     MESSAGE_LINK_FAILED,  /* rank, rail, text */
-    MESSAGE_COMM_FAILED,  /* comm, code, text; either way */
-    MESSAGE_RANK_EXITED,  /* rank, text: with a status other than 0 */
-    MESSAGE_RANK_KILLED,  /* rank, text */
-    MESSAGE_NODE_LOST,    /* rank: any of its ranks; text */
+    /* comm, code, text. To the agent, the text begins with a range that includes all members. */
+    MESSAGE_COMM_FAILED,
+    /* comm: bit i is the rank at `rank + i` in table_order(); code: their status, from wait() */
+    MESSAGE_RANKS_FAILED,
+    MESSAGE_NODE_LOST,   /* rank: any of its ranks; code: 1 if it may have finished; text */
+    MESSAGE_UNREACHABLE, /* rank: the transport has given it up */
+    /* In the next four, `comm` is the agreement's ID, and ranks are those of the communicator. */
+    MESSAGE_SHRINK,         /* rank: the caller; one descriptor: each member's world rank */
+    MESSAGE_SHRINK_OVERDUE, /* the caller will wait no longer */
+    MESSAGE_LEFT_OUT,       /* rank: the first; text: 'a' plus four bits, for each four ranks */
+    MESSAGE_SHRUNK,         /* code, text: the end, after all MESSAGE_LEFT_OUT */
     MESSAGE_STRAGGLERS, /* comm; code: the request's `place` (core/request.h); text: the members */
     MESSAGE_STRAGGLER,  /* comm and code, as asked; rank; text: what it does instead */
     MESSAGE_WARNING,    /* text, for the rank to print */
@@ -94,6 +101,9 @@ int message_receive(int socket, struct message *message, struct descriptors *des
                     int timeout_ms);
 
 void descriptors_close(struct descriptors *descriptors);
+
+/* Words how a rank's task has failed. `status` is as from wait(). */
+void rank_failure_describe(uint32_t rank, const char *node, int status, struct error *text);
 
 /* Lifts the soft limit on descriptors to the hard one. False if it was there already. */
 bool descriptor_limit_raise(void);

@@ -35,6 +35,8 @@ static void wire_flush(struct wire *wire)
     size_t left = wire->output_bytes - wire->written;
     ssize_t bytes = send(wire->watch.fd, wire->output + wire->written, left, MSG_NOSIGNAL);
 
+    if (bytes < 0 && errno != EAGAIN && !wire->cause)
+        wire->cause = errno;
     wire->written += bytes >= 0 ? (size_t)bytes : errno == EAGAIN ? 0 : left;
     if (wire->written == wire->output_bytes) {
         free(wire->output);
@@ -70,7 +72,7 @@ static void wire_read(struct wire *wire)
 
     if (bytes <= 0) {
         if (bytes == 0 || errno != EAGAIN)
-            wire->handler->ended(wire, bytes ? errno : 0);
+            wire->handler->ended(wire, bytes ? errno : wire->cause);
         return;
     }
     wire->received += bytes;

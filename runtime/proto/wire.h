@@ -34,6 +34,7 @@ struct wire {
     char *record;
     char *output; /* of which `written` bytes have left */
     size_t output_bytes, written;
+    int cause; /* of the first write that failed, which takes the error from the socket */
 };
 
 /* The proof lies right behind the `bytes` of `data`. It holds only for the same `kind`. */

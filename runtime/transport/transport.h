@@ -90,11 +90,9 @@ struct transport_ops {
     int (*arm)(struct transport *transport);
 
     /* The rest are optional, but for `abandon`. First those within a node: after the sleep; a short
-     * wait that ends as soon as a fragment has come; a rank whose death blocks all delivery, or -1.
-     */
+     * wait that ends as soon as a fragment has come. */
     void (*disarm)(struct transport *transport);
     void (*spin)(struct transport *transport);
-    int (*stalled_by)(struct transport *transport);
 
     /* Between nodes: returns once no NIC stores anything more in the holder's buffers. */
     void (*cancel_reads)(struct transport *transport, const void *holder);

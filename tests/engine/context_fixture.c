@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "core/comm_make.h"
-#include "core/fault/failure.h"
+#include "core/fault/fault.h"
 #include "core/prebuilt.h"
 #include "core/rank.h"
 
@@ -105,8 +105,7 @@ void context_close(struct context *context)
     p2p_free(&context->p2p);
     assert(context->pool.kept_bytes == 0);
     id_map_free(&context->failures.comms);
-    for (struct fault *fault; (fault = context->failures.faults); free(fault))
-        context->failures.faults = fault->next;
+    faults_free(context);
     close(context->agent.fd);
     close(context->host.epoll_fd);
     pthread_cond_destroy(&context->progress.changed);

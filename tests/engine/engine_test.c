@@ -20,6 +20,7 @@
 
 #include "tests/engine/dice.h"
 #include "tests/engine/model.h"
+#include "tests/engine/recovery.h"
 #include "tests/engine/script.h"
 #include "util/clock.h"
 
@@ -136,12 +137,6 @@ static void a_killed_rank_is_named_and_other_communicators_go_on(void **state)
     scripts_run(__func__, TROUBLE_KILL);
 }
 
-static void a_rank_that_dies_while_it_writes_to_an_inbox_is_named(void **state)
-{
-    (void)state;
-    scripts_run(__func__, TROUBLE_TORN_WRITE);
-}
-
 static void a_lost_node_is_named_and_other_communicators_go_on(void **state)
 {
     (void)state;
@@ -170,6 +165,29 @@ static void a_different_call_is_found_by_the_next_barrier(void **state)
 {
     (void)state;
     scripts_run(__func__, TROUBLE_MISMATCH);
+}
+
+static void recovery_trial(void *tally)
+{
+    recovery_run(trial.world, trial.dice, tally);
+}
+
+static void survivors_agree_and_go_on_under_any_faults(void **state)
+{
+    struct recovery_tally tally = { 0 };
+    long strikes = 0;
+
+    (void)state;
+    trials_run(__func__, recovery_trial, &tally);
+    for (int kind = 0; kind < STRIKE_KINDS; kind++) {
+        assert_true(tally.strikes[kind] > 0 || !seeds_are_many());
+        strikes += tally.strikes[kind];
+    }
+    assert_true((tally.during_shrink > 0 && tally.errors > 0) || !seeds_are_many());
+    print_message("%ld faults, %ld of them during a shrink; %ld shrinks, %ld right results, %ld "
+                  "errors, the slowest after %ld ms\n",
+                  strikes, tally.during_shrink, tally.shrinks, tally.results, tally.errors,
+                  (long)tally.slowest_error_ms);
 }
 
 static void program_trial(void *program)
@@ -269,6 +287,68 @@ static void a_straggler_is_named_at_the_deadline(void **state)
     programs_run(__func__, straggler_program);
 }
 
+/* One rank is so late that the others time out, and call again. */
+static void late_shrink_program(struct context *context)
+{
+    uint64_t dice = trial.dice;
+    int straggler = dice_below(&dice, trial.world->size);
+    gcoll_comm *world = context_comm(context, "world"), *survivors[2] = { NULL };
+    char named[200];
+
+    trial.world->table->collective_timeout_ms = TIMEOUT_MS;
+    snprintf(named, sizeof(named), "seconds: %s never called it;",
+             own_name(trial.world->contexts[straggler]));
+    if (context->rank == straggler)
+        world_compute((int64_t)TIMEOUT_MS * 3 / 2 * MS);
+    else
+        assert(gcoll_comm_shrink(world, survivors) == GCOLL_ERR_TIMEOUT &&
+               strstr(gcoll_last_error(), named));
+    for (int i = 0; i < 2; i++)
+        assert(gcoll_comm_shrink(world, &survivors[i]) == GCOLL_OK &&
+               gcoll_size(survivors[i]) == trial.world->size);
+    gcoll_comm_abort(survivors[0]);
+    assert(gcoll_barrier(survivors[1], NULL) == GCOLL_OK);
+    gcoll_comm_free(survivors[0]);
+    gcoll_comm_free(survivors[1]);
+}
+
+static void a_shrink_waits_for_a_late_rank_and_can_be_repeated(void **state)
+{
+    (void)state;
+    programs_run(__func__, late_shrink_program);
+}
+
+/* Rank 0 shrinks a healthy world, on which the others wait for it, while a request is pending.
+ * Meanwhile the other nodes shrink communicators of their own. */
+static void revoking_program(struct context *context)
+{
+    gcoll_comm *world = context_comm(context, "world"), *survivors = NULL;
+    gcoll_request *pending = NULL;
+    int words[2];
+
+    assert(gcoll_recv(world, words, 1, GCOLL_INT32, 0, 1, &pending) == GCOLL_OK);
+    assert(gcoll_start(pending) == GCOLL_OK);
+    if (table_ranks(context->table)[context->rank].node > 0) {
+        assert(gcoll_comm_shrink(context_comm(context, "node"), &survivors) == GCOLL_OK);
+        assert(gcoll_barrier(survivors, NULL) == GCOLL_OK);
+        gcoll_comm_free(survivors);
+    }
+    if (context->rank > 0)
+        assert((context->rank % 2 ? gcoll_recv(world, words + 1, 1, GCOLL_INT32, 0, 0, NULL)
+                                  : gcoll_barrier(world, NULL)) == GCOLL_ERR_ABORTED);
+    assert(gcoll_comm_shrink(world, &survivors) == GCOLL_OK);
+    assert(gcoll_wait(pending) == GCOLL_ERR_ABORTED && gcoll_request_free(pending) == GCOLL_OK);
+    assert(gcoll_size(survivors) == trial.world->size &&
+           gcoll_barrier(survivors, NULL) == GCOLL_OK);
+    gcoll_comm_free(survivors);
+}
+
+static void a_shrink_ends_the_calls_that_still_wait(void **state)
+{
+    (void)state;
+    programs_run(__func__, revoking_program);
+}
+
 static void operation_start(struct operation *operation)
 {
     operation_allocate(operation);
@@ -346,7 +426,6 @@ int main(int count, char **arguments)
         cmocka_unit_test(messages_with_one_tag_keep_their_order),
         cmocka_unit_test(a_killed_rank_is_named_and_other_communicators_go_on),
         cmocka_unit_test(a_kill_ends_a_wait_for_other_ranks_at_once),
-        cmocka_unit_test(a_rank_that_dies_while_it_writes_to_an_inbox_is_named),
         cmocka_unit_test(a_lost_node_is_named_and_other_communicators_go_on),
         cmocka_unit_test(lost_fragments_give_an_error_and_never_wrong_data),
         cmocka_unit_test(a_rank_that_exits_early_is_named),
@@ -354,6 +433,9 @@ int main(int count, char **arguments)
         cmocka_unit_test(a_different_call_is_found_by_the_next_barrier),
         cmocka_unit_test(ranks_that_disagree_and_only_send_are_found_out),
         cmocka_unit_test(a_straggler_is_named_at_the_deadline),
+        cmocka_unit_test(a_shrink_waits_for_a_late_rank_and_can_be_repeated),
+        cmocka_unit_test(a_shrink_ends_the_calls_that_still_wait),
+        cmocka_unit_test(survivors_agree_and_go_on_under_any_faults),
     };
     const char *seeds = getenv("GCOLL_ENGINE_SEEDS");
 

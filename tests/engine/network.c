@@ -46,6 +46,7 @@ struct channel {
     int in_flight;
     int ordered_waiting;    /* ordered messages that have not been taken */
     int64_t ordered_due_ns; /* of the last ordered fragment */
+    int64_t stalled_ns;     /* nothing arrives before */
     unsigned blocked_pass;
     bool broken;
 };
@@ -59,7 +60,6 @@ struct port {
     TAILQ_HEAD(inbox, fragment) inbox;
     int64_t sends_due_ns, report_due_ns;
     int broken_rank;
-    int stalled_by; /* or -1 */
     unsigned pass;
     struct held_buffer registrations[MAX_REGISTRATIONS];
     int registration_count;
@@ -69,7 +69,7 @@ struct member {
     struct context *context;
     struct port ports[2];
     int kill_countdown, break_countdown;
-    bool ended, killed;
+    bool ended, killed, lost, in_broken_pair;
 };
 
 struct network {
@@ -165,12 +165,9 @@ static void member_kill(struct member *member)
     const uint32_t *neighbours = table_order(context->table) + node->first;
 
     member->killed = true;
-    member->ended = network->death != DEATH_OF_NODE;
+    member->ended |= network->death != DEATH_OF_NODE && !member->lost;
     for (uint32_t i = 0; i < node->count && network->death == DEATH_OF_NODE; i++)
-        network->members[neighbours[i]].killed = true;
-    if (network->death == DEATH_IN_WRITE && node->count > 1)
-        network->members[neighbours[(context->local + 1) % node->count]].ports[0].stalled_by =
-            context->rank;
+        network->members[neighbours[i]].killed = network->members[neighbours[i]].lost = true;
 }
 
 static void member_count_fragment(struct member *member)
@@ -182,14 +179,15 @@ static void member_count_fragment(struct member *member)
 /* The next fragment that can be delivered, whenever it is due. */
 static struct fragment *inbox_next(const struct port *port)
 {
-    return port->member->killed || port->stalled_by >= 0 ? NULL : TAILQ_FIRST(&port->inbox);
+    return port->member->killed ? NULL : TAILQ_FIRST(&port->inbox);
 }
 
 static void channel_break(struct channel *channel)
 {
     struct network *network = channel->from->network;
 
-    channel->broken = true;
+    channel->broken = channel->from->member->in_broken_pair = true;
+    channel->to->member->in_broken_pair = true;
     channel->to->broken_rank = port_rank(channel->from);
     channel->from->broken_rank = network->broken_peer = port_rank(channel->to);
     channel->to->report_due_ns = clock_ns() + dice_below(&network->dice, MAX_REPORT_NS);
@@ -202,6 +200,8 @@ static bool fragment_is_lost(struct channel *channel, bool ordered)
     struct member *sender = channel->from->member;
     struct network *network = channel->from->network;
 
+    if (channel->stalled_ns == NEVER)
+        return channel->broken = true;
     if (sender->break_countdown > 0 && channel->from != channel->to && !network->settling &&
         --sender->break_countdown == 0) {
         channel_break(channel);
@@ -266,6 +266,8 @@ static void send_advance(struct send *send)
                 return;
             due_ns = arrival_draw(network);
         }
+        if (due_ns < channel->stalled_ns && channel->stalled_ns != NEVER)
+            due_ns = channel->stalled_ns;
         if (outgoing->ordered && due_ns < channel->ordered_due_ns)
             due_ns = channel->ordered_due_ns;
         if (outgoing->ordered)
@@ -378,7 +380,8 @@ static bool channel_has_ended(struct endpoint *endpoint)
 {
     const struct channel *incoming = channel_reverse(endpoint);
 
-    return incoming->from->member->ended && incoming->in_flight == 0;
+    return incoming->stalled_ns != NEVER && incoming->from->member->ended &&
+           incoming->in_flight == 0;
 }
 
 static void fragment_free(struct fragment *fragment)
@@ -495,11 +498,6 @@ static int port_arm(struct transport *transport)
     return port_poll(transport, 0) ? 0 : -1;
 }
 
-static int port_stalled_by(struct transport *transport)
-{
-    return ((struct port *)transport)->stalled_by;
-}
-
 static void port_cancel_reads(struct transport *transport, const void *holder)
 {
     struct fragment *fragment;
@@ -554,7 +552,6 @@ static void member_init(struct network *network, struct member *member, struct c
     static const struct transport_ops ops = { .connect = port_connect,
                                               .poll = port_poll,
                                               .arm = port_arm,
-                                              .stalled_by = port_stalled_by,
                                               .cancel_reads = port_cancel_reads,
                                               .deregister = port_deregister };
 
@@ -563,7 +560,6 @@ static void member_init(struct network *network, struct member *member, struct c
         *port = (struct port){ .transport = { .ops = &ops, .name = "test", .spin_polls = 1 },
                                .network = network,
                                .member = member,
-                               .stalled_by = -1,
                                .sends_due_ns = NEVER,
                                .report_due_ns = NEVER };
         TAILQ_INIT(&port->sends);
@@ -687,9 +683,25 @@ void network_kill_after(struct network *network, int rank, int fragments, enum d
         member_kill(&network->members[rank]);
 }
 
-enum death network_death(const struct network *network)
+bool network_has_lost(const struct network *network, int rank)
 {
-    return network->death;
+    return network->members[rank].lost;
+}
+
+void network_stall(struct network *network, int node, int64_t ns)
+{
+    const struct table_rank *ranks = table_ranks(network->members[0].context->table);
+    int64_t until_ns = ns == NEVER ? NEVER : clock_ns() + ns;
+
+    for (int from = 0; from < network->size; from++) {
+        for (int to = 0; to < network->size; to++) {
+            struct channel *channel = channel_between(network, from, to);
+
+            if (((int)ranks[from].node == node) != ((int)ranks[to].node == node) &&
+                channel->stalled_ns < until_ns)
+                channel->stalled_ns = until_ns;
+        }
+    }
 }
 
 bool network_has_killed(const struct network *network, int rank)
@@ -705,6 +717,17 @@ void network_break_after(struct network *network, int rank, int fragments)
 int network_broken_peer(const struct network *network)
 {
     return network->broken_peer;
+}
+
+bool network_is_in_broken_pair(const struct network *network, int rank)
+{
+    return network->members[rank].in_broken_pair;
+}
+
+void network_break_no_more(struct network *network)
+{
+    for (int rank = 0; rank < network->size; rank++)
+        network->members[rank].break_countdown = 0;
 }
 
 bool network_has_registered(const struct network *network, int rank, const void *start,

@@ -7,13 +7,11 @@
 #pragma once
 
 #include "tests/engine/context_fixture.h"
-
-#define NEVER INT64_MAX
+#include "tests/engine/virtual_clock.h"
 
 enum death {
     DEATH_OF_RANK,
-    DEATH_IN_WRITE, /* which blocks the inbox of the next rank on the node, if there is one */
-    DEATH_OF_NODE,  /* with all its ranks, whose links never close */
+    DEATH_OF_NODE, /* with all its ranks, whose links never close */
 };
 
 /* Gives each context its transports. */
@@ -34,13 +32,20 @@ void network_end(struct network *network, int rank);
  * leaves or reaches it, so a message may be cut short. */
 void network_kill_after(struct network *network, int rank, int fragments, enum death death);
 bool network_has_killed(const struct network *network, int rank);
-enum death network_death(const struct network *network);
+/* Whether its whole node died with it. */
+bool network_has_lost(const struct network *network, int rank);
+
+/* Nothing gets to or from the node's ranks for so long. With NEVER, fragments are lost unnoticed.
+ */
+void network_stall(struct network *network, int node, int64_t ns);
 
 /* Once the rank has sent so many more fragments, its next is lost, and others to the same peer may
  * follow. Both ends hear a little later that the other is `broken`. */
 void network_break_after(struct network *network, int rank, int fragments);
 /* That peer, or -1. */
 int network_broken_peer(const struct network *network);
+bool network_is_in_broken_pair(const struct network *network, int rank);
+void network_break_no_more(struct network *network);
 
 /* Whether the transport may still read or write any of these bytes. */
 bool network_uses(const struct network *network, int rank, const void *start, size_t bytes);

@@ -78,7 +78,7 @@ static bool error_names(int rank, const char *sequel)
 
 static bool trouble_concerns(const struct player *player, const gcoll_comm *comm)
 {
-    if (script.trouble == TROUBLE_TORN_WRITE || script.trouble == TROUBLE_NODE_LOST)
+    if (script.trouble == TROUBLE_NODE_LOST)
         return comm_has_node(comm, table_node_of(script.world->table, script.victim));
     if (script.trouble == TROUBLE_NONE || !comm_has(comm, script.victim))
         return false;
@@ -90,14 +90,13 @@ static bool trouble_concerns(const struct player *player, const gcoll_comm *comm
 static bool error_fits_trouble(int code)
 {
     int victim = script.victim;
-    char lost[NODE_NAME_BYTES + 16];
+    char lost[NODE_NAME_BYTES + 32];
 
     switch (script.trouble) {
     case TROUBLE_KILL:
-    case TROUBLE_TORN_WRITE:
         return code == GCOLL_ERR_PEER && error_names(victim, "was killed");
     case TROUBLE_NODE_LOST:
-        snprintf(lost, sizeof(lost), "%s is lost",
+        snprintf(lost, sizeof(lost), "%s, the node of rank",
                  table_node_of(script.world->table, victim)->name);
         return code == GCOLL_ERR_PEER && strstr(gcoll_last_error(), lost);
     case TROUBLE_LOSS:
@@ -377,9 +376,9 @@ static gcoll_comm *mixed_comm_make(struct player *player)
 /* False if the rank exits instead. */
 static bool rounds_play(struct player *player)
 {
-    static const enum death deaths[] = { [TROUBLE_KILL] = DEATH_OF_RANK,
-                                         [TROUBLE_TORN_WRITE] = DEATH_IN_WRITE,
-                                         [TROUBLE_NODE_LOST] = DEATH_OF_NODE };
+    static const enum death deaths[] = {
+        [TROUBLE_KILL] = DEATH_OF_RANK, [TROUBLE_NODE_LOST] = DEATH_OF_NODE
+    };
     struct network *network = script.world->network;
 
     for (int round = 0; round < ROUNDS; round++) {

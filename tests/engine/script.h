@@ -13,9 +13,8 @@
 enum trouble {
     TROUBLE_NONE,
     TROUBLE_KILL,
-    TROUBLE_TORN_WRITE, /* a kill that blocks a neighbour's inbox, and so all its communicators */
-    TROUBLE_NODE_LOST,  /* the victim's */
-    TROUBLE_LOSS,       /* of fragments from the victim to one peer */
+    TROUBLE_NODE_LOST, /* the victim's */
+    TROUBLE_LOSS,      /* of fragments from the victim to one peer */
     TROUBLE_EXIT,
     TROUBLE_ABORT,
     TROUBLE_MISMATCH,

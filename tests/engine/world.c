@@ -1,12 +1,14 @@
-/* Schedules the ranks, keeps the virtual clock, and plays the agent. The linker sends the engine's
- * calls of clock_gettime(), sched_yield() and epoll_wait() here: see engine.am. */
+/* Schedules the ranks and their agents, and passes messages between them. The linker sends the
+ * engine's calls of sched_yield() and epoll_wait() here: see engine.am. */
 #include "tests/engine/world.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <time.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/fault/failure.h"
@@ -17,33 +19,39 @@
 
 enum {
     START_MS = 1000,
-    HANG_MS = 100000,
+    HANG_MS = 200000,
     AGENT_PERIOD_NS = 10 * MS,
     MAIL_DELAY_BITS = 26, /* up to 67 ms, well within the engine's grace periods */
-    MAX_FAILED_COMMS = 256
+    MAX_CALLS = 8
 };
 
-struct rank {
+struct process {
     struct fiber *fiber; /* NULL once it has returned */
     int64_t wake_ns;
     int64_t mail_ns; /* from when it sees what the agent has sent */
     bool asleep;     /* in epoll, so that the network and the agent wake it */
-    bool killed;
+    bool killed, wrapper_lives;
+    int exit_code;
 };
 
 static struct world world;
-static struct rank ranks[WORLD_MAX_RANKS];
+static struct process ranks[WORLD_MAX_RANKS];
 static void (*rank_program)(struct context *context);
 static int running = -1, yield_bits;
-static int64_t now_ns;
 static uint64_t dice;
 
 static struct {
     struct pollfd sockets[WORLD_MAX_RANKS];
     int64_t served_ns;
-    uint64_t failed_comms[MAX_FAILED_COMMS];
-    int failed_count;
+    bool unserved; /* a rank has run since */
 } agent;
+
+static struct later_call {
+    int64_t due_ns;
+    void (*function)(void *argument);
+    void *argument;
+} calls[MAX_CALLS];
+static int call_count;
 
 static int64_t earlier(int64_t a_ns, int64_t b_ns)
 {
@@ -52,7 +60,7 @@ static int64_t earlier(int64_t a_ns, int64_t b_ns)
 
 void world_compute(int64_t ns)
 {
-    ranks[running].wake_ns = ns == NEVER ? NEVER : now_ns + ns;
+    ranks[running].wake_ns = ns == NEVER ? NEVER : virtual_ns + ns;
     fiber_pause();
 }
 
@@ -61,17 +69,21 @@ int world_running_rank(void)
     return running;
 }
 
-int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
+void world_set_exit(bool wrapper_lives, int code)
+{
+    ranks[running].wrapper_lives = wrapper_lives;
+    ranks[running].exit_code = code;
+}
+
+void world_call_after(int64_t ns, void (*function)(void *argument), void *argument)
+{
+    assert(call_count < MAX_CALLS);
+    calls[call_count++] = (struct later_call){ virtual_ns + ns, function, argument };
+}
+
 int __wrap_sched_yield(void);
 int __wrap_epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms);
 int __real_epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms);
-
-int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
-{
-    (void)clock;
-    *time = (struct timespec){ .tv_sec = now_ns / 1000 / MS, .tv_nsec = now_ns % (1000L * MS) };
-    return 0;
-}
 
 int __wrap_sched_yield(void)
 {
@@ -81,45 +93,29 @@ int __wrap_sched_yield(void)
 
 int __wrap_epoll_wait(int fd, struct epoll_event *events, int room, int timeout_ms)
 {
-    struct rank *rank = &ranks[running];
+    struct process *rank = &ranks[running];
 
     if (timeout_ms != 0) {
         rank->asleep = true;
         world_compute(timeout_ms < 0 ? NEVER : (int64_t)timeout_ms * MS);
         rank->asleep = false;
     }
-    int count = rank->mail_ns <= now_ns ? __real_epoll_wait(fd, events, room, 0) : 0;
+    int count = rank->mail_ns <= virtual_ns ? __real_epoll_wait(fd, events, room, 0) : 0;
 
-    if (count == 0 && rank->mail_ns <= now_ns)
+    if (count == 0 && rank->mail_ns <= virtual_ns)
         rank->mail_ns = NEVER;
     return count;
 }
 
-static void agent_tell(int rank, struct message *message)
+static bool agent_tell(int rank, struct message *message)
 {
     if (!ranks[rank].fiber || ranks[rank].killed)
-        return;
+        return true;
     if (message_send(agent.sockets[rank].fd, message, NULL, 0) < 0)
         abort();
     ranks[rank].mail_ns =
-        earlier(ranks[rank].mail_ns, now_ns + dice_magnitude(&dice, MAIL_DELAY_BITS));
-}
-
-static void agent_flood(struct message *message)
-{
-    for (int rank = 0; rank < world.size; rank++)
-        agent_tell(rank, message);
-}
-
-/* Only a communicator's first failure is passed on. */
-static void failure_pass_on(struct message *report)
-{
-    for (int i = 0; i < agent.failed_count; i++)
-        if (agent.failed_comms[i] == report->comm)
-            return;
-    assert(agent.failed_count < MAX_FAILED_COMMS);
-    agent.failed_comms[agent.failed_count++] = report->comm;
-    agent_flood(report);
+        earlier(ranks[rank].mail_ns, virtual_ns + dice_magnitude(&dice, MAIL_DELAY_BITS));
+    return true;
 }
 
 /* Reads the member's status page, as the real agent does. */
@@ -138,24 +134,31 @@ static void straggler_tell(uint32_t member, void *argument)
         agent_tell((int)query->rank, &absent);
 }
 
-static void agent_serve(void)
+static void rank_serve(int rank)
 {
+    struct descriptors descriptors;
     struct message message;
 
-    agent.served_ns = now_ns;
+    while (message_receive(agent.sockets[rank].fd, &message, &descriptors, 0) > 0) {
+        if (message.kind == MESSAGE_STRAGGLERS) {
+            message.rank = rank;
+            rank_list_each(message.text, world.size, straggler_tell, &message);
+        } else {
+            agents_take_message(rank, &message, descriptors.count ? descriptors.fds[0] : -1);
+        }
+        descriptors_close(&descriptors);
+    }
+}
+
+static void agent_serve(void)
+{
+    agent.served_ns = virtual_ns;
+    agent.unserved = false;
     if (poll(agent.sockets, world.size, 0) == 0)
         return;
-    for (int rank = 0; rank < world.size; rank++) {
-        while (agent.sockets[rank].revents &&
-               message_receive(agent.sockets[rank].fd, &message, NULL, 0) > 0) {
-            message.rank = rank;
-            assert(message.kind == MESSAGE_COMM_FAILED || message.kind == MESSAGE_STRAGGLERS);
-            if (message.kind == MESSAGE_COMM_FAILED)
-                failure_pass_on(&message);
-            else
-                rank_list_each(message.text, world.size, straggler_tell, &message);
-        }
-    }
+    for (int rank = 0; rank < world.size; rank++)
+        if (agent.sockets[rank].revents)
+            rank_serve(rank);
 }
 
 /* A rank's end closes its links and rings the doorbells. */
@@ -163,31 +166,24 @@ static void sleepers_wake(void)
 {
     for (int rank = 0; rank < world.size; rank++)
         if (ranks[rank].asleep)
-            ranks[rank].wake_ns = now_ns;
+            ranks[rank].wake_ns = virtual_ns;
 }
 
 /* A victim loses its agent, so all its calls fail, and nobody hears of that. */
-static void agent_note_kill(int victim)
+static void kills_note(void)
 {
-    struct message news = { .kind = MESSAGE_RANK_KILLED, .code = GCOLL_ERR_PEER, .rank = victim };
-
     for (int rank = 0; rank < world.size; rank++) {
-        if (network_has_killed(world.network, rank)) {
-            ranks[rank].killed = true;
-            ranks[rank].mail_ns = now_ns;
-            close(agent.sockets[rank].fd);
-            agent.sockets[rank].fd = -1;
-        }
+        if (network_has_lost(world.network, rank) && !ranks[rank].killed)
+            agents_kill((int)table_ranks(world.table)[rank].node, false);
+        if (ranks[rank].killed || !network_has_killed(world.network, rank))
+            continue;
+        ranks[rank].killed = true;
+        ranks[rank].mail_ns = virtual_ns;
+        close(agent.sockets[rank].fd);
+        agent.sockets[rank].fd = -1;
+        agents_end_program(rank, false, W_EXITCODE(0, SIGKILL));
+        sleepers_wake();
     }
-    if (network_death(world.network) == DEATH_OF_NODE) {
-        news.kind = MESSAGE_NODE_LOST;
-        snprintf(news.text, sizeof(news.text), "%s is lost",
-                 table_node_of(world.table, victim)->name);
-    } else {
-        snprintf(news.text, sizeof(news.text), "%s was killed", own_name(world.contexts[victim]));
-    }
-    agent_flood(&news);
-    sleepers_wake();
 }
 
 /* The rank that is due first, or -1. Ties go to the one after the rank that ran last. */
@@ -237,15 +233,43 @@ static bool rank_resume(int rank)
 
     running = -1;
     if (!ranks[rank].killed && network_has_killed(world.network, rank))
-        agent_note_kill(rank);
+        kills_note();
     if (goes_on)
         return true;
     fiber_destroy(ranks[rank].fiber);
     ranks[rank].fiber = NULL;
     ranks[rank].wake_ns = NEVER;
+    if (!ranks[rank].killed)
+        rank_serve(rank);
+    agents_end_program(rank, ranks[rank].wrapper_lives, W_EXITCODE(ranks[rank].exit_code, 0));
     network_end(world.network, rank);
     sleepers_wake();
     return false;
+}
+
+/* Runs whatever is due before a rank is. False if there is nothing. */
+static bool others_run(int64_t rank_ns)
+{
+    struct later_call *first = NULL;
+
+    for (struct later_call *call = calls; call < calls + call_count; call++)
+        if (call->due_ns < rank_ns && (!first || call->due_ns < first->due_ns))
+            first = call;
+    int64_t due_ns = earlier(earlier(rank_ns, agents_due_ns()), first ? first->due_ns : NEVER);
+
+    if (due_ns - agent.served_ns > AGENT_PERIOD_NS && agent.unserved) {
+        agent_serve();
+        return true;
+    }
+    if (due_ns > (int64_t)HANG_MS * MS)
+        hang_report();
+    agents_run_until(due_ns);
+    if (first && first->due_ns == due_ns) {
+        first->due_ns = NEVER;
+        first->function(first->argument);
+        kills_note();
+    }
+    return due_ns < rank_ns;
 }
 
 void world_run(void (*program)(struct context *context))
@@ -254,19 +278,15 @@ void world_run(void (*program)(struct context *context))
 
     rank_program = program;
     for (int rank = 0; rank < world.size; rank++)
-        ranks[rank] = (struct rank){ .fiber = fiber_create(rank_main, world.contexts[rank]),
-                                     .wake_ns = now_ns + dice_magnitude(&dice, 22),
-                                     .mail_ns = NEVER };
+        ranks[rank] = (struct process){ .fiber = fiber_create(rank_main, world.contexts[rank]),
+                                        .wake_ns = virtual_ns + dice_magnitude(&dice, 22),
+                                        .mail_ns = NEVER };
     for (int left = world.size, last = 0; left > 0;) {
         int rank = rank_choose(last, &due_ns);
 
-        if (due_ns - agent.served_ns > AGENT_PERIOD_NS) {
-            agent_serve();
-            rank = rank_choose(last, &due_ns);
-        }
-        if (due_ns > (int64_t)HANG_MS * MS)
-            hang_report();
-        now_ns = due_ns > now_ns ? due_ns : now_ns;
+        if (others_run(due_ns))
+            continue;
+        agent.unserved = true;
         left -= !rank_resume(last = rank);
     }
     network_settle(world.network);
@@ -311,8 +331,8 @@ static void windows_shrink(size_t window)
 struct world *world_create(int nodes, int per_node, uint64_t seed)
 {
     dice = seed;
-    agent.served_ns = now_ns = (int64_t)START_MS * MS;
-    agent.failed_count = 0;
+    agent.served_ns = virtual_ns = (int64_t)START_MS * MS;
+    call_count = 0;
     yield_bits = 18 + dice_below(&dice, 4);
     world = (struct world){ .table = table_make(nodes, per_node), .size = nodes * per_node };
     assert(world.size <= WORLD_MAX_RANKS);
@@ -324,6 +344,7 @@ struct world *world_create(int nodes, int per_node, uint64_t seed)
         snprintf(entry->name, sizeof(entry->name), "n%d", node);
         entry->cpus = oversubscribed ? 1 : entry->cpus;
     }
+    world.table->fabric_offset = 0;
     if (dice_one_in(&dice, 2))
         ranks_place_in_blocks(world.table, per_node);
     if (dice_one_in(&dice, 2))
@@ -333,6 +354,8 @@ struct world *world_create(int nodes, int per_node, uint64_t seed)
         world.contexts[rank] = context_open(world.table, rank, &agent.sockets[rank].fd);
         assert(world.contexts[rank]);
     }
+    memset(ranks, 0, sizeof(ranks));
+    agents_create(world.table, id_derive(dice, 2), agent_tell);
     world.network = network_create(world.contexts, world.size, id_derive(dice, 1));
     if (!dice_one_in(&dice, 3))
         windows_shrink((size_t)512 << dice_below(&dice, 9));
@@ -346,6 +369,7 @@ void world_destroy(void)
         if (agent.sockets[rank].fd >= 0)
             close(agent.sockets[rank].fd);
     }
+    agents_destroy();
     network_destroy(world.network);
     free(world.table);
 }

@@ -1,16 +1,16 @@
 /* A whole step in one process: a real context for each rank, the network between them, and their
- * agent.
+ * agents.
  *
  * Each rank runs a blocking program, and only one runs at a time. It gives way when the engine
  * yields or sleeps. The clock is virtual and jumps to the next event, so a seed replays exactly,
  * grace periods cost nothing, and a hang is found at once. */
 #pragma once
 
+#include "tests/engine/agents.h"
 #include "tests/engine/network.h"
 
 enum {
-    WORLD_MAX_RANKS = 64,
-    MS = 1000000 /* in nanoseconds */
+    WORLD_MAX_RANKS = 64
 };
 
 struct world {
@@ -33,6 +33,12 @@ void world_destroy(void);
 
 /* The running rank stays outside gcoll for this long. */
 void world_compute(int64_t ns);
+
+/* How the running rank's task ends when its program returns. */
+void world_set_exit(bool wrapper_lives, int code);
+
+/* Calls the function later, outside any rank, unless all have returned by then. */
+void world_call_after(int64_t ns, void (*function)(void *argument), void *argument);
 
 /* The running rank, or -1. */
 int world_running_rank(void);

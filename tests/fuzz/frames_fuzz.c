@@ -186,7 +186,7 @@ static void receive_post(uint8_t number)
 /* A broken link counts at once, without the audit's grace period. */
 static bool has_failed(void)
 {
-    return request->comm->error || context->failures.faults;
+    return request->comm->error || context->failures.nodes.count > 0;
 }
 
 /* True if the event ended a round. */

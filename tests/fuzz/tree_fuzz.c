@@ -9,7 +9,7 @@
 
 /* Below these, an action is the kind of a record. */
 enum action {
-    ARRIVE = RECORD_GOODBYE + 2,
+    ARRIVE = RECORD_AGREEMENT + 2,
     DIAL_SUCCEEDS,
     DIAL_FAILS,
     HANG_UP,
@@ -21,6 +21,7 @@ enum action {
 
 enum {
     NODE_COUNT = FAN_OUT + 3, /* so node 1 has two children */
+    MAX_RECORD_BYTES = sizeof(struct event) + NODE_COUNT / 4
 };
 
 static struct step step;
@@ -31,7 +32,7 @@ static struct neighbour {
     struct wire wire;
     dial_callback *dialled; /* while the agent dials it */
     void *context;
-    bool said_ready, said_goodbye;
+    bool said_ready;
 } neighbours[NODE_COUNT];
 
 static int readies;
@@ -44,7 +45,7 @@ static void action_seed(int node, int action)
 
 void fuzz_seeds(void)
 {
-    static const struct event event = { EVENT_RANK_FAILED, .sentence = { "rank 0 was killed" } },
+    static const struct event event = { EVENT_RANKS_FAILED, .group = { .ranks = 1, .status = 9 } },
                               all_ready = { .kind = EVENT_ALL_READY };
 
     for (int self = 0; self < NODE_COUNT; self++) {
@@ -61,7 +62,7 @@ void fuzz_seeds(void)
         seed_append_record(parent * ACTION_COUNT + RECORD_EVENT, &all_ready,
                            event_bytes(&all_ready));
         seed_append_record(parent * ACTION_COUNT + RECORD_EVENT, &event, event_bytes(&event));
-        action_seed(parent, self % 2 ? RECORD_GOODBYE : WAIT);
+        action_seed(parent, self % 2 ? RECORD_AGREEMENT : WAIT);
         action_seed(parent, HANG_UP);
         action_seed(self, WAIT);
         action_seed(parent, DIAL_FAILS);
@@ -90,17 +91,24 @@ static void event_take(struct tree *of, const struct event *event, bool own)
     } else if (event->kind == EVENT_NODE_LOST) {
         uint32_t node = event->node_lost.node;
 
-        assert(node < NODE_COUNT && !lost[node] && !(own && neighbours[node].said_goodbye));
+        assert(node < NODE_COUNT && !lost[node]);
         lost[node] = true;
     } else {
-        assert(!own || (event->kind == EVENT_LAUNCH_FAILED && tree.child_count > 0));
+        assert(!own || (event->kind == EVENT_LAUNCH_FAILED && tree.child_count > 0) ||
+               event->kind == EVENT_NODE_FINISHED ||
+               (went && (event->kind == EVENT_NODE_ASKED || event->kind == EVENT_NODE_ANSWERED)));
     }
 }
 
 static void nodeinfos_take(struct tree *of, const void *nodeinfos, size_t size)
 {
-    assert(of == &tree && size <= sizeof(struct event));
+    assert(of == &tree && size <= MAX_RECORD_BYTES);
     bytes_touch(nodeinfos, size);
+}
+
+static void edge_opened(struct tree *of, struct edge *edge)
+{
+    tree_send_agreement(of, edge, "ballot", 6);
 }
 
 void connector_start(struct handshake *of, int node, uint32_t timeout_ms, dial_callback *done,
@@ -108,7 +116,7 @@ void connector_start(struct handshake *of, int node, uint32_t timeout_ms, dial_c
 {
     (void)timeout_ms;
     assert(of == &handshake && node >= 0 && node < NODE_COUNT);
-    assert(node < step.node || parent_of(node) == step.node);
+    assert(went ? node != step.node : parent_of(node) == step.node);
     neighbours[node].dialled = done;
     neighbours[node].context = context;
 }
@@ -117,7 +125,7 @@ static void neighbour_record(struct wire *wire, uint32_t kind, void *data, size_
 {
     int node = (int)(container_of(wire, struct neighbour, wire) - neighbours);
 
-    assert(kind <= RECORD_GOODBYE && (kind != RECORD_NODEINFOS || parent_of(node) == step.node));
+    assert(kind <= RECORD_AGREEMENT && (kind != RECORD_NODEINFOS || parent_of(node) == step.node));
     if (kind == RECORD_READY)
         assert(node == parent_of(step.node) && subtree_is_ready() && readies++ == 0);
     if (kind == RECORD_EVENT)
@@ -136,18 +144,19 @@ static int neighbour_connect(struct neighbour *neighbour)
     int other, fd = socket_pair(&other);
 
     wire_open(&neighbour->wire, step.loop, other, &handler, sizeof(struct event));
-    neighbour->said_goodbye = false;
     return fd;
 }
 
 static void neighbour_hang_up(struct neighbour *neighbour)
 {
-    bool *is_lost = &lost[neighbour - neighbours];
-    bool expected = *is_lost || (neighbour->wire.watch.fd >= 0 && !neighbour->said_goodbye);
+    int node = (int)(neighbour - neighbours);
+    /* After the launch, an edge is dialled again first. */
+    bool expected = lost[node] || (neighbour->wire.watch.fd >= 0 && !went &&
+                                   !tree_node_has_finished(&tree, node));
 
     wire_close(&neighbour->wire);
     loop_drain();
-    assert(*is_lost == expected);
+    assert(lost[node] == expected);
 }
 
 static bool action_take(struct record record)
@@ -156,16 +165,14 @@ static bool action_take(struct record record)
     const struct service *service = &handshake.services[PURPOSE_TREE];
     struct hello hello = { .from_node = node };
     struct neighbour *neighbour = &neighbours[node];
-    bool connected = neighbour->wire.watch.fd >= 0, fits = record.size <= sizeof(struct event);
+    bool connected = neighbour->wire.watch.fd >= 0, fits = record.size <= MAX_RECORD_BYTES;
     dial_callback *dialled = neighbour->dialled;
 
     if (action < ARRIVE && connected) {
         neighbour->said_ready |= fits && action == RECORD_READY;
-        neighbour->said_goodbye |= fits && action == RECORD_GOODBYE;
         event_said |= fits && action == RECORD_EVENT;
         wire_send(&neighbour->wire, action, record.data, record.size);
-    } else if (action == ARRIVE && service->check(&tree, &hello) == REPLY_ACCEPTED) {
-        assert(!connected);
+    } else if (action == ARRIVE && !connected && service->check(&tree, &hello) == REPLY_ACCEPTED) {
         service->adopt(&tree, &hello, neighbour_connect(neighbour));
     } else if ((action == DIAL_SUCCEEDS || action == DIAL_FAILS) && dialled) {
         int fd = action == DIAL_FAILS || connected ? -1 : neighbour_connect(neighbour);
@@ -202,7 +209,8 @@ static void node_map_make(void)
 
 bool fuzz_input(void *data, size_t size)
 {
-    static const struct tree_handler handler = { event_take, nodeinfos_take };
+    static const struct tree_handler handler = { event_take, nodeinfos_take, nodeinfos_take,
+                                                 edge_opened };
 
     if (size == 0)
         return false;
@@ -221,8 +229,6 @@ bool fuzz_input(void *data, size_t size)
     for (int node = 0; node < NODE_COUNT; node++)
         neighbour_hang_up(&neighbours[node]);
     assert(LIST_EMPTY(&tree.edges));
-    search_tree_free(tree.events.index);
-    for (struct kept_event *kept; (kept = STAILQ_FIRST(&tree.events.kept)); free(kept))
-        STAILQ_REMOVE_HEAD(&tree.events.kept, next);
+    tree_destroy(&tree);
     return went;
 }

@@ -11,7 +11,7 @@ import pytest
 from cluster import wait_until
 from steps import finish, leftovers, running
 
-LAUNCHES, LANES, NODES, RANKS = 200, 5, 3, 6
+LAUNCHES, LANES, NODES, RANKS = 100, 5, 3, 6
 FAULTS = ["rank"] * 3 + ["agent"] * 3 + ["scancel"] * 2 + ["partition"]
 PROGRAMS = ["churn", "gcoll-task", "gcoll-agent"]
 

@@ -5,6 +5,7 @@
 
 #include "core/fault/deadline.h"
 #include "core/fault/failure.h"
+#include "core/fault/fault.h"
 #include "core/fault/mismatch.h"
 #include "core/status_page.h"
 #include "util/clock.h"
@@ -14,6 +15,9 @@ enum {
     GRACE_MS = 200,
     RECHECK_MS = 50,
     FIRST_QUERY_MS = 100,
+    SHRINK_CHECK_MS = 100,
+    /* Of peers and unexpected messages. Keeps that work near 1% of the time. */
+    COMPARED_PER_MS = 256,
     /* After this long, a wait is worth listing its communicator's members for. A sleeping rank
      * wakes then anyway, for its second query. */
     LONG_WAIT_MS = 2 * FIRST_QUERY_MS,
@@ -40,59 +44,32 @@ static bool wait_is_over(struct audit *audit, int64_t since_ms, int wait_ms)
     return over;
 }
 
-static bool fault_is_about(const struct audit *audit, const struct fault *fault, int rank)
-{
-    const struct table_rank *ranks = table_ranks(audit->context->table);
-
-    if (fault->kind == MESSAGE_NODE_LOST)
-        return ranks[fault->rank].node == ranks[rank].node;
-    return fault->kind != MESSAGE_STRAGGLER && fault->rank == rank;
-}
-
-/* A death explains more than an exit, which explains more than a broken link. */
-static const struct fault *fault_about(const struct audit *audit, int rank)
-{
-    const struct fault *best = NULL;
-
-    for (const struct fault *fault = audit->context->failures.faults; fault; fault = fault->next)
-        if (fault_is_about(audit, fault, rank) && (!best || fault->kind > best->kind))
-            best = fault;
-    return best;
-}
-
 static void rank_blame(const struct audit *audit, struct gcoll_comm *comm, int rank)
 {
-    const struct fault *fault = fault_about(audit, rank);
+    const struct fault *fault = fault_about(audit->context, rank);
+    struct error cause;
 
     if (fault)
-        failure_raise(comm, GCOLL_ERR_PEER, "%s", fault->text);
+        fault_describe(audit->context, fault, rank, &cause);
     else
-        failure_raise(
-            comm, GCOLL_ERR_PEER,
-            "rank %d on %s has exited without taking part; make every rank reach this call", rank,
-            node_name_of(audit->context, rank));
-}
-
-/* A rank's end is seen before slurmstepd has told the agent its cause. */
-static bool blame_is_due(struct audit *audit, int rank, int64_t since_ms)
-{
-    const struct fault *fault = fault_about(audit, rank);
-    bool explained = fault && fault->kind != MESSAGE_LINK_FAILED;
-
-    return wait_is_over(audit, since_ms, explained ? GRACE_MS : EXIT_STATUS_WAIT_MS);
+        error_format(
+            &cause, "rank %d on %s has exited without taking part; make every rank reach this call",
+            rank, node_name_of(audit->context, rank));
+    failure_raise(comm, GCOLL_ERR_PEER, "%s", cause.text);
 }
 
 static bool peer_is_lost(struct audit *audit, struct peer *peer)
 {
     if (!peer->ended_ms && peer->endpoint->ops->has_ended(peer->endpoint))
         peer->ended_ms = audit->now_ms;
-    if (peer->ended_ms)
-        return blame_is_due(audit, peer->rank, peer->ended_ms);
-    for (const struct fault *fault = audit->context->failures.faults; fault; fault = fault->next)
-        if ((fault->kind == MESSAGE_LINK_FAILED || fault->kind == MESSAGE_NODE_LOST) &&
-            fault_is_about(audit, fault, peer->rank))
-            return blame_is_due(audit, peer->rank, fault->heard_ms);
-    return false;
+    if (!peer->ended_ms && !fault_cuts_off(audit->context, peer->rank))
+        return false;
+    const struct fault *fault = fault_about(audit->context, peer->rank);
+    int64_t since_ms = peer->ended_ms || !fault ? peer->ended_ms : fault->heard_ms;
+
+    /* A rank's end is seen before slurmstepd has told the agent its cause. */
+    return wait_is_over(audit, since_ms,
+                        fault && fault->kind != FAULT_UNREACHABLE ? GRACE_MS : EXIT_STATUS_WAIT_MS);
 }
 
 /* Returns a rank that the request waits for, or -1. */
@@ -113,29 +90,27 @@ static int peers_audit(struct audit *audit, struct gcoll_request *request)
     return awaited;
 }
 
-static bool comm_is_hit(const struct audit *audit, const struct gcoll_comm *comm,
-                        const struct fault *fault)
-{
-    for (int rank = 0; rank < comm->size; rank++)
-        if (fault_is_about(audit, fault, comm_world_rank(comm, rank)))
-            return true;
-    return false;
-}
-
-/* A collective needs every rank, also those that this one does not hear from directly. */
+/* A collective needs every rank, also those that this one does not hear from directly. The first
+ * death is the likely cause of the others. */
 static void members_audit(struct audit *audit, struct gcoll_comm *comm)
 {
-    const struct fault *fault =
-        comm->audited ? comm->audited->next : audit->context->failures.faults;
+    const struct fault *first = NULL;
+    int victim = 0;
 
-    for (; fault; comm->audited = fault, fault = fault->next) {
-        if ((fault->kind != MESSAGE_RANK_KILLED && fault->kind != MESSAGE_NODE_LOST) ||
-            !comm_is_hit(audit, comm, fault))
-            continue;
-        if (wait_is_over(audit, fault->heard_ms, GRACE_MS))
-            failure_raise(comm, GCOLL_ERR_PEER, "%s", fault->text);
+    if (comm->audited_deaths == audit->context->failures.deaths)
         return;
+    for (int rank = 0; rank < comm->size; rank++) {
+        const struct fault *fault = fault_about(audit->context, comm_world_rank(comm, rank));
+
+        if (fault && fault->kind >= FAULT_KILLED && (!first || fault->number < first->number)) {
+            first = fault;
+            victim = comm_world_rank(comm, rank);
+        }
     }
+    if (!first)
+        comm->audited_deaths = audit->context->failures.deaths;
+    else if (wait_is_over(audit, first->heard_ms, GRACE_MS))
+        rank_blame(audit, comm, victim);
 }
 
 /* Ranks that disagree may all wait, and none send, so each queries the peers that it waits for. The
@@ -175,26 +150,15 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
     return awaited;
 }
 
-/* A message that a dead rank left half written stalls the shared-memory inbox, and so every
- * communicator. */
-static void inbox_audit(struct audit *audit)
+/* This looks at every peer and unexpected message, so the more there are, the more seldom. */
+static void mismatches_audit(struct audit *audit)
 {
-    struct transport *transport = audit->context->intranode;
-    int64_t *stalled_ms = &audit->context->failures.stalled_ms;
-    int rank = transport->ops->stalled_by ? transport->ops->stalled_by(transport) : -1;
+    int64_t *due_ms = &audit->context->failures.comparison_ms;
 
-    if (rank < 0)
-        return;
-    if (!*stalled_ms)
-        *stalled_ms = audit->now_ms;
-    const struct fault *fault = fault_about(audit, rank);
-
-    if (fault)
-        failure_everywhere(audit->context, GCOLL_ERR_PEER, "%s", fault->text);
-    else if (wait_is_over(audit, *stalled_ms, EXIT_STATUS_WAIT_MS))
-        failure_everywhere(audit->context, GCOLL_ERR_PEER,
-                           "rank %d on %s ended in the middle of a message; see that rank's output",
-                           rank, node_name_of(audit->context, rank));
+    if (audit->now_ms >= *due_ms)
+        *due_ms = audit->now_ms + (int64_t)(mismatch_audit(audit->context) / COMPARED_PER_MS);
+    else
+        audit_again_within(audit, *due_ms - audit->now_ms);
 }
 
 int audit_run(struct context *context)
@@ -203,8 +167,9 @@ int audit_run(struct context *context)
     struct gcoll_request *request, *oldest = NULL;
     int awaited = -1;
 
-    inbox_audit(&audit);
-    mismatch_audit(context);
+    mismatches_audit(&audit);
+    if (!LIST_EMPTY(&context->failures.shrinks))
+        audit_again_within(&audit, SHRINK_CHECK_MS);
     /* The newest requests come first. The status page shows the oldest collective, if there is one,
      * because a receive may rightly wait for long. */
     LIST_FOREACH (request, &context->running, others) {

@@ -4,6 +4,7 @@
 
 #include "core/agent_client.h"
 #include "core/fault/failure.h"
+#include "core/fault/fault.h"
 #include "util/ranges.h"
 
 enum {
@@ -32,9 +33,9 @@ static void deadline_miss(const struct gcoll_request *request, int awaited)
     struct error names = { "" };
     int absent = 0;
 
-    for (const struct fault *fault = context->failures.faults; fault; fault = fault->next)
-        if (fault->kind == MESSAGE_STRAGGLER && fault->comm == request->comm->entry.id &&
-            fault->code == (int32_t)request->place && absent++ < MAX_NAMED)
+    for (const struct fault *fault = context->failures.stragglers; fault; fault = fault->next)
+        if (fault->comm == request->comm->entry.id && fault->code == (int32_t)request->place &&
+            absent++ < MAX_NAMED)
             error_append(&names, "%srank %d on %s %s", absent > 1 ? ", " : "", fault->rank,
                          node_name_of(context, fault->rank), fault->text);
     if (absent > MAX_NAMED)

@@ -1,4 +1,4 @@
-/* Records the failures of communicators and reports them to the agent, and keeps the faults. */
+/* Records the failures of communicators and reports them to the agent. */
 #include "core/fault/failure.h"
 
 #include <stdarg.h>
@@ -8,7 +8,6 @@
 
 #include "core/agent_client.h"
 #include "core/last_error.h"
-#include "util/clock.h"
 #include "util/text.h"
 
 struct failed_comm {
@@ -47,6 +46,30 @@ static bool failure_record(struct gcoll_comm *comm, int code, const char *cause)
     return true;
 }
 
+static int common_divisor(int a, int b)
+{
+    for (int rest; b; a = b, b = rest)
+        rest = a % b;
+    return a;
+}
+
+/* The tightest range that includes all members, so that the agents need not tell every rank. */
+static struct range members_range(const struct gcoll_comm *comm)
+{
+    int own = comm->context->rank;
+    struct range range = { .first = own, .last = own };
+
+    for (int rank = 0; rank < comm->size; rank++) {
+        int member = comm_world_rank(comm, rank);
+
+        range.first = member < range.first ? member : range.first;
+        range.last = member > range.last ? member : range.last;
+        if (range.stride != 1)
+            range.stride = common_divisor(abs(member - own), (int)range.stride);
+    }
+    return range;
+}
+
 void failure_raise(struct gcoll_comm *comm, int code, const char *format, ...)
 {
     struct error cause;
@@ -56,7 +79,7 @@ void failure_raise(struct gcoll_comm *comm, int code, const char *format, ...)
     vsnprintf(cause.text, sizeof(cause.text), format, arguments);
     va_end(arguments);
     if (failure_record(comm, code, cause.text))
-        agent_client_report(comm->context, comm->entry.id, code, cause.text);
+        agent_client_report(comm->context, comm->entry.id, members_range(comm), code, cause.text);
 }
 
 void failure_everywhere(struct context *context, int code, const char *format, ...)
@@ -106,31 +129,4 @@ int failure_report(const struct gcoll_comm *comm, enum collective collective)
 {
     return fail(comm->error, "%s on '%s' failed: %s", collective_name(collective), comm->name,
                 comm->cause.text);
-}
-
-void fault_note(struct context *context, const struct message *message)
-{
-    struct failures *failures = &context->failures;
-    size_t text_bytes = strlen(message->text) + 1;
-    struct fault *fault = malloc(sizeof(*fault) + text_bytes);
-
-    if (!fault) {
-        failure_for_memory(context);
-        return;
-    }
-    *fault = (struct fault){ NULL,          message->kind, message->code, (int)message->rank,
-                             message->comm, clock_ms() };
-    memcpy(fault->text, message->text, text_bytes);
-    *(failures->faults ? &failures->last_fault->next : &failures->faults) = fault;
-    failures->last_fault = fault;
-}
-
-void fault_note_unreachable(struct context *context, int rank, const char *cause)
-{
-    struct message message = { .kind = MESSAGE_LINK_FAILED, .rank = rank };
-
-    snprintf(message.text, sizeof(message.text), "rank %d on %s cannot be reached from %s: %s",
-             rank, node_name_of(context, rank), node_name_of(context, context->rank), cause);
-    log_write(&context->log, LEVEL_INFO, "%s", message.text);
-    fault_note(context, &message);
 }

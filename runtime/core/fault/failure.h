@@ -1,11 +1,8 @@
-/* How communicators fail, and the faults that may lead to it.
+/* How communicators fail.
  *
  * A communicator keeps its first error for good, and the agents pass the error to its other ranks.
  * A failure is first only recorded, because it may be found in the middle of a round or a delivery;
- * progress_settle() then ends the requests.
- *
- * A fault is what this rank has learnt of another: that it has ended or cannot be reached, that its
- * node is lost, or that it is a straggler. A fault fails nothing by itself: see audit.h. */
+ * progress_settle() then ends the requests. */
 #pragma once
 
 #include "core/comm.h"
@@ -34,16 +31,3 @@ static inline bool failure_is_known(struct context *context, uint64_t id)
 
 /* Sets the thread's last error from the communicator's, and returns its code. */
 int failure_report(const struct gcoll_comm *comm, enum collective collective);
-
-/* The context lists them oldest first. */
-struct fault {
-    struct fault *next;
-    enum message_kind kind;
-    int code, rank;
-    uint64_t comm;
-    int64_t heard_ms;
-    char text[];
-};
-
-void fault_note(struct context *context, const struct message *message);
-void fault_note_unreachable(struct context *context, int rank, const char *cause);

@@ -81,7 +81,9 @@ static void mismatch_in_ending(struct gcoll_comm *comm, const struct peer *peer,
     if (comm)
         failure_raise(comm, GCOLL_ERR_MISMATCH, "%s", cause.text);
     else
-        agent_client_report(peer->context, theirs->comm, GCOLL_ERR_MISMATCH, cause.text);
+        agent_client_report(peer->context, theirs->comm,
+                            (struct range){ .last = peer->context->table->rank_count - 1 },
+                            GCOLL_ERR_MISMATCH, cause.text);
 }
 
 static bool request_is_meant(const struct gcoll_request *request, const struct envelope *theirs)
@@ -135,10 +137,15 @@ static void unexpected_messages_compare(const struct peer *peer)
             envelope_compare(peer, &unexpected->message.frame.envelope, true);
 }
 
-void mismatch_audit(const struct context *context)
+size_t mismatch_audit(const struct context *context)
 {
-    for (const struct peer *peer = context->p2p.peer_list; peer; peer = peer->next)
+    size_t visited = 0;
+
+    for (const struct peer *peer = context->p2p.peer_list; peer; peer = peer->next) {
         unexpected_messages_compare(peer);
+        visited += 1 + peer->unexpected.count;
+    }
+    return visited;
 }
 
 void mismatch_answer_query(const struct peer *peer, const struct envelope *awaited, bool up_to_date)

@@ -21,8 +21,9 @@ void mismatch_in_history(const struct gcoll_request *request, int rank);
 /* For a block of an alltoallv. */
 void mismatch_in_count(const struct gcoll_request *request, int rank, size_t sent, size_t expected);
 
-/* Compares all unexpected messages of collectives with this rank's calls. */
-void mismatch_audit(const struct context *context);
+/* Compares all unexpected messages of collectives with this rank's calls.
+ * Returns how many peers and messages it has looked at. */
+size_t mismatch_audit(const struct context *context);
 
 /* Handles a query from a peer that waits for the message `awaited`. `up_to_date` says that the peer
  * has received all that this rank ever sent it. */

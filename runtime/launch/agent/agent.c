@@ -22,6 +22,8 @@ enum {
     HEARTBEAT_MS = 500,
     MAX_DRAIN_PAUSE_MS = 50,
     LINGER_MS = 1000,
+    /* Long enough to replace an edge of the tree. */
+    NEWS_LINGER_MS = 3000,
 };
 
 struct agent {
@@ -67,6 +69,13 @@ static void client_closed(struct client *client)
         client->task->gcoll_task = NULL;
 }
 
+static void client_drained(struct client *client)
+{
+    if (client->rank)
+        notices_tell(&container_of(client->clients, struct agent, clients)->programs.notices,
+                     client->rank);
+}
+
 static void tree_event(struct tree *tree, const struct event *event, bool own)
 {
     struct agent *agent = container_of(tree, struct agent, tree);
@@ -76,7 +85,8 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
         event->kind != EVENT_STRAGGLER)
         log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
     port_states_take_event(&agent->port_states, event);
-    programs_tell(&agent->programs, event);
+    notices_tell_all(&agent->programs.notices);
+    agreements_take_event(&agent->programs.agreements, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
         stragglers_answer(&agent->programs, event);
     launch_take_event(&agent->launch, event, own);
@@ -85,6 +95,26 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
 static void tree_nodeinfos(struct tree *tree, const void *nodeinfos, size_t size)
 {
     launch_take_nodeinfos(&container_of(tree, struct agent, tree)->launch, nodeinfos, size);
+}
+
+static struct agreements *agreements_of(struct tree *tree)
+{
+    return &container_of(tree, struct agent, tree)->programs.agreements;
+}
+
+static void tree_agreement(struct tree *tree, const void *data, size_t size)
+{
+    agreements_take_record(agreements_of(tree), data, size);
+}
+
+static void tree_edge_opened(struct tree *tree, struct edge *edge)
+{
+    agreements_replay(agreements_of(tree), edge);
+}
+
+static bool tree_node_is_missed(struct tree *tree, int node)
+{
+    return agreements_miss_node(agreements_of(tree), node);
 }
 
 /* Stops the loop once the links have drained. The task parent waits for as long as heartbeats come,
@@ -97,13 +127,14 @@ static void drain_check(struct timer *timer)
     int64_t now_ms = clock_ms(), pause_ms = (now_ms - agent->finishing_since_ms) / 4 + 1;
     bool lingered = now_ms - agent->finishing_since_ms > LINGER_MS;
     bool doomed = agent->abandoned || (agent->task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
-    bool event_is_out = !agent->task_failed || !tree_is_reattaching(&agent->tree);
+    bool news_is_out = notices_are_out(&agent->programs.notices) ||
+                       now_ms - agent->finishing_since_ms > NEWS_LINGER_MS;
     bool drained = links_have_drained(&agent->links);
 
-    if ((drained && (event_is_out || lingered)) || (doomed && lingered)) {
+    if (((drained && news_is_out) || (doomed && lingered)) &&
+        (tree_leave(&agent->tree) || lingered)) {
         log_write(&agent->step.log, LEVEL_INFO, "ending, because the node's tasks have ended%s",
                   drained ? "" : "; some of their sends were never read");
-        tree_leave(&agent->tree);
         agent->loop.stopped = true;
     } else if (now_ms - agent->heartbeat_ms >= HEARTBEAT_MS) {
         agent->heartbeat_ms = now_ms;
@@ -185,7 +216,8 @@ static void continue_at_control_socket_input(void)
 
 static void agent_start(struct agent *agent)
 {
-    static const struct tree_handler on_tree = { tree_event, tree_nodeinfos };
+    static const struct tree_handler on_tree = { tree_event, tree_nodeinfos, tree_agreement,
+                                                 tree_edge_opened, tree_node_is_missed };
     struct step *step = &agent->step;
 
     diagnostics_start(&agent->diagnostics, step, &agent->tasks);
@@ -199,12 +231,15 @@ static void agent_start(struct agent *agent)
     links_init(&agent->links, &agent->handshake, &agent->tasks);
     agent->programs =
         (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };
+    notices_init(&agent->programs.notices, &agent->tree, &agent->tasks);
+    agreements_init(&agent->programs.agreements, &agent->tree, &agent->tasks);
     agent->drain = (struct timer){ step->loop, .due = drain_check };
     agent->control_socket =
         (struct watch){ step->loop, CONTROL_SOCKET_FD, .ready = control_socket_ready };
     watch_for(&agent->control_socket, EPOLLIN);
     cgroup_watch(&agent->cgroup, step, &agent->tasks.each[0], first_task_ended);
-    agent->clients = (struct clients){ step, client_message, .closed = client_closed };
+    agent->clients =
+        (struct clients){ step, client_message, client_closed, .drained = client_drained };
     clients_listen(&agent->clients, LISTENER_FD);
     launch_begin(&agent->launch, step, &agent->programs);
 }

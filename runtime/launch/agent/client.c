@@ -38,9 +38,16 @@ static void outbox_flush(struct client *client)
         timer_set(&client->retry, RETRY_MS);
 }
 
+static void outbox_resume(struct client *client)
+{
+    outbox_flush(client);
+    if (STAILQ_EMPTY(&client->outbox))
+        client->clients->drained(client);
+}
+
 static void outbox_retry(struct timer *timer)
 {
-    outbox_flush(container_of(timer, struct client, retry));
+    outbox_resume(container_of(timer, struct client, retry));
 }
 
 void client_send(struct client *client, const struct message *message, int fd)
@@ -50,7 +57,8 @@ void client_send(struct client *client, const struct message *message, int fd)
     queued->fd = fd;
     queued->message = *message;
     STAILQ_INSERT_TAIL(&client->outbox, queued, next);
-    outbox_flush(client);
+    if (queued == STAILQ_FIRST(&client->outbox))
+        outbox_flush(client);
 }
 
 void client_warn(struct client *client, const char *text)
@@ -112,7 +120,7 @@ static void client_ready(struct watch *watch)
     struct client *client = container_of(watch, struct client, watch);
 
     if (watch->revents & EPOLLOUT)
-        outbox_flush(client);
+        outbox_resume(client);
     if (watch->revents & ~(uint32_t)EPOLLOUT)
         client_read(client);
 }

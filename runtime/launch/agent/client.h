@@ -21,6 +21,8 @@ struct clients {
     void (*message)(struct client *client, const struct message *message, int fd);
     /* The client is about to be freed. */
     void (*closed)(struct client *client);
+    /* What client_send() had to queue has left. */
+    void (*drained)(struct client *client);
     struct watch listener;
     int reserve_fd; /* closed when all others are used up, so that a client can still be told why */
 };

@@ -2,17 +2,19 @@
 
 import array
 import ctypes
+import queue
 from collections.abc import Iterable, Sequence
 
+from . import _background
 from ._arrays import Memory
-from ._errors import ArgumentError, StateError
+from ._errors import ArgumentError, Error, StateError
 from ._library import check, integer, library, set_stream
 from ._operations import Operations
 from ._request import Request
 
 
 class Communicator(Operations[None]):
-    """A group of ranks, from `gcoll.comm`, `split` or `create`. Its operations run now.
+    """A group of ranks, from `gcoll.comm`, `split`, `create` or `shrink`. Operations run now.
 
     An exception from a signal handler, such as KeyboardInterrupt, ends a waiting operation by
     aborting the communicator.
@@ -55,6 +57,26 @@ class Communicator(Operations[None]):
         create = library().gcoll_comm_create
         check(create(self._live_handle(), listed, len(members), ctypes.byref(made)))
         return Communicator(made, f"{self.name}/{len(members)} ranks from {members[0]}", False)
+
+    def shrink(self) -> "Communicator":
+        """Form a communicator of the members that are left, which all call this. This one fails.
+
+        An exception from a signal handler ends the wait, but the rank stays a member.
+        """
+        handle, made = self._live_handle(), ctypes.c_void_p()
+        outcomes: queue.SimpleQueue[Error | None] = queue.SimpleQueue()
+
+        def agree() -> Error | None:
+            try:
+                check(library().gcoll_comm_shrink(handle, ctypes.byref(made)))
+            except Error as error:
+                return error
+            return None
+
+        _background.run(agree, outcomes.put)
+        if error := outcomes.get():
+            raise error
+        return Communicator(made, f"{self.name}/{library().gcoll_size(made)} survivors", False)
 
     def abort(self) -> None:
         """Fail the communicator on all its ranks. Any thread may call this."""

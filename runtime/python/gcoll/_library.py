@@ -20,6 +20,7 @@ _SIGNATURES = {
     "size": "p",
     "world_rank": "pi",
     "comm_create": "ppip",
+    "comm_shrink": "pp",
     "comm_abort": "p",
     "comm_free": "p",
     "comm_set_stream": "pp",

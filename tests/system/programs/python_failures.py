@@ -182,6 +182,9 @@ def check_a_rank_that_exits_is_named():
     if rank == 0:
         with raises(gcoll.PeerError, "barrier on 'world' failed: rank 1 on n."):
             world.barrier()
+        survivors = world.shrink()
+        assert (survivors.rank, survivors.size) == (0, 1)
+        survivors.barrier()
 
 
 run_checks(globals())

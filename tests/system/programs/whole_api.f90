@@ -45,7 +45,7 @@ contains
     end subroutine
 
     subroutine communicators()
-        type(gcoll_comm) :: reversed, pair
+        type(gcoll_comm) :: reversed, pair, left
 
         call ok(gcoll_comm_split(world, merge(-1, 0, me == 0), -me, reversed))
         call expect(c_associated(reversed%handle) .neqv. me == 0, 'a negative color')
@@ -56,6 +56,9 @@ contains
         call expect(gcoll_rank(pair) == 1 - me/2, 'create')
         if (me == 0) call ok(gcoll_comm_abort(pair))
         call refused(gcoll_barrier(pair), GCOLL_ERR_ABORTED, 'abort')
+        call ok(gcoll_comm_shrink(pair, left))
+        call expect(gcoll_world_rank(left, 0) == 2, 'shrink')
+        call ok(gcoll_barrier(left))
     end subroutine
 
     subroutine reductions()

@@ -12,49 +12,68 @@ enum {
 
 struct connector {
     struct handshake *handshake;
-    struct timer head_start;
+    struct timer look;
     uint32_t node, timeout_ms;
     dial_callback *done;
     void *context;
     uint64_t untried; /* rails */
-    int started, failed;
+    int started, failed, refused;
+    int working; /* how many rails answered the launch's probes */
+    int reply;   /* an agent's, if it is not REPLY_ACCEPTED */
+    bool connected;
     struct dial *dials[MAX_RAILS];
 };
 
 static void attempt_done(void *context, int fd, int reply);
 
-static void attempts_start(struct connector *connector, int count)
+static void attempts_start(struct connector *connector, uint64_t rails)
 {
-    timer_clear(&connector->head_start);
-    for (; connector->untried && count-- > 0; connector->untried &= connector->untried - 1) {
-        struct hello hello = { PURPOSE_TREE, bits_first(connector->untried),
-                               .to_node = connector->node };
+    connector->untried &= ~rails;
+    for (; rails; rails &= rails - 1) {
+        struct hello hello = { PURPOSE_TREE, bits_first(rails), .to_node = connector->node };
 
         dial_start(connector->handshake, &connector->dials[connector->started++], hello,
                    connector->timeout_ms, attempt_done, connector);
     }
 }
 
-static void head_start_over(struct timer *timer)
+static void attempts_look(struct timer *timer)
 {
-    struct connector *connector = container_of(timer, struct connector, head_start);
+    struct connector *connector = container_of(timer, struct connector, look);
 
-    if (!dial_is_connected(connector->dials[0]))
-        attempts_start(connector, MAX_RAILS);
+    for (int i = 0; i < connector->started; i++)
+        connector->connected |= dial_is_connected(connector->dials[i]);
+    if (!connector->connected)
+        attempts_start(connector, connector->untried);
+    timer_set(timer, HEAD_START_MS);
+}
+
+static int failure_of(const struct connector *connector, int last)
+{
+    if (connector->reply)
+        return connector->reply;
+    if (connector->connected && last == -ETIMEDOUT)
+        return CONNECTOR_UNANSWERED;
+    if (connector->refused >= connector->working)
+        return -ECONNREFUSED;
+    return connector->refused ? CONNECTOR_PARTLY_REFUSED : last;
 }
 
 static void attempt_done(void *context, int fd, int reply)
 {
     struct connector *connector = context;
 
+    connector->refused += reply == -ECONNREFUSED;
+    if (reply > 0)
+        connector->reply = reply;
     if (fd < 0 && (++connector->failed < connector->started || connector->untried)) {
-        attempts_start(connector, MAX_RAILS);
+        attempts_start(connector, connector->untried);
         return;
     }
     for (int i = 0; i < connector->started; i++)
         dial_cancel(connector->dials[i]);
-    timer_clear(&connector->head_start);
-    connector->done(connector->context, fd, reply);
+    timer_clear(&connector->look);
+    connector->done(connector->context, fd, fd < 0 ? failure_of(connector, reply) : reply);
     free(connector);
 }
 
@@ -68,10 +87,11 @@ void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
     struct connector *connector = allocate(sizeof(*connector));
 
     assert(common); /* The step plan refuses a step in which two nodes have none. */
-    *connector = (struct connector){
-        handshake, { step->loop, .due = head_start_over }, node, timeout_ms, done,
-        context,   .untried = working ? working : common
-    };
-    attempts_start(connector, 1);
-    timer_set(&connector->head_start, HEAD_START_MS);
+    working = working ? working : common;
+    *connector = (struct connector){ handshake, { step->loop, .due = attempts_look },
+                                     node,      timeout_ms,
+                                     done,      context,
+                                     common,    .working = bits_count(working) };
+    attempts_start(connector, bit(bits_first(working)));
+    timer_set(&connector->look, HEAD_START_MS);
 }

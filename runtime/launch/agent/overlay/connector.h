@@ -6,7 +6,13 @@
 
 #include "launch/agent/overlay/handshake.h"
 
-/* Connects for the tree over the rails that both nodes have, preferring those that answered a
- * probe. Calls back once: with the first connection, or with the last failure. */
+/* Failures that only the connector reports. */
+enum {
+    CONNECTOR_UNANSWERED = -EBUSY,           /* the node's kernel answered, but not its agent */
+    CONNECTOR_PARTLY_REFUSED = -ECONNABORTED /* -ECONNREFUSED means that every rail refused */
+};
+
+/* Connects for the tree over the rails that both nodes have, beginning with one that answered a
+ * probe. Calls back once: with the first connection, or with the most telling failure. */
 void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
                      dial_callback *done, void *context);

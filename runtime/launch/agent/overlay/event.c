@@ -2,11 +2,10 @@
 #include "launch/agent/overlay/event.h"
 
 #include <search.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* When a whole job dies, only this many deaths are passed on. */
 enum {
-    MAX_RANK_FAILURES = 256,
     MAX_STRAGGLERS_PER_SECOND = 256
 };
 
@@ -15,10 +14,14 @@ enum {
 static const size_t identity_bytes[EVENT_KINDS] = {
     [EVENT_RAILS_PROBED] = offsetof(struct rails_probed, reserved),
     [EVENT_RAILS_UNPROVED] = sizeof(struct rails_unproved),
-    [EVENT_RANK_FAILED] = sizeof(struct rank_failed),
-    [EVENT_NODE_LOST] = sizeof(struct node_lost),
-    [EVENT_NODE_FINISHED] = sizeof(struct node_lost),
-    [EVENT_PORTS_CHANGED] = offsetof(struct ports_changed, down),
+    [EVENT_RANKS_FAILED] = offsetof(struct rank_group, reserved),
+    [EVENT_RANKS_ENDED] = offsetof(struct rank_group, status),
+    [EVENT_UNREACHABLE] = sizeof(struct unreachable),
+    [EVENT_NODE_ASKED] = offsetof(struct roll_call, version),
+    [EVENT_NODE_ANSWERED] = offsetof(struct roll_call, version),
+    [EVENT_NODE_LOST] = offsetof(struct node_lost, may_have_finished),
+    [EVENT_NODE_FINISHED] = offsetof(struct node_lost, may_have_finished),
+    [EVENT_PORTS_CHANGED] = offsetof(struct ports_changed, version),
     [EVENT_COMM_FAILED] = offsetof(struct comm_failed, code),
     [EVENT_STRAGGLER_QUERY] = sizeof(struct straggler_query),
     [EVENT_STRAGGLER] = offsetof(struct straggler, reserved),
@@ -44,8 +47,19 @@ bool event_parse(const void *data, size_t bytes, const struct node_map *node_map
     case EVENT_NODE_LOST:
     case EVENT_NODE_FINISHED:
         return event->node_lost.node < (uint32_t)node_map->node_count;
-    case EVENT_RANK_FAILED:
-        return event->rank_failed.rank < (uint32_t)node_map->rank_count;
+    case EVENT_NODE_ASKED:
+    case EVENT_NODE_ANSWERED:
+        return event->roll_call.node < (uint32_t)node_map->node_count;
+    case EVENT_RANKS_FAILED:
+    case EVENT_RANKS_ENDED:
+        return event->group.ranks &&
+               (int64_t)event->group.first + 63 - __builtin_clzll(event->group.ranks) <
+                   node_map->rank_count;
+    case EVENT_UNREACHABLE:
+        return event->unreachable.rank < (uint32_t)node_map->rank_count &&
+               event->unreachable.peer < (uint32_t)node_map->rank_count;
+    case EVENT_COMM_FAILED:
+        return event->comm_failed.stride > 0;
     case EVENT_STRAGGLER:
         return event->straggler.rank < (uint32_t)node_map->rank_count;
     default:
@@ -62,24 +76,52 @@ static int event_compare(const void *first, const void *second)
     return memcmp(&a->probed, &b->probed, identity_bytes[a->kind]);
 }
 
-bool event_store_has(const struct event_store *store, const struct event *event)
+static struct event *event_find(const struct event_store *store, const struct event *event)
 {
-    return tfind(event, &store->index, event_compare);
+    struct event **found = tfind(event, &store->index, event_compare);
+
+    return found ? *found : NULL;
+}
+
+const struct event *event_store_find(const struct event_store *store, const struct event *event)
+{
+    return event_find(store, event);
+}
+
+/* 0 for a kind that has none. */
+static uint32_t event_version(const struct event *event)
+{
+    if (event->kind == EVENT_NODE_ASKED || event->kind == EVENT_NODE_ANSWERED)
+        return event->roll_call.version;
+    return event->kind == EVENT_PORTS_CHANGED ? event->ports.version : 0;
 }
 
 bool event_store_add(struct event_store *store, const struct event *event, int64_t now_ms)
 {
+    struct event *known = event_find(store, event);
+
     if (store->second != now_ms / 1000)
         store->stragglers = 0;
     store->second = now_ms / 1000;
-    if (event_store_has(store, event) ||
-        (event->kind == EVENT_RANK_FAILED && store->rank_failures++ >= MAX_RANK_FAILURES) ||
+    if (known && event_version(event) > event_version(known)) {
+        memcpy(known, event, offsetof(struct event, sentence));
+        return true;
+    }
+    if (known ||
         (event->kind == EVENT_STRAGGLER && store->stragglers++ >= MAX_STRAGGLERS_PER_SECOND))
         return false;
-    struct kept_event *kept = allocate(sizeof(*kept));
+    struct kept_event *kept = allocate(offsetof(struct kept_event, event) + event_bytes(event));
 
     memcpy(&kept->event, event, event_bytes(event));
     STAILQ_INSERT_TAIL(&store->kept, kept, next);
     allocated(tsearch(&kept->event, &store->index, event_compare));
     return true;
+}
+
+void event_store_free(struct event_store *store)
+{
+    for (struct kept_event *kept; (kept = STAILQ_FIRST(&store->kept)); free(kept)) {
+        STAILQ_REMOVE_HEAD(&store->kept, next);
+        tdelete(&kept->event, &store->index, event_compare);
+    }
 }

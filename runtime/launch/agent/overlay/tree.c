@@ -1,16 +1,17 @@
-/* The tree's connections: the launch barrier, the flooding of events, and reattaching. */
+/* The tree's connections: the launch barrier, and the flooding of events. */
 #include "launch/agent/overlay/tree.h"
 
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "launch/agent/overlay/connector.h"
 #include "util/socket.h"
 
 enum {
-    /* Nodes tend to finish together, and then nobody needs to attach again. */
-    REATTACH_DELAY_MS = 100,
-    REATTACH_TIMEOUT_MS = 2000,
+    /* An edge ends if its data, or the probe of an idle edge, is not acknowledged for so long. */
+    STALL_SECONDS = 1
 };
 
 struct edge {
@@ -18,7 +19,8 @@ struct edge {
     struct wire wire;
     LIST_ENTRY(edge) others;
     int node;
-    bool leaving;
+    bool dialled; /* by this agent */
+    bool heard;   /* a record has come */
 };
 
 static struct edge *edge_to(const struct tree *tree, int node)
@@ -31,6 +33,24 @@ static struct edge *edge_to(const struct tree *tree, int node)
     return edge;
 }
 
+bool tree_has_edge(const struct tree *tree, int node)
+{
+    return edge_to(tree, node);
+}
+
+/* During the launch an edge cannot be replaced, so it gets all of `peer-timeout`. */
+static void edge_tune(const struct edge *edge)
+{
+    const struct tree *tree = edge->tree;
+    int fd = edge->wire.watch.fd;
+
+    socket_option_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+                      tree->launched ? STALL_SECONDS * 1000
+                                     : (int)tree->step->args.settings.peer_timeout_ms);
+    socket_option_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, STALL_SECONDS);
+    socket_option_set(fd, IPPROTO_TCP, TCP_KEEPINTVL, STALL_SECONDS);
+}
+
 /* `source` is NULL for this agent's own event. */
 static void event_flood(struct tree *tree, const struct event *event, const struct edge *source)
 {
@@ -39,11 +59,25 @@ static void event_flood(struct tree *tree, const struct event *event, const stru
     if (!event_store_add(&tree->events, event, tree->step->loop->clock()))
         return;
     LIST_FOREACH (edge, &tree->edges, others)
-        if (edge != source)
+        if (edge != source && !event->stays)
             wire_send(&edge->wire, RECORD_EVENT, event, event_bytes(event));
-    if (tree->search.at_ms)
-        timer_set(&tree->search, 0);
+    if (event->kind == EVENT_ALL_READY && tree->step->plan.node_map.nodeinfos) {
+        tree->launched = true;
+        LIST_FOREACH (edge, &tree->edges, others)
+            edge_tune(edge);
+        repair_start(tree);
+    }
+    repair_take_event(tree, event);
     tree->handler->event(tree, event, !source);
+}
+
+void tree_send_agreement(struct tree *tree, struct edge *edge, const void *data, size_t size)
+{
+    struct edge *each;
+
+    LIST_FOREACH (each, &tree->edges, others)
+        if (!edge || each == edge)
+            wire_send(&each->wire, RECORD_AGREEMENT, data, size);
 }
 
 void tree_publish(struct tree *tree, const struct event *event)
@@ -67,44 +101,58 @@ static void subtree_check(struct tree *tree)
         tree_publish(tree, &(struct event){ .kind = EVENT_ALL_READY });
 }
 
+/* An agreement has two bits for each member. */
+static size_t record_max_bytes(const struct tree *tree)
+{
+    return sizeof(struct event) + (size_t)tree->step->plan.node_map.rank_count / 4;
+}
+
 static void edge_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
 {
     struct edge *edge = container_of(wire, struct edge, wire);
     struct tree *tree = edge->tree;
     struct event event;
 
-    wire->max_bytes = sizeof(event);
+    edge->heard = true;
     if (kind == RECORD_EVENT && event_parse(data, bytes, &tree->step->plan.node_map, &event)) {
         event_flood(tree, &event, edge);
     } else if (kind == RECORD_NODEINFOS) {
         tree->handler->nodeinfos(tree, data, bytes);
-    } else if (kind == RECORD_GOODBYE) {
-        edge->leaving = true;
+    } else if (kind == RECORD_AGREEMENT) {
+        tree->handler->agreement(tree, data, bytes);
     } else if (kind == RECORD_READY) {
         for (int i = 0; i < tree->child_count; i++)
             tree->children[i].ready |= tree->children[i].node == edge->node;
         subtree_check(tree);
     }
+    wire->max_bytes = record_max_bytes(tree);
 }
 
-static void loss_publish(struct tree *tree, int node, int cause)
+/* By a reset, because an orderly close says that the agent has ended. */
+static void edge_close(struct edge *edge)
 {
-    const struct agent_args *args = &tree->step->args;
-    const struct nodeinfo *nodeinfo = step_nodeinfo(tree->step, node);
-    struct event event = { EVENT_NODE_LOST, .node_lost = { node } };
+    const struct linger reset = { .l_onoff = 1 };
 
-    if (cause == 0 || cause == ECONNRESET || cause == EPIPE)
-        error_format(&event.sentence,
-                     "the gcoll-agent on %s, the node of rank %u, has died; look in that "
-                     "node's logs for a kill or a lack of memory",
-                     nodeinfo->name, nodeinfo_tasks(nodeinfo)[0].rank);
-    else
-        error_format(&event.sentence,
-                     "%s, the node of rank %u, has not answered %s for %g s (%s); check the "
-                     "node and the network, or raise GCOLL_PEER_TIMEOUT",
-                     nodeinfo->name, nodeinfo_tasks(nodeinfo)[0].rank, args->task.node,
-                     args->settings.peer_timeout_ms / 1000.0, strerror(cause));
-    tree_publish(tree, &event);
+    setsockopt(edge->wire.watch.fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    LIST_REMOVE(edge, others);
+    wire_close(&edge->wire);
+    free(edge);
+}
+
+static bool node_is_lost(const struct tree *tree, int node)
+{
+    return event_store_find(&tree->events,
+                            &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
+}
+
+void tree_drop_edges(struct tree *tree, int node)
+{
+    for (struct edge *edge = LIST_FIRST(&tree->edges), *next; edge; edge = next) {
+        next = LIST_NEXT(edge, others);
+        if (edge->node == node &&
+            (repair_node_has_left(tree, node) ? node_is_lost(tree, node) : edge->dialled))
+            edge_close(edge);
+    }
 }
 
 static void edge_ended(struct wire *wire, int cause)
@@ -112,67 +160,44 @@ static void edge_ended(struct wire *wire, int cause)
     struct edge *edge = container_of(wire, struct edge, wire);
     struct tree *tree = edge->tree;
     int node = edge->node;
-    bool leaving = edge->leaving;
+    bool heard = edge->heard;
 
-    LIST_REMOVE(edge, others);
-    wire_close(wire);
-    free(edge);
+    edge_close(edge);
     /* Without node infos there is nobody to name or to dial. gcoll-meet reports the parent. */
     if ((uint32_t)node >= (uint32_t)tree->step->plan.node_map.node_count)
         return;
     log_write(&tree->step->log, LEVEL_DEBUG, "the tree edge to node %d has closed", node);
-    if (!leaving)
-        loss_publish(tree, node, cause);
-    if (node < tree->step->node) {
-        tree->searching = true;
-        tree->orphaned_ms = tree->step->loop->clock();
-        tree->next_ancestor = parent_of(tree->step->node);
-        timer_set(&tree->search, REATTACH_DELAY_MS);
-    }
+    if (tree->launched)
+        repair_edge_ended(tree, node, !heard ? ENOTCONN : cause == EPIPE ? 0 : cause);
+    else if (!tree_node_has_finished(tree, node))
+        repair_give_up(tree, node, cause);
 }
 
-static void edge_add(struct tree *tree, int node, int fd, struct bytes nodeinfos)
+static void edge_add(struct tree *tree, int node, int fd, bool dialled, struct bytes nodeinfos)
 {
     static const struct wire_handler handler = { edge_record, edge_ended };
     const struct step *step = tree->step;
     struct edge *edge = allocate(sizeof(*edge));
     const struct kept_event *kept;
 
-    /* Agents always read, so data that stays unacknowledged means that the node is cut off. */
-    socket_option_set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)step->args.settings.peer_timeout_ms);
-    *edge = (struct edge){ .tree = tree, .node = node };
+    *edge = (struct edge){ .tree = tree, .node = node, .dialled = dialled };
     wire_open(&edge->wire, step->loop, fd, &handler,
-              step->plan.node_map.nodeinfos ? sizeof(struct event) : MAX_NODEINFOS_BYTES);
+              step->plan.node_map.nodeinfos ? record_max_bytes(tree) : MAX_NODEINFOS_BYTES);
+    edge_tune(edge);
     LIST_INSERT_HEAD(&tree->edges, edge, others);
     log_write(&step->log, LEVEL_DEBUG, "the tree edge to node %d is open", node);
     if (nodeinfos.data)
         wire_send(&edge->wire, RECORD_NODEINFOS, nodeinfos.data, nodeinfos.size);
     STAILQ_FOREACH (kept, &tree->events.kept, next)
-        wire_send(&edge->wire, RECORD_EVENT, &kept->event, event_bytes(&kept->event));
+        if (!kept->event.stays)
+            wire_send(&edge->wire, RECORD_EVENT, &kept->event, event_bytes(&kept->event));
+    tree->handler->edge_opened(tree, edge);
+    repair_edge_opened(tree, node);
 }
 
-static void search_done(void *context, int fd, int reply)
+void tree_add_edge(struct tree *tree, int node, int fd)
 {
-    struct tree *tree = context;
-
-    tree->searching = reply != REPLY_ACCEPTED;
-    if (tree->searching)
-        timer_set(&tree->search, 0);
-    else
-        edge_add(tree, tree->candidate, fd, (struct bytes){ 0 });
-}
-
-/* An orphan tries its ancestors and then every node before it. Edges thus always lead to a lower
- * number, and the lowest node that is left becomes the root. */
-static void search_next(struct timer *timer)
-{
-    struct tree *tree = container_of(timer, struct tree, search);
-
-    tree->candidate = tree->next_ancestor >= 0 ? tree->next_ancestor : ++tree->last_other;
-    tree->next_ancestor = parent_of(tree->next_ancestor);
-    tree->searching = tree->candidate < tree->step->node;
-    if (tree->searching)
-        connector_start(tree->handshake, tree->candidate, REATTACH_TIMEOUT_MS, search_done, tree);
+    edge_add(tree, node, fd, true, (struct bytes){ 0 });
 }
 
 /* `cause` is an errno, or 0 while the dial goes on. */
@@ -193,11 +218,14 @@ static void child_dialled(void *context, int fd, int reply)
 
     child->dialling = false;
     if (fd >= 0) {
-        edge_add(child->tree, child->node, fd, child->tree->nodeinfos);
+        edge_add(child->tree, child->node, fd, true, child->tree->nodeinfos);
         return;
     }
-    unreachable_describe(child->tree->step, child->node, reply < 0 ? -reply : ECONNREFUSED,
-                         &failure.sentence);
+    int cause = reply == CONNECTOR_UNANSWERED                    ? ETIMEDOUT
+                : reply > 0 || reply == CONNECTOR_PARTLY_REFUSED ? ECONNREFUSED
+                                                                 : -reply;
+
+    unreachable_describe(child->tree->step, child->node, cause, &failure.sentence);
     tree_publish(child->tree, &failure);
 }
 
@@ -233,43 +261,75 @@ bool tree_explain(const struct tree *tree, struct error *error)
     return false;
 }
 
-/* The parent's other orphans may be about to attach here. */
-bool tree_is_reattaching(const struct tree *tree)
+/* `request` says which bytes in the kernel count. */
+static bool edges_are_flushed(const struct tree *tree, unsigned long request)
 {
-    return tree->searching || tree->step->loop->clock() < tree->orphaned_ms + 2 * REATTACH_DELAY_MS;
+    const struct edge *edge;
+
+    LIST_FOREACH (edge, &tree->edges, others) {
+        int bytes = 0;
+
+        ioctl(edge->wire.watch.fd, request, &bytes);
+        if (edge->wire.output || bytes > 0)
+            return false;
+    }
+    return true;
+}
+
+bool tree_has_delivered(const struct tree *tree)
+{
+    return (!tree->launched || tree->repair.whole) && edges_are_flushed(tree, SIOCOUTQ);
 }
 
 bool tree_node_has_finished(const struct tree *tree, int node)
 {
-    return event_store_has(&tree->events,
-                           &(struct event){ EVENT_NODE_FINISHED, .node_finished = { node } });
+    const struct event *loss =
+        event_store_find(&tree->events, &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
+
+    return (loss && loss->node_lost.may_have_finished) ||
+           event_store_find(&tree->events,
+                            &(struct event){ EVENT_NODE_FINISHED, .node_finished = { node } });
 }
 
-void tree_leave(struct tree *tree)
+bool tree_leave(struct tree *tree)
 {
-    struct edge *edge;
-
     tree_publish(tree, &(struct event){ EVENT_NODE_FINISHED,
                                         .node_finished = { (uint32_t)tree->step->node } });
-    LIST_FOREACH (edge, &tree->edges, others)
-        wire_send(&edge->wire, RECORD_GOODBYE, NULL, 0);
+    return edges_are_flushed(tree, SIOCOUTQNSD);
 }
 
-static enum reply edge_check(void *tree, const struct hello *hello)
+void tree_destroy(struct tree *tree)
 {
-    return edge_to(tree, (int)hello->from_node) ? REPLY_DUPLICATE : REPLY_ACCEPTED;
+    for (struct edge *edge = LIST_FIRST(&tree->edges), *next; edge; edge = next) {
+        next = LIST_NEXT(edge, others);
+        edge_close(edge);
+    }
+    repair_stop(tree);
+    event_store_free(&tree->events);
+}
+
+/* The dialer of a second edge may know that the first is dead. */
+static enum reply edge_check(void *context, const struct hello *hello)
+{
+    const struct tree *tree = context;
+    int node = (int)hello->from_node;
+
+    if (!tree->launched)
+        return edge_to(tree, node) ? REPLY_DUPLICATE : REPLY_ACCEPTED;
+    if (node_is_lost(tree, tree->step->node))
+        return REPLY_ACCEPTED; /* the dialer then learns that from the events */
+    return node_is_lost(tree, node) ? REPLY_ENDED : REPLY_ACCEPTED;
 }
 
 static void edge_adopt(void *tree, const struct hello *hello, int fd)
 {
-    edge_add(tree, (int)hello->from_node, fd, (struct bytes){ 0 });
+    edge_add(tree, (int)hello->from_node, fd, false, (struct bytes){ 0 });
     subtree_check(tree);
 }
 
 void tree_init(struct tree *tree, struct handshake *handshake, const struct tree_handler *handler)
 {
-    *tree = (struct tree){ handshake->step, handshake, handler,
-                           .search = { handshake->step->loop, .due = search_next } };
+    *tree = (struct tree){ handshake->step, handshake, .handler = handler };
     STAILQ_INIT(&tree->events.kept);
     handshake->services[PURPOSE_TREE] = (struct service){ tree, edge_check, edge_adopt };
 }

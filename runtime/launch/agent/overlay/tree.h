@@ -3,12 +3,13 @@
  * Each parent dials its children, and in the direct exchange first sends them the node infos.
  * During the launch the tree is a barrier: READY travels up, and the root then publishes
  * EVENT_ALL_READY. Each agent floods every new event to its neighbours, and replays the earlier
- * ones to a new neighbour. An agent says GOODBYE before it exits; a connection that ends without
- * that means a lost node. When a node has gone, its children attach further up. */
+ * ones on a new edge, so an edge that fails loses nothing, and no event overtakes one that its
+ * origin knew. An edge that ends during the launch fails it; afterwards repair.h replaces it. */
 #pragma once
 
 #include "launch/agent/overlay/event.h"
 #include "launch/agent/overlay/handshake.h"
+#include "launch/agent/overlay/repair.h"
 #include "proto/meeting_record.h"
 #include "util/sealed.h"
 
@@ -16,7 +17,7 @@ enum tree_record {
     RECORD_EVENT,     /* a struct event */
     RECORD_NODEINFOS, /* every node's, end to end */
     RECORD_READY,
-    RECORD_GOODBYE
+    RECORD_AGREEMENT /* see ranks/agreement.h */
 };
 
 struct child {
@@ -25,11 +26,18 @@ struct child {
     bool dialling, ready;
 };
 
+struct edge;
+
 struct tree_handler {
     /* Called once for each event, be it this agent's `own` or another's. */
     void (*event)(struct tree *tree, const struct event *event, bool own);
     /* The data is unchecked, and lasts until this returns. */
     void (*nodeinfos)(struct tree *tree, const void *nodeinfos, size_t size);
+    void (*agreement)(struct tree *tree, const void *data, size_t size);
+    /* The edge has been given all events. */
+    void (*edge_opened)(struct tree *tree, struct edge *edge);
+    /* Whether a rank has failed to reach the node, or a shrink waits for it. */
+    bool (*is_missed)(struct tree *tree, int node);
 };
 
 struct tree {
@@ -42,12 +50,8 @@ struct tree {
     int child_count;
     struct bytes nodeinfos; /* for the children, if any */
     bool self_ready, subtree_told;
-
-    /* The search for a new parent. */
-    struct timer search;
-    int candidate, next_ancestor, last_other;
-    bool searching;
-    int64_t orphaned_ms;
+    bool launched;
+    struct repair repair;
 };
 
 void tree_init(struct tree *tree, struct handshake *handshake, const struct tree_handler *handler);
@@ -65,11 +69,25 @@ bool tree_explain(const struct tree *tree, struct error *error);
 /* Gives the event to every agent, this one included. Works also before there is any edge. */
 void tree_publish(struct tree *tree, const struct event *event);
 
-/* Whether events from here may not yet reach every node, because the parent has just gone. */
-bool tree_is_reattaching(const struct tree *tree);
+/* Sends a RECORD_AGREEMENT on one edge, or for NULL on all. */
+void tree_send_agreement(struct tree *tree, struct edge *edge, const void *data, size_t size);
 
-/* Whether the node is known to have finished. The news of it may be lost if many finish at once. */
+/* Whether the tree is whole here, and the neighbours' kernels have all that was sent. */
+bool tree_has_delivered(const struct tree *tree);
+
+/* Whether the node has finished. If many finish at once and the news is lost, this becomes true a
+ * few seconds later, when a neighbour finds that the node's agent no longer listens. */
 bool tree_node_has_finished(const struct tree *tree, int node);
 
-/* Tells the step that this node has finished, so that the agent's end is no failure. */
-void tree_leave(struct tree *tree);
+/* Tells the step that this node has finished, so that the agent's end is no failure. Returns
+ * whether that has left; if not, call it again a little later. */
+bool tree_leave(struct tree *tree);
+
+/* Frees all. No dial may be under way. */
+void tree_destroy(struct tree *tree);
+
+/* For repair.c. Two nodes may have several edges. */
+bool tree_has_edge(const struct tree *tree, int node);
+void tree_add_edge(struct tree *tree, int node, int fd);
+/* Spares those that the node has dialled, unless it is lost. */
+void tree_drop_edges(struct tree *tree, int node);

@@ -1,5 +1,5 @@
-/* Answers attach requests, keeps each epoch's shared memory, words and publishes the deaths of
- * this node's ranks, and translates between the programs' messages and the agents' events. */
+/* Answers attach requests, keeps each epoch's shared memory, and passes on the programs' messages
+ * and their ends. */
 #include "launch/agent/ranks/program.h"
 
 #include <fcntl.h>
@@ -10,10 +10,6 @@
 #include "gcoll.h"
 #include "util/clock.h"
 #include "util/close_failing.h"
-
-enum {
-    MAX_DEATHS_TOLD = 8
-};
 
 struct epoch {
     LIST_ENTRY(epoch) others;
@@ -46,9 +42,10 @@ static void epoch_update(const struct programs *programs, struct epoch *epoch)
 }
 
 /* The rank's program or its task has ended. */
-static void rank_update(const struct programs *programs, struct rank *rank)
+static void rank_update(struct programs *programs, struct rank *rank)
 {
     links_retire(programs->links, rank);
+    agreements_look(&programs->agreements);
     for (struct epoch *epoch = LIST_FIRST(&programs->epochs), *next; epoch; epoch = next) {
         next = LIST_NEXT(epoch, others);
         epoch_update(programs, epoch);
@@ -106,51 +103,6 @@ int programs_prepare(struct programs *programs)
     return epoch_memory(programs, 0) < 0 ? -1 : 0;
 }
 
-/* False if the event does not concern the programs of that epoch. */
-static bool event_translate(const struct step *step, const struct event *event, uint32_t epoch,
-                            struct message *message)
-{
-    switch (event->kind) {
-    case EVENT_RANK_FAILED:
-        message->kind = event->rank_failed.killed ? MESSAGE_RANK_KILLED : MESSAGE_RANK_EXITED;
-        message->rank = event->rank_failed.rank;
-        return epoch >= event->rank_failed.first_epoch;
-    case EVENT_NODE_LOST:
-        message->kind = MESSAGE_NODE_LOST;
-        message->rank = nodeinfo_tasks(step_nodeinfo(step, (int)event->node_lost.node))->rank;
-        return true;
-    case EVENT_COMM_FAILED:
-        message->kind = MESSAGE_COMM_FAILED;
-        message->comm = event->comm_failed.comm;
-        message->code = event->comm_failed.code;
-        return epoch == event->comm_failed.epoch;
-    case EVENT_STRAGGLER:
-        message->kind = MESSAGE_STRAGGLER;
-        message->rank = event->straggler.rank;
-        message->comm = event->straggler.query.comm;
-        message->code = (int32_t)event->straggler.query.sequence;
-        return epoch == event->straggler.query.epoch;
-    default:
-        return false;
-    }
-}
-
-static void program_tell(const struct step *step, const struct rank *rank,
-                         const struct event *event)
-{
-    struct message message = { .code = GCOLL_ERR_PEER };
-
-    text_copy(message.text, sizeof(message.text), event->sentence.text);
-    if (rank->program && event_translate(step, event, rank->programs - 1, &message))
-        client_send(rank->program, &message, -1);
-}
-
-void programs_tell(const struct programs *programs, const struct event *event)
-{
-    for (int i = 0; i < programs->tasks->rank_count; i++)
-        program_tell(programs->step, programs->tasks->ranks[i], event);
-}
-
 static bool attach_reply_send(struct programs *programs, struct client *client,
                               const struct rank *rank)
 {
@@ -172,7 +124,6 @@ void program_attach(struct programs *programs, struct client *client, const stru
     const struct step *step = programs->step;
     struct rank *rank = step->table_fd >= 0 ? rank_find(programs->tasks, request->rank) : NULL;
     const char *node = step->args.task.node;
-    const struct kept_event *kept;
 
     /* The last program may have ended a moment ago. */
     if (rank && rank->program)
@@ -210,30 +161,21 @@ void program_attach(struct programs *programs, struct client *client, const stru
         log_write(&step->log, LEVEL_DEBUG, "process %u has attached as program %u of rank %u",
                   client->pid, rank->programs, rank->number);
         links_hand_over(rank);
-        STAILQ_FOREACH (kept, &programs->tree->events.kept, next)
-            program_tell(step, rank, &kept->event);
+        rank->told = NULL;
+        notices_tell(&programs->notices, rank);
     }
 }
 
 void program_take_message(struct programs *programs, struct rank *rank,
                           const struct message *message, int fd)
 {
-    uint32_t epoch = rank->programs - 1;
-    struct event event = { 0 };
-
-    text_copy(event.sentence.text, sizeof(event.sentence.text), message->text);
     if (message->kind == MESSAGE_LINK_WANTED) {
         link_want(programs->links, rank, message->rank, message->rail);
     } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && rank->journal_fd <= 0) {
         rank->journal_fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    } else if (message->kind == MESSAGE_COMM_FAILED) {
-        event.kind = EVENT_COMM_FAILED;
-        event.comm_failed = (struct comm_failed){ message->comm, epoch, message->code };
-        tree_publish(programs->tree, &event);
-    } else if (message->kind == MESSAGE_STRAGGLERS) {
-        event.kind = EVENT_STRAGGLER_QUERY;
-        event.query = (struct straggler_query){ message->comm, epoch, message->code };
-        tree_publish(programs->tree, &event);
+    } else {
+        notices_take_message(&programs->notices, rank, message);
+        agreements_take_message(&programs->agreements, rank, message, fd);
     }
 }
 
@@ -244,26 +186,6 @@ void program_closed(struct programs *programs, struct rank *rank)
     rank->program = NULL;
     rank->program_ended_ms = clock_ms();
     rank_update(programs, rank);
-}
-
-static void death_publish(struct programs *programs, const struct rank *rank, int status)
-{
-    bool ended_with_it =
-        rank->programs > 0 && clock_ms() - rank->program_ended_ms < EXIT_STATUS_WAIT_MS;
-    uint32_t epoch = rank->programs - (rank->program || ended_with_it);
-    struct event event = { EVENT_RANK_FAILED,
-                           .rank_failed = { rank->number, epoch, WIFSIGNALED(status) } };
-    const char *node = programs->step->args.task.node;
-
-    if (WIFSIGNALED(status))
-        error_format(&event.sentence,
-                     "rank %u on %s was killed by signal %d (%s); see that rank's output",
-                     rank->number, node, WTERMSIG(status), strsignal(WTERMSIG(status)));
-    else
-        error_format(&event.sentence, "rank %u on %s exited with status %d; see that rank's output",
-                     rank->number, node, WEXITSTATUS(status));
-    if (programs->deaths_told++ < MAX_DEATHS_TOLD)
-        tree_publish(programs->tree, &event);
 }
 
 void programs_task_exited(struct programs *programs, struct task *task, int status)
@@ -279,7 +201,7 @@ void programs_task_exited(struct programs *programs, struct task *task, int stat
         if (tasks->ranks[i]->task != task)
             continue;
         if (status != 0 && programs->step->table_fd >= 0)
-            death_publish(programs, tasks->ranks[i], status);
+            notices_take_failure(&programs->notices, tasks->ranks[i], status);
         rank_update(programs, tasks->ranks[i]);
     }
 }

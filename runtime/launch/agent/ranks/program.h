@@ -5,8 +5,9 @@
 #pragma once
 
 #include "launch/agent/client.h"
-#include "launch/agent/overlay/tree.h"
+#include "launch/agent/ranks/agreement.h"
 #include "launch/agent/ranks/link.h"
+#include "launch/agent/ranks/notice.h"
 
 struct programs {
     const struct step *step;
@@ -15,7 +16,8 @@ struct programs {
     struct links *links;
     LIST_HEAD(, epoch) epochs;
     int doorbells[MAX_DOORBELLS];
-    int deaths_told;
+    struct notices notices;
+    struct agreements agreements;
 };
 
 /* Creates the doorbells, and the shared memory for the first epoch. Returns -1 with errno. */
@@ -33,9 +35,6 @@ const struct activity *program_activity(const struct programs *programs, const s
 void program_take_message(struct programs *programs, struct rank *rank,
                           const struct message *message, int fd);
 void program_closed(struct programs *programs, struct rank *rank);
-
-/* Passes an event on to the running programs that it concerns. Later ones get it as they attach. */
-void programs_tell(const struct programs *programs, const struct event *event);
 
 void programs_task_exited(struct programs *programs, struct task *task, int status);
 

@@ -1,0 +1,258 @@
+"""Steps that go on after a fault: of the network with no error, and of ranks by shrinking."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from cluster import wait_until
+from steps import finish, fresh_directory, leftovers, running
+
+LAUNCHES = int(os.environ.get("GCOLL_TEST_LAUNCHES", "200"))
+LANES, NODES, PER_NODE = 5, 3, 2
+RANKS = range(NODES * PER_NODE)
+GO_ON = ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
+PEER_TIMEOUT = 3
+# Seconds to an error. An agent whose sockets are reset is given five, in case it was a firewall.
+LOAD = 3
+BOUNDS = {"rank": 1, "wrapped": 1, "two": 1, "agent": 5, "node": 5, "cut": PEER_TIMEOUT + 4}
+HARMLESS = ["link", "down", "drop", "mtu"]
+FAULTS = os.environ.get("GCOLL_TEST_FAULTS", "").split() or [*BOUNDS, *HARMLESS]
+
+
+class Step:
+    """A running churn that shrinks. Its ranks are on the nodes in blocks."""
+
+    def __init__(self, cluster, nodes):
+        self.cluster, self.nodes, self.directory = cluster, nodes, fresh_directory(cluster)
+
+    @contextlib.contextmanager
+    def run(self, churn, options=(), wrapped=False, peer_timeout=PEER_TIMEOUT):
+        command = ["srun", "--gcoll", *GO_ON, *options, f"-n{len(RANKS)}"]
+        command += [f"--ntasks-per-node={PER_NODE}", "-w", ",".join(self.nodes)]
+        if wrapped:
+            script = '"$0" "$1"; until [ -e "$1/stop" ]; do sleep 0.1; done'
+            command += ["sh", "-c", script]
+        environment = {"GCOLL_PEER_TIMEOUT": str(peer_timeout)}
+        with running(self.cluster, [*command, churn, self.directory], env=environment) as srun:
+            try:
+                self.await_members(RANKS)
+                yield
+            finally:
+                (self.directory / "stop").touch()
+                self.errors = finish(srun).stderr
+        assert "does not hold" not in self.errors, self
+
+    def __str__(self):
+        return "".join(f"\nrank {rank}: {self.lines(rank, '')}" for rank in RANKS)
+
+    def lines(self, rank, word):
+        path = self.directory / str(rank)
+        lines = path.read_text().splitlines() if path.exists() else []
+        return [line[len(word) :].strip() for line in lines if line.startswith(word)]
+
+    def ranks_on(self, node):
+        return [rank for rank in RANKS if self.nodes[rank // PER_NODE] == node]
+
+    def kill(self, rank):
+        os.kill(int(self.lines(rank, "pid")[0]), signal.SIGKILL)
+
+    def await_members(self, ranks):
+        """Until exactly these ranks have run right collectives together."""
+        wanted, deadline = [" ".join(map(str, ranks))], time.monotonic() + 30
+        while any(self.lines(rank, "members")[-1:] != wanted for rank in ranks):
+            assert time.monotonic() < deadline, f"no communicator of {wanted}: {self}"
+            time.sleep(0.02)
+
+    def delay(self, ranks, struck):
+        """The longest time to a first error."""
+        return max(float(self.lines(rank, "error")[0].split()[0]) - struck for rank in ranks)
+
+    def assert_unharmed(self):
+        assert all(self.lines(rank, "")[2:] == ["done"] for rank in RANKS), f"{self}{self.errors}"
+
+
+@contextlib.contextmanager
+def filtered(cluster, node, rules):
+    chain = f"chain in {{ type filter hook input priority 0; {rules}; }}"
+    cluster.on_node(node, ["nft", f"table inet fault {{ {chain}; }}"])
+    try:
+        yield
+    finally:
+        cluster.on_node(node, "nft delete table inet fault")
+
+
+def cut_off(cluster, node, verdict="drop"):
+    """From the other nodes only, so that Slurm goes on."""
+    spared = f"iifname lo accept; ip saddr {cluster.addresses['login']} accept"
+    return filtered(cluster, node, f"{spared}; meta l4proto tcp {verdict}")
+
+
+def connections(cluster, node, of_ranks):
+    """The links, or the tree's edges, each as its own and its peer's address and port."""
+    listing = cluster.on_node(node, "ss -Htnp state established").stdout.splitlines()
+    own = [line for line in listing if "gcoll-agent" in line and ('"churn"' in line) == of_ranks]
+    return [[end.rsplit(":", 1) for end in line.split()[2:4]] for line in own]
+
+
+def matching(connection):
+    (_, own), (_, peer) = connection
+    return f"tcp sport {peer} tcp dport {own}"
+
+
+@contextlib.contextmanager
+def network_fault(cluster, node, fault, choices):
+    name = choices.choice(["rail0", "rail1"])
+    if fault == "link":
+        link = choices.choice(connections(cluster, node, of_ranks=True))
+        with filtered(cluster, node, f"{matching(link)} reject with tcp reset"):
+            yield
+    elif fault == "drop":
+        with filtered(cluster, node, f"iifname {name} drop"):
+            yield
+    elif fault == "mtu":
+        with filtered(cluster, node, f"iifname {name} meta length > 1200 drop"):
+            yield
+    else:
+        cluster.on_node(node, f"ip link set {name} down")
+        try:
+            yield
+        finally:
+            cluster.on_node(node, f"ip link set {name} up")
+
+
+def ranks_strike(step, node, fault, choices):
+    """Returns the ranks that cannot go on."""
+    victims = step.ranks_on(node)
+    if fault in ("agent", "node"):
+        os.kill(step.cluster.processes("gcoll-agent", node)[0], signal.SIGKILL)
+    else:
+        victims = choices.sample(RANKS, 2 if fault == "two" else 1)
+    for index, rank in enumerate([] if fault == "agent" else victims):
+        # The second of two dies about when the others shrink.
+        time.sleep(choices.uniform(0.18, 0.24) if fault == "two" and index else 0)
+        with contextlib.suppress(ProcessLookupError):
+            step.kill(rank)
+    return victims
+
+
+def launch(cluster, churn, nodes, seed):
+    """Returns the fault, and how long the slowest survivor took to get its error."""
+    choices = random.Random(seed)
+    fault, node = FAULTS[seed // LANES % len(FAULTS)], choices.choice(nodes)
+    exchange = choices.choice(["pmix", "direct"])
+    step, groups = Step(cluster, nodes), []
+    print(f"seed {seed}: {fault} on {node} by {exchange}")
+    with contextlib.ExitStack() as faults:
+        with step.run(churn, [f"--gcoll-exchange={exchange}"], wrapped=fault == "wrapped"):
+            time.sleep(choices.random() * 0.1)
+            if fault in HARMLESS:
+                faults.enter_context(network_fault(cluster, node, fault, choices))
+                time.sleep(0.2)
+            elif fault == "cut":
+                faults.enter_context(cut_off(cluster, node))
+                struck, victims = time.monotonic(), step.ranks_on(node)
+                groups = [victims, [rank for rank in RANKS if rank not in victims]]
+            else:
+                struck, victims = time.monotonic(), ranks_strike(step, node, fault, choices)
+                groups = [[rank for rank in RANKS if rank not in victims]]
+            for group in groups:
+                step.await_members(group)
+    if fault in HARMLESS:
+        step.assert_unharmed()
+        return fault, 0
+    survivors = [rank for group in groups for rank in group]
+    assert all(step.lines(rank, "done") for rank in survivors), f"seed {seed}: {step}"
+    assert step.delay(survivors, struck) < BOUNDS[fault] + LOAD, f"seed {seed}: {step}"
+    return fault, step.delay(survivors, struck)
+
+
+@pytest.mark.slow
+def test_launches_go_on_after_a_fault(make_cluster, build):
+    churn = build("churn")
+    with make_cluster(nodes=LANES * NODES, cpus=PER_NODE, rails=2, required=True) as cluster:
+        before = leftovers(cluster, ["login", *cluster.nodes])
+
+        def lane(index):
+            nodes = cluster.nodes[index * NODES : (index + 1) * NODES]
+            return [launch(cluster, churn, nodes, seed) for seed in range(index, LAUNCHES, LANES)]
+
+        with ThreadPoolExecutor(LANES) as pool:
+            results = [result for results in pool.map(lane, range(LANES)) for result in results]
+        cluster.await_jobs()
+        wait_until(lambda: not cluster.processes("gcoll-agent"), "the agents to end")
+        assert set(cluster.node_states().values()) <= {"idle", "planned"}
+        assert leftovers(cluster, ["login", *cluster.nodes]) == before
+    for fault in sorted({kind for kind, _ in results}):
+        delays = [delay for kind, delay in results if kind == fault]
+        print(f"{fault}: {len(delays)} launches, the slowest error after {max(delays):.2f} s")
+
+
+@pytest.fixture
+def step(cluster):
+    return Step(cluster, cluster.nodes[:NODES])
+
+
+@pytest.mark.parametrize("verdict", ["drop", "reject with tcp reset"])
+def test_a_lost_edge_of_the_tree_is_replaced(cluster, step, build, verdict):
+    """Only the tree can tell the others that the rank was killed, and which it was."""
+    last = step.nodes[-1]
+    with step.run(build("churn"), peer_timeout=30):
+        edges = connections(cluster, last, of_ranks=False)
+        assert edges
+        with filtered(cluster, last, "; ".join(f"{matching(edge)} {verdict}" for edge in edges)):
+            struck = time.monotonic()
+            step.kill(0)
+            step.await_members(RANKS[1:])
+            assert time.monotonic() - struck < 2.5 + LOAD
+    assert all(step.lines(rank, "done") for rank in RANKS[1:]), step
+
+
+def test_an_outage_shorter_than_the_peer_timeout_is_survived(cluster, step, build):
+    with step.run(build("churn"), peer_timeout=6):
+        with cut_off(cluster, step.nodes[0]):
+            time.sleep(4)
+        time.sleep(4)
+    step.assert_unharmed()
+
+
+def test_a_stopped_agent_is_not_lost(cluster, step, build):
+    """Not even if its edges must be dialled again meanwhile."""
+    last = step.nodes[-1]
+    with step.run(build("churn"), peer_timeout=2):
+        edges = connections(cluster, last, of_ranks=False)
+        [agent] = cluster.processes("gcoll-agent", last)
+        os.kill(agent, signal.SIGSTOP)
+        try:
+            with filtered(cluster, last, "; ".join(f"{matching(edge)} drop" for edge in edges)):
+                time.sleep(6)
+        finally:
+            os.kill(agent, signal.SIGCONT)
+    step.assert_unharmed()
+
+
+def test_a_shrink_waits_for_a_stopped_rank(step, build):
+    with step.run(build("churn"), peer_timeout=2):
+        stopped = int(step.lines(3, "pid")[0])
+        os.kill(stopped, signal.SIGSTOP)
+        try:
+            step.kill(0)
+            time.sleep(3)
+            assert len(step.lines(1, "members")) == 1, step
+        finally:
+            os.kill(stopped, signal.SIGCONT)
+        step.await_members(RANKS[1:])
+
+
+@pytest.mark.parametrize("exchange", ["pmix", "direct"])
+def test_the_step_goes_on_when_slurm_loses_a_node(make_cluster, build, exchange):
+    with make_cluster(nodes=NODES, cpus=PER_NODE) as cluster:
+        step = Step(cluster, cluster.nodes)
+        with step.run(build("churn"), [f"--gcoll-exchange={exchange}"]):
+            cluster.on_node("login", "scontrol update nodename=n2 state=down reason=test")
+            step.await_members([0, 1, 4, 5])
+            time.sleep(1)
+        assert all(step.lines(rank, "done") for rank in [0, 1, 4, 5]), f"{step}{step.errors}"
