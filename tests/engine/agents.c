@@ -288,21 +288,10 @@ static void agent_end(struct agent *agent, int cause)
     agents.due_ns = 0;
 }
 
-/* The product asks the kernel whether all that it has sent is acknowledged. */
-static bool agent_has_stalled_edge(const struct agent *agent)
-{
-    for (int i = 0; i < agents.end_count; i++)
-        if (agents.ends[i]->node == agent->step.node && agents.ends[i]->wire &&
-            agents.ends[i]->cause)
-            return true;
-    return false;
-}
-
 static void leave_check(struct timer *timer)
 {
     struct agent *agent = container_of(timer, struct agent, leave);
-    bool is_out = notices_are_out(&agent->notices) &&
-                  !(agent->notices.published && agent_has_stalled_edge(agent));
+    bool is_out = notices_hand_over(&agent->notices);
 
     if ((is_out || clock_ms() - agent->finishing_ms > LINGER_MS) && tree_leave(&agent->tree))
         agent_end(agent, 0);

@@ -127,7 +127,7 @@ static void drain_check(struct timer *timer)
     int64_t now_ms = clock_ms(), pause_ms = (now_ms - agent->finishing_since_ms) / 4 + 1;
     bool lingered = now_ms - agent->finishing_since_ms > LINGER_MS;
     bool doomed = agent->abandoned || (agent->task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
-    bool news_is_out = notices_are_out(&agent->programs.notices) ||
+    bool news_is_out = notices_hand_over(&agent->programs.notices) ||
                        now_ms - agent->finishing_since_ms > NEWS_LINGER_MS;
     bool drained = links_have_drained(&agent->links);
 

@@ -19,8 +19,9 @@ struct edge {
     struct wire wire;
     LIST_ENTRY(edge) others;
     int node;
-    bool dialled; /* by this agent */
-    bool heard;   /* a record has come */
+    uint32_t duties; /* that were last offered on it */
+    bool dialled;    /* by this agent */
+    bool heard;      /* a record has come */
 };
 
 static struct edge *edge_to(const struct tree *tree, int node)
@@ -61,6 +62,9 @@ static void event_flood(struct tree *tree, const struct event *event, const stru
     LIST_FOREACH (edge, &tree->edges, others)
         if (edge != source && !event->stays)
             wire_send(&edge->wire, RECORD_EVENT, event, event_bytes(event));
+    if (!source && !event->stays &&
+        (event->kind == EVENT_RANKS_FAILED || event->kind == EVENT_COMM_FAILED))
+        tree->duties++;
     if (event->kind == EVENT_ALL_READY && tree->step->plan.node_map.nodeinfos) {
         tree->launched = true;
         LIST_FOREACH (edge, &tree->edges, others)
@@ -118,6 +122,13 @@ static void edge_record(struct wire *wire, uint32_t kind, void *data, size_t byt
         event_flood(tree, &event, edge);
     } else if (kind == RECORD_NODEINFOS) {
         tree->handler->nodeinfos(tree, data, bytes);
+    } else if (kind == RECORD_HANDOVER && (!tree->leaving || tree->step->node < edge->node)) {
+        /* Of two that leave, only the lower takes over, or each might rely on the other. */
+        tree->duties++;
+        wire_send(wire, RECORD_TAKEN, data, bytes);
+    } else if (kind == RECORD_TAKEN && bytes == sizeof(tree->duties)) {
+        if (*(const uint32_t *)data == tree->duties)
+            tree->duties_taken = tree->duties;
     } else if (kind == RECORD_AGREEMENT) {
         tree->handler->agreement(tree, data, bytes);
     } else if (kind == RECORD_READY) {
@@ -261,24 +272,20 @@ bool tree_explain(const struct tree *tree, struct error *error)
     return false;
 }
 
-/* `request` says which bytes in the kernel count. */
-static bool edges_are_flushed(const struct tree *tree, unsigned long request)
+bool tree_hand_over(struct tree *tree)
 {
-    const struct edge *edge;
+    struct edge *edge;
 
+    tree->leaving = true;
+    if (!tree->launched || tree->duties_taken == tree->duties ||
+        repair_node_has_left(tree, tree->step->node))
+        return true;
     LIST_FOREACH (edge, &tree->edges, others) {
-        int bytes = 0;
-
-        ioctl(edge->wire.watch.fd, request, &bytes);
-        if (edge->wire.output || bytes > 0)
-            return false;
+        if (edge->duties != tree->duties)
+            wire_send(&edge->wire, RECORD_HANDOVER, &tree->duties, sizeof(tree->duties));
+        edge->duties = tree->duties;
     }
-    return true;
-}
-
-bool tree_has_delivered(const struct tree *tree)
-{
-    return (!tree->launched || tree->repair.whole) && edges_are_flushed(tree, SIOCOUTQ);
+    return tree->repair.whole && LIST_EMPTY(&tree->edges);
 }
 
 bool tree_node_has_finished(const struct tree *tree, int node)
@@ -293,9 +300,18 @@ bool tree_node_has_finished(const struct tree *tree, int node)
 
 bool tree_leave(struct tree *tree)
 {
+    const struct edge *edge;
+
     tree_publish(tree, &(struct event){ EVENT_NODE_FINISHED,
                                         .node_finished = { (uint32_t)tree->step->node } });
-    return edges_are_flushed(tree, SIOCOUTQNSD);
+    LIST_FOREACH (edge, &tree->edges, others) {
+        int unsent = 0;
+
+        ioctl(edge->wire.watch.fd, SIOCOUTQNSD, &unsent);
+        if (edge->wire.output || unsent > 0)
+            return false;
+    }
+    return true;
 }
 
 void tree_destroy(struct tree *tree)

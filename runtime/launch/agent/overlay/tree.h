@@ -17,6 +17,8 @@ enum tree_record {
     RECORD_EVENT,     /* a struct event */
     RECORD_NODEINFOS, /* every node's, end to end */
     RECORD_READY,
+    RECORD_HANDOVER, /* a uint32_t, which RECORD_TAKEN repeats: see tree_hand_over() */
+    RECORD_TAKEN,
     RECORD_AGREEMENT /* see ranks/agreement.h */
 };
 
@@ -50,7 +52,8 @@ struct tree {
     int child_count;
     struct bytes nodeinfos; /* for the children, if any */
     bool self_ready, subtree_told;
-    bool launched;
+    bool launched, leaving;
+    uint32_t duties, duties_taken; /* counts of what must be handed over, and of what has been */
     struct repair repair;
 };
 
@@ -72,8 +75,10 @@ void tree_publish(struct tree *tree, const struct event *event);
 /* Sends a RECORD_AGREEMENT on one edge, or for NULL on all. */
 void tree_send_agreement(struct tree *tree, struct edge *edge, const void *data, size_t size);
 
-/* Whether the tree is whole here, and the neighbours' kernels have all that was sent. */
-bool tree_has_delivered(const struct tree *tree);
+/* For an agent that is about to end, while its neighbours may end too. True once the failures that
+ * it has published are with an agent that will do the same for them, or no other is left. Until
+ * then, call it again a little later. */
+bool tree_hand_over(struct tree *tree);
 
 /* Whether the node has finished. If many finish at once and the news is lost, this becomes true a
  * few seconds later, when a neighbour finds that the node's agent no longer listens. */

@@ -95,7 +95,6 @@ static void comm_failure_publish(struct notices *notices, const struct message *
     for (long rank = members.first; rank <= members.last && event.stays; rank += stride)
         event.stays = rank_find(notices->tasks, rank) != NULL;
     text_copy(event.sentence.text, sizeof(event.sentence.text), cause + 1);
-    notices->published |= !event.stays;
     tree_publish(notices->tree, &event);
 }
 
@@ -156,14 +155,13 @@ void notices_take_failure(struct notices *notices, const struct rank *rank, int 
     if (group == end)
         notices->failed[notices->failed_count++] = own;
     group->ranks |= bit(rank->local % 64);
-    notices->published = true;
     if (!notices->pause.at_ms)
         failures_publish(&notices->pause);
 }
 
-bool notices_are_out(const struct notices *notices)
+bool notices_hand_over(const struct notices *notices)
 {
-    return !notices->published || (!notices->failed_count && tree_has_delivered(notices->tree));
+    return !notices->failed_count && tree_hand_over(notices->tree);
 }
 
 void notices_init(struct notices *notices, struct tree *tree, const struct tasks *tasks)

@@ -15,7 +15,6 @@ struct notices {
     struct rank_group *failed; /* not yet published; room for one for each rank */
     int failed_count;
     struct timer pause; /* set while further failures must wait */
-    bool published;     /* a failure, by this node */
 };
 
 void notices_init(struct notices *notices, struct tree *tree, const struct tasks *tasks);
@@ -31,5 +30,5 @@ void notices_take_failure(struct notices *notices, const struct rank *rank, int 
 void notices_tell(const struct notices *notices, struct rank *rank);
 void notices_tell_all(const struct notices *notices);
 
-/* Whether the failures that this node has found have reached other nodes. */
-bool notices_are_out(const struct notices *notices);
+/* As tree_hand_over(), but also for failures that have yet to be published. */
+bool notices_hand_over(const struct notices *notices);
