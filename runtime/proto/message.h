@@ -36,10 +36,11 @@ enum message_kind {
     MESSAGE_REFUSAL = 1,  /* code, text; to an attached rank, why the agent is about to die */
     MESSAGE_ATTACH,       /* rank; rail: workers in the task; text: their marker */
     MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory, the doorbells; text: a warning */
-    MESSAGE_LINK_WANTED,  /* rank, rail; asking again gets the descriptor again */
-    MESSAGE_LINK,         /* rank, rail, one descriptor */
-    MESSAGE_LINK_ENDED,   /* rank, rail: that rank is gone */
-    MESSAGE_LINK_FAILED,  /* rank, rail, text */
+    MESSAGE_LINK_WANTED,  /* rank; rail: the lane's; code: an enum link_need */
+    MESSAGE_LINK, /* rank, rail, a descriptor; comm: its serial; code: whether it is displaced */
+    MESSAGE_LINK_TAKEN,  /* rank, rail and comm, as given; code: the stream's backlog */
+    MESSAGE_LINK_ENDED,  /* rank: it is gone, and the links given so far hold all that it sent */
+    MESSAGE_LINK_FAILED, /* rank, text */
     /* comm, code, text. To the agent, the text begins with a range that includes all members. */
     MESSAGE_COMM_FAILED,
     /* comm: bit i is the rank at `rank + i` in table_order(); code: their status, from wait() */
@@ -66,6 +67,12 @@ enum message_kind {
 
     /* From `gcoll status`, and back with a descriptor: see proto/snapshot.h. */
     MESSAGE_SNAPSHOT = 150,
+};
+
+enum link_need {
+    LINK_UNNEEDED,
+    LINK_TO_WATCH, /* only so as to learn when the peer ends */
+    LINK_TO_SEND
 };
 
 struct message {

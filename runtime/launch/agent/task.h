@@ -29,6 +29,8 @@ struct rank {
     const struct kept_event *told; /* the last event that the program has been through */
     int journal_fd;                /* of the running program, or 0 */
     LIST_HEAD(, link) links;
+    TAILQ_HEAD(, handover) handovers;
+    struct program_pool *pool; /* of the running program */
 };
 
 struct tasks {

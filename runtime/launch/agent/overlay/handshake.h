@@ -22,6 +22,7 @@ enum purpose {
 enum reply {
     REPLY_ACCEPTED,
     REPLY_DUPLICATE, /* there is such a connection, or one is coming the other way */
+    REPLY_BUSY,      /* dial again later */
     REPLY_ENDED,     /* the rank has gone */
 };
 
@@ -29,7 +30,9 @@ struct hello {
     uint32_t purpose, rail;
     uint32_t from_node, to_node;
     uint32_t epoch, from_rank, to_rank; /* of a link */
-    uint32_t reserved;
+    uint16_t lane;                      /* the rail on which the link belongs */
+    uint8_t cautious;                   /* the link sends only small packets */
+    uint8_t retired;                    /* the dialer's program has ended */
 };
 
 /* Every byte of the handshake, in order. */
@@ -76,7 +79,8 @@ struct dial;
 /* `fd` is -1 unless `reply` is REPLY_ACCEPTED. A `reply` below 0 is a negated errno. */
 typedef void dial_callback(void *context, int fd, int reply);
 
-/* Connects to the hello's `to_node` over its `rail`. Never calls back before it has returned.
+/* Connects to the hello's `to_node` over its `rail`. Never calls back before it has returned. A
+ * timeout of 0 is none.
  * `*handle` points to the dial while it lasts, and is NULL again once it has ended or is cancelled.
  */
 void dial_start(struct handshake *handshake, struct dial **handle, struct hello hello,
@@ -84,6 +88,10 @@ void dial_start(struct handshake *handshake, struct dial **handle, struct hello 
 
 /* Whether the peer's kernel has answered, so that the path works. Accepts NULL. */
 bool dial_is_connected(const struct dial *dial);
+
+/* Cancels the dial. If the peer has accepted it already, and may have written to it, returns its
+ * socket, shut down; otherwise -1. Accepts NULL. */
+int dial_withdraw(struct dial *dial);
 
 /* Accepts NULL. */
 void dial_cancel(struct dial *dial);
