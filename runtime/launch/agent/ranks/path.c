@@ -82,8 +82,8 @@ bool node_is_gone(const struct paths *paths, int node)
     const struct tree *tree = paths->ports->tree;
 
     return tree_node_has_finished(tree, node) ||
-           event_store_has(&tree->events,
-                           &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
+           event_store_find(&tree->events,
+                            &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
 }
 
 static bool path_is_down(const struct path *path)
