@@ -18,6 +18,7 @@ enum {
     AT_CALL = ROUNDS, /* of the shrink */
     AT_RETURN,
     MAX_STALL_MS = 2500,
+    REPORT_MS = 100, /* in which the transport reports a broken pair */
     /* The engine's grace periods, and the in-process transport's own stalls. */
     CALL_BOUND_MS = 3000,
     /* To notice a silent edge and to dial in vain. */
@@ -131,6 +132,8 @@ static bool moment_pass(int rank, int generation, int moment)
         run.calm = true;
         network_break_no_more(run.world->network);
     }
+    if (generation == STRUCK_GENERATIONS && moment == 0)
+        world_compute((int64_t)REPORT_MS * MS);
     for (struct planned *each = run.strikes; each < run.strikes + run.strike_count; each++) {
         if (each->rank != rank || each->generation != generation || each->moment != moment)
             continue;
@@ -286,9 +289,7 @@ void recovery_run(struct world *world, uint64_t seed, struct recovery_tally *tal
         strike.moment =
             dice_one_in(&seed, 2) ? dice_below(&seed, ROUNDS) : AT_CALL + dice_below(&seed, 2);
         strike.delay_ns = dice_one_in(&seed, 3) ? 0 : dice_magnitude(&seed, 8) * (int64_t)MS / 2;
-        strike.ms =
-            dice_below(&seed, strike.kind == STRIKE_STALL ? MAX_STALL_MS
-                                                          : PEER_TIMEOUT_MS - MAX_STALL_MS / 10);
+        strike.ms = dice_below(&seed, strike.kind == STRIKE_STALL ? MAX_STALL_MS : PEER_TIMEOUT_MS);
         if (!bits_have(drawn & once, strike.kind))
             run.strikes[run.strike_count++] = strike;
         drawn |= bit(strike.kind);

@@ -100,12 +100,12 @@ static void suspect_ask(struct neighbour *suspect)
     tree_publish(tree, &question);
 }
 
-/* Times count to the start of the dial, because this agent may have been stopped since. */
+/* Times count to the start of the dial, because an outage may have ended since. */
 static void suspect_judge(struct neighbour *suspect, int reply)
 {
     struct tree *tree = suspect->tree;
     int64_t timeout_ms = tree->step->args.settings.peer_timeout_ms;
-    int64_t tried_ms = suspect->dialled_ms + (reply == -ETIMEDOUT ? DIAL_MS : 0);
+    int64_t tried_ms = suspect->dialled_ms;
     bool refused = reply == -ECONNREFUSED || reply == CONNECTOR_PARTLY_REFUSED;
     /* One that finishes says so on its edges. Without an edge, that may have been missed. */
     int refusal_cause = suspect->edge_cause == ECONNRESET ? ECONNRESET : ECONNREFUSED;
