@@ -507,8 +507,9 @@ void agents_break_edges(int node, bool resets)
 
 bool agents_has_lost(int node, int other)
 {
-    const struct event *loss = event_store_find(
-        &agents.each[node].tree.events, &(struct event){ EVENT_NODE_LOST, .node_lost = { other } });
+    const struct event *loss =
+        event_store_find(&agents.each[node].tree.events,
+                         &(struct event){ EVENT_NODE_LOST, .node_lost.node = other });
 
     return loss && !loss->node_lost.may_have_finished;
 }

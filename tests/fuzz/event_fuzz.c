@@ -25,7 +25,7 @@ void fuzz_seeds(void)
 {
     static const struct event seeds[] = {
         { EVENT_RANKS_FAILED, .group = { .ranks = 5, .first = 2, .status = 9 } },
-        { EVENT_NODE_LOST, .node_lost = { 0 }, { "the gcoll-agent on n1 has died" } },
+        { EVENT_NODE_LOST, .node_lost.node = 0, { "the gcoll-agent on n1 has died" } },
         { EVENT_COMM_FAILED,
           .comm_failed = { 7, 0, -5, 1, 9, 2 },
           { "rank 2 called gcoll_comm_abort" } },

@@ -58,7 +58,8 @@ static void rank_blame(const struct audit *audit, struct gcoll_comm *comm, int r
     failure_raise(comm, GCOLL_ERR_PEER, "%s", cause.text);
 }
 
-static bool peer_is_lost(struct audit *audit, struct peer *peer)
+static bool peer_is_lost(struct audit *audit, const struct gcoll_request *request,
+                         struct peer *peer)
 {
     if (!peer->ended_ms && peer->endpoint->ops->has_ended(peer->endpoint))
         peer->ended_ms = audit->now_ms;
@@ -67,6 +68,10 @@ static bool peer_is_lost(struct audit *audit, struct peer *peer)
     const struct fault *fault = fault_about(audit->context, peer->rank);
     int64_t since_ms = peer->ended_ms || !fault ? peer->ended_ms : fault->heard_ms;
 
+    /* What a node sent before it finished may still be with this node's agent. */
+    if (!peer->ended_ms && fault && fault->kind == FAULT_NODE_ENDED)
+        return wait_is_over(audit, request->waiting_since_ms, EXIT_STATUS_WAIT_MS) &&
+               wait_is_over(audit, since_ms, EXIT_STATUS_WAIT_MS);
     /* A rank's end is seen before slurmstepd has told the agent its cause. */
     return wait_is_over(audit, since_ms,
                         fault && fault->kind != FAULT_UNREACHABLE ? GRACE_MS : EXIT_STATUS_WAIT_MS);
@@ -83,7 +88,7 @@ static int peers_audit(struct audit *audit, struct gcoll_request *request)
             if (!transfer_is_pending(each))
                 continue;
             awaited = each->peer->rank;
-            if (peer_is_lost(audit, each->peer))
+            if (peer_is_lost(audit, request, each->peer))
                 rank_blame(audit, request->comm, awaited);
         }
     }

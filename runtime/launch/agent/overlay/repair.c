@@ -92,7 +92,7 @@ static bool silence_matters(struct tree *tree, int node)
 static void suspect_ask(struct neighbour *suspect)
 {
     struct tree *tree = suspect->tree;
-    struct event question = { EVENT_NODE_ASKED, .roll_call = { suspect->node } };
+    struct event question = { EVENT_NODE_ASKED, .roll_call.node = suspect->node };
     const struct event *last = event_store_find(&tree->events, &question);
 
     question.roll_call.version = last ? last->roll_call.version + 1 : 1;

@@ -153,7 +153,7 @@ static void edge_close(struct edge *edge)
 static bool node_is_lost(const struct tree *tree, int node)
 {
     return event_store_find(&tree->events,
-                            &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
+                            &(struct event){ EVENT_NODE_LOST, .node_lost.node = node });
 }
 
 void tree_drop_edges(struct tree *tree, int node)
@@ -291,11 +291,11 @@ bool tree_hand_over(struct tree *tree)
 bool tree_node_has_finished(const struct tree *tree, int node)
 {
     const struct event *loss =
-        event_store_find(&tree->events, &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
+        event_store_find(&tree->events, &(struct event){ EVENT_NODE_LOST, .node_lost.node = node });
 
     return (loss && loss->node_lost.may_have_finished) ||
            event_store_find(&tree->events,
-                            &(struct event){ EVENT_NODE_FINISHED, .node_finished = { node } });
+                            &(struct event){ EVENT_NODE_FINISHED, .node_finished.node = node });
 }
 
 bool tree_leave(struct tree *tree)
@@ -303,7 +303,7 @@ bool tree_leave(struct tree *tree)
     const struct edge *edge;
 
     tree_publish(tree, &(struct event){ EVENT_NODE_FINISHED,
-                                        .node_finished = { (uint32_t)tree->step->node } });
+                                        .node_finished.node = (uint32_t)tree->step->node });
     LIST_FOREACH (edge, &tree->edges, others) {
         int unsent = 0;
 

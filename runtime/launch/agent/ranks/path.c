@@ -83,7 +83,7 @@ bool node_is_gone(const struct paths *paths, int node)
 
     return tree_node_has_finished(tree, node) ||
            event_store_find(&tree->events,
-                            &(struct event){ EVENT_NODE_LOST, .node_lost = { node } });
+                            &(struct event){ EVENT_NODE_LOST, .node_lost.node = node });
 }
 
 static bool path_is_down(const struct path *path)
