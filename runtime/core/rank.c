@@ -63,6 +63,10 @@ static void message_take(struct context *context, const struct message *message,
     case MESSAGE_LINK_FAILED:
         link_message_take(context, message, descriptors);
         break;
+    case MESSAGE_RELAY:
+        if (context->internode && context->internode->ops->relayed)
+            context->internode->ops->relayed(context->internode, message);
+        break;
     case MESSAGE_REFUSAL: /* the agent is about to end, and says why */
         failure_everywhere(context, GCOLL_ERR_PEER, "%s", message->text);
         break;

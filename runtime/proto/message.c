@@ -72,7 +72,9 @@ int agent_socket_connect_within(const char *name, int seconds)
 
 int message_send(int socket, struct message *message, const int *fds, int fd_count)
 {
-    size_t text_bytes = strnlen(message->text, sizeof(message->text) - 1);
+    size_t text_bytes = message->kind == MESSAGE_RELAY
+                            ? (size_t)message->code
+                            : strnlen(message->text, sizeof(message->text) - 1);
     struct iovec data = { message, offsetof(struct message, text) + text_bytes };
     struct msghdr header = { .msg_iov = &data, .msg_iovlen = 1 };
     union control control = { .bytes = { 0 } };

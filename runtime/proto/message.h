@@ -48,6 +48,7 @@ enum message_kind {
     MESSAGE_STRAGGLER,  /* comm and code, as asked; rank; text: what it does instead */
     MESSAGE_WARNING,    /* text, for the rank to print */
     MESSAGE_JOURNAL,    /* one descriptor: see proto/journal.h */
+    MESSAGE_RELAY,      /* `code` bytes of text, of any value; either way: see proto/relay.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */

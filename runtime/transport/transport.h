@@ -57,7 +57,8 @@ struct endpoint_ops {
     /* The transport forgets the message and its data. What it has taken, by `taken` and
      * the frame's offset, still arrives, and the sender gets back the credit for the rest. */
     void (*cancel)(struct endpoint *endpoint, struct outgoing *outgoing);
-    /* True once all that the peer ever sent has been delivered, and it will send no more. */
+    /* True once all that the peer ever sent has been delivered, and it will send no more. The host
+     * asks before each sleep while it waits for the peer, and a transport may rely on that. */
     bool (*has_ended)(struct endpoint *endpoint);
 
     /* Optional, within a node. Waits about a microsecond for the next fragment. If that is the
@@ -100,6 +101,8 @@ struct transport_ops {
     void (*cancel_reads)(struct transport *transport, const void *holder);
     /* Drops the holder's memory registrations. Its buffers may be unmapped from now on. */
     void (*deregister)(struct transport *transport, const void *holder);
+    /* The agent's MESSAGE_RELAY. */
+    void (*relayed)(struct transport *transport, const struct message *message);
     /* Required between nodes. Gives up all descriptors, for good. A forked child `closes` them, by
      * system calls alone; otherwise the program has closed them, and their numbers may be in other
      * use. */

@@ -134,7 +134,7 @@ static void dial_connect(struct dial *dial)
     /* The tree cannot wait for the probes to find a wrong MTU, so it always uses small packets. */
     dial->watch.fd =
         route_connect(step, node, (int)hello->rail, step_nodeinfo(step, node)->agent_port,
-                      hello->purpose == PURPOSE_TREE);
+                      hello->purpose == PURPOSE_TREE || hello->purpose == PURPOSE_RELAY);
     dial->cause = dial->watch.fd < 0 ? errno : ETIMEDOUT;
     dial->known = 0;
     dial->connected = false;

@@ -16,6 +16,7 @@ enum purpose {
     PURPOSE_PROBE,
     PURPOSE_TREE,
     PURPOSE_LINK,
+    PURPOSE_RELAY,
     PURPOSE_COUNT
 };
 

@@ -251,7 +251,8 @@ void links_preconnect(struct links *links, struct timer *done)
     const struct step_table *table = links->step->plan.table;
     int distances = 64 - __builtin_clzll(table->node_count);
     /* Most steps that did not ask for gcoll will never use a link. */
-    int most = links->step->args.task.unasked ? 0 : MAX_PRECONNECTS / distances;
+    int most =
+        links->step->args.task.unasked || table_fabric(table) ? 0 : MAX_PRECONNECTS / distances;
 
     for (int local = 0; local < links->tasks->rank_count && local < most; local++) {
         for (uint32_t distance = 1; distance < table->node_count; distance *= 2) {
