@@ -27,7 +27,7 @@ struct frame {
     uint64_t total, offset; /* of the message; an offset is a multiple of FRAME_ALIGNMENT */
     uint32_t length;        /* of this fragment */
     uint32_t id;            /* shared by a message's fragments */
-    uint32_t kind;          /* the engine's are below 128 */
+    uint32_t kind;          /* an enum frame_kind */
     uint32_t reserved;
 };
 
@@ -47,15 +47,4 @@ enum frame_kind {
     FRAME_DATA,
     FRAME_CREDIT,
     FRAME_QUERY
-};
-
-/* The RDMA transport's control messages on a TCP link. The engine's kinds are below these. */
-enum link_kind {
-    LINK_HELLO = 128, /* a struct greeting */
-    LINK_READY,       /* the sender has connected its lanes */
-    LINK_REFUSAL,     /* a phrase: the sender cannot use the fabric, or no longer */
-    LINK_PING,
-    LINK_PONG,
-    LINK_RETRANSMIT, /* a packet retransmitted from the sender's journal */
-    LINK_PROVEN,     /* the sender's probes have left on all lanes, and the peer's have come */
 };

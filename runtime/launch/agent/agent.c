@@ -34,6 +34,7 @@ struct agent {
     struct tree tree;
     struct port_states port_states;
     struct links links;
+    struct relay relay;
     struct programs programs;
     struct launch launch;
     struct cgroup cgroup;
@@ -76,6 +77,7 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
         event->kind != EVENT_STRAGGLER)
         log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
     port_states_take_event(&agent->port_states, event);
+    relay_take_event(&agent->relay, event);
     programs_tell(&agent->programs, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
         stragglers_answer(&agent->programs, event);
@@ -98,7 +100,7 @@ static void drain_check(struct timer *timer)
     bool lingered = now_ms - agent->finishing_since_ms > LINGER_MS;
     bool doomed = agent->abandoned || (agent->task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
     bool event_is_out = !agent->task_failed || !tree_is_reattaching(&agent->tree);
-    bool drained = links_have_drained(&agent->links);
+    bool drained = links_have_drained(&agent->links) && relay_has_drained(&agent->relay);
 
     if ((drained && (event_is_out || lingered)) || (doomed && lingered)) {
         log_write(&agent->step.log, LEVEL_INFO, "ending, because the node's tasks have ended%s",
@@ -199,6 +201,8 @@ static void agent_start(struct agent *agent)
     links_init(&agent->links, &agent->handshake, &agent->tasks);
     agent->programs =
         (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };
+    relay_init(&agent->relay, &agent->port_states, &agent->tasks);
+    agent->programs.relay = &agent->relay;
     agent->drain = (struct timer){ step->loop, .due = drain_check };
     agent->control_socket =
         (struct watch){ step->loop, CONTROL_SOCKET_FD, .ready = control_socket_ready };

@@ -26,7 +26,7 @@ struct rank {
     struct client *program; /* the attached process, or NULL */
     uint32_t programs;      /* how many have attached; the nth belongs to epoch n - 1 */
     int64_t program_ended_ms;
-    int journal_fd; /* of the running program, or 0 */
+    struct bytes journal; /* of the running program, mapped */
     LIST_HEAD(, link) links;
 };
 

@@ -1,6 +1,6 @@
-/* The RDMA transport as the engine sees it: creates it over TCP, polls the rails for completions,
- * advances the busy endpoints, and prepares for sleep. Where no descriptor can wake the rank, a
- * timer does. */
+/* The RDMA transport as the engine sees it: creates it, polls the rails for completions, advances
+ * the busy endpoints, and prepares for sleep. Where no descriptor can wake the rank, a timer
+ * does. */
 #include <stdlib.h>
 #include <sys/timerfd.h>
 
@@ -10,10 +10,8 @@
 
 enum {
     VERBS_SPIN_POLLS = 256, /* polling verbs needs no system call */
-    POLLS_PER_LINK_POLL = 64,
+    POLLS_PER_AGENT_POLL = 64,
     COLLECT_BATCH = 16,
-    WATCH_POLLS = 1024,
-    WATCH_MS = 50,
     /* A nap is this fraction of the wait so far, which bounds what it can add to the wait. */
     NAP_DIVISOR = 16,
     MIN_NAP_NS = 50000,
@@ -25,53 +23,32 @@ void rail_collect(struct rail *rail)
     struct work *finished[COLLECT_BATCH];
     int count = rail->fabric->driver->poll(rail->nic, finished, COLLECT_BATCH);
 
+    rail->is_drained |= count < COLLECT_BATCH;
     for (int i = 0; i < count; i++) {
         finished[i]->posted = false;
         STAILQ_INSERT_TAIL(&rail->fabric->finished, finished[i], next);
     }
 }
 
-/* True if an endpoint's state has changed, which may have ended a send. */
-static bool endpoints_watch(struct fabric *fabric)
-{
-    struct fabric_endpoint *endpoint;
-    int64_t now_ms = clock_ms();
-    bool changed = false;
-
-    if (now_ms - fabric->watched_ms < WATCH_MS)
-        return false;
-    fabric->watched_ms = now_ms;
-    SLIST_FOREACH (endpoint, &fabric->all, all) {
-        enum endpoint_state before = endpoint->state;
-
-        endpoint_watch(endpoint, now_ms);
-        changed |= endpoint->state != before;
-    }
-    return changed;
-}
-
 static bool endpoint_is_idle(const struct fabric_endpoint *endpoint)
 {
-    if (endpoint->state != ENDPOINT_OPEN)
-        return endpoint->state != ENDPOINT_PROBING && endpoint->state != ENDPOINT_FAILING;
-    for (int i = 0; i < endpoint->lane_count; i++) {
-        const struct lane *lane = &endpoint->lanes[i];
-
-        if (lane->posted || lane->stalled || lane->must_ack || lane->get_count)
+    if (!endpoint_is_live(endpoint))
+        return endpoint->state != ENDPOINT_FAILING;
+    for (int i = 0; i < endpoint->lane_count; i++)
+        if (endpoint->lanes[i].owed)
             return false;
-    }
-    return TAILQ_EMPTY(&endpoint->queue);
+    for (int i = 0; i < endpoint->sequence_count; i++)
+        if (endpoint->sequences[i].must_ack)
+            return false;
+    return !endpoint_has_work(endpoint);
 }
 
 static bool endpoints_pump(struct fabric *fabric)
 {
     bool moved = false;
 
+    fabric->none_idle = false;
     for (struct fabric_endpoint *each = TAILQ_FIRST(&fabric->busy), *next; each; each = next) {
-        if (each->state != ENDPOINT_CLOSED && each->link->ops->has_ended(each->link)) {
-            endpoint_close(each);
-            moved = true;
-        }
         moved |= endpoint_advance(each);
         next = TAILQ_NEXT(each, busy_ones);
         if (endpoint_is_idle(each)) {
@@ -95,23 +72,27 @@ static bool rails_poll(struct fabric *fabric)
         STAILQ_REMOVE_HEAD(&fabric->finished, next);
         work->finished(work);
     }
-    if (++fabric->polls % WATCH_POLLS == 0)
-        moved |= endpoints_watch(fabric);
     moved |= endpoints_pump(fabric);
     if (moved)
         fabric->idle_since_ns = 0;
     return moved;
 }
 
-/* The links matter only while some endpoint waits for its link, or uses it for data. */
+/* The agent's socket costs a system call, so it is read only now and then, unless an answer is
+ * due. What has come is taken in before anything is judged silent. */
 static bool fabric_poll(struct transport *transport, int pending)
 {
     struct fabric *fabric = (struct fabric *)transport;
     bool moved = rails_poll(fabric);
 
-    (void)pending;
-    if (fabric->link_users > 0 || fabric->polls % POLLS_PER_LINK_POLL == 0)
+    fabric->pending = pending;
+    if (fabric->has_links)
         moved |= fabric->links->ops->poll(fabric->links, 0);
+    if (++fabric->polls % POLLS_PER_AGENT_POLL == 0 || fabric->eager_polls > 0) {
+        fabric->eager_polls -= fabric->eager_polls > 0;
+        moved |= fabric->host->poll_watchers(fabric->host->context);
+        moved |= endpoints_watch(fabric);
+    }
     return moved;
 }
 
@@ -138,12 +119,19 @@ static int fabric_arm(struct transport *transport)
             fabric->driver->arm(rail->nic);
         must_poll |= rail->nic->wake_fd < 0 || !STAILQ_EMPTY(&rail->unposted);
     }
+    int rail_count = fabric->rail_count;
+
     /* A completion from before the arming wakes nobody. */
-    if (endpoints_watch(fabric) || rails_poll(fabric))
+    if (rails_poll(fabric) || endpoints_watch(fabric) || fabric->rail_count != rail_count)
         return 0;
     if (must_poll || !TAILQ_EMPTY(&fabric->busy))
         nap_set(fabric);
-    return fabric->links->ops->arm(fabric->links);
+    int limit_ms = fabric->has_links ? fabric->links->ops->arm(fabric->links) : -1;
+    int watch_ms = clock_ms_until(fabric->watched_ms + WATCH_MS);
+
+    if (!fabric->pending && !fabric->has_suspense)
+        return limit_ms;
+    return limit_ms >= 0 && limit_ms < watch_ms ? limit_ms : watch_ms;
 }
 
 static void fabric_abandon(struct transport *transport, bool closes)
@@ -158,17 +146,8 @@ static const struct transport_ops fabric_ops = { .connect = fabric_connect,
                                                  .arm = fabric_arm,
                                                  .cancel_reads = fabric_cancel_reads,
                                                  .deregister = fabric_deregister,
+                                                 .relayed = fabric_relayed,
                                                  .abandon = fabric_abandon };
-
-static void link_deliver(const struct transport_host *host, int rank, const struct frame *frame,
-                         const char *payload)
-{
-    const struct fabric *fabric =
-        (const struct fabric *)((const char *)host - offsetof(struct fabric, link_host));
-
-    if (!link_frame_take(fabric->endpoints[rank], frame, payload))
-        fabric->host->deliver(fabric->host, rank, frame, payload);
-}
 
 int fabric_create(const struct transport_host *host, _Atomic uint32_t *fallback_told,
                   struct transport **made, struct error *error)
@@ -176,14 +155,10 @@ int fabric_create(const struct transport_host *host, _Atomic uint32_t *fallback_
     struct fabric *fabric = calloc(1, sizeof(*fabric));
     struct error cause;
 
-    if (fabric) {
-        fabric->link_host = *host;
-        fabric->link_host.deliver = link_deliver;
-        fabric->links = tcp_create(&fabric->link_host);
-        fabric->endpoints = calloc(host->table->rank_count, sizeof(*fabric->endpoints));
-    }
-    if (!fabric || !fabric->links || !fabric->endpoints)
+    if (!fabric || !(fabric->links = tcp_create(host))) {
+        free(fabric);
         return error_set(error, "out of memory; ask Slurm for more with --mem");
+    }
     fabric->host = host;
     fabric->plan = table_fabric(host->table);
     fabric->fallback_told = fallback_told;
@@ -192,6 +167,7 @@ int fabric_create(const struct transport_host *host, _Atomic uint32_t *fallback_
                             fabric->plan->kind == FABRIC_VERBS ? VERBS_SPIN_POLLS
                                                                : fabric->links->spin_polls };
     TAILQ_INIT(&fabric->busy);
+    TAILQ_INIT(&fabric->disconnected);
     STAILQ_INIT(&fabric->finished);
     for (int i = 0; i < SLOT_CLASSES; i++)
         TAILQ_INIT(&fabric->free_slots[i]);

@@ -1,10 +1,9 @@
 /* The RDMA transport, between ranks on different nodes, through the verbs or libfabric module.
  *
- * Two ranks exchange fabric addresses over their TCP link and probe each rail. If that fails, they
- * fall back to the link, unless the fabric is required. A fragment is either copied into a packet,
- * or read by the receiver from the sender's buffer (RDMA read, `rget`). The link then
- * carries no data: it tells when the peer has gone, and brings the unacknowledged packets that the
- * peer's agent found in the peer's journal. */
+ * Two ranks exchange fabric addresses through their agents and probe each rail. If none works,
+ * they fall back to TCP, unless the fabric is required. A fragment is either copied into a packet,
+ * or read by the receiver from the sender's buffer (RDMA read, `rget`). What a failed rail has lost
+ * is sent again on another: by the sender, or from its journal by its agent. */
 #pragma once
 
 #include <stdatomic.h>

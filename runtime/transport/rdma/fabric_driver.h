@@ -24,13 +24,24 @@ struct nic {
     int wake_fd; /* readable after `arm` once something has finished; -1 if it must be polled */
     bool locks;  /* registered memory counts against RLIMIT_MEMLOCK */
     bool reads;  /* it has `read`, and a program's memory may be registered */
+    /* The peer's NIC answers for its rank, even one that does not poll: a send ends with an error
+     * within seconds if it does not, and waits while the peer has no receive buffer posted. */
+    bool acknowledges;
 };
 
 struct region {
     uint64_t remote_key;
 };
 
-struct connection;
+struct connection {
+    /* Not for modules. */
+    struct lane *lane; /* NULL once it is disconnected */
+    struct rail *rail;
+    int posted;
+    const struct lane *former_lane;
+    int64_t disconnected_ms;
+    TAILQ_ENTRY(connection) others;
+};
 
 struct fabric_address {
     uint64_t length;
@@ -62,19 +73,26 @@ enum region_use {
     REGION_EXPOSED /* peers read it by RDMA */
 };
 
-/* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". */
+/* Functions that give an int give 0 or a negative errno, and -EAGAIN means "after a poll". Those
+ * that take an `error` set errno too, to ENETDOWN if the same call may succeed later. */
 struct fabric_driver {
     char release[MODULE_RELEASE_BYTES];
     size_t inject_bytes; /* up to here, a packet leaves without further polls */
     int descriptors;     /* that a connection may need */
+    int max_connections; /* for each NIC; 0 if a connection holds nothing worth giving back */
 
     /* NULL, with errno and a phrase that says what failed. */
     struct nic *(*open)(const struct table_port *port, const char *provider, struct error *error);
+    /* Optional. Reads the port's state and address again, which an outage may have changed. */
+    int (*refresh)(struct nic *nic, const struct table_port *port, struct error *error);
     struct connection *(*prepare)(struct nic *nic, struct fabric_address *own, struct error *error);
     int (*connect)(struct connection *connection, const struct fabric_address *theirs,
                    struct error *error);
-    /* Once this returns, no read on the connection stores anything more. */
+    /* Once this returns, no read on the connection stores anything more. What is posted still
+     * finishes, though perhaps only when the network works again. */
     void (*disconnect)(struct connection *connection);
+    /* Frees a disconnected connection, once all that was posted on it has been polled. */
+    void (*release_connection)(struct connection *connection);
 
     /* Registers memory with the NIC. NULL with errno. */
     struct region *(*pin)(struct nic *nic, void *start, size_t bytes, enum region_use use);

@@ -1,74 +1,94 @@
-/* The life cycle of an RDMA endpoint: creation, fallback to TCP, failure detection and closing.
- * Pings on the TCP link tell a failed fabric from a peer that is busy or has exited. */
+/* The life cycle of an RDMA endpoint: creation, fallback to TCP, and its end.
+ *
+ * Each side says RELAY_PROVEN once a lane works, and falls back only before that. Neither sends
+ * data before both have said it, so after a refusal both can still use TCP. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
-#include "util/clock.h"
 
 enum {
     MAX_ORDERED_BYTES = 64 << 10,
-    /* A peer's exit breaks its connections before its link ends, and releasing its GPU and its
-     * pinned memory may come in between. */
-    FAILURE_GRACE_MS = 10000,
-    PING_MS = 1000,
-    MIN_PONGS = 3,
+    AWAITED_CHECKS = 4,
+    MAX_REFUSAL_BYTES = RELAY_PIECE_BYTES - sizeof(struct relay_note),
 };
 
-static bool state_uses_link(enum endpoint_state state)
+/* The launch could not know this, so the library has to say it. */
+void fallback_tell(const struct fabric *fabric, const char *cause)
 {
-    return state != ENDPOINT_NEW && state != ENDPOINT_OPEN && state != ENDPOINT_CLOSED;
+    const struct log *log = fabric->host->log;
+
+    log_write(log, atomic_exchange(fabric->fallback_told, 1) ? LEVEL_INFO : LEVEL_WARN,
+              "%s uses TCP in place of %s, because %s", log->origin, fabric->plan->name, cause);
 }
 
-void endpoint_set_state(struct fabric_endpoint *endpoint, enum endpoint_state state)
+static void endpoint_close(struct fabric_endpoint *endpoint, enum endpoint_state state)
 {
-    endpoint->fabric->link_users += state_uses_link(state) - state_uses_link(endpoint->state);
     endpoint->state = state;
-}
-
-void endpoint_disconnect(struct fabric_endpoint *endpoint)
-{
-    for (int i = 0; i < endpoint->lane_count; i++) {
-        struct lane *lane = &endpoint->lanes[i];
-
-        if (lane->connection)
-            endpoint->fabric->driver->disconnect(lane->connection);
-        gets_abandon(lane);
-        rgets_abandon(lane);
+    for (int i = 0; i < endpoint->lane_count; i++)
+        lane_disconnect(&endpoint->lanes[i]);
+    for (int i = 0; i < endpoint->sequence_count; i++) {
+        gets_abandon(&endpoint->sequences[i]);
+        rgets_abandon(&endpoint->sequences[i]);
+        held_packets_drop(&endpoint->sequences[i]);
     }
 }
 
-void endpoint_close(struct fabric_endpoint *endpoint)
+/* The peer may have received all that was sent, and exited before it was acknowledged. */
+void endpoint_end(struct fabric_endpoint *endpoint)
 {
-    endpoint_set_state(endpoint, ENDPOINT_CLOSED);
-    endpoint_disconnect(endpoint);
-    for (int i = 0; i < endpoint->lane_count; i++)
-        lane_abandon(&endpoint->lanes[i]);
+    if (endpoint->state == ENDPOINT_ON_LINK)
+        return;
+    endpoint_close(endpoint, ENDPOINT_ENDED);
+    for (int i = 0; i < endpoint->sequence_count; i++)
+        sequence_confirm(&endpoint->sequences[i], endpoint->sequences[i].sent);
 }
 
+/* Messages that have not left wait to be cancelled. */
 void endpoint_break(struct fabric_endpoint *endpoint, const char *cause)
 {
+    const struct transport_host *host = endpoint->fabric->host;
     struct error text;
 
     error_format(&text, "%s failed between them: %s", endpoint->fabric->plan->name, cause);
-    endpoint_set_state(endpoint, ENDPOINT_CLOSED);
-    endpoint_disconnect(endpoint);
-    endpoint_report_broken(endpoint, text.text);
+    endpoint_close(endpoint, ENDPOINT_BROKEN);
+    for (int i = 0; i < endpoint->sequence_count; i++) {
+        struct sequence *sequence = &endpoint->sequences[i];
+        struct packet *packet;
+
+        TAILQ_FOREACH (packet, &sequence->packets, others)
+            packet->owner = NULL;
+        sequence_confirm(sequence, sequence->sent);
+    }
+    host->broken(host->context, endpoint->endpoint.rank, text.text);
 }
 
-/* Falls back to the link, or breaks the endpoint if the fabric is required. Only before any data
- * has been sent. With an empty queue, the fallback calls nothing that a send may not. */
+static struct endpoint *link_get(struct fabric_endpoint *endpoint)
+{
+    struct transport *links = endpoint->fabric->links;
+
+    if (!endpoint->link)
+        endpoint->link = links->ops->connect(links, endpoint->endpoint.rank);
+    endpoint->fabric->has_links = true;
+    return endpoint->link;
+}
+
+/* With an empty queue, the fallback calls nothing that a send may not. */
 void endpoint_give_up(struct fabric_endpoint *endpoint, const char *cause)
 {
-    if (endpoint->fabric->plan->required) {
+    bool may_have_sent = endpoint->proven && endpoint->peer_proven;
+
+    if (endpoint->fabric->plan->required || may_have_sent || !link_get(endpoint)) {
         endpoint_break(endpoint, cause);
         return;
     }
-    endpoint_set_state(endpoint, ENDPOINT_ON_LINK);
-    endpoint_disconnect(endpoint);
-    endpoint->connected = endpoint->endpoint.exposes = false;
+    endpoint_close(endpoint, ENDPOINT_ON_LINK);
+    endpoint->endpoint.exposes = false;
+    endpoint->endpoint.max_ordered_bytes = endpoint->link->max_ordered_bytes;
+    endpoint->link->ops->expect(endpoint->link);
     for (struct outgoing *outgoing; (outgoing = TAILQ_FIRST(&endpoint->queue));) {
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (endpoint->link->ops->send(endpoint->link, outgoing))
@@ -76,67 +96,52 @@ void endpoint_give_up(struct fabric_endpoint *endpoint, const char *cause)
     }
 }
 
+void endpoint_refuse(struct fabric_endpoint *endpoint, const char *cause)
+{
+    note_send(endpoint, RELAY_REFUSAL, NULL, cause, strnlen(cause, MAX_REFUSAL_BYTES));
+    if (endpoint->proven) {
+        endpoint_break(endpoint, cause);
+        return;
+    }
+    if (!endpoint->fabric->plan->required)
+        fallback_tell(endpoint->fabric, cause);
+    endpoint_give_up(endpoint, cause);
+}
+
+void endpoint_note_failure(struct fabric_endpoint *endpoint, const char *cause)
+{
+    free(endpoint->failure);
+    endpoint->failure = cause ? strdup(cause) : NULL;
+}
+
 void endpoint_fail(struct fabric_endpoint *endpoint, const char *cause)
 {
-    if (!endpoint_sends(endpoint))
+    if (!endpoint_is_live(endpoint))
         return;
-    endpoint_set_state(endpoint, ENDPOINT_FAILING);
-    endpoint->failure = cause;
-    endpoint->due_ms = clock_ms() + FAILURE_GRACE_MS;
-    /* The answer to an earlier ping may be older than the failure. */
-    endpoint->pongs = endpoint->pinged ? -1 : 0;
+    endpoint->state = ENDPOINT_FAILING;
+    endpoint_note_failure(endpoint, cause);
     endpoint_make_busy(endpoint);
 }
 
-static void endpoint_ping(struct fabric_endpoint *endpoint)
+void endpoint_begin(struct fabric_endpoint *endpoint)
 {
-    endpoint->pinged = true;
-    link_tell(endpoint, LINK_PING, NULL, 0);
+    endpoint->state = ENDPOINT_OPENING;
+    if (endpoint->fabric->problem.text[0])
+        endpoint_refuse(endpoint, endpoint->fabric->problem.text);
+    else if (getrandom(&endpoint->own_key, sizeof(endpoint->own_key), 0) < 0)
+        endpoint_refuse(endpoint, "there are no random numbers");
 }
 
-/* A peer that still answers has not exited, so the fabric is to blame. */
-static void failure_confirm(struct fabric_endpoint *endpoint, int64_t now_ms)
+void endpoint_prove(struct fabric_endpoint *endpoint, bool own)
 {
-    if (endpoint->pongs <= 0 && now_ms < endpoint->due_ms) {
-        if (!endpoint->pinged)
-            endpoint_ping(endpoint);
-    } else if (endpoint->proven) {
-        link_tell(endpoint, LINK_REFUSAL, endpoint->failure, strlen(endpoint->failure));
-        endpoint_break(endpoint, endpoint->failure);
-    } else {
-        struct error cause;
-
-        error_format(&cause, "a probe to %s failed: %s",
-                     table_node_of(endpoint->fabric->host->table, endpoint->endpoint.rank)->name,
-                     endpoint->failure);
-        endpoint_refuse(endpoint, cause.text);
-    }
-}
-
-/* A provider may retry for ever, and a peer may be away for hours. So a fabric counts as dead only
- * if nothing is acknowledged while the peer, which polls it, keeps answering on the link. */
-void endpoint_watch(struct fabric_endpoint *endpoint, int64_t now_ms)
-{
-    bool waiting = !endpoint->proven;
-
-    if (endpoint->state == ENDPOINT_FAILING)
-        failure_confirm(endpoint, now_ms);
-    if (!endpoint_sends(endpoint))
+    if (endpoint->state != ENDPOINT_OPENING)
         return;
-    for (int i = 0; i < endpoint->lane_count; i++)
-        waiting |= endpoint->lanes[i].sent != endpoint->lanes[i].confirmed;
-    if (endpoint->moved || !waiting) {
-        endpoint->moved = false;
-        endpoint->pongs = 0;
-        endpoint->due_ms = now_ms + PING_MS;
-    } else if (endpoint->pongs >= MIN_PONGS &&
-               (uint32_t)endpoint->pongs >= endpoint->fabric->plan->peer_timeout_ms / PING_MS) {
-        endpoint_fail(endpoint, "nothing gets through, though TCP does; check the fabric, or use "
-                                "--gcoll-transport=tcp");
-    } else if (!endpoint->pinged && now_ms >= endpoint->due_ms) {
-        endpoint->due_ms = now_ms + PING_MS;
-        endpoint_ping(endpoint);
-    }
+    if (own && !endpoint->proven)
+        note_send(endpoint, RELAY_PROVEN, NULL, NULL, 0);
+    *(own ? &endpoint->proven : &endpoint->peer_proven) = true;
+    if (endpoint->proven && endpoint->peer_proven)
+        endpoint->state = ENDPOINT_OPEN;
+    endpoint_make_busy(endpoint);
 }
 
 static void fabric_expect(struct endpoint *base)
@@ -144,25 +149,36 @@ static void fabric_expect(struct endpoint *base)
     struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
     endpoint->fabric->idle_since_ns = 0;
-    if (endpoint->state == ENDPOINT_NEW)
-        endpoint_greet(endpoint);
+    endpoint->awaited = AWAITED_CHECKS;
+    if (endpoint->state == ENDPOINT_NEW) {
+        endpoint_begin(endpoint);
+        lanes_open(endpoint, false);
+    }
     if (endpoint->state == ENDPOINT_ON_LINK)
         endpoint->link->ops->expect(endpoint->link);
 }
 
-/* The peer's unacknowledged packets are retransmitted over the link before the link ends. */
+/* A host that asks is waiting, and may poll too seldom for the count of polls to bring a check. */
 static bool fabric_has_ended(struct endpoint *base)
 {
-    struct endpoint *link = ((struct fabric_endpoint *)base)->link;
+    struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
-    return link->ops->has_ended(link);
+    if (endpoint->state == ENDPOINT_ON_LINK)
+        return endpoint->link->ops->has_ended(endpoint->link);
+    endpoint->awaited = AWAITED_CHECKS;
+    endpoint->fabric->eager_polls += endpoint->fabric->eager_polls == 0;
+    return endpoint->state == ENDPOINT_ENDED;
 }
 
+/* The peer's link may overtake its refusal. */
 static void fabric_link_changed(struct endpoint *base, const struct message *message, int fd)
 {
-    struct endpoint *link = ((struct fabric_endpoint *)base)->link;
+    struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
-    link->ops->link_changed(link, message, fd);
+    if (link_get(endpoint))
+        endpoint->link->ops->link_changed(endpoint->link, message, fd);
+    else
+        endpoint_break(endpoint, "out of memory");
 }
 
 static const struct endpoint_ops endpoint_ops = { .send = fabric_send,
@@ -171,35 +187,61 @@ static const struct endpoint_ops endpoint_ops = { .send = fabric_send,
                                                   .expect = fabric_expect,
                                                   .link_changed = fabric_link_changed };
 
+/* Pairs differ in the rail of their first lane, which carries all short messages, and in that of
+ * their first spare. Both ends come to the same order. */
+static void lanes_add(struct fabric_endpoint *endpoint, uint64_t rails)
+{
+    int count = bits_count(rails);
+    int first = (endpoint->fabric->host->rank + endpoint->endpoint.rank) / 2;
+
+    for (int i = 0; i < count; i++)
+        endpoint->lanes[endpoint->lane_count++] =
+            (struct lane){ endpoint, .rail_index = bits_nth(rails, (first + i) % count) };
+}
+
+struct fabric_endpoint *endpoint_find(struct fabric *fabric, uint32_t rank)
+{
+    char *entry = id_map_find(&fabric->endpoints, id_derive(0, rank));
+
+    return entry ? (void *)(entry - offsetof(struct fabric_endpoint, entry)) : NULL;
+}
+
+/* The peer's greeting may have made the endpoint already. */
 struct endpoint *fabric_connect(struct transport *transport, int rank)
 {
     struct fabric *fabric = (struct fabric *)transport;
-    uint64_t rails = table_pair_fabric_rails(fabric->host->table, fabric->host->rank, rank);
-    int count = bits_count(rails);
-    struct endpoint *link = fabric->links->ops->connect(fabric->links, rank);
-    struct fabric_endpoint *endpoint =
-        link ? calloc(1, sizeof(*endpoint) + count * sizeof(struct lane)) : NULL;
+    struct fabric_endpoint *endpoint = endpoint_find(fabric, rank);
 
+    if (endpoint)
+        return &endpoint->endpoint;
+    const struct step_table *table = fabric->host->table;
+    const uint64_t *by_node = fabric->plan->rails + table->rank_count;
+    uint64_t nearest = table_pair_fabric_rails(table, fabric->host->rank, rank);
+    uint64_t common = by_node[table_ranks(table)[fabric->host->rank].node] &
+                      by_node[table_ranks(table)[rank].node];
+    int count = bits_count(nearest);
+
+    endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(struct sequence) +
+                             bits_count(common) * sizeof(struct lane));
     if (!endpoint)
         return NULL;
     /* Under a limit on locked memory, a program's buffers could leave no room for the journal. */
-    endpoint->endpoint = (struct endpoint){ &endpoint_ops, rank,
-                                            count > 1 ? MAX_ORDERED_BYTES : link->max_ordered_bytes,
-                                            fabric->lockable_bytes == RLIM_INFINITY };
+    endpoint->endpoint =
+        (struct endpoint){ &endpoint_ops, rank, count > 1 ? MAX_ORDERED_BYTES : SIZE_MAX,
+                           fabric->lockable_bytes == RLIM_INFINITY };
     endpoint->fabric = fabric;
-    endpoint->link = link;
-    endpoint->lane_count = count;
+    endpoint->sequence_count = count;
+    endpoint->lanes = (struct lane *)&endpoint->sequences[count];
+    lanes_add(endpoint, nearest);
+    lanes_add(endpoint, common & ~nearest);
     TAILQ_INIT(&endpoint->queue);
     for (int i = 0; i < count; i++) {
-        struct lane *lane = &endpoint->lanes[i];
-
-        /* Pairs differ in the rail of their first lane, which carries all short messages. */
-        lane->rail_index = bits_nth(rails, ((fabric->host->rank + rank) / 2 + i) % count);
-        lane->endpoint = endpoint;
-        TAILQ_INIT(&lane->packets);
-        TAILQ_INIT(&lane->gets);
+        endpoint->sequences[i].endpoint = endpoint;
+        TAILQ_INIT(&endpoint->sequences[i].packets);
+        TAILQ_INIT(&endpoint->sequences[i].gets);
     }
-    fabric->endpoints[rank] = endpoint;
+    endpoint->entry.id = id_derive(0, rank);
+    id_map_add(&fabric->endpoints, &endpoint->entry);
     SLIST_INSERT_HEAD(&fabric->all, endpoint, all);
     return &endpoint->endpoint;
 }

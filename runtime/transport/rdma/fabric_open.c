@@ -22,6 +22,8 @@ enum {
     RAIL_DESCRIPTORS = 16,
     SPARE_DESCRIPTORS = 64,
     MIN_LOCKED_MIB = 64,
+    BASE_SLOT_BYTES = 2 << 20,
+    RAIL_SLOT_BYTES = 2 * WINDOW_BYTES,
 };
 
 struct receive {
@@ -92,6 +94,7 @@ int descriptors_reserve(int count, struct error *error)
         return 0;
     error_format(error, "it needs %d more descriptors", count);
     limits_explain(EMFILE, error);
+    errno = EMFILE;
     return -1;
 }
 
@@ -121,7 +124,7 @@ static void receive_filled(struct work *work)
     struct receive *receive = (struct receive *)work;
 
     if (!work->error && work->bytes <= receive->sge.bytes)
-        packet_take(receive->rail->fabric, receive->sge.start, work->bytes);
+        packet_take(receive->rail->fabric, receive->rail, receive->sge.start, work->bytes);
     STAILQ_INSERT_TAIL(&receive->rail->unposted, work, next);
 }
 
@@ -200,6 +203,7 @@ static int rail_open(struct rail *rail, struct error *error)
     signals_restore(&signals);
     if (!rail->nic) {
         limits_explain(cause, error);
+        errno = cause;
         return -1;
     }
     /* The journal grows later, when it would be too late to turn to TCP. */
@@ -222,7 +226,8 @@ static int rail_open(struct rail *rail, struct error *error)
     return 0;
 }
 
-/* A rail that fails is not tried again, and no later endpoint uses the fabric. */
+/* A port that is down, which errno tells by ENETDOWN, is tried again. After any other failure no
+ * more rails are opened, and no later endpoint uses the fabric. */
 struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
 {
     struct rail *rail = fabric->rails[index];
@@ -230,19 +235,31 @@ struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
 
     if (rail)
         return rail;
-    if ((rail = fabric->rails[index] = malloc(sizeof(*rail)))) {
+    if (fabric->problem.text[0]) {
+        *error = fabric->problem;
+        errno = ENODEV;
+        return NULL;
+    }
+    if ((rail = malloc(sizeof(*rail)))) {
         *rail = (struct rail){ .watcher.ready = rail_woken, .fabric = fabric, .index = index };
         STAILQ_INIT(&rail->unposted);
     }
-    if (!rail || rail_open(rail, &cause) < 0) {
-        error_format(&fabric->problem, "%s does not open: %s", fabric->plan->ports[index].name,
-                     cause.text);
-        *error = fabric->problem;
-        fabric->usable = false;
-        return NULL;
+    if (rail && rail_open(rail, &cause) == 0) {
+        SLIST_INSERT_HEAD(&fabric->open_rails, rail, others);
+        fabric->rail_count++;
+        fabric->slot_budget += RAIL_SLOT_BYTES;
+        return fabric->rails[index] = rail;
     }
-    SLIST_INSERT_HEAD(&fabric->open_rails, rail, others);
-    return rail;
+    bool is_down = rail && !rail->nic && errno == ENETDOWN;
+
+    error_format(error, "%s does not open: %s", fabric->plan->ports[index].name, cause.text);
+    if (!is_down)
+        fabric->problem = *error;
+    if (rail)
+        free(rail->receives);
+    free(rail);
+    errno = is_down ? ENETDOWN : ENODEV;
+    return NULL;
 }
 
 static int driver_load(struct fabric *fabric, struct error *error)
@@ -275,14 +292,14 @@ static int timer_open(struct fabric *fabric, struct error *error)
 int fabric_open(struct fabric *fabric, struct error *error)
 {
     fabric->lockable_bytes = memory_limit_raise();
+    fabric->slot_budget = BASE_SLOT_BYTES;
     if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0 || driver_load(fabric, error) < 0 ||
         timer_open(fabric, error) < 0) {
         fabric->problem = *error;
         return -1;
     }
     for (uint64_t set = fabric->plan->rails[fabric->host->rank]; set; set &= set - 1)
-        if (!rail_get(fabric, bits_first(set), error))
+        if (!rail_get(fabric, bits_first(set), error) && errno != ENETDOWN)
             return -1;
-    fabric->usable = true;
     return 0;
 }

@@ -1,6 +1,6 @@
-/* The send side of the RDMA transport. Cuts messages into packets, stripes large ones over the
- * lanes within each lane's window, and keeps each packet in the journal until it is
- * acknowledged. */
+/* The send side of the RDMA transport. Cuts messages into packets, and stripes large ones over the
+ * sequences within each one's window. Keeps each packet in the journal until it is acknowledged,
+ * and posts it again if its lane closes before that. */
 #include <errno.h>
 #include <string.h>
 
@@ -8,10 +8,10 @@
 
 enum {
     MIN_STRIPED_BYTES = 32 << 10,
-    /* Peers delay acknowledgements, to save packets, until this much memory is held for them. */
-    URGENT_BYTES = 4 << 20,
     /* With no more than this in flight, a provider has no reason to queue a short packet. */
     INJECT_BACKLOG_BYTES = 32 << 10,
+    /* More than any MTU, so that a lane that loses only long packets stays closed. */
+    LONG_PROBE_BYTES = 16 << 10,
 };
 
 void outgoing_part_left(struct outgoing **owner)
@@ -23,196 +23,310 @@ void outgoing_part_left(struct outgoing **owner)
         outgoing->sent(outgoing);
 }
 
-static void packet_retire(struct packet *packet)
-{
-    if (packet->unacked || packet->in_use || packet->owner)
-        return;
-    TAILQ_REMOVE(&packet->lane->packets, packet, others);
-    slot_give(packet->lane->endpoint->fabric, packet);
-}
-
 static void packet_finished(struct work *work)
 {
     struct packet *packet = (struct packet *)work;
-    struct lane *lane = packet->lane;
+    struct connection *connection = packet->connection;
 
-    lane_count_posted(lane, -1);
-    packet->in_use = false;
-    if (work->error) {
-        endpoint_fail(lane->endpoint, work->error);
-    } else {
-        lane->proven = true;
+    connection_count_posted(connection, -1);
+    packet->connection = NULL;
+    if (work->error && connection->lane)
+        lane_fail(connection->lane, work->error);
+    if (!packet->sequence)
+        slot_give(connection->rail->fabric, packet);
+    else if (!work->error)
         outgoing_part_left(&packet->owner);
-    }
-    packet_retire(packet);
 }
 
-static void packet_post(struct packet *packet)
+static void endpoint_fail_for_memory(struct fabric_endpoint *endpoint)
 {
-    struct lane *lane = packet->lane;
-    struct sge from = { (char *)packet->header, packet->bytes, slot_region(packet, lane->rail) };
-    int result = lane->endpoint->fabric->driver->send(lane->connection, &packet->work, from);
+    struct error error;
+    int cause = errno;
 
-    lane->stalled = result < 0 ? packet : NULL;
-    if (result == 0)
-        lane_count_posted(lane, 1);
-    else if (result != -EAGAIN)
-        endpoint_fail(lane->endpoint, strerror(-result));
+    error_format(&error, "no more memory can be registered (%s)", strerror(cause));
+    limits_explain(cause, &error);
+    endpoint_fail(endpoint, error.text);
+}
+
+/* The lane must have room. False if the NIC has not taken the packet. */
+static bool packet_post(struct packet *packet, struct lane *lane)
+{
+    struct connection *connection = lane->connection;
+    struct sge from = { (char *)packet->header, packet->bytes,
+                        slot_region(packet, connection->rail) };
+
+    if (!from.region) {
+        endpoint_fail_for_memory(lane->endpoint);
+        return false;
+    }
+    packet->header->share = connection->rail->share;
+    packet->header->generation = (uint8_t)lane->generation;
+    packet->header->arrived = lane->arrived;
+    packet->work.finished = packet_finished;
+    int result = lane->endpoint->fabric->driver->send(connection, &packet->work, from);
+
+    lane->refused = result < 0;
+    if (result < 0) {
+        if (result != -EAGAIN)
+            lane_fail(lane, strerror(-result));
+        return false;
+    }
+    connection_count_posted(connection, 1);
+    packet->connection = connection;
+    packet->lane = lane;
+    lane->left += packet->header->kind <= PACKET_PROBE;
+    return true;
 }
 
 static bool packet_is_injected(const struct packet *packet)
 {
-    const struct lane *lane = packet->lane;
-    size_t limit = lane->endpoint->fabric->driver->inject_bytes;
+    const struct sequence *sequence = packet->sequence;
+    size_t limit = sequence->endpoint->fabric->driver->inject_bytes;
 
-    return !lane->stalled &&
+    return packet->lane &&
            (limit == SIZE_MAX ||
-            (packet->bytes <= limit && lane->unconfirmed_bytes <= INJECT_BACKLOG_BYTES));
+            (packet->bytes <= limit && sequence->unconfirmed_bytes <= INJECT_BACKLOG_BYTES));
 }
 
-static struct packet *packet_make(struct lane *lane, size_t payload_bytes)
+/* NULL if the endpoint has failed for lack of memory. */
+static struct packet *packet_make(struct sequence *sequence, enum packet_kind kind,
+                                  size_t head_bytes, size_t payload_bytes)
 {
-    struct fabric *fabric = lane->endpoint->fabric;
-    struct packet *packet = slot_take(fabric, payload_bytes);
+    struct fabric_endpoint *endpoint = sequence->endpoint;
+    struct packet *packet = slot_take(endpoint->fabric, payload_bytes);
 
-    if (packet && slot_region(packet, lane->rail))
-        return packet;
-    int cause = errno;
-
-    if (packet)
-        slot_give(fabric, packet);
-    error_format(&fabric->memory_problem, "no more memory can be registered (%s)", strerror(cause));
-    limits_explain(cause, &fabric->memory_problem);
-    endpoint_fail(lane->endpoint, fabric->memory_problem.text);
-    return NULL;
-}
-
-/* The lane must have room to post. False if the endpoint has failed for lack of memory. */
-bool packet_send(struct lane *lane, enum packet_kind kind, const void *head, size_t head_bytes,
-                 const void *payload, size_t payload_bytes, struct outgoing *owner)
-{
-    struct fabric_endpoint *endpoint = lane->endpoint;
-    struct packet *packet = packet_make(lane, payload_bytes);
-
-    if (!packet)
-        return false;
+    if (!packet) {
+        endpoint_fail_for_memory(endpoint);
+        return NULL;
+    }
     *packet->header = (struct packet_header){
         .key = endpoint->peer_key,
         .rank = endpoint->fabric->host->rank,
-        .number = lane->sent,
-        .acknowledged = lane->received,
+        .number = sequence->sent,
+        .acknowledged = sequence->received,
         .kind = kind,
-        .lane = (uint8_t)(lane - endpoint->lanes),
-        .urgent = endpoint->fabric->slot_bytes_taken > URGENT_BYTES,
+        .sequence = (uint8_t)(sequence - endpoint->sequences),
     };
-    if (head_bytes > 0)
-        memcpy(packet->header + 1, head, head_bytes);
+    packet->bytes = sizeof(*packet->header) + head_bytes + payload_bytes;
+    packet->sequence = NULL;
+    packet->lane = NULL;
+    return packet;
+}
+
+static void sequence_note_acked(struct sequence *sequence)
+{
+    sequence->acked = sequence->received;
+    sequence->unacked_bytes = 0;
+    sequence->must_ack = false;
+}
+
+static uint32_t share_of(const struct lane *lane)
+{
+    return WINDOW_PACKETS >> lane->share;
+}
+
+/* The sequence's lane must have room. False if the endpoint has failed for lack of memory. Peers
+ * delay acknowledgements, to save packets, unless they are told that it matters. */
+bool packet_send(struct sequence *sequence, enum packet_kind kind, const void *head,
+                 size_t head_bytes, const void *payload, size_t payload_bytes,
+                 struct outgoing *owner)
+{
+    struct fabric_endpoint *endpoint = sequence->endpoint;
+    struct fabric *fabric = endpoint->fabric;
+    struct lane *lane = sequence->lane;
+    struct packet *packet = packet_make(sequence, kind, head_bytes, payload_bytes);
+
+    if (!packet)
+        return false;
+    memcpy(packet->header + 1, head, head_bytes);
     if (payload)
         memcpy((char *)(packet->header + 1) + head_bytes, payload, payload_bytes);
-    packet->work.finished = packet_finished;
-    packet->lane = lane;
-    packet->bytes = sizeof(*packet->header) + head_bytes + payload_bytes;
-    packet->in_use = true;
-    packet->unacked = kind != PACKET_ACK;
-    if (packet->unacked) {
-        slot_record(packet, endpoint->endpoint.rank, endpoint->link_rail);
-        lane->sent++;
-        lane->unconfirmed_bytes += packet->bytes;
+    sequence->sent++;
+    sequence->unconfirmed_bytes += packet->bytes;
+    sequence->urged = fabric->slot_bytes_taken > fabric->slot_budget / 2 ||
+                      (lane->share && payload_bytes > SHORT_PAYLOAD_BYTES &&
+                       sequence->sent - sequence->confirmed >= share_of(lane) / 2);
+    packet->header->urgent = sequence->urged;
+    packet->sequence = sequence;
+    slot_record(fabric, packet, endpoint->endpoint.rank);
+    sequence_note_acked(sequence);
+    TAILQ_INSERT_TAIL(&sequence->packets, packet, others);
+    if (sequence->unposted || !packet_post(packet, lane)) {
+        sequence->unposted++;
+        endpoint_make_busy(endpoint);
     }
-    lane->acked = lane->received;
-    lane->unacked_bytes = 0;
-    lane->must_ack = false;
-    TAILQ_INSERT_TAIL(&lane->packets, packet, others);
-    packet_post(packet);
     packet->owner = packet_is_injected(packet) ? NULL : owner;
     if (packet->owner)
         owner->writing++;
-    endpoint_make_busy(endpoint);
+    endpoint_mark_used(endpoint);
+    fabric->idle_since_ns = 0;
+    fabric->has_suspense = true;
     return true;
 }
 
-static void packet_release(struct packet *packet)
+/* Sends a packet that has no number. False if it must be tried again. */
+static bool signal_send(struct sequence *sequence, struct lane *lane, enum packet_kind kind)
 {
-    /* Before any later store fills the slot anew. */
-    atomic_store_explicit(&packet->entry->unacked, 0, memory_order_relaxed);
-    atomic_signal_fence(memory_order_seq_cst);
-    packet->lane->unconfirmed_bytes -= packet->unacked ? packet->bytes : 0;
-    packet->unacked = false;
-    packet_retire(packet);
+    struct fabric_endpoint *endpoint = sequence->endpoint;
+    size_t bytes = kind == PACKET_PONG ? endpoint->sequence_count * sizeof(uint32_t)
+                   : kind == PACKET_PROBE && lane->failures ? LONG_PROBE_BYTES
+                                                            : 0;
+    struct packet *packet = lane_may_post(lane, 1) ? packet_make(sequence, kind, 0, bytes) : NULL;
+
+    if (!packet)
+        return false;
+    memset(packet->header + 1, 0, bytes);
+    for (int i = 0; kind == PACKET_PONG && i < endpoint->sequence_count; i++)
+        ((uint32_t *)(packet->header + 1))[i] = endpoint->sequences[i].received;
+    if (packet_post(packet, lane))
+        return true;
+    slot_give(endpoint->fabric, packet);
+    return false;
 }
 
-void lane_confirm(struct lane *lane, uint32_t acknowledged)
+/* Takes the packet out of its sequence and the journal. */
+static void packet_forget(struct packet *packet)
 {
-    uint32_t news = acknowledged - lane->confirmed;
+    struct sequence *sequence = packet->sequence;
 
-    if (news > lane->sent - lane->confirmed)
+    slot_erase(packet);
+    TAILQ_REMOVE(&sequence->packets, packet, others);
+    packet->sequence = NULL;
+    packet->owner = NULL;
+    if (!packet->connection)
+        slot_give(sequence->endpoint->fabric, packet);
+}
+
+void sequence_confirm(struct sequence *sequence, uint32_t acknowledged)
+{
+    if (acknowledged - sequence->confirmed > sequence->sent - sequence->confirmed)
         return;
-    lane->confirmed = acknowledged;
-    lane->endpoint->moved |= news > 0;
-    for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each && news; each = next) {
-        next = TAILQ_NEXT(each, others);
-        if (each->unacked) {
-            news--;
-            packet_release(each);
-        }
+    while (sequence->confirmed != acknowledged) {
+        struct packet *packet = TAILQ_FIRST(&sequence->packets);
+        struct outgoing *owner = packet->owner;
+
+        sequence->confirmed++;
+        sequence->moved = true;
+        sequence->unconfirmed_bytes -= packet->bytes;
+        sequence->unposted -= !packet->lane;
+        packet_forget(packet);
+        outgoing_part_left(&owner);
     }
 }
 
-/* The peer has gone. It may have received all that the NIC took, and exited before the NIC reported
- * the completions. */
-void lane_abandon(struct lane *lane)
+/* A provider may hold the packet for as long as its rail is dead, so a copy takes its place. */
+static struct packet *packet_replace(struct packet *old)
 {
-    for (struct packet *each = TAILQ_FIRST(&lane->packets), *next; each; each = next) {
-        next = TAILQ_NEXT(each, others);
-        if (each != lane->stalled)
-            outgoing_part_left(&each->owner);
-        packet_release(each);
+    struct sequence *sequence = old->sequence;
+    size_t body = old->bytes - sizeof(*old->header);
+    size_t head_bytes = body < sizeof(struct frame) ? body : sizeof(struct frame);
+    struct packet *packet = packet_make(sequence, old->header->kind, head_bytes, body - head_bytes);
+
+    if (!packet)
+        return NULL;
+    memcpy(packet->header, old->header, old->bytes);
+    packet->sequence = sequence;
+    packet->owner = old->owner;
+    slot_record(sequence->endpoint->fabric, packet, sequence->endpoint->endpoint.rank);
+    TAILQ_INSERT_AFTER(&sequence->packets, old, packet, others);
+    packet_forget(old);
+    return packet;
+}
+
+static void sequence_repost(struct sequence *sequence)
+{
+    for (struct packet *each = TAILQ_FIRST(&sequence->packets);
+         each && lane_may_post(sequence->lane, 1); each = TAILQ_NEXT(each, others)) {
+        if (each->lane)
+            continue;
+        if ((each->connection && !(each = packet_replace(each))) ||
+            !packet_post(each, sequence->lane))
+            return;
+        sequence->unposted--;
     }
 }
 
-static bool lane_has_room(const struct lane *lane, const struct outgoing *outgoing)
+/* How much payload the sequence's next packet may have; -1 if it must wait. Beyond the receiver's
+ * share or the rank's budget, one urgent packet may be in flight. Its acknowledgement brings the
+ * delayed ones, and no peer is starved by others that do not poll. */
+static ptrdiff_t sequence_room(const struct sequence *sequence, size_t wanted)
 {
-    return lane_may_post(lane, 1) && lane->sent - lane->confirmed < WINDOW_PACKETS &&
-           lane->unconfirmed_bytes < WINDOW_BYTES &&
-           (!outgoing->buffer.holder || lane->rgets < LANE_RGETS);
+    const struct fabric *fabric = sequence->endpoint->fabric;
+    const struct lane *lane = sequence->lane;
+    uint32_t in_flight = sequence->sent - sequence->confirmed;
+
+    if (!lane_may_post(lane, 1) || sequence->unposted || in_flight >= WINDOW_PACKETS ||
+        sequence->unconfirmed_bytes >= WINDOW_BYTES)
+        return -1;
+    size_t limit = lane->connection->rail->nic->fragment_bytes;
+    size_t bytes = wanted < limit ? wanted : limit;
+    bool over_budget = fabric->slot_bytes_taken + bytes > fabric->slot_budget;
+
+    if ((over_budget || (bytes > SHORT_PAYLOAD_BYTES && in_flight >= share_of(lane))) &&
+        in_flight > 0 && sequence->urged)
+        return -1;
+    return over_budget && bytes > SHORT_PAYLOAD_BYTES ? SHORT_PAYLOAD_BYTES : (ptrdiff_t)bytes;
 }
 
-/* Round robin, so a slow rail gets only what its window lets through. */
-static struct lane *lane_next(struct fabric_endpoint *endpoint, const struct outgoing *outgoing,
-                              bool striped)
+/* Round robin, so a slow rail gets only what its window lets through. A sequence that another's
+ * lane carries is left out, or that lane would get two turns. */
+static struct sequence *sequence_next(struct fabric_endpoint *endpoint,
+                                      const struct outgoing *outgoing, size_t wanted, bool reads)
 {
-    for (int i = 0; i < (striped ? endpoint->lane_count : 1); i++) {
-        struct lane *lane =
-            &endpoint->lanes[striped ? endpoint->stripes++ % endpoint->lane_count : 0];
+    struct sequence *first = endpoint->sequences;
+    bool striped = endpoint->sequence_count > 1 && !outgoing->ordered && outgoing->data &&
+                   outgoing->frame.total >= MIN_STRIPED_BYTES;
 
-        if (lane_has_room(lane, outgoing))
-            return lane;
+    for (int i = 0;
+         endpoint->state == ENDPOINT_OPEN && i < (striped ? endpoint->sequence_count : 1); i++) {
+        int index = striped ? (int)(endpoint->stripes++ % endpoint->sequence_count) : 0;
+        struct sequence *sequence = &first[index];
+        bool is_spare =
+            sequence->lane && sequence->lane >= endpoint->lanes + endpoint->sequence_count;
+
+        if ((!striped || sequence->lane == &endpoint->lanes[index] || is_spare) &&
+            sequence_room(sequence, wanted) >= 0 && (!reads || sequence->rgets < SEQUENCE_RGETS))
+            return sequence;
     }
     return NULL;
 }
 
-/* True once the lanes have taken the whole message. */
+static bool fragment_send(struct sequence *sequence, struct outgoing *outgoing, struct frame *frame,
+                          size_t left)
+{
+    ptrdiff_t bytes = sequence_room(sequence, left);
+
+    if (bytes < 0)
+        return false;
+    frame->length = (uint32_t)bytes;
+    return packet_send(sequence, PACKET_FRAGMENT, frame, sizeof(*frame),
+                       left ? outgoing->data + frame->offset : NULL, frame->length, outgoing);
+}
+
+/* Sends a packet with the message's bytes from the frame's offset towards `end`, and sets the
+ * frame's length. False if there is no room. */
+bool fragment_copy(struct fabric_endpoint *endpoint, struct outgoing *outgoing, struct frame *frame,
+                   uint64_t end)
+{
+    struct sequence *sequence = sequence_next(endpoint, outgoing, end - frame->offset, false);
+
+    return sequence && fragment_send(sequence, outgoing, frame, end - frame->offset);
+}
+
+/* True once the sequences have taken the whole message. */
 static bool message_dispatch(struct fabric_endpoint *endpoint, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
     size_t total = outgoing->data ? frame->total : 0;
-    bool striped = endpoint->lane_count > 1 && !outgoing->ordered && total >= MIN_STRIPED_BYTES;
+    bool reads = outgoing->buffer.holder;
 
     do {
-        struct lane *lane =
-            endpoint->state == ENDPOINT_OPEN ? lane_next(endpoint, outgoing, striped) : NULL;
         size_t left = total - frame->offset;
+        struct sequence *sequence = sequence_next(endpoint, outgoing, left, reads);
 
-        if (!lane)
+        if (!sequence || !((reads && rget_offer(sequence, outgoing)) ||
+                           fragment_send(sequence, outgoing, frame, left)))
             return false;
-        if (!outgoing->buffer.holder || !rget_offer(lane, outgoing)) {
-            size_t limit = lane->rail->nic->fragment_bytes;
-
-            frame->length = (uint32_t)(left < limit ? left : limit);
-            if (!packet_send(lane, PACKET_FRAGMENT, frame, sizeof(*frame),
-                             left ? outgoing->data + frame->offset : NULL, frame->length, outgoing))
-                return false;
-        }
         frame->offset += frame->length;
     } while (frame->offset < total);
     outgoing->taken = true;
@@ -223,8 +337,10 @@ bool fabric_send(struct endpoint *base, struct outgoing *outgoing)
 {
     struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
-    if (endpoint->state == ENDPOINT_NEW)
-        endpoint_greet(endpoint);
+    if (endpoint->state == ENDPOINT_NEW) {
+        endpoint_begin(endpoint);
+        lanes_open(endpoint, false);
+    }
     if (endpoint->state == ENDPOINT_ON_LINK)
         return endpoint->link->ops->send(endpoint->link, outgoing);
     outgoing->writing = 0;
@@ -232,8 +348,7 @@ bool fabric_send(struct endpoint *base, struct outgoing *outgoing)
     if (TAILQ_EMPTY(&endpoint->queue) && message_dispatch(endpoint, outgoing))
         return outgoing->writing == 0;
     TAILQ_INSERT_TAIL(&endpoint->queue, outgoing, queued);
-    if (endpoint->state == ENDPOINT_OPEN)
-        endpoint_make_busy(endpoint);
+    endpoint_make_busy(endpoint);
     return false;
 }
 
@@ -247,15 +362,37 @@ void fabric_cancel(struct endpoint *base, struct outgoing *outgoing)
     }
     if (!outgoing->taken)
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
-    for (int i = 0; i < endpoint->lane_count; i++) {
+    for (int i = 0; i < endpoint->sequence_count; i++) {
         struct packet *packet;
 
-        TAILQ_FOREACH (packet, &endpoint->lanes[i].packets, others)
+        TAILQ_FOREACH (packet, &endpoint->sequences[i].packets, others)
             if (packet->owner == outgoing)
                 packet->owner = NULL;
     }
     if (outgoing->buffer.holder)
         rgets_revoke(endpoint->fabric, outgoing);
+}
+
+/* Without a lane the acknowledgement is dropped: a peer that misses it pings. */
+static void sequence_acknowledge(struct sequence *sequence)
+{
+    struct lane *lane = sequence->came_on && sequence->came_on->state == LANE_UP ? sequence->came_on
+                                                                                 : sequence->lane;
+
+    if (!lane || signal_send(sequence, lane, PACKET_ACK))
+        sequence_note_acked(sequence);
+}
+
+static void lane_pay(struct lane *lane)
+{
+    while (lane->owed) {
+        enum packet_kind kind = __builtin_ctz(lane->owed);
+
+        if (!signal_send(lane->endpoint->sequences, lane, kind))
+            return;
+        lane->owed &= ~(1 << kind);
+        lane->pinged |= kind == PACKET_PING;
+    }
 }
 
 /* True if a message, or an RDMA read, has ended. */
@@ -264,24 +401,34 @@ bool endpoint_advance(struct fabric_endpoint *endpoint)
     struct outgoing *outgoing;
     bool moved = false;
 
-    if (endpoint->state == ENDPOINT_PROBING)
-        moved = endpoint_prove(endpoint);
-    for (int i = 0; i < endpoint->lane_count && endpoint_sends(endpoint); i++) {
-        struct lane *lane = &endpoint->lanes[i];
-
-        if (lane->stalled)
-            packet_post(lane->stalled);
-        if (lane->get_count > 0)
-            moved |= gets_advance(lane);
+    if (!endpoint->sequences[0].lane && endpoint_is_live(endpoint) && endpoint_has_work(endpoint)) {
+        lanes_open(endpoint, false);
+        moved = !endpoint_is_live(endpoint);
     }
+    if (endpoint->state == ENDPOINT_FAILING) {
+        endpoint_refuse(endpoint, endpoint->failure ? endpoint->failure : "out of memory");
+        moved = true;
+    }
+    if (!endpoint_is_live(endpoint))
+        return moved;
+    for (int i = 0; i < endpoint->lane_count; i++)
+        lane_pay(&endpoint->lanes[i]);
+    for (int i = 0; i < endpoint->sequence_count; i++) {
+        if (endpoint->sequences[i].unposted)
+            sequence_repost(&endpoint->sequences[i]);
+        if (endpoint->sequences[i].get_count > 0)
+            moved |= gets_advance(&endpoint->sequences[i]);
+    }
+    if (endpoint->unread_rgets > 0)
+        moved |= rgets_copy_unread(endpoint);
     while ((outgoing = TAILQ_FIRST(&endpoint->queue)) && message_dispatch(endpoint, outgoing)) {
         TAILQ_REMOVE(&endpoint->queue, outgoing, queued);
         if (outgoing->writing == 0)
             outgoing->sent(outgoing);
         moved = true;
     }
-    for (int i = 0; i < endpoint->lane_count && endpoint_sends(endpoint); i++)
-        if (endpoint->lanes[i].must_ack && lane_may_post(&endpoint->lanes[i], 1))
-            packet_send(&endpoint->lanes[i], PACKET_ACK, NULL, 0, NULL, 0, NULL);
+    for (int i = 0; i < endpoint->sequence_count; i++)
+        if (endpoint->sequences[i].must_ack)
+            sequence_acknowledge(&endpoint->sequences[i]);
     return moved;
 }

@@ -1,7 +1,9 @@
 /* Allocates the send buffers ("slots") of packets from the rank's journal; see proto/journal.h. The
- * journal grows with the data in flight, and a slot keeps its size once it is cut. */
+ * journal grows with the data in flight, and a slot keeps its size until its whole chunk is free
+ * and is needed for slots of another size. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -11,21 +13,18 @@
 
 enum {
     SMALLEST_PAYLOAD_BYTES = 256,
-    /* The journal entry, the frame for a retransmission and the packet's headers, rounded up to
-     * whole cache lines. */
-    SLOT_HEAD_BYTES = 192,
+    SLOT_HEAD_BYTES = sizeof(struct journal_entry) + PACKET_OVERHEAD_BYTES,
 };
 
 struct chunk {
     char *memory;
     size_t used;
+    int taken; /* slots */
     struct chunk *older;
     struct region *regions[MAX_RAILS];
 };
 
-_Static_assert(sizeof(struct journal_entry) + sizeof(struct frame) + PACKET_OVERHEAD_BYTES <=
-                   SLOT_HEAD_BYTES,
-               "a slot's head is too small");
+_Static_assert(SLOT_HEAD_BYTES % 64 == 0, "a payload must begin on a cache line");
 
 static size_t class_bytes(int class)
 {
@@ -56,24 +55,46 @@ static bool chunk_add(struct fabric *fabric)
             close_failing(fabric->journal_fd);
         return false;
     }
-    chunk->older = fabric->chunk;
-    fabric->chunk = chunk;
-    if (fabric->chunk_count++ == 0)
-        fabric->host->tell_agent(fabric->host->context,
-                                 &(struct message){ .kind = MESSAGE_JOURNAL }, fabric->journal_fd);
+    chunk->older = fabric->chunks;
+    fabric->chunks = fabric->chunk = chunk;
+    fabric->chunk_count++;
+    fabric->host->tell_agent(fabric->host->context, &(struct message){ .kind = MESSAGE_JOURNAL },
+                             fabric->journal_fd);
     return true;
 }
 
-static struct frame *repeat_frame(const struct packet *packet)
+/* Only at the budget, so that traffic of mixed sizes does not cut the same chunk again and again.
+ */
+static bool chunk_reuse(struct fabric *fabric)
 {
-    return (struct frame *)(packet->entry + 1);
+    struct chunk *chunk = fabric->chunks;
+
+    while (chunk && chunk->taken > 0)
+        chunk = chunk->older;
+    if (!chunk || fabric->chunk_count * JOURNAL_CHUNK_BYTES < fabric->slot_budget)
+        return false;
+    for (int class = 0; class < SLOT_CLASSES; class ++) {
+        for (struct packet *each = TAILQ_FIRST(&fabric->free_slots[class]), *next; each;
+             each = next) {
+            next = TAILQ_NEXT(each, others);
+            if (each->chunk == chunk) {
+                TAILQ_REMOVE(&fabric->free_slots[class], each, others);
+                free(each);
+            }
+        }
+    }
+    memset(chunk->memory, 0, chunk->used);
+    chunk->used = 0;
+    fabric->chunk = chunk;
+    return true;
 }
 
 static struct packet *slot_cut(struct fabric *fabric, int class)
 {
     size_t bytes = class_bytes(class);
 
-    if ((!fabric->chunk || fabric->chunk->used + bytes > JOURNAL_CHUNK_BYTES) && !chunk_add(fabric))
+    if ((!fabric->chunk || fabric->chunk->used + bytes > JOURNAL_CHUNK_BYTES) &&
+        !chunk_reuse(fabric) && !chunk_add(fabric))
         return NULL;
     struct packet *packet = calloc(1, sizeof(*packet));
 
@@ -83,8 +104,7 @@ static struct packet *slot_cut(struct fabric *fabric, int class)
     packet->class = class;
     packet->entry = (struct journal_entry *)(fabric->chunk->memory + fabric->chunk->used);
     packet->entry->room = (uint32_t)bytes;
-    packet->header = (struct packet_header *)(repeat_frame(packet) + 1);
-    repeat_frame(packet)->kind = LINK_RETRANSMIT;
+    packet->header = (struct packet_header *)(packet->entry + 1);
     fabric->chunk->used += bytes;
     return packet;
 }
@@ -101,12 +121,14 @@ struct packet *slot_take(struct fabric *fabric, size_t payload_bytes)
         TAILQ_REMOVE(&fabric->free_slots[class], packet, others);
     else if (!(packet = slot_cut(fabric, class)))
         return NULL;
+    packet->chunk->taken++;
     fabric->slot_bytes_taken += class_bytes(class);
     return packet;
 }
 
 void slot_give(struct fabric *fabric, struct packet *packet)
 {
+    packet->chunk->taken--;
     fabric->slot_bytes_taken -= class_bytes(packet->class);
     TAILQ_INSERT_HEAD(&fabric->free_slots[packet->class], packet, others);
 }
@@ -121,13 +143,21 @@ struct region *slot_region(const struct packet *packet, const struct rail *rail)
     return *region;
 }
 
-void slot_record(struct packet *packet, int rank, uint32_t link_rail)
+/* The agent may read the entry at any instruction. */
+void slot_record(struct fabric *fabric, struct packet *packet, int rank)
 {
-    repeat_frame(packet)->total = repeat_frame(packet)->length = (uint32_t)packet->bytes;
-    packet->entry->rank = rank;
-    packet->entry->rail = link_rail;
-    /* The agent reads the entry only after this process has ended, which may be at any
-     * instruction. */
-    atomic_store_explicit(&packet->entry->unacked, sizeof(struct frame) + packet->bytes,
-                          memory_order_release);
+    struct journal_entry *entry = packet->entry;
+
+    entry->bytes = (uint32_t)packet->bytes;
+    entry->rank = rank;
+    entry->sequence = packet->header->sequence;
+    entry->number = packet->header->number;
+    atomic_store_explicit(&entry->serial, ++fabric->last_serial, memory_order_release);
+}
+
+void slot_erase(struct packet *packet)
+{
+    /* Before any later store fills the slot anew. */
+    atomic_store_explicit(&packet->entry->serial, 0, memory_order_relaxed);
+    atomic_thread_fence(memory_order_release);
 }

@@ -10,7 +10,6 @@
 
 #include "launch/agent/client.h"
 #include "launch/agent/overlay/route.h"
-#include "proto/journal.h"
 #include "util/bits.h"
 
 enum {
@@ -276,33 +275,9 @@ void links_hand_over(struct rank *rank)
             link_tell(link, MESSAGE_LINK, "");
 }
 
-/* Queues on the links of a program that has ended what it had yet to deliver. */
-static void journal_settle(const struct links *links, struct rank *rank)
-{
-    struct bytes journal = { 0 };
-    struct journal_packet packet;
-
-    sealed_map(rank->journal_fd, JOURNAL_CHUNK_BYTES, &journal);
-    for (size_t at = 0; journal_next(journal.data, journal.size, &at, &packet);) {
-        struct link_key key = { rank->programs - 1, rank->number, packet.rank, packet.rail };
-        struct link *link = packet.unacked ? link_find(links, key) : NULL;
-
-        if (!link || link->watch.fd < 0)
-            continue;
-        link->unsent.data =
-            allocated(realloc(link->unsent.data, link->unsent.size + packet.unacked));
-        memcpy((char *)link->unsent.data + link->unsent.size, packet.data, packet.unacked);
-        link->unsent.size += packet.unacked;
-    }
-    sealed_unmap(&journal);
-    close(rank->journal_fd);
-    rank->journal_fd = 0;
-}
-
 void links_retire(const struct links *links, struct rank *rank)
 {
-    if (rank->journal_fd > 0 && !rank->program)
-        journal_settle(links, rank);
+    (void)links;
     for (struct link *link = LIST_FIRST(&rank->links), *next; link; link = next) {
         next = LIST_NEXT(link, siblings);
         if (rank_has_ended(rank, link->key.epoch))

@@ -49,6 +49,7 @@ static void epoch_update(const struct programs *programs, struct epoch *epoch)
 static void rank_update(const struct programs *programs, struct rank *rank)
 {
     links_retire(programs->links, rank);
+    relay_rank_ended(programs->relay, rank);
     for (struct epoch *epoch = LIST_FIRST(&programs->epochs), *next; epoch; epoch = next) {
         next = LIST_NEXT(epoch, others);
         epoch_update(programs, epoch);
@@ -210,6 +211,7 @@ void program_attach(struct programs *programs, struct client *client, const stru
         log_write(&step->log, LEVEL_DEBUG, "process %u has attached as program %u of rank %u",
                   client->pid, rank->programs, rank->number);
         links_hand_over(rank);
+        relay_hand_over(programs->relay, rank);
         STAILQ_FOREACH (kept, &programs->tree->events.kept, next)
             program_tell(step, rank, &kept->event);
     }
@@ -224,8 +226,8 @@ void program_take_message(struct programs *programs, struct rank *rank,
     text_copy(event.sentence.text, sizeof(event.sentence.text), message->text);
     if (message->kind == MESSAGE_LINK_WANTED) {
         link_want(programs->links, rank, message->rank, message->rail);
-    } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && rank->journal_fd <= 0) {
-        rank->journal_fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    } else if (message->kind == MESSAGE_JOURNAL || message->kind == MESSAGE_RELAY) {
+        relay_take_message(programs->relay, rank, message, fd);
     } else if (message->kind == MESSAGE_COMM_FAILED) {
         event.kind = EVENT_COMM_FAILED;
         event.comm_failed = (struct comm_failed){ message->comm, epoch, message->code };

@@ -7,12 +7,14 @@
 #include "launch/agent/client.h"
 #include "launch/agent/overlay/tree.h"
 #include "launch/agent/ranks/link.h"
+#include "launch/agent/ranks/relay.h"
 
 struct programs {
     const struct step *step;
     struct tasks *tasks;
     struct tree *tree;
     struct links *links;
+    struct relay *relay;
     LIST_HEAD(, epoch) epochs;
     int doorbells[MAX_DOORBELLS];
     int deaths_told;

@@ -36,7 +36,8 @@ struct ofi_nic {
     uint64_t last_key;
 };
 
-struct connection {
+struct ofi_connection {
+    struct connection connection;
     struct ofi_nic *nic;
     fi_addr_t peer;
 };
@@ -195,7 +196,7 @@ static struct connection *ofi_prepare(struct nic *base, struct fabric_address *o
                                       struct error *error)
 {
     struct ofi_nic *nic = (struct ofi_nic *)base;
-    struct connection *connection = malloc(sizeof(*connection));
+    struct ofi_connection *connection = malloc(sizeof(*connection));
     size_t length = sizeof(own->bytes);
 
     if (call_check(connection ? fi_getname(&nic->endpoint->fid, own->bytes, &length) : -FI_ENOMEM,
@@ -204,28 +205,37 @@ static struct connection *ofi_prepare(struct nic *base, struct fabric_address *o
         free(connection);
         return NULL;
     }
-    *connection = (struct connection){ nic, FI_ADDR_NOTAVAIL };
+    *connection = (struct ofi_connection){ .nic = nic, .peer = FI_ADDR_NOTAVAIL };
     own->length = length;
-    return connection;
+    return &connection->connection;
 }
 
-static int ofi_connect(struct connection *connection, const struct fabric_address *theirs,
+static int ofi_connect(struct connection *base, const struct fabric_address *theirs,
                        struct error *error)
 {
+    struct ofi_connection *connection = (struct ofi_connection *)base;
     /* An address may be a string, which must end. */
     _Alignas(8) char address[FABRIC_ADDRESS_BYTES + 1] = "";
 
     memcpy(address, theirs->bytes, theirs->length);
-    if (fi_av_insert(connection->nic->addresses, address, 1, &connection->peer, 0, NULL) != 1)
-        return error_set(error, "libfabric refuses the peer's address; give all nodes the same "
-                                "libfabric and the same FI_ variables");
-    return 0;
+    if (fi_av_insert(connection->nic->addresses, address, 1, &connection->peer, 0, NULL) == 1)
+        return 0;
+    error_format(error, "libfabric refuses the peer's address; give all nodes the same "
+                        "libfabric and the same FI_ variables");
+    errno = EINVAL;
+    return -1;
 }
 
 /* Nothing is ever read, and an address must outlive the sends that are posted to it. */
 static void ofi_disconnect(struct connection *connection)
 {
     (void)connection;
+}
+
+/* The address stays: a provider may have given the same entry to the peer's next connection. */
+static void ofi_release(struct connection *connection)
+{
+    free(connection);
 }
 
 static void ofi_unpin(struct region *base)
@@ -266,8 +276,10 @@ static int ofi_receive(struct nic *base, struct work *work, struct sge to)
                         ((struct ofi_region *)to.region)->descriptor, FI_ADDR_UNSPEC, work);
 }
 
-static int ofi_send(struct connection *connection, struct work *work, struct sge from)
+static int ofi_send(struct connection *base, struct work *work, struct sge from)
 {
+    const struct ofi_connection *connection = (struct ofi_connection *)base;
+
     return (int)fi_send(connection->nic->endpoint, from.start, from.bytes,
                         ((struct ofi_region *)from.region)->descriptor, connection->peer, work);
 }
@@ -305,6 +317,7 @@ const struct fabric_driver gcoll_fabric_driver = {
     .prepare = ofi_prepare,
     .connect = ofi_connect,
     .disconnect = ofi_disconnect,
+    .release_connection = ofi_release,
     .pin = ofi_pin,
     .unpin = ofi_unpin,
     .receive = ofi_receive,

@@ -1,6 +1,5 @@
 /* The RDMA transport's module for libibverbs: a reliable connection for each peer, and on each NIC
- * one completion queue and one shared receive queue. NICs and connections last as long as the
- * process. */
+ * one completion queue and one shared receive queue. NICs last as long as the process. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -19,9 +18,10 @@ enum {
     MAX_READS = 16,
     MAX_GIDS = 256, /* an address handle has one byte for the index */
     SEQUENCE_MASK = 0xffffff,
+    MAX_CONNECTIONS = 256, /* each has a send queue of 16 KiB */
     /* In the encodings of the InfiniBand specification. */
-    ACK_TIMEOUT_1_S = 18,
-    RETRIES = 7,
+    ACK_TIMEOUT_268_MS = 16,
+    RETRIES = 6, /* soft-RoCE takes 7 to mean for ever */
     RNR_DELAY_640_US = 12,
     RNR_FOR_EVER = 7,
 };
@@ -46,7 +46,8 @@ struct verbs_nic {
     uint32_t inline_bytes;
 };
 
-struct connection {
+struct verbs_connection {
+    struct connection connection;
     struct verbs_nic *nic;
     struct ibv_qp *queue_pair;
     uint32_t sequence, inline_bytes;
@@ -180,9 +181,23 @@ static struct nic *verbs_open(const struct table_port *port, const char *provide
     nic->nic.reads = nic->address.reads > 0 && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
     nic->nic.fragment_bytes = FRAGMENT_BYTES;
     nic->nic.receive_count = RECEIVE_COUNT;
-    nic->nic.locks = true;
+    nic->nic.locks = nic->nic.acknowledges = true;
     nic->nic.wake_fd = nic->events->fd;
     return &nic->nic;
+}
+
+static int verbs_refresh(struct nic *nic, const struct table_port *port, struct error *error)
+{
+    int result = port_describe((struct verbs_nic *)nic, port, error);
+
+    /* A port's GIDs come back a moment after it has. */
+    errno = ENETDOWN;
+    return result;
+}
+
+static struct ibv_qp *queue_pair_of(struct connection *connection)
+{
+    return ((struct verbs_connection *)connection)->queue_pair;
 }
 
 /* No call tells how much a device sends inline, so this asks for less until it succeeds. */
@@ -209,7 +224,7 @@ static struct connection *verbs_prepare(struct nic *base, struct fabric_address 
                                         struct error *error)
 {
     struct verbs_nic *nic = (struct verbs_nic *)base;
-    struct connection *connection = calloc(1, sizeof(*connection));
+    struct verbs_connection *connection = calloc(1, sizeof(*connection));
     struct verbs_address address = nic->address;
 
     if (!connection || getrandom(&address.sequence, sizeof(address.sequence), 0) < 0 ||
@@ -224,10 +239,10 @@ static struct connection *verbs_prepare(struct nic *base, struct fabric_address 
     address.queue_pair = connection->queue_pair->qp_num;
     own->length = sizeof(address);
     memcpy(own->bytes, &address, sizeof(address));
-    return connection;
+    return &connection->connection;
 }
 
-static int verbs_connect(struct connection *connection, const struct fabric_address *theirs,
+static int verbs_connect(struct connection *base, const struct fabric_address *theirs,
                          struct error *error)
 {
     static const struct {
@@ -240,6 +255,7 @@ static int verbs_connect(struct connection *connection, const struct fabric_addr
         { IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                            IBV_QP_MAX_QP_RD_ATOMIC },
     };
+    const struct verbs_connection *connection = (struct verbs_connection *)base;
     const struct verbs_nic *nic = connection->nic;
     struct verbs_address peer;
 
@@ -256,7 +272,7 @@ static int verbs_connect(struct connection *connection, const struct fabric_addr
         .max_rd_atomic = least(nic->address.reads, peer.reads),
         .min_rnr_timer = RNR_DELAY_640_US,
         .rnr_retry = RNR_FOR_EVER,
-        .timeout = ACK_TIMEOUT_1_S,
+        .timeout = ACK_TIMEOUT_268_MS,
         .retry_cnt = RETRIES,
         .ah_attr = { .grh = { peer.gid, .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX },
                      .dlid = peer.lid,
@@ -269,17 +285,27 @@ static int verbs_connect(struct connection *connection, const struct fabric_addr
         int cause =
             ibv_modify_qp(connection->queue_pair, &attributes, IBV_QP_STATE | steps[i].mask);
 
-        if (cause)
-            return error_set(error, "%s cannot connect to its peer (%s); check the fabric",
-                             ibv_get_device_name(nic->context->device), strerror(cause));
+        if (cause) {
+            error_format(error, "%s cannot connect to its peer (%s); check the fabric",
+                         ibv_get_device_name(nic->context->device), strerror(cause));
+            /* RoCE looks for a route and a neighbour here, and fails in many ways without. */
+            errno = cause == ENOMEM ? ENOMEM : ENETDOWN;
+            return -1;
+        }
     }
     return 0;
 }
 
 static void verbs_disconnect(struct connection *connection)
 {
-    ibv_modify_qp(connection->queue_pair, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+    ibv_modify_qp(queue_pair_of(connection), &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
                   IBV_QP_STATE);
+}
+
+static void verbs_release(struct connection *connection)
+{
+    ibv_destroy_qp(queue_pair_of(connection));
+    free(connection);
 }
 
 static struct region *verbs_pin(struct nic *base, void *start, size_t bytes, enum region_use use)
@@ -326,8 +352,9 @@ static int verbs_receive(struct nic *base, struct work *work, struct sge to)
     return result_of(ibv_post_srq_recv(((struct verbs_nic *)base)->receives, &request, &refused));
 }
 
-static int verbs_send(struct connection *connection, struct work *work, struct sge from)
+static int verbs_send(struct connection *base, struct work *work, struct sge from)
 {
+    const struct verbs_connection *connection = (struct verbs_connection *)base;
     struct ibv_sge element = element_of(from);
     struct ibv_send_wr *refused, request = {
         .wr_id = (uintptr_t)work,
@@ -353,7 +380,7 @@ static int verbs_read(struct connection *connection, struct work *work, struct s
         .wr.rdma = { from, (uint32_t)remote_key },
     };
 
-    return result_of(ibv_post_send(connection->queue_pair, &request, &refused));
+    return result_of(ibv_post_send(queue_pair_of(connection), &request, &refused));
 }
 
 static int verbs_poll(struct nic *base, struct work **finished, int room)
@@ -387,10 +414,13 @@ static void verbs_disarm(struct nic *base)
 const struct fabric_driver gcoll_fabric_driver = {
     .release = PACKAGE_VERSION,
     .inject_bytes = SIZE_MAX,
+    .max_connections = MAX_CONNECTIONS,
     .open = verbs_open,
+    .refresh = verbs_refresh,
     .prepare = verbs_prepare,
     .connect = verbs_connect,
     .disconnect = verbs_disconnect,
+    .release_connection = verbs_release,
     .pin = verbs_pin,
     .unpin = verbs_unpin,
     .receive = verbs_receive,
