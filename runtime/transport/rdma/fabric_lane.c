@@ -62,6 +62,7 @@ void lane_disconnect(struct lane *lane)
     connection->disconnected_ms = clock_ms();
     TAILQ_INSERT_TAIL(&fabric->disconnected, connection, others);
     fabric->connections--;
+    fabric->has_suspense = true;
     if (--endpoint->connections == 0)
         LIST_REMOVE(endpoint, connected_ones);
     *lane = (struct lane){ endpoint, .generation = lane->generation, .blocked_ms = lane->blocked_ms,
@@ -78,7 +79,12 @@ void lane_disconnect(struct lane *lane)
 static void lane_count_failure(struct lane *lane)
 {
     lane_disconnect(lane);
-    lane->retry_ms = clock_ms() + lane->failures * RETRY_MS + lane->blocked_ms * BLOCKED_DIVISOR;
+    int pause_ms = lane->failures * RETRY_MS + lane->blocked_ms * BLOCKED_DIVISOR;
+
+    /* A pair without any lane has nothing better to do. */
+    if (!lane->endpoint->sequences[0].lane && pause_ms > RETRY_MS)
+        pause_ms = RETRY_MS + lane->blocked_ms;
+    lane->retry_ms = clock_ms() + pause_ms;
     lane->failures += lane->failures < MAX_FAILURES;
     lane->blocked_ms = 0;
     endpoint_make_busy(lane->endpoint);
@@ -174,9 +180,10 @@ static bool connections_make_room(struct fabric *fabric, const struct fabric_end
  * empty. */
 void connections_trim(struct fabric *fabric, int64_t now_ms)
 {
+    struct connection *each, *next;
     struct rail *rail;
 
-    for (struct connection *each = TAILQ_FIRST(&fabric->disconnected), *next;
+    for (each = TAILQ_FIRST(&fabric->disconnected);
          each && each->disconnected_ms + RELEASE_MS <= fabric->watched_ms; each = next) {
         next = TAILQ_NEXT(each, others);
         if (each->posted == 0 && each->rail->is_drained) {
@@ -187,8 +194,9 @@ void connections_trim(struct fabric *fabric, int64_t now_ms)
     SLIST_FOREACH (rail, &fabric->open_rails, others)
         rail->is_drained = false;
     fabric->watched_ms = now_ms;
-    if (fabric->connections > 0)
-        connections_make_room(fabric, NULL, 0);
+    fabric->has_suspense |= !connections_make_room(fabric, NULL, 0);
+    TAILQ_FOREACH (each, &fabric->disconnected, others)
+        fabric->has_suspense |= each->posted == 0;
 }
 
 /* A network may recover. Any other trouble is better met by TCP, while that is still possible. */

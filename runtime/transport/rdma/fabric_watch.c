@@ -20,6 +20,7 @@ enum {
     LATE_CHECKS = 20,
     MAX_COUNTED_MS = 1000,
     FALLBACK_MS = 8000,
+    REOPEN_MS = 2000, /* for a rail that has come back just in time */
 };
 
 #define NOTHING_GETS_THROUGH "nothing gets through, though TCP does"
@@ -104,7 +105,7 @@ static void silence_check(struct fabric_endpoint *endpoint, bool waits, uint32_t
 static void cut_check(struct fabric_endpoint *endpoint, uint32_t elapsed_ms)
 {
     const struct fabric *fabric = endpoint->fabric;
-    uint32_t limit_ms = fabric->plan->peer_timeout_ms;
+    uint32_t limit_ms = fabric->plan->peer_timeout_ms + REOPEN_MS;
     struct error cause = { "" };
 
     if (!endpoint->proven && !fabric->plan->required)
