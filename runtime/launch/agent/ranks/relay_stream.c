@@ -217,7 +217,7 @@ static void stream_dial(struct relay_stream *stream)
         stream->rail = bits_first(choice);
     stream_hold(stream, true);
     dial_start(streams->ports->tree->handshake, &stream->dial,
-               (struct hello){ PURPOSE_RELAY, stream->rail, .to_node = stream->node },
+               (struct hello){ PURPOSE_RELAY, stream->rail, .to_node = stream->node, .cautious = true },
                streams->step->args.settings.peer_timeout_ms, stream_dialled, stream);
     timer_set(&stream->check, patience_of(stream));
 }
