@@ -130,7 +130,7 @@ def test_the_agent_delivers_what_the_fabric_had_not_when_the_sender_exited(route
 @pytest.mark.parametrize("route", OFI[:1], indirect=True)
 @pytest.mark.parametrize(("before", "when"), [("handlers", ""), ("", "failed: ")])
 def test_a_fabric_that_drops_everything_is_named(route, build, before, when):
-    program = f"{build('conformance')} {before} pause handlers handlers"
+    program = f"{build('conformance')} {before} pause reductions"
     with cut_midway(route, program, env={"GCOLL_PEER_TIMEOUT": "3"}) as srun:
         result = finish(srun)
     assert result.returncode != 0

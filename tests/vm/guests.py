@@ -26,7 +26,7 @@ NETWORKS = ["mgmt0", "rail0", "rail1"]
 DEVICES = {"n1": {"rail0": "rxe0", "rail1": "rxe1"}, "n2": {"rail0": "rxe1", "rail1": "rxe0"}}
 
 _MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_net", "crc32_generic"]
-_MODULES += ["rdma_rxe", "rdma_ucm", "ib_uverbs", "nf_tables"]
+_MODULES += ["rdma_rxe", "rdma_ucm", "ib_uverbs", "nf_tables", "sch_tbf"]
 _SHAPES = {"n1": (2, 2, 2), "n2": (1, 4, 1)}
 _CGROUP_CONF = {
     "v1": "CgroupPlugin=cgroup/v1\n",

@@ -12,6 +12,8 @@ enum {
     TELLING_FAILURES = 2,
     /* For the other end to find that it is to blame. */
     VERDICT_MS = 1500,
+    /* For other nodes to say the same. */
+    LINE_MS = 700,
 };
 
 static const struct step *step_of(const struct fabric_ports *ports)
@@ -48,24 +50,38 @@ static bool kernel_says_down(const struct table_port *port)
     return known && (port->device[0] ? !strstr(state, "ACTIVE") : strstr(state, "down") != NULL);
 }
 
-static void port_tell(struct fabric_port *port, bool works, const char *state)
+static const char *port_name(const struct fabric_port *port, int node)
+{
+    const struct step *step = step_of(port->ports);
+
+    return nodeinfo_string(step_nodeinfo(step, node),
+                           rail_port(step->plan.transport.rails, node, rail_of(port))->name);
+}
+
+static void port_tell(const struct fabric_port *port, bool works)
 {
     const struct step *step = step_of(port->ports);
     const struct step_table *table = step->plan.table;
-    const struct table_fabric *fabric = table_fabric(table);
     const struct tasks *tasks = port->ports->tasks;
-    uint64_t others = fabric->rails[table->rank_count + step->node] & ~bit(rail_of(port)) &
-                      ~ports_down(port->ports->states, step->node, RAILS_FABRIC);
+    uint64_t other_rails = table_fabric(table)->rails[table->rank_count + step->node] &
+                           ~ports_down(port->ports->states, step->node, RAILS_FABRIC) &
+                           ~bit(rail_of(port));
+    int others = 0;
     struct error line;
 
-    if (port->is_named != works)
-        return;
-    port->is_named = !works;
-    error_format(&line, "port %s on %s %s%s", fabric->ports[rail_of(port)].name,
-                 step->args.task.node, state,
-                 works    ? ""
-                 : others ? "; its traffic has moved to the other rails"
-                          : "; its traffic waits, for there is no other rail");
+    for (int node = 0; node < (int)table->node_count && !works; node++)
+        others += node != step->node && is_published_down(port, node);
+    error_format(&line, "%sport %s on %s", port->line == PORT_PATH_NAMED ? "the path from " : "",
+                 port_name(port, step->node), step->args.task.node);
+    if (port->line == PORT_PATH_NAMED)
+        error_append(&line, " to port %s on %s", port_name(port, port->unreached),
+                     step_nodeinfo(step, port->unreached)->name);
+    error_append(&line, works ? " works again" : " is down");
+    if (others > 0 && port->line == PORT_NAMED)
+        error_append(&line, ", as is this rail on %d other node%s", others, others > 1 ? "s" : "");
+    if (!works)
+        error_append(&line, other_rails ? "; its traffic has moved to the other rails"
+                                        : "; there is no other rail, so its traffic waits");
     for (int i = 0; i < tasks->rank_count; i++) {
         if (tasks->ranks[i]->program) {
             client_warn(tasks->ranks[i]->program, line.text);
@@ -74,17 +90,19 @@ static void port_tell(struct fabric_port *port, bool works, const char *state)
     }
 }
 
-/* With more nodes, publishing a guess would take a good port from the other pairs. */
+/* With more than two nodes, publishing a guess would take a good port from the other pairs. */
 static void verdict_due(struct timer *timer)
 {
     struct fabric_port *port = container_of(timer, struct fabric_port, verdict);
     const struct step *step = step_of(port->ports);
-    struct error state;
+    bool is_down = is_published_down(port, step->node);
 
-    if (is_published_down(port, port->unreached) || step->node < port->unreached)
+    if (port->line != PORT_UNNAMED ||
+        (is_down ? step->loop->clock() - port->lower_down_ms < VERDICT_MS + LINE_MS
+                 : is_published_down(port, port->unreached) || step->node > port->unreached))
         return;
-    error_format(&state, "does not reach %s", step_nodeinfo(step, port->unreached)->name);
-    port_tell(port, false, state.text);
+    port->line = is_down ? PORT_NAMED : PORT_PATH_NAMED;
+    port_tell(port, false);
     if (step->plan.table->node_count == 2)
         port_state_set(port->ports->states, RAILS_FABRIC, rail_of(port), false);
 }
@@ -99,8 +117,7 @@ static void failure_take(struct fabric_port *port, int node, uint32_t failures)
     if (kernel_says_down(&table_fabric(step->plan.table)->ports[rail_of(port)]) ||
         (telling && port->unreached >= 0 && port->unreached != node &&
          !is_published_down(port, port->unreached))) {
-        timer_clear(&port->verdict);
-        port_tell(port, false, "is down");
+        timer_set(&port->verdict, LINE_MS);
         port_state_set(port->ports->states, RAILS_FABRIC, rail_of(port), false);
     } else if (telling && port->unreached != node) {
         port->unreached = node;
@@ -114,17 +131,30 @@ void fabric_ports_take_note(struct fabric_ports *ports, int node, enum relay_kin
     const struct step *step = step_of(ports);
     struct fabric_port *port = &ports->by_rail[note->rail % MAX_RAILS];
 
-    if (!table_fabric(step->plan.table))
+    if (!table_fabric(step->plan.table) ||
+        !bits_have(step->plan.transport.usable[step->node] & step->plan.transport.usable[node],
+                   rail_of(port)))
         return;
     if (kind == RELAY_CLOSE && note->failures > 0) {
         failure_take(port, node, note->failures);
     } else if (kind == RELAY_LANE_WORKS &&
                (port->unreached == node || is_published_down(port, step->node))) {
         timer_clear(&port->verdict);
+        if (port->line != PORT_UNNAMED)
+            port_tell(port, true);
+        port->line = PORT_UNNAMED;
         port->unreached = -1;
-        port_tell(port, true, "works again");
         port_state_set(ports->states, RAILS_FABRIC, rail_of(port), true);
     }
+}
+
+void fabric_ports_take_event(struct fabric_ports *ports, const struct event *event)
+{
+    const struct step *step = step_of(ports);
+
+    for (uint64_t set = event->ports.down[RAILS_FABRIC]; set && (int)event->ports.node < step->node;
+         set &= set - 1)
+        ports->by_rail[bits_first(set)].lower_down_ms = step->loop->clock();
 }
 
 void fabric_ports_init(struct fabric_ports *ports, struct port_states *states,

@@ -3,7 +3,8 @@
  *
  * A failed lane has two ends. This one is to blame if its kernel says that the port is down, or if
  * lanes to two other nodes do not reopen. If a lane does not reopen and neither end is to blame in
- * that way, the higher node names both. */
+ * that way, the lower node names both. When a switch fails, the lowest of its nodes speaks for all.
+ */
 #pragma once
 
 #include "launch/agent/overlay/port_states.h"
@@ -14,7 +15,12 @@ struct fabric_port {
     struct fabric_ports *ports;
     int unreached; /* a node to which a lane does not reopen, or -1 */
     struct timer verdict;
-    bool is_named; /* a line has said that it does not work */
+    int64_t lower_down_ms; /* when a lower node last said that its port on this rail is down */
+    enum port_line {
+        PORT_UNNAMED,
+        PORT_NAMED,
+        PORT_PATH_NAMED
+    } line; /* what has been said to be down */
 };
 
 struct fabric_ports {
@@ -29,3 +35,6 @@ void fabric_ports_init(struct fabric_ports *ports, struct port_states *states,
 /* Takes any note between a rank here and one on that node. */
 void fabric_ports_take_note(struct fabric_ports *ports, int node, enum relay_kind kind,
                             const struct relay_note *note);
+
+/* Takes an EVENT_PORTS_CHANGED. */
+void fabric_ports_take_event(struct fabric_ports *ports, const struct event *event);

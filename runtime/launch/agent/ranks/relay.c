@@ -175,9 +175,12 @@ static void ports_tell(const struct relay *relay, const struct rank *rank, int n
                  (const char *)&rails, sizeof(rails));
 }
 
-void relay_take_event(const struct relay *relay, const struct event *event)
+void relay_take_event(struct relay *relay, const struct event *event)
 {
-    for (int i = 0; event->kind == EVENT_PORTS_CHANGED && i < relay->tasks->rank_count; i++)
+    if (event->kind != EVENT_PORTS_CHANGED)
+        return;
+    fabric_ports_take_event(&relay->ports, event);
+    for (int i = 0; i < relay->tasks->rank_count; i++)
         if (relay->tasks->ranks[i]->program && table_fabric(table_of(relay)))
             ports_tell(relay, relay->tasks->ranks[i], (int)event->ports.node);
 }

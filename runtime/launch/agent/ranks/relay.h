@@ -19,7 +19,7 @@ void relay_take_message(struct relay *relay, struct rank *rank, const struct mes
                         int fd);
 
 /* Takes any event, after the port states have. */
-void relay_take_event(const struct relay *relay, const struct event *event);
+void relay_take_event(struct relay *relay, const struct event *event);
 
 /* Gives a program that has just attached what has come for it. */
 void relay_hand_over(struct relay *relay, struct rank *rank);
