@@ -24,7 +24,9 @@ enum relay_kind {
     RELAY_ALIVE,
     RELAY_ENDED,      /* the peer has ended, and all that it sent has been retransmitted */
     RELAY_RETRANSMIT, /* a packet from the peer's journal */
-    RELAY_PORTS,      /* the set of rails whose ports are down on the peer's node, or one's own */
+    /* To a rank, the set of rails whose ports are down on the node of `rank`, which may be its own.
+     * To another agent, the sender's struct ports_changed. */
+    RELAY_PORTS,
 };
 
 enum {

@@ -1,109 +1,95 @@
-/* What a rank hears of a fabric: its messages on the link, in pieces, and its packets. What would
- * touch a NIC is replaced. */
+/* What a rank hears of a fabric: its agent's messages, and packets. Notes, lanes and the receive
+ * side are real. What would send a packet, read memory or touch a NIC is replaced. */
+#include <errno.h>
+
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/table_fixture.h"
 #include "transport/rdma/fabric_parts.h"
-#include "transport/tcp/tcp.h"
 
 enum {
     PEER = 1,
     KEY = 77,
-    LANE_COUNT = 2
-};
-
-/* A record of another kind is a frame on the link, and its payload. */
-enum {
-    ON_FABRIC = 0,
-    ON_LINK
+    RAILS = 2,
+    /* Below this, a record's kind is that of a relayed message. From here on, it names a rail. */
+    ON_FABRIC = RELAY_PORTS + 1,
 };
 
 static struct fabric fabric;
 static struct fabric_endpoint *endpoint;
+static struct nic nic = { .receive_count = 4, .reads = true, .acknowledges = true };
+static struct rail rails[RAILS];
 static bool delivered;
-
-static void link_seed(enum link_kind kind, const void *data, size_t bytes)
-{
-    struct {
-        struct frame frame;
-        char payload[1024];
-    } piece = { .frame = { .total = bytes, .length = bytes, .kind = kind } };
-
-    memcpy(piece.payload, data, bytes);
-    seed_append_record(ON_LINK, &piece, sizeof(piece.frame) + bytes);
-}
 
 void fuzz_seeds(void)
 {
-    static const uint64_t greeting[2 + LANE_COUNT * sizeof(struct fabric_address) / 8] = { 5 };
+    struct {
+        struct relay_note note;
+        struct fabric_address address;
+    } hello = { { .generation = 1, .connected = true, .reads = true } };
     struct {
         struct packet_header header;
         struct rget_note note;
-    } packet = { { .key = KEY, .rank = PEER }, { .frame = { .total = 8, .length = 8 } } };
-    const size_t sizes[] = { PACKET_OVERHEAD_BYTES + 8, sizeof(packet), sizeof(packet.header) + 8,
-                             sizeof(packet.header) };
+    } packet = { { KEY, PEER, .generation = 1, .arrived = 1 },
+                 { .frame = { .total = 8, .length = 8 } } };
+    const size_t sizes[PACKET_PONG + 1] = { sizeof(struct frame) + 8, sizeof(struct rget_note), 8 };
 
-    link_seed(LINK_HELLO, greeting, sizeof(greeting));
-    link_seed(LINK_READY, "", 0);
-    link_seed(LINK_PROVEN, "", 0);
-    for (int kind = PACKET_ACK; kind >= PACKET_FRAGMENT; kind--) {
+    seed_append_record(RELAY_HELLO, &hello, sizeof(hello));
+    seed_append_record(RELAY_PROVEN, &hello, sizeof(hello.note));
+    for (int kind = PACKET_PONG; kind >= PACKET_FRAGMENT; kind--) {
         packet.header.number = packet.header.kind = kind;
-        seed_append_record(ON_FABRIC, &packet, sizes[kind]);
+        seed_append_record(ON_FABRIC, &packet, sizeof(packet.header) + sizes[kind]);
     }
-    link_seed(LINK_RETRANSMIT, &packet, sizes[PACKET_FRAGMENT]);
+    seed_append_record(RELAY_RETRANSMIT, &packet, PACKET_OVERHEAD_BYTES + 8);
+    seed_append_record(RELAY_PORTS, &(uint64_t){ 1 }, sizeof(uint64_t));
+    seed_append_record(RELAY_ENDED, "", 0);
     seed_end();
-    link_seed(LINK_PING, "", 0);
-    link_seed(LINK_REFUSAL, "no device", 9);
+    for (int kind = RELAY_QUERY; kind >= RELAY_HELLO; kind--)
+        seed_append_record(kind, &hello, sizeof(hello));
     seed_end();
 }
 
-void endpoint_set_state(struct fabric_endpoint *of, enum endpoint_state state)
+bool fabric_send(struct endpoint *to, struct outgoing *outgoing)
 {
-    of->state = state;
-    of->own_key = KEY;
+    return to && outgoing;
 }
 
-void endpoint_give_up(struct fabric_endpoint *of, const char *cause)
+void fabric_cancel(struct endpoint *to, struct outgoing *outgoing)
 {
-    text_touch(cause);
-    of->state = ENDPOINT_ON_LINK;
+    assert(to && outgoing);
 }
 
-void endpoint_break(struct fabric_endpoint *of, const char *cause)
+void sequence_confirm(struct sequence *sequence, uint32_t acknowledged)
 {
-    text_touch(cause);
-    of->state = ENDPOINT_CLOSED;
+    sequence->confirmed = acknowledged;
 }
 
-void endpoint_fail(struct fabric_endpoint *of, const char *cause)
+void get_add(struct sequence *sequence, const struct rget_note *note)
 {
-    text_touch(cause);
-    of->state = ENDPOINT_FAILING;
-}
-
-void lane_confirm(struct lane *lane, uint32_t acknowledged)
-{
-    lane->confirmed = acknowledged;
-}
-
-void get_add(struct lane *lane, const struct rget_note *note)
-{
-    assert(++lane->get_count <= LANE_RGETS && note->frame.length <= RGET_BYTES);
+    assert(++sequence->get_count <= SEQUENCE_RGETS && note->frame.length <= RGET_BYTES &&
+           note->lane < RAILS);
     bytes_touch(note, sizeof(*note));
 }
 
-void rget_returned(struct lane *lane, uint64_t index)
+void rget_returned(struct sequence *sequence, const struct rget_return *result)
 {
-    (void)index;
-    assert(lane->endpoint == endpoint);
+    assert(sequence->endpoint == endpoint);
+    bytes_touch(result, sizeof(*result));
+}
+
+void gets_abandon(struct sequence *sequence)
+{
+    sequence->get_count = 0;
+}
+
+void rgets_abandon(struct sequence *sequence)
+{
+    sequence->rgets = 0;
 }
 
 struct rail *rail_get(struct fabric *of, int index, struct error *error)
 {
-    static struct nic nic = { .reads = true };
-    static struct rail rail = { .nic = &nic };
-
-    assert(of == &fabric && index == 0 && error);
-    return &rail;
+    assert(of == &fabric && index >= 0 && index < RAILS && error);
+    return &rails[index];
 }
 
 int descriptors_reserve(int count, struct error *error)
@@ -111,109 +97,99 @@ int descriptors_reserve(int count, struct error *error)
     return count == 0 ? 0 : error_set(error, "too many");
 }
 
-int tcp_ordered_rail(const struct endpoint *link)
-{
-    return link->rank - PEER;
-}
-
-static struct connection *connection_prepare(struct nic *nic, struct fabric_address *own,
+static struct connection *connection_prepare(struct nic *of, struct fabric_address *own,
                                              struct error *error)
 {
-    assert(own && error);
-    return (struct connection *)nic;
+    assert(of == &nic && own && error);
+    return malloc(sizeof(struct connection));
 }
 
 static int connection_make(struct connection *connection, const struct fabric_address *theirs,
                            struct error *error)
 {
     assert(connection && theirs->length <= sizeof(theirs->bytes));
-    bytes_touch(theirs, sizeof(*theirs));
+    errno = theirs->bytes[1] ? ENETDOWN : EINVAL;
     return theirs->bytes[0] ? error_set(error, "it does not answer") : 0;
 }
 
-static bool link_send(struct endpoint *link, struct outgoing *outgoing)
+static void connection_end(struct connection *connection)
 {
-    return link && outgoing;
+    assert(connection->lane);
 }
 
 static void fragment_deliver(const struct transport_host *host, int rank, const struct frame *frame,
                              const char *payload)
 {
-    assert(host == fabric.host && rank == PEER && frame->offset <= frame->total &&
-           frame->length <= frame->total - frame->offset);
+    assert(host == fabric.host && rank == PEER && frame_is_within(frame) &&
+           endpoint->state == ENDPOINT_OPEN);
     bytes_touch(payload, frame->length);
     delivered = true;
 }
 
-static void link_broken(struct context *context, int rank, const char *cause)
+static void peer_broken(struct context *context, int rank, const char *cause)
 {
-    (void)context;
-    assert(rank == PEER && *cause);
+    assert(!context && rank == PEER);
+    text_touch(cause);
 }
 
-/* TCP has checked a frame on the link before the fabric sees it. */
+static void agent_tell(struct context *context, struct message *message, int fd)
+{
+    assert(!context && fd < 0 && message->rank == PEER && message->code <= RELAY_PIECE_BYTES);
+}
+
 static bool record_take(struct record record)
 {
-    const struct frame *frame = record.data;
+    struct message message = { .kind = MESSAGE_RELAY,
+                               .code = (int32_t)record.size,
+                               .rank = PEER,
+                               .rail = record.kind % 128,
+                               .comm = record.kind / 128 };
 
-    if (record.kind == ON_FABRIC)
-        packet_take(&fabric, record.data, record.size);
-    else if (record.size >= sizeof(*frame) && frame->length <= record.size - sizeof(*frame) &&
-             frame_is_within(frame))
-        link_frame_take(endpoint, frame, (const char *)(frame + 1));
+    memcpy(message.text, record.data,
+           record.size < sizeof(message.text) ? record.size : sizeof(message.text));
+    if (message.rail >= ON_FABRIC)
+        packet_take(&fabric, &rails[record.kind % RAILS], record.data, record.size);
+    else
+        fabric_relayed(&fabric.transport, &message);
     return delivered;
-}
-
-static void endpoint_make(void)
-{
-    static const struct log log = { .level = LEVEL_WARN };
-    static _Atomic uint32_t fallback_told = 1;
-    static struct transport_host host = { .log = &log,
-                                          .deliver = fragment_deliver,
-                                          .broken = link_broken };
-    static const struct fabric_driver driver = { .prepare = connection_prepare,
-                                                 .connect = connection_make };
-    static const struct endpoint_ops link_ops = { .send = link_send };
-    static struct endpoint link = { .ops = &link_ops, .rank = PEER };
-    static struct fabric_endpoint *endpoints[3];
-
-    if (!host.table) {
-        host.table = table_make(COUNT_OF(endpoints), 1);
-        fabric = (struct fabric){ .host = &host,
-                                  .fallback_told = &fallback_told,
-                                  .plan = table_fabric(host.table),
-                                  .driver = &driver,
-                                  .usable = true,
-                                  .endpoints = endpoints };
-    }
-    TAILQ_INIT(&fabric.busy);
-    endpoint = endpoints[PEER] = calloc(1, sizeof(*endpoint) + LANE_COUNT * sizeof(struct lane));
-    assert(endpoint);
-    *endpoint = (struct fabric_endpoint){ .endpoint = { .rank = PEER, .exposes = true },
-                                          .fabric = &fabric,
-                                          .link = &link,
-                                          .lane_count = LANE_COUNT };
-    for (int i = 0; i < LANE_COUNT; i++)
-        endpoint->lanes[i].endpoint = endpoint;
 }
 
 bool fuzz_input(void *data, size_t size)
 {
-    struct held_packet { /* as it begins in fabric_receive.c */
-        LIST_ENTRY(held_packet) others;
+    static const struct log log = { .level = LEVEL_WARN };
+    static struct transport_host host = {
+        .log = &log, .deliver = fragment_deliver, .broken = peer_broken, .tell_agent = agent_tell
     };
+    static const struct fabric_driver driver = { .prepare = connection_prepare,
+                                                 .connect = connection_make,
+                                                 .disconnect = connection_end };
+    struct step_table *table = table_make(3, 1);
 
-    endpoint_make();
+    host.table = table;
+    table_fabric(table)->required = true;
+    for (int i = 0; i < 6; i++)
+        table_fabric(table)->rails[i] = (1 << RAILS) - 1;
+    for (int i = 0; i < RAILS; i++)
+        rails[i] = (struct rail){ .fabric = &fabric, .index = i, .nic = &nic };
+    fabric = (struct fabric){ .host = &host, .plan = table_fabric(table), .driver = &driver };
+    TAILQ_INIT(&fabric.busy);
+    TAILQ_INIT(&fabric.disconnected);
+    endpoint = (struct fabric_endpoint *)fabric_connect(&fabric.transport, PEER);
+    endpoint_begin(endpoint);
+    endpoint->own_key = KEY;
     delivered = false;
     records_each(data, size, record_take);
-    for (int i = 0; i < LANE_COUNT; i++) {
-        for (struct held_packet *held = (void *)LIST_FIRST(&endpoint->lanes[i].held), *next; held;
-             held = next) {
-            next = LIST_NEXT(held, others);
-            free(held);
-        }
+    endpoint_end(endpoint);
+    for (struct connection *each = TAILQ_FIRST(&fabric.disconnected), *next; each; each = next) {
+        next = TAILQ_NEXT(each, others);
+        free(each);
     }
-    free(endpoint->assembly);
+    id_map_remove(&fabric.endpoints, &endpoint->entry);
+    id_map_free(&fabric.endpoints);
+    id_map_free(&fabric.down_ports);
+    free(fabric.assembly);
+    free(endpoint->failure);
     free(endpoint);
+    free(table);
     return delivered;
 }

@@ -1,12 +1,12 @@
-/* The journal that a rank leaves to its agent. The input is the start of its one chunk. */
+/* The journal that a rank shares with its agent. The input is the start of its one chunk. */
 #include "proto/journal.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_seeds(void)
 {
-    seed_append(&(struct journal_entry){ 32, 12, 1, 0 }, sizeof(struct journal_entry));
-    seed_append("still on its way", 16);
-    seed_append(&(struct journal_entry){ JOURNAL_CHUNK_BYTES - 32, JOURNAL_CHUNK_BYTES - 48, 2, 1 },
+    seed_append(&(struct journal_entry){ 1, 64, 12, 1 }, sizeof(struct journal_entry));
+    seed_append("this packet is still on its way", 32);
+    seed_append(&(struct journal_entry){ 2, JOURNAL_CHUNK_BYTES - 64, JOURNAL_CHUNK_BYTES - 96, 2 },
                 sizeof(struct journal_entry));
     seed_end();
 }
@@ -18,8 +18,9 @@ bool fuzz_input(void *data, size_t size)
     size_t unacked = 0;
 
     memcpy(chunk, data, size);
-    for (size_t at = 0; journal_next(chunk, sizeof(chunk), &at, &packet); unacked += packet.unacked)
-        assert(at <= sizeof(chunk) && (const char *)packet.data + packet.unacked <= chunk + at);
+    for (size_t at = 0; journal_next(chunk, sizeof(chunk), &at, &packet); unacked += packet.bytes)
+        assert(at <= sizeof(chunk) && journal_still_has(&packet) &&
+               (const char *)(packet.entry + 1) + packet.bytes <= chunk + at);
     memset(chunk, 0, size);
     assert(unacked < JOURNAL_CHUNK_BYTES);
     return unacked > 0;

@@ -378,11 +378,16 @@ void ranks_start(int count, int rails, const uint64_t *nearest)
         logs[i].level = log_level_find(getenv("GCOLL_LOG"), LEVEL_WARN);
         snprintf(logs[i].origin, sizeof(logs[i].origin), "rank %d", i);
         STAILQ_INIT(&rank->inbox);
-        rank->host = (struct transport_host){ rank,        table_for(i, rails, nearest),
-                                              i,           epoll_create1(0),
-                                              &logs[i],    fragment_deliver,
-                                              target_find, peer_broken,
-                                              agent_tell,  .poll_watchers = inbox_read };
+        rank->host = (struct transport_host){ rank,
+                                              table_for(i, rails, nearest),
+                                              i,
+                                              epoll_create1(0),
+                                              &logs[i],
+                                              .deliver = fragment_deliver,
+                                              .target = target_find,
+                                              .broken = peer_broken,
+                                              .tell_agent = agent_tell,
+                                              .poll_watchers = inbox_read };
         REQUIRE(fabric_create(&rank->host, &fallback_told, &rank->transport, &error) == 0);
     }
 }

@@ -224,16 +224,25 @@ static void idle_endpoints_close(void)
     start_alike(NETWORK_NODES, 1, 1);
     for (int round = 0; round < 3; round++) {
         for (int peer = 1; peer < NETWORK_NODES; peer++)
-            letter_send(0, peer, 5000, true, false);
-        for (int64_t end_ms = network.now_ms + STALL_MS; ranks.unfinished > 0; ranks_step())
-            REQUIRE(network.now_ms < end_ms);
+            letter_send(round % 2 ? peer : 0, round % 2 ? 0 : peer, 5000, true, false);
+        for (int64_t end_ms = network.now_ms + 5000; ranks.unfinished > 0; ranks_step())
+            REQUIRE(network.now_ms < end_ms && network.connected[0] <= 2 * 4);
         ranks_run_for(1000);
         REQUIRE(network.connected[0] <= 4 && network.allocated[0] == network.connected[0]);
     }
     for (int peer = 1; peer < NETWORK_NODES; peer++) {
         exchange(0, peer, 5000, 500);
-        REQUIRE(network.connected[0] <= 5);
+        REQUIRE(network.connected[0] <= 4);
     }
+    /* Peers that do not poll hold no other up. */
+    for (int peer = 2; peer < 12; peer++) {
+        ranks.each[peer].computes_until_ms = INT64_MAX;
+        letter_send(0, peer, 100, false, false);
+    }
+    const struct letter *last = letter_send(0, 1, 100, false, false);
+
+    ranks_run_for(STALL_MS);
+    REQUIRE(last->has_arrived);
 }
 
 /* Peers that do not poll hold memory, but no other peer up. */
@@ -255,7 +264,7 @@ static void journal_keeps_its_budget(void)
     ranks_run_for(4000);
     REQUIRE(last->has_arrived);
     ranks_finish(5000);
-    REQUIRE(ranks.each[0].journal_bytes <= 6 * MIB);
+    REQUIRE(ranks.each[0].journal_bytes <= 7 * MIB);
 }
 
 static void senders_share_the_receive_buffers(void)

@@ -152,7 +152,7 @@ static void fabric_expect(struct endpoint *base)
     endpoint->awaited = AWAITED_CHECKS;
     if (endpoint->state == ENDPOINT_NEW) {
         endpoint_begin(endpoint);
-        lanes_open(endpoint, false);
+        lanes_open(endpoint);
     }
     if (endpoint->state == ENDPOINT_ON_LINK)
         endpoint->link->ops->expect(endpoint->link);

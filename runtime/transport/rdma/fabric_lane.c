@@ -102,10 +102,18 @@ void lane_fail(struct lane *lane, const char *cause)
     note_send(lane->endpoint, RELAY_CLOSE, lane, NULL, 0);
 }
 
+static void lane_set_asked(struct lane *lane, bool asked)
+{
+    lane->endpoint->asked_lanes += asked - lane->asked;
+    lane->asked = asked;
+}
+
 void lane_take_close(struct lane *lane, const struct relay_note *note)
 {
     int32_t lead = (int32_t)(note->generation - lane->generation);
 
+    if (lead >= 0)
+        lane_set_asked(lane, false);
     if (lead < 0 || (lead == 0 && !lane->connection))
         return;
     lane->generation = note->generation;
@@ -122,7 +130,7 @@ bool endpoint_has_work(const struct fabric_endpoint *endpoint)
         if (endpoint->sequences[i].get_count ||
             (endpoint->sequences[i].unposted && !endpoint->closing))
             return true;
-    return !TAILQ_EMPTY(&endpoint->queue) || endpoint->unread_rgets > 0;
+    return !TAILQ_EMPTY(&endpoint->queue) || endpoint->unread_rgets || endpoint->asked_lanes;
 }
 
 static bool endpoint_may_close(const struct fabric_endpoint *endpoint)
@@ -160,15 +168,20 @@ static bool endpoint_evict(struct fabric *fabric, const struct fabric_endpoint *
     }
     if (!oldest->pinged)
         note_send(oldest, RELAY_PING, NULL, NULL, 0);
-    oldest->closing = oldest->pinged = fabric->evicted = true;
+    oldest->closing = oldest->pinged = fabric->has_evicted = true;
     return true;
+}
+
+static int connections_bound(const struct fabric *fabric)
+{
+    return fabric->driver->max_connections * fabric->rail_count;
 }
 
 /* True if there is room for that many more. */
 static bool connections_make_room(struct fabric *fabric, const struct fabric_endpoint *spared,
                                   int count)
 {
-    int bound = fabric->driver->max_connections * fabric->rail_count;
+    int bound = connections_bound(fabric);
 
     while (bound > 0 && fabric->connections + count > bound)
         if (!endpoint_evict(fabric, spared))
@@ -200,8 +213,9 @@ void connections_trim(struct fabric *fabric, int64_t now_ms)
 }
 
 /* A network may recover. Any other trouble is better met by TCP, while that is still possible. */
-static void lane_fail_to_open(struct lane *lane, const struct error *error)
+static void lane_fail_to_open(struct lane *lane, const struct error *error, int64_t began_ms)
 {
+    lane->blocked_ms = (uint16_t)(clock_ms() - began_ms);
     if (errno == ENETDOWN || lane->endpoint->proven)
         lane_fail(lane, error->text);
     else
@@ -213,14 +227,16 @@ static bool lane_prepare(struct lane *lane, struct fabric_address *own)
     struct fabric_endpoint *endpoint = lane->endpoint;
     struct fabric *fabric = endpoint->fabric;
     const struct fabric_driver *driver = fabric->driver;
+    int64_t began_ms = clock_ms();
     struct error error;
     struct rail *rail = rail_get(fabric, lane->rail_index, &error);
 
+    lane_set_asked(lane, false);
     if (!rail || descriptors_reserve(driver->descriptors, &error) < 0 ||
         (lane->failures && driver->refresh &&
          driver->refresh(rail->nic, &fabric->plan->ports[rail->index], &error) < 0) ||
         !(lane->connection = driver->prepare(rail->nic, own, &error))) {
-        lane_fail_to_open(lane, &error);
+        lane_fail_to_open(lane, &error, began_ms);
         return false;
     }
     *lane->connection = (struct connection){ lane, .rail = rail };
@@ -262,13 +278,19 @@ static bool lane_is_doubtful(const struct lane *lane, uint64_t down)
 
 /* Opens the nearest lanes, unless they have failed a moment ago. If all those are in doubt, opens
  * one spare that is not, or else all. At the bound, waits for an endpoint to fall idle. */
-void lanes_open(struct fabric_endpoint *endpoint, bool beyond_bound)
+void lanes_open(struct fabric_endpoint *endpoint)
 {
-    if (!endpoint_is_live(endpoint) ||
-        (endpoint->connections == 0 &&
-         !connections_make_room(endpoint->fabric, endpoint, endpoint->sequence_count) &&
-         !beyond_bound))
+    struct fabric *fabric = endpoint->fabric;
+
+    if (!endpoint_is_live(endpoint))
         return;
+    if (endpoint->connections == 0 &&
+        !connections_make_room(fabric, endpoint, endpoint->sequence_count)) {
+        fabric->was_full = true;
+        if (fabric->overdraft == 0)
+            return;
+        fabric->overdraft--;
+    }
     uint64_t down = endpoint_down_rails(endpoint);
     bool hopeful = false, has_fresh_spare = false;
 
@@ -283,8 +305,9 @@ void lanes_open(struct fabric_endpoint *endpoint, bool beyond_bound)
         bool wanted = i < endpoint->sequence_count ||
                       (!hopeful && !(has_fresh_spare && lane_is_doubtful(lane, down)));
 
-        if (wanted && !lane->connection &&
-            (!lane->failures || (clock_ms() >= lane->retry_ms && !lane_is_clogged(lane))))
+        if (lane->asked ||
+            (wanted && !lane->connection &&
+             (!lane->failures || (clock_ms() >= lane->retry_ms && !lane_is_clogged(lane)))))
             lane_greet(lane);
         hopeful |= lane->state == LANE_UP || (lane->connection && !lane_is_doubtful(lane, down));
     }
@@ -299,8 +322,7 @@ static bool lane_connect(struct lane *lane, const struct fabric_address *address
         lane->state = LANE_CONNECTED;
         return true;
     }
-    lane->blocked_ms = (uint16_t)(clock_ms() - began_ms);
-    lane_fail_to_open(lane, &error);
+    lane_fail_to_open(lane, &error, began_ms);
     return false;
 }
 
@@ -312,7 +334,8 @@ void lane_probe(struct lane *lane)
     }
 }
 
-/* A peer is never kept waiting for room, since it may be what this rank's connections wait for. */
+/* Peers get as much room again as this rank takes for itself, since they may be what its own
+ * connections wait for. Beyond that, this rank greets the peer anew when there is room. */
 void lane_take_hello(struct lane *lane, const struct relay_note *note,
                      const struct fabric_address *address)
 {
@@ -321,9 +344,17 @@ void lane_take_hello(struct lane *lane, const struct relay_note *note,
     struct fabric_address own = { 0 };
 
     if (lead > 0) {
+        struct fabric *fabric = endpoint->fabric;
+        bool is_new = endpoint->connections == 0;
+
         lane_disconnect(lane);
         lane->generation = note->generation;
-        connections_make_room(endpoint->fabric, endpoint, 1);
+        if (!connections_make_room(fabric, endpoint, 1) && is_new &&
+            fabric->connections >= 2 * connections_bound(fabric)) {
+            lane_set_asked(lane, true);
+            endpoint_make_busy(endpoint);
+            return;
+        }
         if (!lane_prepare(lane, &own))
             return;
     }

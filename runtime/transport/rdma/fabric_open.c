@@ -226,8 +226,9 @@ static int rail_open(struct rail *rail, struct error *error)
     return 0;
 }
 
-/* A port that is down, which errno tells by ENETDOWN, is tried again. After any other failure no
- * more rails are opened, and no later endpoint uses the fabric. */
+/* A port that is down is tried again, and so is any that does not open beside one that has; errno
+ * is then ENETDOWN. After other failures no more rails open, and no later endpoint uses the fabric.
+ */
 struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
 {
     struct rail *rail = fabric->rails[index];
@@ -250,7 +251,8 @@ struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
         fabric->slot_budget += RAIL_SLOT_BYTES;
         return fabric->rails[index] = rail;
     }
-    bool is_down = rail && !rail->nic && errno == ENETDOWN;
+    bool is_down = rail && !rail->nic &&
+                   (errno == ENETDOWN || (fabric->rail_count > 0 && !SLIST_EMPTY(&fabric->all)));
 
     error_format(error, "%s does not open: %s", fabric->plan->ports[index].name, cause.text);
     if (!is_down)

@@ -126,7 +126,7 @@ struct lane {
     int64_t retry_ms;              /* when it may open again after a failure */
     uint32_t generation;
     unsigned counted_round; /* of the rail's long packets */
-    uint16_t blocked_ms;    /* how long the last connect held the rank up */
+    uint16_t blocked_ms;    /* how long the last attempt held the rank up */
     uint8_t rail_index, state;
     uint8_t failures;              /* since it was last up */
     uint8_t owed;                  /* a set of the kinds of packet that are due on it */
@@ -135,6 +135,7 @@ struct lane {
     uint8_t reading;               /* RDMA reads that are posted */
     uint8_t strikes;               /* checks at which it stood still while the peer answered */
     bool reads, moved, pinged;
+    bool asked;   /* the peer has greeted, and waits for room here */
     bool refused; /* the NIC did not take the last packet */
 };
 
@@ -178,7 +179,7 @@ struct fabric_endpoint {
     uint64_t own_key, peer_key;
     struct outgoing_queue queue;
     unsigned stripes;
-    int unread_rgets;
+    int unread_rgets, asked_lanes;
     bool busy;
     TAILQ_ENTRY(fabric_endpoint) busy_ones;
     SLIST_ENTRY(fabric_endpoint) all;
@@ -244,8 +245,9 @@ struct fabric {
     TAILQ_HEAD(, connection) disconnected; /* oldest first */
     int connections;
     uint64_t uses, watched_uses;
-    bool none_idle; /* in this poll, no endpoint could be closed */
-    bool evicted;   /* one has been since the last check */
+    bool none_idle;             /* in this poll, no endpoint could be closed */
+    bool was_full, has_evicted; /* since the last check */
+    int overdraft;              /* endpoints that may open beyond the bound in this check */
 
     char *assembly; /* of a retransmitted packet */
     size_t assembled;
@@ -340,7 +342,7 @@ void endpoint_break(struct fabric_endpoint *endpoint, const char *cause);
 void endpoint_end(struct fabric_endpoint *endpoint);
 
 /* fabric_lane.c */
-void lanes_open(struct fabric_endpoint *endpoint, bool beyond_bound);
+void lanes_open(struct fabric_endpoint *endpoint);
 void lane_take_hello(struct lane *lane, const struct relay_note *note,
                      const struct fabric_address *address);
 void lane_take_close(struct lane *lane, const struct relay_note *note);

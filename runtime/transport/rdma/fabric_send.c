@@ -339,7 +339,7 @@ bool fabric_send(struct endpoint *base, struct outgoing *outgoing)
 
     if (endpoint->state == ENDPOINT_NEW) {
         endpoint_begin(endpoint);
-        lanes_open(endpoint, false);
+        lanes_open(endpoint);
     }
     if (endpoint->state == ENDPOINT_ON_LINK)
         return endpoint->link->ops->send(endpoint->link, outgoing);
@@ -401,8 +401,9 @@ bool endpoint_advance(struct fabric_endpoint *endpoint)
     struct outgoing *outgoing;
     bool moved = false;
 
-    if (!endpoint->sequences[0].lane && endpoint_is_live(endpoint) && endpoint_has_work(endpoint)) {
-        lanes_open(endpoint, false);
+    if ((!endpoint->sequences[0].lane || endpoint->asked_lanes) && endpoint_is_live(endpoint) &&
+        endpoint_has_work(endpoint)) {
+        lanes_open(endpoint);
         moved = !endpoint_is_live(endpoint);
     }
     if (endpoint->state == ENDPOINT_FAILING) {

@@ -18,6 +18,7 @@ enum {
     QUERY_CHECKS = 2,
     LATE_QUERY_CHECKS = 6,
     LATE_CHECKS = 20,
+    OVERDRAFT = 4,
     MAX_COUNTED_MS = 1000,
     FALLBACK_MS = 8000,
     REOPEN_MS = 2000, /* for a rail that has come back just in time */
@@ -142,9 +143,8 @@ static bool endpoint_check(struct fabric_endpoint *endpoint, uint32_t elapsed_ms
     bool needs_lane = endpoint_has_work(endpoint) || (!endpoint->proven && has_tried);
     bool is_cut = needs_lane && has_tried && !endpoint->sequences[0].lane;
 
-    /* Peers that do not poll could hold every connection for ever. */
     if (needs_lane || was_used)
-        lanes_open(endpoint, needs_lane && !endpoint->fabric->evicted);
+        lanes_open(endpoint);
     endpoint->stalls = stalled || is_cut ? endpoint->stalls + 1 : 0;
     if (endpoint->stalls > 0 && endpoint_is_live(endpoint))
         endpoint_ping(endpoint, endpoint->stalls > 1);
@@ -171,6 +171,9 @@ bool endpoints_watch(struct fabric *fabric)
         return false;
     fabric->none_idle = fabric->has_suspense = false;
     fabric->watched_uses = fabric->uses;
+    /* Peers that do not poll could otherwise hold every connection for ever. */
+    fabric->overdraft = fabric->has_evicted || !fabric->was_full ? 0 : OVERDRAFT;
+    fabric->was_full = false;
     SLIST_FOREACH (endpoint, &fabric->all, all) {
         if (!endpoint_is_live(endpoint))
             continue;
@@ -179,7 +182,8 @@ bool endpoints_watch(struct fabric *fabric)
                            endpoint->used > uses && endpoint->connections > 0);
         changed |= !endpoint_is_live(endpoint);
     }
-    fabric->evicted = false;
+    fabric->overdraft = 0;
+    fabric->has_evicted = false;
     connections_trim(fabric, now_ms);
     return changed;
 }

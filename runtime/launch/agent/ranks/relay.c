@@ -107,6 +107,33 @@ static void record_deliver(struct relay *relay, struct rank *rank,
     }
 }
 
+/* The tree's own edge may be on the dead port, so a node that it concerns is told directly. */
+static void note_weigh(struct relay *relay, int node, enum relay_kind kind,
+                       const struct relay_note *note)
+{
+    const struct port_states *states = relay->streams.ports;
+    const struct step *step = relay->streams.step;
+
+    fabric_ports_take_note(&relay->ports, node, kind, note);
+    if (!states->by_node || (kind != RELAY_CLOSE && kind != RELAY_LANE_WORKS))
+        return;
+    const struct ports_changed *own = &states->by_node[step->node];
+
+    if (!relay->versions_told)
+        relay->versions_told = allocate(table_of(relay)->node_count * sizeof(uint32_t));
+    if (relay->versions_told[node] != own->version)
+        relay_stream_send(&relay->streams, node, (struct relay_record){ .kind = RELAY_PORTS }, own,
+                          sizeof(*own));
+    relay->versions_told[node] = own->version;
+}
+
+static void ports_take(const struct relay *relay, int node, const struct ports_changed *ports)
+{
+    if (ports->node == (uint32_t)node)
+        tree_publish(relay->streams.ports->tree,
+                     &(struct event){ EVENT_PORTS_CHANGED, .ports = *ports });
+}
+
 static void record_received(struct relay_streams *streams, int node,
                             const struct relay_record *record, size_t bytes)
 {
@@ -115,12 +142,14 @@ static void record_received(struct relay_streams *streams, int node,
     struct rank *rank = rank_find(relay->tasks, record->to_rank);
     bool is_note = record->kind <= RELAY_QUERY;
 
+    if (record->kind == RELAY_PORTS && bytes == sizeof(struct ports_changed))
+        ports_take(relay, node, (const void *)(record + 1));
     if (!rank || record->from_rank >= table->rank_count || record->kind >= RELAY_PORTS ||
         node_of(relay, record->from_rank) != node ||
         (is_note && (bytes < sizeof(struct relay_note) || bytes > RELAY_PIECE_BYTES)))
         return;
     if (is_note)
-        fabric_ports_take_note(&relay->ports, node, record->kind, (const void *)(record + 1));
+        note_weigh(relay, node, record->kind, (const void *)(record + 1));
     record_deliver(relay, rank, record, bytes);
 }
 
@@ -161,7 +190,7 @@ void relay_take_message(struct relay *relay, struct rank *rank, const struct mes
                record.to_rank < table_of(relay)->rank_count &&
                !rank_find(relay->tasks, record.to_rank)) {
         memcpy(&note, message->text, sizeof(note));
-        fabric_ports_take_note(&relay->ports, node_of(relay, record.to_rank), record.kind, &note);
+        note_weigh(relay, node_of(relay, record.to_rank), record.kind, &note);
         record_send(relay, record, message->text, bytes);
     }
 }
@@ -177,6 +206,8 @@ static void ports_tell(const struct relay *relay, const struct rank *rank, int n
 
 void relay_take_event(struct relay *relay, const struct event *event)
 {
+    if (event->kind == EVENT_NODE_LOST && relay->streams.step->table_fd >= 0)
+        relay_stream_give_up(&relay->streams, (int)event->node_lost.node);
     if (event->kind != EVENT_PORTS_CHANGED)
         return;
     fabric_ports_take_event(&relay->ports, event);

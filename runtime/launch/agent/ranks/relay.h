@@ -9,6 +9,7 @@ struct relay {
     struct relay_streams streams;
     struct fabric_ports ports;
     struct tasks *tasks;
+    uint32_t *versions_told;          /* by node: of this node's port states; or NULL */
     TAILQ_HEAD(, early_record) early; /* for programs that have yet to attach */
 };
 

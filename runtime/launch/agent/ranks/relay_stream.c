@@ -42,6 +42,7 @@ struct relay_stream {
     struct timer check, ack;
     bool is_slow; /* the dial has connected, and has been given more time */
 
+    bool is_lost;
     int rail;
     uint64_t failed_rails;
     int rounds;                     /* in which all rails have failed */
@@ -216,23 +217,25 @@ static void stream_dial(struct relay_stream *stream)
     if (!bits_have(choice, stream->rail))
         stream->rail = bits_first(choice);
     stream_hold(stream, true);
-    dial_start(streams->ports->tree->handshake, &stream->dial,
-               (struct hello){ PURPOSE_RELAY, stream->rail, .to_node = stream->node, .cautious = true },
-               streams->step->args.settings.peer_timeout_ms, stream_dialled, stream);
+    dial_start(
+        streams->ports->tree->handshake, &stream->dial,
+        (struct hello){ PURPOSE_RELAY, stream->rail, .to_node = stream->node, .cautious = true },
+        streams->step->args.settings.peer_timeout_ms, stream_dialled, stream);
     timer_set(&stream->check, patience_of(stream));
 }
 
-/* Due only while records are unacknowledged. */
+/* Due only while records are unacknowledged, or the node is lost. */
 static void stream_check(struct timer *timer)
 {
     struct relay_stream *stream = container_of(timer, struct relay_stream, check);
     struct relay_streams *streams = stream->streams;
 
-    if (tree_node_has_finished(streams->ports->tree, stream->node)) {
+    if (stream->is_lost || tree_node_has_finished(streams->ports->tree, stream->node)) {
         stream_hang_up(stream);
         for (struct kept_record *kept; (kept = STAILQ_FIRST(&stream->unacked)); free(kept)) {
             STAILQ_REMOVE_HEAD(&stream->unacked, next);
-            streams->undeliverable(streams, &kept->record);
+            if (!stream->is_lost)
+                streams->undeliverable(streams, &kept->record);
         }
     } else if (dial_is_connected(stream->dial) && !stream->is_slow) {
         stream->is_slow = true;
@@ -286,6 +289,14 @@ void relay_stream_send(struct relay_streams *streams, int node, struct relay_rec
         wire_send(&stream->wire, RELAY_RECORD_DATA, &kept->record, kept->bytes);
 }
 
+void relay_stream_give_up(struct relay_streams *streams, int node)
+{
+    struct relay_stream *stream = stream_get(streams, node);
+
+    stream->is_lost = true;
+    timer_set(&stream->check, 0);
+}
+
 bool relay_streams_have_drained(const struct relay_streams *streams)
 {
     int64_t now_ms = now_of(streams);
@@ -309,11 +320,12 @@ bool relay_streams_have_drained(const struct relay_streams *streams)
 static enum reply connection_check(void *context, const struct hello *hello)
 {
     struct relay_streams *streams = context;
-    const struct relay_stream *stream = stream_get(streams, (int)hello->from_node);
 
     /* Another node's ranks may start before this one has its step table. */
-    if (streams->step->table_fd < 0)
+    if (streams->step->table_fd < 0 || hello->from_node == hello->to_node)
         return REPLY_DUPLICATE;
+    const struct relay_stream *stream = stream_get(streams, (int)hello->from_node);
+
     if (dial_is_connected(stream->dial) && hello->to_node < hello->from_node)
         return REPLY_DUPLICATE;
     return stream->holds || room_make(streams, 2 * streams->budget) ? REPLY_ACCEPTED

@@ -38,5 +38,8 @@ void relay_streams_init(struct relay_streams *streams);
 void relay_stream_send(struct relay_streams *streams, int node, struct relay_record record,
                        const void *data, size_t bytes);
 
+/* The node is lost, so its records are dropped from now on. */
+void relay_stream_give_up(struct relay_streams *streams, int node);
+
 /* Whether all records have arrived, or never will. */
 bool relay_streams_have_drained(const struct relay_streams *streams);
