@@ -25,7 +25,7 @@ void fuzz_seeds(void)
     struct {
         struct relay_note note;
         struct fabric_address address;
-    } hello = { { .generation = 1, .connected = true, .reads = true } };
+    } hello = { .note = { .generation = 1, .connected = true, .reads = true } };
     struct {
         struct packet_header header;
         struct rget_note note;

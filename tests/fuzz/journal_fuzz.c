@@ -4,10 +4,11 @@
 
 void fuzz_seeds(void)
 {
-    seed_append(&(struct journal_entry){ 1, 64, 12, 1 }, sizeof(struct journal_entry));
+    seed_append(&(struct journal_entry){ 1, 64, 12, .rank = 1 }, sizeof(struct journal_entry));
     seed_append("this packet is still on its way", 32);
-    seed_append(&(struct journal_entry){ 2, JOURNAL_CHUNK_BYTES - 64, JOURNAL_CHUNK_BYTES - 96, 2 },
-                sizeof(struct journal_entry));
+    seed_append(
+        &(struct journal_entry){ 2, JOURNAL_CHUNK_BYTES - 64, JOURNAL_CHUNK_BYTES - 96, .rank = 2 },
+        sizeof(struct journal_entry));
     seed_end();
 }
 

@@ -34,9 +34,9 @@ void fuzz_seeds(void)
         };
 
         seed_append_record(FROM_AGENT, &theirs, sizeof(theirs));
-        seed_append_record(ATTACH_OR_END, NULL, 0);
+        seed_append_record(ATTACH_OR_END, "", 0);
         seed_append_record(FROM_RANK, &own, offsetof(struct message, text) + own.code);
-        seed_append_record(ATTACH_OR_END, NULL, 0);
+        seed_append_record(ATTACH_OR_END, "", 0);
         seed_append_record(FROM_AGENT, &theirs, sizeof(theirs));
         seed_end();
     }
@@ -52,6 +52,11 @@ void relay_stream_send(struct relay_streams *streams, int node, struct relay_rec
 {
     assert(streams == &relay.streams && node > 0 && node < NODE_COUNT && record.from_rank == 0);
     bytes_touch(data, bytes);
+}
+
+void relay_stream_give_up(struct relay_streams *streams, int node)
+{
+    assert(streams == &relay.streams && node < NODE_COUNT);
 }
 
 void client_send(struct client *client, const struct message *message, int fd)
@@ -97,7 +102,7 @@ bool fuzz_input(void *data, size_t size)
     static uint64_t usable[NODE_COUNT] = { 3, 3, 3 };
     static struct step step;
     static struct tree tree = { .step = &step };
-    struct port_states ports = { &tree };
+    struct port_states ports = { .tree = &tree };
     struct task task = { 0 };
     struct rank *ranks[] = { &rank };
     struct tasks tasks = { .rank_count = 1, .ranks = ranks };

@@ -85,7 +85,7 @@ def test_a_rank_opens_another_nic_only_when_its_own_dies(railed, steady):
         listing = railed.on_node("n1", "ss -Htlnp").stdout
         return sorted(re.findall(r'(10\.\d)\.0\.1:\d+ .*"steady"', listing))
 
-    with job_of(railed, [OFI, "-n4", steady, "16", "5"], nodes=2) as job:
+    with job_of(railed, [OFI, "--ntasks-per-node=2", steady, "16", "5"], nodes=2) as job:
         job.await_calls(5)
         assert nics() == ["10.1", "10.2"]
         with faults.drop(railed.rails["rail0"], "n2"):

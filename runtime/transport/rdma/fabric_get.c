@@ -122,11 +122,13 @@ static bool get_begin(struct get *get)
     return true;
 }
 
-/* Other endpoints may be waiting for these. */
+/* Other endpoints may wait for these while this one has no lane. */
 static void get_release_buffers(struct get *get)
 {
     struct rail *rail = get->rail;
 
+    if (!rail)
+        return;
     if (get->bounce)
         rail->bounces[rail->bounce_count++] = get->bounce;
     if (get->token_copy)

@@ -364,8 +364,9 @@ void lane_take_hello(struct lane *lane, const struct relay_note *note,
         lane->reads &= note->reads != 0;
         if (lane - endpoint->lanes < endpoint->sequence_count)
             endpoint->endpoint.exposes &= lane->reads;
-        /* After greetings that have crossed, the peer has the address already. */
-        if (!note->connected)
+        /* Only a peer's first greeting needs an address in reply. After a failure both ends must
+         * probe, because a provider may find its old connection dead only by sending on it. */
+        if (!note->connected || lane->failures)
             note_send(endpoint, RELAY_HELLO, lane, &own, sizeof(own));
     }
     if (lead >= 0 && note->connected)

@@ -94,10 +94,8 @@ struct packet {
 struct rail {
     struct watcher watcher;
     struct fabric *fabric;
-    int index;
     struct nic *nic;
-    int posted;
-    bool is_drained; /* the last poll found nothing */
+    int index, posted;
     struct region *receive_region, *token_region;
     struct receive *receives;
     STAILQ_HEAD(, work) unposted; /* receives that the NIC has not taken yet */
@@ -105,6 +103,7 @@ struct rail {
     unsigned long_packets;
     int senders;
     uint8_t share;
+    bool is_drained; /* a poll since the last check has left no completion */
     char *bounces[BOUNCE_COUNT];
     int bounce_count;
     uint64_t *token_copies[FABRIC_CONNECTION_DEPTH];

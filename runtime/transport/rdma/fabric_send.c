@@ -185,10 +185,8 @@ static bool signal_send(struct sequence *sequence, struct lane *lane, enum packe
 }
 
 /* Takes the packet out of its sequence and the journal. */
-static void packet_forget(struct packet *packet)
+static void packet_forget(struct sequence *sequence, struct packet *packet)
 {
-    struct sequence *sequence = packet->sequence;
-
     slot_erase(packet);
     TAILQ_REMOVE(&sequence->packets, packet, others);
     packet->sequence = NULL;
@@ -209,7 +207,7 @@ void sequence_confirm(struct sequence *sequence, uint32_t acknowledged)
         sequence->moved = true;
         sequence->unconfirmed_bytes -= packet->bytes;
         sequence->unposted -= !packet->lane;
-        packet_forget(packet);
+        packet_forget(sequence, packet);
         outgoing_part_left(&owner);
     }
 }
@@ -229,7 +227,7 @@ static struct packet *packet_replace(struct packet *old)
     packet->owner = old->owner;
     slot_record(sequence->endpoint->fabric, packet, sequence->endpoint->endpoint.rank);
     TAILQ_INSERT_AFTER(&sequence->packets, old, packet, others);
-    packet_forget(old);
+    packet_forget(sequence, old);
     return packet;
 }
 

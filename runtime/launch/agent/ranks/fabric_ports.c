@@ -31,6 +31,16 @@ static bool is_published_down(const struct fabric_port *port, int node)
     return bits_have(ports_down(port->ports->states, node, RAILS_FABRIC), rail_of(port));
 }
 
+static int others_down(const struct fabric_port *port)
+{
+    const struct step *step = step_of(port->ports);
+    int count = 0;
+
+    for (int node = 0; node < (int)step->plan.table->node_count; node++)
+        count += node != step->node && is_published_down(port, node);
+    return count;
+}
+
 static bool kernel_says_down(const struct table_port *port)
 {
     char path[PATH_MAX], state[32] = "";
@@ -66,11 +76,9 @@ static void port_tell(const struct fabric_port *port, bool works)
     uint64_t other_rails = table_fabric(table)->rails[table->rank_count + step->node] &
                            ~ports_down(port->ports->states, step->node, RAILS_FABRIC) &
                            ~bit(rail_of(port));
-    int others = 0;
+    int others = works ? 0 : others_down(port);
     struct error line;
 
-    for (int node = 0; node < (int)table->node_count && !works; node++)
-        others += node != step->node && is_published_down(port, node);
     error_format(&line, "%sport %s on %s", port->line == PORT_PATH_NAMED ? "the path from " : "",
                  port_name(port, step->node), step->args.task.node);
     if (port->line == PORT_PATH_NAMED)
@@ -99,7 +107,7 @@ static void verdict_due(struct timer *timer)
 
     if (port->line != PORT_UNNAMED ||
         (is_down ? step->loop->clock() - port->lower_down_ms < VERDICT_MS + LINE_MS
-                 : is_published_down(port, port->unreached) || step->node > port->unreached))
+                 : others_down(port) > 0 || step->node > port->unreached))
         return;
     port->line = is_down ? PORT_NAMED : PORT_PATH_NAMED;
     port_tell(port, false);

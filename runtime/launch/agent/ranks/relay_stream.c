@@ -262,8 +262,9 @@ static struct relay_stream *stream_get(struct relay_streams *streams, int node)
         return streams->by_node[node];
     struct relay_stream *stream = streams->by_node[node] = allocate(sizeof(*stream));
 
-    *stream = (struct relay_stream){ streams, node, .wire.watch = { loop, -1 },
-                                     .check = { loop, stream_check }, .ack = { loop, ack_send } };
+    *stream = (struct relay_stream){ streams, node, .wire.watch = { loop, .fd = -1 },
+                                     .check = { loop, .due = stream_check },
+                                     .ack = { loop, .due = ack_send } };
     STAILQ_INIT(&stream->unacked);
     return stream;
 }
