@@ -36,6 +36,7 @@ struct agent {
     struct tree tree;
     struct port_states port_states;
     struct links links;
+    struct relay relay;
     struct programs programs;
     struct launch launch;
     struct cgroup cgroup;
@@ -86,6 +87,7 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
         log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
     paths_take_event(&agent->links.paths, event);
     port_states_take_event(&agent->port_states, event);
+    relay_take_event(&agent->relay, event);
     notices_tell_all(&agent->programs.notices);
     agreements_take_event(&agent->programs.agreements, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
@@ -130,7 +132,7 @@ static void drain_check(struct timer *timer)
     bool doomed = agent->abandoned || (agent->task_failed && getenv(FORWARDED_KILL_ON_BAD_EXIT));
     bool news_is_out = notices_hand_over(&agent->programs.notices) ||
                        now_ms - agent->finishing_since_ms > NEWS_LINGER_MS;
-    bool drained = links_have_drained(&agent->links);
+    bool drained = links_have_drained(&agent->links) && relay_has_drained(&agent->relay);
 
     if (((drained && news_is_out) || (doomed && lingered)) &&
         (tree_leave(&agent->tree) || lingered)) {
@@ -232,6 +234,8 @@ static void agent_start(struct agent *agent)
     links_init(&agent->links, &agent->port_states, &agent->tasks);
     agent->programs =
         (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };
+    relay_init(&agent->relay, &agent->port_states, &agent->tasks);
+    agent->programs.relay = &agent->relay;
     notices_init(&agent->programs.notices, &agent->tree, &agent->tasks);
     agreements_init(&agent->programs.agreements, &agent->tree, &agent->tasks);
     agent->drain = (struct timer){ step->loop, .due = drain_check };

@@ -27,7 +27,7 @@ struct rank {
     uint32_t programs;      /* how many have attached; the nth belongs to epoch n - 1 */
     int64_t program_ended_ms;
     const struct kept_event *told; /* the last event that the program has been through */
-    int journal_fd;                /* of the running program, or 0 */
+    struct bytes journal;          /* of the running program, mapped */
     LIST_HEAD(, link) links;
     TAILQ_HEAD(, handover) handovers;
     struct program_pool *pool; /* of the running program */

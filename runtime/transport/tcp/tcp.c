@@ -147,11 +147,6 @@ static bool tcp_has_ended(struct endpoint *base)
     return endpoint->ended;
 }
 
-int tcp_ordered_rail(const struct endpoint *endpoint)
-{
-    return ((const struct tcp_endpoint *)endpoint)->primary->rail;
-}
-
 static const struct endpoint_ops endpoint_ops = { .send = tcp_send,
                                                   .cancel = tcp_cancel,
                                                   .has_ended = tcp_has_ended,

@@ -13,6 +13,3 @@
 
 /* NULL without memory. */
 struct transport *tcp_create(const struct transport_host *host);
-
-/* The rail of the link for ordered messages. Valid once anything has come from the peer. */
-int tcp_ordered_rail(const struct endpoint *endpoint);

@@ -56,6 +56,7 @@ static void epoch_update(const struct programs *programs, struct epoch *epoch)
 static void rank_update(struct programs *programs, struct rank *rank)
 {
     links_retire(rank);
+    relay_rank_ended(programs->relay, rank);
     agreements_look(&programs->agreements);
     for (struct epoch *epoch = LIST_FIRST(&programs->epochs), *next; epoch; epoch = next) {
         next = LIST_NEXT(epoch, others);
@@ -171,6 +172,7 @@ void program_attach(struct programs *programs, struct client *client, const stru
         log_write(&step->log, LEVEL_DEBUG, "process %u has attached as program %u of rank %u",
                   client->pid, rank->programs, rank->number);
         links_attach(programs->links, rank, epoch_memory(programs, rank->programs - 1));
+        relay_hand_over(programs->relay, rank);
         rank->told = NULL;
         notices_tell(&programs->notices, rank);
     }
@@ -181,8 +183,8 @@ void program_take_message(struct programs *programs, struct rank *rank,
 {
     if (message->kind == MESSAGE_LINK_WANTED || message->kind == MESSAGE_LINK_TAKEN) {
         link_take_message(programs->links, rank, message);
-    } else if (message->kind == MESSAGE_JOURNAL && fd >= 0 && rank->journal_fd <= 0) {
-        rank->journal_fd = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    } else if (message->kind == MESSAGE_JOURNAL || message->kind == MESSAGE_RELAY) {
+        relay_take_message(programs->relay, rank, message, fd);
     } else {
         notices_take_message(&programs->notices, rank, message);
         agreements_take_message(&programs->agreements, rank, message, fd);

@@ -8,12 +8,14 @@
 #include "launch/agent/ranks/agreement.h"
 #include "launch/agent/ranks/link.h"
 #include "launch/agent/ranks/notice.h"
+#include "launch/agent/ranks/relay.h"
 
 struct programs {
     const struct step *step;
     struct tasks *tasks;
     struct tree *tree;
     struct links *links;
+    struct relay *relay;
     LIST_HEAD(, epoch) epochs;
     int ring_fd; /* rings the ranks' doorbells */
     struct notices notices;
