@@ -158,6 +158,20 @@ static size_t pool_reserve(struct stream_pool *pool, size_t wanted)
     return pool->free_count + pool->mapped / STREAM_BLOCK_BYTES - pool->touched;
 }
 
+void stream_pool_shrink(struct stream_pool *pool)
+{
+    struct stream *stream;
+
+    LIST_FOREACH (stream, &pool->streams, others)
+        blocks_release(stream);
+    /* The first block holds the backlogs themselves. */
+    if (pool->free_count == 0 || pool->free_count + 1 != pool->touched)
+        return;
+    madvise(pool->base + STREAM_BLOCK_BYTES, pool->mapped - STREAM_BLOCK_BYTES, MADV_DONTNEED);
+    pool->touched = 1;
+    pool->sweep_at = pool->free_count = pool->free_block = 0;
+}
+
 static uint32_t block_take(struct stream_pool *pool)
 {
     uint32_t at = pool->free_block;

@@ -89,6 +89,10 @@ bool stream_adopt(struct stream *stream, struct stream_pool *pool, struct stream
 ssize_t stream_write(struct stream *stream, struct iovec *parts, int count);
 ssize_t stream_read(struct stream *stream, void *buffer, size_t room);
 
+/* Gives the pages of a private pool back to the kernel, if all its backlogs are empty and the pool
+ * has few streams. The caller must keep both writer and monitor out. */
+void stream_pool_shrink(struct stream_pool *pool);
+
 /* The rest is for the monitor, which has a stream_pool of its own for the writer's memory. */
 
 struct stream_monitor {
