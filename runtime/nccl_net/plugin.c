@@ -3,6 +3,7 @@
  * nothing of them. NCCL stages GPU data in host memory itself. */
 #include "nccl_net/connect.h"
 #include "nccl_net/flow.h"
+#include "nccl_net/listen.h"
 #include "proto/message.h"
 #include "proto/nccl_net_env.h"
 
@@ -19,7 +20,7 @@ static enum nccl_result plugin_init(net_logger *logger)
         net_log(NET_LOG_INFO, NET_LOG_INIT_AND_NET, __func__, __LINE__,
                 "NET/gcoll: using %s at %u Mbit/s", net_rails.each[i].interface,
                 net_rails.each[i].mbps);
-    /* Each connection takes a descriptor on every rail. */
+    /* Each connection takes a descriptor on every rail, and one more. */
     if (result == NCCL_SUCCESS)
         descriptor_limit_raise();
     return result;
@@ -91,7 +92,7 @@ static enum nccl_result send_post(void *flow, void *data, int size, int tag, voi
                                   void **request)
 {
     (void)tag, (void)memory;
-    return net_flow_post(flow, data, size, request);
+    return net_send(flow, data, size, request);
 }
 
 static enum nccl_result receive_post(void *flow, int count, void **data, int *sizes, int *tags,
@@ -112,12 +113,6 @@ static enum nccl_result flush(void *flow, int count, void **data, int *sizes, vo
     return NCCL_SUCCESS;
 }
 
-static enum nccl_result flow_close(void *flow)
-{
-    net_flow_destroy(flow);
-    return NCCL_SUCCESS;
-}
-
 #define COMMON_ENTRIES                                                                             \
     .name = NET_NAME, .init = plugin_init, .devices = devices_count, .listen = net_listen,         \
     .transfers = {                                                                                 \
@@ -126,8 +121,8 @@ static enum nccl_result flow_close(void *flow)
         .receive = receive_post,                                                                   \
         .flush = flush,                                                                            \
         .test = net_flow_test,                                                                     \
-        .close_send = flow_close,                                                                  \
-        .close_receive = flow_close,                                                               \
+        .close_send = net_close_send,                                                              \
+        .close_receive = net_close_receive,                                                        \
         .close_listen = net_close_listen,                                                          \
     }
 

@@ -3,8 +3,14 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/nccl_net_env.h"
+
+enum {
+    /* Fits the smallest MTU of IPv6. */
+    SMALL_SEGMENT_BYTES = 1024
+};
 
 struct net_rails net_rails;
 net_logger *net_log;
@@ -57,6 +63,7 @@ enum nccl_result net_rails_read(void)
                             "namespace",
                             net_rails.each[count].interface);
     }
+    gethostname(net_rails.host, sizeof(net_rails.host) - 1);
     net_rails.count = count;
     return NCCL_SUCCESS;
 }
@@ -74,20 +81,21 @@ uint8_t *net_rail_suffix(union socket_address *address, size_t *bytes)
 void net_rail_adopt(const struct net_rail *rail, int fd)
 {
     socket_tie(fd, rail->tied ? rail->interface : NULL);
-    socket_tune(fd, rail->peer_timeout_ms);
+    /* The peer timeout begins only when the socket has failed, so that should come sooner. */
+    socket_tune(fd, rail->peer_timeout_ms / 2);
 }
 
-int net_rail_dial(const struct net_rail *rail, const uint8_t *suffix, uint16_t port)
+int net_rail_dial(const struct net_rail *rail, const union socket_address *address, uint16_t port,
+                  bool cautious)
 {
-    union socket_address peer = rail->own;
-    size_t bytes;
-    uint8_t *place = net_rail_suffix(&peer, &bytes);
+    union socket_address peer = *address;
 
-    memcpy(place, suffix, bytes);
     peer.ipv6.sin6_port = htons(port);
-    int fd = socket_connect(&rail->own, rail->tied ? rail->interface : NULL, &peer, 0);
+    int fd = socket_connect(&rail->own, rail->tied ? rail->interface : NULL, &peer,
+                            cautious ? SMALL_SEGMENT_BYTES : 0);
 
+    /* Only keepalive notices a rail that dies while the reply is awaited. */
     if (fd >= 0)
-        socket_tune(fd, rail->peer_timeout_ms);
+        socket_tune(fd, 0);
     return fd;
 }

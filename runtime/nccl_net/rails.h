@@ -3,6 +3,7 @@
 #pragma once
 
 #include <errno.h>
+#include <limits.h>
 #include <net/if.h>
 #include <string.h>
 
@@ -23,6 +24,7 @@ extern struct net_rails {
     int count;
     struct net_rail each[MAX_RAILS];
     struct port_range ports; /* the site's, if it has set a range */
+    char host[HOST_NAME_MAX + 1];
 } net_rails;
 
 extern net_logger *net_log;
@@ -38,6 +40,12 @@ static inline enum nccl_result net_fail_in_system(const char *action, const char
 
 enum nccl_result net_rails_read(void);
 
+/* It is the same on all rails. */
+static inline uint32_t net_peer_timeout_ms(void)
+{
+    return net_rails.each[0].peer_timeout_ms;
+}
+
 /* NULL if this node lacks the rail. */
 static inline const struct net_rail *net_rail_find(int number)
 {
@@ -50,8 +58,9 @@ static inline const struct net_rail *net_rail_find(int number)
 /* The last bytes of an address on the rail, which are all that differs between nodes. */
 uint8_t *net_rail_suffix(union socket_address *address, size_t *bytes);
 
-/* Begins to connect. Returns -1 with errno. */
-int net_rail_dial(const struct net_rail *rail, const uint8_t *suffix, uint16_t port);
+/* Begins to connect, with small packets if `cautious`. Returns -1 with errno. */
+int net_rail_dial(const struct net_rail *rail, const union socket_address *address, uint16_t port,
+                  bool cautious);
 
-/* Sets up a socket that was accepted. */
+/* Sets up a socket that has passed the handshake, at either end. */
 void net_rail_adopt(const struct net_rail *rail, int fd);

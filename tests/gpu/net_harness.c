@@ -1,15 +1,18 @@
 /* Drives the network plugin's table as NCCL does, between two ranks. It passes the handles with
  * gcoll, which also shows that the plugin does not attach as the rank.
  *
- * usage: srun --gcoll-nccl-net -N2 net_harness v6|v8 SCENARIO */
+ * usage: srun --gcoll-nccl-net -N2 net_harness v6|v8 SCENARIO [GATES]
+ *
+ * A scenario waits at a gate until a file of that name is in the folder GATES. */
 #include <dlfcn.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-#include "nccl_net/connect.h"
 #include "nccl_net/flow.h"
 #include "tests/system/programs/check.h"
 #include "util/bits.h"
@@ -21,12 +24,17 @@ enum {
     STEP_BYTES = 512 << 10,
     ROOM = 2 * STEP_BYTES,
     SILENT_CONNECTIONS = 300,
-    CROWD = 200
+    CROWD = 200,
+    IDLE_FLOWS = 1000,
+    /* A fragment for each of four rails, and no more than their sockets hold. */
+    LAST_BYTES = 4 * (32 << 10)
 };
 
 static const struct net_table_v6 *v6;
 static const struct net_table_v8 *v8;
 static const struct net_transfers *net;
+static void *library;
+static const char *gates;
 static gcoll_comm *world;
 static char own_handle[NET_HANDLE_BYTES];
 static void *listener, *flows[2]; /* that receives, and that sends */
@@ -56,8 +64,7 @@ static void plugin_open(const char *version)
     int devices = 0;
 
     snprintf(file, sizeof(file), "libnccl-net-%s.so", getenv("NCCL_NET_PLUGIN"));
-    void *library = dlopen(file, RTLD_NOW);
-
+    library = dlopen(file, RTLD_NOW);
     CHECK(library);
     v6 = dlsym(library, "ncclNetPlugin_v6");
     v8 = strcmp(version, "v8") ? NULL : dlsym(library, "ncclNetPlugin_v8");
@@ -72,6 +79,26 @@ static void plugin_open(const char *version)
     CHECK(listener);
 }
 
+static void say(const char *line)
+{
+    puts(line);
+    fflush(stdout);
+}
+
+static bool gate_is_open(const char *name)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof(path), "%s/%s", gates, name);
+    return access(path, F_OK) == 0;
+}
+
+static void gate_await(const char *name)
+{
+    while (!gate_is_open(name))
+        usleep(10000);
+}
+
 static void accept_try(void)
 {
     void *offload = NULL;
@@ -80,27 +107,40 @@ static void accept_try(void)
         NET(v8 ? v8->accept(listener, &flows[0], &offload) : v6->accept(listener, &flows[0]));
 }
 
-static void flows_open(void)
+static void flows_connect(char *theirs)
 {
-    char handles[2][NET_HANDLE_BYTES], *theirs = handles[1 - gcoll_rank(world)];
-    void *offload = NULL, *memory;
+    void *offload = NULL;
 
-    accept_try();
-    CHECK(!flows[0]);
-    OK(gcoll_allgather(world, own_handle, handles, NET_HANDLE_BYTES, GCOLL_UINT8, NULL));
-    while (!flows[0] || !flows[1]) {
+    for (flows[0] = flows[1] = NULL; !flows[0] || !flows[1]; sched_yield()) {
         if (!flows[1])
             NET(v8 ? v8->connect(0, theirs, &flows[1], &offload)
                    : v6->connect(0, theirs, &flows[1]));
         accept_try();
     }
+}
+
+/* A `gated` rank says when it has the handle, and uses gcoll no more. */
+static void flows_open(bool gated)
+{
+    char handles[2][NET_HANDLE_BYTES];
+    void *memory;
+
+    accept_try();
+    CHECK(!flows[0]);
+    OK(gcoll_allgather(world, own_handle, handles, NET_HANDLE_BYTES, GCOLL_UINT8, NULL));
+    if (gated) {
+        say("ready");
+        gate_await("connect");
+    }
+    flows_connect(handles[1 - gcoll_rank(world)]);
     NET(net->close_listen(listener));
     for (int side = 0; side < 2; side++) {
         NET(CALL(register_memory, flows[side], buffers[side], sizeof(buffers[side]),
                  NET_HOST_POINTERS, &memory));
         NET(net->deregister(flows[side], memory));
     }
-    OK(gcoll_barrier(world, NULL));
+    if (!gated)
+        OK(gcoll_barrier(world, NULL));
 }
 
 static int post(int sends, void *data, int size, void **request)
@@ -155,6 +195,138 @@ static void messages_pass(int count, int window, bool varied)
                 sched_yield();
         }
     }
+}
+
+static int request_await(void *request, int *size)
+{
+    int result, done = 0;
+
+    while ((result = net->test(request, &done, size)) == 0 && !done)
+        sched_yield();
+    return result;
+}
+
+static int message_send(int message, int size)
+{
+    void *request;
+
+    stamps_visit(buffers[1][0], size, message, true);
+    int result = post(1, buffers[1][0], size, &request);
+
+    return result ? result : request_await(request, NULL);
+}
+
+static void message_receive(int message, int size)
+{
+    void *request;
+    int got;
+
+    NET(post(0, buffers[0][0], ROOM, &request));
+    NET(request_await(request, &got));
+    CHECK(got == size && stamps_visit(buffers[0][0], size, message, false));
+}
+
+/* Until both ranks have seen the gate, which a message of one byte tells. */
+static void traffic_keep_up(void)
+{
+    int64_t longest_ms = 0;
+
+    say("running");
+    for (bool ends = false; !ends;) {
+        int64_t began_ms = clock_ms();
+        int size = gate_is_open("end"), theirs;
+        void *request;
+
+        messages_pass(NCCL_STEPS, NCCL_STEPS, false);
+        messages_pass(NET_MAX_REQUESTS, NET_MAX_REQUESTS, true);
+        NET(post(0, buffers[0][0], 1, &request));
+        NET(message_send(0, size));
+        NET(request_await(request, &theirs));
+        ends = size && theirs;
+        longest_ms = MAX(longest_ms, clock_ms() - began_ms);
+    }
+    printf("longest round: %d ms\n", (int)longest_ms);
+}
+
+/* Rank 0 never calls the plugin for this flow again, as NCCL does not after a send. */
+static void last_message_pass(const char *then)
+{
+    messages_pass(64, NCCL_STEPS, false);
+    say("running");
+    if (gcoll_rank(world) == 1) {
+        message_receive(1, LAST_BYTES);
+        say("received");
+        return;
+    }
+    gate_await("send");
+    NET(message_send(1, LAST_BYTES));
+    if (!strcmp(then, "close")) {
+        NET(net->close_send(flows[1]));
+        NET(net->close_receive(flows[0]));
+        CHECK(dlclose(library) == 0);
+    }
+    say("sent");
+    if (strcmp(then, "exit") != 0)
+        gate_await("end");
+}
+
+/* Rank 0 sends more than sockets hold. Rank 1 reads nothing before the gate, or dies there. */
+static int unread_messages_pass(bool dies)
+{
+    int result = 0;
+
+    say("running");
+    if (gcoll_rank(world) == 1)
+        gate_await("read");
+    if (gcoll_rank(world) == 1 && dies)
+        _exit(EXIT_SUCCESS);
+    for (int i = 0; (dies || i < 64) && !result; i++) {
+        if (gcoll_rank(world) == 0)
+            result = message_send(i, STEP_BYTES);
+        else
+            message_receive(i, STEP_BYTES);
+    }
+    return result;
+}
+
+static long resident_kib(void)
+{
+    FILE *file = fopen("/proc/self/status", "r");
+    char line[256];
+
+    while (fgets(line, sizeof(line), file) && strncmp(line, "RssAnon:", 8) != 0)
+        continue;
+    fclose(file);
+    return strtol(line + 8, NULL, 10);
+}
+
+/* Flows to this process itself, each of which carries one message. */
+static void idle_flows_measure(void)
+{
+    struct rusage before, after;
+    long first_kib = resident_kib();
+
+    for (int i = 0; i < IDLE_FLOWS; i++) {
+        void *request;
+
+        flows_connect(own_handle);
+        NET(net->close_listen(listener));
+        NET(post(1, buffers[1][0], STEP_BYTES, &request));
+        void *sent = request;
+
+        NET(post(0, buffers[0][0], ROOM, &request));
+        for (int done = 0, received = 0; !done || !received;) {
+            NET(done ? 0 : net->test(sent, &done, NULL));
+            NET(received ? 0 : net->test(request, &received, NULL));
+        }
+        NET(CALL(listen, 0, own_handle, &listener));
+    }
+    sleep(2);
+    getrusage(RUSAGE_SELF, &before);
+    sleep(1);
+    getrusage(RUSAGE_SELF, &after);
+    printf("%ld %ld\n", (resident_kib() - first_kib) / IDLE_FLOWS,
+           after.ru_nvcsw - before.ru_nvcsw);
 }
 
 static void speed_measure(void)
@@ -215,23 +387,37 @@ static void silent_connections_open(void)
 
 static int receive_await(int room)
 {
-    int result, done = 0;
     void *request;
 
     NET(post(0, buffers[0][0], room, &request));
-    while ((result = net->test(request, &done, NULL)) == 0 && !done)
-        sched_yield();
-    return result;
+    return request_await(request, NULL);
+}
+
+/* Greets as the only link of a flow. True if that is accepted. */
+static bool hello_send(int fd, const char *key, uint32_t serial)
+{
+    struct net_hello hello = { .serial = serial, .link_count = 1 };
+    struct net_reply reply;
+
+    memcpy(hello.key, key, NET_KEY_BYTES);
+    CHECK(write(fd, &hello, sizeof(hello)) > 0);
+    return read(fd, &reply, sizeof(reply)) == sizeof(reply) && reply.accepted;
+}
+
+static void fragment_write_first(int fd, struct net_fragment fragment, const void *data,
+                                 size_t size)
+{
+    CHECK(write(fd, &(uint64_t){ 0 }, sizeof(uint64_t)) > 0);
+    CHECK(write(fd, &fragment, sizeof(fragment)) > 0 && write(fd, data, size) > 0);
 }
 
 /* A sender that has the key, and whose fragment does not fit its message. */
 static void fragment_send(struct net_fragment fragment)
 {
-    const char rail_and_count[] = { 0, 1 };
     int fd = own_listener_dial();
 
-    CHECK(write(fd, own_handle, NET_KEY_BYTES) > 0 && write(fd, rail_and_count, 2) > 0);
-    CHECK(write(fd, &fragment, sizeof(fragment)) > 0 && write(fd, buffers[1][0], 4096) > 0);
+    CHECK(hello_send(fd, own_handle, 1));
+    fragment_write_first(fd, fragment, buffers[1][0], 4096);
     while (!flows[0])
         accept_try();
     printf("%d\n", receive_await(100));
@@ -240,6 +426,8 @@ static void fragment_send(struct net_fragment fragment)
     NET(net->close_receive(flows[0]));
     flows[0] = NULL;
     close(fd);
+    NET(net->close_listen(listener));
+    NET(CALL(listen, 0, own_handle, &listener));
 }
 
 static void fragments_send(void)
@@ -252,6 +440,36 @@ static void fragments_send(void)
     fragment_send((struct net_fragment){ 0, 101, 0, 101 });
     NET(net->close_listen(listener));
     CHECK(own_port_connect(socket(AF_INET, SOCK_STREAM, 0)) < 0);
+}
+
+/* After the listener is closed, only the key and a newer serial replace a flow's socket. */
+static void redials_try(void)
+{
+    char wrong[NET_KEY_BYTES];
+    int fd = own_listener_dial();
+
+    CHECK(hello_send(fd, own_handle, 2));
+    while (!flows[0])
+        accept_try();
+    NET(net->close_listen(listener));
+    memcpy(wrong, own_handle, sizeof(wrong));
+    wrong[NET_KEY_BYTES - 1] ^= 1;
+    CHECK(!hello_send(own_listener_dial(), wrong, 3));
+    CHECK(!hello_send(own_listener_dial(), own_handle, 2));
+    fragment_write_first(fd, (struct net_fragment){ 0, 6, 0, 6 }, "abc", 3);
+    fd = own_listener_dial();
+    CHECK(hello_send(fd, own_handle, 3));
+    fragment_write_first(fd, (struct net_fragment){ 0, 6, 0, 6 }, "XXXdef", 6);
+    NET(receive_await(6));
+    NET(net->close_receive(flows[0]));
+    CHECK(own_port_connect(socket(AF_INET, SOCK_STREAM, 0)) < 0);
+    puts(buffers[0][0]);
+    CHECK(v8->connect(0, own_handle, &flows[1], &(void *){ NULL }) == NCCL_SUCCESS && !flows[1]);
+    int result;
+
+    while (!(result = v8->connect(0, own_handle, &flows[1], &(void *){ NULL })))
+        CHECK(!flows[1]);
+    printf("%d\n", result);
 }
 
 /* NCCL listens for all its peers and channels before any connects, and they may all dial before
@@ -274,8 +492,8 @@ static void crowd_connect(void)
     for (int i = CROWD - 1; i >= 0; i--) {
         const struct net_fragment fragment = { 0, sizeof(i), 0, sizeof(i) };
 
-        CHECK(write(fds[i], handles[i], NET_KEY_BYTES) > 0 && write(fds[i], "\0\1", 2) > 0);
-        CHECK(write(fds[i], &fragment, sizeof(fragment)) > 0 && write(fds[i], &i, sizeof(i)) > 0);
+        CHECK(hello_send(fds[i], handles[i], 1));
+        fragment_write_first(fds[i], fragment, &i, sizeof(i));
     }
     for (int i = 0; i < CROWD; i++) {
         for (listener = listeners[i], flows[0] = NULL; !flows[0];)
@@ -289,31 +507,57 @@ static void crowd_connect(void)
     printf("%u\n", port_of(own_handle));
 }
 
-int main(int argc, char **argv)
+/* The scenarios in which a process talks to itself. False for any other. */
+static bool alone_play(const char *scenario)
 {
-    CHECK(argc == 3);
-    plugin_open(argv[1]);
-    world = comm_named("world");
-    if (!strcmp(argv[2], "bad-fragments")) {
+    if (!strcmp(scenario, "bad-fragments")) {
         fragments_send();
-        return EXIT_SUCCESS;
-    }
-    if (!strcmp(argv[2], "crowd")) {
+    } else if (!strcmp(scenario, "redials")) {
+        redials_try();
+    } else if (!strcmp(scenario, "idle-flows")) {
+        idle_flows_measure();
+    } else if (!strcmp(scenario, "crowd")) {
         OK(gcoll_barrier(world, NULL));
         crowd_connect();
-        return EXIT_SUCCESS;
+    } else {
+        return false;
     }
+    return true;
+}
+
+/* Those that leave their flows open. False for any other. */
+static bool unclosed_play(const char *scenario)
+{
+    if (!strcmp(scenario, "idle")) {
+        say("running");
+        printf("%d\n", receive_await(ROOM));
+    } else if (!strcmp(scenario, "unread") || !strcmp(scenario, "unread-dies")) {
+        printf("%d\n", unread_messages_pass(strchr(scenario, '-')));
+    } else if (!strncmp(scenario, "last-", 5)) {
+        last_message_pass(scenario + 5);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 3 || argc == 4);
+    gates = argv[3];
+    plugin_open(argv[1]);
+    world = comm_named("world");
+    if (alone_play(argv[2]))
+        return EXIT_SUCCESS;
     if (!strcmp(argv[2], "silent"))
         silent_connections_open();
-    flows_open();
-    if (!strcmp(argv[2], "idle")) {
-        printf("waiting\n");
-        fflush(stdout);
-        printf("%d\n", receive_await(ROOM));
+    flows_open(gates);
+    if (unclosed_play(argv[2]))
         return EXIT_SUCCESS;
-    }
     if (!strcmp(argv[2], "speed"))
         speed_measure();
+    else if (!strcmp(argv[2], "traffic"))
+        traffic_keep_up();
     else if (!strcmp(argv[2], "bulk"))
         messages_pass(400, NCCL_STEPS, false);
     else

@@ -1,10 +1,13 @@
 """The NCCL network plugin, driven by a harness as NCCL would drive it."""
 
+import contextlib
+import re
 import time
 
 import pytest
+from cluster import wait_until
 from gpu_doubles import workshop  # noqa: F401
-from steps import finish, output_of, running, variables_of
+from steps import finish, fresh_directory, output_of, running, variables_of
 from test_faults import cut_off
 from test_networks import ARP_SYSCTLS, NO_IPV6, RAILS, assert_all_carry, everywhere
 
@@ -44,11 +47,201 @@ def test_silent_connections_do_not_keep_a_peer_out(cluster, harness):
 def test_a_peer_that_is_cut_off_fails_a_receive_after_the_peer_timeout(cluster, harness):
     command = f"{TWO} -w n1,n2 {harness} v8 idle"
     with running(cluster, command, env={"GCOLL_PEER_TIMEOUT": "2"}) as srun:
-        assert [srun.stdout.readline() for _ in range(2)] == ["waiting\n"] * 2
+        assert [srun.stdout.readline() for _ in range(2)] == ["running\n"] * 2
         with cut_off(cluster, "n2"):
             began = time.monotonic()
             result = finish(srun)
-    assert output_of(result).split() == [REMOTE_ERROR] * 2 and time.monotonic() - began < 15
+    assert output_of(result).split() == [REMOTE_ERROR] * 2 and time.monotonic() - began < 20
+
+
+@pytest.fixture(scope="module")
+def four_rails(make_cluster):
+    ports = "ports=20000-20063"
+    with make_cluster(rails=4, rate="1gbit", management_rate="100mbit", plugin_arguments=ports) as it:
+        yield it
+
+
+@contextlib.contextmanager
+def faulty(cluster, fault, *rails):
+    """At n2's end. Only `down` is visible to a node."""
+    filters = {"drop": "drop", "reset": "tcp flags & rst == 0 reject with tcp reset"}
+
+    def switch(broken):
+        if fault in filters:
+            rule = f"iifname {{ {','.join(rails)} }} {filters[fault]}"
+            chain = f"chain in {{ type filter hook input priority 0; {rule}; }}"
+            table = f"table inet {rails[0]}"
+            cluster.on_node("n2", ["nft", f"{table} {{ {chain}; }}" if broken else f"delete {table}"])
+        elif fault == "mtu":
+            cluster.rails[rails[0]].set_switch_mtu("n2", 1500 if broken else 9000)
+        else:
+            cluster.on_node("n2", f"ip link set {rails[0]} {'down' if broken else 'up'}")
+
+    switch(True)
+    try:
+        yield
+    finally:
+        switch(False)
+
+
+class Launch:
+    def __init__(self, srun, gates):
+        self.srun, self.gates = srun, gates
+
+    def expect(self, *lines):
+        assert [self.srun.stdout.readline().strip() for _ in lines] == list(lines), finish(self.srun)
+
+    def open(self, gate):
+        (self.gates / gate).touch()
+
+    def connect(self):
+        self.open("connect")
+        self.expect("running", "running")
+
+    def end(self):
+        self.open("end")
+        return finish(self.srun)
+
+
+@pytest.fixture
+def launch(four_rails, harness):
+    """Starts a scenario, which then waits to connect. srun ends one that hangs."""
+    with contextlib.ExitStack() as stack:
+
+        def start(scenario, **env):
+            gates = fresh_directory(four_rails)
+            command = f"{TWO} timeout 50 {harness} v8 {scenario} {gates}"
+            launched = Launch(stack.enter_context(running(four_rails, command, env=env)), gates)
+            launched.expect("ready", "ready")
+            return launched
+
+        yield start
+    four_rails.cancel_jobs()
+
+
+def await_traffic(cluster, rails, megabytes=8):
+    """In both directions, and far more than probes would make."""
+    before = {rail: cluster.counters("n1", rail) for rail in rails}
+
+    def carried():
+        pairs = (zip(cluster.counters("n1", rail), before[rail], strict=True) for rail in rails)
+        return all(now - then > megabytes << 20 for pair in pairs for now, then in pair)
+
+    wait_until(carried, f"traffic on {rails}", 20)
+
+
+def longest_round_s(result):
+    assert_right(result)
+    return max(map(int, re.findall(r"longest round: (\d+)", result.stdout))) / 1000
+
+
+def warnings_of(result):
+    return sorted(re.findall(r"gcoll: warning: NCCL's path from port (.*)", result.stderr))
+
+
+@pytest.mark.parametrize("fault", ["reset", "down", "drop", "mtu"])
+def test_traffic_leaves_a_faulty_rail_and_returns(four_rails, launch, fault):
+    ranks = launch("traffic")
+    ranks.connect()
+    await_traffic(four_rails, RAILS)
+    with faulty(four_rails, fault, "rail2"):
+        time.sleep(3)
+        await_traffic(four_rails, ["rail0", "rail1", "rail3"])
+    await_traffic(four_rails, RAILS)
+    result = ranks.end()
+    print(result.stdout)
+    assert longest_round_s(result) < 5
+    lines = [line for line in warnings_of(result) if line.startswith("rail2 on n1")]
+    assert lines == [
+        "rail2 on n1 to n2 is down; its traffic has moved to the other rails",
+        "rail2 on n1 to n2 works again",
+    ]
+
+
+def test_a_new_flow_needs_only_one_rail(four_rails, launch):
+    ranks = launch("traffic")
+    with faulty(four_rails, "drop", "rail0", "rail1"), faulty(four_rails, "reset", "rail3"):
+        ranks.connect()
+        await_traffic(four_rails, ["rail2"])
+    await_traffic(four_rails, RAILS)
+    assert longest_round_s(ranks.end()) < 5
+
+
+@pytest.mark.parametrize("fault", ["reset", "down", "drop"])
+def test_an_outage_of_the_only_rail_is_survived(four_rails, launch, fault):
+    ranks = launch("traffic", GCOLL_RAILS="rail2", GCOLL_PEER_TIMEOUT="6")
+    ranks.connect()
+    with faulty(four_rails, fault, "rail2"):
+        time.sleep(3.5)
+    await_traffic(four_rails, ["rail2"])
+    result = ranks.end()
+    assert longest_round_s(result) > 3 and not warnings_of(result)
+
+
+def test_the_only_rail_takes_small_packets_at_a_wrong_mtu(four_rails, launch):
+    ranks = launch("traffic", GCOLL_RAILS="rail2")
+    ranks.connect()
+    with faulty(four_rails, "mtu", "rail2"):
+        time.sleep(3)
+        await_traffic(four_rails, ["rail2"])
+        result = ranks.end()
+    assert_right(result)
+    assert "rail2 on n1 to n2 passes only small packets" in result.stderr
+
+
+@pytest.mark.parametrize("then", ["quiet", "close", "exit"])
+def test_the_last_message_arrives_although_its_rails_die(four_rails, launch, then):
+    """No rail works until the send is done."""
+    ranks = launch(f"last-{then}")
+    ranks.connect()
+    with faulty(four_rails, "drop", *RAILS[1:]):
+        with faulty(four_rails, "drop", RAILS[0]):
+            ranks.open("send")
+            ranks.expect("sent")
+        ranks.expect("received")
+    output_of(ranks.end())
+
+
+def test_a_receiver_that_does_not_read_is_not_lost_even_when_a_rail_dies(four_rails, launch):
+    ranks = launch("unread", GCOLL_PEER_TIMEOUT="2")
+    ranks.connect()
+    time.sleep(4)
+    with faulty(four_rails, "drop", "rail2"):
+        ranks.open("read")
+        assert output_of(ranks.end()).split() == ["0", "0"]
+
+
+def test_a_receiver_that_dies_with_unread_data_fails_a_send_at_once(launch):
+    ranks = launch("unread-dies", GCOLL_PEER_TIMEOUT="300")
+    ranks.connect()
+    time.sleep(0.5)
+    ranks.open("read")
+    result = ranks.end()
+    assert output_of(result).split() == [REMOTE_ERROR]
+    assert "a peer on n2 has closed its connection or has died" in result.stderr
+
+
+def test_a_peer_that_is_cut_off_fails_a_send_after_the_peer_timeout(four_rails, launch):
+    ranks = launch("unread-dies", GCOLL_PEER_TIMEOUT="2", GCOLL_RAILS="rail2")
+    ranks.connect()
+    began = time.monotonic()
+    with faulty(four_rails, "drop", "rail2"):
+        ranks.expect(REMOTE_ERROR)
+        assert 2 < time.monotonic() - began < 15
+    ranks.open("read")
+    assert "no path to a peer on n2 has worked for 2 s" in ranks.end().stderr
+
+
+def test_only_the_key_redials_and_a_closed_port_fails_a_connect(cluster, harness):
+    result = cluster.run(f"gcoll run -n 1 --nccl-net {harness} v8 redials")
+    assert output_of(result).split() == ["abcdef", REMOTE_ERROR]
+
+
+def test_idle_flows_keep_little_memory_and_wake_no_thread(cluster, harness, pytestconfig):
+    result = cluster.run(f"gcoll run -n 1 --nccl-net {harness} v8 idle-flows")
+    print(result.stdout)
+    kib_for_both_ends, wakeups = map(int, output_of(result).split())
+    assert pytestconfig.getoption("sanitize") or (kib_for_both_ends < 24 and wakeups < 5)
 
 
 def test_all_listeners_of_a_process_share_one_port_in_the_sites_range(cluster, harness):
