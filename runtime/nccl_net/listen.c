@@ -34,7 +34,9 @@ struct connection {
 /* NCCL's calls bring no context, so this state is the process's. */
 static struct {
     struct listener listener;
-    struct net_watch watch;
+    /* The first socket is for all addresses, and the others are for the tied rails. */
+    struct net_watch watches[1 + MAX_RAILS];
+    int watch_count;
     struct net_ticker pause;
     uint16_t number;
     int users;
@@ -129,12 +131,15 @@ static void connection_read(struct net_watch *watch, uint32_t events)
 
 static void port_resume(struct net_ticker *ticker)
 {
-    if (net_watch_for(&port.watch, EPOLLIN))
-        net_ticker_stop(ticker);
+    net_ticker_stop(ticker);
+    for (int i = 0; i < port.watch_count; i++)
+        if (!net_watch_for(&port.watches[i], EPOLLIN))
+            net_ticker_start(ticker);
 }
 
 static void port_accept(struct net_watch *watch, uint32_t events)
 {
+    port.listener.fd = watch->fd;
     int fd = listener_accept(&port.listener);
     struct connection *connection = fd < 0 ? NULL : calloc(1, sizeof(*connection));
 
@@ -168,9 +173,13 @@ static void port_close(void)
         connection_drop(each);
     }
     net_ticker_stop(&port.pause);
-    net_watch_for(&port.watch, 0);
-    shutdown(port.watch.fd, SHUT_RDWR);
-    close(port.watch.fd);
+    while (port.watch_count > 0) {
+        struct net_watch *watch = &port.watches[--port.watch_count];
+
+        net_watch_for(watch, 0);
+        shutdown(watch->fd, SHUT_RDWR);
+        close(watch->fd);
+    }
     port.cause = 0;
 }
 
@@ -188,10 +197,16 @@ static enum nccl_result port_open(void)
         return net_fail_in_system("listen", "the rails");
     listener_init(&port.listener, fd);
     port.listener.evict = connection_drop;
-    port.watch = (struct net_watch){ fd, .ready = port_accept };
+    port.watches[port.watch_count++] = (struct net_watch){ fd, .ready = port_accept };
+    for (int i = 0; i < net_rails.count; i++) {
+        int tied =
+            net_rails.each[i].tied ? net_rail_listen(&net_rails.each[i], fd, port.number) : -1;
+
+        if (tied >= 0)
+            port.watches[port.watch_count++] = (struct net_watch){ tied, .ready = port_accept };
+    }
     port.pause.tick = port_resume;
-    if (!net_watch_for(&port.watch, EPOLLIN))
-        net_ticker_start(&port.pause);
+    port_resume(&port.pause);
     return NCCL_SUCCESS;
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "proto/nccl_net_env.h"
+#include "util/close_failing.h"
 
 enum {
     /* Fits the smallest MTU of IPv6. */
@@ -98,4 +99,21 @@ int net_rail_dial(const struct net_rail *rail, const union socket_address *addre
     if (fd >= 0)
         socket_tune(fd, 0);
     return fd;
+}
+
+int net_rail_listen(const struct net_rail *rail, int shared, uint16_t port)
+{
+    union socket_address own = rail->own;
+    int fd = socket(own.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    if (fd < 0)
+        return -1;
+    own.ipv6.sin6_port = htons(port);
+    /* Shared only once bound, so that no two processes get the same port. */
+    socket_option_set(shared, SOL_SOCKET, SO_REUSEPORT, 1);
+    socket_option_set(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+    socket_option_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    socket_tie(fd, rail->interface);
+    return bind(fd, &own.any, sizeof(own)) < 0 || listen(fd, SOMAXCONN) < 0 ? close_failing(fd)
+                                                                            : fd;
 }

@@ -64,3 +64,7 @@ int net_rail_dial(const struct net_rail *rail, const union socket_address *addre
 
 /* Sets up a socket that has passed the handshake, at either end. */
 void net_rail_adopt(const struct net_rail *rail, int fd);
+
+/* Listens on a tied rail, at the port of the socket `shared`. That one would answer a dial by the
+ * subnet's first route, whose rail may be dead. Returns -1 with errno. */
+int net_rail_listen(const struct net_rail *rail, int shared, uint16_t port);

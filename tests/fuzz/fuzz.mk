@@ -21,7 +21,7 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	$(addprefix runtime/launch/,task/task_start task/command task/resolve meet/server agent/task \
 		agent/overlay/* agent/ranks/* agent/bootstrap/meeting) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
-	$(addprefix runtime/nccl_net/,flow connect) \
+	$(addprefix runtime/nccl_net/,connect dial flow listen monitor path sender) \
 	$(addprefix runtime/topo/,gpu_visible step_cpus machine_devices machine_sysfs ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack doctor/doctor_slurm \

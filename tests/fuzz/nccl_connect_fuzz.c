@@ -1,28 +1,35 @@
-/* What the plugin for NCCL reads before a connection stands: a peer's handle, and the hellos of
- * callers. An input is a row of handles to dial, and of bytes that callers send to two listeners.
- * The rails and the port are socket pairs here, so no address in an input is ever dialled. */
+/* What the plugin for NCCL reads before a connection stands: a peer's handle and reply, and the
+ * hellos of callers. An input is a row of handles to dial, and of bytes that callers send to two
+ * listeners. The rails and the port are socket pairs here, so no address in an input is ever
+ * dialled, and the monitor runs without its thread. */
 #include <errno.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "nccl_net/connect.h"
-#include "nccl_net/flow.h"
+#include "nccl_net/listen.h"
+#include "nccl_net/sender.h"
 #include "tests/fuzz/fuzz.h"
 #include "util/tcp_port.h"
+#include "util/thread.h"
 
 enum {
     LISTENER_COUNT = 2,
     LINE_COUNT = 3, /* the first events send on these */
     HANG_UP = LINE_COUNT,
     DIAL,
-    EVENT_COUNT,
-    LISTENER_FD = 1000
+    EVENT_COUNT
 };
 
-static void *listeners[LISTENER_COUNT];
+struct dial_input {
+    struct net_handle handle;
+    struct net_reply reply;
+};
+
+static void *listeners[LISTENER_COUNT], *accepted[LISTENER_COUNT];
 static uint8_t handles[LISTENER_COUNT][NET_HANDLE_BYTES], keys_drawn;
-static int lines[LINE_COUNT], knocking = -1, dialled[MAX_RAILS], dialled_count;
+static int lines[LINE_COUNT], knocking = -1, bell = -1, dialled[MAX_RAILS], dialled_count;
 
 static void log_drop(int level, unsigned long flags, const char *file, int line, const char *format,
                      ...)
@@ -50,12 +57,31 @@ static int pair_make(int *far_end)
     return ends[0];
 }
 
-int net_rail_dial(const struct net_rail *rail, const uint8_t *suffix, uint16_t port)
+int net_rail_dial(const struct net_rail *rail, const union socket_address *address, uint16_t port,
+                  bool cautious)
 {
-    assert(dialled_count < net_rails.count);
-    bytes_touch(suffix, rail->number);
+    (void)cautious;
+    assert(address->ipv6.sin6_scope_id == (uint32_t)rail->number);
     errno = ECONNREFUSED;
-    return port ? pair_make(&dialled[dialled_count++]) : -1;
+    return port && dialled_count < MAX_RAILS ? pair_make(&dialled[dialled_count++]) : -1;
+}
+
+int net_rail_listen(const struct net_rail *rail, int shared, uint16_t port)
+{
+    (void)rail, (void)shared, (void)port;
+    abort();
+}
+
+int thread_start(const char *name, void *(*function)(void *), void *argument)
+{
+    (void)name, (void)function, (void)argument;
+    return 0;
+}
+
+static void monitor_run(void)
+{
+    while (net_monitor_dispatch())
+        continue;
 }
 
 void net_rail_adopt(const struct net_rail *rail, int fd)
@@ -67,7 +93,8 @@ int tcp_port_listen(struct port_policy policy, uint16_t *port)
 {
     (void)policy;
     *port = 1;
-    return LISTENER_FD;
+    close(bell);
+    return pair_make(&bell);
 }
 
 int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
@@ -75,7 +102,7 @@ int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
     int caller = knocking;
 
     (void)address, (void)length;
-    assert(fd == LISTENER_FD && flags & SOCK_NONBLOCK);
+    assert(read(fd, &(char){ 0 }, 1) == 1 && flags & SOCK_NONBLOCK);
     knocking = -1;
     errno = EAGAIN;
     return caller;
@@ -99,62 +126,67 @@ static void listeners_open(void)
 
 static void listeners_close(void)
 {
-    for (int i = 0; i < LISTENER_COUNT; i++)
+    for (int i = 0; i < LISTENER_COUNT; i++) {
         net_close_listen(listeners[i]);
+        net_close_receive(accepted[i]);
+        accepted[i] = NULL;
+    }
 }
 
-static void hello_seed(int line, int listener, int rail, int link_count)
+static void hello_seed(int line, int listener, int rail, int link)
 {
-    seed_append_record(line, handles[listener], NET_KEY_BYTES);
-    seed_append_record(line, (uint8_t[]){ rail, link_count }, 2);
+    struct net_hello hello = {
+        .serial = 1, .rail = rail, .link = link, .link_count = 2, .padding = 3
+    };
+
+    memcpy(hello.key, handles[listener], NET_KEY_BYTES);
+    seed_append_record(line, &hello, sizeof(hello));
+    seed_append_record(line, "\0\0", 3);
 }
 
 void fuzz_seeds(void)
 {
     listeners_open();
-    seed_append_record(DIAL, handles[0], NET_HANDLE_BYTES);
+    struct dial_input input = { .reply = { true, "n2" } };
+
+    memcpy(&input.handle, handles[0], NET_HANDLE_BYTES);
+    seed_append_record(DIAL, &input, sizeof(input));
     seed_end();
-    hello_seed(0, 0, 4, 2);
+    hello_seed(0, 0, 4, 0);
     hello_seed(1, 1, 8, 1);
-    hello_seed(2, 0, 16, 2);
+    hello_seed(2, 0, 16, 1);
     seed_append_record(HANG_UP, NULL, 0);
     seed_append_record(0, "GET / HTTP/1.1\r\n\r\n\r\n", 20);
     seed_end();
     listeners_close();
 }
 
-/* True if there is one. */
-static bool flow_check(struct net_flow *flow)
-{
-    if (!flow)
-        return false;
-    assert(flow->link_count > 0 && flow->link_count <= net_rails.count);
-    for (int i = 0; i < flow->link_count; i++)
-        for (int earlier = 0; earlier < i; earlier++)
-            assert(flow->links[i].rail != flow->links[earlier].rail);
-    net_flow_destroy(flow);
-    return true;
-}
-
-/* A socket pair is connected at once, so one call settles it. */
+/* Every dial gets the same reply, which settles the connect. */
 static bool handle_dial(struct record record)
 {
-    uint8_t handle[NET_HANDLE_BYTES] = { 0 };
+    struct dial_input input = { 0 };
     struct net_hello hello;
     void *flow;
 
-    memcpy(handle, record.data, record.size < sizeof(handle) ? record.size : sizeof(handle));
-    enum nccl_result result = net_connect(0, handle, &flow);
+    memcpy(&input, record.data, record.size < sizeof(input) ? record.size : sizeof(input));
+    enum nccl_result result = net_connect(0, &input.handle, &flow);
 
-    assert((result == NCCL_SUCCESS) == (flow != NULL));
+    assert(!flow);
+    monitor_run();
     for (int i = 0; i < dialled_count; i++) {
-        assert(!flow || (read(dialled[i], &hello, sizeof(hello)) == sizeof(hello) &&
-                         hello.link_count == dialled_count &&
-                         memcmp(hello.key, handle, NET_KEY_BYTES) == 0));
-        close(dialled[i]);
+        assert(read(dialled[i], &hello, sizeof(hello)) == sizeof(hello));
+        assert(!hello.link_count || memcmp(hello.key, input.handle.key, NET_KEY_BYTES) == 0);
+        send(dialled[i], &input.reply, sizeof(input.reply), MSG_NOSIGNAL);
     }
-    dialled_count = 0;
-    return flow_check(flow);
+    monitor_run();
+    if (result == NCCL_SUCCESS)
+        result = net_connect(0, &input.handle, &flow);
+    assert((result == NCCL_SUCCESS) == (flow != NULL) && (!flow || input.reply.accepted));
+    net_close_send(flow);
+    while (dialled_count > 0)
+        close(dialled[--dialled_count]);
+    monitor_run();
+    return flow;
 }
 
 static void lines_close(void)
@@ -177,15 +209,21 @@ static bool event_play(struct record record)
     if (event == HANG_UP) {
         lines_close();
     } else {
-        if (!lines[event])
+        if (!lines[event]) {
             knocking = pair_make(&lines[event]);
+            assert(write(bell, "", 1) == 1);
+        }
         send(lines[event], record.data, record.size, MSG_NOSIGNAL);
     }
+    monitor_run();
     for (int i = 0; i < LISTENER_COUNT; i++) {
         void *flow;
 
         assert(net_accept(listeners[i], &flow) == NCCL_SUCCESS);
-        connected |= flow_check(flow);
+        assert(!flow || ((struct net_flow *)flow)->link_count <= net_rails.count + 1);
+        connected |= flow != NULL;
+        if (flow)
+            accepted[i] = flow;
     }
     assert(knocking < 0);
     return connected;

@@ -6,6 +6,7 @@
  * A scenario waits at a gate until a file of that name is in the folder GATES. */
 #include <dlfcn.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <string.h>
@@ -365,6 +366,7 @@ static int own_listener_dial(void)
 {
     int fd = socket(AF_INET, SOCK_STREAM, 0);
 
+    CHECK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) == 0);
     CHECK(own_port_connect(fd) == 0);
     return fd;
 }

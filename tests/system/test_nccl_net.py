@@ -7,6 +7,7 @@ import time
 import pytest
 from cluster import wait_until
 from gpu_doubles import workshop  # noqa: F401
+from site_networks import ONE_SUBNET, drop_everything
 from steps import finish, fresh_directory, output_of, running, variables_of
 from test_faults import cut_off
 from test_networks import ARP_SYSCTLS, NO_IPV6, RAILS, assert_all_carry, everywhere
@@ -108,10 +109,10 @@ def launch(four_rails, harness):
     """Starts a scenario, which then waits to connect. srun ends one that hangs."""
     with contextlib.ExitStack() as stack:
 
-        def start(scenario, **env):
-            gates = fresh_directory(four_rails)
+        def start(scenario, cluster=four_rails, **env):
+            gates = fresh_directory(cluster)
             command = f"{TWO} timeout 50 {harness} v8 {scenario} {gates}"
-            launched = Launch(stack.enter_context(running(four_rails, command, env=env)), gates)
+            launched = Launch(stack.enter_context(running(cluster, command, env=env)), gates)
             launched.expect("ready", "ready")
             return launched
 
@@ -156,6 +157,16 @@ def test_traffic_leaves_a_faulty_rail_and_returns(four_rails, launch, fault):
         "rail2 on n1 to n2 is down; its traffic has moved to the other rails",
         "rail2 on n1 to n2 works again",
     ]
+
+
+def test_one_ipv4_subnet_outlives_the_rail_that_has_its_route(make_cluster, launch):
+    with make_cluster(**ONE_SUBNET) as cluster:
+        everywhere(cluster, NO_IPV6 + "".join(f" net.ipv4.conf.all.{s}" for s in ARP_SYSCTLS))
+        ranks = launch("traffic", cluster, GCOLL_PEER_TIMEOUT="5")
+        ranks.connect()
+        drop_everything(cluster, "n2", "rail0")
+        await_traffic(cluster, RAILS[1:])
+        assert longest_round_s(ranks.end()) < 5
 
 
 def test_a_new_flow_needs_only_one_rail(four_rails, launch):
