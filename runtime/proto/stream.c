@@ -22,6 +22,9 @@ enum {
     /* TCP's first retransmission, after 200 ms, has had as long again to be answered. */
     STALL_MS = 400,
     STALL_ROUND_TRIPS = 4,
+    MIN_LOAN_BYTES = 16 << 10,
+    /* The acknowledgement of a last segment, which may be this large, can be delayed. */
+    TAIL_BYTES = 64 << 10,
 };
 
 _Static_assert(sizeof(struct stream_backlog) == 64 &&
@@ -222,11 +225,42 @@ static void backlog_append(struct stream *stream, const struct iovec *parts)
         size_t left = MIN(part_position + parts->iov_len, backlog->sent) - position;
         size_t bytes = MIN(left, room_at(stream, position));
 
-        memcpy(block->bytes + (position - block->position),
-               (const char *)parts->iov_base + (position - part_position), bytes);
+        const char *data = (const char *)parts->iov_base + (position - part_position);
+
+        if (!stream->loan || parts->iov_len < MIN_LOAN_BYTES)
+            memcpy(block->bytes + (position - block->position), data, bytes);
+        else if (stream->loan->bytes == 0)
+            *stream->loan = (struct stream_loan){ position, data, bytes };
+        else
+            stream->loan->bytes += bytes;
         position += bytes;
     }
     atomic_store_explicit(&backlog->end, backlog->sent, memory_order_release);
+}
+
+bool stream_loan_end(struct stream *stream, const struct stream_loan *loan, bool insists)
+{
+    struct stream_backlog *backlog = backlog_at(stream->pool, stream->backlog);
+    uint64_t end = loan->position + loan->bytes;
+
+    if (backlog->start < end)
+        backlog_trim(backlog, stream->socket);
+    if (backlog->start < end && backlog->end - backlog->start > TAIL_BYTES && !insists)
+        return false;
+    uint64_t position = MAX(backlog->start, loan->position);
+
+    for (uint32_t at = backlog->first_block; position < end;
+         at = block_at(stream->pool, at)->next) {
+        struct stream_block *block = block_at(stream->pool, at);
+        uint64_t stop = MIN(block->position + BLOCK_ROOM, end);
+
+        if (position < stop) {
+            memcpy(block->bytes + (position - block->position),
+                   loan->data + (position - loan->position), stop - position);
+            position = stop;
+        }
+    }
+    return true;
 }
 
 bool stream_adopt(struct stream *stream, struct stream_pool *pool, struct stream_socket socket)

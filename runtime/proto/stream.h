@@ -62,12 +62,20 @@ struct stream_socket {
     uint64_t serial;
 };
 
+/* Bytes of the backlog that are still in the writer's own buffer. */
+struct stream_loan {
+    uint64_t position;
+    const char *data;
+    size_t bytes;
+};
+
 /* The end that reads and writes. */
 struct stream {
     struct stream_socket socket;
     struct stream_pool *pool;
     uint32_t backlog, last_block;
     LIST_ENTRY(stream) others;
+    struct stream_loan *loan; /* see stream_loan_end() */
 
     uint64_t received;
     uint64_t incoming;     /* the position of the socket's next byte */
@@ -88,6 +96,13 @@ bool stream_adopt(struct stream *stream, struct stream_pool *pool, struct stream
  * EPROTO is final: bytes have been lost, as behind a proxy that acknowledges them itself. */
 ssize_t stream_write(struct stream *stream, struct iovec *parts, int count);
 ssize_t stream_read(struct stream *stream, void *buffer, size_t room);
+
+/* A writer that can keep its monitor out may save the copy into the backlog. It points `loan` at a
+ * zeroed one for a write with at most one long part, which the stream then only borrows. All loans
+ * must have ended before anybody writes to another socket.
+ *
+ * This ends a loan by copying what is unacknowledged, if that is little or the caller `insists`. */
+bool stream_loan_end(struct stream *stream, const struct stream_loan *loan, bool insists);
 
 /* Gives the pages of a private pool back to the kernel, if all its backlogs are empty and the pool
  * has few streams. The caller must keep both writer and monitor out. */
