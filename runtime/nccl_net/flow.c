@@ -18,6 +18,8 @@ enum {
     REDIAL_MS = 3000,
     /* Time in which this process was stopped does not count against its peer. */
     MAX_TEST_PAUSE_MS = 500,
+    /* A send waits this long for its acknowledgement, to save the copy into the backlog. */
+    LOAN_NS = 10000000,
 };
 
 struct net_flow *net_flow_create(bool sends, int link_count, void *owner)
@@ -125,6 +127,15 @@ void net_link_set_socket(struct net_link *link, struct stream_socket socket, uin
     rail_rate_init(&link->rate, mbps);
     link->cause = 0;
     link->displaced = displaced;
+    link->loans_are_due = link->loans_ended != link->loans_made;
+}
+
+bool net_flow_has_loans(const struct net_flow *flow)
+{
+    for (int i = 0; i < flow->link_count; i++)
+        if (flow->links[i].loans_ended != flow->links[i].loans_made)
+            return true;
+    return false;
 }
 
 bool net_flow_was_used(struct net_flow *flow)
@@ -187,14 +198,51 @@ static bool link_is_writable(const struct net_link *link)
     return link_fd(link) >= 0 && !link->cause;
 }
 
+/* Ends the loans that are due, and if it can, those up to the `awaited` send, which may be NULL. */
+static void loans_end(struct net_link *link, const struct net_request *awaited)
+{
+    for (; link->loans_ended != link->loans_made; link->loans_ended++) {
+        struct net_loan *oldest = &link->loans[link->loans_ended % NET_MAX_LOANS];
+
+        if (!link->loans_are_due &&
+            (!awaited || (int32_t)(oldest->request->message - awaited->message) > 0))
+            return;
+        if (!stream_loan_end(&link->stream, &oldest->loan,
+                             link->loans_are_due || clock_ns() - oldest->made_ns > LOAN_NS))
+            return;
+        oldest->request->fragments--;
+    }
+    link->loans_are_due = false;
+}
+
+static void loan_add(struct net_link *link, struct net_request *request, struct stream_loan loan)
+{
+    struct net_loan *last = &link->loans[(link->loans_made - 1) % NET_MAX_LOANS];
+
+    if (link->loans_ended != link->loans_made && last->request == request &&
+        last->loan.position + last->loan.bytes == loan.position) {
+        last->loan.bytes += loan.bytes;
+        return;
+    }
+    link->loans[link->loans_made++ % NET_MAX_LOANS] =
+        (struct net_loan){ loan, request, clock_ns() };
+    request->fragments++;
+}
+
 static void link_write(struct net_flow *flow, struct net_link *link)
 {
     struct net_fragment *fragment = &link->fragment;
-    char *data = request_of(flow, fragment->message)->data;
+    struct net_request *request = request_of(flow, fragment->message);
+    struct stream_loan loan = { 0 };
+    char *data = request->data;
     struct iovec payload = { data ? data + fragment->offset : NULL, fragment->length };
 
+    link->stream.loan = link->loans_made - link->loans_ended < NET_MAX_LOANS ? &loan : NULL;
     link->cause = fragment_write(&link->stream, &link->rate,
                                  (struct iovec){ fragment, HEADER_BYTES }, payload, &link->moved);
+    link->stream.loan = NULL;
+    if (loan.bytes)
+        loan_add(link, request, loan);
     if (link->rate.unwritten == 0)
         fragment_end(flow, link);
 }
@@ -227,13 +275,15 @@ static int links_choose(const struct net_flow *flow, const struct rail_rate **ra
     return count;
 }
 
-static void sends_advance(struct net_flow *flow)
+static void sends_advance(struct net_flow *flow, const struct net_request *awaited)
 {
     const struct rail_rate *rates[NET_MAX_LINKS];
 
-    for (int i = 0; i < flow->link_count; i++)
+    for (int i = 0; i < flow->link_count; i++) {
+        loans_end(&flow->links[i], awaited);
         if (flow->links[i].busy && link_is_writable(&flow->links[i]))
             link_write(flow, &flow->links[i]);
+    }
     links_measure(flow);
     for (int count; flow->dispatched != flow->posted && (count = links_choose(flow, rates));) {
         struct net_request *request = request_of(flow, flow->dispatched);
@@ -393,12 +443,13 @@ enum nccl_result net_flow_post(struct net_flow *flow, void *data, int size, void
     enum nccl_result result = net_flow_report_loss(flow);
 
     if (!next->flow && result == NCCL_SUCCESS) {
-        *next = (struct net_request){ flow, data, size, .total = flow->sends ? size : 0 };
+        *next = (struct net_request){ flow, data, size, .message = flow->posted,
+                                      .total = flow->sends ? size : 0 };
         flow->posted++;
         flow->was_posted_to = true;
         *request = next;
         if (flow->sends)
-            sends_advance(flow);
+            sends_advance(flow, NULL);
     }
     pthread_mutex_unlock(&flow->lock);
     return result;
@@ -411,7 +462,7 @@ enum nccl_result net_flow_test(void *request, int *done, int *size)
 
     pthread_mutex_lock(&flow->lock);
     if (!request_is_done(tested) && flow->sends)
-        sends_advance(flow);
+        sends_advance(flow, tested);
     else if (!request_is_done(tested))
         receives_advance(flow, tested);
     *done = request_is_done(tested);

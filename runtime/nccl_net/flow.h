@@ -19,7 +19,8 @@ struct net_fragment {
 
 enum {
     /* No handle has room for as many rails. */
-    NET_MAX_LINKS = 32
+    NET_MAX_LINKS = 32,
+    NET_MAX_LOANS = 16
 };
 
 enum net_loss {
@@ -44,14 +45,23 @@ struct net_link {
     bool busy;    /* with the fragment; a receiver's has then been checked */
     size_t moved; /* of header and payload together */
     struct rail_rate rate;
+
+    /* A ring of the sends whose buffers the stream has borrowed. Those are not done yet. */
+    unsigned loans_made, loans_ended;
+    bool loans_are_due; /* because the socket has changed; nothing may be written before they end */
+    struct net_loan {
+        struct stream_loan loan;
+        struct net_request *request;
+        int64_t made_ns;
+    } loans[NET_MAX_LOANS];
 };
 
 struct net_request {
     struct net_flow *flow; /* NULL while it is free */
     char *data;
-    uint32_t room, total;
+    uint32_t room, total, message;
     uint32_t assigned, moved; /* bytes that links have taken on, and have finished */
-    int fragments;            /* that links are busy with */
+    int fragments;            /* that links are busy with, and loans */
     bool begun;
 };
 
@@ -98,6 +108,9 @@ void net_link_set_socket(struct net_link *link, struct stream_socket socket, uin
 
 /* Whether a send has been posted since the last call, or is still being written. */
 bool net_flow_was_used(struct net_flow *flow);
+
+/* Whether a backlog depends on NCCL's buffers, which only posting and testing may read. */
+bool net_flow_has_loans(const struct net_flow *flow);
 
 /* Logs the flow's loss, and returns its failure. */
 enum nccl_result net_flow_report_loss(struct net_flow *flow);

@@ -60,7 +60,8 @@ static void sender_give_up(struct net_sender *sender, enum net_loss loss, int ca
 
 static void link_flush(struct net_sender_link *link)
 {
-    int cause = link->link->cause ? 0 : stream_retransmit(&link->monitor);
+    int cause =
+        link->link->cause || link->link->loans_are_due ? 0 : stream_retransmit(&link->monitor);
 
     if (cause && cause != EAGAIN && cause != ENOMEM && cause != ENOBUFS)
         link->link->cause = cause;
@@ -299,7 +300,7 @@ static void sender_tick(struct net_ticker *ticker)
 struct net_sender *net_sender_create(const struct net_handle *handle, struct net_node *node,
                                      uint64_t rails)
 {
-    int rail_count = bits_count(rails), count = rail_count + 1;
+    int count = bits_count(rails) + 1;
     struct net_sender *sender = calloc(1, sizeof(*sender) + count * sizeof(sender->links[0]));
     struct net_flow *flow = sender ? net_flow_create(true, count, sender) : NULL;
 
@@ -321,7 +322,7 @@ struct net_sender *net_sender_create(const struct net_handle *handle, struct net
             .dial = { { -1, .ready = link_ready },
                       .hello = { .link = (uint8_t)i, .link_count = (uint8_t)count } },
             .monitor = { { .fd = -1 }, &flow->pool, .backlog = flow->links[i].stream.backlog },
-            .own_rail = bits_nth(rails, i < rail_count ? i : handle->key[2] % rail_count),
+            .own_rail = bits_nth(rails, i < count - 1 ? i : handle->key[2] * i / (UINT8_MAX + 1)),
         };
         memcpy(link->dial.hello.key, handle->key, NET_KEY_BYTES);
     }
@@ -336,6 +337,9 @@ struct net_sender *net_sender_create(const struct net_handle *handle, struct net
 void net_sender_close(struct net_sender *sender)
 {
     sender->closed = true;
+    /* NCCL is aborting, and may have freed the buffers. */
+    if (net_flow_has_loans(sender->flow))
+        sender_give_up(sender, NET_LOSS_CLOSED, 0);
     net_ticker_start(&sender->user.ticker);
     sender_tick(&sender->user.ticker);
 }

@@ -58,7 +58,9 @@ def test_a_peer_that_is_cut_off_fails_a_receive_after_the_peer_timeout(cluster, 
 @pytest.fixture(scope="module")
 def four_rails(make_cluster):
     ports = "ports=20000-20063"
-    with make_cluster(rails=4, rate="1gbit", management_rate="100mbit", plugin_arguments=ports) as it:
+    with make_cluster(
+        rails=4, rate="1gbit", management_rate="100mbit", plugin_arguments=ports
+    ) as it:
         yield it
 
 
@@ -72,7 +74,9 @@ def faulty(cluster, fault, *rails):
             rule = f"iifname {{ {','.join(rails)} }} {filters[fault]}"
             chain = f"chain in {{ type filter hook input priority 0; {rule}; }}"
             table = f"table inet {rails[0]}"
-            cluster.on_node("n2", ["nft", f"{table} {{ {chain}; }}" if broken else f"delete {table}"])
+            cluster.on_node(
+                "n2", ["nft", f"{table} {{ {chain}; }}" if broken else f"delete {table}"]
+            )
         elif fault == "mtu":
             cluster.rails[rails[0]].set_switch_mtu("n2", 1500 if broken else 9000)
         else:
@@ -90,7 +94,9 @@ class Launch:
         self.srun, self.gates = srun, gates
 
     def expect(self, *lines):
-        assert [self.srun.stdout.readline().strip() for _ in lines] == list(lines), finish(self.srun)
+        assert [self.srun.stdout.readline().strip() for _ in lines] == list(lines), finish(
+            self.srun
+        )
 
     def open(self, gate):
         (self.gates / gate).touch()
