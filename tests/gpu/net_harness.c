@@ -40,6 +40,7 @@ static gcoll_comm *world;
 static char own_handle[NET_HANDLE_BYTES];
 static void *listener, *flows[2]; /* that receives, and that sends */
 static char buffers[2][NET_MAX_REQUESTS][ROOM];
+static int stamp_distance = sizeof(uint64_t);
 
 #define NET(call) CHECK((call) == NCCL_SUCCESS)
 #define CALL(function, ...) (v8 ? v8->function(__VA_ARGS__) : v6->function(__VA_ARGS__))
@@ -66,6 +67,8 @@ static void plugin_open(const char *version)
 
     snprintf(file, sizeof(file), "libnccl-net-%s.so", getenv("NCCL_NET_PLUGIN"));
     library = dlopen(file, RTLD_NOW);
+    if (!library)
+        fprintf(stderr, "%s\n", dlerror());
     CHECK(library);
     v6 = dlsym(library, "ncclNetPlugin_v6");
     v8 = strcmp(version, "v8") ? NULL : dlsym(library, "ncclNetPlugin_v8");
@@ -157,24 +160,32 @@ static int size_of(int message, bool varied)
     return varied ? (int)((draw >> 8) % (1U << draw % 21)) : STEP_BYTES;
 }
 
-/* A stamp in every stretch of a message shows any fragment that is lost or out of place. */
+/* Stamps cover a whole message, except while speed is measured. */
 static bool stamps_visit(char *data, int size, int message, bool writes)
 {
-    for (int at = size - 1; at >= 0; at -= 1021) {
+    uint64_t stamp = id_derive(1, message), differences = 0, found;
+    int at = 0;
+
+    for (; at + (int)sizeof(stamp) <= size; at += stamp_distance, stamp = 5 * stamp + 1) {
         if (writes)
-            data[at] = (char)id_derive(message, at);
-        if (data[at] != (char)id_derive(message, at))
-            return false;
+            memcpy(data + at, &stamp, sizeof(stamp));
+        memcpy(&found, data + at, sizeof(found));
+        differences |= found ^ stamp;
     }
-    return true;
+    if (writes && at < size)
+        memcpy(data + at, &stamp, size - at);
+    return !differences && (at >= size || memcmp(data + at, &stamp, size - at) == 0);
 }
 
-/* Both ways at once. As NCCL does, it tests only the oldest request. */
-static void messages_pass(int count, int window, bool varied)
+/* Both ways at once. As NCCL does, it tests only the oldest request. The messages of all calls
+ * differ, so that what an earlier one has left in a buffer does not pass. */
+static void messages_pass(int more, int window, bool varied)
 {
-    int posted[2] = { 0 }, ended[2] = { 0 };
+    static int count;
+    int posted[2] = { count, count }, ended[2] = { count, count };
     void *requests[2][NET_MAX_REQUESTS];
 
+    count += more;
     while (ended[0] < count || ended[1] < count) {
         for (int side = 0; side < 2; side++) {
             int slot = posted[side] % window, done = 0, size = size_of(posted[side], varied);
@@ -207,6 +218,7 @@ static int request_await(void *request, int *size)
     return result;
 }
 
+/* Wipes the buffer afterwards, because the plugin must need it no more. */
 static int message_send(int message, int size)
 {
     void *request;
@@ -214,7 +226,9 @@ static int message_send(int message, int size)
     stamps_visit(buffers[1][0], size, message, true);
     int result = post(1, buffers[1][0], size, &request);
 
-    return result ? result : request_await(request, NULL);
+    if (!result && !(result = request_await(request, NULL)))
+        memset(buffers[1][0], 0, size);
+    return result;
 }
 
 static void message_receive(int message, int size)
@@ -337,13 +351,16 @@ static void speed_measure(void)
         TIMED = 4000
     };
 
+    stamp_distance = 1024;
     messages_pass(WARM_UP, NCCL_STEPS, false);
     OK(gcoll_barrier(world, NULL));
     int64_t began_ns = clock_ns();
+    clock_t began_cpu = clock();
 
     messages_pass(TIMED, NCCL_STEPS, false);
-    printf("rank %d: %.0f MB/s each way\n", gcoll_rank(world),
-           1e3 * TIMED * STEP_BYTES / (double)(clock_ns() - began_ns));
+    printf("rank %d: %.0f MB/s each way, %.2f s of CPU time\n", gcoll_rank(world),
+           1e3 * TIMED * STEP_BYTES / (double)(clock_ns() - began_ns),
+           (double)(clock() - began_cpu) / CLOCKS_PER_SEC);
 }
 
 static uint16_t port_of(const char *handle)
