@@ -397,12 +397,14 @@ static void link_read(struct net_flow *flow, struct net_link *link)
     }
 }
 
-/* The sender keeps a socket under every link, so a receiver without any has no path to it. */
-static void receive_starve(struct net_flow *flow)
+/* The sender keeps a socket under every link, so a receiver without any has no path to it. With one
+ * that `stands`, though it holds a later message, the sender may only be stopped. */
+static void receive_starve(struct net_flow *flow, bool stands)
 {
     int64_t now_ms = clock_ms();
 
-    flow->starved_ms += MIN(now_ms - flow->tested_ms, MAX_TEST_PAUSE_MS);
+    flow->starved_ms =
+        stands ? 0 : flow->starved_ms + MIN(now_ms - flow->tested_ms, MAX_TEST_PAUSE_MS);
     flow->tested_ms = now_ms;
     if (flow->peer_has_ended) {
         flow->loss = NET_LOSS_CLOSED;
@@ -415,10 +417,11 @@ static void receive_starve(struct net_flow *flow)
 static void receives_advance(struct net_flow *flow, const struct net_request *awaited)
 {
     struct pollfd watched[NET_MAX_LINKS];
-    bool more_can_come = false;
+    bool more_can_come = false, any_stands = false;
 
     for (int i = 0; i < flow->link_count; i++)
-        watched[i] = (struct pollfd){ .fd = link_fd(&flow->links[i]), .events = POLLIN };
+        watched[i] =
+            (struct pollfd){ .fd = link_fd(&flow->links[i]), .events = POLLIN | POLLRDHUP };
     poll(watched, flow->link_count, 0);
     for (int i = 0; i < flow->link_count && !flow->failure; i++) {
         struct net_link *link = &flow->links[i];
@@ -426,11 +429,12 @@ static void receives_advance(struct net_flow *flow, const struct net_request *aw
         if (watched[i].revents || (link->moved == HEADER_BYTES && !link->busy))
             link_read(flow, link);
         more_can_come |= link_fd(link) >= 0 && !link_is_unexpected(flow, link);
+        any_stands |= link_fd(link) >= 0 && !(watched[i].revents & ~POLLIN);
     }
     if (more_can_come || request_is_done(awaited))
         flow->starved_ms = 0;
     else
-        receive_starve(flow);
+        receive_starve(flow, any_stands);
 }
 
 enum nccl_result net_flow_post(struct net_flow *flow, void *data, int size, void **request)

@@ -75,8 +75,9 @@ static void probe_settle(struct net_path *path, int cause)
             told[rail] = NULL;
         }
     } else if (!bits_have(path->node->down, rail)) {
-        /* The other causes say that the process has ended, or that this one lacks something. */
-        if (net_path_is_at_fault(cause))
+        /* A link to the port stands, so a refusal is the network's. The other causes say that one
+         * of the two processes lacks something. */
+        if (net_path_is_at_fault(cause) || cause == ECONNREFUSED)
             net_path_fail(path->node, rail);
     } else if (path->bypassed_earlier && !told[rail]) {
         path_tell(path, path->passes_small_packets

@@ -412,15 +412,20 @@ static int receive_await(int room)
     return request_await(request, NULL);
 }
 
-/* Greets as the only link of a flow. True if that is accepted. */
-static bool hello_send(int fd, const char *key, uint32_t serial)
+/* True if it is accepted. */
+static bool link_greet(int fd, const char *key, struct net_hello hello)
 {
-    struct net_hello hello = { .serial = serial, .link_count = 1 };
     struct net_reply reply;
 
     memcpy(hello.key, key, NET_KEY_BYTES);
     CHECK(write(fd, &hello, sizeof(hello)) > 0);
     return read(fd, &reply, sizeof(reply)) == sizeof(reply) && reply.accepted;
+}
+
+/* As the only link of a flow. */
+static bool hello_send(int fd, const char *key, uint32_t serial)
+{
+    return link_greet(fd, key, (struct net_hello){ .serial = serial, .link_count = 1 });
 }
 
 static void fragment_write_first(int fd, struct net_fragment fragment, const void *data,
@@ -491,6 +496,28 @@ static void redials_try(void)
     printf("%d\n", result);
 }
 
+/* One link stands, but holds the second message. The other, with the first, is dialled only after
+ * a receiver without any link would have given up. */
+static void late_link_await(void)
+{
+    struct net_hello hello = { .serial = 1, .link_count = 2 };
+    int fd = own_listener_dial(), done;
+    void *request;
+
+    CHECK(link_greet(fd, own_handle, hello));
+    fragment_write_first(fd, (struct net_fragment){ 1, 6, 0, 6 }, "second", 6);
+    while (!flows[0])
+        accept_try();
+    NET(post(0, buffers[0][0], ROOM, &request));
+    for (int64_t end_ms = clock_ms() + 4500; clock_ms() < end_ms; usleep(10000))
+        NET(net->test(request, &done, NULL));
+    hello.link = 1;
+    CHECK(link_greet(fd = own_listener_dial(), own_handle, hello));
+    fragment_write_first(fd, (struct net_fragment){ 0, 5, 0, 5 }, "first", 5);
+    NET(request_await(request, NULL));
+    puts(buffers[0][0]);
+}
+
 /* NCCL listens for all its peers and channels before any connects, and they may all dial before
  * any says hello. Each sends its number, the last first. */
 static void crowd_connect(void)
@@ -533,6 +560,8 @@ static bool alone_play(const char *scenario)
         fragments_send();
     } else if (!strcmp(scenario, "redials")) {
         redials_try();
+    } else if (!strcmp(scenario, "late-link")) {
+        late_link_await();
     } else if (!strcmp(scenario, "idle-flows")) {
         idle_flows_measure();
     } else if (!strcmp(scenario, "crowd")) {

@@ -1,6 +1,7 @@
 """The NCCL network plugin, driven by a harness as NCCL would drive it."""
 
 import contextlib
+import random
 import re
 import time
 
@@ -65,8 +66,8 @@ def four_rails(make_cluster):
 
 
 @contextlib.contextmanager
-def faulty(cluster, fault, *rails):
-    """At n2's end. Only `down` is visible to a node."""
+def faulty(cluster, fault, *rails, node="n2"):
+    """At one node's end. Only `down` is visible to it."""
     filters = {"drop": "drop", "reset": "tcp flags & rst == 0 reject with tcp reset"}
 
     def switch(broken):
@@ -75,12 +76,12 @@ def faulty(cluster, fault, *rails):
             chain = f"chain in {{ type filter hook input priority 0; {rule}; }}"
             table = f"table inet {rails[0]}"
             cluster.on_node(
-                "n2", ["nft", f"{table} {{ {chain}; }}" if broken else f"delete {table}"]
+                node, ["nft", f"{table} {{ {chain}; }}" if broken else f"delete {table}"]
             )
         elif fault == "mtu":
-            cluster.rails[rails[0]].set_switch_mtu("n2", 1500 if broken else 9000)
+            cluster.rails[rails[0]].set_switch_mtu(node, 1500 if broken else 9000)
         else:
-            cluster.on_node("n2", f"ip link set {rails[0]} {'down' if broken else 'up'}")
+            cluster.on_node(node, f"ip link set {rails[0]} {'down' if broken else 'up'}")
 
     switch(True)
     try:
@@ -165,6 +166,22 @@ def test_traffic_leaves_a_faulty_rail_and_returns(four_rails, launch, fault):
     ]
 
 
+def test_bytes_stay_right_amid_random_faults(four_rails, launch):
+    ranks, draw = launch("traffic"), random.Random(14)
+    ranks.connect()
+    for _ in range(12):
+        with contextlib.ExitStack() as faults:
+            for rail in draw.sample(RAILS, draw.randint(1, len(RAILS))):
+                fault = draw.choice(["reset", "reset", "drop", "down"])
+                faults.enter_context(
+                    faulty(four_rails, fault, rail, node=draw.choice(["n1", "n2"]))
+                )
+            time.sleep(draw.uniform(0, 0.5))
+        time.sleep(draw.uniform(0, 0.3))
+    await_traffic(four_rails, RAILS)
+    assert_right(ranks.end())
+
+
 def test_one_ipv4_subnet_outlives_the_rail_that_has_its_route(make_cluster, launch):
     with make_cluster(**ONE_SUBNET) as cluster:
         everywhere(cluster, NO_IPV6 + "".join(f" net.ipv4.conf.all.{s}" for s in ARP_SYSCTLS))
@@ -219,13 +236,26 @@ def test_the_last_message_arrives_although_its_rails_die(four_rails, launch, the
     output_of(ranks.end())
 
 
-def test_a_receiver_that_does_not_read_is_not_lost_even_when_a_rail_dies(four_rails, launch):
+@pytest.mark.parametrize(("fault", "unread_s"), [("drop", 4), ("reset", 7)])
+def test_a_receiver_that_does_not_read_is_not_lost_even_when_a_rail_dies(
+    four_rails, launch, fault, unread_s
+):
+    """The sender's kernel probes a closed window ever more rarely, so it would notice late."""
     ranks = launch("unread", GCOLL_PEER_TIMEOUT="2")
     ranks.connect()
-    time.sleep(4)
-    with faulty(four_rails, "drop", "rail2"):
+    time.sleep(unread_s)
+    with faulty(four_rails, fault, "rail2", node="n1"), faulty(four_rails, fault, "rail2"):
+        began = time.monotonic()
         ranks.open("read")
-        assert output_of(ranks.end()).split() == ["0", "0"]
+        ranks.expect("0", "0")
+        print(f"stall: {time.monotonic() - began:.2f} s")
+        assert time.monotonic() - began < 5
+    output_of(ranks.end())
+
+
+def test_a_stopped_sender_is_not_lost_while_any_link_stands(cluster, harness):
+    command = f"gcoll run -n 1 --nccl-net {harness} v8 late-link"
+    assert output_of(cluster.run(command, env={"GCOLL_PEER_TIMEOUT": "1"})) == "first\n"
 
 
 def test_a_receiver_that_dies_with_unread_data_fails_a_send_at_once(launch):
