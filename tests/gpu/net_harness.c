@@ -5,11 +5,13 @@
  *
  * A scenario waits at a gate until a file of that name is in the folder GATES. */
 #include <dlfcn.h>
+#include <glob.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -27,6 +29,8 @@ enum {
     SILENT_CONNECTIONS = 300,
     CROWD = 200,
     IDLE_FLOWS = 1000,
+    THREADS = 4,
+    FLOWS_PER_THREAD = 60,
     /* A fragment for each of four rails, and no more than their sockets hold. */
     LAST_BYTES = 4 * (32 << 10)
 };
@@ -37,8 +41,8 @@ static const struct net_transfers *net;
 static void *library;
 static const char *gates;
 static gcoll_comm *world;
-static char own_handle[NET_HANDLE_BYTES];
-static void *listener, *flows[2]; /* that receives, and that sends */
+static _Thread_local char own_handle[NET_HANDLE_BYTES];
+static _Thread_local void *listener, *flows[2]; /* that receives, and that sends */
 static char buffers[2][NET_MAX_REQUESTS][ROOM];
 static int stamp_distance = sizeof(uint64_t);
 
@@ -315,25 +319,77 @@ static long resident_kib(void)
     return strtol(line + 8, NULL, 10);
 }
 
-/* Flows to this process itself, each of which carries one message. */
+/* Opens a flow to this process itself, and passes a message between the buffers of the `slot`. */
+static void own_flow_use(int slot, int message)
+{
+    void *requests[2];
+
+    flows_connect(own_handle);
+    NET(net->close_listen(listener));
+    stamps_visit(buffers[1][slot], STEP_BYTES, message, true);
+    for (int side = 0; side < 2; side++)
+        NET(post(side, buffers[side][slot], STEP_BYTES, &requests[side]));
+    for (int done[2] = { 0 }, side = 0; !done[0] || !done[1]; side = !side)
+        NET(done[side] ? 0 : net->test(requests[side], &done[side], NULL));
+    CHECK(stamps_visit(buffers[0][slot], STEP_BYTES, message, false));
+}
+
+/* Every third flow is closed amid a send, whose buffer is then unmapped, as when NCCL aborts. */
+static void *flows_churn(void *slot)
+{
+    for (int i = 0; i < FLOWS_PER_THREAD; i++) {
+        char *data = mmap(NULL, ROOM, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        NET(CALL(listen, 0, own_handle, &listener));
+        own_flow_use(*(int *)slot, i);
+        if (i % 3 == 0)
+            NET(post(1, data, ROOM, &(void *){ NULL }));
+        NET(i % 2 ? net->close_receive(flows[0]) : 0);
+        NET(net->close_send(flows[1]));
+        CHECK(munmap(data, ROOM) == 0);
+        NET(i % 2 ? 0 : net->close_receive(flows[0]));
+    }
+    return NULL;
+}
+
+static int descriptors_count(void)
+{
+    glob_t found;
+
+    CHECK(glob("/proc/self/fd/*", 0, NULL, &found) == 0);
+    int count = (int)found.gl_pathc;
+
+    globfree(&found);
+    return count;
+}
+
+/* NCCL has proxy threads for each communicator. Prints how many descriptors they leave. */
+static void threads_churn(void)
+{
+    pthread_t threads[THREADS];
+    int slots[THREADS];
+
+    NET(net->close_listen(listener));
+    int before = descriptors_count();
+
+    for (int i = 0; i < THREADS; i++) {
+        slots[i] = i;
+        CHECK(pthread_create(&threads[i], NULL, flows_churn, &slots[i]) == 0);
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    for (int64_t end_ms = clock_ms() + 10000; descriptors_count() > before && clock_ms() < end_ms;)
+        usleep(10000);
+    printf("%d\n", descriptors_count() - before);
+}
+
 static void idle_flows_measure(void)
 {
     struct rusage before, after;
     long first_kib = resident_kib();
 
     for (int i = 0; i < IDLE_FLOWS; i++) {
-        void *request;
-
-        flows_connect(own_handle);
-        NET(net->close_listen(listener));
-        NET(post(1, buffers[1][0], STEP_BYTES, &request));
-        void *sent = request;
-
-        NET(post(0, buffers[0][0], ROOM, &request));
-        for (int done = 0, received = 0; !done || !received;) {
-            NET(done ? 0 : net->test(sent, &done, NULL));
-            NET(received ? 0 : net->test(request, &received, NULL));
-        }
+        own_flow_use(0, i);
         NET(CALL(listen, 0, own_handle, &listener));
     }
     sleep(2);
@@ -562,6 +618,8 @@ static bool alone_play(const char *scenario)
         redials_try();
     } else if (!strcmp(scenario, "late-link")) {
         late_link_await();
+    } else if (!strcmp(scenario, "threads")) {
+        threads_churn();
     } else if (!strcmp(scenario, "idle-flows")) {
         idle_flows_measure();
     } else if (!strcmp(scenario, "crowd")) {

@@ -284,6 +284,10 @@ def test_only_the_key_redials_and_a_closed_port_fails_a_connect(cluster, harness
     assert output_of(result).split() == ["abcdef", REMOTE_ERROR]
 
 
+def test_threads_open_close_and_abort_flows_at_once_and_leave_nothing(cluster, harness):
+    assert output_of(cluster.run(f"gcoll run -n 1 --nccl-net {harness} v8 threads")) == "0\n"
+
+
 def test_idle_flows_keep_little_memory_and_wake_no_thread(cluster, harness, pytestconfig):
     result = cluster.run(f"gcoll run -n 1 --nccl-net {harness} v8 idle-flows")
     print(result.stdout)
