@@ -267,6 +267,19 @@ static void traffic_keep_up(void)
     printf("longest round: %d ms\n", (int)longest_ms);
 }
 
+/* The send is first tested when its links have moved, with its buffer still on loan. */
+static void last_message_post(void)
+{
+    void *request;
+
+    stamps_visit(buffers[1][0], LAST_BYTES, 1, true);
+    NET(post(1, buffers[1][0], LAST_BYTES, &request));
+    say("sent");
+    sleep(3);
+    NET(request_await(request, NULL));
+    gate_await("end");
+}
+
 /* Rank 0 never calls the plugin for this flow again, as NCCL does not after a send. */
 static void last_message_pass(const char *then)
 {
@@ -278,6 +291,10 @@ static void last_message_pass(const char *then)
         return;
     }
     gate_await("send");
+    if (!strcmp(then, "untested")) {
+        last_message_post();
+        return;
+    }
     NET(message_send(1, LAST_BYTES));
     if (!strcmp(then, "close")) {
         NET(net->close_send(flows[1]));

@@ -223,9 +223,9 @@ def test_the_only_rail_takes_small_packets_at_a_wrong_mtu(four_rails, launch):
     assert "rail2 on n1 to n2 passes only small packets" in result.stderr
 
 
-@pytest.mark.parametrize("then", ["quiet", "close", "exit"])
+@pytest.mark.parametrize("then", ["quiet", "close", "exit", "untested"])
 def test_the_last_message_arrives_although_its_rails_die(four_rails, launch, then):
-    """No rail works until the send is done."""
+    """No rail works until the send is done, or for `untested` posted."""
     ranks = launch(f"last-{then}")
     ranks.connect()
     with faulty(four_rails, "drop", *RAILS[1:]):
