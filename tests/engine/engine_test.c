@@ -11,6 +11,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include <cmocka.h>
 
@@ -18,6 +19,7 @@
 #include <sanitizer/common_interface_defs.h>
 #endif
 
+#include "core/fault/fault.h"
 #include "tests/engine/dice.h"
 #include "tests/engine/model.h"
 #include "tests/engine/recovery.h"
@@ -246,6 +248,38 @@ static void a_kill_ends_a_wait_for_other_ranks_at_once(void **state)
     programs_run(__func__, lone_waiter_program);
 }
 
+/* Rank 0 heard long ago that the last rank's node has finished, and perhaps that the rank exited
+ * with a failure. Its endpoint has not ended, so what it sent may still come. */
+static void finished_node_program(struct context *context)
+{
+    int last = trial.world->size - 1, word;
+    struct message ended = { .kind = MESSAGE_NODE_LOST, .code = true, .rank = last };
+    struct message failed = {
+        .kind = MESSAGE_RANKS_FAILED, .code = W_EXITCODE(3, 0), .rank = last, .comm = 1
+    };
+
+    if (context->rank > 0) {
+        world_compute((int64_t)TIMEOUT_MS * 2 * MS);
+        return;
+    }
+    fault_note(context, &ended);
+    if (trial.seed % 2)
+        fault_note(context, &failed);
+    world_compute((int64_t)TIMEOUT_MS * MS);
+    int64_t since_ms = clock_ms();
+
+    assert(gcoll_recv(context_comm(context, "world"), &word, 1, GCOLL_INT32, last, 0, NULL) ==
+           GCOLL_ERR_PEER);
+    assert(clock_ms() - since_ms >= EXIT_STATUS_WAIT_MS);
+    assert(clock_ms() - since_ms < 2L * EXIT_STATUS_WAIT_MS);
+}
+
+static void a_late_receive_waits_for_what_a_finished_node_sent(void **state)
+{
+    (void)state;
+    programs_run(__func__, finished_node_program);
+}
+
 /* One rank is late within the timeout, and then late beyond it. */
 static void straggler_program(struct context *context)
 {
@@ -427,6 +461,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(a_killed_rank_is_named_and_other_communicators_go_on),
         cmocka_unit_test(a_kill_ends_a_wait_for_other_ranks_at_once),
         cmocka_unit_test(a_lost_node_is_named_and_other_communicators_go_on),
+        cmocka_unit_test(a_late_receive_waits_for_what_a_finished_node_sent),
         cmocka_unit_test(lost_fragments_give_an_error_and_never_wrong_data),
         cmocka_unit_test(a_rank_that_exits_early_is_named),
         cmocka_unit_test(an_abort_fails_one_communicator_on_all_its_ranks),

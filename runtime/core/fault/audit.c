@@ -63,15 +63,17 @@ static bool peer_is_lost(struct audit *audit, const struct gcoll_request *reques
 {
     if (!peer->ended_ms && peer->endpoint->ops->has_ended(peer->endpoint))
         peer->ended_ms = audit->now_ms;
-    if (!peer->ended_ms && !fault_cuts_off(audit->context, peer->rank))
+    const struct fault *cut = peer->ended_ms ? NULL : fault_cutting_off(audit->context, peer->rank);
+
+    if (!peer->ended_ms && !cut)
         return false;
+    /* What a node sent before it finished may still be with this node's agent. */
+    if (cut && cut->kind == FAULT_NODE_ENDED)
+        return wait_is_over(audit, request->waiting_since_ms, EXIT_STATUS_WAIT_MS) &&
+               wait_is_over(audit, cut->heard_ms, EXIT_STATUS_WAIT_MS);
     const struct fault *fault = fault_about(audit->context, peer->rank);
     int64_t since_ms = peer->ended_ms || !fault ? peer->ended_ms : fault->heard_ms;
 
-    /* What a node sent before it finished may still be with this node's agent. */
-    if (!peer->ended_ms && fault && fault->kind == FAULT_NODE_ENDED)
-        return wait_is_over(audit, request->waiting_since_ms, EXIT_STATUS_WAIT_MS) &&
-               wait_is_over(audit, since_ms, EXIT_STATUS_WAIT_MS);
     /* A rank's end is seen before slurmstepd has told the agent its cause. */
     return wait_is_over(audit, since_ms,
                         fault && fault->kind != FAULT_UNREACHABLE ? GRACE_MS : EXIT_STATUS_WAIT_MS);

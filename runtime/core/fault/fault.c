@@ -74,7 +74,7 @@ void fault_note_unreachable(struct context *context, int rank, const char *cause
 {
     struct error text;
 
-    if (fault_cuts_off(context, rank))
+    if (fault_cutting_off(context, rank))
         return;
     error_format(&text, "rank %d on %s cannot be reached from %s: %s", rank,
                  node_name_of(context, rank), node_name_of(context, context->rank), cause);
@@ -108,7 +108,7 @@ const struct fault *fault_about(struct context *context, int rank)
     return fault_find(context, rank, true);
 }
 
-bool fault_cuts_off(struct context *context, int rank)
+const struct fault *fault_cutting_off(struct context *context, int rank)
 {
     return fault_find(context, rank, false);
 }

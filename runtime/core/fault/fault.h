@@ -36,8 +36,8 @@ void fault_note_unreachable(struct context *context, int rank, const char *cause
 /* The fault that best explains why the rank does not answer, or NULL. */
 const struct fault *fault_about(struct context *context, int rank);
 
-/* Whether the rank is cut off, so that the end of its endpoint may never be seen. */
-bool fault_cuts_off(struct context *context, int rank);
+/* The fault because of which the end of the rank's endpoint may never be seen, or NULL. */
+const struct fault *fault_cutting_off(struct context *context, int rank);
 
 void fault_describe(const struct context *context, const struct fault *fault, int rank,
                     struct error *text);
