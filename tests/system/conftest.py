@@ -13,6 +13,8 @@ sys.path.insert(0, str(HERE.parent))
 
 from cluster import Cluster, enter_sandbox, wait_until  # noqa: E402
 
+STRICT_FORTRAN = "-O2 -std=f2018 -pedantic -Wall -Wextra -Werror"
+
 
 def pytest_addoption(parser):
     parser.addoption("--prefix", type=Path, required=True, help="where gcoll is installed")
@@ -67,6 +69,25 @@ def build(pytestconfig, prefix):
         return str(program)
 
     return compile_once
+
+
+@pytest.fixture(scope="session")
+def fortran(pytestconfig, prefix):
+    """fortran(SOURCE) compiles a program as docs/fortran.md says, and gives it."""
+    directory = pytestconfig.getoption("programs").resolve()
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
+
+    def gfortran(words, *arguments):
+        command = ["sh", "-c", f"gfortran {STRICT_FORTRAN} {words}", "sh", *arguments]
+        subprocess.run(command, cwd=directory, env=environment, check=True)
+
+    def program(source, flags=""):
+        flags += f" {pytestconfig.getoption('sanitize')}"
+        gfortran(f'{flags} "$1" gcoll.o $(pkg-config --libs gcoll) -o {source.stem}', source)
+        return directory / source.stem
+
+    gfortran('-c "$(pkg-config --variable=fortran_source gcoll)"')
+    return program
 
 
 @pytest.fixture(scope="session")

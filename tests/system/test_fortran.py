@@ -1,6 +1,5 @@
 """The Fortran module, compiled as docs/fortran.md says."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -11,30 +10,11 @@ from steps import assert_right, output_of
 
 HERE = Path(__file__).resolve().parent
 WHOLE_API = HERE / "programs" / "whole_api.f90"
-STRICT = "-O2 -std=f2018 -pedantic -Wall -Wextra -Werror"
 
 
 @pytest.fixture(scope="module")
 def module(prefix):
     return (prefix / "include" / "gcoll.f90").read_text()
-
-
-@pytest.fixture(scope="module")
-def fortran(pytestconfig, prefix):
-    directory = pytestconfig.getoption("programs").resolve()
-    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
-
-    def gfortran(words, *arguments):
-        command = ["sh", "-c", f"gfortran {STRICT} {words}", "sh", *arguments]
-        subprocess.run(command, cwd=directory, env=environment, check=True)
-
-    def program(source, flags=""):
-        flags += f" {pytestconfig.getoption('sanitize')}"
-        gfortran(f'{flags} "$1" gcoll.o $(pkg-config --libs gcoll) -o {source.stem}', source)
-        return directory / source.stem
-
-    gfortran('-c "$(pkg-config --variable=fortran_source gcoll)"')
-    return program
 
 
 def arguments_of(declaration):

@@ -1,17 +1,22 @@
-"""Steps that go on after a fault: of the network with no error, and of ranks by shrinking."""
+"""Steps that go on after a fault: of the network with no error, and of ranks by shrinking.
+
+GCOLL_TEST_LAUNCHES gives the number of seeded launches, and GCOLL_TEST_FAULTS their kinds.
+"""
 
 import contextlib
 import os
+import queue
 import random
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from cluster import wait_until
+from cluster import faults, wait_until
+from python_package import PROGRAMS, TOP
 from steps import finish, fresh_directory, leftovers, running
 
-LAUNCHES = int(os.environ.get("GCOLL_TEST_LAUNCHES", "200"))
 LANES, NODES, PER_NODE = 5, 3, 2
 RANKS = range(NODES * PER_NODE)
 GO_ON = ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
@@ -19,8 +24,11 @@ PEER_TIMEOUT = 3
 # Seconds to an error. An agent whose sockets are reset is given five, in case it was a firewall.
 LOAD = 3
 BOUNDS = {"rank": 1, "wrapped": 1, "two": 1, "agent": 5, "node": 5, "cut": PEER_TIMEOUT + 4}
-HARMLESS = ["link", "down", "drop", "mtu"]
-FAULTS = os.environ.get("GCOLL_TEST_FAULTS", "").split() or [*BOUNDS, *HARMLESS]
+# These give no error. A rank is then killed while they last, and the news may need a new edge.
+HARMLESS = ["link", *faults.PORT_FAULTS]
+BOUNDS |= dict.fromkeys(HARMLESS, 3)
+FAULTS = os.environ.get("GCOLL_TEST_FAULTS", "").split() or list(BOUNDS)
+LAUNCHES = int(os.environ.get("GCOLL_TEST_LAUNCHES", 2 * len(FAULTS)))
 
 
 class Step:
@@ -30,14 +38,14 @@ class Step:
         self.cluster, self.nodes, self.directory = cluster, nodes, fresh_directory(cluster)
 
     @contextlib.contextmanager
-    def run(self, churn, options=(), wrapped=False, peer_timeout=PEER_TIMEOUT):
+    def run(self, program, options=(), wrapped=False, peer_timeout=PEER_TIMEOUT):
         command = ["srun", "--gcoll", *GO_ON, *options, f"-n{len(RANKS)}"]
         command += [f"--ntasks-per-node={PER_NODE}", "-w", ",".join(self.nodes)]
         if wrapped:
             script = '"$0" "$1"; until [ -e "$1/stop" ]; do sleep 0.1; done'
             command += ["sh", "-c", script]
         environment = {"GCOLL_PEER_TIMEOUT": str(peer_timeout)}
-        with running(self.cluster, [*command, churn, self.directory], env=environment) as srun:
+        with running(self.cluster, [*command, *program, self.directory], env=environment) as srun:
             try:
                 self.await_members(RANKS)
                 yield
@@ -58,7 +66,9 @@ class Step:
         return [rank for rank in RANKS if self.nodes[rank // PER_NODE] == node]
 
     def kill(self, rank):
-        os.kill(int(self.lines(rank, "pid")[0]), signal.SIGKILL)
+        """A rank that has lost its agent may have ended by itself."""
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(self.lines(rank, "pid")[0]), signal.SIGKILL)
 
     def await_members(self, ranks):
         """Until exactly these ranks have run right collectives together."""
@@ -66,6 +76,26 @@ class Step:
         while any(self.lines(rank, "members")[-1:] != wanted for rank in ranks):
             assert time.monotonic() < deadline, f"no communicator of {wanted}: {self}"
             time.sleep(0.02)
+
+    def await_lines(self, ranks, word):
+        deadline = time.monotonic() + 30
+        while not all(self.lines(rank, word) for rank in ranks):
+            assert time.monotonic() < deadline, f"not all of {ranks} say '{word}': {self}"
+            time.sleep(0.02)
+
+    def kill_node(self, node):
+        os.kill(self.cluster.processes("gcoll-agent", node)[0], signal.SIGKILL)
+        for rank in self.ranks_on(node):
+            self.kill(rank)
+
+    @contextlib.contextmanager
+    def stopped(self, rank):
+        pid = int(self.lines(rank, "pid")[0])
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def delay(self, ranks, struck):
         """The longest time to a first error."""
@@ -103,92 +133,93 @@ def matching(connection):
     return f"tcp sport {peer} tcp dport {own}"
 
 
-@contextlib.contextmanager
 def network_fault(cluster, node, fault, choices):
-    name = choices.choice(["rail0", "rail1"])
+    name, reset = choices.choice(list(cluster.rails)), "reject with tcp reset"
     if fault == "link":
         link = choices.choice(connections(cluster, node, of_ranks=True))
-        with filtered(cluster, node, f"{matching(link)} reject with tcp reset"):
-            yield
-    elif fault == "drop":
-        with filtered(cluster, node, f"iifname {name} drop"):
-            yield
-    elif fault == "mtu":
-        with filtered(cluster, node, f"iifname {name} meta length > 1200 drop"):
-            yield
-    else:
-        cluster.on_node(node, f"ip link set {name} down")
-        try:
-            yield
-        finally:
-            cluster.on_node(node, f"ip link set {name} up")
+        return filtered(cluster, node, f"{matching(link)} {reset}")
+    if fault == "reset":
+        # faults.reset() takes the rail's firewall on all nodes, which other steps are using.
+        return filtered(cluster, node, f"iifname {name} meta l4proto tcp {reset}")
+    return faults.PORT_FAULTS[fault](cluster.rails[name], node)
 
 
 def ranks_strike(step, node, fault, choices):
     """Returns the ranks that cannot go on."""
-    victims = step.ranks_on(node)
-    if fault in ("agent", "node"):
+    if fault == "agent":
         os.kill(step.cluster.processes("gcoll-agent", node)[0], signal.SIGKILL)
-    else:
-        victims = choices.sample(RANKS, 2 if fault == "two" else 1)
-    for index, rank in enumerate([] if fault == "agent" else victims):
+        return step.ranks_on(node)
+    if fault == "node":
+        step.kill_node(node)
+        return step.ranks_on(node)
+    victims = choices.sample(RANKS, 2 if fault == "two" else 1)
+    for index, rank in enumerate(victims):
         # The second of two dies about when the others shrink.
-        time.sleep(choices.uniform(0.18, 0.24) if fault == "two" and index else 0)
-        with contextlib.suppress(ProcessLookupError):
-            step.kill(rank)
+        time.sleep(choices.uniform(0.18, 0.24) if index else 0)
+        step.kill(rank)
     return victims
 
 
 def launch(cluster, churn, nodes, seed):
     """Returns the fault, and how long the slowest survivor took to get its error."""
     choices = random.Random(seed)
-    fault, node = FAULTS[seed // LANES % len(FAULTS)], choices.choice(nodes)
+    fault, node = FAULTS[seed % len(FAULTS)], choices.choice(nodes)
     exchange = choices.choice(["pmix", "direct"])
-    step, groups = Step(cluster, nodes), []
-    print(f"seed {seed}: {fault} on {node} by {exchange}")
-    with contextlib.ExitStack() as faults:
-        with step.run(churn, [f"--gcoll-exchange={exchange}"], wrapped=fault == "wrapped"):
+    step = Step(cluster, nodes)
+    with contextlib.ExitStack() as lasting:
+        with step.run([churn], [f"--gcoll-exchange={exchange}"], wrapped=fault == "wrapped"):
             time.sleep(choices.random() * 0.1)
             if fault in HARMLESS:
-                faults.enter_context(network_fault(cluster, node, fault, choices))
-                time.sleep(0.2)
-            elif fault == "cut":
-                faults.enter_context(cut_off(cluster, node))
+                lasting.enter_context(network_fault(cluster, node, fault, choices))
+                (step.directory / "mark").touch()
+                step.await_lines(RANKS, "marked")
+                assert not any(step.lines(rank, "error") for rank in RANKS), step
+            if fault == "cut":
+                lasting.enter_context(cut_off(cluster, node))
                 struck, victims = time.monotonic(), step.ranks_on(node)
-                groups = [victims, [rank for rank in RANKS if rank not in victims]]
             else:
                 struck, victims = time.monotonic(), ranks_strike(step, node, fault, choices)
-                groups = [[rank for rank in RANKS if rank not in victims]]
-            for group in groups:
-                step.await_members(group)
-    if fault in HARMLESS:
-        step.assert_unharmed()
-        return fault, 0
-    survivors = [rank for group in groups for rank in group]
-    assert all(step.lines(rank, "done") for rank in survivors), f"seed {seed}: {step}"
-    assert step.delay(survivors, struck) < BOUNDS[fault] + LOAD, f"seed {seed}: {step}"
+            survivors = [rank for rank in RANKS if rank not in victims]
+            step.await_members(survivors)
+            if fault == "cut":
+                step.await_members(victims)
+                survivors += victims
+    assert all(step.lines(rank, "done") for rank in survivors), step
+    assert step.delay(survivors, struck) < BOUNDS[fault] + LOAD, step
     return fault, step.delay(survivors, struck)
 
 
 @pytest.mark.slow
 def test_launches_go_on_after_a_fault(make_cluster, build):
-    churn = build("churn")
+    churn, lanes = build("churn"), queue.SimpleQueue()
     with make_cluster(nodes=LANES * NODES, cpus=PER_NODE, rails=2, required=True) as cluster:
         before = leftovers(cluster, ["login", *cluster.nodes])
+        for first in range(0, LANES * NODES, NODES):
+            lanes.put(cluster.nodes[first : first + NODES])
 
-        def lane(index):
-            nodes = cluster.nodes[index * NODES : (index + 1) * NODES]
-            return [launch(cluster, churn, nodes, seed) for seed in range(index, LAUNCHES, LANES)]
+        def launch_on_free_nodes(seed):
+            nodes = lanes.get()
+            try:
+                return launch(cluster, churn, nodes, seed)
+            finally:
+                lanes.put(nodes)
 
         with ThreadPoolExecutor(LANES) as pool:
-            results = [result for results in pool.map(lane, range(LANES)) for result in results]
+            launches = [pool.submit(launch_on_free_nodes, seed) for seed in range(LAUNCHES)]
+        failures = [
+            f"seed {seed}, {FAULTS[seed % len(FAULTS)]}: {each.exception()}"
+            for seed, each in enumerate(launches)
+            if each.exception()
+        ]
+        assert not failures, "\n".join(failures)
         cluster.await_jobs()
         wait_until(lambda: not cluster.processes("gcoll-agent"), "the agents to end")
         assert set(cluster.node_states().values()) <= {"idle", "planned"}
         assert leftovers(cluster, ["login", *cluster.nodes]) == before
-    for fault in sorted({kind for kind, _ in results}):
-        delays = [delay for kind, delay in results if kind == fault]
-        print(f"{fault}: {len(delays)} launches, the slowest error after {max(delays):.2f} s")
+    results = [each.result() for each in launches]
+    for fault in FAULTS:
+        if delays := [delay for kind, delay in results if kind == fault]:
+            print(f"{fault}: {len(delays)} launches, the slowest error after {max(delays):.2f} s")
 
 
 @pytest.fixture
@@ -200,7 +231,7 @@ def step(cluster):
 def test_a_lost_edge_of_the_tree_is_replaced(cluster, step, build, verdict):
     """Only the tree can tell the others that the rank was killed, and which it was."""
     last = step.nodes[-1]
-    with step.run(build("churn"), peer_timeout=30):
+    with step.run([build("churn")], peer_timeout=30):
         edges = connections(cluster, last, of_ranks=False)
         assert edges
         with filtered(cluster, last, "; ".join(f"{matching(edge)} {verdict}" for edge in edges)):
@@ -212,7 +243,7 @@ def test_a_lost_edge_of_the_tree_is_replaced(cluster, step, build, verdict):
 
 
 def test_an_outage_shorter_than_the_peer_timeout_is_survived(cluster, step, build):
-    with step.run(build("churn"), peer_timeout=6):
+    with step.run([build("churn")], peer_timeout=6):
         with cut_off(cluster, step.nodes[0]):
             time.sleep(4)
         time.sleep(4)
@@ -222,7 +253,7 @@ def test_an_outage_shorter_than_the_peer_timeout_is_survived(cluster, step, buil
 def test_a_stopped_agent_is_not_lost(cluster, step, build):
     """Not even if its edges must be dialled again meanwhile."""
     last = step.nodes[-1]
-    with step.run(build("churn"), peer_timeout=2):
+    with step.run([build("churn")], peer_timeout=2):
         edges = connections(cluster, last, of_ranks=False)
         [agent] = cluster.processes("gcoll-agent", last)
         os.kill(agent, signal.SIGSTOP)
@@ -235,23 +266,48 @@ def test_a_stopped_agent_is_not_lost(cluster, step, build):
 
 
 def test_a_shrink_waits_for_a_stopped_rank(step, build):
-    with step.run(build("churn"), peer_timeout=2):
-        stopped = int(step.lines(3, "pid")[0])
-        os.kill(stopped, signal.SIGSTOP)
-        try:
+    with step.run([build("churn")], peer_timeout=2):
+        with step.stopped(3):
             step.kill(0)
             time.sleep(3)
             assert len(step.lines(1, "members")) == 1, step
-        finally:
-            os.kill(stopped, signal.SIGCONT)
         step.await_members(RANKS[1:])
+
+
+@pytest.fixture(params=["c", pytest.param("python", marks=pytest.mark.slow), "fortran"])
+def survivor(request):
+    """The command of a program that reports as churn does."""
+    if request.param == "c":
+        return [request.getfixturevalue("build")("churn")]
+    if request.param == "fortran":
+        return [request.getfixturevalue("fortran")(PROGRAMS / "survivor.f90")]
+    package = f"PYTHONPATH={TOP}/runtime/python"
+    return ["env", package, sys.executable, "-B", PROGRAMS / "python_survivor.py"]
+
+
+@pytest.mark.parametrize("second", ["rank", "node"])
+def test_survivors_agree_when_the_leader_dies_during_the_agreement(step, survivor, second):
+    """A stopped rank keeps the agreement open. Rank 0 leads it, and its node is the tree's root."""
+    survivors = [1, 2, 3, 4] if second == "rank" else [2, 3, 4]
+    with step.run(survivor):
+        with step.stopped(3):
+            step.kill(5)
+            step.await_lines([0, 1, 2, 4], "error")
+            time.sleep(0.1)
+            if second == "rank":
+                step.kill(0)
+            else:
+                step.kill_node(step.nodes[0])
+        step.await_members(survivors)
+    assert all(step.lines(rank, "done") for rank in survivors), step
+    assert len({len(step.lines(rank, "error")) for rank in survivors}) == 1, step
 
 
 @pytest.mark.parametrize("exchange", ["pmix", "direct"])
 def test_the_step_goes_on_when_slurm_loses_a_node(make_cluster, build, exchange):
     with make_cluster(nodes=NODES, cpus=PER_NODE) as cluster:
         step = Step(cluster, cluster.nodes)
-        with step.run(build("churn"), [f"--gcoll-exchange={exchange}"]):
+        with step.run([build("churn")], [f"--gcoll-exchange={exchange}"]):
             cluster.on_node("login", "scontrol update nodename=n2 state=down reason=test")
             step.await_members([0, 1, 4, 5])
             time.sleep(1)

@@ -2,7 +2,8 @@
  * with status 1.
  *
  * Given a directory, it shrinks after each failure and goes on, until the file `stop` is there.
- * Each rank then reports in a file of its own, named by its world rank. */
+ * Each rank then reports in a file of its own, named by its world rank. It also says when it has
+ * run every kind of round since the file `mark` appeared. */
 #include <stdint.h>
 #include <time.h>
 #include <unistd.h>
@@ -50,6 +51,7 @@ static int rounds_run_until_stopped(gcoll_comm *comm)
 {
     const struct timespec pause = { .tv_nsec = 10000000 };
     int result = GCOLL_OK, stops = 0;
+    static int marked_passes;
 
     for (int64_t round = 0; result == GCOLL_OK && !stops; round++) {
         if ((result = round_run(comm, round)) != GCOLL_OK || (round + 1) % FIRST_ROUNDS)
@@ -60,6 +62,8 @@ static int rounds_run_until_stopped(gcoll_comm *comm)
                 printf(" %d", gcoll_world_rank(comm, rank));
             printf("\n");
         }
+        if (access("mark", F_OK) == 0 && ++marked_passes == 2)
+            printf("marked\n");
         nanosleep(&pause, NULL);
         stops = access("stop", F_OK) == 0;
         result = gcoll_allreduce(comm, &stops, &stops, 1, GCOLL_INT32, GCOLL_MIN, NULL);
