@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cluster import faults, wait_until
 from python_package import PROGRAMS, TOP
-from steps import finish, fresh_directory, leftovers, running
+from steps import EXCHANGES, finish, fresh_directory, leftovers, running
 
 LANES, NODES, PER_NODE = 5, 3, 2
 RANKS = range(NODES * PER_NODE)
@@ -34,12 +34,13 @@ LAUNCHES = int(os.environ.get("GCOLL_TEST_LAUNCHES", 2 * len(FAULTS)))
 class Step:
     """A running churn that shrinks. Its ranks are on the nodes in blocks."""
 
-    def __init__(self, cluster, nodes):
-        self.cluster, self.nodes, self.directory = cluster, nodes, fresh_directory(cluster)
+    def __init__(self, cluster, nodes, flags=GO_ON):
+        self.cluster, self.nodes, self.flags = cluster, nodes, flags
+        self.directory = fresh_directory(cluster)
 
     @contextlib.contextmanager
     def run(self, program, options=(), wrapped=False, peer_timeout=PEER_TIMEOUT):
-        command = ["srun", "--gcoll", *GO_ON, *options, f"-n{len(RANKS)}"]
+        command = ["srun", "--gcoll", *self.flags, *options, f"-n{len(RANKS)}"]
         command += [f"--ntasks-per-node={PER_NODE}", "-w", ",".join(self.nodes)]
         if wrapped:
             script = '"$0" "$1"; until [ -e "$1/stop" ]; do sleep 0.1; done'
@@ -48,7 +49,7 @@ class Step:
         with running(self.cluster, [*command, *program, self.directory], env=environment) as srun:
             try:
                 self.await_members(RANKS)
-                yield
+                yield srun
             finally:
                 (self.directory / "stop").touch()
                 self.errors = finish(srun).stderr
@@ -303,12 +304,37 @@ def test_survivors_agree_when_the_leader_dies_during_the_agreement(step, survivo
     assert len({len(step.lines(rank, "error")) for rank in survivors}) == 1, step
 
 
-@pytest.mark.parametrize("exchange", ["pmix", "direct"])
-def test_the_step_goes_on_when_slurm_loses_a_node(make_cluster, build, exchange):
-    with make_cluster(nodes=NODES, cpus=PER_NODE) as cluster:
-        step = Step(cluster, cluster.nodes)
-        with step.run([build("churn")], [f"--gcoll-exchange={exchange}"]):
-            cluster.on_node("login", "scontrol update nodename=n2 state=down reason=test")
-            step.await_members([0, 1, 4, 5])
-            time.sleep(1)
-        assert all(step.lines(rank, "done") for rank in [0, 1, 4, 5]), f"{step}{step.errors}"
+@pytest.fixture
+def strict_site(make_cluster):
+    """Its defaults end a step that has lost a task."""
+    settings = ["KillOnBadExit=1", "WaitTime=1"]
+    with make_cluster(nodes=NODES, cpus=PER_NODE, slurm_conf=settings) as cluster:
+        yield cluster
+
+
+def mark_down(cluster, node):
+    cluster.on_node("login", f"scontrol update nodename={node} state=down reason=test")
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+def test_with_the_flags_slurm_lets_the_step_go_on(strict_site, build, exchange):
+    step = Step(strict_site, strict_site.nodes)
+    with step.run([build("churn")], [f"--gcoll-exchange={exchange}"]):
+        step.kill(5)
+        step.await_members(RANKS[:5])
+        mark_down(strict_site, "n2")
+        step.await_members([0, 1, 4])
+        time.sleep(2)
+    assert all(step.lines(rank, "done") for rank in [0, 1, 4]), f"{step}{step.errors}"
+
+
+@pytest.mark.parametrize("missing", GO_ON)
+def test_without_any_of_the_flags_slurm_ends_the_step(strict_site, build, missing):
+    step = Step(strict_site, strict_site.nodes, [flag for flag in GO_ON if flag != missing])
+    with step.run([build("churn")]) as srun:
+        if missing == "--no-kill":
+            mark_down(strict_site, "n2")
+        else:
+            step.kill(5)
+        wait_until(lambda: srun.poll() is not None, "Slurm to end the step")
+    assert not any(step.lines(rank, "done") for rank in RANKS), step
