@@ -212,6 +212,18 @@ static void an_event_crosses_a_failed_edge_in_time(void **state)
     assert_none_is_lost();
 }
 
+/* Or the ranks that fail because of the silent node would be blamed in its place. */
+static void an_event_goes_round_a_silent_node_before_a_dial_has_failed(void **state)
+{
+    (void)state;
+    step_begin(FEW_NODES, 1, false);
+    agents_kill(0, false);
+    comm_fail(10, 1, "0-19");
+    time_pass(2600);
+    for (int rank = 1; rank < FEW_NODES; rank++)
+        assert_int_equal(heard[rank].failed_comms, 1);
+}
+
 static void two_nodes_that_only_others_reach_are_not_lost(void **state)
 {
     (void)state;
@@ -274,6 +286,7 @@ int main(void)
         step_test(every_death_is_told_in_few_messages_and_only_as_ranks_read),
         step_test(a_failed_communicator_is_told_only_to_its_members),
         step_test(an_event_crosses_a_failed_edge_in_time),
+        step_test(an_event_goes_round_a_silent_node_before_a_dial_has_failed),
         step_test(two_nodes_that_only_others_reach_are_not_lost),
         step_test(any_outage_shorter_than_the_timeout_is_survived),
         step_test(with_a_fabric_a_silent_node_is_lost_only_once_it_is_missed),

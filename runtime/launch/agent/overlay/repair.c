@@ -13,6 +13,8 @@ enum {
     DELAY_MS = 100,
     DIAL_MS = 1000,
     REDIAL_MS = 250,
+    /* Every rail has been tried by then. The dial goes on, but events do not wait for it. */
+    DOUBT_MS = 250,
     /* A firewall that is being reloaded may refuse for a moment. */
     REFUSAL_MS = 5000,
     MAX_SUSPECT_DIALS = 16,
@@ -170,8 +172,23 @@ static void neighbour_dial(struct neighbour *neighbour)
     tree->repair.suspect_dials += neighbour->counted = neighbour->suspect;
     TAILQ_REMOVE(&tree->repair.neighbours, neighbour, others);
     TAILQ_INSERT_TAIL(&tree->repair.neighbours, neighbour, others);
+    if (!neighbour->suspect)
+        repair_within(tree, DOUBT_MS);
     connector_start(tree->handshake, neighbour->node, DIAL_MS + patience_ms, neighbour_dialled,
                     neighbour);
+}
+
+static void neighbour_doubt(struct neighbour *neighbour)
+{
+    struct tree *tree = neighbour->tree;
+
+    if (!neighbour->dialling || neighbour->suspect || tree_has_edge(tree, neighbour->node))
+        return;
+    int64_t left_ms = neighbour->dialled_ms + DOUBT_MS - now_of(tree);
+
+    neighbour->suspect = left_ms <= 0;
+    if (left_ms > 0)
+        repair_within(tree, left_ms);
 }
 
 static void neighbour_want(int node, void *context)
@@ -213,6 +230,7 @@ static void neighbours_choose(struct tree *tree)
 
     TAILQ_FOREACH (each, &repair->neighbours, others) {
         each->wanted = false;
+        neighbour_doubt(each);
         each->suspect &= !repair_node_has_left(tree, each->node);
         repair->left[each->node] |= each->suspect ? PASSED_OVER : 0;
         silent += each->suspect && !each->refusing_ms;

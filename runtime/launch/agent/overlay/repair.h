@@ -1,7 +1,7 @@
 /* Keeps the tree whole after the launch, and decides when a node is lost.
  *
  * Each agent wants an edge to the neighbours that shape.h gives it, and both ends dial one that is
- * missing. A node that a dial has not reached is a suspect: the tree closes up around it at once,
+ * missing. A node that a dial does not soon reach is a suspect: the tree closes up around it,
  * so that events go on, and it is dialled until it answers or is given up. So every node is watched
  * by another, also if its neighbours die with it.
  *
