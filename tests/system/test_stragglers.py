@@ -35,6 +35,11 @@ def job_of(cluster):
     return output_of(cluster.run("squeue --noheader --format=%A")).split()[0]
 
 
+def one_is_stopped(cluster):
+    stats = [Path(f"/proc/{pid}/stat").read_text() for pid in cluster.processes("straggler")]
+    return any(stat.rpartition(")")[2].split()[0] == "T" for stat in stats)
+
+
 def settled_status(cluster, operand, waiters):
     """Once so many ranks have waited for a while."""
     steps = []
@@ -89,6 +94,8 @@ def test_the_deadline_blames_members_only_and_spares_other_communicators(cluster
 def test_status_shows_who_is_missing_and_disturbs_nothing(cluster, straggler, how, state):
     with held(cluster, straggler, f"world {how} 5") as srun:
         job = job_of(cluster)
+        # On a busy machine the calls before the stop may be slow too.
+        wait_until(lambda: state != "stopped" or one_is_stopped(cluster), "rank 5 to stop")
         [step] = settled_status(cluster, job, 7)
         text = output_of(cluster.run(f"gcoll status {job}.0"))
         pids = cluster.processes("straggler", "n3")
