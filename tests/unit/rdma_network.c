@@ -387,6 +387,16 @@ void network_reset(int node)
     }
 }
 
+void network_forget_sends(void)
+{
+    static struct operations forgotten = TAILQ_HEAD_INITIALIZER(forgotten);
+    struct queue_pair *each;
+
+    LIST_FOREACH (each, &existing, others)
+        if (!network.reliable_connections)
+            TAILQ_CONCAT(&forgotten, &each->posted, others);
+}
+
 void network_start(uint64_t seed, bool reliable_connections)
 {
     network = (struct network){

@@ -56,5 +56,8 @@ void network_step(void);
 /* Fails or empties one of the node's connections. */
 void network_reset(int node);
 
+/* The posted sends never end, as when a connection of ofi_rxm is reset. No effect on verbs. */
+void network_forget_sends(void);
+
 /* Whether a NIC of the node would interrupt its sleep. */
 bool network_wakes(int node);

@@ -53,7 +53,7 @@ static void fault_cause(int rails)
 {
     int node = roll(ranks.count), ms = dice_magnitude(&network.dice, 12);
 
-    switch (roll(6)) {
+    switch (roll(7)) {
     case 0:
         ranks.ip_dead_until_ms = network.now_ms + ms;
         break;
@@ -63,6 +63,9 @@ static void fault_cause(int rails)
     case 2:
     case 3:
         port_kill(node, roll(rails), ms);
+        break;
+    case 4:
+        network_forget_sends();
         break;
     default:
         network_reset(node);
@@ -157,6 +160,28 @@ static void only_rail_has_an_outage(void)
         exchange(0, 1, 100, 500);
     port_kill(roll(2), 0, PEER_TIMEOUT_MS - 1000);
     exchange(0, 1, MIB, PEER_TIMEOUT_MS + 5000);
+}
+
+/* Sends that never end must neither keep their lane closed, nor use up the journal's budget. */
+static void provider_forgets_sends(void)
+{
+    int rails = 1 + roll(2);
+
+    start_alike(2, rails, bit(rails) - 1);
+    for (int round = 0; round < 16; round++) {
+        size_t before = network.ports[0][0].carried_bytes;
+
+        exchange(0, 1, MIB, 500);
+        REQUIRE(network.ports[0][0].carried_bytes > before + MIB / 8);
+        letter_send(0, 1, 2 * MIB, false, false);
+        letter_send(1, 0, 2 * MIB, false, false);
+        ranks_run_for(10);
+        network_forget_sends();
+        port_kill(roll(2), 0, 3000);
+        ranks_finish(3000 + STALL_MS);
+        for (int i = 0; i < 20; i++, ranks_run_for(500))
+            exchange(0, 1, 100, STALL_MS);
+    }
 }
 
 static void sender_leaves_after_its_rail_died(void)
@@ -379,6 +404,7 @@ int main(int argc, char **argv)
         PROPERTY(random_faults, 60),
         PROPERTY(rail_dies_and_returns, 20),
         PROPERTY(only_rail_has_an_outage, 8),
+        PROPERTY(provider_forgets_sends, 8),
         PROPERTY(sender_leaves_after_its_rail_died, 8),
         PROPERTY(peer_computes_for_long, 8),
         PROPERTY(rail_dies_without_ip, 8),

@@ -38,7 +38,7 @@ struct connection {
     struct lane *lane; /* NULL once it is disconnected */
     struct rail *rail;
     int posted;
-    const struct lane *former_lane;
+    const struct lane *attempt_of; /* if it was disconnected before it was up */
     int64_t disconnected_ms;
     TAILQ_ENTRY(connection) others;
 };

@@ -5,6 +5,7 @@
  * its own address. The higher generation always wins, and two greetings of one generation that
  * cross serve as each other's answer. The lane is up once a probe has crossed it each way. */
 #include <errno.h>
+#include <sys/param.h>
 
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
@@ -13,6 +14,7 @@
 enum {
     RETRY_MS = 250, /* for each failure so far, but the first */
     MAX_FAILURES = 9,
+    MAX_PAUSE_MS = 600000,
     /* A connect to a dead RoCE port blocks, so it is tried for only this fraction of the time. */
     BLOCKED_DIVISOR = 32,
     /* A NIC reports the receives that a connection had taken only a moment after it has closed. */
@@ -58,7 +60,7 @@ void lane_disconnect(struct lane *lane)
         return;
     fabric->driver->disconnect(connection);
     connection->lane = NULL;
-    connection->former_lane = lane;
+    connection->attempt_of = lane->state == LANE_UP ? NULL : lane;
     connection->disconnected_ms = clock_ms();
     TAILQ_INSERT_TAIL(&fabric->disconnected, connection, others);
     fabric->connections--;
@@ -260,15 +262,21 @@ static void lane_greet(struct lane *lane)
         note_send(lane->endpoint, RELAY_HELLO, lane, &own, sizeof(own));
 }
 
-/* While a provider still holds what was posted before, more probes would only pile up behind it. */
-static bool lane_is_clogged(const struct lane *lane)
+/* While a provider holds the probes of earlier attempts, more would only pile up behind them. But
+ * it may never end a send whose connection was reset, so each such attempt only doubles the pause.
+ * A pair without any lane gives up at the peer timeout, which bounds its probes. */
+static bool lane_may_retry(const struct lane *lane)
 {
     const struct connection *each;
+    int64_t retry_ms = lane->retry_ms, pause_ms = RETRY_MS;
 
-    TAILQ_FOREACH (each, &lane->endpoint->fabric->disconnected, others)
-        if (each->posted > 0 && each->former_lane == lane)
-            return true;
-    return false;
+    TAILQ_FOREACH (each, &lane->endpoint->fabric->disconnected, others) {
+        if (each->posted > 0 && each->attempt_of == lane && lane->endpoint->sequences[0].lane) {
+            pause_ms = MIN(2 * pause_ms, MAX_PAUSE_MS);
+            retry_ms = MAX(retry_ms, each->disconnected_ms + pause_ms);
+        }
+    }
+    return clock_ms() >= retry_ms;
 }
 
 static bool lane_is_doubtful(const struct lane *lane, uint64_t down)
@@ -306,8 +314,7 @@ void lanes_open(struct fabric_endpoint *endpoint)
                       (!hopeful && !(has_fresh_spare && lane_is_doubtful(lane, down)));
 
         if (lane->asked ||
-            (wanted && !lane->connection &&
-             (!lane->failures || (clock_ms() >= lane->retry_ms && !lane_is_clogged(lane)))))
+            (wanted && !lane->connection && (!lane->failures || lane_may_retry(lane))))
             lane_greet(lane);
         hopeful |= lane->state == LANE_UP || (lane->connection && !lane_is_doubtful(lane, down));
     }

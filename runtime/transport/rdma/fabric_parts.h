@@ -253,7 +253,7 @@ struct fabric {
 
     int journal_fd;
     struct chunk *chunks, *chunk; /* all, and the one that is being cut */
-    size_t chunk_count, slot_bytes_taken, slot_budget;
+    size_t chunk_count, recorded_bytes, slot_budget;
     uint64_t last_serial;
     TAILQ_HEAD(, packet) free_slots[SLOT_CLASSES];
 
@@ -361,7 +361,7 @@ struct packet *slot_take(struct fabric *fabric, size_t payload_bytes);
 struct region *slot_region(const struct packet *packet, const struct rail *rail);
 void slot_give(struct fabric *fabric, struct packet *packet);
 void slot_record(struct fabric *fabric, struct packet *packet, int rank);
-void slot_erase(struct packet *packet);
+void slot_erase(struct fabric *fabric, struct packet *packet);
 
 /* fabric_send.c */
 bool fabric_send(struct endpoint *endpoint, struct outgoing *outgoing);

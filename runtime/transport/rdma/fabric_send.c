@@ -143,7 +143,7 @@ bool packet_send(struct sequence *sequence, enum packet_kind kind, const void *h
         memcpy((char *)(packet->header + 1) + head_bytes, payload, payload_bytes);
     sequence->sent++;
     sequence->unconfirmed_bytes += packet->bytes;
-    sequence->urged = fabric->slot_bytes_taken > fabric->slot_budget / 2 ||
+    sequence->urged = fabric->recorded_bytes + packet->bytes > fabric->slot_budget / 2 ||
                       (lane->share && payload_bytes > SHORT_PAYLOAD_BYTES &&
                        sequence->sent - sequence->confirmed >= share_of(lane) / 2);
     packet->header->urgent = sequence->urged;
@@ -187,7 +187,7 @@ static bool signal_send(struct sequence *sequence, struct lane *lane, enum packe
 /* Takes the packet out of its sequence and the journal. */
 static void packet_forget(struct sequence *sequence, struct packet *packet)
 {
-    slot_erase(packet);
+    slot_erase(sequence->endpoint->fabric, packet);
     TAILQ_REMOVE(&sequence->packets, packet, others);
     packet->sequence = NULL;
     packet->owner = NULL;
@@ -258,7 +258,7 @@ static ptrdiff_t sequence_room(const struct sequence *sequence, size_t wanted)
         return -1;
     size_t limit = lane->connection->rail->nic->fragment_bytes;
     size_t bytes = wanted < limit ? wanted : limit;
-    bool over_budget = fabric->slot_bytes_taken + bytes > fabric->slot_budget;
+    bool over_budget = fabric->recorded_bytes + bytes > fabric->slot_budget;
 
     if ((over_budget || (bytes > SHORT_PAYLOAD_BYTES && in_flight >= share_of(lane))) &&
         in_flight > 0 && sequence->urged)

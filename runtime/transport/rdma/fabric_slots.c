@@ -122,14 +122,12 @@ struct packet *slot_take(struct fabric *fabric, size_t payload_bytes)
     else if (!(packet = slot_cut(fabric, class)))
         return NULL;
     packet->chunk->taken++;
-    fabric->slot_bytes_taken += class_bytes(class);
     return packet;
 }
 
 void slot_give(struct fabric *fabric, struct packet *packet)
 {
     packet->chunk->taken--;
-    fabric->slot_bytes_taken -= class_bytes(packet->class);
     TAILQ_INSERT_HEAD(&fabric->free_slots[packet->class], packet, others);
 }
 
@@ -148,6 +146,7 @@ void slot_record(struct fabric *fabric, struct packet *packet, int rank)
 {
     struct journal_entry *entry = packet->entry;
 
+    fabric->recorded_bytes += class_bytes(packet->class);
     entry->bytes = (uint32_t)packet->bytes;
     entry->rank = rank;
     entry->sequence = packet->header->sequence;
@@ -155,8 +154,10 @@ void slot_record(struct fabric *fabric, struct packet *packet, int rank)
     atomic_store_explicit(&entry->serial, ++fabric->last_serial, memory_order_release);
 }
 
-void slot_erase(struct packet *packet)
+/* A provider may hold the slot for ever, so it counts against the budget only up to here. */
+void slot_erase(struct fabric *fabric, struct packet *packet)
 {
+    fabric->recorded_bytes -= class_bytes(packet->class);
     /* Before any later store fills the slot anew. */
     atomic_store_explicit(&packet->entry->serial, 0, memory_order_relaxed);
     atomic_thread_fence(memory_order_release);
