@@ -20,18 +20,19 @@ _SECONDS = 6
 _SOURCE = Path(__file__).parent.parent / "system/programs/steady.c"
 
 
-def failover(harness: Harness) -> None:
+def failover(harness: Harness, transport: str = "tcp") -> None:
     """8 MiB allreduce on 4 nodes with 4 rails of 200 Mbit/s, of which one fails on one node"""
     if GCOLL not in harness.libraries or not harness.selection.wants(_LAYOUT):
         return
     program = harness.build / "steady"
     flags = [*harness.libraries[GCOLL].flags, "-lm"]
     subprocess.run(["cc", "-O2", "-D_GNU_SOURCE", "-o", program, _SOURCE, *flags], check=True)
+    command = [f"--gcoll-transport={transport}", str(program), str(_BYTES // 4), "0"]
     runs: dict[str, list[list[float]]] = {}
     for fault in harness.turns(["none", *faults.PORT_FAULTS]):
         # A wrong MTU leaves the rail's offloads switched off, so no cluster is used twice.
         with harness.cluster(_LAYOUT, **_NETWORK) as cluster:
-            runs.setdefault(fault, []).append(_calls(harness, cluster, program, fault))
+            runs.setdefault(fault, []).append(_calls(harness, cluster, command, fault))
     usual = statistics.median(statistics.mean(calls) for calls in runs.pop("none"))
     harness.report.row("three rails from the launch on", _BYTES / usual / 1e6, "MB/s", None)
     for fault, each in runs.items():
@@ -41,11 +42,16 @@ def failover(harness: Harness) -> None:
         harness.report.row(f"{fault}: rate over three rails'", usual / later, "x", at_least(0.9))
 
 
-def _calls(harness: Harness, cluster: Cluster, program: Path, fault: str) -> list[float]:
+def failover_ofi(harness: Harness) -> None:
+    """as `failover`, over libfabric's tcp provider"""
+    failover(harness, "ofi:tcp")
+
+
+def _calls(harness: Harness, cluster: Cluster, command: list[str], fault: str) -> list[float]:
     """The seconds of each call that ended after the fault."""
     log, rail = cluster.work / "calls", cluster.rails["rail2"]
     options = ["--gcoll-rails=^rail2"] if fault == "none" else ["--gcoll"]
-    with cluster.start([*srun(_LAYOUT), *options, program, _BYTES // 4, 0]) as process:
+    with cluster.start([*srun(_LAYOUT), *options, *command]) as process:
         wait_until(lambda: log.exists() and log.read_text().count("\n") > 4, "the first calls")
         time.sleep(0.05)
         began = time.monotonic()
