@@ -25,6 +25,8 @@ def test_an_alltoall_with_more_pairs_than_files(tight_cluster, build):
 
 
 @pytest.mark.slow
-def test_every_collective_on_8_nodes_of_16_ranks(tight_cluster, build):
-    command = f"srun --gcoll -N8 --ntasks-per-node=16 {build('every_collective')} all 8 2000 65536"
+@pytest.mark.parametrize("transport", ["tcp", "ofi:tcp"])
+def test_every_collective_on_8_nodes_of_16_ranks(tight_cluster, build, transport):
+    options = f"--gcoll-transport={transport} -N8 --ntasks-per-node=16"
+    command = f"srun {options} {build('every_collective')} all 8 2000 65536"
     assert_right(tight_cluster.run(command, timeout=400), 128)

@@ -150,6 +150,7 @@ static void lane_hear(struct lane *lane, const struct packet_header *header, siz
         lane_owe(lane, PACKET_PONG);
     if (lane->state == LANE_UP)
         return;
+    lane->refused = false;
     /* A probe may overtake what its sender said through the agents. */
     lane_probe(lane);
     if (lane->echoed && lane->arrived)

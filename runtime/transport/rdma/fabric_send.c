@@ -381,8 +381,12 @@ static void sequence_acknowledge(struct sequence *sequence)
         sequence_note_acked(sequence);
 }
 
+/* A provider dials anew for each probe that it refuses. That would slow the lanes that work, so the
+ * next attempt waits for the next check, or for a packet on the lane. */
 static void lane_pay(struct lane *lane)
 {
+    if (lane->refused && lane->failures && lane->endpoint->sequences[0].lane)
+        return;
     while (lane->owed) {
         enum packet_kind kind = __builtin_ctz(lane->owed);
 

@@ -34,6 +34,7 @@ static bool lane_check(struct lane *lane)
     bool stalled = waits && !lane->moved;
 
     lane->moved = !waits;
+    lane->refused &= lane->state == LANE_UP;
     lane->strikes = stalled ? lane->strikes + lane->endpoint->answered : 0;
     if (lane->strikes >= (lane->state == LANE_UP ? UP_STRIKES : PROBING_STRIKES))
         lane_fail(lane, "it is silent");
