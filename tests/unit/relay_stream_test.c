@@ -41,7 +41,13 @@ static struct agent {
     uint32_t sent[NODES], received[NODES];
     int dead_rail, undeliverable;
     bool finished;
-} agents[SEEDS][NODES], *nodes;
+} agents[SEEDS + 1][NODES], *nodes;
+
+/* While its timer is set, the latest connection passes through this, at 400 kB/s each way. */
+static struct {
+    struct timer timer;
+    int ends[2];
+} slow_link;
 
 static uint64_t dice;
 static char data[20000];
@@ -78,6 +84,28 @@ void dial_cancel(struct dial *dial)
     }
 }
 
+static void slow_link_advance(struct timer *timer)
+{
+    char piece[4000];
+
+    for (int i = 0; i < 2; i++) {
+        ssize_t bytes = recv(slow_link.ends[i], piece, sizeof(piece), 0);
+
+        if (bytes > 0)
+            send(slow_link.ends[!i], piece, bytes, MSG_NOSIGNAL);
+    }
+    timer_set(timer, 10);
+}
+
+/* Returns the descriptor that takes the place of `fd`. */
+static int slow_link_insert(int fd)
+{
+    for (int i = 0; i < 2; i++)
+        close(slow_link.ends[i]);
+    slow_link.ends[0] = fd;
+    return socket_pair(&slow_link.ends[1]);
+}
+
 static void dial_advance(struct timer *timer)
 {
     struct dial *dial = container_of(timer, struct dial, timer), copy = *dial;
@@ -96,6 +124,7 @@ static void dial_advance(struct timer *timer)
     dial_cancel(dial);
     if (reply == REPLY_ACCEPTED) {
         last_fd = fd = socket_pair(&other);
+        other = slow_link.timer.at_ms ? slow_link_insert(other) : other;
         service->adopt(service->context, &copy.hello, other);
     }
     copy.done(copy.context, fd, reply);
@@ -182,8 +211,6 @@ static void agents_start(struct loop *loop)
 static void records_arrive_once_and_in_order(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < sizeof(data); i++)
-        data[i] = (char)id_derive(0, i);
     for (int seed = 0; seed < SEEDS; seed++) {
         dice = seed;
         nodes = agents[seed];
@@ -210,9 +237,31 @@ static void records_arrive_once_and_in_order(void **state)
     }
 }
 
+/* Each agent's acknowledgements wait for seconds behind its own records. */
+static void long_backlogs_cross_on_a_slow_link(void **state)
+{
+    (void)state;
+    nodes = agents[SEEDS];
+    agents_start(loop_reset());
+    slow_link.timer = (struct timer){ nodes->step.loop, .due = slow_link_advance };
+    slow_link.ends[0] = slow_link.ends[1] = -1;
+    timer_set(&slow_link.timer, 0);
+    for (int i = 0; i < 2 * RECORDS; i++) {
+        record_send(0, 1);
+        record_send(1, 0);
+    }
+    while (!loop_step())
+        continue;
+    assert_int_equal(nodes[0].received[1], 2 * RECORDS);
+    assert_int_equal(nodes[1].received[0], 2 * RECORDS);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(records_arrive_once_and_in_order) };
+    const struct CMUnitTest tests[] = { cmocka_unit_test(records_arrive_once_and_in_order),
+                                        cmocka_unit_test(long_backlogs_cross_on_a_slow_link) };
 
+    for (size_t i = 0; i < sizeof(data); i++)
+        data[i] = (char)id_derive(0, i);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
@@ -175,10 +176,13 @@ static void fabric_link_changed(struct endpoint *base, const struct message *mes
 {
     struct fabric_endpoint *endpoint = (struct fabric_endpoint *)base;
 
-    if (link_get(endpoint))
+    if (link_get(endpoint)) {
         endpoint->link->ops->link_changed(endpoint->link, message, fd);
-    else
-        endpoint_break(endpoint, "out of memory");
+        return;
+    }
+    if (fd >= 0)
+        close(fd);
+    endpoint_break(endpoint, "out of memory");
 }
 
 static const struct endpoint_ops endpoint_ops = { .send = fabric_send,

@@ -130,6 +130,9 @@ static void stream_record(struct wire *wire, uint32_t kind, void *data, size_t b
         return;
     if (!stream->ack.at_ms)
         timer_set(&stream->ack, ACK_MS);
+    /* The other's acknowledgements may wait behind many more of its records. */
+    if (!STAILQ_EMPTY(&stream->unacked) && !stream->is_lost)
+        timer_set(&stream->check, patience_of(stream));
     if (record->number != stream->received)
         return;
     stream->received++;
