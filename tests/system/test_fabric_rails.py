@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from pathlib import Path
 
 import pytest
 from cluster import faults, wait_until
@@ -42,7 +43,7 @@ def agents_cut_off(cluster):
         listeners = agent_sockets(cluster, node, "listening")
         ports = ",".join(own.rsplit(":", 1)[1] for own, _ in listeners)
         chains = "".join(
-            f"chain {hook} {{ type filter hook {hook} priority 0; tcp {end} {{ {ports} }} drop; }}; "
+            f"chain {end}s {{ type filter hook {hook} priority 0; tcp {end} {{{ports}}} drop; }}; "
             for hook, end in (("input", "dport"), ("postrouting", "sport"))
         )
         if ports:
@@ -107,6 +108,19 @@ def test_an_outage_of_the_only_rail_is_survived(railed, steady, fault):
         job.await_calls()
         job.end(2)
     assert 3 < job.longest_call() < 3.5 + MAX_STALL
+
+
+def test_resets_leave_no_packets_with_the_provider(railed, steady):
+    """The journal would grow by each send that never ends. One window takes less than 1 MiB."""
+    with job_of(railed, [OFI, steady, "500000", "0"], nodes=2, rails="rail0") as job:
+        for _ in range(6):
+            job.await_calls(2)
+            with faults.reset(railed.rails["rail0"], "n2"):
+                time.sleep(0.1)
+        job.await_calls(2)
+        for pid in railed.processes("steady"):
+            assert 1 <= Path(f"/proc/{pid}/maps").read_text().count("gcoll-journal") <= 2
+        job.end(2)
 
 
 @pytest.mark.parametrize("sender", ["computes", "exits"])

@@ -19,8 +19,8 @@ class Job:
     def __init__(self, guests, program, options="", timeout=30):
         self.guests, self.directory = guests, fresh_directory(guests)
         srun = f"srun --gcoll-transport=verbs -N2 {options} {program}"
-        script = f"cd {self.directory}; ({srun} >output 2>errors; echo $? >status) >/dev/null 2>&1 &"
-        guests.run(f"setsid sh -c '{script}'", env={"GCOLL_PEER_TIMEOUT": str(timeout)})
+        script = f"cd {self.directory}; ({srun} >output 2>errors; echo $? >status) >/dev/null 2>&1"
+        guests.run(f"setsid sh -c '{script} &'", env={"GCOLL_PEER_TIMEOUT": str(timeout)})
 
     def read(self, name):
         path = self.directory / name

@@ -10,8 +10,9 @@ enum {
     MIN_STRIPED_BYTES = 32 << 10,
     /* With no more than this in flight, a provider has no reason to queue a short packet. */
     INJECT_BACKLOG_BYTES = 32 << 10,
-    /* More than any MTU, so that a lane that loses only long packets stays closed. */
-    LONG_PROBE_BYTES = 16 << 10,
+    /* More than any MTU, so that a lane that loses only long packets stays closed. It must fit
+     * every module's packet. */
+    LONG_PROBE_BYTES = 12 << 10,
 };
 
 void outgoing_part_left(struct outgoing **owner)

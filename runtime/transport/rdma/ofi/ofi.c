@@ -19,6 +19,9 @@ enum {
     /* Beyond 64 KiB, EFA's provider holds a receive until the sender's next poll. A few senders
      * that compute or have died would then take all receives from the other peers. */
     EFA_FRAGMENT_BYTES = 32 << 10,
+    /* Beyond a packet of 16 KiB, ofi_rxm does not survive the end of a connection: it may crash in
+     * a rendezvous, and it never ends some sends and receives. */
+    RXM_FRAGMENT_BYTES = (16 << 10) - 128,
     RECEIVE_BYTES = 2 << 20,
     /* Below every provider's threshold for a rendezvous of its own. */
     INJECT_BYTES = 2048,
@@ -138,9 +141,11 @@ static int info_find(struct ofi_nic *nic, const struct table_port *port, const c
 
 static int endpoint_open(struct ofi_nic *nic, struct error *error)
 {
-    bool efa = strcasecmp(nic->info->fabric_attr->prov_name, "efa") == 0;
+    const char *provider = nic->info->fabric_attr->prov_name;
 
-    nic->nic.fragment_bytes = efa ? EFA_FRAGMENT_BYTES : FRAGMENT_BYTES;
+    nic->nic.fragment_bytes = strcasecmp(provider, "efa") == 0  ? EFA_FRAGMENT_BYTES
+                              : strcasestr(provider, "ofi_rxm") ? RXM_FRAGMENT_BYTES
+                                                                : FRAGMENT_BYTES;
     nic->nic.receive_count = (int)(RECEIVE_BYTES / nic->nic.fragment_bytes);
     struct fi_av_attr addresses = { .type = nic->info->domain_attr->av_type };
     /* A wait object would cost every message a system call, and not every provider has one. */
