@@ -100,15 +100,19 @@ static void agent_ready(struct watcher *watcher, uint32_t events)
 }
 
 /* Checks the descriptors first: the program may have opened a socket under the same number. */
-static void local_ring(struct context *context, int local)
+static bool local_ring(struct context *context, int local)
 {
     const struct doorbell *doorbell = &shared_state(context->memory, local)->doorbell;
 
-    if (agent_client_check(context) && doorbell_ring(context->progress.doorbell_fd, doorbell) < 0)
-        failure_everywhere(context, GCOLL_ERR_SYSTEM,
-                           "%s cannot wake a rank of its node (%s); check the node's memory and "
-                           "`ulimit -n`",
-                           own_name(context), strerror(errno));
+    if (!agent_client_check(context))
+        return false;
+    if (doorbell_ring(context->progress.doorbell_fd, doorbell) == 0)
+        return true;
+    failure_everywhere(context, GCOLL_ERR_SYSTEM,
+                       "%s cannot wake a rank of its node (%s); check the node's memory and "
+                       "`ulimit -n`",
+                       own_name(context), strerror(errno));
+    return false;
 }
 
 int rank_open(struct context *context, const struct step_table *table, int rank, void *memory)

@@ -131,8 +131,8 @@ struct transport_host {
     void (*broken)(struct context *context, int rank, const char *cause);
     /* Sends the agent a message, with a descriptor unless `fd` is -1. */
     void (*tell_agent)(struct context *context, struct message *message, int fd);
-    /* Wakes the rank of this node with that local number. */
-    void (*ring)(struct context *context, int local);
+    /* Wakes the rank of this node with that local number. False if it could not. */
+    bool (*ring)(struct context *context, int local);
     /* Runs the watchers that are ready. True if there was one. */
     bool (*poll_watchers)(struct context *context);
 };

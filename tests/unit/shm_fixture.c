@@ -43,10 +43,11 @@ static void deliver(const struct transport_host *host, int rank, const struct fr
     }
 }
 
-static void ring(struct context *context, int local)
+static bool ring(struct context *context, int local)
 {
     /* Relaxed, so that it hides no missing order from ThreadSanitizer. */
     atomic_fetch_add_explicit(&((struct node *)context)->rings[local], 1, memory_order_relaxed);
+    return true;
 }
 
 static void *shared_map(size_t bytes)

@@ -266,6 +266,25 @@ static void a_writer_without_room_rings_in_place_of_those_that_stopped(void **st
     node_close(node);
 }
 
+static bool ring_fail(struct context *context, int local)
+{
+    (void)context, (void)local;
+    return false;
+}
+
+static void a_writer_that_cannot_ring_leaves_it_to_the_next(void **state)
+{
+    struct node *node = node_open(3, 3);
+
+    (void)state;
+    node->ranks[1].host.ring = ring_fail;
+    assert_int_equal(receiver_drain(node), -1);
+    send_start(&node->ranks[1], 8, NULL);
+    send_start(&node->ranks[2], 8, NULL);
+    assert_int_equal(node->rings[0], 1);
+    node_close(node);
+}
+
 static void a_blocked_writer_is_rung_when_there_is_room(void **state)
 {
     struct node *node = node_open(64, 64);
@@ -343,6 +362,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_writer_may_stop_or_die_at_any_instruction),
         cmocka_unit_test(stopped_writers_that_want_more_than_the_inbox_leave_room),
         cmocka_unit_test(a_writer_without_room_rings_in_place_of_those_that_stopped),
+        cmocka_unit_test(a_writer_that_cannot_ring_leaves_it_to_the_next),
         cmocka_unit_test(a_blocked_writer_is_rung_when_there_is_room),
         cmocka_unit_test(racing_writers_that_pause_at_random_stay_in_order),
     };

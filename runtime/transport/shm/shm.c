@@ -168,11 +168,9 @@ static void owner_wake(struct shm_endpoint *to)
 {
     uint64_t sleep = atomic_load(&to->inbox->sleep);
 
-    if (!sleep)
-        return;
-    to->shm->host->ring(to->shm->host->context, to->local);
-    /* Only now may other writers spare themselves the ring. */
-    atomic_compare_exchange_strong(&to->inbox->sleep, &sleep, 0);
+    /* Only after a ring that has worked may other writers spare themselves theirs. */
+    if (sleep && to->shm->host->ring(to->shm->host->context, to->local))
+        atomic_compare_exchange_strong(&to->inbox->sleep, &sleep, 0);
 }
 
 /* False if some of the message found no room. */
