@@ -164,14 +164,15 @@ static const struct algorithm *algorithm_choose(const struct shape *shape,
     return built_in_choose(shape, bytes);
 }
 
-static size_t segment_bytes(const struct shape *shape, const struct algorithm *algorithm, int rails)
+static size_t segment_bytes(const struct shape *shape, const struct algorithm *algorithm,
+                            const struct selection *selection)
 {
     const struct layout *layout = shape->layout;
     size_t bytes = layout->networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES;
 
     /* A rank that has several rails to itself stripes each message over them. */
-    if (layout->networked && rails > layout->max_local)
-        bytes *= size_min(rails / layout->max_local, 4);
+    if (layout->networked && selection->rails > selection->node_ranks)
+        bytes *= size_min(selection->rails / selection->node_ranks, 4);
     int pieces = algorithm->pieces ? algorithm->pieces(layout) : 1;
     size_t full = algorithm->full_segment ? algorithm->full_segment(layout, pieces) : 0;
 
@@ -245,7 +246,7 @@ struct choice choice_make(const struct shape *shape, const struct selection *sel
         return choice_cut(shape, &point_to_point, shape->count, 1, 1);
     const struct algorithm *algorithm = algorithm_choose(shape, selection);
     int executors = executors_of(shape->layout);
-    size_t body = segment_bytes(shape, algorithm, selection->rails) / shape->element_bytes;
+    size_t body = segment_bytes(shape, algorithm, selection) / shape->element_bytes;
     bool has_bundled_head = shape->in.counts && algorithm->bundles;
 
     if (has_bundled_head && !pairs_fit(shape->layout))

@@ -17,6 +17,7 @@ struct selection {
     const struct preference *preferences; /* the first that fits beats the built-in rules */
     int preference_count;
     bool oversubscribed; /* nodes may differ, as this changes no message */
+    int node_ranks; /* the most that share a node's rails, also from outside the communicator */
 };
 
 /* Every block is cut into a head and a body. The head is one segment, unless the ranks of an

@@ -41,15 +41,22 @@ struct extremes {
 
 static struct extremes extremes_of(const struct gcoll_comm *comm)
 {
+    const struct step_table *table = comm->context->table;
+    const struct table_fabric *fabric = table_fabric(table);
     const struct layout *layout = &comm->layout;
     struct extremes found = { layout->networked ? MAX_RAILS : 0, 1, 1 };
 
     for (int i = 0; i < layout->nodes && layout->networked; i++) {
         int rank = comm_world_rank(comm, layout_rank_at(layout, layout->node_start[i]));
-        const struct table_node *node = table_node_of(comm->context->table, rank);
+        const struct table_node *node = table_node_of(table, rank);
         int rails = bits_count(node->rails);
 
         found.fewest_rails = int_min(found.fewest_rails, rails);
+        if (fabric) {
+            int lanes = bits_count(fabric->rails[table->rank_count + (node - table_nodes(table))]);
+
+            rails = lanes > rails ? lanes : rails;
+        }
         found.most_rails = rails > found.most_rails ? rails : found.most_rails;
         found.most_ranks =
             (int)node->count > found.most_ranks ? (int)node->count : found.most_ranks;
@@ -57,8 +64,8 @@ static struct extremes extremes_of(const struct gcoll_comm *comm)
     return found;
 }
 
-/* A pair may have a link on every rail. The communicator gets its ranks' share of the node's
- * budget, because the other ranks may be in communicators like it. */
+/* A pair may have a link, or a queue pair, on every rail. The communicator gets its ranks' share of
+ * the node's budget, because the other ranks may be in communicators like it. */
 static int pair_budget(const struct gcoll_comm *comm, struct extremes extremes)
 {
     uint32_t pairs = comm->context->table->link_budget / extremes.most_rails;
@@ -107,6 +114,7 @@ int selection_make(struct gcoll_comm *comm, const char *forced)
     }
     layout_set_budget(&comm->layout, pair_budget(comm, extremes));
     free((void *)comm->selection.preferences);
-    comm->selection = (struct selection){ rails, preferences, count, context->oversubscribed };
+    comm->selection = (struct selection){ rails, preferences, count, context->oversubscribed,
+                                          extremes.most_ranks };
     return GCOLL_OK;
 }

@@ -6,7 +6,7 @@
 
 /* A pool frees what it keeps before it grows beyond this, with the buffers that are in use. */
 enum {
-    POOL_BYTES = 16 << 20
+    POOL_BYTES = 14 << 20
 };
 
 /* A zeroed pool is empty. */

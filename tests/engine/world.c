@@ -316,7 +316,7 @@ static void algorithms_force(struct step_table *table)
 }
 
 /* With a small window, even short messages run out of credit and go by rendezvous. */
-static void windows_shrink(size_t window)
+static void windows_shrink(size_t window, bool reserves)
 {
     for (int from = 0; from < world.size; from++) {
         for (int to = 0; to < world.size; to++) {
@@ -324,6 +324,7 @@ static void windows_shrink(size_t window)
 
             assert(peer);
             peer->credit = peer->window = window;
+            peer->reserved = reserves ? window / 2 : 0;
         }
     }
 }
@@ -360,7 +361,7 @@ struct world *world_create(int nodes, int per_node, uint64_t seed)
     agents_create(world.table, id_derive(dice, 2), agent_tell);
     world.network = network_create(world.contexts, world.size, id_derive(dice, 1));
     if (!dice_one_in(&dice, 3))
-        windows_shrink((size_t)512 << dice_below(&dice, 9));
+        windows_shrink((size_t)512 << dice_below(&dice, 9), seed % 2);
     return &world;
 }
 

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -73,6 +74,13 @@ static struct sim_case case_draw(const struct algorithm *algorithm, enum collect
     };
 }
 
+/* The cost grows with the square of the size. So most sizes take the layouts in turn, unless
+ * SCALE_FULL is set. */
+static bool takes_every_layout(int size)
+{
+    return size <= 34 || abs(size - 64) <= 1 || abs(size - 128) <= 1 || getenv("SCALE_FULL");
+}
+
 static void every_algorithm_is_right_at_every_small_size(void **state)
 {
     (void)state;
@@ -82,7 +90,9 @@ static void every_algorithm_is_right_at_every_small_size(void **state)
                  size <= EVERY_SIZE_UP_TO && collective_family(collective) == (*each)->collective;
                  size++)
                 for (int layout = 0; layout < SIM_LAYOUTS; layout++)
-                    case_check(case_draw(*each, collective, size, layout));
+                    if (takes_every_layout(size) ||
+                        layout == (size + size / SIM_LAYOUTS) % SIM_LAYOUTS)
+                        case_check(case_draw(*each, collective, size, layout));
 }
 
 /* Algorithms over blocks move 17 million of them at 4,096 ranks, so each gets one of three sizes
@@ -201,7 +211,7 @@ static void scratch_does_not_grow_with_the_message(void **state)
         struct shape shape = { &layout, (*each)->collective, .count = (size_t)1 << 40,
                                .element_bytes = 4,
                                .partial_bytes = reduces((*each)->collective) ? 8 : 0 };
-        struct selection selection = { 4, &(struct preference){ *each, UINT64_MAX }, 1, false };
+        struct selection selection = { 4, &(struct preference){ *each, UINT64_MAX }, 1, false, 8 };
         struct choice choice = choice_make(&shape, &selection);
 
         assert_ptr_equal(choice.algorithm, *each);

@@ -1,10 +1,13 @@
 /* A sink for rounds that only counts. */
 #include "tests/sim/census.h"
 
+#include <sys/param.h>
+
 #include "algo/head.h"
 #include "tests/engine/context_fixture.h"
 
 enum {
+    MAX_EXECUTORS = 4,
     MAX_OPERATIONS = 2 * MAX_LOCAL_TASKS
 };
 
@@ -18,9 +21,10 @@ struct counter {
     const struct shape *shape;
     struct census census;
     bool *is_peer, *has_sent;
-    size_t staged;           /* in this round */
-    int count;               /* of the spans that its transfers use */
-    struct hull hulls[2][3]; /* round those, for sends and receives and by buffer */
+    size_t staged, outgoing;           /* in this round */
+    size_t outgoing_of[MAX_EXECUTORS]; /* in the fullest round of each executor's segment */
+    int count;                         /* of the spans that its transfers use */
+    struct hull hulls[2][3];           /* round those, for sends and receives and by buffer */
     struct span spans[MAX_OPERATIONS];
 };
 
@@ -77,8 +81,14 @@ static void transfer_count(struct counter *counter, int peer, const struct span 
 
 static void send_count(struct round *round, int peer, int label, const struct span *from)
 {
+    struct counter *counter = (struct counter *)round;
+    const struct layout *layout = counter->shape->layout;
+    int local = layout_position(layout, peer) - layout->node_start[layout->node];
+
     (void)label;
-    transfer_count((struct counter *)round, peer, from, false);
+    if (local < 0 || local >= layout_node_size(layout, layout->node))
+        counter->outgoing += from->count * element_bytes(counter->shape, from->buffer);
+    transfer_count(counter, peer, from, false);
 }
 
 static void recv_count(struct round *round, int peer, int label, const struct span *to,
@@ -120,19 +130,25 @@ static void check_ignore(struct round *round, const struct span *from, size_t co
 
 static void segment_count(struct counter *counter, size_t segment)
 {
+    struct census *census = &counter->census;
+    size_t *outgoing = &counter->outgoing_of[segment % census->choice.executors], in_flight = 0;
     struct schedule schedule;
 
-    choice_plan(&counter->census.choice, counter->shape, segment, &schedule);
+    *outgoing = 0;
+    choice_plan(&census->choice, counter->shape, segment, &schedule);
     for (const struct phase *phase = schedule.phases; phase < schedule.phases + schedule.count;
          phase++) {
         for (int k = 0; k < phase->rounds; k++) {
             memset(counter->hulls, 0, sizeof(counter->hulls));
-            counter->staged = counter->count = 0;
+            counter->staged = counter->outgoing = counter->count = 0;
             phase->round(phase, k, &counter->round);
-            if (counter->staged * counter->census.choice.executors > counter->census.staged)
-                counter->census.staged = counter->staged * counter->census.choice.executors;
+            census->staged = MAX(census->staged, counter->staged * census->choice.executors);
+            *outgoing = MAX(*outgoing, counter->outgoing);
         }
     }
+    for (int i = 0; i < census->choice.executors; i++)
+        in_flight += counter->outgoing_of[i];
+    census->outgoing = MAX(census->outgoing, in_flight);
 }
 
 struct census census_take(const struct gcoll_comm *comm, const struct shape *shape, bool *is_peer)
@@ -150,6 +166,8 @@ struct census census_take(const struct gcoll_comm *comm, const struct shape *sha
     counter.census = (struct census){ .choice = choice_make(shape, &comm->selection) };
     counter.census.scratch =
         pool_bytes(choice->scratch * scratch_element_bytes(shape) * choice->executors);
+    assert(choice->executors <= MAX_EXECUTORS);
+    memset(counter.outgoing_of, 0, sizeof(counter.outgoing_of));
     if (choice->voted_count) {
         votes_add(&votes, head_vote(shape));
         choice_extend_head(choice, shape, votes_result(&votes));

@@ -9,6 +9,7 @@ struct census {
     struct choice choice;
     size_t scratch, staged; /* over all executors, as the pool rounds them */
     size_t windows;         /* the first windows of all ranks that send to this one */
+    size_t outgoing;        /* to other nodes, in one round of each segment in flight */
     size_t reduced;         /* the messages that it reduces */
     long copies, messages;
 };

@@ -14,9 +14,12 @@
 
 #include "core/comm_make.h"
 #include "core/executor.h"
+#include "core/p2p/transfer_parts.h"
 #include "proto/table_check.h"
 #include "tests/engine/context_fixture.h"
 #include "tests/sim/census.h"
+#include "tests/sim/transport_memory.h"
+#include "util/bits.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -30,10 +33,11 @@ enum {
     DEBIAN_FILES = 131072, /* slurmd's limit */
     ROOT = 77,
     COMMS = 16,
+    PEERS = 1024,
 
     /* What a rank's memory is charged, beside the pool and what is measured. */
-    TRANSPORT_BYTES = 8 << 20,
-    STRUCTURE_BYTES = 7 << 19, /* the bound on what is measured */
+    UNACKNOWLEDGED_BYTES = 4 << 20, /* over TCP */
+    STRUCTURE_BYTES = 7 << 19,      /* the bound on what is measured */
     SPLIT_BYTES =
         16 * RANKS, /* the colors and keys in gcoll_comm_split(), and as much to sort them */
     RANK_BYTES = 32 << 20
@@ -50,7 +54,8 @@ static bool is_full(void)
     return getenv("SCALE_FULL");
 }
 
-/* Ranks are dealt to the nodes `plane` at a time. The context is rank 0's. */
+/* Ranks are dealt to the nodes `plane` at a time, and each is near one rail. The context is rank
+ * 0's. */
 static struct step step_open(int nodes, int per_node, int plane, int rails, uint32_t files)
 {
     struct step_table header = table_header(nodes * per_node, nodes, 0);
@@ -64,7 +69,8 @@ static struct step step_open(int nodes, int per_node, int plane, int rails, uint
     for (int rank = 0; rank < nodes * per_node; rank++) {
         int node = rank / plane % nodes, local = rank / plane / nodes * plane + rank % plane;
 
-        table_ranks(step.table)[rank] = (struct table_rank){ node, local, local, 1 };
+        table_ranks(step.table)[rank] =
+            (struct table_rank){ node, local, local, bit(local * rails / per_node) };
         table_order(step.table)[node * per_node + local] = rank;
     }
     assert_true(table_is_sound(step.table, header.bytes, 0));
@@ -130,12 +136,16 @@ static struct census trial_census(const gcoll_comm *comm, struct trial trial, in
     return census;
 }
 
-static int peers_count(const bool *is_peer, int size)
+/* Also adds the rails on which the rank meets them to `rails`. */
+static int peers_count(const gcoll_comm *comm, int rank, const bool *is_peer, uint64_t *rails)
 {
     int count = 0;
 
-    for (const bool *at = is_peer; (at = memchr(at, true, is_peer + size - at)); at++)
+    for (const bool *at = is_peer; (at = memchr(at, true, is_peer + comm->size - at)); at++) {
+        *rails |= table_pair_rails(comm->context->table, comm_world_rank(comm, rank),
+                                   comm_world_rank(comm, (int)(at - is_peer)));
         count++;
+    }
     return count;
 }
 
@@ -144,28 +154,36 @@ static size_t larger(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+static size_t transport_bytes(void)
+{
+    return larger(tcp_memory(PEERS, UNACKNOWLEDGED_BYTES), fabric_memory(PEERS, RAILS, 1));
+}
+
 static size_t rank_bytes(const struct step *step, const struct census *census)
 {
     size_t in_use = census->scratch + census->staged + census->windows + WINDOW_GROWTH_BYTES;
 
-    return larger(in_use, POOL_BYTES) + STRUCTURE_BYTES + SPLIT_BYTES + TRANSPORT_BYTES +
+    return larger(in_use, POOL_BYTES) + STRUCTURE_BYTES + SPLIT_BYTES + transport_bytes() +
            (shared_bytes(PER_NODE) + step->table->bytes) / PER_NODE;
 }
 
 static void trial_check(const struct step *step, const gcoll_comm *comm, struct trial trial)
 {
-    const int samples[] = {
-        trial.root, 0, comm->size / 2 + trial.root, comm->size - 1, trial.root + 1, comm->size / 3
-    };
+    const int samples[] = { trial.root, comm->size - 1, comm->size / 2 + trial.root,
+                            0,          trial.root + 1, comm->size / 3 };
     bool has_blocks = trial.collective > COLLECTIVE_ALLREDUCE;
     struct census worst = { 0 };
-    size_t links = 0, bytes = 0;
+    size_t links = 0, bytes = 0, nics = 0;
 
-    for (size_t i = 0; i < (is_full() ? COUNT_OF(samples) : 3); i++) {
+    for (size_t i = 0; i < (is_full() ? COUNT_OF(samples) : 4); i++) {
         bool *is_peer = zeroed(comm->size, sizeof(bool));
         struct census census = trial_census(comm, trial, samples[i], is_peer);
+        uint64_t rails = 0;
 
-        links = larger(links, (size_t)peers_count(is_peer, comm->size) * PER_NODE * RAILS);
+        links = larger(links,
+                       (size_t)peers_count(comm, samples[i], is_peer, &rails) * PER_NODE * RAILS);
+        nics = larger(nics, bits_count(rails));
+        worst.outgoing = larger(worst.outgoing, census.outgoing);
         bytes = larger(bytes, rank_bytes(step, &census));
         worst.choice = census.choice;
         worst.scratch = larger(worst.scratch, census.scratch);
@@ -174,10 +192,10 @@ static void trial_check(const struct step *step, const gcoll_comm *comm, struct 
         free(is_peer);
     }
     print_message("%-14s %10zu B%s %-18s %5zu segments, %5zu links, %4zu KiB scratch, %4zu KiB "
-                  "staged, %7ld copies, %.1f MiB\n",
+                  "staged, %5zu KiB outgoing, %7ld copies, %.1f MiB\n",
                   collective_name(trial.collective), trial.bytes, trial.halves ? "h" : " ",
                   worst.choice.algorithm->name, worst.choice.segments, links, worst.scratch / KIB,
-                  worst.staged / KIB, worst.copies, (double)bytes / MIB);
+                  worst.staged / KIB, worst.outgoing / KIB, worst.copies, (double)bytes / MIB);
     assert_in_range(links, 1, 16384);
     assert_in_range(links, 1, step->table->link_budget);
     /* Segments have at least 1 KiB of each block, or 256 KiB of a vector. An alltoallv has one more
@@ -191,6 +209,14 @@ static void trial_check(const struct step *step, const gcoll_comm *comm, struct 
     assert_in_range(worst.scratch, 0, 4 * MIB);
     assert_in_range(worst.staged, 0, 4 * MIB);
     assert_in_range(bytes, 0, RANK_BYTES);
+    /* What the transports are charged for, with the two exceptions of docs/limits.md. */
+    const struct algorithm *algorithm = worst.choice.algorithm;
+
+    assert_in_range(nics, 1,
+                    algorithm == &allgather_ring || algorithm == &reduce_scatter_ring ? 2 : 1);
+    assert_in_range(worst.outgoing, 0,
+                    algorithm == &broadcast_knomial && comm->size < RANKS ? 15 * MIB
+                                                                          : UNACKNOWLEDGED_BYTES);
 }
 
 static void collectives_check(const struct step *step, const gcoll_comm *comm)
@@ -215,6 +241,9 @@ static void whole_calls_on_the_world_stay_within_bounds(void **state)
     const int planes[] = { PER_NODE, 1, 2 };
 
     (void)state;
+    print_message("tcp %zu KiB; a fabric %zu KiB, and %zu KiB with two NICs\n",
+                  tcp_memory(PEERS, UNACKNOWLEDGED_BYTES) / KIB,
+                  fabric_memory(PEERS, RAILS, 1) / KIB, fabric_memory(PEERS, RAILS, 2) / KIB);
     for (size_t i = 0; i < (is_full() ? COUNT_OF(planes) : 1); i++) {
         struct step step = step_open(NODES, PER_NODE, planes[i], RAILS, DEBIAN_FILES);
 
@@ -275,12 +304,13 @@ static int links_after_everything(int nodes, int per_node, int rails, uint32_t f
 
     for (int rank = 0; rank < per_node; rank++) {
         bool *is_peer = zeroed(world->size, sizeof(bool));
+        uint64_t used = 0;
 
         for (enum collective each = COLLECTIVE_BROADCAST; each < COLLECTIVE_SEND; each++)
             for (size_t bytes = 8; bytes <= 64 * KIB; bytes *= 2)
                 for (int root = 0; root < (collective_is_rooted(each) ? world->size : 1); root++)
                     trial_census(world, (struct trial){ each, bytes, .root = root }, rank, is_peer);
-        links += peers_count(is_peer, world->size) * rails;
+        links += peers_count(world, rank, is_peer, &used) * rails;
         free(is_peer);
     }
     *budget = (int)step.table->link_budget;
@@ -350,15 +380,22 @@ static size_t allocated_bytes(void)
 #endif
 }
 
+static bool message_take(struct endpoint *endpoint, struct outgoing *outgoing)
+{
+    (void)endpoint, (void)outgoing;
+    return true;
+}
+
 static struct endpoint *endpoint_make(struct transport *transport, int rank)
 {
-    static struct endpoint endpoint;
+    static const struct endpoint_ops ops = { .send = message_take };
+    static struct endpoint endpoint = { &ops, .max_ordered_bytes = SIZE_MAX };
 
     (void)transport, (void)rank;
     return &endpoint;
 }
 
-/* Nothing is sent, and the transports' own memory is charged apart. */
+/* Nothing arrives, and the transports' own memory is charged apart. */
 static void transports_stand_in(struct context *context)
 {
     static const struct transport_ops ops = { .connect = endpoint_make };
@@ -384,7 +421,7 @@ static size_t communicators_bytes(int plane, int lost)
         assert_int_equal(comm_make(step.context, i + 1, "copy", members, size, &comms[i]), 0);
         laid_out(comms[i]);
     }
-    for (int i = 0; i < 1024; i++)
+    for (int i = 0; i < PEERS; i++)
         assert_non_null(peer_get(step.context, i * 125));
     /* Each communicator keeps its last request of each kind. */
     size_t requests = (size_t)COMMS * COLLECTIVE_COUNT *
@@ -426,6 +463,54 @@ static void windows_grow_for_a_few_peers_and_within_a_bound(void **state)
     step_close(&step);
 }
 
+/* How many messages that cost 1 KiB each leave before one waits for its receive. */
+static int eager_messages(gcoll_comm *comm, int rank, uint32_t round)
+{
+    static const char data[KIB - MESSAGE_COST_BYTES];
+    struct gcoll_request request = { .comm = comm, .context = comm->context };
+    struct batch batch;
+    int count = -1;
+
+    for (batch_init(&batch, &request, NULL); batch.pending == 0; count++)
+        transfer_send(&batch, rank, &(struct envelope){ .round_id = round }, data, sizeof(data));
+    batch_cancel(&batch);
+    return count;
+}
+
+static void sends_have_128_kib_of_which_collectives_take_only_their_share(void **state)
+{
+    struct step step = step_open(NODES, PER_NODE, PER_NODE, RAILS, DEBIAN_FILES);
+    gcoll_comm *world = context_comm(step.context, "world");
+
+    (void)state;
+    transports_stand_in(step.context);
+    assert_int_equal(eager_messages(world, 1, ROUND_POINT_TO_POINT), 128);
+    assert_int_equal(eager_messages(world, RANKS - 1, ROUND_POINT_TO_POINT), 128);
+    assert_int_equal(eager_messages(world, 2, 0), 32);
+    assert_int_equal(eager_messages(world, RANKS - 2, 0), 16);
+    assert_int_equal(eager_messages(world, RANKS - 2, ROUND_POINT_TO_POINT), 128 - 16);
+    step_close(&step);
+}
+
+static void a_fabrics_rails_count_in_the_share_of_links(void **state)
+{
+    struct step step = step_open(8, 16, 16, 1, 512);
+    struct step_table header = *step.table;
+
+    (void)state;
+    table_header_add_fabric(&header);
+    struct step_table *table = memcpy(zeroed(1, header.bytes), step.table, step.table->bytes);
+
+    *table = header;
+    for (uint32_t node = 0; node < table->node_count; node++)
+        table_fabric(table)->rails[table->rank_count + node] = 0xf;
+    step.context->table = table;
+    assert_int_equal(laid_out(context_comm(step.context, "world"))->layout.pair_budget,
+                     table->link_budget / 4);
+    step_close(&step);
+    free(table);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -438,6 +523,8 @@ int main(void)
         cmocka_unit_test(an_alltoallv_pads_only_what_saves_links),
         cmocka_unit_test(sixteen_communicators_of_world_size_are_small),
         cmocka_unit_test(windows_grow_for_a_few_peers_and_within_a_bound),
+        cmocka_unit_test(sends_have_128_kib_of_which_collectives_take_only_their_share),
+        cmocka_unit_test(a_fabrics_rails_count_in_the_share_of_links),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -52,7 +52,8 @@ const struct algorithm *sim_choice(const struct sim_case *c, size_t bytes)
     layout_make(c, &layout);
     struct shape shape = { &layout, c->collective, .count = bytes, .element_bytes = 1 };
     const struct algorithm *algorithm =
-        choice_make(&shape, &(struct selection){ .rails = 1 }).algorithm;
+        choice_make(&shape, &(struct selection){ .rails = 1, .node_ranks = layout.max_local })
+            .algorithm;
 
     layout_free(&layout);
     return algorithm;
@@ -74,7 +75,7 @@ static size_t block_count(const struct sim_case *c, uint64_t from, uint64_t to)
 
 static uint64_t token_of(const struct sim_case *c, int rank, int block, size_t index)
 {
-    return id_derive(id_derive(c->seed, (uint64_t)rank << 32 | block), index) | 1;
+    return id_derive(c->seed, ((uint64_t)rank << 21 | block) << 22 | index) | 1;
 }
 
 static bool input_has_blocks(enum collective collective)

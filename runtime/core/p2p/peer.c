@@ -10,8 +10,8 @@ size_t peer_first_window(const struct step_table *table, int own, int rank)
 {
     const struct table_node *node = table_node_of(table, rank);
     size_t share = STEP_WINDOWS_BYTES / table->rank_count;
-    size_t least =
-        node == table_node_of(table, own) ? NODE_WINDOWS_BYTES / node->count : MIN_WINDOW_BYTES;
+    size_t least = node == table_node_of(table, own) ? NODE_WINDOWS_BYTES / node->count
+                                                     : MIN_COLLECTIVE_WINDOW_BYTES;
 
     return share > least ? share : least;
 }
@@ -21,10 +21,11 @@ size_t peer_first_window(const struct step_table *table, int own, int rank)
 size_t peer_widen(struct peer *peer, size_t bytes)
 {
     size_t *growth = &peer->context->p2p.window_growth, left = WINDOW_GROWTH_BYTES - *growth;
+    size_t window = peer_collective_window(peer);
 
-    if (!peer->remote || bytes > MAX_GROWN_WINDOW_BYTES / 5 || 5 * bytes <= peer->window)
+    if (!peer->remote || bytes > MAX_GROWN_WINDOW_BYTES / 5 || 5 * bytes <= window)
         return 0;
-    size_t more = 5 * bytes - peer->window < left ? 5 * bytes - peer->window : left;
+    size_t more = 5 * bytes - window < left ? 5 * bytes - window : left;
 
     *growth += more;
     peer->window += more;
@@ -48,7 +49,10 @@ struct peer *peer_create(struct context *context, int rank)
     peer->context = context;
     peer->rank = rank;
     peer->remote = remote;
-    peer->credit = peer->window = peer_first_window(context->table, context->rank, rank);
+    size_t window = peer_first_window(context->table, context->rank, rank);
+
+    peer->reserved = window < MIN_WINDOW_BYTES ? MIN_WINDOW_BYTES - window : 0;
+    peer->credit = peer->window = window + peer->reserved;
     match_queue_init(&peer->posted);
     match_queue_init(&peer->unexpected);
     match_queue_init(&peer->awaiting_cts);

@@ -4,11 +4,15 @@
 
 #include "core/context.h"
 
-/* A window starts from what both ranks know. The receiver may widen that of a remote peer. */
+/* A window starts from what both ranks know. The receiver may widen that of a remote peer.
+ *
+ * On a large step collectives may use only a part of it, because any rank may have hundreds of
+ * peers in them. The rest is reserved for the program's own sends. */
 enum {
     STEP_WINDOWS_BYTES = 16 << 20, /* shared by all ranks of the step */
     NODE_WINDOWS_BYTES = 4 << 20,  /* shared by the ranks of the node, if that gives more */
-    MIN_WINDOW_BYTES = 16 << 10,
+    MIN_COLLECTIVE_WINDOW_BYTES = 16 << 10,
+    MIN_WINDOW_BYTES = 128 << 10,
     WINDOW_GROWTH_BYTES = 4 << 20, /* for all peers together */
     MAX_GROWN_WINDOW_BYTES = 5 << 18
 };
@@ -29,6 +33,7 @@ struct peer {
     bool remote;
     uint32_t last_id;
     size_t window;     /* limit on the peer's eager bytes, which bounds its unexpected messages */
+    size_t reserved;   /* of both ranks' windows, for point-to-point messages */
     size_t credit;     /* what is left for sending of the window that the peer gives this rank */
     size_t unreturned; /* credit consumed here, and not yet returned to the peer */
     struct match_queue posted;       /* receives whose message has not begun */
@@ -42,11 +47,16 @@ struct peer {
 /* If out of memory, fails every communicator and returns NULL. */
 struct peer *peer_create(struct context *context, int rank);
 
-/* The window with which two ranks start. */
+/* The window with which the collectives of two ranks start. */
 size_t peer_first_window(const struct step_table *table, int own, int rank);
 
 /* Widens the window for messages like one of `bytes`. Returns by how much. */
 size_t peer_widen(struct peer *peer, size_t bytes);
+
+static inline size_t peer_collective_window(const struct peer *peer)
+{
+    return peer->window - peer->reserved;
+}
 
 /* Ranks that are a power of two apart get different buckets. */
 static inline unsigned peer_bucket(int rank)

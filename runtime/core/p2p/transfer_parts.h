@@ -82,7 +82,7 @@ static inline void transfer_settle(struct transfer *transfer, enum transfer_stat
 static inline void credit_return(struct peer *peer, size_t cost)
 {
     peer->unreturned += cost;
-    if (peer->unreturned >= peer->window / 4) {
+    if (peer->unreturned >= peer_collective_window(peer) / 4) {
         control_send(peer, FRAME_CREDIT, &(struct frame){ .total = peer->unreturned });
         peer->unreturned = 0;
     }

@@ -35,7 +35,8 @@ void transfer_send(struct batch *batch, int rank, const struct envelope *envelop
     if (endpoint->exposes)
         transfer->message.buffer = buffer_around(batch, data, bytes);
     bool ordered = envelope->round_id == ROUND_POINT_TO_POINT;
-    bool eager = cost <= peer->credit && !(ordered && bytes > endpoint->max_ordered_bytes) &&
+    bool eager = cost + (ordered ? 0 : peer->reserved) <= peer->credit &&
+                 !(ordered && bytes > endpoint->max_ordered_bytes) &&
                  !transfer->message.buffer.holder;
 
     transfer->receiving = false;
