@@ -169,13 +169,14 @@ static size_t rank_bytes(const struct step *step, const struct census *census)
 
 static void trial_check(const struct step *step, const gcoll_comm *comm, struct trial trial)
 {
-    const int samples[] = { trial.root, comm->size - 1, comm->size / 2 + trial.root,
-                            0,          trial.root + 1, comm->size / 3 };
+    const int samples[] = {
+        trial.root, 0, comm->size / 2 + trial.root, comm->size - 1, trial.root + 1, comm->size / 3
+    };
     bool has_blocks = trial.collective > COLLECTIVE_ALLREDUCE;
     struct census worst = { 0 };
     size_t links = 0, bytes = 0, nics = 0;
 
-    for (size_t i = 0; i < (is_full() ? COUNT_OF(samples) : 4); i++) {
+    for (size_t i = 0; i < (is_full() ? COUNT_OF(samples) : 3); i++) {
         bool *is_peer = zeroed(comm->size, sizeof(bool));
         struct census census = trial_census(comm, trial, samples[i], is_peer);
         uint64_t rails = 0;
