@@ -58,6 +58,7 @@ def test_a_rank_that_has_gone_on_is_still_found_out(cluster, build, launcher, sc
         ("srun --gcoll -N4 -n16", ""),
         ("srun --gcoll -N4 -n4", ""),
         ("srun --gcoll -N3 -n11 -m cyclic", "ring,pipeline,direct,pairwise"),
+        ("srun --gcoll -N3 -n8", "relayed"),
     ],
 )
 def test_random_disagreements_end_in_the_error(request, cluster, build, launcher, algorithms):
