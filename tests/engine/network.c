@@ -293,7 +293,7 @@ static bool channel_send(struct endpoint *endpoint, struct outgoing *outgoing)
     struct send *send = zeroed(1, sizeof(*send));
 
     assert(port->member->context->held && !send_find(port, outgoing));
-    assert(outgoing->sent && outgoing->frame.offset == 0 && outgoing->frame.kind < LINK_HELLO);
+    assert(outgoing->sent && outgoing->frame.offset == 0 && outgoing->frame.kind <= FRAME_QUERY);
     assert(!outgoing->ordered || !outgoing->data ||
            outgoing->frame.total <= endpoint->max_ordered_bytes);
     if (outgoing->buffer.holder) {
