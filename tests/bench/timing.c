@@ -3,14 +3,19 @@
  * Prints a JSON line for each case, with the slowest rank's mean seconds per call. `both`
  * alternates short batches of the two modes, so that drift hits them alike, and gives each mode's
  * median batch. The root moves on with every call: a fixed root would run ahead as far as its
- * library buffers, and the result would show that depth instead of the time of a call. */
+ * library buffers, and the result would show that depth instead of the time of a call.
+ *
+ * Two jobs can take turns, case by case. A rank then waits for a byte from the FIFO $OWN_TURN.RANK,
+ * and passes it to $NEXT_TURN.RANK. */
 #include "backend.h"
 #include "process.h"
 #include "workload.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum mode {
     NOW,
@@ -176,6 +181,20 @@ static void time_case(const char *text, bool now, bool prepared, double budget)
     case_close(&timed);
 }
 
+static void turn_pass(const char *variable, bool waits)
+{
+    char path[4096], token = 0;
+
+    if (!getenv(variable))
+        return;
+    snprintf(path, sizeof(path), "%s.%d", getenv(variable), backend_rank());
+    int fd = open(path, O_RDWR);
+
+    if (fd < 0 || (waits ? read(fd, &token, 1) : write(fd, &token, 1)) != 1)
+        die("cannot take turns");
+    close(fd);
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 3 ? argv[1] : "";
@@ -190,8 +209,11 @@ int main(int argc, char **argv)
     pin_task();
     if (backend_size() != task_count())
         die("the tasks did not form one world");
-    for (int i = 3; i < argc; i++)
+    for (int i = 3; i < argc; i++) {
+        turn_pass("OWN_TURN", true);
         time_case(argv[i], now, prepared, strtod(argv[2], NULL) / 1000);
+        turn_pass("NEXT_TURN", false);
+    }
     backend_close();
     return 0;
 }

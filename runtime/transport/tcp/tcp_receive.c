@@ -7,8 +7,9 @@
 #include "transport/tcp/tcp_lane.h"
 
 enum {
-    /* Enough for a burst of small frames, and little enough to copy if a large one begins. */
-    FIRST_READ_BYTES = 16 << 10,
+    /* Copying this much to its target costs about as much as a second read, with the
+     * acknowledgement that it sends. */
+    FIRST_READ_BYTES = 128 << 10,
 };
 
 /* Returns 0 if there is nothing now, or if the link has ended. */
