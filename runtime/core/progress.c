@@ -84,6 +84,8 @@ static bool progress_once(struct context *context)
 
     if (context->internode && (context->p2p.remote ? !moved || ticks % 16 == 0 : ticks % 64 == 0))
         moved |= context->internode->ops->poll(context->internode, context->p2p.remote);
+    /* A transport may have ended a transfer as it prepared for sleep. */
+    moved |= context->p2p.ready != NULL;
     executors_run_ready(context);
     if (device_is_busy(context))
         moved |= context->device->ops->poll(context->device);

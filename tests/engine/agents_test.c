@@ -247,6 +247,21 @@ static void any_outage_shorter_than_the_timeout_is_survived(void **state)
     assert_none_is_lost();
 }
 
+/* Either side may be the first to give the other up. */
+static void an_outage_of_about_the_timeout_loses_no_other_node(void **state)
+{
+    for (int ms = PEER_TIMEOUT_MS; ms < PEER_TIMEOUT_MS + DETECTION_MS; ms += 130) {
+        step_begin(FEW_NODES, 1, true);
+        agents_cut(1, ALL_NODES, ms, false);
+        agents_take_message(1, &(struct message){ .kind = MESSAGE_UNREACHABLE, .rank = 0 }, -1);
+        time_pass(4 * PEER_TIMEOUT_MS);
+        assert_int_equal(agents_has_lost(5, 1), agents_has_lost(1, 0));
+        for (int node = 0; node < FEW_NODES; node++)
+            assert_true(node == 1 || !agents_has_lost(5, node));
+        step_end(state);
+    }
+}
+
 static void with_a_fabric_a_silent_node_is_lost_only_once_it_is_missed(void **state)
 {
     (void)state;
@@ -289,6 +304,7 @@ int main(void)
         step_test(an_event_goes_round_a_silent_node_before_a_dial_has_failed),
         step_test(two_nodes_that_only_others_reach_are_not_lost),
         step_test(any_outage_shorter_than_the_timeout_is_survived),
+        cmocka_unit_test(an_outage_of_about_the_timeout_loses_no_other_node),
         step_test(with_a_fabric_a_silent_node_is_lost_only_once_it_is_missed),
         step_test(the_rank_that_others_cannot_reach_is_left_out),
     };

@@ -194,6 +194,17 @@ def test_a_send_that_has_ended_arrives_though_its_rail_is_dead(railed, absent, s
             job.end(2)
 
 
+def test_a_death_behind_an_idle_link_on_a_dead_rail_is_soon_told(railed, absent):
+    with job_of(railed, ["-n3", "-mcyclic", absent, "dies"], nodes=2) as job:
+        await_file(job.directory / "ready0")
+        await_file(job.directory / "ready1")
+        with faults.drop(railed.rails["rail0"], "n2"):
+            (job.directory / "cut").touch()
+            began = time.monotonic()
+            await_file(job.directory / "told")
+            assert time.monotonic() - began < MAX_STALL
+
+
 def test_the_last_send_of_a_rank_that_has_exited_outlasts_a_firewall(railed, absent):
     """The send goes into a rail that drops it, and the firewall then resets all that is tried."""
     rail = railed.rails["rail2"]

@@ -85,7 +85,7 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
     if (own && event->sentence.text[0] && event->kind != EVENT_STRAGGLER_QUERY &&
         event->kind != EVENT_STRAGGLER)
         log_write(&agent->step.log, LEVEL_INFO, "%s", event->sentence.text);
-    paths_take_event(&agent->links.paths, event);
+    links_take_event(&agent->links, event);
     port_states_take_event(&agent->port_states, event);
     relay_take_event(&agent->relay, event);
     notices_tell_all(&agent->programs.notices);

@@ -59,6 +59,8 @@ void lane_disconnect(struct lane *lane)
     if (!connection)
         return;
     fabric->driver->disconnect(connection);
+    if (!connection->rail->nic->acknowledges)
+        connection->rail->posted -= connection->posted;
     connection->lane = NULL;
     connection->attempt_of = lane->state == LANE_UP ? NULL : lane;
     connection->disconnected_ms = clock_ms();

@@ -288,10 +288,13 @@ static inline bool lane_may_post(const struct lane *lane, int count)
            lane->connection->rail->posted + count <= FABRIC_NIC_DEPTH;
 }
 
+/* A NIC that does not acknowledge may never end the sends of a closed connection, so those give
+ * their room back at once. */
 static inline void connection_count_posted(struct connection *connection, int count)
 {
     connection->posted += count;
-    connection->rail->posted += count;
+    if (connection->lane || connection->rail->nic->acknowledges)
+        connection->rail->posted += count;
 }
 
 static inline void lane_owe(struct lane *lane, enum packet_kind kind)

@@ -1,4 +1,5 @@
 /* absent SCENARIO: messages between ranks of which one is not in gcoll when its link needs care. */
+#include <signal.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -53,6 +54,22 @@ static void last_send(int exits)
     gate_open(rank ? "received" : "sent");
     if (rank == 0 && !exits)
         gate_await("received");
+}
+
+/* Rank 0 is killed while rank 1 waits for it. Rank 2 keeps the first node's agent alive. */
+static void death(void)
+{
+    OK(gcoll_barrier(world, NULL));
+    if (rank < 2)
+        gate_open(rank ? "ready1" : "ready0");
+    gate_await("cut");
+    if (rank == 0)
+        raise(SIGKILL);
+    if (rank == 1) {
+        CHECK(gcoll_recv(world, words, 1, GCOLL_UINT32, 0, 0, NULL) == GCOLL_ERR_PEER);
+        gate_open("told");
+    }
+    gate_await("told");
 }
 
 /* Rank 0 sends more than the sockets hold, while rank 1 reads nothing. */
@@ -124,6 +141,8 @@ int main(int argc, char **argv)
         late_reader();
     else if (strcmp(argv[1], "all-pairs") == 0)
         all_pairs();
+    else if (strcmp(argv[1], "dies") == 0)
+        death();
     else
         last_send(strcmp(argv[1], "exits") == 0);
     puts("every message is right");

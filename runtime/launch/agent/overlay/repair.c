@@ -56,11 +56,11 @@ bool repair_node_has_left(const struct tree *tree, int node)
     return tree->repair.left && tree->repair.left[node] & GONE;
 }
 
-void repair_give_up(struct tree *tree, int node, int cause)
+static void loss_publish(struct tree *tree, int node, int cause, bool stays)
 {
     const struct agent_args *args = &tree->step->args;
     const struct nodeinfo *nodeinfo = step_nodeinfo(tree->step, node);
-    struct event event = { EVENT_NODE_LOST, .node_lost = { node, cause == ECONNREFUSED } };
+    struct event event = { EVENT_NODE_LOST, stays, .node_lost = { node, cause == ECONNREFUSED } };
     uint32_t rank = nodeinfo_tasks(nodeinfo)[0].rank;
 
     if (node == tree->step->node)
@@ -80,6 +80,21 @@ void repair_give_up(struct tree *tree, int node, int cause)
                      nodeinfo->name, rank, args->task.node, args->settings.peer_timeout_ms / 1000.0,
                      strerror(cause));
     tree_publish(tree, &event);
+}
+
+void repair_give_up(struct tree *tree, int node, int cause)
+{
+    loss_publish(tree, node, cause, false);
+}
+
+/* An agent that has reached nobody meanwhile may itself be the one that is cut off. */
+static void suspect_give_up(struct neighbour *suspect, int cause)
+{
+    struct repair *repair = &suspect->tree->repair;
+    bool is_alone = LIST_EMPTY(&suspect->tree->edges) && repair->opened_ms <= suspect->silent_ms;
+
+    repair->judged_alone |= is_alone;
+    loss_publish(suspect->tree, suspect->node, cause, is_alone);
 }
 
 /* Data on a fabric does not need the IP network. */
@@ -119,9 +134,9 @@ static void suspect_judge(struct neighbour *suspect, int reply)
     if (suspect->edge_cause == 0)
         repair_give_up(tree, suspect->node, 0);
     else if (suspect->refusing_ms && tried_ms - suspect->refusing_ms >= REFUSAL_MS)
-        repair_give_up(tree, suspect->node, refusal_cause);
+        suspect_give_up(suspect, refusal_cause);
     else if (tried_ms - suspect->silent_ms >= timeout_ms && silence_matters(tree, suspect->node))
-        repair_give_up(tree, suspect->node, refused ? refusal_cause : -reply);
+        suspect_give_up(suspect, refused ? refusal_cause : -reply);
     else if (tried_ms - suspect->asked_ms >=
              (timeout_ms < REFUSAL_MS ? timeout_ms : REFUSAL_MS) / 4)
         suspect_ask(suspect);
@@ -281,6 +296,9 @@ void repair_edge_opened(struct tree *tree, int node)
 {
     struct neighbour *neighbour = tree->repair.by_node ? tree->repair.by_node[node] : NULL;
 
+    tree->repair.opened_ms = now_of(tree);
+    if (tree->repair.judged_alone)
+        repair_give_up(tree, tree->step->node, ETIMEDOUT);
     if (!neighbour)
         return;
     neighbour->suspect = false;

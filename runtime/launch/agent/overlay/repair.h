@@ -10,7 +10,8 @@
  * - after a few seconds in which every rail refuses;
  * - after `peer-timeout` in which it answers neither a dial nor a question over the tree. In a step
  *   with a fabric, a rank must also have failed to reach it, or a shrink must wait for it.
- * A loss is final: a lost node that comes back is turned away. */
+ * A loss is final: a lost node that comes back is turned away. An agent that has given nodes up
+ * while it reached none keeps that to itself, and gives itself up if it reaches one after all. */
 #pragma once
 
 #include "launch/agent/overlay/event.h"
@@ -23,6 +24,8 @@ struct repair {
     uint8_t *left;                      /* by node, for shape.h */
     struct timer timer;
     int suspect_dials;
+    int64_t opened_ms; /* of the latest edge */
+    bool judged_alone;
     bool whole; /* every neighbour that is no suspect has an edge */
 };
 

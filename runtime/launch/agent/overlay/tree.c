@@ -202,8 +202,9 @@ static void edge_add(struct tree *tree, int node, int fd, bool dialled, struct b
     STAILQ_FOREACH (kept, &tree->events.kept, next)
         if (!kept->event.stays)
             wire_send(&edge->wire, RECORD_EVENT, &kept->event, event_bytes(&kept->event));
-    tree->handler->edge_opened(tree, edge);
     repair_edge_opened(tree, node);
+    if (!node_is_lost(tree, step->node))
+        tree->handler->edge_opened(tree, edge);
 }
 
 void tree_add_edge(struct tree *tree, int node, int fd)

@@ -359,6 +359,24 @@ void link_take_message(struct links *links, struct rank *rank, const struct mess
         link_taken(link, message);
 }
 
+/* The end of a dead rank's link may be lost on a dead rail. A new dial gets the answer. */
+void links_take_event(struct links *links, const struct event *event)
+{
+    const struct step_table *table = links->step->plan.table;
+    struct link *link;
+
+    paths_take_event(&links->paths, event);
+    if (event->kind != EVENT_RANKS_FAILED)
+        return;
+    LIST_FOREACH (link, &links->all, others) {
+        uint32_t place = table_nodes(table)[link->node].first +
+                         table_ranks(table)[link->key.peer_rank].local - event->group.first;
+
+        if (place < 64 && bits_have(event->group.ranks, (int)place))
+            link_close(link, "its peer has failed");
+    }
+}
+
 void links_attach(struct links *links, struct rank *rank, int memory_fd)
 {
     const struct handover *handover;

@@ -35,6 +35,9 @@ void links_init(struct links *links, struct port_states *ports, struct tasks *ta
 /* Takes a program's MESSAGE_LINK_WANTED or MESSAGE_LINK_TAKEN. */
 void link_take_message(struct links *links, struct rank *rank, const struct message *message);
 
+/* Takes any event. */
+void links_take_event(struct links *links, const struct event *event);
+
 /* Opens the links that the prebuilt communicators use first. Sets `done`, so that it is due when
  * they are open, or after a moment at most. */
 void links_preconnect(struct links *links, struct timer *done);
