@@ -88,13 +88,17 @@ void repair_give_up(struct tree *tree, int node, int cause)
 }
 
 /* An agent that has reached nobody meanwhile may itself be the one that is cut off. */
+static bool is_alone_with(const struct neighbour *suspect)
+{
+    const struct tree *tree = suspect->tree;
+
+    return LIST_EMPTY(&tree->edges) && tree->repair.opened_ms <= suspect->silent_ms;
+}
+
 static void suspect_give_up(struct neighbour *suspect, int cause)
 {
-    struct repair *repair = &suspect->tree->repair;
-    bool is_alone = LIST_EMPTY(&suspect->tree->edges) && repair->opened_ms <= suspect->silent_ms;
-
-    repair->judged_alone |= is_alone;
-    loss_publish(suspect->tree, suspect->node, cause, is_alone);
+    suspect->tree->repair.judged_alone |= is_alone_with(suspect);
+    loss_publish(suspect->tree, suspect->node, cause, is_alone_with(suspect));
 }
 
 /* Data on a fabric does not need the IP network. */
@@ -131,11 +135,14 @@ static void suspect_judge(struct neighbour *suspect, int reply)
         suspect->refusing_ms = 0;
     else if (!suspect->refusing_ms)
         suspect->refusing_ms = tried_ms;
+    /* After an outage, the other edges need a moment to open. */
+    int64_t counted_ms = tried_ms - (is_alone_with(suspect) ? 2 * REDIAL_MS : 0);
+
     if (suspect->edge_cause == 0)
         repair_give_up(tree, suspect->node, 0);
-    else if (suspect->refusing_ms && tried_ms - suspect->refusing_ms >= REFUSAL_MS)
+    else if (suspect->refusing_ms && counted_ms - suspect->refusing_ms >= REFUSAL_MS)
         suspect_give_up(suspect, refusal_cause);
-    else if (tried_ms - suspect->silent_ms >= timeout_ms && silence_matters(tree, suspect->node))
+    else if (counted_ms - suspect->silent_ms >= timeout_ms && silence_matters(tree, suspect->node))
         suspect_give_up(suspect, refused ? refusal_cause : -reply);
     else if (tried_ms - suspect->asked_ms >=
              (timeout_ms < REFUSAL_MS ? timeout_ms : REFUSAL_MS) / 4)
