@@ -299,10 +299,18 @@ static void repair_run(struct timer *timer)
     }
 }
 
-void repair_edge_opened(struct tree *tree, int node)
+void repair_edge_opened(struct tree *tree, int node, bool is_only)
 {
     struct neighbour *neighbour = tree->repair.by_node ? tree->repair.by_node[node] : NULL;
 
+    /* A silence says little about a node if this agent reached no other either. */
+    if (tree->repair.by_node && is_only) {
+        struct neighbour *each;
+
+        TAILQ_FOREACH (each, &tree->repair.neighbours, others)
+            if (each->edge_cause != 0 && tree->repair.opened_ms <= each->silent_ms)
+                neighbour_hear(each);
+    }
     tree->repair.opened_ms = now_of(tree);
     if (tree->repair.judged_alone)
         repair_give_up(tree, tree->step->node, ETIMEDOUT);

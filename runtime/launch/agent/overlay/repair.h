@@ -36,7 +36,7 @@ void repair_start(struct tree *tree);
 void repair_stop(struct tree *tree);
 
 void repair_take_event(struct tree *tree, const struct event *event);
-void repair_edge_opened(struct tree *tree, int node);
+void repair_edge_opened(struct tree *tree, int node, bool is_only);
 
 /* `cause` is an errno, or 0 if the other end closed the edge. */
 void repair_edge_ended(struct tree *tree, int node, int cause);

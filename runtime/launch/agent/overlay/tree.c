@@ -202,7 +202,7 @@ static void edge_add(struct tree *tree, int node, int fd, bool dialled, struct b
     STAILQ_FOREACH (kept, &tree->events.kept, next)
         if (!kept->event.stays)
             wire_send(&edge->wire, RECORD_EVENT, &kept->event, event_bytes(&kept->event));
-    repair_edge_opened(tree, node);
+    repair_edge_opened(tree, node, !LIST_NEXT(edge, others));
     if (!node_is_lost(tree, step->node))
         tree->handler->edge_opened(tree, edge);
 }
