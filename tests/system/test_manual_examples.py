@@ -45,6 +45,9 @@ WITH_STREAM = """gcoll_comm *world; void *data; cudaStream_t stream = NULL;
     gcoll_comm_get("world", &world);
     cudaSetDevice(atoi(getenv("GCOLL_TASK_DEVICE")));
     cudaMalloc(&data, 4);"""
+AFTER_A_FAILURE = """gcoll_comm *comm, *survivors; double state[2] = { 0 };
+    int result = GCOLL_ERR_PEER;
+    gcoll_comm_get("world", &comm);"""
 
 
 @pytest.mark.parametrize("text", examples("c"))
@@ -60,6 +63,9 @@ def test_c(launch, workshop, doubles, text):  # noqa: F811
         body += "int size = 0; ncclCommCount(comm, &size); out[0] = size;"
     if "stream" in text:
         before = WITH_STREAM
+    if "shrink" in text:
+        before = AFTER_A_FAILURE
+        body += "out[0] = result == GCOLL_OK ? gcoll_size(comm) : result;"
     source = workshop.folder / "manual_example.c"
     source.write_text(C_PROGRAM % (includes, before, body))
     linked = [doubles / "nccl/libnccl.so.2", doubles / "cuda/libcuda.so.1"]
@@ -116,7 +122,7 @@ def commands_of(text):
 def test_commands(cluster, prefix, hello, text):
     directory = fresh_directory(cluster)
     (directory / "examples").symlink_to(TOP / "examples")
-    for name in "app", *re.findall(r"\./([\w-]+-program)\b", text):
+    for name in "app", "survive", *re.findall(r"\./([\w-]+-program)\b", text):
         shutil.copy(hello, directory / name)
     lstopo = ["lstopo-no-graphics", "--input", "pack:2 core:8 pu:1", directory / "node.xml"]
     subprocess.run(lstopo, check=True)

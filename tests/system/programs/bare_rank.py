@@ -24,7 +24,7 @@ agent = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 def ask(kind, comm):
     with contextlib.suppress(ConnectionError):
-        agent.send(struct.pack("HHiIIQ", VERSION, kind, -1, 0, 0, comm) + b"it has failed")
+        agent.send(struct.pack("HHiIIQ", VERSION, kind, -1, 0, 0, comm) + b"0 it has failed")
     try:
         answer = agent.recv(4096)
     except ConnectionResetError:
