@@ -25,7 +25,7 @@ enum {
 };
 
 static struct step step;
-static struct tree tree = { &step };
+static struct tree tree = { .step = &step };
 static struct agreements agreements;
 static struct task task;
 static struct client clients[PER_NODE];
@@ -50,7 +50,7 @@ void fuzz_seeds(void)
 {
     static const uint32_t members[] = { 0, 1, 2, 3 };
     static const struct event events[] = { { EVENT_RANKS_FAILED, .group = { 1, .first = 3 } },
-                                           { EVENT_UNREACHABLE, .unreachable = { 0, 3 } } };
+                                           { EVENT_UNREACHABLE, .unreachable.peer = 3 } };
 
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         seed_append_record(CALL, members, sizeof(members));
@@ -126,7 +126,7 @@ bool fuzz_input(void *data, size_t size)
 
     step.loop = loop_reset();
     step.plan.table = table;
-    step.plan.node_map = (struct node_map){ NODE_COUNT, RANK_COUNT };
+    step.plan.node_map = (struct node_map){ NODE_COUNT, RANK_COUNT, NULL };
     for (int local = 0; local < PER_NODE; local++) {
         ranks[local] =
             (struct rank){ local * NODE_COUNT, local, &task, &clients[local], .programs = 1 };

@@ -51,7 +51,7 @@ static void *copy_of(const void *data, size_t size)
     void *copy = malloc(size); /* NOLINT(clang-analyzer-optin.portability.UnixAPI) */
 
     assert(copy);
-    return memcpy(copy, data, size);
+    return size ? memcpy(copy, data, size) : copy;
 }
 
 bool records_each(const void *data, size_t size, bool (*visit)(struct record record))

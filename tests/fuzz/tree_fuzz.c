@@ -210,7 +210,7 @@ static void node_map_make(void)
 bool fuzz_input(void *data, size_t size)
 {
     static const struct tree_handler handler = { event_take, nodeinfos_take, nodeinfos_take,
-                                                 edge_opened };
+                                                 .edge_opened = edge_opened };
 
     if (size == 0)
         return false;

@@ -62,6 +62,8 @@ def test_a_dead_port_is_named_once_and_used_again_when_it_works(railed, steady, 
         with faults.PORT_FAULTS[fault](railed.rails["rail0"], "n2"):
             job.await_calls(seconds=5)
         wait_until(lambda: job.sends_on("n2", "rail0"), "the port to be used again")
+        # The first traffic may only be the kernel's retransmissions.
+        job.await_calls(seconds=4)
         lines = job.end(3)
     print(f"the longest call took {job.longest_call():.2f} s")
     assert lines == [f"port rail0 on n2 is down; {MOVED}", "port rail0 on n2 works again"]

@@ -238,7 +238,7 @@ def test_more_pairs_talk_than_the_agent_has_descriptors(make_cluster, absent, ra
     """Each node has 6 x 12 pairs, with a lane on each rail. Rank 0 takes no link until the end."""
     limit, most = 160, 0
     with make_cluster(nodes=3, cpus=6, rails=rails) as cluster:
-        for pid in cluster.processes("slurmd"):
+        for pid in [pid for node in cluster.nodes for pid in cluster.processes("slurmd", node)]:
             cluster.on_node("login", ["prlimit", f"--pid={pid}", f"--nofile={limit}"])
         with job_of(cluster, ["-n18", "--gcoll-bind=none", absent, "all-pairs"], nodes=3) as job:
             while job.process.poll() is None:

@@ -84,7 +84,8 @@ def check_types_of_the_same_bytes():
         disagree(functools.partial(reduce, x, op))
         disagree(functools.partial(exchange, x))
     x = ones(4, torch.float8_e5m2 if ODD else torch.float8_e4m3fn)
-    disagree(functools.partial(exchange, x), f"has tensors of {x.dtype}")
+    # The others may hear of the disagreement before they call.
+    disagree(functools.partial(exchange, x), f"has tensors of {x.dtype}" if ODD else "disagree")
 
 
 # The functions of torch.distributed would pass a complex tensor on as a real one.
