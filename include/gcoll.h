@@ -132,6 +132,14 @@ int gcoll_comm_free(gcoll_comm *comm);
  * from the next call or gcoll_start on. At first it is NULL, the default stream. */
 int gcoll_comm_set_stream(gcoll_comm *comm, void *stream);
 
+/* Local. Gives memory that the node's ranks read with no copy, which makes long operations on it
+ * faster. It is zeroed and aligned to a page, and a forked child shares it. Ranks need not agree on
+ * where their buffers come from. */
+int gcoll_alloc(size_t bytes, void **memory);
+
+/* Local. Takes a result of gcoll_alloc, or NULL. Refused while an active request uses it. */
+int gcoll_free(void *memory);
+
 int gcoll_barrier(gcoll_comm *comm, gcoll_request **request);
 int gcoll_broadcast(gcoll_comm *comm, void *buf, size_t count, gcoll_type type, int root,
                     gcoll_request **request);

@@ -28,7 +28,8 @@ extern const struct algorithm allreduce_recursive_doubling, allreduce_halving_do
     reduce_scatter_ring, reduce_scatter_logarithmic, alltoall_pairwise, alltoall_aggregated,
     alltoall_bruck, gather_direct, gather_logarithmic, scatter_direct, scatter_logarithmic,
     allgather_relayed, reduce_scatter_relayed, alltoall_relayed, gather_relayed, scatter_relayed,
-    point_to_point;
+    allreduce_hierarchical, broadcast_hierarchical, reduce_hierarchical, allgather_hierarchical,
+    reduce_scatter_hierarchical, alltoall_hierarchical, point_to_point;
 
 /* Adds a check that the ranks agree on the root. A root that only sends would never notice a second
  * root. So a root other than rank 0 also receives from rank 0, which can agree with only one of

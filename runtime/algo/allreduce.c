@@ -2,6 +2,7 @@
  * only in what happens between nodes. Before that, each node reduces the segment onto one or a few
  * of its ranks, a part each. Afterwards those ranks share their results within the node. */
 #include "algo/algorithm.h"
+#include "algo/parts.h"
 #include "algo/tree.h"
 
 /* A smaller part is not worth a message of its own between nodes. */
@@ -155,47 +156,6 @@ static void double_tree_add(struct schedule *schedule, struct group group, struc
     tree_broadcast_add(schedule, group, TREE_BINARY, root, result);
 }
 
-/* A round of parts_reduce_round() has this many peers. */
-static int parts_window(const struct shape *shape, struct span source, int parts)
-{
-    return int_min(PEER_WINDOW, reductions_per_round(shape, source.count / parts));
-}
-
-/* The first `width` members of the node each get the reduction of one part, in `result`. */
-static void parts_reduce_round(const struct phase *phase, int k, struct round *round)
-{
-    int n = phase->group.size, me = phase->group.index, parts = phase->width;
-    int peers = parts_window(phase->shape, phase->source, parts);
-    struct window window = { k * peers, int_min((k + 1) * peers, n - 1) };
-
-    for (int i = window.first; i < window.end; i++) {
-        int owner = wrap(me + 1 + i, n);
-
-        if (owner < parts)
-            phase_send(phase, round, owner, 0, span_parts(phase->source, owner, 1, parts));
-    }
-    if (me < 0 || me >= parts)
-        return;
-    for (int i = window.first; i < window.end; i++)
-        phase_recv_reduce(phase, round, me - 1 - i, 0, phase->result,
-                          i ? phase->result : span_parts(phase->source, me, 1, parts), BUFFER_IN);
-}
-
-static void parts_share_round(const struct phase *phase, int k, struct round *round)
-{
-    int n = phase->group.size, me = phase->group.index, parts = phase->width;
-    struct window window = window_of(k, n - 1);
-
-    for (int i = window.first; i < window.end; i++) {
-        int owner = wrap(me - 1 - i, n);
-
-        if (me < parts)
-            phase_send(phase, round, me + 1 + i, 0, span_parts(phase->result, me, 1, parts));
-        if (owner < parts)
-            phase_recv(phase, round, owner, 0, span_parts(phase->result, owner, 1, parts));
-    }
-}
-
 static void plan_with_leader(struct schedule *schedule, across_function *across, struct span source,
                              struct span result, int rotation)
 {
@@ -213,16 +173,14 @@ static void plan_with_parts(struct schedule *schedule, across_function *across, 
 {
     const struct layout *layout = schedule->shape->layout;
     struct group node = group_node(layout, rotation);
-    int rounds = window_rounds(node.size - 1), part = node.index < parts ? node.index : 0;
+    int part = node.index < parts ? node.index : 0;
     struct span mine = span_parts(result, part, 1, parts);
     struct span partial = partial_span(schedule->shape, mine);
 
-    vector_phase_add(schedule, parts_reduce_round,
-                     divide_up(node.size - 1, parts_window(schedule->shape, source, parts)), node,
-                     source, partial)
-        ->width = parts;
+    parts_reduce_add(schedule, node, parts, partial,
+                     schedule->shape->partial_bytes ? (source.count + parts - 1) / parts : 0);
     across(schedule, group_across(layout, rotation + part), partial, mine);
-    vector_phase_add(schedule, parts_share_round, rounds, node, result, result)->width = parts;
+    parts_share_add(schedule, node, parts);
 }
 
 static void copy_round(const struct phase *phase, int k, struct round *round)
@@ -270,13 +228,14 @@ static size_t partial_scratch(const struct shape *shape, size_t count, int piece
 {
     const struct layout *layout = shape->layout;
 
-    if (!shape_keeps_partials(shape))
-        return 0;
     size_t share = count / most_parts(layout) + 1;
     size_t few = 2 * (size_t)MIN_PART_BYTES * pieces / shape->element_bytes + 1;
     size_t part = share > few ? share : few;
 
-    return part < count ? part : count;
+    return (shape_keeps_partials(shape) ? part < count ? part : count : 0) +
+           (layout->networked && count * shape->element_bytes >= 2 * (size_t)MIN_PART_BYTES
+                ? parts_scratch(shape, count)
+                : 0);
 }
 
 static size_t whole_scratch(const struct shape *shape, size_t count)

@@ -5,7 +5,8 @@
 #define MIB ((size_t)1 << 20)
 
 enum {
-    /* Messages within a node are sized to stay in cache; between nodes, to repay a system call. */
+    /* Messages within a node are sized to stay in cache; between nodes or through the kernel, to
+     * repay a system call. */
     NODE_MESSAGE_BYTES = 32 << 10,
     NETWORK_MESSAGE_BYTES = 256 << 10,
     NODE_EXECUTORS = 2,
@@ -114,6 +115,25 @@ static const struct algorithm *blocks_choose(const struct shape *shape, size_t b
                                                                                    : relayed;
 }
 
+/* For the collectives that have such an algorithm. Where each rank has a core, short blocks are
+ * better doubled or halved by all ranks than collected by one. */
+static const struct algorithm *hierarchical_choose(const struct shape *shape, size_t bytes,
+                                                   bool oversubscribed)
+{
+    if (shape->layout->networked || shape->layout->size <= (oversubscribed ? 2 : FEW_RANKS) ||
+        shape->on_device ||
+        (shape->collective > COLLECTIVE_ALLREDUCE && bytes <= KIB && !oversubscribed))
+        return NULL;
+    /* A root with many children would keep the CPU from the first of them. */
+    if (shape->collective == COLLECTIVE_BROADCAST && oversubscribed && bytes <= 4 * KIB)
+        return NULL;
+    if (collective_family(shape->collective) == COLLECTIVE_ALLTOALL &&
+        (!oversubscribed || shape->in.counts || shape->layout->size > 64 ||
+         bytes * shape->layout->size > 2 * KIB))
+        return NULL;
+    return algorithm_find(shape->collective, allreduce_hierarchical.name);
+}
+
 static const struct algorithm *built_in_choose(const struct shape *shape, size_t bytes)
 {
     const struct layout *layout = shape->layout;
@@ -161,14 +181,18 @@ static const struct algorithm *algorithm_choose(const struct shape *shape,
             bytes <= preference->max_bytes)
             return preference->algorithm;
     }
-    return built_in_choose(shape, bytes);
+    const struct algorithm *hierarchical =
+        hierarchical_choose(shape, bytes, selection->oversubscribed);
+
+    return hierarchical ? hierarchical : built_in_choose(shape, bytes);
 }
 
 static size_t segment_bytes(const struct shape *shape, const struct algorithm *algorithm,
                             const struct selection *selection)
 {
     const struct layout *layout = shape->layout;
-    size_t bytes = layout->networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES;
+    size_t bytes =
+        layout->networked || shape_suits_kernel(shape) ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES;
 
     /* A rank that has several rails to itself stripes each message over them. */
     if (layout->networked && selection->rails > selection->node_ranks)

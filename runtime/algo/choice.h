@@ -16,7 +16,7 @@ struct selection {
     int rails;                            /* the fewest that any node has */
     const struct preference *preferences; /* the first that fits beats the built-in rules */
     int preference_count;
-    bool oversubscribed; /* nodes may differ, as this changes no message */
+    bool oversubscribed; /* nodes may differ, as this changes no message between them */
     int node_ranks; /* the most that share a node's rails, also from outside the communicator */
 };
 
@@ -31,6 +31,19 @@ struct choice {
     size_t voted_count; /* in each further segment of the head, or 0 if there is no vote */
     size_t head_segments, head_end;
 };
+
+/* Whether a copy by the kernel may serve within a node: each message has one reader, and its sender
+ * has other work than to copy it. */
+static inline bool shape_suits_kernel(const struct shape *shape)
+{
+    enum collective family = collective_family(shape->collective);
+    size_t bytes = shape->count * shape->element_bytes;
+
+    if (family == COLLECTIVE_ALLREDUCE)
+        return shape->layout->size == 2 && bytes >= 512 << 10 && bytes < 4 << 20;
+    return family == COLLECTIVE_ALLTOALL || family == COLLECTIVE_SCATTER ||
+           (family == COLLECTIVE_ALLGATHER && shape->layout->size == 2);
+}
 
 struct choice choice_make(const struct shape *shape, const struct selection *selection);
 

@@ -57,6 +57,7 @@ void layout_free(struct layout *layout)
     free(layout->order.storage);
     free(layout->position_of.storage);
     free(layout->node_start);
+    free(layout->hierarchy);
 }
 
 static int node_at(const struct layout *layout, int position)

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "algo/hierarchy.h"
 #include "util/sequence.h"
 
 struct layout {
@@ -19,6 +20,7 @@ struct layout {
     struct sequence order;       /* the ranks, node by node */
     struct sequence position_of; /* by rank, its index in `order` */
     int *node_start;             /* by node, an index in `order`; nodes + 1 entries */
+    struct hierarchy *hierarchy; /* of the members of group_host(); the caller's to set */
 };
 
 /* `node_of` has each rank's node, and is overwritten. False if memory runs out. */
@@ -91,6 +93,12 @@ struct group group_all(const struct layout *layout, int rotation);
 
 /* The ranks on the caller's node. */
 struct group group_node(const struct layout *layout, int rotation);
+
+/* The same, but also within one node, where it is group_all(). */
+static inline struct group group_host(const struct layout *layout, int rotation)
+{
+    return layout->networked ? group_node(layout, rotation) : group_all(layout, 0);
+}
 
 /* One rank of each node: member 0 of its group_node(). */
 struct group group_across(const struct layout *layout, int rotation);

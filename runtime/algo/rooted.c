@@ -9,24 +9,24 @@ enum {
     ROOT_CHECK_LABEL = 1 << 23
 };
 
-struct hierarchy {
+struct stages {
     struct group node, across;
     int root_node;
     int root_index; /* the root's index in `node` if it is here but does not lead; else 0 */
 };
 
 /* The root leads its node in the first segment. */
-static struct hierarchy hierarchy_of(const struct schedule *schedule)
+static struct stages stages_of(const struct schedule *schedule)
 {
     const struct layout *layout = schedule->shape->layout;
     int root = schedule->shape->root,
         rotation = layout_local(layout, root) + segment_rotation(schedule);
-    struct hierarchy hierarchy = { group_node(layout, rotation), group_across(layout, rotation),
-                                   layout_node_of(layout, root), 0 };
+    struct stages stages = { group_node(layout, rotation), group_across(layout, rotation),
+                             layout_node_of(layout, root), 0 };
 
-    if (hierarchy.root_node == layout->node)
-        hierarchy.root_index = wrap(-segment_rotation(schedule), hierarchy.node.size);
-    return hierarchy;
+    if (stages.root_node == layout->node)
+        stages.root_index = wrap(-segment_rotation(schedule), stages.node.size);
+    return stages;
 }
 
 /* The check shares a round with the data, which therefore does not wait for it. */
@@ -64,7 +64,7 @@ static void broadcast_plan(struct schedule *schedule, int form)
             tree_broadcast_add(schedule, group_all(layout, 0), form, schedule->shape->root, span));
         return;
     }
-    struct hierarchy h = hierarchy_of(schedule);
+    struct stages h = stages_of(schedule);
     struct phase *before = tree_broadcast_add(schedule, h.node, TREE_IN_NODE, h.root_index, span);
 
     root_check_add(tree_broadcast_add(schedule, h.across, form, h.root_node, span));
@@ -96,7 +96,7 @@ static void reduce_plan(struct schedule *schedule, int form)
                         result);
         return;
     }
-    struct hierarchy h = hierarchy_of(schedule);
+    struct stages h = stages_of(schedule);
 
     tree_reduce_add(schedule, h.node, TREE_IN_NODE, 0, source, partial, partial);
     tree_reduce_add(schedule, h.across, form, h.root_node, partial, partial, result);

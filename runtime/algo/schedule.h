@@ -7,7 +7,7 @@
  * A round ends when all its transfers have. Its operations act as if done in the order given, with
  * two limits, which the simulator checks: only a later receive may touch what a receive touches,
  * and a copy may not overwrite what a send of the round reads. A send matches the receive with the
- * same phase and label.
+ * same phase and label, and may not end before all receives of its receiver's round have matched.
  *
  * Some reductions accumulate in another type than their elements', such as bfloat16 in float32.
  * Their scratch then holds partial results in that type. Whatever is stored in the output is taken
@@ -51,6 +51,7 @@ struct shape {
     bool in_place;
     struct blocks in, out; /* of allgatherv and alltoallv */
     size_t partial_bytes;  /* of an element of scratch, if the reduction accumulates; else 0 */
+    bool on_device;        /* each message costs a copy or a kernel, so few are better */
 };
 
 struct segment {

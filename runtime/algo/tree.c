@@ -2,17 +2,6 @@
  * them. */
 #include "algo/tree.h"
 
-enum {
-    MAX_CHILDREN = 64
-};
-
-/* Members count from the root. Children come with the smallest subtree first. */
-struct relatives {
-    int parent;
-    int child_count;
-    int children[MAX_CHILDREN];
-};
-
 static void child_add(struct relatives *relatives, int child, int size)
 {
     if (child < size)
@@ -54,15 +43,33 @@ static void binary_relatives(int size, int member, struct relatives *relatives)
         child_add(relatives, member - height / 2, size);
 }
 
+static void hierarchy_relatives_of(const struct phase *phase, int member,
+                                   struct relatives *relatives)
+{
+    const struct hierarchy *hierarchy = phase->group.layout->hierarchy;
+    int size = phase->group.size, root = wrap(phase->root + phase->group.rotation, size);
+
+    for (int level = 0; level < hierarchy->levels && relatives->parent < 0; level++)
+        hierarchy_relatives(hierarchy, level, wrap(root + member, size), root, relatives);
+    if (relatives->parent >= 0)
+        relatives->parent = (relatives->parent < root ? size : 0) + relatives->parent - root;
+    for (int *child = relatives->children; child < relatives->children + relatives->child_count;
+         child++)
+        *child += (*child < root ? size : 0) - root;
+}
+
+/* Members count from the root. Children come with the smallest subtree first. */
 static void relatives_of(const struct phase *phase, int member, struct relatives *relatives)
 {
     int size = phase->group.size;
 
     relatives->parent = -1;
     relatives->child_count = 0;
-    if (phase->width == TREE_CHAIN || size == 2) {
+    if (phase->width == TREE_CHAIN || size <= 2) {
         relatives->parent = member - 1;
         child_add(relatives, member + 1, size);
+    } else if (phase->width == TREE_IN_NODE) {
+        hierarchy_relatives_of(phase, member, relatives);
     } else if (phase->width == TREE_BINARY) {
         binary_relatives(size, member, relatives);
     } else {

@@ -10,7 +10,7 @@ enum {
     /* Balanced, with its leaves at the odd distances from the root: two such trees whose roots are
      * neighbours have no inner member in common, bar the roots. */
     TREE_BINARY = -2,
-    TREE_IN_NODE = 8,
+    TREE_IN_NODE = -3, /* along the hierarchy, over a group_host() */
 };
 
 /* Reduces every `source` into the root's `result`. Inner members use `partial`, as does

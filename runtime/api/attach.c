@@ -13,6 +13,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "api/attach.h"
 #include "core/descriptors.h"
 #include "core/prebuilt.h"
 #include "core/progress.h"
@@ -31,6 +32,7 @@ enum {
     SPARE_FDS = 64, /* for the attach reply, the doorbell, the epoll set and first links */
     REPLY_TABLE = 0,
     REPLY_MEMORY,
+    REPLY_HEAP,
     REPLY_FDS
 };
 
@@ -207,6 +209,8 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
     if (bytes < shared_bytes(local_count))
         return fail(GCOLL_ERR_LAUNCH, "the step's agent gave too little memory for this node's "
                                       "ranks; use the libgcoll that the site installed");
+    /* A core dump would fill in every page that has never been used. */
+    madvise(memory, bytes, MADV_DONTDUMP);
     /* A fabric's library has descriptors with low numbers. The agent's socket then stays low too,
      * so that a program that closes those also closes this one, and is detected. */
     if (!table_fabric(table))
@@ -216,6 +220,9 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
         (result = doorbell_watch(context)) < 0 ||
         (result = transports_open(context, memory, reply->fds[REPLY_MEMORY])) < 0)
         return result;
+    reply->fds[REPLY_HEAP] = descriptor_move_up(reply->fds[REPLY_HEAP]);
+    if (!heap_open(&context->heap, reply->fds[REPLY_HEAP], local_count, context->local))
+        return fail_in_system("open the memory for gcoll_alloc");
     if (table->progress_thread && (result = progress_thread_start(context)) != 0)
         return fail(GCOLL_ERR_SYSTEM, "cannot start the progress thread (%s); unset GCOLL_PROGRESS",
                     strerror(result));
@@ -288,6 +295,16 @@ static int process_attach(struct context *context)
     return GCOLL_OK;
 }
 
+struct context *process_context(void)
+{
+    return &process.context;
+}
+
+int process_join(void)
+{
+    return process.attached ? rank_check(&process.context) : process_attach(&process.context);
+}
+
 int gcoll_comm_get(const char *name, gcoll_comm **comm)
 {
     struct context *context = &process.context;
@@ -296,7 +313,7 @@ int gcoll_comm_get(const char *name, gcoll_comm **comm)
         return fail_for_null("gcoll_comm_get", name ? "the place for the result" : "the name");
     gpu_drivers_expect();
     context_lock(context);
-    int result = process.attached ? rank_check(context) : process_attach(context);
+    int result = process_join();
 
     if (result == GCOLL_OK && (result = nccl_comms_prebuild(context)) == GCOLL_OK)
         result = prebuilt_get(context, name, "", comm);

@@ -38,6 +38,24 @@ int comm_make(struct context *context, uint64_t id, const char *name, int *membe
     return GCOLL_OK;
 }
 
+static bool hierarchy_add(struct gcoll_comm *comm)
+{
+    const struct table_rank *ranks = table_ranks(comm->context->table);
+    struct group host = group_host(&comm->layout, 0);
+    struct locality *localities = malloc(host.size * sizeof(*localities));
+
+    for (int i = 0; localities && i < host.size; i++)
+        localities[i] = ranks[comm_world_rank(comm, group_rank(&host, i))].locality;
+    if (localities)
+        comm->layout.hierarchy =
+            hierarchy_make(comm->context->oversubscribed ? NULL : localities, host.size);
+    free(localities);
+    if (comm->layout.hierarchy)
+        return true;
+    layout_free(&comm->layout);
+    return false;
+}
+
 static bool layout_make(struct gcoll_comm *comm)
 {
     const struct step_table *table = comm->context->table;
@@ -53,7 +71,8 @@ static bool layout_make(struct gcoll_comm *comm)
             *number = ++nodes;
         node_of[rank] = *number - 1;
     }
-    made = made && layout_init(&comm->layout, comm->size, comm->rank, node_of);
+    made =
+        made && layout_init(&comm->layout, comm->size, comm->rank, node_of) && hierarchy_add(comm);
     free(numbers);
     free(node_of);
     if (made)

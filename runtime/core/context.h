@@ -52,6 +52,7 @@ struct p2p {
     size_t window_growth;   /* of all peers together */
     struct transfer *spare;
     struct batch *ready; /* whose transfers have all ended */
+    uint64_t rounds;     /* that have been posted, and pair tokens */
     int remote;          /* transfers with other nodes that have not ended */
     struct peer *buckets[PEER_BUCKETS];
 };
@@ -83,6 +84,8 @@ struct progress {
     bool thread_idle;
     pthread_cond_t unattended;
     int64_t audited_ms;
+    int64_t crowded_until_ns; /* another process is taken to want this CPU */
+    int64_t costly_yields;
 };
 
 struct context {
@@ -112,6 +115,7 @@ struct context {
     struct agent_client agent;
     struct log log;
     struct pool pool;
+    struct heap heap;
     struct failures failures;
     struct comm_set comms;
 };

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/fault/mismatch.h"
+#include "core/pair.h"
 #include "core/store.h"
 
 enum {
@@ -97,6 +98,7 @@ static void executor_count_check(struct round *round, const struct span *from, s
 
 void executors_init(struct gcoll_request *request)
 {
+    request->pair.applies = pair_applies(request);
     if (request->choice.voted_count)
         request->vote = head_vote(&request->shape);
     for (int i = 0; i < request->choice.executors; i++) {
@@ -151,6 +153,7 @@ static bool segment_run(struct executor *executor)
                          cursor->next_round == phase->rounds - 1;
         /* The extra count keeps the batch off the ready list while the round is being posted. */
         batch->pending = 1;
+        batch->round = ++cursor->request->context->p2p.rounds;
         phase->round(phase, cursor->next_round++, &cursor->round);
         if (--batch->pending > 0)
             break;
@@ -171,15 +174,7 @@ static void executor_run(struct executor *executor)
     }
 }
 
-void executors_run_ready(struct context *context)
-{
-    for (struct batch *batch; (batch = context->p2p.ready);) {
-        context->p2p.ready = batch->next_ready;
-        executor_run((struct executor *)((char *)batch - offsetof(struct executor, batch)));
-    }
-}
-
-void executors_start(struct gcoll_request *request)
+static inline void schedule_start(struct gcoll_request *request)
 {
     request->next_segment = 0;
     for (int i = 0; i < request->choice.executors; i++) {
@@ -197,11 +192,43 @@ void executors_start(struct gcoll_request *request)
         request_end(request);
 }
 
+static void pair_run(struct gcoll_request *request)
+{
+    enum pair_outcome outcome = pair_advance(request, &request->executors[0].batch);
+
+    if (outcome == PAIR_DONE)
+        request_end(request);
+    else if (outcome == PAIR_FALLS_BACK)
+        schedule_start(request);
+}
+
+void executors_start(struct gcoll_request *request)
+{
+    if (request->pair.applies) {
+        request->pair.stage = PAIR_BEGINNING;
+        pair_run(request);
+    } else {
+        schedule_start(request);
+    }
+}
+
+void executors_run_ready(struct context *context)
+{
+    for (struct batch *batch; (batch = context->p2p.ready);) {
+        context->p2p.ready = batch->next_ready;
+        if (batch->request->pair.stage)
+            pair_run(batch->request);
+        else
+            executor_run((struct executor *)((char *)batch - offsetof(struct executor, batch)));
+    }
+}
+
 void request_cancel(struct gcoll_request *request)
 {
     struct batch *batch;
 
     LIST_FOREACH (batch, &request->batches, others)
         batch_cancel(batch);
+    pair_withdraw(request);
     request_end(request);
 }

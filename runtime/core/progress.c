@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 
 #include "core/agent_client.h"
 #include "core/device.h"
@@ -13,6 +14,11 @@
 
 enum {
     YIELD_NS = 1000000,
+    /* A yield this long has given the CPU to a process that computes. */
+    COSTLY_YIELD_NS = 500000,
+    CROWDED_YIELDS = 4,
+    CROWDED_FACTOR = 50,
+    CROWDED_SPINS = 8, /* times the transport's; about 0.1 ms */
     EVENT_BATCH = 32,
     TEST_POLLS = 64,
     TEST_AUDIT_MS = 10,
@@ -144,8 +150,50 @@ static void yield_once(struct context *context)
 /* How far a waiter has got from spinning, through yielding, to sleeping. */
 struct patience {
     int polls;
-    int64_t yield_until_ns;
+    int64_t idle_since_ns;
 };
+
+static void spin_once(struct transport *likely, struct patience *patience)
+{
+    patience->polls++;
+    if (likely->ops->spin)
+        likely->ops->spin(likely);
+}
+
+/* A daemon or a hypervisor takes the CPU now and then, so only several in close succession count.
+ */
+static void costly_yield_note(struct progress *progress, int64_t began_ns, int64_t lost_ns)
+{
+    progress->costly_yields =
+        began_ns - progress->crowded_until_ns < 3 * lost_ns ? progress->costly_yields + 1 : 1;
+    progress->crowded_until_ns =
+        began_ns + (progress->costly_yields >= CROWDED_YIELDS ? CROWDED_FACTOR : 1) * lost_ns;
+}
+
+/* A process that computes on the rank's CPU, such as a child that loads data, keeps it for a whole
+ * time slice after a yield, but gives way at once to a sleeper that wakes. So such yields are
+ * followed by a time without any. */
+static void idle_step(struct context *context, struct transport *likely, struct patience *patience)
+{
+    int64_t now_ns = clock_ns();
+    bool is_crowded = now_ns < context->progress.crowded_until_ns;
+
+    if (!patience->idle_since_ns)
+        patience->idle_since_ns = now_ns;
+    if (is_crowded && patience->polls < CROWDED_SPINS * likely->spin_polls) {
+        spin_once(likely, patience);
+    } else if (is_crowded || now_ns - patience->idle_since_ns >= YIELD_NS) {
+        sleep_once(context);
+    } else {
+        context_unlock(context);
+        sched_yield();
+        int64_t lost_ns = context->oversubscribed ? 0 : clock_ns() - now_ns;
+
+        context_lock(context);
+        if (lost_ns > COSTLY_YIELD_NS)
+            costly_yield_note(&context->progress, now_ns, MIN(lost_ns, 20 * COSTLY_YIELD_NS));
+    }
+}
 
 static void wait_step(struct context *context, struct patience *patience)
 {
@@ -158,16 +206,9 @@ static void wait_step(struct context *context, struct patience *patience)
         if (atomic_load_explicit(&context->contenders, memory_order_relaxed))
             yield_once(context);
     } else if (!context->oversubscribed && patience->polls < likely->spin_polls) {
-        patience->polls++;
-        if (likely->ops->spin)
-            likely->ops->spin(likely);
-    } else if (!patience->yield_until_ns) {
-        patience->yield_until_ns = clock_ns() + YIELD_NS;
-        yield_once(context);
-    } else if (clock_ns() < patience->yield_until_ns) {
-        yield_once(context);
+        spin_once(likely, patience);
     } else {
-        sleep_once(context);
+        idle_step(context, likely, patience);
     }
 }
 

@@ -100,19 +100,15 @@ static void agent_ready(struct watcher *watcher, uint32_t events)
 }
 
 /* Checks the descriptors first: the program may have opened a socket under the same number. */
-static bool local_ring(struct context *context, int local)
+static void local_ring(struct context *context, int local)
 {
     const struct doorbell *doorbell = &shared_state(context->memory, local)->doorbell;
 
-    if (!agent_client_check(context))
-        return false;
-    if (doorbell_ring(context->progress.doorbell_fd, doorbell) == 0)
-        return true;
-    failure_everywhere(context, GCOLL_ERR_SYSTEM,
-                       "%s cannot wake a rank of its node (%s); check the node's memory and "
-                       "`ulimit -n`",
-                       own_name(context), strerror(errno));
-    return false;
+    if (agent_client_check(context) && doorbell_ring(context->progress.doorbell_fd, doorbell) < 0)
+        failure_everywhere(context, GCOLL_ERR_SYSTEM,
+                           "%s cannot wake a rank of its node (%s); check the node's memory and "
+                           "`ulimit -n`",
+                           own_name(context), strerror(errno));
 }
 
 int rank_open(struct context *context, const struct step_table *table, int rank, void *memory)
@@ -135,7 +131,9 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
         .rank = rank,
         .epoll_fd = descriptor_move_up(epoll_create1(EPOLL_CLOEXEC)),
         .log = &context->log,
+        .heap = &context->heap,
         .deliver = transfer_deliver,
+        .deliver_whole = transfer_deliver_whole,
         .target = transfer_target,
         .broken = fault_note_unreachable,
         .tell_agent = agent_client_tell,

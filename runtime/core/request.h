@@ -4,6 +4,7 @@
 
 #include "algo/head.h"
 #include "core/comm.h"
+#include "core/pair_state.h"
 
 struct gcoll_request {
     struct gcoll_comm *comm;
@@ -19,6 +20,7 @@ struct gcoll_request {
     uint32_t starts;
     uint32_t place; /* of this run, among all runs of the communicator's collectives */
     bool outgrows_cache;
+    bool lends, lends_to_kernel; /* see enum lending */
     bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
     bool active;   /* started, and not yet completed by a wait or test */
     bool awaited, tested; /* by a thread now, or since the deadline was last checked */
@@ -37,6 +39,7 @@ struct gcoll_request {
     size_t *block_arrays;
     unsigned vote; /* on the head of an alltoallv; then all ranks' in this run */
     struct votes votes;
+    struct pair pair;
     struct gpu_job *job; /* of a run on device buffers, which has no executors */
     char token;          /* what a barrier reduces */
     int executor_room;

@@ -8,9 +8,16 @@
 #include "core/progress.h"
 #include "core/rank.h"
 
-enum {
-    STREAMED_BYTES = 8 << 20
-};
+/* From this size on, an output is written past the cache. A core of Intel's writes to the last
+ * cache no faster than to memory. */
+static size_t streamed_bytes(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_is("intel"))
+        return 4 << 20;
+#endif
+    return 8 << 20;
+}
 
 static void request_destroy(struct gcoll_request *request)
 {
@@ -50,6 +57,7 @@ static struct shape shape_of(const struct gcoll_comm *comm, const struct call *c
         .in_place = call->in_place,
         .in = call->in_blocks,
         .out = call->out_blocks,
+        .on_device = call->on_device,
         .partial_bytes = call_accumulates(call, comm->size) ? partial_bytes(call->type) : 0,
     };
 }
@@ -60,7 +68,7 @@ static bool call_outgrows_cache(const struct gcoll_comm *comm, const struct call
                       !collective_is_point_to_point(call->collective);
 
     return call->count * type_bytes(call->type) >=
-           STREAMED_BYTES / (size_t)(has_blocks ? comm->size : 1);
+           streamed_bytes() / (size_t)(has_blocks ? comm->size : 1);
 }
 
 /* Makes every decision that does not depend on the buffers' addresses. Reuses `spare` or frees it.
@@ -96,6 +104,10 @@ static struct gcoll_request *request_make(struct gcoll_comm *comm, const struct 
                                       : kernels->reduce[call->type][call->op],
         .shifts = { shift, shift, __builtin_ctzll(scratch_element_bytes(&shape)) },
         .outgrows_cache = call_outgrows_cache(comm, call),
+        /* A lent block would keep the one that takes its place waiting. */
+        .lends = !call->in_place || collective_family(call->collective) != COLLECTIVE_ALLTOALL,
+        /* The kernel stores through the cache. */
+        .lends_to_kernel = shape_suits_kernel(&shape) && !call_outgrows_cache(comm, call),
         .is_short = choice.segments == 1 && !comm->layout.networked &&
                     !comm->context->oversubscribed &&
                     !collective_is_point_to_point(call->collective),

@@ -13,7 +13,7 @@ module gcoll
     public :: c_size_t
     public :: gcoll_last_error, gcoll_comm_get, gcoll_rank, gcoll_size, gcoll_world_rank
     public :: gcoll_comm_split, gcoll_comm_create, gcoll_comm_abort, gcoll_comm_free
-    public :: gcoll_comm_shrink
+    public :: gcoll_comm_shrink, gcoll_alloc, gcoll_free
     public :: gcoll_barrier, gcoll_broadcast, gcoll_reduce, gcoll_allreduce, gcoll_reduce_scatter
     public :: gcoll_allgather, gcoll_alltoall, gcoll_gather, gcoll_scatter
     public :: gcoll_allgatherv, gcoll_alltoallv, gcoll_send, gcoll_recv
@@ -138,6 +138,15 @@ module gcoll
             import
             type(c_ptr), value :: comm
             type(c_ptr) :: survivors
+        end function
+        integer(c_int) function c_alloc(bytes, memory) bind(c, name='gcoll_alloc')
+            import
+            integer(c_size_t), value :: bytes
+            type(c_ptr) :: memory
+        end function
+        integer(c_int) function c_free(memory) bind(c, name='gcoll_free')
+            import
+            type(c_ptr), value :: memory
         end function
         integer(c_int) function c_barrier(comm, request) bind(c, name='gcoll_barrier')
             import
@@ -270,6 +279,20 @@ contains
         type(gcoll_comm), intent(in) :: comm
 
         status = noted(c_comm_free(comm%handle))
+    end function
+
+    integer function gcoll_alloc(bytes, memory) result(status)
+        integer(c_size_t), intent(in) :: bytes
+        type(c_ptr), intent(out) :: memory
+
+        memory = c_null_ptr
+        status = noted(c_alloc(bytes, memory))
+    end function
+
+    integer function gcoll_free(memory) result(status)
+        type(c_ptr), intent(in) :: memory
+
+        status = noted(c_free(memory))
     end function
 
     integer function gcoll_barrier(comm, request) result(status)

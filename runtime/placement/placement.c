@@ -127,6 +127,24 @@ int placement_compute(const struct machine *machine, const struct placement_requ
     return 0;
 }
 
+static uint16_t number_of(hwloc_topology_t topology, hwloc_obj_type_t type,
+                          hwloc_const_cpuset_t cpus)
+{
+    hwloc_obj_t each = NULL;
+
+    while (!hwloc_bitmap_iszero(cpus) && (each = hwloc_get_next_obj_by_type(topology, type, each)))
+        if (hwloc_bitmap_isincluded(cpus, each->cpuset))
+            return (uint16_t)(each->logical_index + 1);
+    return 0;
+}
+
+struct locality placement_locality(const struct machine *machine, const struct task_placement *task)
+{
+    return (struct locality){ number_of(machine->topology, HWLOC_OBJ_PACKAGE, task->cpus),
+                              number_of(machine->topology, HWLOC_OBJ_NUMANODE, task->cpus),
+                              number_of(machine->topology, HWLOC_OBJ_L3CACHE, task->cpus) };
+}
+
 void placement_destroy(struct placement *placement)
 {
     for (int i = 0; i < placement->task_count; i++) {

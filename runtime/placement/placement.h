@@ -6,6 +6,7 @@
 
 #include "config/settings.h"
 #include "topo/machine.h"
+#include "util/locality.h"
 
 struct task_request {
     hwloc_const_cpuset_t cpus; /* its starting mask; NULL stands for the step's CPUs */
@@ -36,6 +37,9 @@ int placement_compute(const struct machine *machine, const struct placement_requ
 
 /* Accepts a zeroed placement, and one whose computation failed. */
 void placement_destroy(struct placement *placement);
+
+struct locality placement_locality(const struct machine *machine,
+                                   const struct task_placement *task);
 
 /* The distance from a task to the NIC at `pci`, for nic_share(); smaller is nearer. Nearest is
  * behind a PCI switch with one of the task's GPUs (the deeper the nearer), then on its NUMA node,

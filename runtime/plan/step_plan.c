@@ -64,7 +64,8 @@ static void nodes_fill(const struct step_plan *step_plan)
         for (uint32_t local = 0; local < nodeinfo->task_count; local++) {
             uint32_t rank = nodeinfo_tasks(nodeinfo)[local].rank;
 
-            table_ranks(table)[rank] = (struct table_rank){ node, local, local, by_task[local] };
+            table_ranks(table)[rank] =
+                (struct table_rank){ node, local, local, .rails = by_task[local] };
             table_order(table)[first++] = rank;
         }
     }

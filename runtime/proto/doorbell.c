@@ -62,7 +62,7 @@ static int key_send(int fd, const struct doorbell *doorbell)
 
 int doorbell_ring(int fd, const struct doorbell *doorbell)
 {
-    if (key_send(fd, doorbell) == 0)
+    if (doorbell->name_bytes == 0 || key_send(fd, doorbell) == 0)
         return 0;
     /* A ring counts against its sender's buffer until it is taken, and a few hundred fill that. A
      * fresh socket is refused only if the receiver's queue is full. */

@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 struct doorbell {
-    char name[8]; /* abstract, and chosen by the kernel */
-    uint32_t name_bytes;
+    char name[8];                /* abstract, and chosen by the kernel */
+    _Atomic uint32_t name_bytes; /* 0 until it is open */
     /* Any process can send to the name, so the kernel drops what does not start with this. */
     uint32_t key[2];
 };
@@ -17,7 +17,7 @@ struct doorbell {
 /* Returns the socket, which is readable once rung, and can ring others. With NULL it only rings. */
 int doorbell_open(struct doorbell *doorbell);
 
-/* Never blocks. A rank that has gone, or has rings that it has not taken, counts as rung. */
+/* Never blocks. A rank counts as rung if it has yet to come, has gone, or has rings to take. */
 int doorbell_ring(int fd, const struct doorbell *doorbell);
 
 /* Takes the rings that have come. */

@@ -26,7 +26,7 @@ enum {
      * the step table, the shared memory, frames and signatures. Raise it when any changes. */
     WIRE_VERSION = 4,
     AGENT_NAME_BYTES = 40,
-    MESSAGE_MAX_FDS = 2,
+    MESSAGE_MAX_FDS = 3,
     /* A program that left this shortly before its task ended is taken to have ended with it. */
     EXIT_STATUS_WAIT_MS = 800,
 };

@@ -1,6 +1,6 @@
 /* The layout of the memory that a node's ranks share. The agent creates it zeroed, afresh for each
- * program of the tasks: a state per rank, then an inbox per rank, which only the library
- * looks into. */
+ * program of the tasks: a state for each rank, then each rank's slots, then a channel for each
+ * ordered pair of ranks. Only the library looks into the last two. */
 #pragma once
 
 #include <stdatomic.h>
@@ -14,7 +14,13 @@
 
 enum {
     SHARED_STATE_BYTES = 8192,
-    SHARED_INBOX_BYTES = 2 << 20,
+    SHARED_SLOTS = 32,
+    SHARED_SLOT_BYTES = 32 << 10,
+    SHARED_SLOT_READERS = 15, /* with the writer, 16 ranks touch a line at most */
+    SHARED_CELL_BYTES = 384,
+    SHARED_CHANNEL_HEADER_BYTES = 384,
+    SHARED_MIN_CELLS = 16,
+    SHARED_MAX_CELLS = 512,
 };
 
 /* Ranks of the node, by their local numbers. */
@@ -29,8 +35,13 @@ struct rank_state {
     /* The ranks whose end the agent is to ring for. The rank adds one before it reads that rank's
      * `ended`, and the agent looks here after it has set that, so one of the two notices. */
     _Alignas(128) struct local_set awaited;
-    /* 1 + the rank in whose inbox this one may have reserved cells that it has not yet stamped. */
-    _Alignas(128) _Atomic uint32_t writing;
+    /* The ranks that have connected to this one. Each comes here once. */
+    _Alignas(128) _Atomic uint32_t writer_count;
+    struct local_set writers;
+    /* See core/pair.h: the token under which a peer may write this rank's output, and the one under
+     * which this rank writes a peer's. */
+    _Alignas(128) _Atomic uint64_t exposed;
+    _Alignas(128) _Atomic uint64_t writing;
     /* In the first rank's state only: set by the rank that says that a fabric did not open. */
     _Atomic uint32_t fallback_told;
     _Alignas(128) struct activity activity;
@@ -38,9 +49,27 @@ struct rank_state {
 
 _Static_assert(sizeof(struct rank_state) <= SHARED_STATE_BYTES, "a rank's state outgrew its room");
 
+/* Of one channel: a power of two. */
+static inline uint32_t shared_cells(int local_count)
+{
+    uint32_t cells = SHARED_MAX_CELLS;
+
+    while (cells > SHARED_MIN_CELLS && cells * (local_count - 1) > SHARED_MAX_CELLS)
+        cells /= 2;
+    return cells;
+}
+
+/* Whole pages of 4 KiB, at which a core's prefetcher stops. */
+static inline size_t shared_channel_bytes(int local_count)
+{
+    return (SHARED_CHANNEL_HEADER_BYTES + shared_cells(local_count) * SHARED_CELL_BYTES + 4095) &
+           ~(size_t)4095;
+}
+
 static inline size_t shared_bytes(int local_count)
 {
-    return (size_t)local_count * (SHARED_STATE_BYTES + SHARED_INBOX_BYTES);
+    return local_count * (SHARED_STATE_BYTES + (size_t)SHARED_SLOTS * SHARED_SLOT_BYTES +
+                          local_count * shared_channel_bytes(local_count));
 }
 
 static inline struct rank_state *shared_state(void *memory, int local)
@@ -48,9 +77,16 @@ static inline struct rank_state *shared_state(void *memory, int local)
     return (struct rank_state *)((char *)memory + (size_t)local * SHARED_STATE_BYTES);
 }
 
-static inline void *shared_inbox(void *memory, int local_count, int local)
+static inline char *shared_slot(void *memory, int local_count, int local, int slot)
 {
-    return (char *)shared_state(memory, local_count) + (size_t)local * SHARED_INBOX_BYTES;
+    return (char *)shared_state(memory, local_count) +
+           ((size_t)local * SHARED_SLOTS + slot) * SHARED_SLOT_BYTES;
+}
+
+static inline void *shared_channel(void *memory, int local_count, int writer, int reader)
+{
+    return shared_slot(memory, local_count, local_count, 0) +
+           ((size_t)reader * local_count + writer) * shared_channel_bytes(local_count);
 }
 
 static inline void local_set_add(struct local_set *set, int local)

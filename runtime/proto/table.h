@@ -1,6 +1,6 @@
 /* The step table: what every rank knows about the step. It lists the ranks, nodes, rails and tuning
- * rules. Each agent builds it in sealed memory, alike but for the fabric's ports, and ranks map it.
- * It holds no secret. */
+ * rules. Each agent builds it in sealed memory, alike but for what concerns its own node, and ranks
+ * map it. It holds no secret. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,12 +9,14 @@
 
 #include "proto/mesh.h"
 #include "util/bounds.h"
+#include "util/locality.h"
 
 struct table_rank {
     uint32_t node;
     uint16_t local; /* its index among the node's ranks */
     uint16_t task;  /* the Slurm task that it runs in, as an index among the node's tasks */
     uint64_t rails; /* those nearest to the rank */
+    struct locality locality; /* known only on the rank's own node */
 };
 
 struct table_node {
@@ -58,9 +60,8 @@ struct table_fabric {
     uint32_t kind, required;
     uint32_t peer_timeout_ms, reserved;
     char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
-    struct table_port
-        ports[MAX_RAILS]; /* this node's: all that differs between the agents' tables */
-    uint64_t rails[];     /* each rank's nearest, then those that work on each node */
+    struct table_port ports[MAX_RAILS]; /* this node's */
+    uint64_t rails[];                   /* each rank's nearest, then those that work on each node */
 };
 
 struct step_table {
@@ -79,7 +80,7 @@ struct step_table {
     uint64_t fabric_offset; /* 0 if data between nodes goes over TCP */
 };
 
-_Static_assert(sizeof(struct table_rank) == 16 && sizeof(struct table_node) == 88 &&
+_Static_assert(sizeof(struct table_rank) == 24 && sizeof(struct table_node) == 88 &&
                    sizeof(struct tuning_rule) == 72 && sizeof(struct step_table) == 1528,
                "the table's format changed");
 

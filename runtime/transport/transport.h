@@ -17,6 +17,7 @@
 #include <sys/queue.h>
 
 #include "proto/frame.h"
+#include "proto/heap.h"
 #include "proto/message.h"
 #include "proto/stream.h"
 #include "proto/table.h"
@@ -30,6 +31,23 @@ struct held_buffer {
     size_t bytes;
 };
 
+/* How a peer of the same node may read a message straight from the sender's buffer. */
+enum lending {
+    LEND_NOTHING,
+    LEND_HEAP,    /* it maps the buffer */
+    LEND_PROCESS, /* the kernel copies it to a target, so the receive must have been posted */
+};
+
+/* What the host gives back for a payload that it has been allowed to keep. */
+struct ticket {
+    enum {
+        TICKET_NONE,
+        TICKET_COPY,
+        TICKET_LOAN, /* the send ends only when this returns */
+    } kind;
+    int number;
+};
+
 struct outgoing {
     TAILQ_ENTRY(outgoing) queued;
     void (*sent)(struct outgoing *outgoing); /* the sender's */
@@ -41,6 +59,9 @@ struct outgoing {
     /* Contains `data`. Set only on an endpoint that `exposes`, and only for a rendezvous message
      * whose CTS has come. */
     struct held_buffer buffer;
+    enum lending lending; /* as the endpoint's `lending` gave it */
+    /* Unless this is 0, messages that have it in common have the same bytes at the same address. */
+    uint64_t round;
 };
 
 TAILQ_HEAD(outgoing_queue, outgoing);
@@ -67,6 +88,12 @@ struct endpoint_ops {
      * `consume`. */
     const char *(*peek)(struct endpoint *endpoint, const struct envelope *envelope, size_t bytes);
     void (*consume)(struct endpoint *endpoint);
+    /* Optional, within a node: how the message is best lent. LEND_PROCESS only `by_kernel`. */
+    enum lending (*lending)(struct endpoint *endpoint, const char *data, size_t bytes,
+                            bool by_kernel);
+    /* Returns the ticket of a `deliver_whole`. False if the sender has cancelled the message
+     * meanwhile, so that what was read of it may be anything. */
+    bool (*release)(struct endpoint *endpoint, struct ticket ticket);
 
     /* Optional. The host is about to wait for a message from the peer. */
     void (*expect)(struct endpoint *endpoint);
@@ -119,10 +146,14 @@ struct transport_host {
     int rank, epoll_fd;
     const struct log *log;
     struct stream_pool stream_pool; /* for TCP to take over; the agent maps it too */
+    struct heap *heap;
 
     /* `payload` is NULL if the bytes are already where `target` said. */
     void (*deliver)(const struct transport_host *host, int rank, const struct frame *frame,
                     const char *payload);
+    /* The same for a whole message, whose payload lasts until the host releases the ticket. */
+    void (*deliver_whole)(const struct transport_host *host, int rank, const struct frame *frame,
+                          const char *payload, struct ticket ticket);
     /* Where the frame's whole message can be placed directly, or NULL. Given a `buffer`, only a
      * target that is worth registering with a NIC counts. */
     char *(*target)(struct context *context, int rank, const struct frame *frame,
@@ -131,8 +162,8 @@ struct transport_host {
     void (*broken)(struct context *context, int rank, const char *cause);
     /* Sends the agent a message, with a descriptor unless `fd` is -1. */
     void (*tell_agent)(struct context *context, struct message *message, int fd);
-    /* Wakes the rank of this node with that local number. False if it could not. */
-    bool (*ring)(struct context *context, int local);
+    /* Wakes the rank of this node with that local number. */
+    void (*ring)(struct context *context, int local);
     /* Runs the watchers that are ready. True if there was one. */
     bool (*poll_watchers)(struct context *context);
 };

@@ -70,7 +70,7 @@ static struct step step_open(int nodes, int per_node, int plane, int rails, uint
         int node = rank / plane % nodes, local = rank / plane / nodes * plane + rank % plane;
 
         table_ranks(step.table)[rank] =
-            (struct table_rank){ node, local, local, bit(local * rails / per_node) };
+            (struct table_rank){ node, local, local, .rails = bit(local * rails / per_node) };
         table_order(step.table)[node * per_node + local] = rank;
     }
     assert_true(table_is_sound(step.table, header.bytes, 0));

@@ -38,6 +38,23 @@ static bool span_is_free(struct sim_rank *self, const struct span *span, bool wr
     return span_is_inside(self, span, writing);
 }
 
+static void op_end(struct sim_rank *self)
+{
+    if (--self->unmatched == 0)
+        self->world->ready[self->world->ready_count++] = self->layout.rank;
+}
+
+/* A receiver may keep what it was lent until all its round's messages have come. */
+static void receive_matched(struct sim_rank *self)
+{
+    if (--self->unmatched_receives > 0)
+        return;
+    for (const struct sim_op *op = self->ops; op < self->ops + self->op_count; op++)
+        if (op->receiving)
+            op_end(&self->world->ranks[op->peer]);
+    op_end(self);
+}
+
 static void op_match(struct sim_rank *self, struct sim_op *op)
 {
     struct world *world = self->world;
@@ -63,9 +80,7 @@ static void op_match(struct sim_rank *self, struct sim_op *op)
         world->result.messages++;
         world->result.network_messages +=
             self->layout.networked && self->layout.node != peer->layout.node;
-        self->unmatched--;
-        if (--peer->unmatched == 0)
-            world->ready[world->ready_count++] = op->peer;
+        receive_matched(receiver);
         return;
     }
 }
@@ -86,7 +101,7 @@ static void op_post(struct sim_rank *self, struct sim_op op, int label)
         self->ops = grown;
     }
     self->ops[self->op_count++] = op;
-    self->unmatched++;
+    (*(op.receiving ? &self->unmatched_receives : &self->unmatched))++;
     op_match(self, &self->ops[self->op_count - 1]);
 }
 
@@ -212,10 +227,9 @@ static void rank_advance(struct sim_rank *self)
         return;
     const struct phase *phase = &self->schedule.phases[self->phase];
 
-    self->unmatched = 1;
+    self->unmatched = self->unmatched_receives = 1;
     phase->round(phase, self->next_round++, &self->round);
-    if (--self->unmatched == 0)
-        self->world->ready[self->world->ready_count++] = self->layout.rank;
+    receive_matched(self);
 }
 
 struct sim_result sim_run(const struct sim_case *c)

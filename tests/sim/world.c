@@ -153,18 +153,46 @@ static void buffers_make(struct sim_rank *self, int rank)
     }
 }
 
+/* Sockets, NUMA nodes and caches of random sizes, dealt to the members in blocks or in turn. */
+static struct hierarchy *hierarchy_for(const struct sim_case *c, const struct layout *layout)
+{
+    uint64_t dice = id_derive(c->seed, layout->networked ? layout->node : 0);
+    int size = group_host(layout, 0).size, per_cache = 1 + (int)(dice >> 8 & 15);
+    int per_numa = 1 + (int)(dice >> 16 & 3), per_socket = 1 + (int)(dice >> 24 & 3);
+    struct locality *localities = sim_allocate(size, sizeof(*localities));
+
+    for (int i = 0; i < size; i++) {
+        int cache = dice & 4 ? i / per_cache : i % per_cache;
+
+        localities[i] = (struct locality){ cache / per_numa / per_socket, cache / per_numa, cache };
+    }
+    struct hierarchy *hierarchy = hierarchy_make(dice & 3 ? localities : NULL, size);
+
+    free(localities);
+    if (!hierarchy)
+        abort();
+    return hierarchy;
+}
+
 void world_create(struct world *world, const struct sim_case *c)
 {
     *world = (struct world){ .c = c,
                              .ranks = sim_allocate(c->size, sizeof(struct sim_rank)),
                              .ready = sim_allocate(c->size, sizeof(int)) };
     layout_make(c, &world->layout);
+    world->hierarchies = sim_allocate(c->size, sizeof(void *));
     for (int rank = 0; rank < c->size; rank++) {
         struct sim_rank *self = &world->ranks[rank];
 
         self->world = world;
         self->layout = world->layout;
         layout_set_rank(&self->layout, rank);
+        struct hierarchy **hierarchy =
+            &world->hierarchies[self->layout.networked ? self->layout.node : 0];
+
+        if (!*hierarchy)
+            *hierarchy = hierarchy_for(c, &self->layout);
+        self->layout.hierarchy = *hierarchy;
         self->shape =
             (struct shape){ &self->layout,
                             c->collective,
@@ -243,7 +271,9 @@ void world_destroy(struct world *world)
                 free(self->buffers[i]);
         free(self->ops);
         free(self->arrays);
+        free(world->hierarchies[rank]);
     }
+    free(world->hierarchies);
     free(world->ranks);
     layout_free(&world->layout);
     free(world->ready);

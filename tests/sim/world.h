@@ -29,6 +29,7 @@ struct sim_rank {
     size_t *arrays;
     size_t segment;
     int phase, next_round, unmatched;
+    int unmatched_receives;
     long depth, reached; /* the longest chain of messages before its round, and within it */
     struct sim_op *ops;
     int op_count, op_room;
@@ -39,6 +40,7 @@ struct world {
     const struct sim_case *c;
     struct sim_rank *ranks;
     struct layout layout;
+    struct hierarchy **hierarchies; /* by node */
     int *ready, ready_count;
     struct sim_result result;
 };

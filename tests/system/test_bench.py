@@ -8,12 +8,15 @@ from steps import fresh_directory, output_of, sentences_of
 ONE_NODE = "gcoll run -n 2"
 TWO_NODES = "srun --gcoll -N2 -n4"
 QUICK = "--milliseconds 1"
-ALLREDUCES = ["recursive-doubling", "halving-doubling", "ring", "double-tree"]
-COLLECTIVES = "barrier broadcast reduce allreduce reduce_scatter allgather alltoall gather scatter"
+ALLREDUCES = ["recursive-doubling", "halving-doubling", "ring", "double-tree", "hierarchical"]
+COLLECTIVES = (
+    "barrier broadcast reduce allreduce reduce_scatter allgather alltoall gather scatter "
+    "allgatherv alltoallv sendrecv"
+)
 
 
 def bench(cluster, launcher, options, **env):
-    return cluster.run(f"{launcher} gcoll bench {QUICK} {options}", env=env, timeout=30)
+    return cluster.run(f"{launcher} gcoll bench {QUICK} {options}", env=env, timeout=60)
 
 
 def results(cluster, launcher, options, **env):
@@ -44,6 +47,8 @@ def test_the_table_has_the_columns_of_nccl_tests(cluster):
         algbw = int(row["size(B)"]) / float(row["time(us)"]) / 1000
         assert float(row["algbw(GB/s)"]) == pytest.approx(algbw, rel=0.02, abs=0.001)
         assert float(row["busbw(GB/s)"]) == pytest.approx(1.5 * algbw, rel=0.02, abs=0.001)
+        low, high = map(float, row["range(us)"].split("-"))
+        assert low <= float(row["time(us)"]) <= high
         assert int(row["count"]) * 4 == int(row["size(B)"])
         assert row["algorithm"] in ALLREDUCES and (row["line(%)"], row["wrong"]) == ("-", "0")
 
@@ -54,12 +59,31 @@ def test_algorithms_are_compared_side_by_side(cluster):
 
 
 @pytest.mark.parametrize(
-    "options", ["-d int8", "-d bfloat16 --prepared", "-d uint64 -a all", "-d float16 --comm cross"]
+    "options",
+    [
+        "-d int8",
+        "-d bfloat16 --prepared",
+        "-d uint64 -a all -b 512 -f 1024",
+        "-d float16 --comm cross",
+        "--memory alloc",
+    ],
 )
 def test_every_collective_is_right(cluster, options):
     measured = results(cluster, "srun --gcoll -N2 -n5", f"-c all -b 2 -e 512K -f 64 {options}")
     assert {each["collective"] for each in measured} == set(COLLECTIVES.split())
     assert {each["wrong"] for each in measured} == {0}
+    assert all(each["time_min_us"] <= each["time_us"] <= each["time_max_us"] for each in measured)
+
+
+@pytest.mark.parametrize(("ranks", "memory"), [(1, "malloc"), (2, "alloc"), (4, "malloc")])
+def test_uneven_blocks_and_exchanges_have_the_sizes_of_nccl_tests(cluster, ranks, memory):
+    options = f"--json -c allgatherv,alltoallv,sendrecv -b 48K -e 48K --memory {memory}"
+    report = json.loads(output_of(bench(cluster, f"gcoll run -n {ranks}", options)))
+    assert report["memory"] == memory and len(report["results"]) == 3
+    for each in report["results"]:
+        blocks, share = (1, 1) if each["collective"] == "sendrecv" else (ranks, 1 - 1 / ranks)
+        assert (each["size"], each["count"] * 4 * blocks, each["wrong"]) == (48 << 10, 48 << 10, 0)
+        assert each["busbw_GBps"] == pytest.approx(share * each["algbw_GBps"], rel=0.001)
 
 
 def test_the_share_of_the_line_rate_is_given(cluster):
@@ -72,6 +96,9 @@ def test_the_share_of_the_line_rate_is_given(cluster):
     ("options", "advice"),
     [
         ("-c allreduc", "allreduce, reduce_scatter"),
+        ("-c send", "sendrecv"),
+        ("--memory shared", "use malloc, or alloc"),
+        ("--memory alloc --device", "drop one"),
         ("-b 1.5M", "such as 8, 64K"),
         ("-b 2M -e 1M", "raise --max"),
         ("-b 1 -e 2", "raise --max"),
@@ -113,26 +140,52 @@ def test_tuning_replaces_only_the_rules_that_it_measured(cluster):
     output_of(tune(cluster, ONE_NODE, path, "-c allreduce -e 4K"))
     rules = json.loads(path.read_text())["rules"]
     assert rules[:2] == kept and rule("ring", max_bytes=3) not in rules
-    assert {each["collective"] for each in rules[2:]} == {"allreduce"}
+    assert {each["collective"] for each in rules[2:]} <= {"allreduce"}
     assert [entry.name for entry in path.parent.iterdir()] == [path.name]
 
 
-def test_a_written_table_is_followed(cluster):
+def choices(cluster, launcher, options, **env):
+    measured = results(cluster, launcher, options, **env)
+    return {(each["collective"], each["size"]): each["algorithm"] for each in measured}
+
+
+def test_a_written_table_changes_the_choice_only_where_it_gains(cluster):
+    """Which sizes gain, if any, depends on the machine."""
     path = fresh_directory(cluster) / "new.json"
-    output_of(tune(cluster, TWO_NODES, path, "-e 2K -f 16"))
-    rules = json.loads(path.read_text())["rules"]
-    for each in results(cluster, TWO_NODES, "-c all -b 2K -e 2K", GCOLL_TUNING=path)[1:]:
-        last = [r for r in rules if r["collective"] == each["collective"]][-1]
-        assert each["algorithm"] == last["algorithm"]
+    sweep = "-c broadcast,allreduce,allgather,alltoall -b 128 -e 32K -f 16"
+    report = json.loads(output_of(tune(cluster, TWO_NODES, path, f"--json {sweep}")))
+    gains = {(each["collective"], each["size"]): each for each in report.pop("gains")}
+    assert report == json.loads(path.read_text()) and report["format"] == 1
+    assert {each["collective"] for each in report["rules"]} == {name for name, _ in gains}
+    expected = choices(cluster, TWO_NODES, sweep)
+    for case, each in gains.items():
+        assert (each["baseline"], each["baseline_origin"]) == (expected[case], "built-in")
+        expected[case] = each["algorithm"]
+    assert choices(cluster, TWO_NODES, sweep, GCOLL_TUNING=path) == expected
 
 
 def test_tuning_changes_nothing_at_sizes_that_it_did_not_measure(cluster):
+    """The table in force has a poor choice, so that there is usually a gain to write."""
     path = table_with(cluster)
-    site = table_with(cluster, rule("double-tree"))
-    output_of(tune(cluster, f"GCOLL_TUNING={site} {ONE_NODE}", path, "-c allreduce -b 64K -e 64K"))
+    first = rule("relayed", collective="alltoall", max_bytes=100)
+    last = rule("bruck", collective="alltoall", max_bytes=1 << 20)
+    site = table_with(cluster, first, last)
+    result = tune(cluster, f"GCOLL_TUNING={site} {ONE_NODE}", path, "-c alltoall -b 1K -e 1K")
+    *gains, summary, _ = output_of(result).splitlines()
+    assert f"clearly faster at {len(gains)} of 1 sizes" in summary
+    assert all("as the table choice, bruck" in line for line in gains)
     rules = json.loads(path.read_text())["rules"]
-    assert rules[0]["algorithm"] == "double-tree"
-    assert rules[-1]["max_bytes"] == 128 << 10
+    assert (rules[0], rules[-1]) == (first, last)
+    assert [each["max_bytes"] for each in rules[1:-1]] == [256, 1024] * len(gains)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("alltoallv", "rules for alltoall;"), ("sendrecv", "no algorithms")]
+)
+def test_what_has_no_rules_of_its_own_is_not_tuned(cluster, name, advice):
+    path = fresh_directory(cluster) / "new.json"
+    result = tune(cluster, ONE_NODE, path, f"-c allreduce,{name}")
+    assert advice in sentences_of(result)[0] and not path.exists()
 
 
 @pytest.mark.parametrize("options", ["-c barrier", "-c allreduce -b 1 -e 2"])

@@ -39,6 +39,10 @@ def test_failures_become_exceptions(cluster, python, nodes):
     assert_right(cluster.run(command), 2)
 
 
+def test_the_memory_of_alloc_lasts_until_its_last_view(cluster, python):
+    assert_right(cluster.run(f"srun --gcoll -K -n2 {python} -B {PROGRAMS}/python_memory.py"), 2)
+
+
 def test_device_arrays_bring_their_stream(cluster, python, prefix):
     recorder = cluster.work / "stream_recorder.so"
     link = [f"-L{prefix}/lib", f"-Wl,--no-as-needed,-rpath,{prefix}/lib", "-lgcoll"]

@@ -88,13 +88,13 @@ static void check_every_task_count(const struct machine *machine, const char *ex
     }
 }
 
-struct locality {
+struct nearness {
     int local_cpus;   /* on a NUMA node of one of their task's GPUs */
     int tasks_near;   /* with some such CPU */
     int tasks_inside; /* with no other */
 };
 
-static void locality_add(struct locality *locality, const struct machine *machine,
+static void locality_add(struct nearness *locality, const struct machine *machine,
                          hwloc_const_cpuset_t cpus, uint64_t gpus)
 {
     hwloc_cpuset_t local = hwloc_bitmap_alloc();
@@ -111,7 +111,7 @@ static void locality_add(struct locality *locality, const struct machine *machin
 
 struct expected_map {
     hwloc_cpuset_t step;
-    struct locality locality;
+    struct nearness locality;
     uint64_t gpus;
     int tasks;
 };
@@ -155,7 +155,7 @@ static bool read_map(FILE *file, const struct machine *machine, struct expected_
     read_quoted(file, line);
 
     char *cpus = read_quoted(file, line), *gpus = read_quoted(file, gpu_line);
-    map->locality = (struct locality){ 0 };
+    map->locality = (struct nearness){ 0 };
     map->gpus = 0;
     for (map->tasks = 0; cpus && gpus; map->tasks++) {
         uint64_t own = hwloc_bitmap_to_ulong(bits(strsep(&gpus, ";")));
@@ -166,12 +166,12 @@ static bool read_map(FILE *file, const struct machine *machine, struct expected_
     return true;
 }
 
-static struct locality locality_of(const struct machine *machine, const struct expected_map *map,
+static struct nearness locality_of(const struct machine *machine, const struct expected_map *map,
                                    enum bind_mode mode)
 {
     /* On part of a node mpibind leaves the far GPUs idle, so the step is given the same ones. */
     struct placement placement = place_checked(machine, map->step, mode, map->tasks, map->gpus);
-    struct locality locality = { 0 };
+    struct nearness locality = { 0 };
 
     for (int i = 0; i < map->tasks; i++)
         locality_add(&locality, machine, placement.tasks[i].cpus, placement.tasks[i].gpus);
@@ -181,7 +181,7 @@ static struct locality locality_of(const struct machine *machine, const struct e
 
 static int cores_near_gpus(const struct machine *machine)
 {
-    struct locality cores = { 0 };
+    struct nearness cores = { 0 };
     hwloc_obj_t core = NULL;
 
     while ((core = hwloc_get_next_obj_by_type(machine->topology, HWLOC_OBJ_CORE, core)))
@@ -198,8 +198,8 @@ static void check_against_mpibind(const struct machine *machine, const char *exp
         return;
     struct expected_map map = { .step = hwloc_bitmap_alloc() };
     for (; read_map(file, machine, &map); cases++) {
-        struct locality balanced = locality_of(machine, &map, BIND_AUTO);
-        struct locality strict = locality_of(machine, &map, BIND_CORES);
+        struct nearness balanced = locality_of(machine, &map, BIND_AUTO);
+        struct nearness strict = locality_of(machine, &map, BIND_CORES);
         /* mpibind splits cores to stay near GPUs; gcoll does not while whole ones are left. */
         int most = cores_near_gpus(machine);
         int near = map.locality.tasks_near < most ? map.locality.tasks_near : most;

@@ -43,11 +43,19 @@ static void deliver(const struct transport_host *host, int rank, const struct fr
     }
 }
 
-static bool ring(struct context *context, int local)
+static void deliver_whole(const struct transport_host *host, int rank, const struct frame *frame,
+                          const char *payload, struct ticket ticket)
+{
+    struct endpoint *from = ((const struct node_rank *)host)->node->ranks[rank].from;
+
+    deliver(host, rank, frame, payload);
+    assert_true(from->ops->release(from, ticket));
+}
+
+static void ring(struct context *context, int local)
 {
     /* Relaxed, so that it hides no missing order from ThreadSanitizer. */
     atomic_fetch_add_explicit(&((struct node *)context)->rings[local], 1, memory_order_relaxed);
-    return true;
 }
 
 static void *shared_map(size_t bytes)
@@ -77,8 +85,10 @@ struct node *node_open(int size, int used)
         struct node_rank *rank = &node->ranks[i];
 
         rank->node = node;
-        rank->host = (struct transport_host){ (struct context *)node, node->table, i,
-                                              .deliver = deliver, .ring = ring };
+        rank->host = (struct transport_host){
+            (struct context *)node,         node->table, i, .deliver = deliver,
+            .deliver_whole = deliver_whole, .ring = ring
+        };
         rank->transport = shm_create(&rank->host, node->memory);
         rank->to_receiver = rank->transport->ops->connect(rank->transport, 0);
         rank->from = rank->transport->ops->connect(node->ranks[0].transport, i);
@@ -165,7 +175,7 @@ void lap_send(struct node *node, int rank, uint64_t *dice)
         for (int turns = 0; writer->sending; turns++) {
             assert_true(turns < 10000);
             receiver_wake(node);
-            writer->transport->ops->poll(writer->transport, 0);
+            writer->transport->ops->arm(writer->transport);
         }
     }
     receiver_wake(node);

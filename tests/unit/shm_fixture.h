@@ -51,6 +51,6 @@ bool receiver_take(struct node *node, int rank, uint32_t number, size_t bytes);
 /* Rank 0 takes all that it can and prepares to sleep. Returns the limit for that sleep. */
 int receiver_drain(struct node *node);
 
-/* The rank sends messages of random sizes that go round the inbox at least once. They must all
+/* The rank sends messages of random sizes that go round its channel at least once. They must all
  * arrive, though rank 0 polls only after a ring. It is asleep before and after. */
 void lap_send(struct node *node, int rank, uint64_t *dice);

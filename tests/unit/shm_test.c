@@ -18,7 +18,8 @@
 #include <cmocka.h>
 
 #include "tests/engine/dice.h"
-#include "transport/shm/inbox.h"
+#include "transport/shm/shm_parts.h"
+#include "util/bits.h"
 #include "util/clock.h"
 
 enum {
@@ -33,11 +34,6 @@ enum {
     THREAD_MESSAGES = 3000,
     PATIENCE_MS = 60000,
 };
-
-static struct inbox *inbox_of(const struct node *node)
-{
-    return shared_inbox(node->memory, (int)node->table->rank_count, 0);
-}
 
 static pid_t child_start(void)
 {
@@ -65,7 +61,7 @@ static void child_kill(struct node *node, int rank, pid_t child)
     shared_state(node->memory, rank)->ended = 1;
 }
 
-/* Once no writer is stalled, rank 0 sleeps without a limit, and has all its room again. */
+/* Rank 0 comes to sleep without a limit, and is woken from that. */
 static void recovery_check(struct node *node, uint64_t *dice)
 {
     int64_t deadline_ms = clock_ms() + PATIENCE_MS;
@@ -75,7 +71,6 @@ static void recovery_check(struct node *node, uint64_t *dice)
         usleep(500);
     }
     lap_send(node, HEALTHY, dice);
-    assert_int_equal(inbox_of(node)->skipped_count, 0);
 }
 
 /* A traced child that stops before and after a message of `bytes`, and then sends one of 8. */
@@ -126,9 +121,8 @@ static void victim_finish(struct node *node, pid_t child)
     assert_int_equal(node->ranks[VICTIM].received, 2);
 }
 
-/* Stops a send after `steps` instructions, and returns how many it ran. `*skips` counts the stops
- * that left cells unstamped. */
-static int stop_try(size_t bytes, int steps, bool kills, int *skips)
+/* Stops a send after `steps` instructions, and returns how many it ran. */
+static int stop_try(size_t bytes, int steps, bool kills)
 {
     struct node *node = node_open(3, 3);
     struct endpoint *from = node->ranks[VICTIM].from;
@@ -141,7 +135,6 @@ static int stop_try(size_t bytes, int steps, bool kills, int *skips)
     if (kills)
         child_kill(node, VICTIM, child);
     lap_send(node, HEALTHY, &dice);
-    *skips += inbox_of(node)->skipped_count > 0;
     assert_int_equal(from->ops->has_ended(from), kills);
     if (!kills)
         victim_finish(node, child);
@@ -152,23 +145,22 @@ static int stop_try(size_t bytes, int steps, bool kills, int *skips)
 
 static void a_writer_may_stop_or_die_at_any_instruction(void **state)
 {
-    static const size_t sizes[] = { 8, 1100 }; /* in the cell, and in a run of two */
+    static const size_t sizes[] = { 8, 300,
+                                    5000 }; /* in the cell, in a run of two, and in a slot */
     const char *wanted = getenv("GCOLL_SHM_STOPS");
     int stops = wanted ? (int)strtol(wanted, NULL, 10) : MAX_STOPS;
 
     (void)state;
     /* Binds the C library's functions, which would otherwise lengthen the first send. */
-    stop_try(8, 0, true, &(int){ 0 });
+    stop_try(8, 0, true);
     for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); i++) {
-        int skips = 0, length = stop_try(sizes[i], INT32_MAX, false, &skips);
+        int length = stop_try(sizes[i], INT32_MAX, false);
 
         for (int steps = 0; steps < length; steps += length / stops + 1) {
-            stop_try(sizes[i], steps, false, &skips);
-            stop_try(sizes[i], steps, true, &skips);
+            stop_try(sizes[i], steps, false);
+            stop_try(sizes[i], steps, true);
         }
-        print_message("%zu bytes: %d instructions, %d stops left cells unstamped\n", sizes[i],
-                      length, skips);
-        assert_true(skips > 0);
+        assert_true(length > 20);
     }
 }
 
@@ -182,14 +174,10 @@ static void stop_then_reveal(int signal_number)
     mprotect(hidden, CROWD_BYTES, PROT_READ);
 }
 
-/* A child that stops in the middle of its copy. If rank 0 `polls`, that is all it does, as in
- * gcoll_test(). */
-static pid_t copier_start(struct node *node, int rank, bool polls)
+/* A child that stops in the middle of its copy. */
+static pid_t copier_start(struct node *node, int rank)
 {
-    struct transport *receiver = node->ranks[0].transport;
-    int64_t deadline_ms = clock_ms() + PATIENCE_MS;
     pid_t child = child_start();
-    int status;
 
     if (child == 0) {
         hidden = mmap(NULL, CROWD_BYTES, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -200,12 +188,7 @@ static pid_t copier_start(struct node *node, int rank, bool polls)
         send_finish(&node->ranks[rank]);
         _exit(0);
     }
-    for (; waitpid(child, &status, WNOHANG | WUNTRACED) == 0; sched_yield()) {
-        if (polls)
-            receiver->ops->poll(receiver, 0);
-        assert_true(clock_ms() < deadline_ms);
-    }
-    assert_true(WIFSTOPPED(status));
+    assert_true(WIFSTOPPED(status_await(child)));
     return child;
 }
 
@@ -217,7 +200,7 @@ static void crowd_try(int size)
     uint64_t dice = size;
 
     for (int rank = VICTIM; rank < node->used; rank++)
-        children[rank] = copier_start(node, rank, true);
+        children[rank] = copier_start(node, rank);
     receiver_drain(node);
     lap_send(node, HEALTHY, &dice);
     for (int rank = VICTIM; rank < node->used; rank++) {
@@ -236,52 +219,54 @@ static void crowd_try(int size)
     node_close(node);
 }
 
-static void stopped_writers_that_want_more_than_the_inbox_leave_room(void **state)
+static void stopped_writers_hold_up_only_their_own_messages(void **state)
 {
     (void)state;
     crowd_try(VICTIM + CROWD);
     crowd_try(256);
-    crowd_try(MAX_LOCAL_TASKS);
 }
 
-static void a_writer_without_room_rings_in_place_of_those_that_stopped(void **state)
+/* Rank 1 sends the same bytes to each of the others. Returns how many share its fullest slot. */
+static int readers_send(struct node *node, int readers, uint64_t round)
 {
-    enum {
-        SIZE = MIN_CELLS / 2,
-        COPIERS = DATA_BYTES / 2 / CROWD_BYTES /* who take all the room for long runs */
-    };
-    struct node *node = node_open(SIZE, VICTIM + COPIERS);
-    pid_t children[COPIERS];
+    struct transport *writer = node->ranks[1].transport;
+    const struct shm *shm = (struct shm *)writer;
+    int most = 0;
+
+    for (int rank = 2; rank < 2 + readers; rank++) {
+        struct endpoint *to = writer->ops->connect(writer, rank);
+        struct outgoing message = { .frame.total = CROWD_BYTES,
+                                    .data = message_data(0, 0),
+                                    .round = round };
+
+        if (!to->ops->send(to, &message))
+            to->ops->cancel(to, &message);
+    }
+    for (int slot = 0; slot < SHARED_SLOTS; slot++)
+        most = shm->slots[slot].holders > most ? shm->slots[slot].holders : most;
+    return most;
+}
+
+static void readers_of_one_round_share_a_copy_in_fifteens(void **state)
+{
+    struct node *node = node_open(64, 2);
+    const struct shm *shm = (struct shm *)node->ranks[1].transport;
 
     (void)state;
-    assert_int_equal(receiver_drain(node), -1);
-    for (int i = 0; i < COPIERS; i++)
-        children[i] = copier_start(node, VICTIM + i, false);
-    assert_int_equal(node->rings[0], 0);
-    send_start(&node->ranks[HEALTHY], CROWD_BYTES, NULL);
-    assert_int_equal(node->ranks[HEALTHY].outgoing.frame.offset, 0);
-    assert_int_equal(node->rings[0], 1);
-    for (int i = 0; i < COPIERS; i++)
-        child_kill(node, VICTIM + i, children[i]);
+    assert_int_equal(readers_send(node, 31, 1), 15);
+    assert_int_equal(bits_count(shm->idle_slots), SHARED_SLOTS - 3);
     node_close(node);
 }
 
-static bool ring_fail(struct context *context, int local)
+static void readers_that_keep_all_slots_hold_up_no_other(void **state)
 {
-    (void)context, (void)local;
-    return false;
-}
-
-static void a_writer_that_cannot_ring_leaves_it_to_the_next(void **state)
-{
-    struct node *node = node_open(3, 3);
+    struct node *node = node_open(64, 2);
+    uint64_t dice = 1;
 
     (void)state;
-    node->ranks[1].host.ring = ring_fail;
-    assert_int_equal(receiver_drain(node), -1);
-    send_start(&node->ranks[1], 8, NULL);
-    send_start(&node->ranks[2], 8, NULL);
-    assert_int_equal(node->rings[0], 1);
+    assert_int_equal(readers_send(node, SHARED_SLOTS, 0), 1);
+    assert_int_equal(((struct shm *)node->ranks[1].transport)->idle_slots, 0);
+    recovery_check(node, &dice);
     node_close(node);
 }
 
@@ -321,8 +306,6 @@ static void *thread_write(void *argument)
     return NULL;
 }
 
-/* Rank 0 skips whatever is unstamped as soon as it has nothing else, which races with the stamps.
- */
 static void racing_writers_that_pause_at_random_stay_in_order(void **state)
 {
     (void)state;
@@ -360,9 +343,9 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_writer_may_stop_or_die_at_any_instruction),
-        cmocka_unit_test(stopped_writers_that_want_more_than_the_inbox_leave_room),
-        cmocka_unit_test(a_writer_without_room_rings_in_place_of_those_that_stopped),
-        cmocka_unit_test(a_writer_that_cannot_ring_leaves_it_to_the_next),
+        cmocka_unit_test(stopped_writers_hold_up_only_their_own_messages),
+        cmocka_unit_test(readers_of_one_round_share_a_copy_in_fifteens),
+        cmocka_unit_test(readers_that_keep_all_slots_hold_up_no_other),
         cmocka_unit_test(a_blocked_writer_is_rung_when_there_is_room),
         cmocka_unit_test(racing_writers_that_pause_at_random_stay_in_order),
     };

@@ -24,7 +24,7 @@ static inline struct step_table *table_make(uint32_t node_count, uint32_t per_no
             (struct table_node){ node * per_node, per_node, per_node, .rails = 3, .name = "n" };
         for (uint32_t local = 0; local < per_node; local++) {
             table_ranks(table)[local * node_count + node] =
-                (struct table_rank){ node, local, local, 3 };
+                (struct table_rank){ node, local, local, .rails = 3 };
             table_order(table)[node * per_node + local] = local * node_count + node;
         }
     }

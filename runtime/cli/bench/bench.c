@@ -24,12 +24,19 @@ struct bench {
     long wrong;
 };
 
+/* Whether a rank sends or receives the whole buffer once, however many ranks there are. */
+static bool moves_one_buffer(const struct workload *w)
+{
+    return w->operation == COLLECTIVE_BROADCAST || w->operation == COLLECTIVE_REDUCE ||
+           w->operation == SENDRECV;
+}
+
 /* What one rank must send, as a multiple of the size. */
 static double bus_factor(const struct workload *w)
 {
     double n = gcoll_size(w->comm);
 
-    if (w->operation == COLLECTIVE_BROADCAST || w->operation == COLLECTIVE_REDUCE)
+    if (moves_one_buffer(w))
         return 1;
     return (w->operation == COLLECTIVE_ALLREDUCE ? 2 : 1) * (n - 1) / n;
 }
@@ -39,11 +46,11 @@ static double network_factor(const struct workload *w)
 {
     double n = gcoll_size(w->comm), nodes = w->facts.nodes, local = w->facts.ranks_per_node;
 
-    if (w->operation == COLLECTIVE_BROADCAST || w->operation == COLLECTIVE_REDUCE)
+    if (moves_one_buffer(w))
         return 1;
     if (w->operation == COLLECTIVE_ALLREDUCE)
         return 2 * (nodes - 1) / nodes;
-    return (w->operation == COLLECTIVE_ALLTOALL ? local : 1) * (n - local) / n;
+    return (collective_family(w->operation) == COLLECTIVE_ALLTOALL ? local : 1) * (n - local) / n;
 }
 
 static bool line_rate_is_known(const struct workload *w)
@@ -54,34 +61,39 @@ static bool line_rate_is_known(const struct workload *w)
 static void heading_print(const struct bench *bench)
 {
     const struct workload *w = &bench->workload;
-    const char *collective = collective_name(w->operation);
+    const char *collective = operation_name(w->operation);
 
     printf("\n# %s%s, %s, %d ranks on %d node%s", w->prepared ? "prepared " : "", collective,
            type_name(w->type), gcoll_size(w->comm), w->facts.nodes, w->facts.nodes == 1 ? "" : "s");
     if (w->gpu)
         printf(", %s buffers", w->gpu->vendor->name);
+    if (w->uses_alloc)
+        printf(", gcoll_alloc buffers");
     if (line_rate_is_known(w))
         printf(", %g Gbit/s a node", w->facts.mbps / 1000);
-    printf("\n# %10s %11s %19s %12s", "size(B)", "count", "algorithm", "time(us)");
+    printf("\n# %10s %11s %19s %12s %17s", "size(B)", "count", "algorithm", "time(us)",
+           "range(us)");
     if (!bench->compares)
         printf(" %11s %11s %7s", "algbw(GB/s)", "busbw(GB/s)", "line(%)");
     for (int i = 0; bench->compares && algorithm_name_at(w->operation, i); i++)
-        printf(" %19s", algorithm_name_at(w->operation, i));
+        printf(" %19s %17s", algorithm_name_at(w->operation, i), "range(us)");
     printf(" %6s\n", "wrong");
 }
 
-static json_t *measure(struct bench *bench, const char *override)
+/* Checks the override's result, and records it with its timing. */
+static const json_t *result_add(struct bench *bench, const char *override, struct spread us)
 {
     struct workload *w = &bench->workload;
     const char *algorithm = workload_use(w, override);
     long wrong = workload_check(w);
-    double us = workload_time(w), algbw = (double)workload_bytes(w) / us / 1e3;
+    double algbw = (double)workload_bytes(w) / us.median / 1e3;
     double line = algbw * network_factor(w) * 8000 / w->facts.mbps;
     json_t *result = json_pack(
-        "{s:s, s:I, s:I, s:s, s:b, s:f, s:f, s:f, s:o, s:I}", "collective",
-        collective_name(w->operation), "size", (json_int_t)workload_bytes(w), "count",
-        (json_int_t)w->count, "algorithm", algorithm, "forced", override != NULL, "time_us", us,
-        "algbw_GBps", algbw, "busbw_GBps", algbw * bus_factor(w), "line_rate_share",
+        "{s:s, s:I, s:I, s:s, s:b, s:f, s:f, s:f, s:f, s:f, s:o, s:I}", "collective",
+        operation_name(w->operation), "size", (json_int_t)workload_bytes(w), "count",
+        (json_int_t)w->count, "algorithm", algorithm, "forced", override != NULL, "time_us",
+        us.median, "time_min_us", us.low, "time_max_us", us.high, "algbw_GBps", algbw, "busbw_GBps",
+        algbw * bus_factor(w), "line_rate_share",
         line_rate_is_known(w) ? json_real(line) : json_null(), "wrong", (json_int_t)wrong);
 
     bench->wrong += wrong;
@@ -94,16 +106,31 @@ static double number_at(const json_t *result, const char *key)
     return json_number_value(json_object_get(result, key));
 }
 
+static void time_append(struct error *row, int width, const json_t *result)
+{
+    char range[48];
+
+    snprintf(range, sizeof(range), "%.2f-%.2f", number_at(result, "time_min_us"),
+             number_at(result, "time_max_us"));
+    error_append(row, " %*.2f %17s", width, number_at(result, "time_us"), range);
+}
+
 static void row_run(struct bench *bench)
 {
-    const struct workload *w = &bench->workload;
+    struct workload *w = &bench->workload;
+    const char *overrides[MAX_TURNS] = { bench->compares ? NULL : bench->algorithm };
+    int count = 1 + (bench->compares ? algorithms_list(w->operation, overrides + 1) : 0);
     long wrong_before = bench->wrong;
-    const json_t *result = measure(bench, bench->compares ? NULL : bench->algorithm);
+    struct timing timings[MAX_TURNS];
     struct error row;
 
-    error_format(&row, "%12zu %11zu %19s %12.2f", workload_bytes(w), w->count,
-                 json_string_value(json_object_get(result, "algorithm")),
-                 number_at(result, "time_us"));
+    workload_fill(w);
+    workload_time(w, overrides, count, timings);
+    const json_t *result = result_add(bench, overrides[0], timing_spread(&timings[0]));
+
+    error_format(&row, "%12zu %11zu %19s", workload_bytes(w), w->count,
+                 json_string_value(json_object_get(result, "algorithm")));
+    time_append(&row, 12, result);
     if (!bench->compares) {
         error_append(&row, " %11.3f %11.3f", number_at(result, "algbw_GBps"),
                      number_at(result, "busbw_GBps"));
@@ -112,9 +139,8 @@ static void row_run(struct bench *bench)
         else
             error_append(&row, " %7s", "-");
     }
-    for (int i = 0; bench->compares && algorithm_name_at(w->operation, i); i++)
-        error_append(&row, " %19.2f",
-                     number_at(measure(bench, algorithm_name_at(w->operation, i)), "time_us"));
+    for (int i = 1; i < count; i++)
+        time_append(&row, 19, result_add(bench, overrides[i], timing_spread(&timings[i])));
     if (bench->prints) {
         printf("%s %6ld\n", row.text, bench->wrong - wrong_before);
         fflush(stdout);
@@ -134,7 +160,7 @@ static void algorithm_check(const struct bench *bench)
                 return;
     for (int i = 0; (name = algorithm_name_at(first, i)); i++)
         error_append(&known, "%s, ", name);
-    cli_fail(EXIT_USAGE, "%s has no algorithm '%s'; use %sauto or all", collective_name(first),
+    cli_fail(EXIT_USAGE, "%s has no algorithm '%s'; use %sauto or all", operation_name(first),
              bench->algorithm, known.text);
 }
 
@@ -160,9 +186,19 @@ static void options_read(struct bench *bench, int argc, char **argv)
     if (optind < argc)
         cli_fail(EXIT_USAGE, "'%s' is not an option; name a collective with --collective",
                  argv[optind]);
+    if (bench->workload.on_device && bench->workload.uses_alloc)
+        cli_fail(EXIT_USAGE, "--memory=alloc gives host memory, and --device a GPU's; drop one");
     bench->compares = bench->algorithm && word_is(word_of(bench->algorithm), "all");
     if (bench->algorithm && !bench->compares && !word_is(word_of(bench->algorithm), "auto"))
         algorithm_check(bench);
+}
+
+/* NULL on a device. */
+static const char *memory_name(const struct workload *w)
+{
+    if (w->gpu)
+        return NULL;
+    return w->uses_alloc ? "alloc" : "malloc";
 }
 
 int bench_main(int argc, char **argv)
@@ -189,9 +225,10 @@ int bench_main(int argc, char **argv)
     if (json_array_size(bench.results) == 0)
         cli_fail(EXIT_USAGE, "no size up to --max gives every rank an element; raise --max");
     if (workload_leads() && bench.sweep.json)
-        cli_print_json(json_pack("{s:i, s:i, s:s, s:b, s:s?, s:O}", "ranks", gcoll_size(w->comm),
-                                 "nodes", w->facts.nodes, "type", type_name(w->type), "prepared",
-                                 w->prepared, "device", w->gpu ? w->gpu->vendor->name : NULL,
+        cli_print_json(json_pack("{s:i, s:i, s:s, s:b, s:s?, s:s?, s:O}", "ranks",
+                                 gcoll_size(w->comm), "nodes", w->facts.nodes, "type",
+                                 type_name(w->type), "prepared", w->prepared, "device",
+                                 w->gpu ? w->gpu->vendor->name : NULL, "memory", memory_name(w),
                                  "results", bench.results));
     json_decref(bench.results);
     workload_close(w);

@@ -24,20 +24,34 @@ static size_t bytes_parse(const char *flag, const char *text)
              flag, text);
 }
 
+const char *operation_name(enum collective operation)
+{
+    return operation == SENDRECV ? "sendrecv" : collective_name(operation);
+}
+
+int algorithms_list(enum collective operation, const char **names)
+{
+    int count = 0;
+
+    for (; count < MAX_TURNS - 1 && algorithm_name_at(operation, count); count++)
+        names[count] = algorithm_name_at(operation, count);
+    return count;
+}
+
 static unsigned operations_parse(const char *text)
 {
     struct word rest = word_of(text), item;
     unsigned operations = 0;
 
     while (word_split(&rest, ',', &item)) {
-        unsigned found = word_is(item, "all") ? (1U << OPERATIONS) - 1 : 0;
+        unsigned found = word_is(item, "all") ? ALL_OPERATIONS : 0;
         struct error known = { "" };
 
         for (int i = 0; i < OPERATIONS; i++) {
-            if (word_is(item, collective_name(i)) ||
+            if (word_is(item, operation_name(i)) ||
                 (i == COLLECTIVE_REDUCE_SCATTER && word_is(item, "reduce-scatter")))
                 found = 1U << i;
-            error_append(&known, "%s, ", collective_name(i));
+            error_append(&known, "%s, ", operation_name(i));
         }
         if (!found)
             cli_fail(EXIT_USAGE, "there is no collective '%.*s'; use %sor all", item.length,
@@ -59,6 +73,14 @@ static gcoll_type type_parse(const char *text)
     cli_fail(EXIT_USAGE, "there is no type '%s'; use one of %s", text, known.text);
 }
 
+static bool memory_is_alloc(const char *text)
+{
+    if (strcmp(text, "malloc") != 0 && strcmp(text, "alloc") != 0)
+        cli_fail(EXIT_USAGE, "--memory %s is not valid: use malloc, or alloc for gcoll_alloc",
+                 text);
+    return strcmp(text, "alloc") == 0;
+}
+
 bool sweep_option(struct sweep *sweep, struct workload *workload, int option, const char *text)
 {
     if (option == 'c')
@@ -75,6 +97,8 @@ bool sweep_option(struct sweep *sweep, struct workload *workload, int option, co
         sweep->comm_name = text;
     else if (option == 'm')
         workload->milliseconds = (int)cli_number("--milliseconds", text, 1, 600000);
+    else if (option == 'M')
+        workload->uses_alloc = memory_is_alloc(text);
     else if (option == 'j')
         sweep->json = true;
     else
@@ -82,9 +106,14 @@ bool sweep_option(struct sweep *sweep, struct workload *workload, int option, co
     return true;
 }
 
+static bool operation_has_blocks(enum collective operation)
+{
+    return operation >= COLLECTIVE_REDUCE_SCATTER && operation != SENDRECV;
+}
+
 static size_t blocks_of(const struct workload *workload)
 {
-    return workload->operation >= COLLECTIVE_REDUCE_SCATTER ? gcoll_size(workload->comm) : 1;
+    return operation_has_blocks(workload->operation) ? gcoll_size(workload->comm) : 1;
 }
 
 size_t workload_bytes(const struct workload *workload)
@@ -95,7 +124,7 @@ size_t workload_bytes(const struct workload *workload)
 /* Communicators of unequal size run side by side, and must all pass over the same sizes. */
 static bool size_is_too_small(const struct workload *workload, size_t bytes)
 {
-    size_t blocks = workload->operation >= COLLECTIVE_REDUCE_SCATTER ? workload->most_ranks : 1;
+    size_t blocks = operation_has_blocks(workload->operation) ? workload->most_ranks : 1;
 
     return workload->operation != COLLECTIVE_BARRIER && bytes < blocks * type_bytes(workload->type);
 }

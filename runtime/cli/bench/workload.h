@@ -4,9 +4,17 @@
 
 #include "algo/algorithm.h"
 #include "api/inspect.h"
+#include "cli/bench/spread.h"
 
-/* The collectives before this one take one count for all ranks, and can be measured. */
-#define OPERATIONS COLLECTIVE_ALLGATHERV
+/* The operations are the collectives, and then one in which each rank sends to the next and
+ * receives from the one before. */
+#define SENDRECV COLLECTIVE_SEND
+#define OPERATIONS (SENDRECV + 1)
+#define ALL_OPERATIONS ((1U << OPERATIONS) - 1)
+
+enum {
+    MAX_TURNS = 16 /* algorithms that are timed together */
+};
 
 struct workload {
     gcoll_comm *comm;
@@ -14,10 +22,13 @@ struct workload {
     int most_ranks; /* of any communicator with this name */
     enum collective operation;
     gcoll_type type;
-    size_t count; /* of one block */
+    size_t count; /* of one block; the mean, where they differ */
     bool prepared;
     int milliseconds; /* to spend on one timing */
     char *in, *out;
+    bool uses_alloc; /* the two above are from gcoll_alloc */
+    /* For allgatherv and alltoallv, with an entry for each rank. */
+    size_t *in_counts, *in_offsets, *out_counts, *out_offsets;
     /* With --device, the calls use these, and the two above are their pinned copies. */
     bool on_device;
     const struct gpu *gpu;
@@ -38,6 +49,7 @@ struct sweep {
         { "max", required_argument, NULL, 'e' }, { "factor", required_argument, NULL, 'f' },       \
         { "type", required_argument, NULL, 'd' }, { "comm", required_argument, NULL, 'C' },        \
         { "milliseconds", required_argument, NULL, 'm' },                                          \
+        { "memory", required_argument, NULL, 'M' },                                                \
     {                                                                                              \
         "json", no_argument, NULL, 'j'                                                             \
     }
@@ -51,8 +63,15 @@ struct sweep {
     "  -f, --factor=N\n      From one size to the next.\n"                                         \
     "  -d, --type=TYPE\n      float32 by default.\n"                                               \
     "  --comm=NAME\n      world by default.\n"                                                     \
+    "  --memory=malloc|alloc\n      With alloc, the buffers come from gcoll_alloc.\n"              \
     "  --milliseconds=N\n      To spend on one timing.\n"                                          \
     "  --json\n"
+
+const char *operation_name(enum collective operation);
+
+/* Stores the names of the operation's algorithms, fewer than MAX_TURNS, and returns their number.
+ */
+int algorithms_list(enum collective operation, const char **names);
 
 /* False if the option is not one of SWEEP_OPTIONS. */
 bool sweep_option(struct sweep *sweep, struct workload *workload, int option, const char *text);
@@ -71,11 +90,16 @@ size_t workload_bytes(const struct workload *workload);
  * algorithm that will run. */
 const char *workload_use(struct workload *workload, const char *algorithm);
 
+/* Writes the input for this operation and size. It must precede checking and timing. */
+void workload_fill(struct workload *workload);
+
 /* How many elements are wrong, over all ranks. */
 long workload_check(struct workload *workload);
 
-/* Microseconds per call on the slowest rank. */
-double workload_time(struct workload *workload);
+/* Times each of `count` overrides on the slowest rank. They take turns, batch by batch, so that a
+ * change in the machine's speed falls on all alike. */
+void workload_time(struct workload *workload, const char *const *overrides, int count,
+                   struct timing *timings);
 
 /* Whether this is the one process that prints. */
 bool workload_leads(void);

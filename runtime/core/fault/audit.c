@@ -130,7 +130,8 @@ static void peers_query(struct audit *audit, struct gcoll_request *request)
         request->query_ms = 2 * audit->now_ms - request->waiting_since_ms;
         LIST_FOREACH (batch, &request->batches, others)
             for (const struct transfer *each = batch->first; each; each = each->next_in_batch)
-                if (each->state == TRANSFER_POSTED || each->state == TRANSFER_AWAITING_CTS)
+                if (each->state == TRANSFER_POSTED || each->state == TRANSFER_AWAITING_CTS ||
+                    (each->state == TRANSFER_SENDING && each->message.lending))
                     transfer_query(each);
     }
     audit_again_within(audit, request->query_ms - audit->now_ms);

@@ -16,14 +16,13 @@ size_t peer_first_window(const struct step_table *table, int own, int rank)
     return share > least ? share : least;
 }
 
-/* To five messages: one for each executor, and the credit that has yet to return. Within a node a
- * rendezvous costs little. */
+/* To five messages: one for each executor, and the credit that has yet to return. */
 size_t peer_widen(struct peer *peer, size_t bytes)
 {
     size_t *growth = &peer->context->p2p.window_growth, left = WINDOW_GROWTH_BYTES - *growth;
     size_t window = peer_collective_window(peer);
 
-    if (!peer->remote || bytes > MAX_GROWN_WINDOW_BYTES / 5 || 5 * bytes <= window)
+    if (bytes > MAX_GROWN_WINDOW_BYTES / 5 || 5 * bytes <= window)
         return 0;
     size_t more = 5 * bytes - window < left ? 5 * bytes - window : left;
 

@@ -4,7 +4,7 @@
 
 #include "core/context.h"
 
-/* A window starts from what both ranks know. The receiver may widen that of a remote peer.
+/* A window starts from what both ranks know. The receiver may widen it.
  *
  * On a large step collectives may use only a part of it, because any rank may have hundreds of
  * peers in them. The rest is reserved for the program's own sends. */

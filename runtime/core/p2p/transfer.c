@@ -13,15 +13,15 @@ static void batch_empty(struct batch *batch)
         next = transfer->next_in_batch;
         transfer_give(transfer);
     }
+    batch->staged = 0;
     batch->first = NULL;
     batch->end = &batch->first;
 }
 
 void batch_finish(struct batch *batch)
 {
-    for (const struct transfer *each = batch->first; each; each = each->next_in_batch)
-        if (each->state == TRANSFER_STAGED)
-            bytes_apply(each, 0, each->staging, each->message.frame.total);
+    if (batch->staged)
+        staged_apply(batch);
     batch_empty(batch);
 }
 

@@ -11,7 +11,8 @@
  *
  * A message matches a posted receive by its envelope, or else waits in the peer's unexpected queue.
  * Its bytes go straight to their target, reduced on the way. They are staged in a temporary buffer
- * if the message is unexpected, or an earlier operation of the round still uses the target. */
+ * if the message is unexpected, or an earlier operation of the round still uses the target.
+ * Within a node, a whole message may instead stay where the transport has it (staged.c). */
 #pragma once
 
 #include "core/p2p/peer.h"
@@ -23,7 +24,9 @@ struct batch {
     struct gcoll_request *request;
     const void *holder; /* of its buffers' memory registrations */
     int pending;
-    bool streams; /* see core/store.h */
+    int staged;     /* receives in the state TRANSFER_STAGED */
+    uint64_t round; /* see struct outgoing */
+    bool streams;   /* see core/store.h */
     struct transfer *first, **end;
     struct batch *next_ready;
     LIST_ENTRY(batch) others; /* of the request */
@@ -51,6 +54,7 @@ struct transfer {
     char *target;
     const char *operand;
     char *staging;
+    struct ticket ticket; /* if `staging` is the transport's */
     size_t received;
     size_t charged; /* of the sender's credit, for what has come so far */
 };
@@ -91,5 +95,7 @@ static inline bool transfer_is_pending(const struct transfer *transfer)
 /* See struct transport_host. */
 void transfer_deliver(const struct transport_host *host, int rank, const struct frame *frame,
                       const char *payload);
+void transfer_deliver_whole(const struct transport_host *host, int rank, const struct frame *frame,
+                            const char *payload, struct ticket ticket);
 char *transfer_target(struct context *context, int rank, const struct frame *frame,
                       struct held_buffer *buffer);

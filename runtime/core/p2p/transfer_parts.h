@@ -24,6 +24,23 @@ void control_send(struct peer *peer, enum frame_kind kind, const struct frame *a
 /* Handles a CTS: sends the data of the message with this ID. */
 void cts_take(struct peer *peer, const struct frame *cts);
 
+/* staged.c */
+
+/* Whether an earlier operation of the round has yet to use what this receive uses. */
+bool target_is_busy(const struct transfer *transfer);
+
+/* False without memory. */
+bool staging_take(struct transfer *transfer);
+
+/* Gives the staged bytes back. False if their sender had cancelled them. */
+bool staging_give(struct transfer *transfer);
+
+/* Copies a message out of the transport, unless it is a loan that has been revoked. */
+void staging_copy(struct transfer *transfer);
+
+/* Applies the staged receives whose turn has come. The batch must be kept from becoming ready. */
+void staged_apply(struct batch *batch);
+
 static inline struct transfer *transfer_take(struct peer *peer, const struct envelope *envelope,
                                              size_t total)
 {
@@ -41,6 +58,8 @@ static inline struct transfer *transfer_take(struct peer *peer, const struct env
     transfer->peer = peer;
     transfer->batch = NULL;
     transfer->staging = NULL;
+    transfer->ticket.kind = TICKET_NONE;
+    transfer->message.lending = LEND_NOTHING;
     transfer->message.taken = false;
     transfer->message.buffer.holder = NULL;
     transfer->received = transfer->charged = 0;
@@ -52,7 +71,7 @@ static inline void transfer_give(struct transfer *transfer)
     struct context *context = transfer->peer->context;
 
     if (transfer->staging)
-        pool_give(&context->pool, transfer->staging, transfer->message.frame.total);
+        staging_give(transfer);
     transfer->next_in_batch = context->p2p.spare;
     context->p2p.spare = transfer;
 }
@@ -67,16 +86,21 @@ static inline void batch_join(struct batch *batch, struct transfer *transfer)
     transfer->peer->context->p2p.remote += transfer->peer->remote;
 }
 
-static inline void transfer_settle(struct transfer *transfer, enum transfer_state state)
+static inline void batch_count_down(struct batch *batch, struct p2p *p2p)
+{
+    if (--batch->pending == 0) {
+        batch->next_ready = p2p->ready;
+        p2p->ready = batch;
+    }
+}
+
+static inline void transfer_end(struct transfer *transfer)
 {
     struct p2p *p2p = &transfer->peer->context->p2p;
 
-    transfer->state = state;
+    transfer->state = TRANSFER_DONE;
     p2p->remote -= transfer->peer->remote;
-    if (--transfer->batch->pending == 0) {
-        transfer->batch->next_ready = p2p->ready;
-        p2p->ready = transfer->batch;
-    }
+    batch_count_down(transfer->batch, p2p);
 }
 
 static inline void credit_return(struct peer *peer, size_t cost)

@@ -3,38 +3,7 @@
 #include <string.h>
 
 #include "core/fault/mismatch.h"
-#include "core/overlap.h"
 #include "core/p2p/transfer_parts.h"
-
-static bool target_overlaps(const struct transfer *transfer, const char *start, size_t bytes)
-{
-    return ranges_overlap(transfer->target, target_bytes(transfer, transfer->message.frame.total),
-                          start, bytes);
-}
-
-/* Whether the first receive writes what the second uses. */
-static bool receive_disturbs(const struct transfer *writer, const struct transfer *other)
-{
-    size_t bytes = other->message.frame.total;
-
-    return target_overlaps(writer, other->target, target_bytes(other, bytes)) ||
-           target_overlaps(writer, other->operand, operand_bytes(other, bytes));
-}
-
-/* Whether an earlier operation of the round has yet to use what this receive uses. */
-static bool target_is_busy(const struct transfer *transfer)
-{
-    for (const struct transfer *earlier = transfer->batch->first; earlier != transfer;
-         earlier = earlier->next_in_batch) {
-        if (earlier->state == TRANSFER_DONE)
-            continue;
-        if (earlier->receiving
-                ? receive_disturbs(transfer, earlier) || receive_disturbs(earlier, transfer)
-                : target_overlaps(transfer, earlier->message.data, earlier->message.frame.total))
-            return true;
-    }
-    return false;
-}
 
 /* Credit is counted by the fragment, so that none is lost with a message that is cut short. */
 static size_t fragment_cost(const struct frame *frame)
@@ -45,22 +14,16 @@ static size_t fragment_cost(const struct frame *frame)
 /* The whole message is here, and so is its receive. */
 static void receive_complete(struct transfer *transfer)
 {
-    credit_return(transfer->peer, transfer->charged);
-    if (transfer->staging && target_is_busy(transfer)) {
-        transfer_settle(transfer, TRANSFER_STAGED);
-        return;
-    }
-    if (transfer->staging)
-        bytes_apply(transfer, 0, transfer->staging, transfer->message.frame.total);
-    transfer_settle(transfer, TRANSFER_DONE);
-}
+    struct batch *batch = transfer->batch;
+    struct p2p *p2p = &transfer->peer->context->p2p;
 
-static bool staging_take(struct transfer *transfer)
-{
-    transfer->staging = pool_take(&transfer->peer->context->pool, transfer->message.frame.total);
-    if (!transfer->staging)
-        failure_for_memory(transfer->peer->context);
-    return transfer->staging;
+    credit_return(transfer->peer, transfer->charged);
+    transfer->charged = 0;
+    transfer->state = transfer->staging ? TRANSFER_STAGED : TRANSFER_DONE;
+    p2p->remote -= transfer->peer->remote;
+    if ((batch->staged += transfer->staging != NULL))
+        staged_apply(batch);
+    batch_count_down(batch, p2p);
 }
 
 static void assembly_begin(struct transfer *transfer)
@@ -98,7 +61,7 @@ static bool calls_agree(struct batch *batch, const struct peer *peer, const stru
     return false;
 }
 
-/* In a short collective the message is usually next in the inbox, or about to be. Taking it from
+/* In a short collective the message is usually next in its channel, or about to be. Taking it from
  * there spares it all the bookkeeping of a receive that waits. */
 static bool next_message_take(struct batch *batch, struct peer *peer,
                               const struct envelope *envelope, char *target, const char *operand,
@@ -186,12 +149,12 @@ static bool whole_deliver(struct peer *peer, const struct frame *frame, const ch
     if (!transfer || frame->length != transfer->message.frame.total ||
         frame->length != frame->total ||
         memcmp(&transfer->message.frame.envelope, &frame->envelope, sizeof(frame->envelope)) != 0 ||
-        target_is_busy(transfer))
+        transfer->batch->staged || (transfer != transfer->batch->first && target_is_busy(transfer)))
         return false;
     match_queue_remove(&peer->posted, transfer);
     bytes_apply(transfer, 0, payload, frame->length);
     credit_return(peer, frame->length + MESSAGE_COST_BYTES);
-    transfer_settle(transfer, TRANSFER_DONE);
+    transfer_end(transfer);
     return true;
 }
 
@@ -286,6 +249,52 @@ void transfer_deliver(const struct transport_host *host, int rank, const struct 
     default:
         break;
     }
+}
+
+/* The transfer that a whole message belongs to, which is no longer being assembled. */
+static struct transfer *whole_begin(struct peer *peer, const struct frame *frame)
+{
+    struct transfer *transfer;
+
+    if (frame->kind == FRAME_DATA && (transfer = partial_find(peer, frame))) {
+        TAILQ_REMOVE(&peer->partial, transfer, assembling);
+        if (transfer->staging)
+            staging_give(transfer);
+        return transfer;
+    }
+    if (frame->kind != FRAME_EAGER)
+        return NULL;
+    if ((transfer = message_begin(peer, frame)))
+        transfer->charged = fragment_cost(frame);
+    else
+        credit_return(peer, fragment_cost(frame));
+    return transfer;
+}
+
+void transfer_deliver_whole(const struct transport_host *host, int rank, const struct frame *frame,
+                            const char *payload, struct ticket ticket)
+{
+    struct peer *peer = peer_get(host->context, rank);
+    struct transfer *transfer = NULL;
+
+    if (!peer)
+        return;
+    if (ticket.kind == TICKET_LOAN || frame->kind != FRAME_EAGER ||
+        !whole_deliver(peer, frame, payload))
+        transfer = whole_begin(peer, frame);
+    if (!transfer) {
+        peer->endpoint->ops->release(peer->endpoint, ticket);
+        return;
+    }
+    transfer->staging = (char *)payload;
+    transfer->ticket = ticket;
+    transfer->received = frame->total;
+    transfer->state = TRANSFER_STAGED;
+    if (transfer->batch)
+        receive_complete(transfer);
+    /* The program's own message may wait for hours, and the sender has few slots. */
+    else if (frame->envelope.round_id == ROUND_POINT_TO_POINT)
+        staging_copy(transfer);
 }
 
 char *transfer_target(struct context *context, int rank, const struct frame *frame,

@@ -6,6 +6,11 @@ enum {
     UNNUMBERED_BYTES = 128
 };
 
+/* A shorter message is copied sooner than its loan would return. */
+enum {
+    MIN_LENT_BYTES = 4 << 10
+};
+
 void control_send(struct peer *peer, enum frame_kind kind, const struct frame *about)
 {
     struct transfer *control = transfer_take(peer, &about->envelope, about->total);
@@ -39,7 +44,15 @@ void transfer_send(struct batch *batch, int rank, const struct envelope *envelop
                  !(ordered && bytes > endpoint->max_ordered_bytes) &&
                  !transfer->message.buffer.holder;
 
+    /* The program's own send does not wait for its receive while there is credit. */
+    if (bytes >= MIN_LENT_BYTES && endpoint->ops->lending && !(ordered && eager) &&
+        batch->holder == batch->request && batch->request->lends) {
+        transfer->message.lending =
+            endpoint->ops->lending(endpoint, data, bytes, batch->request->lends_to_kernel);
+        eager &= transfer->message.lending != LEND_PROCESS;
+    }
     transfer->receiving = false;
+    transfer->message.round = batch->round;
     transfer->message.data = bytes ? data : NULL;
     transfer->message.ordered = ordered && eager;
     if (!eager || bytes > UNNUMBERED_BYTES) {
@@ -66,7 +79,7 @@ void transfer_sent(struct outgoing *outgoing)
     struct transfer *transfer = (struct transfer *)outgoing;
 
     if (transfer->batch)
-        transfer_settle(transfer, TRANSFER_DONE);
+        transfer_end(transfer);
     else
         transfer_give(transfer);
 }
@@ -84,7 +97,7 @@ void cts_take(struct peer *peer, const struct frame *cts)
     transfer->state = TRANSFER_SENDING;
     transfer->message.frame.kind = FRAME_DATA;
     if (peer->endpoint->ops->send(peer->endpoint, &transfer->message))
-        transfer_settle(transfer, TRANSFER_DONE);
+        transfer_end(transfer);
 }
 
 /* How much of the peer's credit is here: in messages that have not been consumed, or not yet

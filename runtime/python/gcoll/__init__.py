@@ -22,6 +22,7 @@ from ._errors import (
     ResourceError,
     StateError,
 )
+from ._memory import alloc, zeros
 from ._operations import Op
 from ._request import Request, start_all, wait_all
 
@@ -42,7 +43,9 @@ __all__ = [
     "Request",
     "ResourceError",
     "StateError",
+    "alloc",
     "comm",
     "start_all",
     "wait_all",
+    "zeros",
 ]

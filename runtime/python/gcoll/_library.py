@@ -24,6 +24,8 @@ _SIGNATURES = {
     "comm_abort": "p",
     "comm_free": "p",
     "comm_set_stream": "pp",
+    "alloc": "zp",
+    "free": "p",
     "barrier": "pp",
     "broadcast": "ppziip",
     "reduce": "pppziiip",

@@ -1,8 +1,8 @@
 /* The shared-memory transport, between the ranks of one node.
  *
- * Each rank polls one inbox, to which all the others write. A rank that is about to sleep marks its
- * inbox, and the next writer rings the rank's doorbell. A message that finds no room in the peer's
- * inbox waits in the sender's queue. A writer that stops or dies holds up only its own messages. */
+ * Each ordered pair of ranks has a channel (channel.h). A rank that is about to sleep marks its
+ * channels, and the next writer rings the rank's doorbell. A message that finds no room waits in
+ * the sender's queue. A rank that stops or dies holds up only its own messages. */
 #pragma once
 
 #include "transport/transport.h"

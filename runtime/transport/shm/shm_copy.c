@@ -5,7 +5,8 @@
 #include "util/nt_copy.h"
 
 enum {
-    COPIES_PER_TRIAL = 32
+    COPIES_PER_TRIAL = 32,
+    MIN_TIMED_BYTES = 4096
 };
 
 /* Nanoseconds a byte by which streaming must win, because the reader then misses the cache. */
@@ -20,8 +21,20 @@ static void copy(bool streams, char *to, const char *from, size_t bytes)
     stream_fence();
 }
 
+float cost_update(float known, int64_t began_ns, size_t bytes)
+{
+    float sample = (float)(clock_ns() - began_ns) / (float)bytes;
+
+    /* A slow sample may be a page fault or another process, so it counts for little. */
+    return known == 0 ? sample : (known + (sample < 2 * known ? sample : 2 * known)) / 2;
+}
+
 void timed_copy(struct store_mode *mode, char *to, const char *from, size_t bytes)
 {
+    if (bytes < MIN_TIMED_BYTES) {
+        memcpy(to, from, bytes);
+        return;
+    }
     unsigned turn = mode->copies++ % COPIES_PER_TRIAL;
 
     if (turn > 1) {
@@ -30,13 +43,9 @@ void timed_copy(struct store_mode *mode, char *to, const char *from, size_t byte
     }
     /* The order alternates, because the first copy of a call often finds its source colder. */
     bool streams = (turn + mode->copies / COPIES_PER_TRIAL) % 2;
-    float *known = &mode->ns_per_byte[streams];
     int64_t began_ns = clock_ns();
 
     copy(streams, to, from, bytes);
-    float sample = (float)(clock_ns() - began_ns) / (float)bytes;
-
-    /* A slow sample may be a page fault or another process, so it counts for little. */
-    *known = *known == 0 ? sample : (*known + (sample < 2 * *known ? sample : 2 * *known)) / 2;
+    mode->ns_per_byte[streams] = cost_update(mode->ns_per_byte[streams], began_ns, bytes);
     mode->streams = mode->ns_per_byte[true] + streaming_handicap < mode->ns_per_byte[false];
 }

@@ -1,4 +1,4 @@
-/* Copies into a peer's inbox with ordinary or streaming (non-temporal) stores, whichever are
+/* Copies into a slot with ordinary or streaming (non-temporal) stores, whichever are
  * faster. A `store_mode` holds the timings and the choice for one peer.
  *
  * Between cores that share a cache, ordinary stores are fastest. Between cores that do not, each
@@ -8,6 +8,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct store_mode {
     unsigned copies;
@@ -15,8 +16,8 @@ struct store_mode {
     float ns_per_byte[2]; /* by whether it streams */
 };
 
-enum {
-    MIN_TIMED_BYTES = 4096
-};
-
 void timed_copy(struct store_mode *mode, char *to, const char *from, size_t bytes);
+
+/* A cost in nanoseconds a byte, given the one known so far, or 0, and a copy that has just ended.
+ */
+float cost_update(float known, int64_t began_ns, size_t bytes);

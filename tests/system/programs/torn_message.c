@@ -1,4 +1,4 @@
-/* Rank 2 of four dies or stops while it copies a message into the inbox of rank 0. The others go on
+/* Rank 2 of four dies or stops while it copies a message for rank 0. The others go on
  * in communicators that do not hold it. */
 #include <signal.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 enum {
     VICTIM = 2,
     BYTES = 16384,
-    LAP_BYTES = 1 << 20, /* more than an inbox holds */
+    LAP_BYTES = 1 << 20, /* more than a channel holds */
     LAP_CALLS = 600,
 };
 

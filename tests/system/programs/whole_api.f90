@@ -1,6 +1,6 @@
 ! Calls every function of the Fortran module, on at least 3 ranks, and checks the answers.
 program whole_api
-    use, intrinsic :: iso_c_binding, only: c_associated, c_null_ptr, c_ptr
+    use, intrinsic :: iso_c_binding, only: c_associated, c_f_pointer, c_null_ptr, c_ptr
     use, intrinsic :: iso_fortran_env, only: int64, real32
     use gcoll
     implicit none
@@ -17,6 +17,7 @@ program whole_api
     call blocks()
     call uneven_blocks()
     call requests()
+    call shared_memory()
     call without_gpus()
     call rejections()
     print '(a, i0, a)', 'rank ', me, ' is right'
@@ -154,6 +155,23 @@ contains
         end do
         call ok(gcoll_request_free(summing))
         call ok(gcoll_send(world, mine, one, GCOLL_INT32, GCOLL_RANK_NONE, 0))
+    end subroutine
+
+    subroutine shared_memory()
+        integer(c_size_t), parameter :: count = 65536
+        integer, pointer, contiguous :: values(:)
+        type(c_ptr) :: memory
+
+        call ok(gcoll_alloc(4*count, memory))
+        call c_f_pointer(memory, values, [count])
+        call expect(all(values == 0), 'fresh memory')
+        values = me
+        call ok(gcoll_allreduce(world, values, values, count, GCOLL_INT32, GCOLL_SUM))
+        call expect(all(values == n*(n - 1)/2), 'a sum in the memory of gcoll_alloc')
+        call ok(gcoll_free(memory))
+        call refused(gcoll_free(memory), GCOLL_ERR_ARGUMENT, 'freed already')
+        call refused(gcoll_alloc(-one, memory), GCOLL_ERR_SYSTEM, 'no room')
+        call expect(.not. c_associated(memory), 'the result of a failed gcoll_alloc')
     end subroutine
 
     subroutine without_gpus()

@@ -435,6 +435,12 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
 
     rails_share(&step->plan.fabric, step->node, step->plan.fabric.chosen[step->node], fabric_rails);
     transport_plan_ports(&step->plan.transport, step->node, step->plan.table);
+    for (int i = 0; i < own->tasks->rank_count; i++) {
+        const struct rank *rank = own->tasks->ranks[i];
+
+        table_ranks(table)[rank->number].locality =
+            placement_locality(&own->machine, &own->placement.tasks[rank->task->local]);
+    }
     if ((step->table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
         return error_set(error, "the step table cannot be stored: %s", cause_text(step, errno));
     exports_init(&exports, own);

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "gcoll.h"
+#include "proto/heap.h"
 #include "proto/stream_memory.h"
 #include "util/clock.h"
 #include "util/close_failing.h"
@@ -14,7 +15,7 @@
 struct epoch {
     LIST_ENTRY(epoch) others;
     uint32_t number;
-    int memory_fd;
+    int memory_fd, heap_fd;
     struct bytes states; /* the memory's first pages */
 };
 
@@ -48,6 +49,7 @@ static void epoch_update(const struct programs *programs, struct epoch *epoch)
         LIST_REMOVE(epoch, others);
         sealed_unmap(&epoch->states);
         close(epoch->memory_fd);
+        close(epoch->heap_fd);
         free(epoch);
     }
 }
@@ -74,29 +76,41 @@ static struct epoch *epoch_find(const struct programs *programs, uint32_t number
     return epoch;
 }
 
-/* The epoch's shared memory, which is created on first use. Returns -1 with errno. */
-static int epoch_memory(struct programs *programs, uint32_t number)
+static int memory_create(const char *name, size_t bytes)
+{
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd >= 0 && (ftruncate(fd, (off_t)bytes) < 0 ||
+                    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0))
+        return close_failing(fd);
+    return fd;
+}
+
+/* An epoch's shared memory is created on first use. Returns NULL with errno. */
+static const struct epoch *epoch_get(struct programs *programs, uint32_t number)
 {
     struct epoch *epoch = epoch_find(programs, number);
     int ranks = programs->tasks->rank_count;
     struct bytes states = { MAP_FAILED, (size_t)ranks * SHARED_STATE_BYTES };
 
     if (epoch)
-        return epoch->memory_fd;
-    int fd = memfd_create("gcoll-node", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        return epoch;
+    int fd = memory_create("gcoll-node", stream_pools_end(ranks));
+    int heap_fd = fd < 0 ? -1 : memory_create("gcoll-heap", heap_file_bytes(ranks));
 
-    if (fd < 0)
-        return -1;
-    if (ftruncate(fd, (off_t)stream_pools_end(ranks)) == 0 &&
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
+    if (heap_fd >= 0)
         states.data = mmap(NULL, states.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (states.data == MAP_FAILED)
-        return close_failing(fd);
+    if (states.data == MAP_FAILED) {
+        close_failing(fd);
+        close_failing(heap_fd);
+        return NULL;
+    }
     epoch = allocate(sizeof(*epoch));
-    *epoch = (struct epoch){ .number = number, .memory_fd = fd, .states = states };
+    *epoch =
+        (struct epoch){ .number = number, .memory_fd = fd, .heap_fd = heap_fd, .states = states };
     LIST_INSERT_HEAD(&programs->epochs, epoch, others);
     epoch_update(programs, epoch);
-    return fd;
+    return epoch_find(programs, number);
 }
 
 const struct activity *program_activity(const struct programs *programs, const struct rank *rank,
@@ -111,7 +125,7 @@ int programs_prepare(struct programs *programs)
 {
     if ((programs->ring_fd = doorbell_open(NULL)) < 0)
         return -1;
-    return epoch_memory(programs, 0) < 0 ? -1 : 0;
+    return epoch_get(programs, 0) ? 0 : -1;
 }
 
 static bool attach_reply_send(struct programs *programs, struct client *client,
@@ -119,15 +133,16 @@ static bool attach_reply_send(struct programs *programs, struct client *client,
 {
     const struct step *step = programs->step;
     struct message reply = { .kind = MESSAGE_ATTACH_REPLY };
-    int fds[] = { step->table_fd, epoch_memory(programs, rank->programs) };
+    const struct epoch *epoch = epoch_get(programs, rank->programs);
 
     /* The launch prints no warnings in a step that did not ask for gcoll, but this step turns
      * out to use it. */
     if (step->args.task.unasked && rank->number == 0 && rank->programs == 0)
         text_copy(reply.text, sizeof(reply.text), step->plan.transport.downgrade.text);
-    if (fds[1] >= 0)
-        client_send_many(client, &reply, fds, 2);
-    return fds[1] >= 0;
+    if (epoch)
+        client_send_many(client, &reply,
+                         (int[]){ step->table_fd, epoch->memory_fd, epoch->heap_fd }, 3);
+    return epoch;
 }
 
 void program_attach(struct programs *programs, struct client *client, const struct message *request)
@@ -171,7 +186,7 @@ void program_attach(struct programs *programs, struct client *client, const stru
         rank->programs++;
         log_write(&step->log, LEVEL_DEBUG, "process %u has attached as program %u of rank %u",
                   client->pid, rank->programs, rank->number);
-        links_attach(programs->links, rank, epoch_memory(programs, rank->programs - 1));
+        links_attach(programs->links, rank, epoch_get(programs, rank->programs - 1)->memory_fd);
         relay_hand_over(programs->relay, rank);
         rank->told = NULL;
         notices_tell(&programs->notices, rank);
