@@ -4,6 +4,7 @@
 #ifndef BENCH_BACKEND_H
 #define BENCH_BACKEND_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum collective {
@@ -19,7 +20,8 @@ enum collective {
     COLLECTIVE_COUNT
 };
 
-/* One call on all ranks. Reductions sum, and a broadcast uses `out` alone. */
+/* One call on all ranks. Reductions sum, and a broadcast uses `out` alone. An allreduce that is run
+ * at once may have `in == out`. */
 struct call {
     enum collective collective;
     float *in, *out;
@@ -28,6 +30,9 @@ struct call {
 };
 
 struct prepared;
+
+/* False for gcoll. */
+extern const bool backend_is_peer;
 
 void backend_open(void);
 void backend_close(void);

@@ -14,6 +14,8 @@
 
 #define WORLD MPI_COMM_WORLD
 
+const bool backend_is_peer = true;
+
 struct prepared {
     MPI_Request request;
 };
@@ -54,7 +56,8 @@ static int run(const struct call *c)
     case REDUCE:
         return MPI_Reduce(c->in, c->out, n, MPI_FLOAT, MPI_SUM, c->root, WORLD);
     case ALLREDUCE:
-        return MPI_Allreduce(c->in, c->out, n, MPI_FLOAT, MPI_SUM, WORLD);
+        return MPI_Allreduce(c->in == c->out ? MPI_IN_PLACE : c->in, c->out, n, MPI_FLOAT, MPI_SUM,
+                             WORLD);
     case REDUCE_SCATTER:
         return MPI_Reduce_scatter_block(c->in, c->out, n, MPI_FLOAT, MPI_SUM, WORLD);
     case ALLGATHER:

@@ -1,5 +1,6 @@
 """Layouts, sizes and collectives: what there is to measure."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ class Layout(NamedTuple):
     @property
     def ranks(self) -> int:
         return self.nodes * self.tasks_per_node
+
+    @property
+    def is_oversubscribed(self) -> bool:
+        """The nodes share this machine's CPUs."""
+        return self.ranks > len(os.sched_getaffinity(0))
 
     def __str__(self) -> str:
         return f"{self.nodes}x{self.tasks_per_node}"

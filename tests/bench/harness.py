@@ -1,7 +1,6 @@
 """What all suites share: building a program, launching it with srun, and taking turns."""
 
 import json
-import os
 import statistics
 import subprocess
 import time
@@ -14,10 +13,13 @@ from typing import Any, TypeVar
 from cluster import Cluster
 
 from .cases import Case, Layout, Selection
-from .libraries import GCOLL, Conditions, Library, Unavailable
+from .libraries import GCOLL, Conditions, Library, Unavailable, compile_program
 from .report import Report
 
 T = TypeVar("T")
+
+# Runs a task's command on the CPU that pin_task() in process.c would give it.
+PINNED = ("sh", "-c", 'exec taskset -c $((SLURM_PROCID % $(nproc --all))) "$@"', "sh")
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,6 @@ class Samples:
     def medians(self, subject: Hashable) -> dict[str, float]:
         return {name: statistics.median(values) for name, values in self._values[subject].items()}
 
-    def minima(self, subject: Hashable) -> dict[str, float]:
-        return {name: min(values) for name, values in self._values[subject].items()}
-
 
 @dataclass
 class Harness:
@@ -56,7 +55,8 @@ class Harness:
     gcoll_environment: Mapping[str, str]
     report: Report
     baseline: Path | None = None
-    _binaries: dict[tuple[str, str], Path] = field(default_factory=dict)
+    python: Path | None = None
+    _binaries: dict[tuple[Path, str], Path] = field(default_factory=dict)
     _failed: set[Hashable] = field(default_factory=set)
 
     def cluster(self, layout: Layout, **options: Any) -> Cluster:
@@ -78,26 +78,33 @@ class Harness:
         options: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
     ) -> Launch:
-        """Run one of the benchmark's programs with one library. A failure is reported, and the
-        same launch is not tried again."""
+        """Run one of the benchmark's programs with one library, or `paired` with gcoll beside it.
+        A failure is reported, and the same launch is not tried again."""
         library = self.libraries[name]
         variables = library.tuning(
-            Conditions(layout.ranks > len(os.sched_getaffinity(0)), [*cluster.rails] or ["mgmt0"])
+            Conditions(layout.is_oversubscribed, [*cluster.rails] or ["mgmt0"])
         )
-        variables |= {**(self.gcoll_environment if name == GCOLL else {}), **(env or {})}
+        libraries = [library]
+        if command[0] == "paired" and name != GCOLL:
+            libraries.append(self.libraries[GCOLL])
+        if libraries[-1].name == GCOLL:
+            variables |= self.gcoll_environment
+        variables |= env or {}
         identity = (cluster.work, layout, name, *command, *variables.items())
         if identity in self._failed:
             return Launch([], None)
         try:
-            binary = self._binary(library, command[0])
-            argv = [*srun(layout), library.srun_option, *options, str(binary), *command[1:]]
+            binary = self._binary(libraries, command[0])
+            flags = [each.srun_option for each in libraries]
+            argv = [*srun(layout), *flags, *options, str(binary), *command[1:]]
             launch, problem = self._run(cluster, argv, variables)
         except Unavailable as error:
             launch, problem = Launch([], None), str(error)
         if problem:
             self._failed.add(identity)
             what = " ".join([*(f"{k}={v}" for k, v in (env or {}).items()), command[0]])
-            self.report.failure(name, f"{what} at {layout}: {problem}")
+            # Either library may have failed a process that has both. gcoll must not pass for sound.
+            self.report.failure(libraries[-1].name, f"{what} ({name}) at {layout}: {problem}")
         return launch
 
     def time_cases(
@@ -110,19 +117,21 @@ class Harness:
         env: Mapping[str, str] | None = None,
         longer: float = 1,
         options: Sequence[str] = (),
-    ) -> dict[Case, dict[str, float]]:
-        """Seconds per call by case and mode, for the cases that finished."""
+        program: str = "timing",
+    ) -> dict[Case, dict[str, Any]]:
+        """What the program printed for each case that finished."""
         if not cases:
             return {}
-        command = ["timing", mode, str(self.milliseconds * longer)]
+        command = [program, mode, str(self.milliseconds * longer)]
         command += [f"{case.collective}:{case.bytes}" for case in cases]
         records = self.launch(cluster, layout, name, command, options, env).records
         return {Case(record["collective"], record["bytes"]): record for record in records}
 
-    def _binary(self, library: Library, program: str) -> Path:
-        if (library.name, program) not in self._binaries:
-            self._binaries[library.name, program] = library.compile(program, self.build)
-        return self._binaries[library.name, program]
+    def _binary(self, libraries: Sequence[Library], program: str) -> Path:
+        key = self.build / libraries[0].name, program
+        if key not in self._binaries:
+            self._binaries[key] = compile_program(program, libraries, key[0])
+        return self._binaries[key]
 
     def _run(
         self, cluster: Cluster, argv: Sequence[str], env: Mapping[str, str]

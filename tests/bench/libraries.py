@@ -35,15 +35,23 @@ class Library:
     flags: Sequence[str]
     tuning: Callable[[Conditions], dict[str, str]]
 
-    def compile(self, program: str, directory: Path) -> Path:
-        binary = directory / self.name / program
-        binary.parent.mkdir(parents=True, exist_ok=True)
-        sources = [
-            _SOURCES / f"{unit}.c" for unit in (program, self.backend, "workload", "process")
-        ]
-        compiler = shlex.split(os.environ.get("CC", "cc"))
-        _output([*compiler, "-std=c11", "-O3", "-Wall", "-o", binary, *sources, *self.flags])
-        return binary
+
+def compile_program(program: str, libraries: Sequence[Library], directory: Path) -> Path:
+    """The first library is the backend. A binary is kept until its command or a source changes."""
+    units = {program, libraries[0].backend, "workload", "process"}
+    units |= {"call_gcoll"} if libraries[-1].name == GCOLL else set()
+    units |= {"floor"} if program == "paired" else set()
+    binary, stamp = directory / program, directory / f"{program}.stamp"
+    argv = [*shlex.split(os.environ.get("CC", "cc")), "-std=c11", "-O3", "-march=native", "-Wall"]
+    argv += ["-o", str(binary), *(f"{_SOURCES / unit}.c" for unit in sorted(units))]
+    argv += [flag for library in libraries for flag in library.flags]
+    changes = {source.name: source.stat().st_mtime_ns for source in sorted(_SOURCES.glob("*.[ch]"))}
+    inputs = repr([argv, changes, [library.version for library in libraries]])
+    if not binary.exists() or not stamp.exists() or stamp.read_text() != inputs:
+        directory.mkdir(parents=True, exist_ok=True)
+        _output(argv)
+        stamp.write_text(inputs)
+    return binary
 
 
 def find(name: str, prefix: Path, peers: Path) -> Library:

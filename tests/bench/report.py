@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .libraries import GCOLL
+from .ratios import Ratio
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,12 @@ class Report:
         met = goal.is_met(value) if goal and value is not None else None
         figure = "-" if value is None else f"{value:.3f} {unit}"
         verdict = {None: "", True: "met", False: "MISS"}[met]
-        print(f"{label:<38} {figure:>12} {goal or ''!s:<8} {verdict:<4}  {detail}", flush=True)
+        print(f"{label:<40} {figure:>12} {goal or ''!s:<8} {verdict:<4}  {detail}", flush=True)
         judged = {"value": value, "unit": unit, "goal": goal and str(goal), "met": met}
         self._rows.append({"suite": self._suite, "label": label, **judged, **data})
+
+    def ratio(self, label: str, ratio: Ratio, goal: Goal, detail: str = "", **data: Any) -> None:
+        self.row(label, ratio.median, "x", goal, f"{ratio.range} {detail}", **ratio.data(), **data)
 
     def failure(self, library: str, what: str) -> None:
         print(f"FAILED {library}: {what}", flush=True)
@@ -79,7 +83,7 @@ class Report:
         print("\n== summary")
         for suite in dict.fromkeys(row["suite"] for row in self._rows):
             verdicts = [row["met"] for row in self._rows if row["suite"] == suite]
-            print(f"{suite:<16} {verdicts.count(True):>3} met {verdicts.count(False):>3} MISS")
+            print(f"{suite:<20} {verdicts.count(True):>3} met {verdicts.count(False):>3} MISS")
         for failure in self._failures:
             print(f"FAILED {failure['library']}: {failure['what'].splitlines()[0]}")
 

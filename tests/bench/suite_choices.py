@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from .cases import COLLECTIVES, KEY_SIZES, MIB, Case, Layout, buffer_bytes
-from .harness import Harness, Samples, srun
+from .harness import PINNED, Harness, Samples, srun
 from .libraries import GCOLL
 from .report import at_most, format_times
 
 _LAYOUTS = (Layout(1, 2), Layout(2, 1), Layout(4, 4))
 _WITH_CHOICES = ("broadcast", "reduce", "allreduce", "reduce_scatter", "allgather", "alltoall")
-_PINNED = 'exec taskset -c $((SLURM_PROCID % $(nproc --all))) "$@"'
 
 
 def prepared(harness: Harness) -> None:
@@ -63,11 +62,11 @@ def _compare_modes(harness: Harness, layout: Layout, cases: list[Case]) -> None:
 
 
 def _compare_algorithms(harness: Harness, layout: Layout, collectives: Iterable[str]) -> None:
-    """`gcoll bench` times them one after the other in one process: from one launch to the next,
+    """`gcoll bench` times them in turns in one process: from one launch to the next,
     the same code varies by more than the goal allows."""
     bench = ["gcoll", "bench", "--json", "--algorithm=all", f"--collective={','.join(collectives)}"]
     bench += ["--min=128", "--max=4M", "--factor=8", "--milliseconds=6"]
-    command = [*srun(layout), "--gcoll-bind=none", "sh", "-c", _PINNED, "sh", *bench]
+    command = [*srun(layout), "--gcoll-bind=none", *PINNED, *bench]
     shares, chosen = Samples(), {}
     with harness.cluster(layout) as cluster:
         for _ in range(harness.runs):
@@ -85,6 +84,5 @@ def _compare_algorithms(harness: Harness, layout: Layout, collectives: Iterable[
         medians = shares.medians(case)
         detail = f"chose {algorithm}; " + ", ".join(f"{n} {x:.2f}" for n, x in medians.items())
         data = {"layout": str(layout), **case._asdict(), "chosen": algorithm, "shares": medians}
-        # The automatic run comes first and pays for the warm-up, so its forced twin stands in.
         ratio = medians[algorithm] / min(medians.values())
         harness.report.row(f"{layout} {case}", ratio, "x", at_most(1.1), detail, **data)

@@ -1,85 +1,84 @@
 """gcoll's collectives against the best peer at each size."""
 
 import statistics
-from collections.abc import Callable, Sequence
 
-from .cases import COLLECTIVES, KIB, MIB, SIZES, Case, Layout, sizes_up_to
-from .harness import Harness, Samples, speedup
-from .libraries import GCOLL
-from .report import Goal, at_least, format_times
+from .cases import COLLECTIVES, KEY_SIZES, KIB, MIB, SIZES, Case, Layout, sizes_up_to
+from .comparison import compare
+from .harness import Harness
+from .report import Goal, at_least, at_most
+
+_PAIR = Layout(1, 2)
 
 
 def allreduce_1x2(harness: Harness) -> None:
     """times as fast as the best peer"""
-    _compare(harness, Layout(1, 2), ["allreduce"], SIZES, lambda size: at_least(1.5))
+    cases = harness.selection.cases(_PAIR, ["allreduce"], SIZES)
+    compare(harness, _PAIR, cases, lambda _: at_least(1.5))
+
+
+def alloc_1x2(harness: Harness) -> None:
+    """times as fast on gcoll_alloc's buffers as the best peer on ordinary ones"""
+    _allreduce_alloc(harness, "alloc")
+
+
+def alloc_in_place_1x2(harness: Harness) -> None:
+    """times as fast on gcoll_alloc's buffers as the best peer on ordinary ones, both in place"""
+    _allreduce_alloc(harness, "alloc-in-place")
+
+
+def _allreduce_alloc(harness: Harness, memory: str) -> None:
+    def goal(case: Case) -> Goal | None:
+        return at_least(3) if 64 * KIB <= case.bytes <= MIB else None
+
+    cases = harness.selection.cases(_PAIR, ["allreduce"], SIZES)
+    compare(harness, _PAIR, cases, goal, memory, floor_goal=at_most(1.25))
+
+
+def blocks_1x2(harness: Harness) -> None:
+    """times as fast as the best peer; sizes are per peer"""
+    cases = harness.selection.cases(_PAIR, ["allgather", "alltoall"], [MIB, 4 * MIB])
+    compare(harness, _PAIR, cases, lambda _: at_least(1))
+    compare(harness, _PAIR, cases, lambda _: at_least(1.3), "alloc")
 
 
 def others_1x2(harness: Harness) -> None:
     """times as fast as the best peer; sizes are per peer"""
     others = [name for name in COLLECTIVES if name != "allreduce"]
-    ratios = _compare(
-        harness, Layout(1, 2), others, sizes_up_to(16 * MIB), lambda _: at_least(0.95)
-    )
+    cases = harness.selection.cases(_PAIR, others, sizes_up_to(16 * MIB))
+    ratios = compare(harness, _PAIR, cases, lambda _: at_least(0.95))
     mean = statistics.geometric_mean(ratios) if ratios else None
     harness.report.row("1x2 geometric mean", mean, "x", at_least(1.25))
 
 
 def allreduce_2x1(harness: Harness) -> None:
     """times as fast as the best peer"""
+    layout = Layout(2, 1)
+    cases = harness.selection.cases(layout, ["allreduce"], sizes_up_to(16 * MIB))
+    compare(harness, layout, cases, lambda case: at_least(1.25 if case.bytes >= 256 * KIB else 1))
 
-    def goal(size: int) -> Goal | None:
-        return at_least(1) if size <= 64 * KIB else at_least(1.2) if size >= MIB else None
 
-    _compare(harness, Layout(2, 1), ["allreduce"], sizes_up_to(16 * MIB), goal)
+def collectives_1x32(harness: Harness) -> None:
+    """times as fast as the best peer; sizes are per peer"""
+    layout = Layout(1, 32)
+    cases = harness.selection.cases(layout, ["allreduce", "broadcast"], KEY_SIZES[:4])
+    cases += harness.selection.cases(layout, ["allgather"], KEY_SIZES[:3])
+    cases += harness.selection.cases(layout, ["alltoall"], [8])
+    compare(harness, layout, cases, lambda _: at_least(1.5))
 
 
 def alltoall_4x4(harness: Harness) -> None:
     """times as fast as the best peer; sizes are per peer"""
 
-    def goal(size: int) -> Goal | None:
-        return at_least(2) if size <= KIB else at_least(1) if size >= 64 * KIB else None
+    def goal(case: Case) -> Goal | None:
+        return at_least(2) if case.bytes <= KIB else at_least(1) if case.bytes >= 64 * KIB else None
 
-    _compare(harness, Layout(4, 4), ["alltoall"], sizes_up_to(64 * KIB), goal)
+    layout = Layout(4, 4)
+    cases = harness.selection.cases(layout, ["alltoall"], sizes_up_to(64 * KIB))
+    compare(harness, layout, cases, goal)
 
 
 def allreduce_4x4(harness: Harness) -> None:
     """times as fast as the best peer"""
-    _compare(harness, Layout(4, 4), ["allreduce"], sizes_up_to(16 * MIB), lambda _: at_least(1.5))
-
-
-def _compare(
-    harness: Harness,
-    layout: Layout,
-    collectives: Sequence[str],
-    sizes: Sequence[int],
-    goal: Callable[[int], Goal | None],
-) -> list[float]:
-    cases = harness.selection.cases(layout, collectives, sizes)
-    if not cases:
-        return []
-    samples = Samples()
-    with harness.cluster(layout) as cluster:
-        for name in harness.turns([*harness.libraries]):
-            own = [case for case in cases if not _is_outclassed(name, samples.medians(case))]
-            for case, seconds in harness.time_cases(cluster, layout, name, own).items():
-                samples.add(case, name, seconds["now"])
-    # A virtual machine's cores share a cache in some runs and not in others. Within a node that
-    # halves the time, so medians would compare one library's lucky runs with another's unlucky.
-    times = samples.minima if layout.nodes == 1 else samples.medians
-    ratios = [_report(harness, layout, case, times(case), goal(case.bytes)) for case in cases]
-    return [ratio for ratio in ratios if ratio is not None]
-
-
-def _is_outclassed(name: str, seconds: dict[str, float]) -> bool:
-    """A peer that is both slow and far behind another is not worth the time of a repeat."""
-    peers = {peer: value for peer, value in seconds.items() if peer != GCOLL}
-    return name in peers and peers[name] > max(0.1, 3 * min(peers.values()))
-
-
-def _report(
-    harness: Harness, layout: Layout, case: Case, seconds: dict[str, float], goal: Goal | None
-) -> float | None:
-    ratio = speedup(seconds)
-    data = {"layout": str(layout), **case._asdict(), "seconds": seconds, "speedup": ratio}
-    harness.report.row(f"{layout} {case}", ratio, "x", goal, format_times(seconds), **data)
-    return ratio
+    layout = Layout(4, 4)
+    cases = harness.selection.cases(layout, ["allreduce"], sizes_up_to(16 * MIB))
+    compare(harness, layout, cases, lambda _: at_least(1.5))

@@ -1,5 +1,7 @@
 """A large allreduce over four shaped rails, with a slow management link beside them."""
 
+import statistics
+
 from cluster import Cluster
 
 from .cases import MIB, Case, Layout
@@ -9,6 +11,7 @@ from .report import at_least, at_most
 
 _LAYOUT = Layout(2, 1)
 _CASE = Case("allreduce", 16 * MIB)
+_CALLS = 8
 _NETWORK = {"rails": 4, "rate": "1gbit", "management_rate": "100mbit"}
 
 # Bytes on each rail, by node and direction.
@@ -16,7 +19,7 @@ Traffic = dict[str, list[int]]
 
 
 def rails(harness: Harness) -> None:
-    """16 MiB allreduce between 2 nodes with 4 rails of 1 Gbit/s"""
+    """16 MiB allreduce between 2 nodes with 4 rails of 1 Gbit/s, from the first call on"""
     if harness.selection.cases(_LAYOUT, [_CASE.collective], [_CASE.bytes]):
         _measure(harness, "four subnets", one_subnet=False)
         _measure(harness, "one subnet", one_subnet=True)
@@ -28,17 +31,28 @@ def _measure(harness: Harness, label: str, one_subnet: bool) -> None:
     with harness.cluster(_LAYOUT, one_subnet=one_subnet, **_NETWORK) as cluster:
         for name in harness.turns([*harness.libraries]):
             before = _counters(cluster)
-            timed = harness.time_cases(cluster, _LAYOUT, name, [_CASE], longer=8)
-            if timed:
-                samples.add(_CASE, name, timed[_CASE]["now"])
-            if timed and name == GCOLL:
+            command = ["first_calls", str(_CALLS), f"{_CASE.collective}:{_CASE.bytes}"]
+            records = harness.launch(cluster, _LAYOUT, name, command).records
+            calls = [record["seconds"] for record in records]
+            if calls:
+                samples.add("later", name, statistics.mean(calls[_CALLS // 2 :]))
+            if calls and name == GCOLL:
                 _add_since(traffic, before, _counters(cluster))
+                for number, seconds in enumerate(calls):
+                    samples.add("each", str(number), seconds)
 
-    seconds = samples.medians(_CASE)
-    rates = {name: _CASE.bytes / seconds[name] / 1e6 for name in sorted(seconds, key=seconds.get)}
+    each = [_CASE.bytes / seconds / 1e6 for seconds in samples.medians("each").values()]
+    detail = f"calls 1 to {_CALLS}: " + " ".join(f"{rate:.0f}" for rate in each)
+    slowest = min(each, default=None)
+    harness.report.row(
+        f"{label}, the slowest call", slowest, "MB/s", at_least(470), detail, each=each
+    )
+    later = samples.medians("later")
+    rates = {name: _CASE.bytes / later[name] / 1e6 for name in sorted(later, key=later.get)}
     detail = ", ".join(f"{name} {rate:.0f} MB/s" for name, rate in rates.items())
-    harness.report.row(label, rates.get(GCOLL), "MB/s", at_least(450), detail, rates=rates)
-    harness.report.row(f"{label}, against the best peer", speedup(seconds), "x", None)
+    row = f"{label}, the later calls"
+    harness.report.row(row, rates.get(GCOLL), "MB/s", at_least(470), detail, rates=rates)
+    harness.report.row(f"{label}, against the best peer", speedup(later), "x", None)
     for way, counts in traffic.items():
         shares = [100 * count / max(sum(counts), 1) for count in counts]
         uneven = max(abs(share * len(shares) - 100) for share in shares)

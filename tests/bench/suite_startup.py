@@ -8,6 +8,7 @@ from cluster import Cluster
 from .cases import Layout
 from .harness import Harness, Samples, speedup, srun
 from .libraries import GCOLL
+from .ratios import Rounds
 from .report import at_least, at_most, format_times
 
 _BASELINE = "pmix true"
@@ -19,7 +20,7 @@ _SHORT_LAUNCHES = 5
 
 
 def startup(harness: Harness) -> None:
-    """first allreduce, times as fast as the best peer; srun, over `srun --mpi=pmix true`"""
+    """first allreduce, times as fast as the best peer"""
     for layout in filter(harness.selection.wants, (Layout(2, 1), Layout(4, 4))):
         _launches(harness, layout)
     if GCOLL in harness.libraries:
@@ -29,29 +30,38 @@ def startup(harness: Harness) -> None:
         _fetch(harness, Layout(2, 4), "7 mesh communicators", _MESH_NAMES, mesh, 1)
 
 
+def whole_srun(harness: Harness) -> None:
+    """a whole srun of one allreduce, over `srun --mpi=pmix true`, in pairs of launches"""
+    layouts = (Layout(2, 1), Layout(4, 4)) if GCOLL in harness.libraries else ()
+    for layout in filter(harness.selection.wants, layouts):
+        rounds, names = Rounds(), [GCOLL, _BASELINE]
+        with harness.cluster(layout) as cluster:
+            for _ in range(harness.runs * _SHORT_LAUNCHES):
+                pair = {name: _srun_seconds(harness, cluster, layout, name) for name in names}
+                if pair[GCOLL]:
+                    rounds.extend({name: [seconds] for name, seconds in pair.items()})
+                names.reverse()
+        if rounds:
+            ratio, whole = rounds.ratio(GCOLL, _BASELINE), rounds.medians()
+            label = f"{layout} whole srun"
+            harness.report.ratio(label, ratio, at_most(1.4), format_times(whole), seconds=whole)
+
+
 def _launches(harness: Harness, layout: Layout) -> None:
-    short = [name for name in (_BASELINE, GCOLL) if name in (_BASELINE, *harness.libraries)]
-    peers = [name for name in harness.libraries if name != GCOLL]
     samples = Samples()
     with harness.cluster(layout) as cluster:
-        for name in harness.turns(short * _SHORT_LAUNCHES + peers):
-            if name == _BASELINE:
-                samples.add("srun", name, _baseline_seconds(cluster, layout))
-                continue
-            launch = harness.launch(cluster, layout, name, ["startup"])
-            if launch.seconds is not None:
-                samples.add("srun", name, launch.seconds)
-                samples.add("main", name, launch.records[0]["seconds"])
-
-    first, whole = samples.medians("main"), samples.medians("srun")
+        for name in harness.turns([*harness.libraries]):
+            for _ in range(_SHORT_LAUNCHES if name == GCOLL else 1):
+                for record in harness.launch(cluster, layout, name, ["startup"]).records:
+                    samples.add("main", name, record["seconds"])
+    first = samples.medians("main")
     label = f"{layout} main to first allreduce"
     harness.report.row(label, speedup(first), "x", at_least(10), format_times(first), seconds=first)
-    ratio = whole[GCOLL] / whole[_BASELINE] if GCOLL in whole else None
-    label = f"{layout} whole srun"
-    harness.report.row(label, ratio, "x", at_most(1.4), format_times(whole), seconds=whole)
 
 
-def _baseline_seconds(cluster: Cluster, layout: Layout) -> float:
+def _srun_seconds(harness: Harness, cluster: Cluster, layout: Layout, name: str) -> float | None:
+    if name == GCOLL:
+        return harness.launch(cluster, layout, GCOLL, ["startup"]).seconds
     start = time.monotonic()
     cluster.run([*srun(layout), "--mpi=pmix", "true"]).check_returncode()
     seconds = time.monotonic() - start

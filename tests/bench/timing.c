@@ -122,23 +122,9 @@ static void measure_both(struct timed_case *timed, double budget, double seconds
     }
 }
 
-static struct call parse_case(const char *text)
-{
-    char name[32];
-    size_t bytes;
-
-    if (sscanf(text, "%31[a-z_]:%zu", name, &bytes) == 2 && bytes % sizeof(float) == 0) {
-        for (enum collective collective = 0; collective < COLLECTIVE_COUNT; collective++) {
-            if (strcmp(name, collective_shapes[collective].name) == 0)
-                return (struct call){ .collective = collective, .count = bytes / sizeof(float) };
-        }
-    }
-    die("a case is COLLECTIVE:BYTES, where BYTES is a multiple of 4");
-}
-
 static void case_open(struct timed_case *timed, const char *text, bool prepare)
 {
-    struct call call = parse_case(text);
+    struct call call = workload_parse(text);
 
     call.in = allocate(workload_in_count(&call) * sizeof(float));
     call.out = allocate(workload_out_count(&call) * sizeof(float));

@@ -3,6 +3,7 @@
 #include "process.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* A prime, so that data moved by a power of two never looks right. */
 enum {
@@ -22,6 +23,20 @@ const struct collective_shape collective_shapes[COLLECTIVE_COUNT] = {
 };
 
 static size_t fills;
+
+struct call workload_parse(const char *text)
+{
+    char name[32];
+    size_t bytes;
+
+    if (sscanf(text, "%31[a-z_]:%zu", name, &bytes) == 2 && bytes % sizeof(float) == 0) {
+        for (enum collective collective = 0; collective < COLLECTIVE_COUNT; collective++) {
+            if (strcmp(name, collective_shapes[collective].name) == 0)
+                return (struct call){ .collective = collective, .count = bytes / sizeof(float) };
+        }
+    }
+    die("a case is COLLECTIVE:BYTES, where BYTES is a multiple of 4");
+}
 
 size_t workload_in_count(const struct call *call)
 {
@@ -50,7 +65,7 @@ void workload_fill(const struct call *call)
     fills++;
     for (size_t i = 0; i < in_count; i++)
         call->in[i] = input_sum(rank, 1, i);
-    for (size_t i = 0; i < out_count; i++)
+    for (size_t i = 0; i < out_count && call->out != call->in; i++)
         call->out[i] = is_source ? call->in[i] : -1;
 }
 

@@ -14,6 +14,9 @@ struct collective_shape {
 
 extern const struct collective_shape collective_shapes[COLLECTIVE_COUNT];
 
+/* Reads COLLECTIVE:BYTES. The call has no buffers yet. */
+struct call workload_parse(const char *text);
+
 size_t workload_in_count(const struct call *call);
 size_t workload_out_count(const struct call *call);
 
