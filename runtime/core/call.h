@@ -9,9 +9,6 @@
 #include "proto/frame.h"
 #include "reduce/reduce.h"
 
-/* The `round_id` in the envelope of a send or receive. No round of a collective has this value. */
-#define ROUND_POINT_TO_POINT UINT32_MAX
-
 /* Every call zeroes one. From 96 bytes on, GCC does that by `rep stos`, which takes 10 ns. */
 struct call {
     enum collective collective;

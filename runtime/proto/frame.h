@@ -48,3 +48,6 @@ enum frame_kind {
     FRAME_CREDIT,
     FRAME_QUERY
 };
+
+/* The `round_id` in the envelope of a send or receive. No round of a collective has this value. */
+#define ROUND_POINT_TO_POINT UINT32_MAX

@@ -1,6 +1,6 @@
 /* The layout of the memory that a node's ranks share. The agent creates it zeroed, afresh for each
  * program of the tasks: a state for each rank, then each rank's slots, then a channel for each
- * ordered pair of ranks. Only the library looks into the last two. */
+ * ordered pair of ranks, then perhaps a second. Only the library looks beyond the states. */
 #pragma once
 
 #include <stdatomic.h>
@@ -37,7 +37,7 @@ struct rank_state {
     _Alignas(128) struct local_set awaited;
     /* The ranks that have connected to this one. Each comes here once. */
     _Alignas(128) _Atomic uint32_t writer_count;
-    struct local_set writers;
+    struct local_set writers[2]; /* by channel */
     /* See core/pair.h: the token under which a peer may write this rank's output, and the one under
      * which this rank writes a peer's. */
     _Alignas(128) _Atomic uint64_t exposed;
@@ -60,16 +60,30 @@ static inline uint32_t shared_cells(int local_count)
 }
 
 /* Whole pages of 4 KiB, at which a core's prefetcher stops. */
-static inline size_t shared_channel_bytes(int local_count)
+static inline size_t shared_channel_bytes(uint32_t cells)
 {
-    return (SHARED_CHANNEL_HEADER_BYTES + shared_cells(local_count) * SHARED_CELL_BYTES + 4095) &
-           ~(size_t)4095;
+    return (SHARED_CHANNEL_HEADER_BYTES + cells * SHARED_CELL_BYTES + 4095) & ~(size_t)4095;
+}
+
+/* Collectives use every pair's channel, so that is short on a large node. The program's own sends
+ * then get a second one of full length, which holds the least credit while nobody reads. */
+static inline bool shared_has_second_channels(int local_count)
+{
+    return shared_cells(local_count) < SHARED_MAX_CELLS;
+}
+
+/* All but the second channels. */
+static inline size_t shared_first_bytes(int local_count)
+{
+    return local_count * (SHARED_STATE_BYTES + (size_t)SHARED_SLOTS * SHARED_SLOT_BYTES +
+                          local_count * shared_channel_bytes(shared_cells(local_count)));
 }
 
 static inline size_t shared_bytes(int local_count)
 {
-    return local_count * (SHARED_STATE_BYTES + (size_t)SHARED_SLOTS * SHARED_SLOT_BYTES +
-                          local_count * shared_channel_bytes(local_count));
+    return shared_first_bytes(local_count) + shared_has_second_channels(local_count) *
+                                                 shared_channel_bytes(SHARED_MAX_CELLS) *
+                                                 local_count * local_count;
 }
 
 static inline struct rank_state *shared_state(void *memory, int local)
@@ -83,10 +97,16 @@ static inline char *shared_slot(void *memory, int local_count, int local, int sl
            ((size_t)local * SHARED_SLOTS + slot) * SHARED_SLOT_BYTES;
 }
 
-static inline void *shared_channel(void *memory, int local_count, int writer, int reader)
+static inline void *shared_channel(void *memory, int local_count, int writer, int reader,
+                                   bool is_second)
 {
+    size_t index = (size_t)reader * local_count + writer;
+
+    if (is_second)
+        return (char *)memory + shared_first_bytes(local_count) +
+               index * shared_channel_bytes(SHARED_MAX_CELLS);
     return shared_slot(memory, local_count, local_count, 0) +
-           ((size_t)reader * local_count + writer) * shared_channel_bytes(local_count);
+           index * shared_channel_bytes(shared_cells(local_count));
 }
 
 static inline void local_set_add(struct local_set *set, int local)

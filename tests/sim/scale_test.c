@@ -164,7 +164,7 @@ static size_t rank_bytes(const struct step *step, const struct census *census)
     size_t in_use = census->scratch + census->staged + census->windows + WINDOW_GROWTH_BYTES;
 
     return larger(in_use, POOL_BYTES) + STRUCTURE_BYTES + SPLIT_BYTES + transport_bytes() +
-           (shared_bytes(PER_NODE) + step->table->bytes) / PER_NODE;
+           (shared_first_bytes(PER_NODE) + step->table->bytes) / PER_NODE;
 }
 
 static void trial_check(const struct step *step, const gcoll_comm *comm, struct trial trial)

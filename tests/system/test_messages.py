@@ -33,6 +33,12 @@ def test_send_and_receive(play, path, scenario):
     assert_right(play(path, scenario), 2)
 
 
+@pytest.mark.parametrize("ranks", [2, 5, 70])
+def test_sends_within_the_credit_need_no_reader(railed, build, ranks):
+    command = f"cd {fresh_directory(railed)}; gcoll run -n {ranks} {build('unread_sends')}"
+    assert_right(railed.run(command), ranks)
+
+
 def test_the_peer_may_be_oneself_or_nobody(play):
     assert_right(play("one rail", "oneself-and-nobody"), 2)
 

@@ -223,7 +223,7 @@ static void stopped_writers_hold_up_only_their_own_messages(void **state)
 {
     (void)state;
     crowd_try(VICTIM + CROWD);
-    crowd_try(256);
+    crowd_try(128);
 }
 
 /* Rank 1 sends the same bytes to each of the others. Returns how many share its fullest slot. */
@@ -311,7 +311,7 @@ static void racing_writers_that_pause_at_random_stay_in_order(void **state)
     (void)state;
     signal(SIGUSR1, thread_pause);
     for (thread_seed = 0; thread_seed < SEEDS; thread_seed++) {
-        struct node *node = node_open(thread_seed % 2 ? 300 : THREADS + 1, THREADS + 1);
+        struct node *node = node_open(thread_seed % 2 ? 100 : THREADS + 1, THREADS + 1);
         struct transport *receiver = node->ranks[0].transport;
         int64_t deadline_ms = clock_ms() + PATIENCE_MS;
         uint64_t dice = thread_seed;

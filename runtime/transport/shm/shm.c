@@ -61,11 +61,13 @@ static void shm_disarm(struct transport *transport)
 static bool shm_has_ended(struct endpoint *endpoint)
 {
     const struct shm_endpoint *from = (struct shm_endpoint *)endpoint;
-    const struct shm *shm = from->shm;
+    struct shm *shm = from->shm;
 
     local_set_add(&shm->state->awaited, from->local);
     /* In this order: whatever the peer wrote before it ended is then seen in the channel. */
-    return atomic_load(&shared_state(shm->memory, from->local)->ended) && !next_is_stamped(from);
+    return atomic_load(&shared_state(shm->memory, from->local)->ended) && !next_is_stamped(from) &&
+           !(local_set_holds(&shm->state->writers[true], from->local) &&
+             next_is_stamped(shm_endpoint_of(shm, from->local, true)));
 }
 
 static const struct endpoint_ops endpoint_ops = { .send = shm_send,
@@ -76,17 +78,19 @@ static const struct endpoint_ops endpoint_ops = { .send = shm_send,
                                                   .lending = shm_lending,
                                                   .release = shm_release };
 
-struct shm_endpoint *shm_endpoint_of(struct shm *shm, int local)
+struct shm_endpoint *shm_endpoint_of(struct shm *shm, int local, bool is_second)
 {
-    struct shm_endpoint *peer = &shm->endpoints[local];
+    struct shm_endpoint *peer = &shm->endpoints[is_second * shm->local_count + local];
 
     if (!peer->shm) {
         peer->endpoint =
             (struct endpoint){ &endpoint_ops, (int)shm->ranks[local], SIZE_MAX, false };
         peer->shm = shm;
         peer->local = local;
-        peer->in = shared_channel(shm->memory, shm->local_count, local, shm->local);
-        peer->out = shared_channel(shm->memory, shm->local_count, shm->local, local);
+        peer->is_second = is_second;
+        peer->cells = is_second ? SHARED_MAX_CELLS : shared_cells(shm->local_count);
+        peer->in = shared_channel(shm->memory, shm->local_count, local, shm->local, is_second);
+        peer->out = shared_channel(shm->memory, shm->local_count, shm->local, local, is_second);
         peer->next = peer->in->cells;
         TAILQ_INIT(&peer->queue);
         TAILQ_INIT(&peer->loans);
@@ -94,15 +98,24 @@ struct shm_endpoint *shm_endpoint_of(struct shm *shm, int local)
     return peer;
 }
 
+struct shm_endpoint *shm_endpoint_to(struct shm *shm, int local, bool is_second)
+{
+    struct shm_endpoint *to = shm_endpoint_of(shm, local, is_second);
+    struct rank_state *reader = shared_state(shm->memory, local);
+
+    if (!to->is_connected) {
+        local_set_add(&reader->writers[is_second], shm->local);
+        reader->writer_count++;
+    }
+    to->is_connected = true;
+    return to;
+}
+
 static struct endpoint *shm_connect(struct transport *transport, int rank)
 {
     struct shm *shm = (struct shm *)transport;
-    int local = (int)table_ranks(shm->host->table)[rank].local;
-    struct rank_state *reader = shared_state(shm->memory, local);
 
-    local_set_add(&reader->writers, shm->local);
-    reader->writer_count++;
-    return &shm_endpoint_of(shm, local)->endpoint;
+    return &shm_endpoint_to(shm, (int)table_ranks(shm->host->table)[rank].local, false)->endpoint;
 }
 
 static const struct transport_ops shm_ops = {
@@ -114,8 +127,8 @@ struct transport *shm_create(const struct transport_host *host, void *memory)
     const struct table_node *node = table_node_of(host->table, host->rank);
     int local = (int)table_ranks(host->table)[host->rank].local;
     /* The list of sources follows the endpoints. */
-    struct shm *shm =
-        calloc(1, sizeof(*shm) + node->count * (sizeof(shm->endpoints[0]) + sizeof(void *)));
+    struct shm *shm = calloc(1, sizeof(*shm) + 2 * (size_t)node->count *
+                                                   (sizeof(shm->endpoints[0]) + sizeof(void *)));
 
     if (!shm)
         return NULL;
@@ -125,10 +138,9 @@ struct transport *shm_create(const struct transport_host *host, void *memory)
         .memory = memory,
         .ranks = table_order(host->table) + node->first,
         .state = shared_state(memory, local),
-        .cells = shared_cells((int)node->count),
         .local = local,
         .local_count = (int)node->count,
-        .sources = (struct shm_endpoint **)(shm->endpoints + node->count),
+        .sources = (struct shm_endpoint **)(shm->endpoints + 2 * (size_t)node->count),
         .idle_slots = UINT64_MAX >> (64 - SHARED_SLOTS),
     };
     identity_make(&shm->identity);

@@ -5,10 +5,13 @@
 #include "transport/shm/shm.h"
 #include "transport/shm/shm_copy.h"
 
+/* The engine knows only that of a pair's first channel. */
 struct shm_endpoint {
     struct endpoint endpoint;
     struct shm *shm;
     int local;
+    uint32_t cells;
+    bool is_second, is_connected;
 
     struct channel *in;
     uint64_t head;
@@ -41,7 +44,6 @@ struct shm {
     void *memory;
     const uint32_t *ranks;
     struct rank_state *state;
-    uint32_t cells;
     int local, local_count;
 
     struct shm_endpoint **sources; /* the ranks that have connected to this one */
@@ -53,9 +55,9 @@ struct shm {
     uint64_t idle_slots;
     struct slot slots[SHARED_SLOTS];
 
-    char *bounce;             /* for what the kernel copies to be reduced */
-    struct identity identity; /* its value is 0 where the kernel is not to be asked */
-    struct shm_endpoint endpoints[];
+    char *bounce;                    /* for what the kernel copies to be reduced */
+    struct identity identity;        /* its value is 0 where the kernel is not to be asked */
+    struct shm_endpoint endpoints[]; /* by local rank, and then the second channels' */
 };
 
 /* If so, the cell, its payload and all that its writer wrote before can be read. */
@@ -65,7 +67,9 @@ static inline bool next_is_stamped(const struct shm_endpoint *from)
 }
 
 /* shm.c */
-struct shm_endpoint *shm_endpoint_of(struct shm *shm, int local);
+struct shm_endpoint *shm_endpoint_of(struct shm *shm, int local, bool is_second);
+/* The same, once the peer has been told to read it. */
+struct shm_endpoint *shm_endpoint_to(struct shm *shm, int local, bool is_second);
 
 /* shm_send.c */
 bool shm_send(struct endpoint *endpoint, struct outgoing *outgoing);

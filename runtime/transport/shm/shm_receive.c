@@ -14,10 +14,14 @@ enum {
 void sources_update(struct shm *shm)
 {
     shm->known_writers = shm->state->writer_count;
-    for (int local = 0; local < shm->local_count; local++) {
-        if (local_set_holds(&shm->state->writers, local) && !shm->endpoints[local].is_source) {
-            shm->sources[shm->source_count++] = shm_endpoint_of(shm, local);
-            shm->endpoints[local].is_source = true;
+    for (int i = 0; i < 2 * shm->local_count; i++) {
+        int local = i % shm->local_count;
+        bool is_second = i >= shm->local_count;
+
+        if (local_set_holds(&shm->state->writers[is_second], local) &&
+            !shm->endpoints[i].is_source) {
+            shm->sources[shm->source_count++] = shm_endpoint_of(shm, local, is_second);
+            shm->endpoints[i].is_source = true;
         }
     }
 }
@@ -39,7 +43,7 @@ bool shm_has_input(const struct shm *shm)
 static inline void head_move(struct shm_endpoint *from)
 {
     from->head += from->next->run;
-    from->next = cell_at(from->in, from->shm->cells, from->head);
+    from->next = cell_at(from->in, from->cells, from->head);
     atomic_store_explicit(&from->in->head, from->head, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
     writer_wake(from);
@@ -52,7 +56,7 @@ static inline const char *payload_of(const struct shm_endpoint *from)
 
     return cell->place == IN_CELL ? cell->payload
            : cell->place == IN_DATA_AREA
-               ? cell_data(from->in, shm->cells, from->head)
+               ? cell_data(from->in, from->cells, from->head)
                : shared_slot(shm->memory, shm->local_count, from->local, cell->ticket);
 }
 

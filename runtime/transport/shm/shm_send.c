@@ -16,14 +16,14 @@ enum {
 static inline bool has_room(struct shm_endpoint *to, uint32_t run)
 {
     /* The acquire pairs with head_move(): the reader has done with the room. */
-    if (to->tail + run - to->known_head > to->shm->cells)
+    if (to->tail + run - to->known_head > to->cells)
         to->known_head = atomic_load_explicit(&to->out->head, memory_order_acquire);
-    return to->tail + run - to->known_head <= to->shm->cells;
+    return to->tail + run - to->known_head <= to->cells;
 }
 
 static inline struct cell *tail_cell(const struct shm_endpoint *to)
 {
-    return cell_at(to->out, to->shm->cells, to->tail);
+    return cell_at(to->out, to->cells, to->tail);
 }
 
 static inline void cell_publish(struct shm_endpoint *to, const struct frame *frame,
@@ -74,10 +74,12 @@ static bool inline_write(struct shm_endpoint *to, struct outgoing *outgoing)
 static bool fragment_write(struct shm_endpoint *to, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
-    uint32_t cells = to->shm->cells, longest = MIN(cells / 4, MAX_DATA_AREA_RUN), run;
+    uint32_t cells = to->cells,
+             longest = to->is_second ? cells / 4 : MIN(cells / 4, MAX_DATA_AREA_RUN), run;
     uint64_t left = outgoing->data ? frame->total - frame->offset : 0;
 
-    if (left > longest * SHARE_BYTES) {
+    /* Slots are few, and the host returns them to the first channel. */
+    if (left > longest * SHARE_BYTES && !to->is_second) {
         uint32_t length = MIN(left, SHARED_SLOT_BYTES);
 
         if (!has_room(to, run = howmany(length * cells, SLOT_WINDOW_BYTES)))
@@ -141,9 +143,21 @@ static void busy_update(struct shm_endpoint *to)
     to->is_busy = is_busy;
 }
 
-bool shm_send(struct endpoint *endpoint, struct outgoing *outgoing)
+/* The program's messages keep their order among themselves, and need none with the others. */
+static inline struct shm_endpoint *channel_choose(struct endpoint *endpoint,
+                                                  const struct outgoing *outgoing)
 {
     struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
+
+    return outgoing->frame.envelope.round_id == ROUND_POINT_TO_POINT && outgoing->ordered &&
+                   to->cells < SHARED_MAX_CELLS
+               ? shm_endpoint_to(to->shm, to->local, true)
+               : to;
+}
+
+bool shm_send(struct endpoint *endpoint, struct outgoing *outgoing)
+{
+    struct shm_endpoint *to = channel_choose(endpoint, outgoing);
 
     if (!TAILQ_EMPTY(&to->queue) || !message_write(to, outgoing))
         TAILQ_INSERT_TAIL(&to->queue, outgoing, queued);
@@ -157,7 +171,7 @@ bool shm_send(struct endpoint *endpoint, struct outgoing *outgoing)
 
 void shm_cancel(struct endpoint *endpoint, struct outgoing *outgoing)
 {
-    struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
+    struct shm_endpoint *to = channel_choose(endpoint, outgoing);
 
     if (outgoing->taken)
         loan_revoke(to, outgoing);
