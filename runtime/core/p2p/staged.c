@@ -108,14 +108,19 @@ static bool next_is_operand(const struct transfer *transfer)
 
 static void operands_apply(const struct transfer *first, const struct transfer *end)
 {
-    size_t count = element_count(first), block = first->next_in_batch == end ? count : BLOCK_COUNT;
+    size_t count = element_count(first);
 
-    for (size_t done = 0; done < count; done += block) {
+    /* The engine's own messages need not be whole elements. */
+    if (first->next_in_batch == end) {
+        bytes_apply(first, 0, first->staging, first->message.frame.total);
+        return;
+    }
+    for (size_t done = 0; done < count; done += BLOCK_COUNT) {
         for (const struct transfer *each = first; each != end; each = each->next_in_batch) {
             size_t width = each->message.frame.total / count;
 
             bytes_apply(each, done * width, each->staging + done * width,
-                        (count - done < block ? count - done : block) * width);
+                        (count - done < BLOCK_COUNT ? count - done : BLOCK_COUNT) * width);
         }
     }
 }
