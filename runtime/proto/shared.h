@@ -1,6 +1,6 @@
 /* The layout of the memory that a node's ranks share. The agent creates it zeroed, afresh for each
  * program of the tasks: a state for each rank, then each rank's slots, then a channel for each
- * ordered pair of ranks, then perhaps a second. Only the library looks beyond the states. */
+ * ordered pair of ranks, then a second. Only the library looks beyond the states. */
 #pragma once
 
 #include <stdatomic.h>
@@ -66,10 +66,10 @@ static inline size_t shared_channel_bytes(uint32_t cells)
 }
 
 /* Collectives use every pair's channel, so that is short on a large node. The program's own sends
- * then get a second one of full length, which holds the least credit while nobody reads. */
-static inline bool shared_has_second_channels(int local_count)
+ * have a second one, which holds 128 to 512 KiB while nobody reads. */
+static inline uint32_t shared_second_cells(int local_count)
 {
-    return shared_cells(local_count) < SHARED_MAX_CELLS;
+    return SHARED_MAX_CELLS * (local_count <= 8 ? 4 : local_count <= 16 ? 2 : 1);
 }
 
 /* All but the second channels. */
@@ -81,9 +81,8 @@ static inline size_t shared_first_bytes(int local_count)
 
 static inline size_t shared_bytes(int local_count)
 {
-    return shared_first_bytes(local_count) + shared_has_second_channels(local_count) *
-                                                 shared_channel_bytes(SHARED_MAX_CELLS) *
-                                                 local_count * local_count;
+    return shared_first_bytes(local_count) +
+           shared_channel_bytes(shared_second_cells(local_count)) * local_count * local_count;
 }
 
 static inline struct rank_state *shared_state(void *memory, int local)
@@ -104,7 +103,7 @@ static inline void *shared_channel(void *memory, int local_count, int writer, in
 
     if (is_second)
         return (char *)memory + shared_first_bytes(local_count) +
-               index * shared_channel_bytes(SHARED_MAX_CELLS);
+               index * shared_channel_bytes(shared_second_cells(local_count));
     return shared_slot(memory, local_count, local_count, 0) +
            index * shared_channel_bytes(shared_cells(local_count));
 }

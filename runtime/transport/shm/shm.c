@@ -88,7 +88,8 @@ struct shm_endpoint *shm_endpoint_of(struct shm *shm, int local, bool is_second)
         peer->shm = shm;
         peer->local = local;
         peer->is_second = is_second;
-        peer->cells = is_second ? SHARED_MAX_CELLS : shared_cells(shm->local_count);
+        peer->cells =
+            is_second ? shared_second_cells(shm->local_count) : shared_cells(shm->local_count);
         peer->in = shared_channel(shm->memory, shm->local_count, local, shm->local, is_second);
         peer->out = shared_channel(shm->memory, shm->local_count, shm->local, local, is_second);
         peer->next = peer->in->cells;

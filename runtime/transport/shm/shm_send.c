@@ -75,7 +75,9 @@ static bool fragment_write(struct shm_endpoint *to, struct outgoing *outgoing)
 {
     struct frame *frame = &outgoing->frame;
     uint32_t cells = to->cells,
-             longest = to->is_second ? cells / 4 : MIN(cells / 4, MAX_DATA_AREA_RUN), run;
+             longest = to->is_second ? SHARED_SLOT_BYTES / SHARE_BYTES
+                                     : MIN(cells / 4, MAX_DATA_AREA_RUN),
+             run;
     uint64_t left = outgoing->data ? frame->total - frame->offset : 0;
 
     /* Slots are few, and the host returns them to the first channel. */
@@ -149,8 +151,7 @@ static inline struct shm_endpoint *channel_choose(struct endpoint *endpoint,
 {
     struct shm_endpoint *to = (struct shm_endpoint *)endpoint;
 
-    return outgoing->frame.envelope.round_id == ROUND_POINT_TO_POINT && outgoing->ordered &&
-                   to->cells < SHARED_MAX_CELLS
+    return outgoing->frame.envelope.round_id == ROUND_POINT_TO_POINT && outgoing->ordered
                ? shm_endpoint_to(to->shm, to->local, true)
                : to;
 }
