@@ -195,7 +195,6 @@ static enum nccl_result port_open(void)
                         range.low, range.high);
     if (fd < 0)
         return net_fail_in_system("listen", "the rails");
-    socket_avoid_pacing(fd);
     listener_init(&port.listener, fd);
     port.listener.evict = connection_drop;
     port.watches[port.watch_count++] = (struct net_watch){ fd, .ready = port_accept };

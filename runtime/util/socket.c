@@ -31,16 +31,6 @@ void socket_tie(int fd, const char *interface)
         setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface));
 }
 
-void socket_avoid_pacing(int fd)
-{
-    char name[16] = "";
-
-    getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){ sizeof(name) - 1 });
-    /* Only Reno is allowed to every user. */
-    if (strncmp(name, "bbr", 3) == 0 && setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "cubic", 5) < 0)
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
-}
-
 void socket_tune(int fd, uint32_t peer_timeout_ms)
 {
     int seconds = (int)(peer_timeout_ms / 1000), interval = seconds / 6 > 1 ? seconds / 6 : 1;
@@ -66,7 +56,6 @@ int socket_connect(const union socket_address *own, const char *interface,
     if (segment_bytes)
         socket_option_set(fd, IPPROTO_TCP, TCP_MAXSEG, segment_bytes);
     socket_tie(fd, interface);
-    socket_avoid_pacing(fd);
     if ((own && bind(fd, &own->any, sizeof(*own)) < 0) ||
         (connect(fd, &peer->any, sizeof(*peer)) < 0 && errno != EINPROGRESS))
         return close_failing(fd);

@@ -25,11 +25,6 @@ int socket_connect(const union socket_address *own, const char *interface,
 /* Makes the socket send and hear on that interface only. Does nothing for NULL. */
 void socket_tie(int fd, const char *interface);
 
-/* For a socket that is about to connect, or a listener. If the system's congestion control is BBR,
- * this picks another: BBR paces a burst at the rate of the ones before, which halves it at times.
- */
-void socket_avoid_pacing(int fd);
-
 /* Sets TCP_NODELAY for small messages, and keepalive so that an idle connection fails once its
  * peer has been cut off for `peer_timeout_ms`. */
 void socket_tune(int fd, uint32_t peer_timeout_ms);

@@ -11,7 +11,6 @@
 #include "proto/forwarded.h"
 #include "topo/step_cpus.h"
 #include "util/bits.h"
-#include "util/socket.h"
 
 void own_node_discover(struct own_node *own)
 {
@@ -25,13 +24,10 @@ void own_node_discover(struct own_node *own)
         rail_filter_parse(settings->rails, &filter, &own->problem) < 0)
         return;
     ports_filter(own->ports, &filter);
-    if (step_is_of_one_node(&own->step->args.task))
-        return;
-    if ((own->listener = tcp_port_listen(own->step->args.ports, &own->agent_port)) < 0)
+    if (!step_is_of_one_node(&own->step->args.task) &&
+        (own->listener = tcp_port_listen(own->step->args.ports, &own->agent_port)) < 0)
         error_format(&own->problem, "gcoll cannot listen for other nodes: %s",
                      cause_text(own->step, errno));
-    else
-        socket_avoid_pacing(own->listener);
 }
 
 int own_gpu_ordinal(const struct own_node *own, const struct task *task, int gpu)
