@@ -110,7 +110,7 @@ static bool fragment_write(struct shm_endpoint *to, struct outgoing *outgoing)
     return true;
 }
 
-/* False if some of the message found no room. A message that is lent stays with the transport, and
+/* False if some of the message is left. A message that is lent stays with the transport, and
  * is `taken`. */
 static inline bool message_write(struct shm_endpoint *to, struct outgoing *outgoing)
 {
@@ -128,7 +128,8 @@ static inline bool message_write(struct shm_endpoint *to, struct outgoing *outgo
         }
         outgoing->lending = LEND_NOTHING;
     }
-    while (fragment_write(to, outgoing))
+    /* One lap at most, or a reader that keeps up would hold the writer from all else. */
+    for (uint64_t end = to->tail + to->cells; to->tail < end && fragment_write(to, outgoing);)
         if (!outgoing->data || frame->offset == frame->total)
             return true;
     return false;
