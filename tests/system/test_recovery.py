@@ -243,6 +243,19 @@ def test_a_lost_edge_of_the_tree_is_replaced(cluster, step, build, verdict):
     assert all(step.lines(rank, "done") for rank in RANKS[1:]), step
 
 
+def test_the_end_of_a_rank_does_not_overtake_its_cause(cluster, build):
+    """Rank 2 learns of rank 1's end by their link, and of its abort only round the tree's root."""
+    directory = fresh_directory(cluster)
+    command = ["srun", "--gcoll", "-N3", "-D", directory, build("absent"), "aborts"]
+    with running(cluster, command) as srun:
+        wait_until(lambda: len(list(directory.glob("ready*"))) == 3, "the ranks to meet")
+        with cut_off(cluster, cluster.nodes[0]):
+            (directory / "cut").touch()
+            wait_until((directory / "told").exists, "rank 2's error")
+        result = finish(srun)
+    assert "rank 1 on n2 called gcoll_comm_abort" in result.stdout, result.stderr
+
+
 def test_an_outage_shorter_than_the_peer_timeout_is_survived(cluster, step, build):
     with step.run([build("churn")], peer_timeout=6):
         with cut_off(cluster, step.nodes[0]):

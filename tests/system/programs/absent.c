@@ -72,6 +72,24 @@ static void death(void)
     gate_await("told");
 }
 
+/* Rank 1 aborts and exits while rank 2 waits for it. */
+static void abort_and_exit(void)
+{
+    OK(gcoll_barrier(world, NULL));
+    gate_open(rank == 0 ? "ready0" : rank == 1 ? "ready1" : "ready2");
+    gate_await("cut");
+    if (rank == 1) {
+        OK(gcoll_comm_abort(world));
+        return;
+    }
+    if (rank == 2) {
+        CHECK(gcoll_recv(world, words, 1, GCOLL_UINT32, 1, 0, NULL) < 0);
+        puts(gcoll_last_error());
+        gate_open("told");
+    }
+    gate_await("told");
+}
+
 /* Rank 0 sends more than the sockets hold, while rank 1 reads nothing. */
 static void late_reader(void)
 {
@@ -143,6 +161,8 @@ int main(int argc, char **argv)
         all_pairs();
     else if (strcmp(argv[1], "dies") == 0)
         death();
+    else if (strcmp(argv[1], "aborts") == 0)
+        abort_and_exit();
     else
         last_send(strcmp(argv[1], "exits") == 0);
     puts("every message is right");

@@ -34,6 +34,7 @@ struct hello {
     uint16_t lane;                      /* the rail on which the link belongs */
     uint8_t cautious;                   /* the link sends only small packets */
     uint8_t retired;                    /* the dialer's program has ended */
+    uint32_t failures;                  /* the dialer's count: see struct tree */
 };
 
 /* Every byte of the handshake, in order. */
@@ -46,7 +47,7 @@ struct transcript {
     uint8_t reply_proof[PROOF_BYTES];
 };
 
-_Static_assert(sizeof(struct transcript) == 100, "the handshake's format changed");
+_Static_assert(sizeof(struct transcript) == 104, "the handshake's format changed");
 
 /* The module that takes the authenticated connections of one purpose. */
 struct service {

@@ -62,9 +62,11 @@ static void event_flood(struct tree *tree, const struct event *event, const stru
     LIST_FOREACH (edge, &tree->edges, others)
         if (edge != source && !event->stays)
             wire_send(&edge->wire, RECORD_EVENT, event, event_bytes(event));
-    if (!source && !event->stays &&
-        (event->kind == EVENT_RANKS_FAILED || event->kind == EVENT_COMM_FAILED))
-        tree->duties++;
+    if (!event->stays && (event->kind == EVENT_RANKS_FAILED || event->kind == EVENT_COMM_FAILED)) {
+        tree->duties += !source;
+        tree->failures++;
+        tree->failure_ms = tree->step->loop->clock();
+    }
     if (event->kind == EVENT_ALL_READY && tree->step->plan.node_map.nodeinfos) {
         tree->launched = true;
         LIST_FOREACH (edge, &tree->edges, others)

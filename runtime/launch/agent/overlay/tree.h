@@ -54,6 +54,8 @@ struct tree {
     bool self_ready, subtree_told;
     bool launched, leaving;
     uint32_t duties, duties_taken; /* counts of what must be handed over, and of what has been */
+    uint32_t failures;             /* the step's events of failed ranks and communicators so far */
+    int64_t failure_ms;            /* when the last came */
     struct repair repair;
 };
 

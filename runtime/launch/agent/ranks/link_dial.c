@@ -18,6 +18,8 @@ enum {
     /* How long the peer's own dial is waited for at the launch. */
     AWAIT_MS = 1000,
     MAX_PRECONNECTS = 64,
+    /* For an event to get round a dead edge of the tree. */
+    NEWS_MS = 5000,
 };
 
 static void preconnect_end(struct link *link)
@@ -175,7 +177,7 @@ static void link_dial(struct link *link)
     dial_start(links->handshake, &link->dial,
                (struct hello){ PURPOSE_LINK, link->rail, .to_node = link->node, key->epoch,
                                key->own_rank, key->peer_rank, key->lane, link->cautious,
-                               link->retired },
+                               link->retired, links->paths.ports->tree->failures },
                0, link_dialled, link);
     timer_set(&link->timer, CONNECT_MS);
 }
@@ -225,9 +227,12 @@ static struct link_key key_of_hello(const struct hello *hello)
     return (struct link_key){ hello->epoch, hello->to_rank, hello->from_rank, hello->lane };
 }
 
-/* A rank has ended for its peer only when all that it sent has arrived, on every lane. */
-static enum reply reply_for_ended(const struct links *links, struct link_key key)
+/* A rank has ended for its peer only when all that it sent has arrived, on every lane. The news
+ * of a failure must arrive too, or the peer would blame a rank that ended because of another. */
+static enum reply reply_for_ended(const struct links *links, const struct hello *hello)
 {
+    const struct tree *tree = links->paths.ports->tree;
+    struct link_key key = key_of_hello(hello);
     struct link *link = link_find(links, key);
 
     if (link && stream_has_backlog(&link->monitor))
@@ -235,7 +240,9 @@ static enum reply reply_for_ended(const struct links *links, struct link_key key
     for (key.lane = 0; key.lane < (uint32_t)links->step->plan.ip.count; key.lane++)
         if ((link = link_find(links, key)) && stream_has_backlog(&link->monitor))
             return REPLY_BUSY;
-    return REPLY_ENDED;
+    return hello->failures < tree->failures && links_now(links) - tree->failure_ms < NEWS_MS
+               ? REPLY_BUSY
+               : REPLY_ENDED;
 }
 
 /* A dial for a link that is open means that the peer has given that socket up. */
@@ -262,7 +269,7 @@ static enum reply link_answer(void *context, const struct hello *hello)
         link_close(link, "replaced by the peer");
         link_pursue(link);
     }
-    enum reply reply = rank_has_ended(rank, hello->epoch)              ? reply_for_ended(links, key)
+    enum reply reply = rank_has_ended(rank, hello->epoch) ? reply_for_ended(links, hello)
                        : rank_may_get_link(link_get(links, key, node)) ? REPLY_ACCEPTED
                                                                        : REPLY_BUSY;
 
