@@ -63,8 +63,9 @@ static const struct algorithm *allreduce_choose(const struct shape *shape, size_
     const struct layout *layout = shape->layout;
     size_t per_node = bytes / layout->nodes;
 
-    /* For a pair, one exchange wins while it is short, and within a node again beyond the cache. */
-    if (layout->size == 2 && (bytes < 128 * KIB || (!layout->networked && bytes >= 8 * MIB)))
+    /* A pair makes one exchange, unless that crosses a network or just overflows the cache. */
+    if (layout->size == 2 &&
+        (layout->networked ? bytes < 128 * KIB : bytes < 4 * MIB || bytes >= 8 * MIB))
         return &allreduce_recursive_doubling;
     if (bytes <= (layout->networked ? 32 * KIB : 4 * KIB))
         return &allreduce_recursive_doubling;
@@ -194,6 +195,10 @@ static size_t segment_bytes(const struct shape *shape, const struct algorithm *a
     size_t bytes =
         layout->networked || shape_suits_kernel(shape) ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES;
 
+    /* Nothing of a pair's blocks is read twice, so only the rendezvous of each segment counts. */
+    if (!layout->networked && layout->size == 2 && shape_suits_kernel(shape) &&
+        shape->collective != COLLECTIVE_ALLREDUCE)
+        bytes *= 4;
     /* A rank that has several rails to itself stripes each message over them. */
     if (layout->networked && selection->rails > selection->node_ranks)
         bytes *= size_min(selection->rails / selection->node_ranks, 4);

@@ -40,7 +40,7 @@ static inline bool shape_suits_kernel(const struct shape *shape)
     size_t bytes = shape->count * shape->element_bytes;
 
     if (family == COLLECTIVE_ALLREDUCE)
-        return shape->layout->size == 2 && bytes >= 512 << 10 && bytes < 4 << 20;
+        return shape->layout->size == 2 && bytes >= 64 << 10 && bytes < 4 << 20;
     return family == COLLECTIVE_ALLTOALL || family == COLLECTIVE_SCATTER ||
            (family == COLLECTIVE_ALLGATHER && shape->layout->size == 2);
 }

@@ -21,10 +21,13 @@ static void copy(bool streams, char *to, const char *from, size_t bytes)
     stream_fence();
 }
 
-float cost_update(float known, int64_t began_ns, size_t bytes)
+float cost_since(int64_t began_ns, size_t bytes)
 {
-    float sample = (float)(clock_ns() - began_ns) / (float)bytes;
+    return (float)(clock_ns() - began_ns) / (float)bytes;
+}
 
+float cost_update(float known, float sample)
+{
     /* A slow sample may be a page fault or another process, so it counts for little. */
     return known == 0 ? sample : (known + (sample < 2 * known ? sample : 2 * known)) / 2;
 }
@@ -46,6 +49,7 @@ void timed_copy(struct store_mode *mode, char *to, const char *from, size_t byte
     int64_t began_ns = clock_ns();
 
     copy(streams, to, from, bytes);
-    mode->ns_per_byte[streams] = cost_update(mode->ns_per_byte[streams], began_ns, bytes);
+    mode->ns_per_byte[streams] =
+        cost_update(mode->ns_per_byte[streams], cost_since(began_ns, bytes));
     mode->streams = mode->ns_per_byte[true] + streaming_handicap < mode->ns_per_byte[false];
 }

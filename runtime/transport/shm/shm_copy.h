@@ -18,6 +18,8 @@ struct store_mode {
 
 void timed_copy(struct store_mode *mode, char *to, const char *from, size_t bytes);
 
-/* A cost in nanoseconds a byte, given the one known so far, or 0, and a copy that has just ended.
- */
-float cost_update(float known, int64_t began_ns, size_t bytes);
+/* In nanoseconds a byte, of a copy that has just ended. */
+float cost_since(int64_t began_ns, size_t bytes);
+
+/* `known` is 0 before the first sample. */
+float cost_update(float known, float sample);

@@ -16,11 +16,11 @@
 #include "util/clock.h"
 
 enum {
-    MIN_KERNEL_BYTES = 128 << 10, /* repays the rendezvous and the system call */
+    MIN_KERNEL_BYTES = 64 << 10, /* repays the rendezvous and the system call */
     MAX_LOAN_BYTES = 1 << 30,
     MAX_BOUNCED_BYTES = 512 << 10,
-    FIRST_TRIALS = 8,
-    LOANS_PER_TRIAL = 64,
+    TRIAL_TURNS = 8,
+    TURNS_PER_TRIAL = 128,
 };
 
 /* A seccomp filter may kill the process for a call, and nothing tells beforehand for which. A
@@ -41,15 +41,16 @@ void identity_make(struct identity *identity)
 }
 
 /* Which is faster depends on the CPU, on the pages, and on whether the two cores share a cache. So
- * both ways are timed, and the slower is tried again now and then. */
+ * both ways are timed, and the slower is tried again now and then. A trial is several
+ * messages long, because the first finds the caches as the other way left them. */
 static bool kernel_is_next(struct shm_endpoint *to)
 {
     unsigned turn = to->kernel_turns++;
     float slots = to->mode.ns_per_byte[to->mode.streams] + to->out->slot_cost;
 
-    if (turn < FIRST_TRIALS)
-        return turn % 2;
-    return (to->out->kernel_cost < slots) != (turn % LOANS_PER_TRIAL == 0);
+    if (turn < 2 * TRIAL_TURNS)
+        return turn / TRIAL_TURNS;
+    return (to->out->kernel_cost < slots) != (turn % TURNS_PER_TRIAL < TRIAL_TURNS);
 }
 
 enum lending shm_lending(struct endpoint *endpoint, const char *data, size_t bytes, bool by_kernel)
@@ -186,9 +187,10 @@ static bool kernel_take(struct shm_endpoint *from, const struct frame *frame)
         return false;
     if (loan_holds(from, cell->ticket))
         host->deliver(host, from->endpoint.rank, frame, target ? NULL : place);
+    float cost = cost_since(began_ns, frame->total);
+
     /* The first reads meet untouched pages, and trials are rare, so a faster one counts in full. */
-    from->in->kernel_cost = MIN(cost_update(0, began_ns, frame->total),
-                                cost_update(from->in->kernel_cost, began_ns, frame->total));
+    from->in->kernel_cost = MIN(cost, cost_update(from->in->kernel_cost, cost));
     return true;
 }
 

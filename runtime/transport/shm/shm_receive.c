@@ -114,7 +114,7 @@ static void slot_deliver(struct shm_endpoint *from, const struct frame *frame)
     slot_return(from, from->next->ticket);
     if (is_timed)
         atomic_store_explicit(&from->in->slot_cost,
-                              cost_update(from->in->slot_cost, began_ns, frame->length),
+                              cost_update(from->in->slot_cost, cost_since(began_ns, frame->length)),
                               memory_order_relaxed);
 }
 
