@@ -60,3 +60,6 @@ int override_parse(const char *origin, const char *text, uint64_t *override, str
 /* Checks the names in one rule of a tuning table. `number` counts the rules from 1. */
 int rule_names_check(unsigned number, const char *collective, const char *algorithm,
                      struct error *error);
+
+/* Whether the hierarchical alltoall is more than another name for the pairwise one. */
+bool alltoall_transposes(const struct shape *shape);

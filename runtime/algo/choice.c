@@ -129,8 +129,7 @@ static const struct algorithm *hierarchical_choose(const struct shape *shape, si
     if (shape->collective == COLLECTIVE_BROADCAST && oversubscribed && bytes <= 4 * KIB)
         return NULL;
     if (collective_family(shape->collective) == COLLECTIVE_ALLTOALL &&
-        (!oversubscribed || shape->in.counts || shape->layout->size > 64 ||
-         bytes * shape->layout->size > 2 * KIB))
+        (!oversubscribed || !alltoall_transposes(shape) || bytes * shape->layout->size > 2 * KIB))
         return NULL;
     return algorithm_find(shape->collective, allreduce_hierarchical.name);
 }

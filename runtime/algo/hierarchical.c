@@ -215,7 +215,7 @@ static void transpose_round(const struct phase *phase, int k, struct round *roun
     }
 }
 
-static bool transposes(const struct shape *shape)
+bool alltoall_transposes(const struct shape *shape)
 {
     return !shape->layout->networked && !shape->in.counts &&
            shape->layout->size <= MAX_TRANSPOSED_RANKS;
@@ -224,7 +224,7 @@ static bool transposes(const struct shape *shape)
 /* Rank 0 sorts all blocks, which takes two turns of ranks that share CPUs. */
 static void alltoall_plan(struct schedule *schedule)
 {
-    if (transposes(schedule->shape))
+    if (alltoall_transposes(schedule->shape))
         schedule_add(schedule, transpose_round, 3, group_all(schedule->shape->layout, 0));
     else
         alltoall_pairwise.plan(schedule);
@@ -232,7 +232,7 @@ static void alltoall_plan(struct schedule *schedule)
 
 static size_t alltoall_scratch(const struct shape *shape, size_t count)
 {
-    return transposes(shape) ? 2 * count * shape->layout->size * shape->layout->size : 0;
+    return alltoall_transposes(shape) ? 2 * count * shape->layout->size * shape->layout->size : 0;
 }
 
 /* A short last segment has fewer parts, each less than twice the minimum size. */

@@ -20,7 +20,7 @@ enum {
     SHARED_CELL_BYTES = 384,
     SHARED_CHANNEL_HEADER_BYTES = 384,
     SHARED_MIN_CELLS = 16,
-    SHARED_MAX_CELLS = 512,
+    SHARED_CELLS = 512, /* of all the first channels to one rank */
 };
 
 /* Ranks of the node, by their local numbers. */
@@ -52,9 +52,9 @@ _Static_assert(sizeof(struct rank_state) <= SHARED_STATE_BYTES, "a rank's state 
 /* Of one channel: a power of two. */
 static inline uint32_t shared_cells(int local_count)
 {
-    uint32_t cells = SHARED_MAX_CELLS;
+    uint32_t cells = SHARED_CELLS;
 
-    while (cells > SHARED_MIN_CELLS && cells * (local_count - 1) > SHARED_MAX_CELLS)
+    while (cells > SHARED_MIN_CELLS && cells * (local_count - 1) > SHARED_CELLS)
         cells /= 2;
     return cells;
 }
@@ -69,7 +69,7 @@ static inline size_t shared_channel_bytes(uint32_t cells)
  * have a second one, which holds 128 to 512 KiB while nobody reads. */
 static inline uint32_t shared_second_cells(int local_count)
 {
-    return SHARED_MAX_CELLS * (local_count <= 8 ? 4 : local_count <= 16 ? 2 : 1);
+    return SHARED_CELLS * (local_count <= 8 ? 4 : local_count <= 16 ? 2 : 1);
 }
 
 /* All but the second channels. */

@@ -1,5 +1,6 @@
 /* Creates the shared-memory transport and its endpoints, and prepares them for sleep. Each ordered
- * pair of a node's ranks has a channel (channel.h), whose pages cost nothing until it is used. */
+ * pair of a node's ranks has two channels (channel.h), whose pages cost nothing until they are
+ * used. */
 #include <stdlib.h>
 
 #include "transport/shm/shm_parts.h"
