@@ -30,7 +30,7 @@ noinst_LTLIBRARIES = libstep.la
 pkglib_LTLIBRARIES =
 pkglibexec_PROGRAMS =
 
-include_HEADERS = include/gcoll.h
+include_HEADERS = include/gcoll.h include/gcoll_bindings.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = etc/gcoll.pc
 EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE README.md docs examples/train.py \
@@ -57,6 +57,7 @@ include runtime/launch/agent/agent.am
 include runtime/launch/agent/bootstrap/bootstrap.am
 include runtime/launch/agent/overlay/overlay.am
 include runtime/launch/agent/ranks/ranks.am
+include runtime/launch/agent/store/store.am
 include runtime/api/api.am
 include runtime/core/core.am
 include runtime/core/p2p/p2p.am

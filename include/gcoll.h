@@ -31,8 +31,8 @@
  * Threads. Different communicators may be used from different threads at once.
  *
  * Processes. A task's nth gcoll program meets only the other tasks' nth. One process at a time can
- * be a rank: a second one, a forked child, or one of torchrun's several workers gets
- * GCOLL_ERR_CLAIMED.
+ * be a rank: a second one or a forked child gets GCOLL_ERR_CLAIMED. So does each of torchrun's
+ * several workers, unless --gcoll-workers makes them ranks.
  *
  * Errors. No function exits or aborts. GCOLL_ERR_ARGUMENT and GCOLL_ERR_STATE reject the call and
  * change nothing. An error during an operation fails its communicator, on every rank: running

@@ -94,7 +94,7 @@ static int fence_join(const pmix_proc_t *self, struct error *error)
                : pmix_failed(error, "PMIx_Fence", status);
 }
 
-/* Appends the node info that `rank` put, and marks its node's ranks. */
+/* Appends the node info that `rank` put, and marks its node's tasks, which are PMIx's ranks. */
 static int nodeinfo_get(pmix_proc_t proc, bool *covered, uint32_t size, FILE *nodeinfos,
                         struct error *error)
 {
@@ -106,9 +106,9 @@ static int nodeinfo_get(pmix_proc_t proc, bool *covered, uint32_t size, FILE *no
     const struct nodeinfo *nodeinfo = (const struct nodeinfo *)value->data.bo.bytes;
     int result = nodeinfo_check(nodeinfo, value->data.bo.size, error);
 
-    for (int i = 0; result == 0 && i < nodeinfo->task_count; i++)
-        if (nodeinfo_tasks(nodeinfo)[i].rank < size)
-            covered[nodeinfo_tasks(nodeinfo)[i].rank] = true;
+    for (int i = 0; result == 0 && i < nodeinfo->rank_count; i++)
+        if (nodeinfo_ranks(nodeinfo)[i].rank / nodeinfo->ranks_per_task < size)
+            covered[nodeinfo_ranks(nodeinfo)[i].rank / nodeinfo->ranks_per_task] = true;
     if (result == 0)
         fwrite(nodeinfo, nodeinfo->bytes, 1, nodeinfos);
     PMIX_VALUE_RELEASE(value);

@@ -343,7 +343,9 @@ void srun_step_created(spank_t spank)
         spank_get_item(spank, S_JOB_NNODES, &nodes) != ESPANK_SUCCESS)
         return;
     default_apply(getenv("SLURM_JOB_PARTITION"));
-    if (step_has_asked() && mesh_fit(&options.typed_mesh, tasks, &error) < 0) {
+    /* Only the nodes can count workers. */
+    if (step_has_asked() && !getenv(FORWARDED_PREFIX "WORKERS") &&
+        mesh_fit(&options.typed_mesh, tasks, &error) < 0) {
         slurm_error("gcoll: %s", error.text);
         /* Exiting here would leave the allocation behind, so the tasks are told to end at once. */
         forward(FORWARDED_STEP, STEP_REFUSED);

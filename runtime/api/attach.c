@@ -18,10 +18,12 @@
 #include "core/prebuilt.h"
 #include "core/progress.h"
 #include "core/rank.h"
+#include "gcoll_bindings.h"
 #include "gpu/driver/gpu.h"
 #include "gpu/nccl/nccl_comm.h"
 #include "proto/stream_memory.h"
 #include "proto/table_check.h"
+#include "proto/worker.h"
 #include "transport/rdma/fabric.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/tcp.h"
@@ -44,8 +46,7 @@ static struct {
     int final_error;
 } process = { .context.lock = PTHREAD_MUTEX_INITIALIZER };
 
-/* Slurm's name for this node, before there is a table to tell it. */
-static const char *own_node_name(void)
+const char *own_node_name(void)
 {
     static struct utsname host;
     const char *name = getenv("SLURMD_NODENAME");
@@ -80,9 +81,9 @@ static bool descriptor_is_own(int fd)
     return fstat(fd, &status) == 0 && status.st_uid == geteuid();
 }
 
-/* Tells the agent if this process is one of several workers of a launcher, which all inherit their
- * task's rank. If the first to attach got the rank, it would compute in a world that lacks the
- * others. */
+/* Tells the agent if this process is one of several workers of a launcher. Unless they are
+ * declared, they all inherit their task's rank, and the first to attach would compute in a world
+ * that lacks the others. */
 static void request_add_workers(struct message *request)
 {
     static const struct {
@@ -91,7 +92,10 @@ static void request_add_workers(struct message *request)
         { "TORCHELASTIC_RUN_ID", "LOCAL_WORLD_SIZE" }, /* torchrun, and what builds on it */
         { "CROSS_RANK", "LOCAL_SIZE" },                /* DeepSpeed */
     };
+    const char *restarts = getenv("TORCHELASTIC_MAX_RESTARTS");
 
+    request->code = (getenv("LOCAL_WORLD_SIZE") ? ATTACH_COUNTED : 0) |
+                    (restarts && strcmp(restarts, "0") != 0 ? ATTACH_RESTARTED : 0);
     for (size_t i = 0; i < sizeof(launchers) / sizeof(launchers[0]); i++) {
         const char *text = getenv(launchers[i].workers);
         long workers;
@@ -259,7 +263,8 @@ static void fork_child(void)
 
 static int process_attach(struct context *context)
 {
-    const char *agent = getenv(AGENT_VARIABLE), *rank_text = getenv(RANK_VARIABLE);
+    const char *agent = getenv(AGENT_VARIABLE), *variables;
+    struct word rank_text = worker_variable(RANK_VARIABLE);
     struct descriptors reply = { 0 };
     long rank;
     int result;
@@ -268,7 +273,9 @@ static int process_attach(struct context *context)
     if (process.final_error)
         return fail(process.final_error,
                     "an earlier call could not set the rank up; see its error");
-    if (!agent || !rank_text || !word_to_number(word_of(rank_text), MAX_RANKS, &rank))
+    if ((result = gcoll_worker_bind(&variables)) < 0)
+        return result;
+    if (!agent || !rank_text.start || !word_to_number(rank_text, MAX_RANKS, &rank))
         return fail(GCOLL_ERR_LAUNCH, "this program was not started by gcoll; start it with "
                                       "`srun --gcoll PROGRAM` or `gcoll run -n N PROGRAM`");
     descriptors_reserve_standard();

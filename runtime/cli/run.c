@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -147,7 +148,8 @@ int run_main(int argc, char **argv)
         cli_fail(EXIT_USAGE,
                  "give the number of ranks and a program, as in `gcoll run -n 4 ./app`");
     cli_settings_load(&settings);
-    if (mesh_fit(&settings.mesh, args.world_size, &error) < 0)
+    if (settings.workers != WORKERS_PER_GPU &&
+        mesh_fit(&settings.mesh, args.world_size * MAX(settings.workers, 1), &error) < 0)
         cli_fail(EXIT_USAGE, "%s", error.text);
     gethostname(args.node, sizeof(args.node) - 1);
     args.command = command_examine(argv + optind, argc - optind, environ);

@@ -166,12 +166,30 @@ static int parse_transport(const struct setting *setting, const char *text, void
     return 0;
 }
 
+static int parse_workers(const struct setting *setting, const char *text, void *field,
+                         struct error *error)
+{
+    struct word word = word_of(text);
+    long count = 0;
+
+    (void)setting;
+    if (word_is(word, "gpu") || word_is(word, "gpus"))
+        count = WORKERS_PER_GPU;
+    else if (!word_is(word, "none") && !word_is(word, "off") &&
+             !word_to_number(word, MAX_LOCAL_TASKS, &count))
+        return error_set(error, "use gpu, none, or a number up to %d", MAX_LOCAL_TASKS);
+    *(int *)field = (int)count;
+    return 0;
+}
+
 #define AT(field) offsetof(struct settings, field)
 
 const struct setting setting_table[] = {
     { "mesh", parse_mesh, AT(mesh), "", "NAME=SIZE,...",
       "Add communicators along these axes. One size may be *; the last axis varies fastest.",
       FLAG },
+    { "workers", parse_workers, AT(workers), "none", "N|gpu|none",
+      "Each task starts N ranks, or one for each of its GPUs, as torchrun does.", FLAG },
     { "bind", parse_choice, AT(bind), "auto", "auto|none|numa|cores",
       "How tasks are bound to CPUs and memory.", FLAG },
     { "rails", parse_rails, AT(rails), "auto", "auto|[^]NAME,SUBNET,...",

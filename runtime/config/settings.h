@@ -52,6 +52,7 @@ enum {
 };
 
 enum {
+    WORKERS_PER_GPU = -1,
     SETTING_TEXT_BYTES = 1024,
     SETTING_VARIABLE_BYTES = 64
 };
@@ -59,6 +60,7 @@ enum {
 struct settings {
     struct mesh mesh;
     int bind, report, progress, exchange, nccl_net, log;
+    int workers; /* in each task: a number, 0 for none, or WORKERS_PER_GPU */
     unsigned exports;
     uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
     struct transport_setting transport;
@@ -83,7 +85,7 @@ struct setting {
 };
 
 enum {
-    SETTING_COUNT = 16
+    SETTING_COUNT = 17
 };
 
 extern const struct setting setting_table[SETTING_COUNT];

@@ -1,5 +1,5 @@
 /* Placement: decides which of a node's CPUs, memory and GPUs each task of a step gets. This is only
- * the computation; nothing is bound here. */
+ * the computation; nothing is bound here. Each worker of a task counts as a task. */
 #pragma once
 
 #include <stdint.h>

@@ -6,7 +6,7 @@
 
 static uint32_t first_rank_of(const struct nodeinfo *nodeinfo)
 {
-    return nodeinfo_tasks(nodeinfo)[0].rank;
+    return nodeinfo_ranks(nodeinfo)[0].rank;
 }
 
 static int nodeinfo_compare(const void *first, const void *second)
@@ -24,7 +24,7 @@ static int nodeinfos_count(struct node_map *node_map, const char *nodeinfos, siz
         if (nodeinfo_check(nodeinfo, size - at, error) < 0)
             return -1;
         at += nodeinfo->bytes;
-        node_map->rank_count += nodeinfo->task_count;
+        node_map->rank_count += nodeinfo->rank_count;
         if (node_map->node_count == MAX_NODES || node_map->rank_count > MAX_RANKS)
             return error_set(error, "gcoll takes at most %d nodes and %d tasks in a step",
                              MAX_NODES, MAX_RANKS);
@@ -40,8 +40,8 @@ static int ranks_check(const struct node_map *node_map, struct error *error)
     for (int node = 0; node < node_map->node_count && result == 0; node++) {
         const struct nodeinfo *nodeinfo = node_map->nodeinfos[node];
 
-        for (int i = 0; i < nodeinfo->task_count && result == 0; i++) {
-            uint32_t rank = nodeinfo_tasks(nodeinfo)[i].rank;
+        for (int i = 0; i < nodeinfo->rank_count && result == 0; i++) {
+            uint32_t rank = nodeinfo_ranks(nodeinfo)[i].rank;
 
             if (rank >= (uint32_t)node_map->rank_count || seen[rank])
                 result = error_set(error,
@@ -63,6 +63,14 @@ static int nodes_check(const struct node_map *node_map, struct error *error)
             return error_set(
                 error, "on node %s, %s", node_map->nodeinfos[node]->name,
                 nodeinfo_string(node_map->nodeinfos[node], node_map->nodeinfos[node]->problem));
+    for (int node = 1; node < node_map->node_count; node++)
+        if (node_map->nodeinfos[node]->ranks_per_task != node_map->nodeinfos[0]->ranks_per_task)
+            return error_set(error,
+                             "--gcoll-workers gives %u workers to a task on %s, and %u on %s; give "
+                             "all tasks equally many GPUs, or give a number",
+                             node_map->nodeinfos[0]->ranks_per_task, node_map->nodeinfos[0]->name,
+                             node_map->nodeinfos[node]->ranks_per_task,
+                             node_map->nodeinfos[node]->name);
     for (int node = 1; node < node_map->node_count; node++)
         if (node_map->nodeinfos[node]->settings_id != node_map->nodeinfos[0]->settings_id)
             return error_set(error,

@@ -29,7 +29,7 @@ static nodeinfo_text gpus_text(struct nodeinfo_draft *draft, const struct machin
 
 static void task_add(struct nodeinfo_draft *draft, const struct nodeinfo_facts *facts, int local)
 {
-    struct nodeinfo_task task = { .rank = facts->ranks[local] };
+    struct nodeinfo_rank task = { .rank = facts->ranks[local] };
 
     if (facts->placement && facts->ports) {
         const struct task_placement *placed = &facts->placement->tasks[local];
@@ -42,7 +42,7 @@ static void task_add(struct nodeinfo_draft *draft, const struct nodeinfo_facts *
                 placement_nic_distance(facts->machine, placed, facts->ports->ports[i].pci);
     }
     if (draft->nodeinfo)
-        nodeinfo_tasks(draft->nodeinfo)[local] = task;
+        nodeinfo_ranks(draft->nodeinfo)[local] = task;
 }
 
 static void port_copy(struct nodeinfo_draft *draft, const struct port *port, int index)
@@ -73,8 +73,8 @@ struct nodeinfo *nodeinfo_build(const struct nodeinfo_facts *facts)
     int port_count = facts->ports ? facts->ports->count : 0;
     struct nodeinfo_draft draft;
 
-    nodeinfo_draft_begin(&draft, facts->name, facts->task_count, port_count);
-    for (int i = 0; i < facts->task_count; i++)
+    nodeinfo_draft_begin(&draft, facts->name, facts->rank_count, port_count);
+    for (int i = 0; i < facts->rank_count; i++)
         task_add(&draft, facts, i);
     for (int i = 0; i < port_count; i++)
         port_copy(&draft, &facts->ports->ports[i], i);

@@ -7,7 +7,7 @@
 
 struct nodeinfo_facts {
     const char *name;
-    int task_count;
+    int rank_count;
     const uint32_t *ranks;
     const char *warning, *problem; /* may be NULL */
     /* These three are NULL if there is a problem. */

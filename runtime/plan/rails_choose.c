@@ -255,13 +255,13 @@ void rails_share(const struct rails *rails, int node, uint64_t among, uint64_t *
     for (int i = 0; i < count; i++) {
         int port = rails->ports[node * rails->count + bits_nth(among, i)];
 
-        for (int task = 0; task < nodeinfo->task_count; task++)
+        for (int task = 0; task < nodeinfo->rank_count; task++)
             distances[task * count + i] =
                 nodeinfo_distances(nodeinfo)[task * nodeinfo->port_count + port];
     }
     if (count > 0)
-        nic_share(nodeinfo->task_count, count, distances, by_task);
-    for (int task = 0; task < nodeinfo->task_count; task++) {
+        nic_share(nodeinfo->rank_count, count, distances, by_task);
+    for (int task = 0; task < nodeinfo->rank_count; task++) {
         uint64_t share = count > 0 ? by_task[task] : 0;
 
         for (by_task[task] = 0; share; share &= share - 1)

@@ -73,7 +73,7 @@ static json_t *task_json(const struct step_plan *step_plan, int node, int local,
                          uint64_t fabric_rails)
 {
     const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
-    const struct nodeinfo_task *task = &nodeinfo_tasks(nodeinfo)[local];
+    const struct nodeinfo_rank *task = &nodeinfo_ranks(nodeinfo)[local];
     json_t *rails = json_array(), *nics = json_array(), *numa = json_array();
 
     rank_list_each(nodeinfo_string(nodeinfo, task->numa), MAX_CPUS, number_append, numa);
@@ -97,8 +97,8 @@ static json_t *tasks_json(const struct step_plan *step_plan)
         const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
 
         rails_share(&step_plan->fabric, node, step_plan->fabric.chosen[node], fabric_rails);
-        for (int local = 0; local < nodeinfo->task_count; local++)
-            json_array_set_new(tasks, nodeinfo_tasks(nodeinfo)[local].rank,
+        for (int local = 0; local < nodeinfo->rank_count; local++)
+            json_array_set_new(tasks, nodeinfo_ranks(nodeinfo)[local].rank,
                                task_json(step_plan, node, local, fabric_rails[local]));
     }
     return tasks;

@@ -53,19 +53,20 @@ static void nodes_fill(const struct step_plan *step_plan)
     for (uint32_t node = 0; node < table->node_count; node++) {
         const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
         struct table_node *entry = &table_nodes(table)[node];
-        uint32_t budget = table_link_budget(nodeinfo->file_limit, nodeinfo->task_count);
+        uint32_t budget = table_link_budget(nodeinfo->file_limit, nodeinfo->rank_count);
 
-        *entry = (struct table_node){ first, nodeinfo->task_count, nodeinfo->cpus,
+        *entry = (struct table_node){ first, nodeinfo->rank_count, nodeinfo->cpus,
                                       .rails = step_plan->ip.allowed[node] };
         memcpy(entry->name, nodeinfo->name, sizeof(entry->name));
         if (budget < table->link_budget)
             table->link_budget = budget;
         rails_share(&step_plan->ip, (int)node, step_plan->ip.chosen[node], by_task);
-        for (uint32_t local = 0; local < nodeinfo->task_count; local++) {
-            uint32_t rank = nodeinfo_tasks(nodeinfo)[local].rank;
+        for (uint32_t local = 0; local < nodeinfo->rank_count; local++) {
+            uint32_t rank = nodeinfo_ranks(nodeinfo)[local].rank;
 
             table_ranks(table)[rank] =
-                (struct table_rank){ node, local, local, .rails = by_task[local] };
+                (struct table_rank){ node, local, local / nodeinfo->ranks_per_task,
+                                     .rails = by_task[local] };
             table_order(table)[first++] = rank;
         }
     }

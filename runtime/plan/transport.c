@@ -217,8 +217,8 @@ void transport_plan(const struct transport_choice *choice, const struct settings
 
         rails_share(choice->rails, (int)node, fast ? fast : choice->usable[node], by_task);
         plan->rails[table->rank_count + node] = choice->usable[node];
-        for (int local = 0; local < nodeinfo->task_count; local++)
-            plan->rails[nodeinfo_tasks(nodeinfo)[local].rank] = by_task[local];
+        for (int local = 0; local < nodeinfo->rank_count; local++)
+            plan->rails[nodeinfo_ranks(nodeinfo)[local].rank] = by_task[local];
     }
 }
 

@@ -163,7 +163,12 @@ void descriptors_close(struct descriptors *descriptors)
 
 void rank_failure_describe(uint32_t rank, const char *node, int status, struct error *text)
 {
-    if (WIFSIGNALED(status))
+    if (status == STATUS_NEVER_STARTED)
+        error_format(text,
+                     "rank %u on %s is a worker that has not come within --gcoll-timeout; start as "
+                     "many as --gcoll-workers gives, or raise the timeout",
+                     rank, node);
+    else if (WIFSIGNALED(status))
         error_format(text, "rank %u on %s was killed by signal %d (%s); see that rank's output",
                      rank, node, WTERMSIG(status), strsignal(WTERMSIG(status)));
     else

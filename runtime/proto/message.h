@@ -24,17 +24,19 @@
 enum {
     /* The version of all that libgcoll shares with the agent or with other ranks: these messages,
      * the step table, the shared memory, frames and signatures. Raise it when any changes. */
-    WIRE_VERSION = 4,
+    WIRE_VERSION = 5,
     AGENT_NAME_BYTES = 40,
     MESSAGE_MAX_FDS = 3,
     /* A program that left this shortly before its task ended is taken to have ended with it. */
     EXIT_STATUS_WAIT_MS = 800,
+    /* Stands for the status from wait() of a worker that is missing. */
+    STATUS_NEVER_STARTED = 1 << 16,
 };
 
 enum message_kind {
     /* Between the library and the agent. */
-    MESSAGE_REFUSAL = 1,  /* code, text; to an attached rank, why the agent is about to die */
-    MESSAGE_ATTACH,       /* rank; rail: workers in the task; text: their marker */
+    MESSAGE_REFUSAL = 1, /* code, text; to an attached rank, why the agent is about to die */
+    MESSAGE_ATTACH, /* rank; code: enum attach_flags; rail, text: a launcher's workers and marker */
     MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory; text: a warning */
     MESSAGE_LINK_WANTED,  /* rank; rail: the lane's; code: an enum link_need */
     MESSAGE_LINK, /* rank, rail, a descriptor; comm: its serial; code: whether it is displaced */
@@ -57,6 +59,7 @@ enum message_kind {
     MESSAGE_WARNING,    /* text, for the rank to print */
     MESSAGE_JOURNAL,    /* one descriptor: see proto/journal.h */
     MESSAGE_RELAY,      /* `code` bytes of text, of any value; either way: see proto/relay.h */
+    MESSAGE_STORE,      /* one descriptor: the agent's end of a connection; see proto/store.h */
 
     /* Between the launch programs and the agent, which are always of one build. */
     MESSAGE_TASK_HELLO = 100, /* a struct task_hello and the task's environment */
@@ -69,6 +72,12 @@ enum message_kind {
 
     /* From `gcoll status`, and back with a descriptor: see proto/snapshot.h. */
     MESSAGE_SNAPSHOT = 150,
+};
+
+/* What a worker's environment says of its launcher. */
+enum attach_flags {
+    ATTACH_COUNTED = 1 << 0,   /* it has started as many workers as were declared */
+    ATTACH_RESTARTED = 1 << 1, /* it starts them all again after a failure */
 };
 
 enum link_need {

@@ -7,28 +7,28 @@
 
 #include "util/text.h"
 
-static size_t texts_offset(size_t task_count, size_t port_count)
+static size_t texts_offset(size_t rank_count, size_t port_count)
 {
-    return sizeof(struct nodeinfo) + task_count * sizeof(struct nodeinfo_task) +
-           port_count * sizeof(struct nodeinfo_port) + task_count * port_count;
+    return sizeof(struct nodeinfo) + rank_count * sizeof(struct nodeinfo_rank) +
+           port_count * sizeof(struct nodeinfo_port) + rank_count * port_count;
 }
 
 static bool contents_are_sound(const struct nodeinfo *nodeinfo)
 {
-    size_t start = texts_offset(nodeinfo->task_count, nodeinfo->port_count);
+    size_t start = texts_offset(nodeinfo->rank_count, nodeinfo->port_count);
 
-    if (nodeinfo->task_count == 0 || nodeinfo->task_count > MAX_LOCAL_TASKS ||
-        nodeinfo->port_count > MAX_PORTS || start >= nodeinfo->bytes ||
-        ((const char *)nodeinfo)[nodeinfo->bytes - 1] != '\0')
+    if (nodeinfo->ranks_per_task == 0 || nodeinfo->rank_count == 0 ||
+        nodeinfo->rank_count > MAX_LOCAL_TASKS || nodeinfo->port_count > MAX_PORTS ||
+        start >= nodeinfo->bytes || ((const char *)nodeinfo)[nodeinfo->bytes - 1] != '\0')
         return false;
     size_t limit = nodeinfo->bytes - start;
     bool sound = nodeinfo->warning < limit && nodeinfo->problem < limit;
 
-    for (int i = 0; i < nodeinfo->task_count; i++) {
-        const struct nodeinfo_task *task = &nodeinfo_tasks(nodeinfo)[i];
+    for (int i = 0; i < nodeinfo->rank_count; i++) {
+        const struct nodeinfo_rank *rank = &nodeinfo_ranks(nodeinfo)[i];
 
-        sound &= task->rank < MAX_RANKS && (i == 0 || task->rank > task[-1].rank) &&
-                 task->cpus < limit && task->numa < limit && task->gpus < limit;
+        sound &= rank->rank < MAX_RANKS && (i == 0 || rank->rank > rank[-1].rank) &&
+                 rank->cpus < limit && rank->numa < limit && rank->gpus < limit;
     }
     for (int i = 0; i < nodeinfo->port_count; i++) {
         const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
@@ -62,10 +62,10 @@ int nodeinfo_check(const void *data, size_t size, struct error *error)
     return 0;
 }
 
-void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int task_count,
+void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int rank_count,
                           int port_count)
 {
-    draft->used = texts_offset(task_count, port_count) + 1;
+    draft->used = texts_offset(rank_count, port_count) + 1;
     draft->room = draft->used + 8;
     draft->nodeinfo = calloc(1, draft->room);
     if (!draft->nodeinfo)
@@ -73,7 +73,8 @@ void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int ta
     *draft->nodeinfo = (struct nodeinfo){
         .magic = NODEINFO_MAGIC,
         .release = PACKAGE_VERSION,
-        .task_count = (uint16_t)task_count,
+        .ranks_per_task = 1,
+        .rank_count = (uint16_t)rank_count,
         .port_count = (uint16_t)port_count,
     };
     text_copy(draft->nodeinfo->name, sizeof(draft->nodeinfo->name), name);
@@ -97,7 +98,7 @@ nodeinfo_text nodeinfo_draft_text(struct nodeinfo_draft *draft, const char *text
     memcpy((char *)draft->nodeinfo + at, text, bytes);
     draft->used += bytes;
     return (nodeinfo_text)(at -
-                           texts_offset(draft->nodeinfo->task_count, draft->nodeinfo->port_count));
+                           texts_offset(draft->nodeinfo->rank_count, draft->nodeinfo->port_count));
 }
 
 struct nodeinfo *nodeinfo_draft_end(struct nodeinfo_draft *draft)

@@ -1,5 +1,5 @@
 /* The node info: all that the other nodes need to know of a node, exchanged at launch. It is one
- * block, used as it arrives: this header, the tasks, the ports, each task's distance to each port,
+ * block, used as it arrives: this header, the ranks, the ports, each rank's distance to each port,
  * and the texts. `ports` are network interfaces, not TCP ports. */
 #pragma once
 
@@ -27,10 +27,10 @@ struct nodeinfo {
     uint8_t public_key[KEY_BYTES]; /* of the node's agent, made for this step */
     uint64_t settings_id;          /* of what all nodes must have alike */
     uint64_t matched_terms;        /* of the rail filter, a bit each */
-    uint32_t cpus;                 /* that its tasks have between them */
+    uint32_t cpus;                 /* that its ranks have between them */
     uint32_t file_limit;           /* the agent's hard limit on open files */
-    uint32_t reserved;
-    uint16_t task_count, port_count;
+    uint32_t ranks_per_task;       /* task t has the ranks from t times this on */
+    uint16_t rank_count, port_count;
     uint16_t agent_port, master_port, coordinator_port;
     uint8_t gpus_hidden;   /* 1 if a task cannot see the GPU of another */
     uint8_t modules;       /* installed transport modules: a bit for each enum fabric_kind */
@@ -38,8 +38,8 @@ struct nodeinfo {
     nodeinfo_text problem; /* why the node cannot take part; it then has no ports */
 };
 
-/* In the order of their ranks. */
-struct nodeinfo_task {
+/* In ascending order. */
+struct nodeinfo_rank {
     uint32_t rank;
     nodeinfo_text cpus, numa, gpus; /* lists, with commas */
 };
@@ -108,21 +108,21 @@ struct nodeinfo_port {
     uint16_t flags;
 };
 
-_Static_assert(sizeof(struct nodeinfo) == 168 && sizeof(struct nodeinfo_task) == 16 &&
+_Static_assert(sizeof(struct nodeinfo) == 168 && sizeof(struct nodeinfo_rank) == 16 &&
                    sizeof(struct nodeinfo_port) == 56,
                "the node info's format changed");
 
-static inline struct nodeinfo_task *nodeinfo_tasks(const struct nodeinfo *nodeinfo)
+static inline struct nodeinfo_rank *nodeinfo_ranks(const struct nodeinfo *nodeinfo)
 {
-    return (struct nodeinfo_task *)(nodeinfo + 1);
+    return (struct nodeinfo_rank *)(nodeinfo + 1);
 }
 
 static inline struct nodeinfo_port *nodeinfo_ports(const struct nodeinfo *nodeinfo)
 {
-    return (struct nodeinfo_port *)(nodeinfo_tasks(nodeinfo) + nodeinfo->task_count);
+    return (struct nodeinfo_port *)(nodeinfo_ranks(nodeinfo) + nodeinfo->rank_count);
 }
 
-/* [task * port_count + port]; smaller is nearer. */
+/* [local rank * port_count + port]; smaller is nearer. */
 static inline uint8_t *nodeinfo_distances(const struct nodeinfo *nodeinfo)
 {
     return (uint8_t *)(nodeinfo_ports(nodeinfo) + nodeinfo->port_count);
@@ -131,7 +131,7 @@ static inline uint8_t *nodeinfo_distances(const struct nodeinfo *nodeinfo)
 static inline char *nodeinfo_string(const struct nodeinfo *nodeinfo, nodeinfo_text text)
 {
     return (char *)nodeinfo_distances(nodeinfo) +
-           (size_t)nodeinfo->task_count * nodeinfo->port_count + text;
+           (size_t)nodeinfo->rank_count * nodeinfo->port_count + text;
 }
 
 /* Checks a node info from elsewhere, which begins `size` bytes that are aligned to 8. */
@@ -143,7 +143,7 @@ struct nodeinfo_draft {
     size_t used, room;
 };
 
-void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int task_count,
+void nodeinfo_draft_begin(struct nodeinfo_draft *draft, const char *name, int rank_count,
                           int port_count);
 nodeinfo_text nodeinfo_draft_text(struct nodeinfo_draft *draft, const char *text);
 

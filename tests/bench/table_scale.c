@@ -40,7 +40,7 @@ static struct nodeinfo *nodeinfo_make(int node, bool one_subnet)
     snprintf(name, sizeof(name), "node%05d", node);
     nodeinfo_draft_begin(&draft, name, TASKS, RAILS);
     for (int i = 0; i < TASKS; i++) {
-        struct nodeinfo_task task = { node * TASKS + i, numbered(&draft, "0-7,1", i, "0-190"),
+        struct nodeinfo_rank task = { node * TASKS + i, numbered(&draft, "0-7,1", i, "0-190"),
                                       numbered(&draft, "", i, ""),
                                       numbered(&draft, "0000:c", i, ":00.0") };
         struct nodeinfo_port port = {
@@ -57,7 +57,7 @@ static struct nodeinfo *nodeinfo_make(int node, bool one_subnet)
 
         if (!draft.nodeinfo)
             die("out of memory");
-        nodeinfo_tasks(draft.nodeinfo)[i] = task;
+        nodeinfo_ranks(draft.nodeinfo)[i] = task;
         nodeinfo_ports(draft.nodeinfo)[i] = port;
         for (int rail = 0; rail < RAILS; rail++)
             nodeinfo_distances(draft.nodeinfo)[i * RAILS + rail] = rail != i;

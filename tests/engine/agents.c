@@ -304,12 +304,12 @@ static void agent_init(struct agent *agent, int node)
     static const struct tree_handler handler = { tree_event, NULL, tree_agreement, tree_edge_opened,
                                                  tree_node_is_missed };
     const struct table_node *entry = &table_nodes(agents.table)[node];
-    struct nodeinfo *nodeinfo = allocate(sizeof(*nodeinfo) + sizeof(struct nodeinfo_task));
+    struct nodeinfo *nodeinfo = allocate(sizeof(*nodeinfo) + sizeof(struct nodeinfo_rank));
     struct step *step = &agent->step;
 
     agents.nodeinfos[node] = nodeinfo;
     text_copy(nodeinfo->name, sizeof(nodeinfo->name), entry->name);
-    nodeinfo_tasks(nodeinfo)->rank = table_order(agents.table)[entry->first];
+    nodeinfo_ranks(nodeinfo)->rank = table_order(agents.table)[entry->first];
     agent->loop.clock = clock_ms;
     TAILQ_INIT(&agent->loop.timers);
     step->loop = &agent->loop;
@@ -319,7 +319,7 @@ static void agent_init(struct agent *agent, int node)
                                              (const struct nodeinfo **)agents.nodeinfos };
     step->args.settings.peer_timeout_ms = PEER_TIMEOUT_MS;
     text_copy(step->args.task.node, sizeof(step->args.task.node), entry->name);
-    tasks_init(&agent->tasks, (int)entry->count);
+    tasks_init(&agent->tasks, (int)entry->count, 1);
     agent->clients = allocate(entry->count * sizeof(*agent->clients));
     for (int local = 0; local < (int)entry->count; local++) {
         struct rank *rank = allocate(sizeof(*rank));

@@ -28,7 +28,7 @@ static void nodeinfo_seed(int node)
     nodeinfo_draft_begin(&draft, "n", 1, 0);
     struct nodeinfo *nodeinfo = nodeinfo_draft_end(&draft);
 
-    nodeinfo_tasks(nodeinfo)->rank = node;
+    nodeinfo_ranks(nodeinfo)->rank = node;
     seed_append_record(node << AGENT_SHIFT | MEETING_NODEINFO, nodeinfo, nodeinfo->bytes);
     free(nodeinfo);
 }

@@ -19,9 +19,9 @@ static void nodeinfo_seed(int node, int node_count, int port_count, bool routed)
     nodeinfo->warning = warning;
     nodeinfo->cpus = 4;
     nodeinfo->modules = 1 << FABRIC_VERBS | 1 << FABRIC_OFI;
-    for (int i = 0; i < nodeinfo->task_count; i++)
-        nodeinfo_tasks(nodeinfo)[i] =
-            (struct nodeinfo_task){ node + i * node_count, cpus, cpus, 0 };
+    for (int i = 0; i < nodeinfo->rank_count; i++)
+        nodeinfo_ranks(nodeinfo)[i] =
+            (struct nodeinfo_rank){ node + i * node_count, cpus, cpus, 0 };
     for (int i = 0; i < port_count; i++)
         nodeinfo_ports(nodeinfo)[i] = (struct nodeinfo_port){
             .address = { { 10, i / 2, routed ? node : 0, 1 + 4 * node + i } },

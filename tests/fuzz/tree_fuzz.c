@@ -201,7 +201,7 @@ static void node_map_make(void)
         nodeinfo_draft_begin(&draft, "n", 1, 0);
         struct nodeinfo *nodeinfo = nodeinfo_draft_end(&draft);
 
-        nodeinfo_tasks(nodeinfo)->rank = node;
+        nodeinfo_ranks(nodeinfo)->rank = node;
         nodeinfos[node] = nodeinfo;
     }
     step.plan.node_map = (struct node_map){ NODE_COUNT, NODE_COUNT, nodeinfos };

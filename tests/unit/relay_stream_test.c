@@ -203,7 +203,7 @@ static void agents_start(struct loop *loop)
         agent->streams = (struct relay_streams){ &agent->step, &agent->ports, record_received,
                                                  .undeliverable = record_undeliverable };
         agent->dead_rail = dice_below(&dice, 3 * RAILS);
-        relay_streams_init(&agent->streams);
+        relay_streams_init(&agent->streams, PURPOSE_RELAY, RELAY_MAX_BYTES);
         agent->streams.budget = BUDGET;
     }
 }

@@ -11,6 +11,7 @@
 
 #include "gpu/driver/loaded.h"
 #include "proto/exported.h"
+#include "proto/worker.h"
 #include "util/bits.h"
 #include "util/text.h"
 
@@ -121,17 +122,17 @@ struct gpu_place gpu_locate(const void *pointer)
 
 static int variable_ordinal(void)
 {
-    const char *text = getenv(DEVICE_VARIABLE);
+    struct word text = worker_variable(DEVICE_VARIABLE);
     long ordinal;
 
-    return text && word_to_number(word_of(text), INT32_MAX, &ordinal) ? (int)ordinal : -1;
+    return text.start && word_to_number(text, INT32_MAX, &ordinal) ? (int)ordinal : -1;
 }
 
 void gpu_drivers_expect(void)
 {
     static const char *const devices[] = { "/dev/nvidiactl", "/dev/kfd", "/dev/dxg" };
-    const char *addresses = getenv(ADDRESSES_VARIABLE);
-    bool possible = gpu_drivers_notice() || (addresses && *addresses) || variable_ordinal() >= 0;
+    bool possible = gpu_drivers_notice() || worker_variable(ADDRESSES_VARIABLE).length > 0 ||
+                    variable_ordinal() >= 0;
 
     for (size_t i = 0; i < sizeof(devices) / sizeof(devices[0]) && !possible; i++)
         possible = access(devices[i], F_OK) == 0;
@@ -143,14 +144,14 @@ int gpu_assigned(void)
 {
     if (is_open)
         return gpu.ordinal;
-    return exported_is_unchanged(DEVICE_VARIABLE) ? -1 : variable_ordinal();
+    return exported_is_unchanged(DEVICE_VARIABLE) || getenv(WORKERS_VARIABLE) ? -1
+                                                                              : variable_ordinal();
 }
 
 /* The function number does not count: some releases of HIP give 0 for that of every partition. */
 static bool is_the_tasks(const struct gpu_driver *driver, int ordinal)
 {
-    const char *addresses = getenv(ADDRESSES_VARIABLE);
-    struct word rest = word_of(addresses ? addresses : ""), address;
+    struct word rest = worker_variable(ADDRESSES_VARIABLE), address;
     char pci[GPU_PCI_BYTES] = "";
 
     if (driver->address(ordinal, pci) != 0)

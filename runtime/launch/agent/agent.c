@@ -2,10 +2,11 @@
  * launch, hands ranks their shared memory and links, and tells them of failures elsewhere. It is
  * never on the data path.
  *
- * The agent has three layers: `overlay` connects it to the other agents, `ranks` serves the running
- * ranks, and `bootstrap` is the launch. Each includes only the layers before it, and reports upward
- * by callbacks. This file creates the modules, routes messages and events among them, and ends the
- * agent when the task parent's control socket says that the tasks have ended. */
+ * The agent has four layers: `overlay` connects it to the other agents, `ranks` serves the running
+ * ranks, `store` keeps their keys, and `bootstrap` is the launch. Each includes only the layers
+ * before it, and reports upward by callbacks. This file creates the modules, routes messages and
+ * events among them, and ends the agent when the task parent's control socket says that the tasks
+ * have ended. */
 #include <fcntl.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #include "launch/agent/diagnostics.h"
 #include "launch/agent/overlay/port_states.h"
 #include "launch/agent/ranks/stragglers.h"
+#include "launch/agent/store/service.h"
 #include "util/clock.h"
 
 enum {
@@ -38,6 +40,7 @@ struct agent {
     struct links links;
     struct relay relay;
     struct programs programs;
+    struct store store;
     struct launch launch;
     struct cgroup cgroup;
 
@@ -51,7 +54,9 @@ static void client_message(struct client *client, const struct message *message,
 {
     struct agent *agent = container_of(client->clients, struct agent, clients);
 
-    if (client->rank)
+    if (client->rank && message->kind == MESSAGE_STORE)
+        store_connect(&agent->store, client->rank->programs - 1, fd);
+    else if (client->rank)
         program_take_message(&agent->programs, client->rank, message, fd);
     else if (message->kind == MESSAGE_ATTACH && !client->task)
         program_attach(&agent->programs, client, message);
@@ -88,6 +93,8 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
     links_take_event(&agent->links, event);
     port_states_take_event(&agent->port_states, event);
     relay_take_event(&agent->relay, event);
+    store_take_event(&agent->store, event);
+    workers_take_event(&agent->programs.workers, event);
     notices_tell_all(&agent->programs.notices);
     agreements_take_event(&agent->programs.agreements, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
@@ -133,8 +140,9 @@ static void drain_check(struct timer *timer)
     bool news_is_out = notices_hand_over(&agent->programs.notices) ||
                        now_ms - agent->finishing_since_ms > NEWS_LINGER_MS;
     bool drained = links_have_drained(&agent->links) && relay_has_drained(&agent->relay);
+    bool serves = store_is_needed(&agent->store) && !agent->task_failed;
 
-    if (((drained && news_is_out) || (doomed && lingered)) &&
+    if (((drained && news_is_out && !serves) || (doomed && lingered)) &&
         (tree_leave(&agent->tree) || lingered)) {
         log_write(&agent->step.log, LEVEL_INFO, "ending, because the node's tasks have ended%s",
                   drained ? "" : "; some of their sends were never read");
@@ -150,6 +158,7 @@ static void agent_finish(struct agent *agent)
 {
     watch_for(&agent->control_socket, 0);
     programs_end(&agent->programs);
+    store_retire(&agent->store);
     agent->finishing_since_ms = agent->heartbeat_ms = clock_ms();
     drain_check(&agent->drain);
 }
@@ -227,7 +236,7 @@ static void agent_start(struct agent *agent)
     if (sodium_init() < 0)
         fatal("initialise libsodium");
     loop_init(step->loop);
-    tasks_init(&agent->tasks, (int)step->args.task.local_count);
+    tasks_init(&agent->tasks, (int)step->args.task.local_count, (int)step->args.ranks_per_task);
     handshake_init(&agent->handshake, step);
     tree_init(&agent->tree, &agent->handshake, &on_tree);
     agent->port_states.tree = &agent->tree;
@@ -236,8 +245,8 @@ static void agent_start(struct agent *agent)
         (struct programs){ step, &agent->tasks, &agent->tree, .links = &agent->links };
     relay_init(&agent->relay, &agent->port_states, &agent->tasks);
     agent->programs.relay = &agent->relay;
-    notices_init(&agent->programs.notices, &agent->tree, &agent->tasks);
-    agreements_init(&agent->programs.agreements, &agent->tree, &agent->tasks);
+    programs_init(&agent->programs);
+    store_init(&agent->store, &agent->port_states);
     agent->drain = (struct timer){ step->loop, .due = drain_check };
     agent->control_socket =
         (struct watch){ step->loop, CONTROL_SOCKET_FD, .ready = control_socket_ready };

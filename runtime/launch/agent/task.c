@@ -4,12 +4,13 @@
 #include <envz.h>
 #include <stdlib.h>
 
-void tasks_init(struct tasks *tasks, int count)
+void tasks_init(struct tasks *tasks, int count, int ranks_per_task)
 {
     *tasks = (struct tasks){ .count = count,
+                             .ranks_per_task = ranks_per_task,
                              .each = allocate(count * sizeof(*tasks->each)),
                              .sorted = allocate(count * sizeof(*tasks->sorted)),
-                             .ranks = allocate(count * sizeof(*tasks->ranks)) };
+                             .ranks = allocate(sizeof(*tasks->ranks) * count * ranks_per_task) };
 }
 
 struct task *tasks_take_hello(struct tasks *tasks, struct bytes hello)
@@ -21,15 +22,18 @@ struct task *tasks_take_hello(struct tasks *tasks, struct bytes hello)
         (hello.size > sizeof(*said) && ((const char *)said)[hello.size - 1] != '\0'))
         return NULL;
     struct task *task = &tasks->each[said->local];
-    struct rank *rank = tasks->ranks[tasks->rank_count++] = allocate(sizeof(*rank));
 
     tasks->present++;
     task->present = true;
     task->pid = said->pid;
-    task->first_rank = said->rank;
+    task->first_rank = said->rank * tasks->ranks_per_task;
     task->hello = hello;
-    *rank = (struct rank){ .number = said->rank, .task = task };
-    TAILQ_INIT(&rank->handovers);
+    for (int i = 0; i < tasks->ranks_per_task; i++) {
+        struct rank *rank = tasks->ranks[tasks->rank_count++] = allocate(sizeof(*rank));
+
+        *rank = (struct rank){ .number = task->first_rank + i, .task = task };
+        TAILQ_INIT(&rank->handovers);
+    }
     return task;
 }
 

@@ -1,6 +1,7 @@
 /* The node's tasks and their ranks. A task is what Slurm started: it goes through the launch, and
  * the task parent reports its exit. A rank is a member of gcoll's world that runs in a task: a
- * process attaches as the rank, and the agent keeps its links. Each task has one rank. */
+ * process attaches as the rank, and the agent keeps its links. A task has one rank, or one for each
+ * of its workers. */
 #pragma once
 
 #include "launch/agent/step.h"
@@ -9,8 +10,9 @@
 struct task {
     uint32_t pid;
     uint32_t first_rank;
-    int local;    /* its index in tasks.sorted; the task parent's may differ */
-    bool present; /* it has said hello */
+    int local;              /* its index in tasks.sorted; the task parent's may differ */
+    int64_t workers_due_ms; /* by when all its workers must have attached, or 0 */
+    bool present;           /* it has said hello */
     bool exited;
 
     /* During the launch. */
@@ -25,6 +27,8 @@ struct rank {
     struct task *task;
     struct client *program; /* the attached process, or NULL */
     uint32_t programs;      /* how many have attached; the nth belongs to epoch n - 1 */
+    bool is_restarted;      /* by its launcher, after a failure */
+    bool is_missing;        /* a worker that has not come in time; that is final */
     int64_t program_ended_ms;
     const struct kept_event *told; /* the last event that the program has been through */
     struct bytes journal;          /* of the running program, mapped */
@@ -35,15 +39,15 @@ struct rank {
 
 struct tasks {
     int count, present; /* the latter have said hello */
-    int rank_count;
+    int rank_count, ranks_per_task;
     struct task *each;    /* in the task parent's order */
     struct task **sorted; /* after tasks_sort(), in the order of their ranks */
     struct rank **ranks;  /* of the tasks that have said hello; ascending after tasks_sort() */
 };
 
-void tasks_init(struct tasks *tasks, int count);
+void tasks_init(struct tasks *tasks, int count, int ranks_per_task);
 
-/* Takes a task's mapped hello, and adds the task's rank. NULL if the hello is out of bounds, or is
+/* Takes a task's mapped hello, and adds the task's ranks. NULL if the hello is out of bounds, or is
  * the task's second. */
 struct task *tasks_take_hello(struct tasks *tasks, struct bytes hello);
 

@@ -120,8 +120,8 @@ static bool member_check_in(struct member *member, const void *data, size_t byte
 
 static int member_compare(const void *first, const void *second)
 {
-    return rank_compare(&nodeinfo_tasks((*(struct member *const *)first)->nodeinfo)->rank,
-                        &nodeinfo_tasks((*(struct member *const *)second)->nodeinfo)->rank);
+    return rank_compare(&nodeinfo_ranks((*(struct member *const *)first)->nodeinfo)->rank,
+                        &nodeinfo_ranks((*(struct member *const *)second)->nodeinfo)->rank);
 }
 
 /* Only the first node gets the node infos. Sending them to every node would put the square of

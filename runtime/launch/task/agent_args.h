@@ -19,14 +19,20 @@ struct agent_args {
     struct task_args task;
     struct settings settings;
     enum exchange_mode exchange; /* never EXCHANGE_AUTO */
+    uint32_t ranks_per_task;
     struct port_policy ports;
     struct error problem; /* why the launch must fail; the agent tells the whole step */
     int64_t started_ns;
 };
 
+static inline uint32_t agent_args_rank_count(const struct agent_args *args)
+{
+    return args->task.world_size * args->ranks_per_task;
+}
+
 /* From every task. Its environment follows, each string with its NUL. */
 struct task_hello {
-    uint32_t rank, local, pid;
+    uint32_t rank, local, pid; /* the first is Slurm's number of the task */
     struct command_traits command;
     bool has_memory_policy;
     bool has_only_terminal; /* as rank 0 under srun --pty */

@@ -3,10 +3,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config/foreign_setting.h"
 #include "config/site.h"
 #include "proto/forwarded.h"
+#include "topo/gpu_visible.h"
 
 #define ASYNC_MODEX "pmix_base_async_modex"
 
@@ -98,15 +100,43 @@ static void settings_restrain(struct settings *settings, const struct site_polic
     settings->bind = policy->default_bind;
     settings->exchange = policy->exchange;
     settings->exports = 0;
+    settings->workers = 0;
     settings->nccl_net = 0;
 }
 
-/* srun checks this too, but cannot count the tasks of a heterogeneous step. */
+static int ranks_count(struct agent_args *agent_args, struct error *error)
+{
+    const struct task_args *task = &agent_args->task;
+    int workers = agent_args->settings.workers;
+    struct gpu_id gpus[GPU_MAX];
+
+    if (workers == WORKERS_PER_GPU) {
+        workers = gpu_visible_list("", environ, gpus);
+        if (task->command.gpus_left > 0 && task->command.gpus_left < workers)
+            workers = task->command.gpus_left;
+        if (workers == 0)
+            return error_set(error,
+                             "--gcoll-workers=gpu finds no GPU in the tasks on %s; ask Slurm for "
+                             "some, or give a number",
+                             task->node);
+    }
+    if ((uint64_t)workers * task->local_count > MAX_LOCAL_TASKS ||
+        (uint64_t)workers * task->world_size > MAX_RANKS)
+        return error_set(error,
+                         "gcoll takes at most %d ranks on a node and %d in a step; lower "
+                         "--gcoll-workers",
+                         MAX_LOCAL_TASKS, MAX_RANKS);
+    agent_args->ranks_per_task = workers ? workers : 1;
+    return 0;
+}
+
+/* srun checks this too, but cannot count workers, or the tasks of a heterogeneous step. */
 static int typed_mesh_check(const struct agent_args *agent_args, struct error *error)
 {
     struct mesh mesh = agent_args->settings.mesh;
 
-    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, agent_args->task.world_size, error) : 0;
+    return getenv(FORWARDED_MESH_TYPED) ? mesh_fit(&mesh, agent_args_rank_count(agent_args), error)
+                                        : 0;
 }
 
 void agent_args_resolve(struct agent_args *agent_args)
@@ -127,9 +157,11 @@ void agent_args_resolve(struct agent_args *agent_args)
     if (srun_ports && !policy.ports.high)
         port_range_read(srun_ports, &agent_args->ports.preferred);
     agent_args->exchange = EXCHANGE_DIRECT;
+    agent_args->ranks_per_task = 1;
     /* The choice reads a file in the user's home, which may be on a shared file system. */
     if (agent_args->task.local != 0)
         return;
-    if (exchange_choose(agent_args, &error) < 0 || typed_mesh_check(agent_args, &error) < 0)
+    if (exchange_choose(agent_args, &error) < 0 || ranks_count(agent_args, &error) < 0 ||
+        typed_mesh_check(agent_args, &error) < 0)
         agent_args->problem = error;
 }

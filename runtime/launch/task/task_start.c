@@ -3,14 +3,11 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <linux/mempolicy.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,7 +19,6 @@
 enum {
     REPORT_PATIENCE_MS = 200,
     HEARTBEAT_PATIENCE_MS = 2000,
-    POLICY_PREFERRED_MANY = 5, /* MPOL_PREFERRED_MANY, from Linux 5.15 */
 };
 
 static void fd_close(int *fd)
@@ -143,17 +139,6 @@ void launch_failure_print(const struct task_args *args, const char *cause)
             args->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
 }
 
-/* A preference only: if the kernel refuses, memory is still local to the CPUs by default. */
-static void memory_prefer(const struct task_plan *plan)
-{
-    int nodes = 0;
-
-    for (size_t i = 0; i < sizeof(plan->numa) / sizeof(plan->numa[0]); i++)
-        nodes += __builtin_popcountl(plan->numa[i]);
-    syscall(SYS_set_mempolicy, nodes == 1 ? MPOL_PREFERRED : POLICY_PREFERRED_MANY, plan->numa,
-            8 * sizeof(plan->numa));
-}
-
 static int library_path_extend(const char *path, const char *directory, variable_setter *set,
                                void *context)
 {
@@ -173,11 +158,11 @@ static int plan_apply(struct bytes bytes, const char *library_path, variable_set
     const struct task_plan *plan = bytes.data;
     const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
 
-    if (plan->bind_cpus && sched_setaffinity(0, sizeof(plan->cpus), (cpu_set_t *)plan->cpus) < 0)
+    if (plan->bind_cpus && binding_apply_cpus(&plan->binding, 0) < 0)
         return error_set(error, "cannot bind the task to its CPUs (%s); try --gcoll-bind=none",
                          strerror(errno));
     if (plan->prefer_memory)
-        memory_prefer(plan);
+        binding_prefer_memory(&plan->binding);
     for (; entry < end && end[-1] == '\0'; entry += strlen(entry) + 1) {
         size_t length = strcspn(entry, "=");
         char name[128];

@@ -9,7 +9,7 @@
 #include "launch/task/command.h"
 #include "proto/message.h"
 #include "proto/nodeinfo.h"
-#include "util/bounds.h"
+#include "util/binding.h"
 
 /* gcoll-task's descriptors. Only a node's first task has the last two, which are for the agent. */
 enum {
@@ -41,8 +41,7 @@ struct task_args {
 /* Followed by NAME=VALUE strings to set, or NAME to unset, each with its NUL. */
 struct task_plan {
     bool bind_cpus, prefer_memory;
-    unsigned long cpus[MAX_CPUS / (8 * sizeof(long))];
-    unsigned long numa[1024 / (8 * sizeof(long))];
+    struct binding binding;
 };
 
 /* As a name in the plan: a directory to append. The agent never sees the loader's variables. */

@@ -5,15 +5,15 @@ import functools
 import operator
 import os
 import threading
-from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import SupportsIndex
 
 from ._errors import ArgumentError, Error, LibraryError, error_class
 
 _SONAME = "libgcoll.so.0"
 
-# p is a pointer, z a size_t, i an int or an enum, and s a string. All of these return an int.
-_TYPES = {"p": c_void_p, "z": c_size_t, "i": c_int, "s": c_char_p}
+# p is a pointer, z a size_t, i an int or an enum, l an int64_t, and s a string. All return an int.
+_TYPES = {"p": c_void_p, "z": c_size_t, "i": c_int, "l": c_int64, "s": c_char_p}
 _SIGNATURES = {
     "comm_get": "sp",
     "rank": "p",
@@ -44,6 +44,11 @@ _SIGNATURES = {
     "test": "pp",
     "wait": "p",
     "request_free": "p",
+    "worker_bind": "p",
+    "store_open": "p",
+    "store_ask": "pispzl",
+    "store_answer": "pippp",
+    "store_close": "p",
 }
 
 

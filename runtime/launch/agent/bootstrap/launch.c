@@ -195,10 +195,10 @@ void launch_take_nodeinfos(struct launch *launch, const void *nodeinfos, size_t 
         return;
     }
     step->node = node_map_find(node_map, launch->tasks->ranks[0]->number);
-    if (step->node < 0 || (uint32_t)node_map->rank_count != step->args.task.world_size) {
+    if (step->node < 0 || (uint32_t)node_map->rank_count != agent_args_rank_count(&step->args)) {
         launch_fail(launch,
-                    "the exchange found %d of the step's %u tasks; check Slurm's PMIx plugin",
-                    node_map->rank_count, step->args.task.world_size);
+                    "the exchange found %d of the step's %u ranks; check Slurm's PMIx plugin",
+                    node_map->rank_count, agent_args_rank_count(&step->args));
     } else if (node_map->node_count == 1) {
         plan_finish(launch);
     } else {

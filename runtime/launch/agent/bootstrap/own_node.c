@@ -40,13 +40,29 @@ int own_gpu_ordinal(const struct own_node *own, const struct task *task, int gpu
     return -1;
 }
 
-int own_main_ordinal(const struct own_node *own, const struct task *task)
+static int gpus_seen(const struct task *task)
 {
-    const struct task_placement *placed = &own->placement.tasks[task->local];
+    const struct task_hello *hello = task_hello(task);
+
+    return command_hides_gpus(hello) ? hello->command.gpus_left : hello->gpu_count;
+}
+
+/* A launcher gives a worker its LOCAL_RANK, which the program takes for its GPU. */
+static int worker_ordinal(const struct rank *rank)
+{
+    return (int)(rank->number - rank->task->first_rank) % gpus_seen(rank->task);
+}
+
+int own_main_ordinal(const struct own_node *own, const struct rank *rank)
+{
+    const struct task *task = rank->task;
+    const struct task_placement *placed = &own->placement.tasks[rank->local];
     const struct task_hello *hello = task_hello(task);
 
     if (hello->gpu_count == 0)
         return -1;
+    if (own->step->args.settings.workers)
+        return worker_ordinal(rank);
     if (command_hides_gpus(hello))
         return task->local % hello->command.gpus_left;
     /* No GPU is placed where the parent GPU of a MIG instance cannot be identified. */
@@ -60,24 +76,26 @@ int own_main_ordinal(const struct own_node *own, const struct task *task)
                                                    : own_gpu_ordinal(own, task, placed->main_gpu);
 }
 
-int own_local_rank(const struct own_node *own, const struct task *task)
+int own_local_rank(const struct own_node *own, const struct rank *rank)
 {
-    int ordinal = own_main_ordinal(own, task);
+    int ordinal = own_main_ordinal(own, rank);
 
-    return ordinal >= 0 ? ordinal : task->local;
+    return ordinal >= 0 ? ordinal : rank->local;
 }
 
-static struct task_request request_of(const struct own_node *own, const struct task *task,
+static struct task_request request_of(const struct own_node *own, const struct rank *rank,
                                       hwloc_cpuset_t cpus)
 {
-    const struct task_hello *hello = task_hello(task);
+    const struct task_hello *hello = task_hello(rank->task);
+    bool has_one_gpu = own->step->args.settings.workers && !command_hides_gpus(hello);
     struct task_request request = { .cpus = cpus };
 
     hwloc_bitmap_from_ulongs(cpus, sizeof(hello->cpus) / sizeof(hello->cpus[0]), hello->cpus);
     for (int ordinal = 0; ordinal < hello->gpu_count; ordinal++) {
         int gpu = machine_find_visible(&own->machine, &hello->gpus[ordinal]);
 
-        request.visible_gpus |= gpu >= 0 ? bit(gpu) : 0;
+        if (gpu >= 0 && (!has_one_gpu || ordinal == worker_ordinal(rank)))
+            request.visible_gpus |= bit(gpu);
     }
     return request;
 }
@@ -158,12 +176,14 @@ static void variables_check(struct own_node *own)
     if (!own->step->args.settings.exports)
         return;
     master_check(own);
-    for (int i = 0; i < own->tasks->count; i++) {
+    /* Launchers replace these in their workers. */
+    for (int i = 0; i < own->tasks->count && !own->step->args.settings.workers; i++) {
         const struct task *task = own->tasks->sorted[i];
 
         if (number_contradicts(own, task, "RANK", task->first_rank, -1) ||
             number_contradicts(own, task, "WORLD_SIZE", own->step->args.task.world_size, -1) ||
-            number_contradicts(own, task, "LOCAL_RANK", own_local_rank(own, task), task->local) ||
+            number_contradicts(own, task, "LOCAL_RANK", own_local_rank(own, own->tasks->ranks[i]),
+                               task->local) ||
             number_contradicts(own, task, "LOCAL_WORLD_SIZE", own->tasks->count, -1))
             return;
     }
@@ -190,23 +210,25 @@ static int step_cpus_find(struct own_node *own, hwloc_const_cpuset_t started, hw
 
 static void tasks_place(struct own_node *own)
 {
-    struct task_request *tasks = allocate(own->tasks->count * sizeof(*tasks));
+    struct task_request *tasks = allocate(own->tasks->rank_count * sizeof(*tasks));
     hwloc_cpuset_t started = allocated(hwloc_bitmap_alloc()),
                    step_cpus = allocated(hwloc_bitmap_alloc());
     struct placement_request request = { step_cpus, own->step->args.settings.bind,
-                                         own->tasks->count, tasks };
+                                         own->tasks->rank_count, tasks };
 
     if (task_variable(own->tasks->sorted[0], FORWARDED_USER_BINDS))
         request.mode = BIND_NONE;
     own->binds = request.mode != BIND_NONE;
-    for (int i = 0; i < own->tasks->count; i++) {
-        tasks[i] = request_of(own, own->tasks->sorted[i], allocated(hwloc_bitmap_alloc()));
+    for (int i = 0; i < own->tasks->rank_count; i++) {
+        tasks[i] = request_of(own, own->tasks->ranks[i], allocated(hwloc_bitmap_alloc()));
         hwloc_bitmap_or(started, started, tasks[i].cpus);
-        own->gpus_hidden |= tasks[i].visible_gpus != tasks[0].visible_gpus;
+        /* This compares the ranks that come first in their tasks. */
+        own->gpus_hidden |=
+            i % own->tasks->ranks_per_task == 0 && tasks[i].visible_gpus != tasks[0].visible_gpus;
     }
     if (step_cpus_find(own, started, step_cpus) == 0)
         placement_compute(&own->machine, &request, &own->placement, &own->problem);
-    for (int i = 0; i < own->tasks->count; i++)
+    for (int i = 0; i < own->tasks->rank_count; i++)
         hwloc_bitmap_free((hwloc_bitmap_t)tasks[i].cpus);
     hwloc_bitmap_free(started);
     hwloc_bitmap_free(step_cpus);
@@ -252,20 +274,24 @@ static uint32_t file_limit(void)
 
 struct nodeinfo *own_nodeinfo_build(struct own_node *own, const uint8_t *public_key)
 {
-    uint32_t *ranks = allocate(own->tasks->count * sizeof(*ranks));
+    uint32_t *ranks = allocate(own->tasks->rank_count * sizeof(*ranks));
     struct nodeinfo_facts facts = { .name = own->step->args.task.node,
-                                    .task_count = own->tasks->count,
+                                    .rank_count = own->tasks->rank_count,
                                     .ranks = ranks,
                                     .warning = own->warnings.text,
                                     .problem = own->problem.text };
     uint16_t master_port = 0, coordinator_port = 0;
 
-    for (int i = 0; i < own->tasks->count; i++)
-        ranks[i] = own->tasks->sorted[i]->first_rank;
+    for (int i = 0; i < own->tasks->rank_count; i++)
+        ranks[i] = own->tasks->ranks[i]->number;
     for (int i = 0; i < own->tasks->count && !own->problem.text[0]; i++) {
         const struct task_hello *hello = task_hello(own->tasks->sorted[i]);
 
         machine_add_partitions(&own->machine, hello->gpus, hello->gpu_count, &own->problem);
+        if (own->step->args.settings.workers == WORKERS_PER_GPU &&
+            gpus_seen(own->tasks->sorted[i]) != own->tasks->ranks_per_task)
+            error_format(&own->problem, "the tasks differ in their number of GPUs, so "
+                                        "--gcoll-workers=gpu does not fit; give a number");
     }
     if (!own->problem.text[0])
         tasks_place(own);
@@ -285,6 +311,7 @@ struct nodeinfo *own_nodeinfo_build(struct own_node *own, const uint8_t *public_
 
     memcpy(nodeinfo->public_key, public_key, KEY_BYTES);
     nodeinfo->settings_id = settings_id(own);
+    nodeinfo->ranks_per_task = own->tasks->ranks_per_task;
     nodeinfo->gpus_hidden = own->gpus_hidden;
     nodeinfo->file_limit = file_limit();
     nodeinfo->modules = modules_find();

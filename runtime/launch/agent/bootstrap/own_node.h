@@ -13,7 +13,7 @@ struct own_node {
     struct machine machine;
     struct port_list *ports;
     struct user_files files;
-    struct placement placement; /* in the order of tasks.sorted */
+    struct placement placement; /* in the order of tasks.ranks */
     bool binds, gpus_hidden;
     int listener; /* for other agents; -1 in a step of one node */
     uint16_t agent_port;
@@ -30,8 +30,8 @@ struct nodeinfo *own_nodeinfo_build(struct own_node *own, const uint8_t *public_
 /* The ordinal under which the task sees one of the machine's GPUs, or -1. */
 int own_gpu_ordinal(const struct own_node *own, const struct task *task, int gpu);
 
-/* The ordinal of the GPU that a task uses if it uses only one, or -1. */
-int own_main_ordinal(const struct own_node *own, const struct task *task);
+/* The ordinal of the GPU that a rank uses if it uses only one, or -1. */
+int own_main_ordinal(const struct own_node *own, const struct rank *rank);
 
 /* Programs hand LOCAL_RANK to set_device(), so with a GPU it is that GPU's ordinal. */
-int own_local_rank(const struct own_node *own, const struct task *task);
+int own_local_rank(const struct own_node *own, const struct rank *rank);

@@ -17,6 +17,7 @@
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "proto/nccl_net_env.h"
+#include "proto/worker.h"
 #include "util/bits.h"
 
 struct list {
@@ -27,12 +28,15 @@ struct exports {
     const struct step *step;
     const struct own_node *own;
     struct user_files *files;
-    char master[NODE_NAME_BYTES]; /* rank 0's node */
-    struct list gloo, nccl;       /* interfaces; an empty list leaves the choice to the library */
+    char master[NODE_NAME_BYTES];           /* rank 0's node */
+    uint64_t fabric_rails[MAX_LOCAL_TASKS]; /* by local rank */
+    struct list gloo, nccl; /* interfaces; an empty list leaves the choice to the library */
 
     /* While one task's variables are written. */
     const struct task *task;
     FILE *plan, *record;
+    const struct rank *rank; /* the task's first, or the worker whose record is written */
+    FILE *worker;            /* that record */
 };
 
 static void list_add(struct list *list, const char *item)
@@ -45,6 +49,10 @@ static void list_add(struct list *list, const char *item)
 
 static void export_always(struct exports *exports, const char *name, const char *value)
 {
+    if (exports->worker) {
+        fprintf(exports->worker, "%s=%s;", name, value);
+        return;
+    }
     fprintf(exports->plan, "%s=%s%c", name, value, '\0');
     fprintf(exports->record, "%s=%s ", name, value);
 }
@@ -66,7 +74,7 @@ __attribute__((format(printf, 3, 4))) static void export(struct exports *exports
 
 static const struct task_placement *placement_of(const struct exports *exports)
 {
-    return &exports->own->placement.tasks[exports->task->local];
+    return &exports->own->placement.tasks[exports->rank->local];
 }
 
 static struct list interfaces_list(const struct step *step, uint64_t ip_rails)
@@ -105,7 +113,7 @@ static struct list ordinals_list(const struct exports *exports)
     struct list list = { "" };
 
     if (command_hides_gpus(task_hello(task)))
-        for (int ordinal = own_main_ordinal(exports->own, task);
+        for (int ordinal = own_main_ordinal(exports->own, exports->rank);
              ordinal < task_hello(task)->command.gpus_left; ordinal += exports->own->tasks->count)
             list_add_number(&list, ordinal);
     else
@@ -121,6 +129,8 @@ static void exports_init(struct exports *exports, struct own_node *own)
 
     /* A step of one node may be part of a larger job that the program joins by itself. */
     *exports = (struct exports){ step, own, &own->files, .master = "127.0.0.1" };
+    rails_share(&step->plan.fabric, step->node, step->plan.fabric.chosen[step->node],
+                exports->fabric_rails);
     if (step->plan.node_map.node_count == 1 || !step->args.settings.exports)
         return;
     uint64_t named = rails_for_names(&step->plan.ip), proved = rails_for_address(&step->plan.ip);
@@ -138,24 +148,28 @@ static void exports_init(struct exports *exports, struct own_node *own)
     exports->nccl = interfaces_list(step, named);
 }
 
-static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+static void step_export(struct exports *exports)
 {
-    const struct task *task = exports->task;
-    const struct nodeinfo *nodeinfo = step_nodeinfo(exports->step, exports->step->node);
-    int ordinal = own_main_ordinal(exports->own, task);
-
     export(exports, AGENT_VARIABLE, "%s", exports->step->args.task.agent);
-    export(exports, RANK_VARIABLE, "%u", task->first_rank);
     export(exports, "GCOLL_SIZE", "%d", exports->step->plan.node_map.rank_count);
-    export(exports, "GCOLL_LOCAL_RANK", "%d", task->local);
-    export(exports, "GCOLL_LOCAL_SIZE", "%d", exports->own->tasks->count);
+    export(exports, "GCOLL_LOCAL_SIZE", "%d", exports->own->tasks->rank_count);
     /* The modules' folder is inside the library's. */
     export(exports, "GCOLL_LIBDIR", "%.*s", (int)(strlen(GCOLL_MODULEDIR) - strlen("/gcoll")),
            GCOLL_MODULEDIR);
+}
+
+static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+{
+    const struct rank *rank = exports->rank;
+    const struct nodeinfo *nodeinfo = step_nodeinfo(exports->step, exports->step->node);
+    int ordinal = own_main_ordinal(exports->own, rank);
+
+    export(exports, RANK_VARIABLE, "%u", rank->number);
+    export(exports, "GCOLL_LOCAL_RANK", "%d", rank->local);
     export(exports, "GCOLL_TASK_NICS", "%s", interfaces_list(exports->step, ip_rails).text);
     export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(exports->step, ip_rails, fabric_rails).text);
     export(exports, "GCOLL_TASK_GPUS", "%s",
-           nodeinfo_string(nodeinfo, nodeinfo_tasks(nodeinfo)[task->local].gpus));
+           nodeinfo_string(nodeinfo, nodeinfo_ranks(nodeinfo)[rank->local].gpus));
     if (ordinal >= 0)
         export(exports, "GCOLL_TASK_DEVICE", "%d", ordinal);
 }
@@ -198,7 +212,7 @@ static bool program_starts_workers(const struct exports *exports)
 }
 
 /* PET_* would also join the nodes of any torchrun that a script or another launcher runs, so they
- * are set only where the command shows torchrun, or the user has given PET_NNODES. */
+ * are set only where the command shows torchrun, or the user has given PET_NNODES or workers. */
 static bool torchrun_spans_step(const struct exports *exports)
 {
     const struct task *task = exports->task;
@@ -206,12 +220,14 @@ static bool torchrun_spans_step(const struct exports *exports)
     const char *given = task_variable(task, "PET_NNODES");
     int nodes = exports->step->plan.node_map.node_count, wanted = command->torchrun_nodes;
 
-    if (exports->step->plan.node_map.rank_count != nodes || task_variable(task, "PET_STANDALONE"))
+    if (exports->step->args.task.world_size != (uint32_t)nodes ||
+        task_variable(task, "PET_STANDALONE"))
         return false;
     if (given && (wanted == NNODES_UNSAID || wanted == NNODES_OWN))
         wanted = command_nnodes_read(given);
     if (wanted == NNODES_UNSAID)
-        return command->launcher == LAUNCHER_TORCHRUN;
+        return command->launcher == LAUNCHER_TORCHRUN ||
+               (command->launcher == LAUNCHER_UNSEEN && exports->step->args.settings.workers);
     return wanted == nodes || wanted == NNODES_OF_STEP;
 }
 
@@ -223,6 +239,8 @@ static void torchrun_export(struct exports *exports)
     export(exports, "PET_NODE_RANK", "%d", exports->step->node);
     export(exports, "PET_MASTER_ADDR", "%s", exports->master);
     export(exports, "PET_MASTER_PORT", "%u", step_nodeinfo(exports->step, 0)->master_port);
+    if (exports->step->args.settings.workers)
+        export(exports, "PET_NPROC_PER_NODE", "%d", exports->own->tasks->ranks_per_task);
 }
 
 /* JAX dials by gRPC, which reads the first of each group of variables that is set. */
@@ -244,18 +262,22 @@ static void world_export(struct exports *exports)
     /* The node's name is what JAX takes by itself, so the site's proxy is set up for that. */
     const char *host = proxy_catches(task, exports->master) ? master->name : exports->master;
     struct list ordinals = ordinals_list(exports);
+    bool has_workers = exports->step->args.settings.workers;
 
-    if (!program_starts_workers(exports)) {
-        export(exports, "RANK", "%u", task->first_rank);
-        export(exports, "WORLD_SIZE", "%d", exports->step->plan.node_map.rank_count);
-        export(exports, "LOCAL_RANK", "%d", own_local_rank(exports->own, task));
+    /* A command may number its launchers by these two. */
+    if (has_workers ? task_hello(task)->command.names_ranks : !program_starts_workers(exports)) {
+        export(exports, "RANK", "%u", task_hello(task)->rank);
+        export(exports, "WORLD_SIZE", "%u", exports->step->args.task.world_size);
+    }
+    if (!has_workers && !program_starts_workers(exports)) {
+        export(exports, "LOCAL_RANK", "%d", own_local_rank(exports->own, exports->rank));
         export(exports, "LOCAL_WORLD_SIZE", "%d", exports->own->tasks->count);
     }
     export(exports, "MASTER_ADDR", "%s", exports->master);
     export(exports, "MASTER_PORT", "%u", master->master_port);
     export(exports, "JAX_COORDINATOR_ADDRESS", strchr(host, ':') ? "[%s]:%u" : "%s:%u", host,
            master->coordinator_port);
-    if (ordinals.text[0])
+    if (ordinals.text[0] && !has_workers)
         export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals.text);
 }
 
@@ -326,57 +348,111 @@ static void net_plugin_export(struct exports *exports)
                exports->step->args.ports.required.high);
     export_always(exports, "NCCL_NET_PLUGIN", NET_NAME);
     export_always(exports, "NCCL_NET", NET_NAME);
+    /* NCCL 2.28 and 2.29 unload a plugin with the last communicator, and cannot load it again. */
+    export(exports, "NCCL_NET_PLUGIN_REF_COUNT", "1");
     /* Not recorded as exported, because an inner step would unset the whole library path. */
     fprintf(exports->plan, LIBRARY_PATH_ADDITION "=%s%c", GCOLL_MODULEDIR, '\0');
 }
 
-static void variables_write(struct exports *exports, uint64_t fabric_rails)
+static void rank_export(struct exports *exports)
+{
+    uint64_t ip_rails = table_ranks(exports->step->plan.table)[exports->rank->number].rails;
+
+    own_export(exports, ip_rails, exports->fabric_rails[exports->rank->local]);
+    optional_export(exports, ip_rails, exports->fabric_rails[exports->rank->local]);
+}
+
+static bool memory_is_preferred(const struct exports *exports, hwloc_const_nodeset_t numa)
+{
+    hwloc_const_nodeset_t all = hwloc_topology_get_allowed_nodeset(exports->own->machine.topology);
+
+    return exports->own->binds && !task_hello(exports->task)->has_memory_policy &&
+           !hwloc_bitmap_iszero(numa) && !hwloc_bitmap_isincluded(all, numa);
+}
+
+static void worker_export(struct exports *exports, int index)
+{
+    const struct nodeinfo *nodeinfo = step_nodeinfo(exports->step, exports->step->node);
+    const struct nodeinfo_rank *placed = &nodeinfo_ranks(nodeinfo)[exports->rank->local];
+    struct bytes record;
+    char name[32];
+
+    exports->worker = allocated(bytes_open(&record));
+    rank_export(exports);
+    if (exports->own->binds)
+        export_always(exports, WORKER_CPUS_VARIABLE, nodeinfo_string(nodeinfo, placed->cpus));
+    if (memory_is_preferred(exports, placement_of(exports)->numa))
+        export_always(exports, WORKER_NUMA_VARIABLE, nodeinfo_string(nodeinfo, placed->numa));
+    fclose(exports->worker);
+    exports->worker = NULL;
+    snprintf(name, sizeof(name), WORKER_RECORD_FORMAT, index);
+    export_always(exports, name, record.data);
+    free(record.data);
+}
+
+static void workers_export(struct exports *exports)
+{
+    const struct tasks *tasks = exports->own->tasks;
+    const struct rank *first = exports->rank;
+
+    export(exports, WORKERS_VARIABLE, "%d", tasks->ranks_per_task);
+    for (int i = 0; i < tasks->ranks_per_task; i++) {
+        exports->rank = tasks->ranks[first->local + i];
+        worker_export(exports, i);
+    }
+    exports->rank = first;
+}
+
+static void variables_write(struct exports *exports)
 {
     const struct task *task = exports->task;
     const struct agent_args *args = &exports->step->args;
-    uint64_t ip_rails = table_ranks(exports->step->plan.table)[task->first_rank].rails;
     size_t bytes = task->hello.size - sizeof(struct task_hello);
 
     for (char *entry = NULL;
          (entry = argz_next((const char *)(task_hello(task) + 1), bytes, entry));)
         if (!strncmp(entry, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX)))
             fprintf(exports->plan, "%.*s%c", (int)strcspn(entry, "="), entry, '\0');
-    own_export(exports, ip_rails, fabric_rails);
+    step_export(exports);
+    (args->settings.workers ? workers_export : rank_export)(exports);
     /* A second client of a rank cannot use PMIx's shared-memory store. */
     if (args->exchange == EXCHANGE_PMIX)
         export(exports, "PMIX_MCA_gds", "hash");
-    if (args->settings.exports) {
+    if (args->settings.exports)
         standard_export(exports);
-        optional_export(exports, ip_rails, fabric_rails);
-    }
     if (args->settings.nccl_net)
         net_plugin_export(exports);
 }
 
+/* A task has what all its ranks have. */
 static void binding_write(const struct exports *exports)
 {
-    const struct task_placement *placed = placement_of(exports);
-    const struct own_node *own = exports->own;
-    hwloc_const_nodeset_t all_memory = hwloc_topology_get_allowed_nodeset(own->machine.topology);
-    struct task_plan plan = { .bind_cpus = own->binds && !hwloc_bitmap_iszero(placed->cpus) };
+    hwloc_bitmap_t cpus = allocated(hwloc_bitmap_alloc()), numa = allocated(hwloc_bitmap_alloc());
+    struct task_plan plan = { 0 };
+    struct binding *binding = &plan.binding;
 
-    plan.prefer_memory = own->binds && !task_hello(exports->task)->has_memory_policy &&
-                         !hwloc_bitmap_iszero(placed->numa) &&
-                         !hwloc_bitmap_isincluded(all_memory, placed->numa);
-    hwloc_bitmap_to_ulongs(placed->cpus, sizeof(plan.cpus) / sizeof(plan.cpus[0]), plan.cpus);
-    hwloc_bitmap_to_ulongs(placed->numa, sizeof(plan.numa) / sizeof(plan.numa[0]), plan.numa);
+    for (int i = 0; i < exports->own->tasks->ranks_per_task; i++) {
+        hwloc_bitmap_or(cpus, cpus, placement_of(exports)[i].cpus);
+        hwloc_bitmap_or(numa, numa, placement_of(exports)[i].numa);
+    }
+    plan.bind_cpus = exports->own->binds && !hwloc_bitmap_iszero(cpus);
+    plan.prefer_memory = memory_is_preferred(exports, numa);
+    hwloc_bitmap_to_ulongs(cpus, sizeof(binding->cpus) / sizeof(long), binding->cpus);
+    hwloc_bitmap_to_ulongs(numa, sizeof(binding->numa) / sizeof(long), binding->numa);
     fwrite(&plan, sizeof(plan), 1, exports->plan);
+    hwloc_bitmap_free(cpus);
+    hwloc_bitmap_free(numa);
 }
 
 /* Returns a descriptor, or -1 with errno. */
-static int plan_seal(struct exports *exports, uint64_t fabric_rails)
+static int plan_seal(struct exports *exports)
 {
     struct bytes plan, record;
 
     exports->plan = allocated(bytes_open(&plan));
     exports->record = allocated(bytes_open(&record));
     binding_write(exports);
-    variables_write(exports, fabric_rails);
+    variables_write(exports);
     fclose(exports->record);
     fprintf(exports->plan, EXPORTED_VARIABLE "=%s%c", (const char *)record.data, '\0');
     free(record.data);
@@ -430,16 +506,14 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
                 int phase_count, struct error *error)
 {
     const struct step_table *table = step->plan.table;
-    uint64_t fabric_rails[MAX_LOCAL_TASKS];
     struct exports exports;
 
-    rails_share(&step->plan.fabric, step->node, step->plan.fabric.chosen[step->node], fabric_rails);
     transport_plan_ports(&step->plan.transport, step->node, step->plan.table);
     for (int i = 0; i < own->tasks->rank_count; i++) {
         const struct rank *rank = own->tasks->ranks[i];
 
         table_ranks(table)[rank->number].locality =
-            placement_locality(&own->machine, &own->placement.tasks[rank->task->local]);
+            placement_locality(&own->machine, &own->placement.tasks[rank->local]);
     }
     if ((step->table_fd = sealed_create("gcoll-table", table, table->bytes)) < 0)
         return error_set(error, "the step table cannot be stored: %s", cause_text(step, errno));
@@ -448,7 +522,8 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
         struct task *task = own->tasks->sorted[i];
 
         exports.task = task;
-        if (plan_send(task, plan_seal(&exports, fabric_rails[i]),
+        exports.rank = rank_find(own->tasks, task->first_rank);
+        if (plan_send(task, plan_seal(&exports),
                       task->first_rank == 0 ? output_seal(step, phases, phase_count) : -1) < 0)
             return error_set(error, "a task's plan cannot be sent: %s", cause_text(step, errno));
     }

@@ -16,10 +16,12 @@ static const size_t identity_bytes[EVENT_KINDS] = {
     [EVENT_RAILS_UNPROVED] = sizeof(struct rails_unproved),
     [EVENT_RANKS_FAILED] = offsetof(struct rank_group, reserved),
     [EVENT_RANKS_ENDED] = offsetof(struct rank_group, status),
+    [EVENT_WORKER_ENDED] = sizeof(uint32_t),
     [EVENT_UNREACHABLE] = sizeof(struct unreachable),
     [EVENT_NODE_ASKED] = offsetof(struct roll_call, version),
     [EVENT_NODE_ANSWERED] = offsetof(struct roll_call, version),
     [EVENT_NODE_LOST] = offsetof(struct node_lost, may_have_finished),
+    [EVENT_NODE_IDLE] = offsetof(struct node_lost, may_have_finished),
     [EVENT_NODE_FINISHED] = offsetof(struct node_lost, may_have_finished),
     [EVENT_PORTS_CHANGED] = offsetof(struct ports_changed, version),
     [EVENT_COMM_FAILED] = offsetof(struct comm_failed, code),
@@ -45,6 +47,7 @@ bool event_parse(const void *data, size_t bytes, const struct node_map *node_map
     case EVENT_PORTS_CHANGED:
         return event->ports.node < (uint32_t)node_map->node_count;
     case EVENT_NODE_LOST:
+    case EVENT_NODE_IDLE:
     case EVENT_NODE_FINISHED:
         return event->node_lost.node < (uint32_t)node_map->node_count;
     case EVENT_NODE_ASKED:

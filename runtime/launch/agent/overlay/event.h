@@ -13,10 +13,12 @@ enum event_kind {
     EVENT_ALL_READY,    /* ends the launch's barrier; has no fields */
     EVENT_RANKS_FAILED, /* their tasks were killed, or exited with a status other than 0 */
     EVENT_RANKS_ENDED,  /* in any way; published only while a shrink needs to know */
+    EVENT_WORKER_ENDED, /* the first of an epoch, under a launcher that restarts them */
     EVENT_UNREACHABLE,  /* a rank's transport has given a peer up */
     EVENT_NODE_ASKED,   /* by an agent that cannot reach it */
     EVENT_NODE_ANSWERED,
     EVENT_NODE_LOST,
+    EVENT_NODE_IDLE,     /* its tasks have ended, and its agent stays for the store */
     EVENT_NODE_FINISHED, /* its tasks have ended, and all that they sent has arrived */
     EVENT_PORTS_CHANGED,
     EVENT_COMM_FAILED,
@@ -46,6 +48,7 @@ struct event {
             int32_t status; /* of a failure, as from wait() */
             uint32_t reserved;
         } group;
+        uint32_t ended_epoch;
         struct unreachable {
             uint32_t rank, peer, epoch;
         } unreachable;

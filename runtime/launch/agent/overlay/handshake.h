@@ -17,6 +17,7 @@ enum purpose {
     PURPOSE_TREE,
     PURPOSE_LINK,
     PURPOSE_RELAY,
+    PURPOSE_STORE,
     PURPOSE_COUNT
 };
 

@@ -61,7 +61,7 @@ static void loss_publish(struct tree *tree, int node, int cause, bool stays)
     const struct agent_args *args = &tree->step->args;
     const struct nodeinfo *nodeinfo = step_nodeinfo(tree->step, node);
     struct event event = { EVENT_NODE_LOST, stays, .node_lost = { node, cause == ECONNREFUSED } };
-    uint32_t rank = nodeinfo_tasks(nodeinfo)[0].rank;
+    uint32_t rank = nodeinfo_ranks(nodeinfo)[0].rank;
 
     if (node == tree->step->node)
         error_format(&event.sentence,

@@ -439,7 +439,8 @@ void links_init(struct links *links, struct port_states *ports, struct tasks *ta
     getrlimit(RLIMIT_NOFILE, &files);
     *links = (struct links){ step, ports->tree->handshake, tasks,
                              .tick = { step->loop, .due = links_tick } };
-    links->budget = (int)table_link_budget(MIN(files.rlim_max, INT32_MAX), tasks->count);
+    links->budget = (int)table_link_budget(MIN(files.rlim_max, INT32_MAX),
+                                           tasks->count * tasks->ranks_per_task);
     TAILQ_INIT(&links->open);
     paths_init(&links->paths, ports, tasks, &links->tick);
     link_dials_init(links);

@@ -32,7 +32,7 @@ static bool event_translate(const struct step *step, const struct event *event,
         return epoch >= event->group.epoch;
     case EVENT_NODE_LOST:
         message->kind = MESSAGE_NODE_LOST;
-        message->rank = nodeinfo_tasks(step_nodeinfo(step, (int)event->node_lost.node))->rank;
+        message->rank = nodeinfo_ranks(step_nodeinfo(step, (int)event->node_lost.node))->rank;
         message->code = event->node_lost.may_have_finished != 0;
         return true;
     case EVENT_COMM_FAILED:

@@ -121,6 +121,25 @@ const struct activity *program_activity(const struct programs *programs, const s
     return epoch ? &shared_state(epoch->states.data, rank->local)->activity : NULL;
 }
 
+static void worker_missing(struct workers *workers, struct rank *rank)
+{
+    struct programs *programs = container_of(workers, struct programs, workers);
+
+    notices_take_failure(&programs->notices, rank, STATUS_NEVER_STARTED);
+    rank->is_missing = true;
+    rank->programs++;
+    rank_update(programs, rank);
+}
+
+void programs_init(struct programs *programs)
+{
+    notices_init(&programs->notices, programs->tree, programs->tasks);
+    agreements_init(&programs->agreements, programs->tree, programs->tasks);
+    programs->workers =
+        (struct workers){ programs->tree, programs->tasks, .missing = worker_missing };
+    workers_init(&programs->workers);
+}
+
 int programs_prepare(struct programs *programs)
 {
     if ((programs->ring_fd = doorbell_open(NULL)) < 0)
@@ -128,10 +147,16 @@ int programs_prepare(struct programs *programs)
     return epoch_get(programs, 0) ? 0 : -1;
 }
 
-static bool attach_reply_send(struct programs *programs, struct client *client,
-                              const struct rank *rank)
+static bool attach_reply_send(struct programs *programs, struct client *client, struct rank *rank,
+                              int flags)
 {
     const struct step *step = programs->step;
+    uint32_t number = workers_admit(&programs->workers, rank, client->pid, flags);
+
+    if (number > rank->programs) {
+        rank->programs = number;
+        rank_update(programs, rank);
+    }
     struct message reply = { .kind = MESSAGE_ATTACH_REPLY };
     const struct epoch *epoch = epoch_get(programs, rank->programs);
 
@@ -164,20 +189,30 @@ void program_attach(struct programs *programs, struct client *client, const stru
         client_refuse(client, GCOLL_ERR_LAUNCH,
                       "no task with rank %u runs on %s; leave " RANK_VARIABLE " as gcoll sets it",
                       request->rank, node);
-    } else if (request->rail > 1 && !getenv(request->text)) {
+    } else if (rank->is_missing) {
+        struct error cause;
+
+        rank_failure_describe(rank->number, node, STATUS_NEVER_STARTED, &cause);
+        client_refuse(client, GCOLL_ERR_LAUNCH, "%s", cause.text);
+    } else if (step->args.settings.workers && rank->program) {
+        client_refuse(client, GCOLL_ERR_CLAIMED,
+                      "another process on %s is already the worker with LOCAL_RANK=%u; under "
+                      "--gcoll-workers, give each its own",
+                      node, rank->number - rank->task->first_rank);
+    } else if (!step->args.settings.workers && request->rail > 1 && !getenv(request->text)) {
         /* The text names the launcher's variable. If the agent has it too, the step inherited it.
          */
         client_refuse(client, GCOLL_ERR_CLAIMED,
                       "this process is one of %u workers that a launcher started in the task of "
-                      "rank %u on %s, and a task is only one rank; start one task per process, "
-                      "with --ntasks-per-node, in place of a launcher such as torchrun",
-                      request->rail, request->rank, node);
+                      "rank %u on %s, and a task is only one rank; add --gcoll-workers=%u, or "
+                      "start one task per process with --ntasks-per-node",
+                      request->rail, request->rank, node, request->rail);
     } else if (rank->program) {
         client_refuse(client, GCOLL_ERR_CLAIMED,
                       "another process on %s is already rank %u; start one task per process, with "
-                      "--ntasks-per-node, in place of a launcher such as torchrun",
+                      "--ntasks-per-node, or declare a launcher's with --gcoll-workers",
                       node, request->rank);
-    } else if (!attach_reply_send(programs, client, rank)) {
+    } else if (!attach_reply_send(programs, client, rank, request->code)) {
         client_refuse(client, GCOLL_ERR_SYSTEM, "cannot hand over the shared memory on %s: %s",
                       node, cause_text(step, errno));
     } else {
@@ -212,6 +247,7 @@ void program_closed(struct programs *programs, struct rank *rank)
               rank->number);
     rank->program = NULL;
     rank->program_ended_ms = clock_ms();
+    workers_program_closed(&programs->workers, rank);
     rank_update(programs, rank);
 }
 
@@ -227,7 +263,7 @@ void programs_task_exited(struct programs *programs, struct task *task, int stat
     for (int i = 0; i < tasks->rank_count; i++) {
         if (tasks->ranks[i]->task != task)
             continue;
-        if (status != 0 && programs->step->table_fd >= 0)
+        if (status != 0 && programs->step->table_fd >= 0 && !tasks->ranks[i]->is_missing)
             notices_take_failure(&programs->notices, tasks->ranks[i], status);
         rank_update(programs, tasks->ranks[i]);
     }

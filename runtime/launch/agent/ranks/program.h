@@ -9,6 +9,7 @@
 #include "launch/agent/ranks/link.h"
 #include "launch/agent/ranks/notice.h"
 #include "launch/agent/ranks/relay.h"
+#include "launch/agent/ranks/workers.h"
 
 struct programs {
     const struct step *step;
@@ -20,7 +21,11 @@ struct programs {
     int ring_fd; /* rings the ranks' doorbells */
     struct notices notices;
     struct agreements agreements;
+    struct workers workers;
 };
+
+/* The caller has set the fields up to the relay. */
+void programs_init(struct programs *programs);
 
 /* Creates the socket for rings, and the shared memory for the first epoch. Returns -1 with errno.
  */

@@ -255,6 +255,6 @@ void relay_init(struct relay *relay, struct port_states *ports, struct tasks *ta
                                              .undeliverable = record_undeliverable };
     relay->tasks = tasks;
     TAILQ_INIT(&relay->early);
-    relay_streams_init(&relay->streams);
+    relay_streams_init(&relay->streams, PURPOSE_RELAY, RELAY_MAX_BYTES);
     fabric_ports_init(&relay->ports, ports, tasks);
 }

@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 
 #include "launch/agent/overlay/route.h"
-#include "proto/relay.h"
 #include "util/bits.h"
 
 enum {
@@ -182,7 +181,7 @@ static void stream_open(struct relay_stream *stream, int fd)
     stream_hold(stream, true);
     stream->refused_ms = 0;
     wire_open(&stream->wire, step->loop, fd, &handler,
-              sizeof(struct relay_record) + RELAY_MAX_BYTES);
+              sizeof(struct relay_record) + stream->streams->max_bytes);
     log_write(&step->log, LEVEL_DEBUG, "the relay to node %d is open on rail %d", stream->node,
               stream->rail);
     STAILQ_FOREACH (kept, &stream->unacked, next)
@@ -222,7 +221,7 @@ static void stream_dial(struct relay_stream *stream)
     stream_hold(stream, true);
     dial_start(
         streams->ports->tree->handshake, &stream->dial,
-        (struct hello){ PURPOSE_RELAY, stream->rail, .to_node = stream->node, .cautious = true },
+        (struct hello){ streams->purpose, stream->rail, .to_node = stream->node, .cautious = true },
         streams->step->args.settings.peer_timeout_ms, stream_dialled, stream);
     timer_set(&stream->check, patience_of(stream));
 }
@@ -345,7 +344,7 @@ static void connection_adopt(void *streams, const struct hello *hello, int fd)
     stream_open(stream, fd);
 }
 
-void relay_streams_init(struct relay_streams *streams)
+void relay_streams_init(struct relay_streams *streams, enum purpose purpose, size_t max_bytes)
 {
     struct rlimit files;
 
@@ -355,7 +354,9 @@ void relay_streams_init(struct relay_streams *streams)
     streams->budget = budget < MIN_BUDGET   ? MIN_BUDGET
                       : budget > MAX_BUDGET ? MAX_BUDGET
                                             : (int)budget;
+    streams->purpose = purpose;
+    streams->max_bytes = max_bytes;
     TAILQ_INIT(&streams->holders);
-    streams->ports->tree->handshake->services[PURPOSE_RELAY] =
+    streams->ports->tree->handshake->services[purpose] =
         (struct service){ streams, connection_check, connection_adopt };
 }

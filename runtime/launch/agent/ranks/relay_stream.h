@@ -29,10 +29,12 @@ struct relay_streams {
     struct relay_stream **by_node;      /* NULL until the first use */
     TAILQ_HEAD(, relay_stream) holders; /* of a descriptor; the least recently used first */
     int holder_count, budget;
+    enum purpose purpose;
+    size_t max_bytes;
 };
 
-/* The caller has set the fields up to the callbacks. */
-void relay_streams_init(struct relay_streams *streams);
+/* The caller has set the fields up to the callbacks. `max_bytes` is of a record's data. */
+void relay_streams_init(struct relay_streams *streams, enum purpose purpose, size_t max_bytes);
 
 /* Copies the data. Never calls back before it has returned. */
 void relay_stream_send(struct relay_streams *streams, int node, struct relay_record record,

@@ -98,7 +98,7 @@ void stragglers_answer(const struct programs *programs, const struct event *quer
     struct members members = { .tasks = programs->tasks };
     struct event answer = { EVENT_STRAGGLER, .straggler.query = query->query };
 
-    rank_list_each(query->sentence.text, programs->step->args.task.world_size, member_note,
+    rank_list_each(query->sentence.text, agent_args_rank_count(&programs->step->args), member_note,
                    &members);
     for (int i = 0, told = 0; i < members.tasks->rank_count && told < MAX_ABSENT_TOLD; i++) {
         const struct rank *rank = members.tasks->ranks[i];
@@ -125,7 +125,7 @@ void stragglers_send_snapshot(const struct programs *programs, struct client *cl
     snapshot->job = args->job;
     snapshot->leading_job = args->leading_job;
     snapshot->step = args->step;
-    snapshot->world_size = args->world_size;
+    snapshot->world_size = agent_args_rank_count(&programs->step->args);
     snapshot->id = (uint64_t)getpid();
     snapshot->task_count = tasks->rank_count;
     for (int i = 0; i < tasks->rank_count; i++)

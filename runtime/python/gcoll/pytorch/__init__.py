@@ -5,6 +5,7 @@ backend does not fit fails only the programs that ask for it.
 """
 
 import importlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from .._errors import LibraryError
 
 
 def register() -> None:
-    """Needed by hand only for gcoll:// under TORCH_DEVICE_BACKEND_AUTOLOAD=0."""
+    """Needed by hand only for gcoll:// and workers under TORCH_DEVICE_BACKEND_AUTOLOAD=0."""
     # As Any, because PyTorch leaves these functions untyped.
     dist: Any = importlib.import_module("torch.distributed")
 
@@ -20,6 +21,10 @@ def register() -> None:
     if dist.is_available() and "gcoll" not in dist.Backend.backend_list:
         dist.Backend.register_backend("gcoll", _create, extended_api=True, devices=["cpu", "cuda"])
         dist.register_rendezvous_handler("gcoll", _meet)
+        if "GCOLL_TASK_WORKERS" in os.environ:
+            from . import _workers
+
+            _workers.prepare()
 
 
 def _create(options: Any, backend_options: object) -> Any:

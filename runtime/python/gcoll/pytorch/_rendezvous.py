@@ -1,32 +1,18 @@
-"""gcoll://. The step already knows its ranks, so nothing is exchanged and nothing listens."""
+"""gcoll://. The step already knows its ranks, and its agents serve the store."""
 
-from typing import Any, NoReturn
+import atexit
+import itertools
+import sys
 from urllib.parse import parse_qsl, urlparse
 
-from torch._C._distributed_c10d import Store
+import torch.distributed as dist
 
 from .._communicator import comm
-from .._errors import ArgumentError, Error
+from .._errors import ArgumentError
+from ._store import Store
 
-
-class _NoStore(Store):
-    """A store that only this rank saw would leave other backends waiting for each other."""
-
-    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
-        raise Error(
-            "init_method='gcoll://' has no store, and something has asked for one, such as a Gloo "
-            "or NCCL group; leave init_method out, since `srun --gcoll` sets all that env:// needs"
-        )
-
-    set = get = add = compare_set = check = wait = delete_key = num_keys = _refuse
-    append = multi_get = multi_set = _refuse
-
-    def clone(self) -> "_NoStore":
-        return self
-
-
-# PyTorch holds only the C++ half of it.
-_STORE = _NoStore()
+# PyTorch names its groups afresh in each init_process_group, so each gets keys of its own.
+_inits = itertools.count()
 
 
 def rendezvous(url: str) -> tuple[Store, int, int]:
@@ -37,4 +23,15 @@ def rendezvous(url: str) -> tuple[Store, int, int]:
             raise ArgumentError(
                 f"{name} is given as {given[name]}, but the step's is {actual}; leave it out"
             )
-    return _STORE, world.rank, world.size
+    return Store(f"{next(_inits)}/"), world.rank, world.size
+
+
+@atexit.register
+def _end_nccl_groups() -> None:
+    """A thread of theirs polls the store, and would wait for an interpreter that has ended."""
+    if not dist.is_initialized() or "nccl" not in dist.get_backend_config():
+        return
+    if hasattr(sys, "last_value"):
+        dist.distributed_c10d._abort_process_group()
+    else:
+        dist.destroy_process_group()

@@ -1,0 +1,55 @@
+/* What language bindings and framework backends need beyond gcoll.h, whose rules hold here too. */
+#ifndef GCOLL_BINDINGS_H
+#define GCOLL_BINDINGS_H
+
+#include <stdint.h>
+
+#include "gcoll.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Under --gcoll-workers, binds all threads to the CPUs of the worker that LOCAL_RANK names, as the
+ * first gcoll_comm_get would. It does not make the process a rank. `variables` gets the worker's
+ * own, as "NAME=VALUE;..."; without workers, that is empty. */
+int gcoll_worker_bind(const char **variables);
+
+/* A connection to the store that the step's agents serve to the programs of one world. It has one
+ * request at a time, and is for one thread at a time. A request takes effect on all nodes before
+ * it is answered. Keys have at most 8 KiB, and values 8 MiB. */
+typedef struct gcoll_store gcoll_store;
+
+typedef enum {
+    GCOLL_STORE_GET,
+    GCOLL_STORE_WAIT, /* is answered once the key has a value */
+    GCOLL_STORE_SET,
+    GCOLL_STORE_APPEND,
+    GCOLL_STORE_ADD, /* adds `number` to a decimal value or to none, and gives the sum */
+    /* The value's first `number` bytes are the expected one, which is empty for none, and the rest
+     * replaces that. Gives the key's value afterwards. */
+    GCOLL_STORE_COMPARE_SET,
+    GCOLL_STORE_DELETE,
+    /* Gives the keys that begin with the key and that node `number` owns, each with a NUL. Finds
+     * nothing beyond the last node. */
+    GCOLL_STORE_LIST
+} gcoll_store_op;
+
+int gcoll_store_open(gcoll_store **store);
+int gcoll_store_ask(gcoll_store *store, gcoll_store_op op, const char *key, const void *value,
+                    size_t bytes, int64_t number);
+
+/* Returns 1 if the key was found, and 0 if not. The value lasts until the next call. After
+ * GCOLL_ERR_TIMEOUT the request still stands, and after GCOLL_ERR_ARGUMENT it has changed nothing.
+ */
+int gcoll_store_answer(gcoll_store *store, int timeout_ms, const void **value, size_t *bytes,
+                       int64_t *number);
+
+/* Withdraws a request that only reads. Accepts NULL. */
+int gcoll_store_close(gcoll_store *store);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
