@@ -121,6 +121,11 @@ int gcoll_comm_create(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **ne
  * in the result, which then fails and can be shrunk in turn. */
 int gcoll_comm_shrink(gcoll_comm *comm, gcoll_comm **survivors);
 
+/* Local. Gives the communicator the name that this rank's errors and `gcoll status` show. The name
+ * is copied, with '?' for what is not printable ASCII, and a long one is cut. gcoll_comm_get does
+ * not know it. */
+int gcoll_comm_set_name(gcoll_comm *comm, const char *name);
+
 /* Fails the communicator on all its ranks. May be called from any thread. */
 int gcoll_comm_abort(gcoll_comm *comm);
 

@@ -10,6 +10,31 @@
 extern "C" {
 #endif
 
+/* Like gcoll_wait, but returns 0 if the request still runs after `timeout_ms`, and 1 if it has
+ * ended well. Until the next start it repeats its answer, so several threads may wait. */
+int gcoll_wait_for(gcoll_request *request, int timeout_ms);
+
+/* Has gcoll_callback_run call `function` once, after the request's present run has ended. The
+ * request stays active until a wait or test, and may have been freed by the time of the call. */
+int gcoll_request_notify(gcoll_request *request, void (*function)(void *argument), void *argument);
+
+/* For a thread of the binding's own. Advances requests that have callbacks, or sleeps while there
+ * are none, until a callback is due. Calls that one, which may use gcoll, and returns. */
+int gcoll_callback_run(void);
+
+/* Says that the caller's own timeout, of `timeout_ms`, has passed. Unless the request ends within a
+ * moment, its communicator then fails with GCOLL_ERR_TIMEOUT and the names of the absent ranks. */
+int gcoll_request_time_out(gcoll_request *request, int timeout_ms);
+
+/* Returns 1 if the started request is on its stream, so that what is queued there sees its result
+ * with no wait. That holds for collectives on NCCL. Otherwise returns 0. */
+int gcoll_request_is_queued(const gcoll_request *request);
+
+/* Prepares a request that ends once a message with this tag has come and no receive has matched it.
+ * It sets `source` to the sender's rank, and leaves the message for gcoll_recv. It fails if a
+ * member is killed, or all others have ended. */
+int gcoll_probe(gcoll_comm *comm, int tag, int *source, gcoll_request **request);
+
 /* Under --gcoll-workers, binds all threads to the CPUs of the worker that LOCAL_RANK names, as the
  * first gcoll_comm_get would. It does not make the process a rank. `variables` gets the worker's
  * own, as "NAME=VALUE;..."; without workers, that is empty. */

@@ -1,6 +1,6 @@
-/* The public calls on communicators: making one from another, and querying, aborting and freeing
- * one. gcoll_comm_split() gathers every rank's color and key, and gcoll_comm_create() needs no
- * communication. In both, each member derives the new ID from the parent's. */
+/* The public calls on communicators: making one from another, and querying, naming, aborting and
+ * freeing one. gcoll_comm_split() gathers every rank's color and key, and gcoll_comm_create() needs
+ * no communication. In both, each member derives the new ID from the parent's. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,7 +9,9 @@
 #include "core/fault/shrink.h"
 #include "core/progress.h"
 #include "core/rank.h"
+#include "core/status_page.h"
 #include "util/bits.h"
+#include "util/text.h"
 
 /* Keeps the two kinds of derived ID apart. */
 enum {
@@ -193,6 +195,24 @@ int gcoll_world_rank(const gcoll_comm *comm, int rank)
         return fail(GCOLL_ERR_ARGUMENT, "gcoll_world_rank: '%s' has no rank %d; use 0 to %d",
                     comm->name, rank, comm->size - 1);
     return comm_world_rank(comm, rank);
+}
+
+int gcoll_comm_set_name(gcoll_comm *comm, const char *name)
+{
+    if (!comm || !name)
+        return fail_for_null("gcoll_comm_set_name", comm ? "the name" : "the communicator");
+    if (!name[0])
+        return fail(GCOLL_ERR_ARGUMENT, "gcoll_comm_set_name: the name is empty; give some text");
+    context_lock(comm->context);
+    int result = rank_check(comm->context);
+
+    if (result == GCOLL_OK) {
+        text_copy(comm->name, sizeof(comm->name), name);
+        text_make_plain(comm->name, sizeof(comm->name));
+        status_page_rename(comm);
+    }
+    context_unlock(comm->context);
+    return result;
 }
 
 int gcoll_comm_abort(gcoll_comm *comm)

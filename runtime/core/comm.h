@@ -32,6 +32,7 @@ struct gcoll_comm {
     struct history history;
     struct id_map creations; /* of gcoll_comm_create() */
     unsigned audited_deaths; /* so many are known not to concern this communicator */
+    int last_source;         /* the world rank that a probe last found */
     uint32_t shrinks;        /* that have succeeded */
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];

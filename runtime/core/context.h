@@ -51,9 +51,10 @@ struct p2p {
     struct peer *peer_list; /* made on first use */
     size_t window_growth;   /* of all peers together */
     struct transfer *spare;
-    struct batch *ready; /* whose transfers have all ended */
-    uint64_t rounds;     /* that have been posted, and pair tokens */
-    int remote;          /* transfers with other nodes that have not ended */
+    struct batch *ready;               /* whose transfers have all ended */
+    uint64_t rounds;                   /* that have been posted, and pair tokens */
+    int remote;                        /* transfers with other nodes that have not ended */
+    LIST_HEAD(, gcoll_request) probes; /* that wait */
     struct peer *buckets[PEER_BUCKETS];
 };
 
@@ -88,6 +89,13 @@ struct progress {
     int64_t costly_yields;
 };
 
+/* callback.h */
+struct callbacks {
+    int pending; /* of requests that still run */
+    STAILQ_HEAD(, callback) due;
+    pthread_cond_t wanted; /* one is due, or no other thread advances the pending ones */
+};
+
 struct context {
     pthread_mutex_t lock;
     _Atomic bool held;      /* a hint */
@@ -111,6 +119,7 @@ struct context {
     const struct gcoll_request *shown; /* as waiting, on the status page */
     struct p2p p2p;
     struct progress progress;
+    struct callbacks callbacks;
     struct transport_host host;
     struct agent_client agent;
     struct log log;

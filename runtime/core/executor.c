@@ -4,7 +4,9 @@
 
 #include <string.h>
 
+#include "core/callback.h"
 #include "core/fault/mismatch.h"
+#include "core/p2p/probe.h"
 #include "core/pair.h"
 #include "core/store.h"
 
@@ -131,6 +133,9 @@ static void request_end(struct gcoll_request *request)
     request->result = request->comm->error;
     LIST_REMOVE(request, others);
     status_page_end(request);
+    request->missed_ms = 0;
+    if (request->callback)
+        callback_fall_due(request);
     context_wake(request->context);
 }
 
@@ -207,8 +212,10 @@ void executors_start(struct gcoll_request *request)
     if (request->pair.applies) {
         request->pair.stage = PAIR_BEGINNING;
         pair_run(request);
-    } else {
+    } else if (!request->probe.source) {
         schedule_start(request);
+    } else if (probe_start(request, &request->executors[0].batch)) {
+        request_end(request);
     }
 }
 
@@ -218,6 +225,8 @@ void executors_run_ready(struct context *context)
         context->p2p.ready = batch->next_ready;
         if (batch->request->pair.stage)
             pair_run(batch->request);
+        else if (batch->request->probe.source)
+            request_end(batch->request);
         else
             executor_run((struct executor *)((char *)batch - offsetof(struct executor, batch)));
     }
@@ -230,5 +239,6 @@ void request_cancel(struct gcoll_request *request)
     LIST_FOREACH (batch, &request->batches, others)
         batch_cancel(batch);
     pair_withdraw(request);
+    probe_withdraw(request);
     request_end(request);
 }

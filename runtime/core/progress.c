@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "core/agent_client.h"
+#include "core/callback.h"
 #include "core/device.h"
 #include "core/executor.h"
 #include "core/fault/audit.h"
@@ -31,6 +32,15 @@ static void condition_wait(struct context *context, pthread_cond_t *condition)
     context->held = true;
 }
 
+static void condition_wait_until(struct context *context, pthread_cond_t *condition,
+                                 int64_t until_ms)
+{
+    context->held = false;
+    pthread_cond_timedwait(condition, &context->lock,
+                           &(struct timespec){ until_ms / 1000, until_ms % 1000 * 1000000 });
+    context->held = true;
+}
+
 void progress_hand_over(struct context *context)
 {
     struct progress *progress = &context->progress;
@@ -38,6 +48,8 @@ void progress_hand_over(struct context *context)
     context_wake(context);
     if (progress->thread_idle && progress->waiters == 0 && !LIST_EMPTY(&context->running))
         pthread_cond_signal(&progress->unattended);
+    if (context->callbacks.pending > 0 && progress->waiters == 0)
+        pthread_cond_signal(&context->callbacks.wanted);
 }
 
 bool progress_poll_watchers(struct context *context)
@@ -104,7 +116,8 @@ static int limit_min(int a, int b)
     return a < 0 || (b >= 0 && b < a) ? b : a;
 }
 
-static void sleep_once(struct context *context)
+/* `until_ms` is 0 for no limit. */
+static void sleep_once(struct context *context, int64_t until_ms)
 {
     struct progress *progress = &context->progress;
     struct transport *intranode = context->intranode;
@@ -113,7 +126,10 @@ static void sleep_once(struct context *context)
     if (progress->epoll_taken) {
         context_interrupt(context);
         progress->sleepers++;
-        condition_wait(context, &progress->changed);
+        if (until_ms)
+            condition_wait_until(context, &progress->changed, until_ms);
+        else
+            condition_wait(context, &progress->changed);
         progress->sleepers--;
         return;
     }
@@ -124,6 +140,8 @@ static void sleep_once(struct context *context)
     if (limit_ms == 0)
         return;
     limit_ms = limit_min(limit_min(limit_ms, audit_run(context)), device_is_busy(context) ? 1 : -1);
+    if (until_ms)
+        limit_ms = limit_min(limit_ms, (int)MAX(until_ms - clock_ms(), 0));
     int local_ms = progress_settle(context) ? 0 : intranode->ops->arm(intranode);
 
     if (local_ms == 0)
@@ -151,6 +169,7 @@ static void yield_once(struct context *context)
 struct patience {
     int polls;
     int64_t idle_since_ns;
+    int64_t until_ms; /* when the wait ends in any case, or 0 */
 };
 
 static void spin_once(struct transport *likely, struct patience *patience)
@@ -183,7 +202,7 @@ static void idle_step(struct context *context, struct transport *likely, struct 
     if (is_crowded && patience->polls < CROWDED_SPINS * likely->spin_polls) {
         spin_once(likely, patience);
     } else if (is_crowded || now_ns - patience->idle_since_ns >= YIELD_NS) {
-        sleep_once(context);
+        sleep_once(context, patience->until_ms);
     } else {
         context_unlock(context);
         sched_yield();
@@ -202,7 +221,7 @@ static void wait_step(struct context *context, struct patience *patience)
         context->p2p.remote && context->internode ? context->internode : context->intranode;
 
     if (moved) {
-        *patience = (struct patience){ 0 };
+        *patience = (struct patience){ .until_ms = patience->until_ms };
         if (atomic_load_explicit(&context->contenders, memory_order_relaxed))
             yield_once(context);
     } else if (!context->oversubscribed && patience->polls < likely->spin_polls) {
@@ -241,6 +260,42 @@ void progress_wait(struct gcoll_request *const *requests, int count)
         requests[i]->awaited = false;
     context->progress.waiters--;
     progress_hand_over(context);
+}
+
+void progress_wait_for(struct gcoll_request *request, int timeout_ms)
+{
+    struct context *context = request->context;
+    struct patience patience = { .until_ms = clock_ms() + timeout_ms };
+
+    context->progress.waiters++;
+    request->awaited = true;
+    while (request->running && clock_ms() < patience.until_ms)
+        wait_step(context, &patience);
+    request->awaited = false;
+    context->progress.waiters--;
+    progress_hand_over(context);
+}
+
+struct callback *progress_next_callback(struct context *context)
+{
+    struct callbacks *callbacks = &context->callbacks;
+    struct patience patience = { 0 };
+
+    while (STAILQ_EMPTY(&callbacks->due)) {
+        if (callbacks->pending > 0 && context->progress.waiters == 0) {
+            wait_step(context, &patience);
+            continue;
+        }
+        /* A waiter may rely on this thread to sleep in epoll. */
+        context_wake(context);
+        condition_wait(context, &callbacks->wanted);
+        patience = (struct patience){ 0 };
+    }
+    struct callback *due = STAILQ_FIRST(&callbacks->due);
+
+    STAILQ_REMOVE_HEAD(&callbacks->due, others);
+    context_wake(context);
+    return due;
 }
 
 void progress_wait_until(struct context *context, bool (*is_over)(void *argument), void *argument)

@@ -15,6 +15,12 @@ int progress_thread_start(struct context *context);
  * release the lock meanwhile. */
 void progress_wait(struct gcoll_request *const *requests, int count);
 
+/* Returns once the request has ended or the time is up. May release the lock meanwhile. */
+void progress_wait_for(struct gcoll_request *request, int timeout_ms);
+
+/* Waits until a callback is due, and gives it to the caller. May release the lock meanwhile. */
+struct callback *progress_next_callback(struct context *context);
+
 /* Returns once `is_over` says so, which is asked after every poll and every sleep. May release the
  * lock meanwhile. */
 void progress_wait_until(struct context *context, bool (*is_over)(void *argument), void *argument);

@@ -115,6 +115,7 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
 {
     const struct table_node *node = table_node_of(table, rank);
     struct epoll_event agent_input = { EPOLLIN, { .ptr = &context->agent.watcher } };
+    pthread_condattr_t monotonic;
 
     context->table = table;
     context->rank = rank;
@@ -142,7 +143,11 @@ int rank_open(struct context *context, const struct step_table *table, int rank,
     };
     context->agent.watcher.ready = agent_ready;
     agent_client_note(context);
-    pthread_cond_init(&context->progress.changed, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&context->progress.changed, &monotonic);
+    pthread_cond_init(&context->callbacks.wanted, NULL);
+    STAILQ_INIT(&context->callbacks.due);
     pthread_cond_init(&context->progress.unattended, NULL);
     if (context->host.epoll_fd < 0 ||
         epoll_ctl(context->host.epoll_fd, EPOLL_CTL_ADD, context->agent.fd, &agent_input) < 0)

@@ -28,11 +28,19 @@ struct gcoll_request {
     int running;          /* executors that have not ended */
     int result;           /* of the last run */
     size_t next_segment;
-    int64_t waiting_since_ms; /* 0 until a waiter first finds nothing to do */
-    int64_t query_ms;         /* when next to query the peers that it waits for */
-    int64_t waited_ms;        /* what counts towards the deadline */
-    int64_t counted_ms;       /* up to when that has been added up */
-    int64_t stragglers_ms;    /* when the deadline passed and the agents were asked, or 0 */
+    int64_t waiting_since_ms;  /* 0 until a waiter first finds nothing to do */
+    int64_t query_ms;          /* when next to query the peers that it waits for */
+    int64_t waited_ms;         /* what counts towards the deadline */
+    int64_t counted_ms;        /* up to when that has been added up */
+    int64_t stragglers_ms;     /* when the deadline passed and the agents were asked, or 0 */
+    int missed_ms;             /* the caller's own timeout, once that has passed */
+    struct callback *callback; /* for the end of this run, or NULL */
+    struct {
+        int *source; /* NULL unless this is a probe: see p2p/probe.h */
+        bool waits;
+        int watched; /* the members before this one have ended */
+        LIST_ENTRY(gcoll_request) others;
+    } probe;
     LIST_ENTRY(gcoll_request) others, other_prepared;
     LIST_HEAD(, batch) batches; /* of its executors, or its host messages */
     char *scratch;

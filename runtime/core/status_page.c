@@ -15,6 +15,15 @@ struct activity_mark *status_page_take_mark(struct gcoll_comm *comm)
     return comm->mark = mark;
 }
 
+void status_page_rename(const struct gcoll_comm *comm)
+{
+    struct activity_mark *marks[] = { comm->mark, &comm->context->state->activity.wait.call };
+
+    for (int i = 0; i < 2; i++)
+        if (marks[i] && marks[i]->comm == comm->entry.id)
+            text_copy(marks[i]->name, sizeof(marks[i]->name), comm->name);
+}
+
 void status_page_wait(const struct gcoll_request *request, int awaited, bool with_members)
 {
     const struct gcoll_comm *comm = request->comm;

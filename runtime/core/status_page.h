@@ -9,6 +9,8 @@
 /* Gives the communicator a mark, the page's record of its counters, by reusing the oldest. */
 struct activity_mark *status_page_take_mark(struct gcoll_comm *comm);
 
+void status_page_rename(const struct gcoll_comm *comm);
+
 static inline void status_page_start(struct gcoll_request *request)
 {
     struct gcoll_comm *comm = request->comm;

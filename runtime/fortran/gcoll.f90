@@ -13,7 +13,7 @@ module gcoll
     public :: c_size_t
     public :: gcoll_last_error, gcoll_comm_get, gcoll_rank, gcoll_size, gcoll_world_rank
     public :: gcoll_comm_split, gcoll_comm_create, gcoll_comm_abort, gcoll_comm_free
-    public :: gcoll_comm_shrink, gcoll_alloc, gcoll_free
+    public :: gcoll_comm_shrink, gcoll_comm_set_name, gcoll_alloc, gcoll_free
     public :: gcoll_barrier, gcoll_broadcast, gcoll_reduce, gcoll_allreduce, gcoll_reduce_scatter
     public :: gcoll_allgather, gcoll_alltoall, gcoll_gather, gcoll_scatter
     public :: gcoll_allgatherv, gcoll_alltoallv, gcoll_send, gcoll_recv
@@ -113,6 +113,11 @@ module gcoll
             import
             character(kind=c_char), intent(in) :: name(*)
             type(c_ptr) :: comm
+        end function
+        integer(c_int) function c_comm_set_name(comm, name) bind(c, name='gcoll_comm_set_name')
+            import
+            type(c_ptr), value :: comm
+            character(kind=c_char), intent(in) :: name(*)
         end function
         integer(c_int) function c_world_rank(comm, rank) bind(c, name='gcoll_world_rank')
             import
@@ -267,6 +272,13 @@ contains
         type(gcoll_comm), intent(out) :: survivors
 
         status = noted(c_comm_shrink(comm%handle, survivors%handle))
+    end function
+
+    integer function gcoll_comm_set_name(comm, name) result(status)
+        type(gcoll_comm), intent(in) :: comm
+        character(len=*), intent(in) :: name
+
+        status = noted(c_comm_set_name(comm%handle, trim(name)//c_null_char))
     end function
 
     integer function gcoll_comm_abort(comm) result(status)

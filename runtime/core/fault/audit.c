@@ -120,6 +120,28 @@ static void members_audit(struct audit *audit, struct gcoll_comm *comm)
         rank_blame(audit, comm, victim);
 }
 
+/* A probe can end for as long as one other member lives, so it watches one at a time. */
+static void senders_audit(struct audit *audit, struct gcoll_request *request)
+{
+    struct gcoll_comm *comm = request->comm;
+    int *watched = &request->probe.watched;
+
+    members_audit(audit, comm);
+    for (; *watched < comm->size; ++*watched) {
+        if (*watched == comm->rank)
+            continue;
+        struct peer *peer = peer_get(audit->context, comm_world_rank(comm, *watched));
+
+        if (!peer || !peer_is_lost(audit, request, peer))
+            return;
+    }
+    if (comm->size > 1)
+        failure_raise(comm, GCOLL_ERR_PEER,
+                      "%s waits for a message from any rank, but all others have ended; make one "
+                      "of them send it",
+                      own_name(audit->context));
+}
+
 /* Ranks that disagree may all wait, and none send, so each queries the peers that it waits for. The
  * pauses double, so a rank that is merely late gets few queries. */
 static void peers_query(struct audit *audit, struct gcoll_request *request)
@@ -153,8 +175,9 @@ static int request_audit(struct audit *audit, struct gcoll_request *request)
     }
     int awaited = peers_audit(audit, request);
 
-    if (!paired)
-        audit_again_within(audit, deadline_check(request, awaited, audit->now_ms));
+    if (request->probe.waits)
+        senders_audit(audit, request);
+    audit_again_within(audit, deadline_check(request, awaited, audit->now_ms));
     return awaited;
 }
 

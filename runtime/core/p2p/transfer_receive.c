@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/fault/mismatch.h"
+#include "core/p2p/probe.h"
 #include "core/p2p/transfer_parts.h"
 
 /* Credit is counted by the fragment, so that none is lost with a message that is cut short. */
@@ -135,6 +136,8 @@ static struct transfer *message_begin(struct peer *peer, const struct frame *fra
             return NULL;
         transfer->receiving = true;
         match_queue_add(&peer->unexpected, transfer);
+        if (!LIST_EMPTY(&peer->context->p2p.probes))
+            probes_notify(peer, &frame->envelope);
     }
     transfer->state = TRANSFER_RTS_RECEIVED;
     transfer->message.frame.id = frame->id;

@@ -1,10 +1,11 @@
-"""Threads that wait inside libgcoll, so that the program's own need not.
+"""Threads for jobs that may block, so that the program's own need not.
 
-There is one for each wait that is under way, since one that never ends must not hold up another.
+There is one for each job that is under way, since one that never ends must not hold up another.
 They are daemons for the same reason, which rules out concurrent.futures. A few stay for later use.
 """
 
 import atexit
+import functools
 import os
 import queue
 import threading
@@ -19,7 +20,7 @@ _EXIT_SECONDS = 5
 _IDLE_THREADS = 4
 
 _idle: list[queue.SimpleQueue[_Job]] = []
-_concluding: set[queue.SimpleQueue[_Job]] = set()
+_concluding: set[int] = set()
 
 
 def run(wait: Callable[[], T], then: Callable[[T], object]) -> None:
@@ -32,16 +33,20 @@ def run(wait: Callable[[], T], then: Callable[[T], object]) -> None:
     inbox.put((wait, then))
 
 
+def conclude(action: Callable[[], object]) -> None:
+    """For a daemon thread: Python's exit waits a while for `action`."""
+    _concluding.add(threading.get_ident())
+    try:
+        action()
+    finally:
+        _concluding.discard(threading.get_ident())
+
+
 def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
     while True:
         wait, then = inbox.get()
-        outcome = wait()
-        _concluding.add(inbox)
-        try:
-            then(outcome)
-        finally:
-            del wait, then, outcome
-            _concluding.discard(inbox)
+        conclude(functools.partial(then, wait()))
+        del wait, then
         if len(_idle) >= _IDLE_THREADS:
             return
         _idle.append(inbox)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from . import _background
 from ._arrays import Memory
 from ._errors import ArgumentError, Error, StateError
-from ._library import check, integer, library, set_stream
+from ._library import check, function, integer, last_error, library, set_stream
 from ._operations import Operations
 from ._request import Request
 
@@ -78,6 +78,13 @@ class Communicator(Operations[None]):
             raise error
         return Communicator(made, f"{self.name}/{library().gcoll_size(made)} survivors", False)
 
+    def set_name(self, name: str) -> None:
+        """Local. This rank's errors and `gcoll status` show the name from now on."""
+        if not isinstance(name, str) or "\0" in name:
+            raise ArgumentError(f"{name!r} is no name; give text without NUL")
+        check(library().gcoll_comm_set_name(self._live_handle(), name.encode("ascii", "replace")))
+        self.name = name
+
     def abort(self) -> None:
         """Fail the communicator on all its ranks. Any thread may call this."""
         check(library().gcoll_comm_abort(self._live_handle()))
@@ -99,8 +106,9 @@ class Communicator(Operations[None]):
         if stream is not None:
             # Only so does libgcoll take managed memory, and arrays with no address, for a GPU's.
             set_stream(handle, stream)
-        check(getattr(library(), f"gcoll_{name}")(handle, *arguments, ctypes.byref(prepared)))
-        return Request(prepared.value, handle, f"{name} on '{self.name}'", arrays, stream)
+        if (code := function(name)(handle, *arguments, ctypes.byref(prepared))) < 0:
+            raise last_error(code)
+        return Request(prepared.value, handle, (name, self.name), arrays, stream)
 
     def _submit(self, name: str, arrays: Sequence[Memory], *arguments: object) -> None:
         request = self._request(name, arrays, arguments)

@@ -5,6 +5,7 @@ import functools
 import operator
 import os
 import threading
+from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import SupportsIndex
 
@@ -21,6 +22,7 @@ _SIGNATURES = {
     "world_rank": "pi",
     "comm_create": "ppip",
     "comm_shrink": "pp",
+    "comm_set_name": "ps",
     "comm_abort": "p",
     "comm_free": "p",
     "comm_set_stream": "pp",
@@ -41,8 +43,12 @@ _SIGNATURES = {
     "recv": "ppziiip",
     "start": "p",
     "start_all": "pi",
-    "test": "pp",
-    "wait": "p",
+    "wait_for": "pi",
+    "request_notify": "ppp",
+    "callback_run": "",
+    "request_time_out": "pi",
+    "request_is_queued": "p",
+    "probe": "pipp",
     "request_free": "p",
     "worker_bind": "p",
     "store_open": "p",
@@ -90,6 +96,12 @@ def library() -> ctypes.CDLL:
     except AttributeError as error:
         raise LibraryError(f"{error}; set GCOLL_LIBRARY to the path of {_SONAME}") from None
     return loaded
+
+
+@functools.cache
+def function(name: str) -> Callable[..., int]:
+    found: Callable[..., int] = getattr(library(), f"gcoll_{name}")
+    return found
 
 
 def last_error(code: int) -> Error:

@@ -1,22 +1,18 @@
 """Prepared requests, and waiting for them in a way that signals and timeouts can end.
 
-Python runs signal handlers only between calls into C, and gcoll_wait cannot be interrupted. So a
-waiter polls for a moment, and then leaves gcoll_wait to another thread and sleeps on an event.
+Python runs signal handlers only between calls into C, so a wait is a series of short ones.
 """
 
 import ctypes
-import os
-import threading
-import time
+import math
 from collections.abc import Callable, Iterable
 
-from . import _background
-from ._errors import DeadlineError, Error, StateError
+from . import _callbacks
+from ._errors import DeadlineError, StateError
 from ._library import check, last_error, library, set_stream, stream_lock
-from ._timer import Timer
+from ._timer import NAP_SECONDS, Timer
 
-# As long as libgcoll itself waits before it sleeps.
-POLL_SECONDS = 0.001
+_LONGEST_MS = (1 << 31) - 1
 
 # libgcoll uses their arrays whether or not the program still holds them, even while Python exits.
 _running: set["Request"] = set()
@@ -34,27 +30,30 @@ class Request:
         "_active",
         "_arrays",
         "_comm",
-        "_ended",
-        "_failure",
         "_handle",
         "_library",
-        "_name",
+        "_names",
         "_stream",
     )
 
     def __init__(
-        self, handle: int | None, comm: int, name: str, arrays: object, stream: int | None
+        self, handle: int | None, comm: int, names: tuple[str, str], arrays: object, stream: int | None
     ) -> None:
-        self._handle, self._comm, self._name = handle, comm, name
+        """`names` are the operation's and the communicator's."""
+        self._handle, self._comm, self._names = handle, comm, names
         self._arrays, self._stream = arrays, stream
         self._library = library()
         self._active = False
-        self._failure: Error | None = None
-        # Set while another thread is the one that waits in libgcoll.
-        self._ended: threading.Event | None = None
 
     def __del__(self) -> None:
+        # It was detached, and has ended.
+        if self._active:
+            self._library.gcoll_wait_for(self._handle, 0)
         self._library.gcoll_request_free(self._handle)
+
+    @property
+    def _name(self) -> str:
+        return "{} on '{}'".format(*self._names)
 
     def __repr__(self) -> str:
         return f"<gcoll.Request for {self._name}{', active' if self._active else ''}>"
@@ -72,35 +71,30 @@ class Request:
 
     def test(self) -> bool:
         """Advance all requests without waiting, and say whether this one has ended."""
-        if self._poll() or (self._ended and not self._ended.is_set()):
-            return False
-        self._active = False
-        if self._failure:
-            raise type(self._failure)(*self._failure.args)
-        return True
+        return self._wait_for(0)
 
     def wait(self, timeout: float | None = None) -> None:
         """After a DeadlineError or a KeyboardInterrupt, the request is still active."""
-        if not self.test():
+        if timeout is None:
+            while not self._wait_for(NAP_SECONDS):
+                pass
+        else:
             self._wait(Timer(timeout))
-
-    def _overdue(self, seconds: float) -> DeadlineError:
-        return DeadlineError(
-            f"{self._name} did not end within {seconds:.3g} s; make every rank reach this call, "
-            "or allow more time"
-        )
 
     def detach(self) -> None:
         """Let this start go on to its end while the program does other things."""
-        if self._poll():
-            self._watch()
+        if self in _running:
+            # Until its end, the callback holds the request.
+            self._notify(lambda: self)
+            _running.discard(self)
 
     def abort(self) -> None:
         """End an active request now, by failing its communicator on all ranks."""
-        if self in _running:
+        if self._active and not self._library.gcoll_wait_for(self._handle, 0):
             check(self._library.gcoll_comm_abort(self._comm))
-            self._watch().wait()
-        self._active = False
+            while not self._library.gcoll_wait_for(self._handle, _LONGEST_MS):
+                pass
+        self._mark(False)
 
     def free(self) -> None:
         """Let go of the arrays and of libgcoll's scratch memory."""
@@ -116,17 +110,41 @@ class Request:
             self._mark(False)
             raise last_error(code)
 
+    def _wait_for(self, seconds: float) -> bool:
+        """Whether it has ended. Several threads may ask, and each gets its failure."""
+        if self._handle is None:
+            return True
+        outcome = self._library.gcoll_wait_for(self._handle, math.ceil(seconds * 1000))
+        if not outcome:
+            return False
+        self._active = False
+        _running.discard(self)
+        if outcome < 0:
+            raise last_error(outcome)
+        return True
+
     def _wait(self, timer: Timer) -> None:
-        began = time.monotonic()
-        while not self._ended and time.monotonic() - began < POLL_SECONDS:
-            if self.test():
-                return
-            os.sched_yield()
-        ended = self._watch()
-        while not ended.wait(timer.nap()):
+        while not self._wait_for(timer.nap()):
             if not timer.left():
                 raise self._overdue(timer.seconds)
-        self.test()
+
+    def _overdue(self, seconds: float) -> DeadlineError:
+        return DeadlineError(
+            f"{self._name} did not end within {seconds:.3g} s; make every rank reach this call, "
+            "or allow more time. `gcoll status` names the ranks that are missing"
+        )
+
+    def _time_out(self, seconds: float) -> None:
+        """Soon fails the communicator with the absent ranks' names, unless the request ends."""
+        milliseconds = min(max(round(seconds * 1000), 1), _LONGEST_MS)
+        check(self._library.gcoll_request_time_out(self._handle, milliseconds))
+
+    def _notify(self, callback: Callable[[], object]) -> None:
+        assert self._handle
+        _callbacks.notify(self._handle, callback)
+
+    def _is_queued(self) -> bool:
+        return bool(check(self._library.gcoll_request_is_queued(self._handle)))
 
     def _before_start(self) -> None:
         if self._active:
@@ -138,52 +156,11 @@ class Request:
 
     def _mark(self, active: bool) -> None:
         """It comes before the start, because a signal's exception can follow that at once."""
-        self._active, self._ended, self._failure = active, None, None
+        self._active = active
         if active:
             _running.add(self)
         else:
             _running.discard(self)
-
-    def _poll(self) -> bool:
-        """Whether it is still running, with no thread that waits for it."""
-        if self._ended or self not in _running:
-            return False
-        done = ctypes.c_int()
-        code = self._library.gcoll_test(self._handle, ctypes.byref(done))
-        if done.value or code < 0:
-            self._note_end(code)
-            return False
-        return True
-
-    def _note_end(self, code: int) -> None:
-        if code < 0:
-            self._failure = last_error(code)
-        _running.discard(self)
-
-    def _watch(self) -> threading.Event:
-        return self._ended or _hand_over([self], lambda: None)
-
-
-def _hand_over(requests: list[Request], then: Callable[[], None]) -> threading.Event:
-    def wait() -> None:
-        for request in requests:
-            request._note_end(request._library.gcoll_wait(request._handle))
-
-    def conclude(_: None) -> None:
-        ended.set()
-        then()
-
-    ended = threading.Event()
-    _background.run(wait, conclude)
-    for request in requests:
-        request._ended = ended
-    return ended
-
-
-def watch_all(requests: Iterable[Request], then: Callable[[], None]) -> None:
-    """Leave those that run unwatched, if any, to one thread, which calls `then` after the last."""
-    if unwatched := [each for each in requests if each in _running and not each._ended]:
-        _hand_over(unwatched, then)
 
 
 def start_all(requests: Iterable[Request]) -> None:
@@ -204,5 +181,4 @@ def wait_all(requests: Iterable[Request], timeout: float | None = None) -> None:
     """Wait for each in turn, while all advance. An error leaves the later ones active."""
     timer = Timer(timeout)
     for request in requests:
-        if not request.test():
-            request._wait(timer)
+        request._wait(timer)

@@ -4,7 +4,7 @@ import math
 import time
 
 # A signal does not wake a sleeper if it comes just before the sleep, or to another thread.
-_NAP_SECONDS = 0.1
+NAP_SECONDS = 0.1
 _STOPPED_SECONDS = 1.0
 
 
@@ -25,4 +25,4 @@ class Timer:
 
     def nap(self) -> float:
         """How long to sleep before the next look; 0 once the time is up."""
-        return min(self.left(), _NAP_SECONDS)
+        return min(self.left(), NAP_SECONDS)

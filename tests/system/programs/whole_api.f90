@@ -55,7 +55,10 @@ contains
         if (me /= 0 .and. me /= 2) return
         call ok(gcoll_comm_create(world, [2, 0], pair))
         call expect(gcoll_rank(pair) == 1 - me/2, 'create')
+        call refused(gcoll_comm_set_name(pair, '  '), GCOLL_ERR_ARGUMENT, 'the name is empty')
+        call ok(gcoll_comm_set_name(pair, '%s'//achar(27)//' ends  '))
         if (me == 0) call ok(gcoll_comm_abort(pair))
+        call refused(gcoll_barrier(pair), GCOLL_ERR_ABORTED, "on '%s? ends' failed")
         call refused(gcoll_barrier(pair), GCOLL_ERR_ABORTED, 'abort')
         call ok(gcoll_comm_shrink(pair, left))
         call expect(gcoll_world_rank(left, 0) == 2, 'shrink')

@@ -8,7 +8,7 @@ from torch._C import _distributed_c10d as c10d
 
 from .._communicator import Communicator
 from ._collectives import Collectives
-from ._group import Group, communicator_for
+from ._group import Group, communicator_for, creation_argument
 
 
 class Backend(Collectives, c10d.Backend):
@@ -38,5 +38,6 @@ def create(options: Any) -> Group | Backend:
     # As in "cpu:gcoll,cuda:nccl". A group of our own would replace the one that has the other.
     shared = options.process_group
     if shared._device_types or shared._get_backend_name() != "custom":
+        backend.describe(creation_argument("group_desc") or "", options.group_id)
         return backend
     return Group(options.store, backend)

@@ -1,6 +1,5 @@
 """Groups before PyTorch 2.14, where Python can write only a whole group, with no backend in it."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch._C._distributed_c10d import Store
 
 from .._errors import ArgumentError
 from ._collectives import Collectives
-from ._group import Group, communicator_for, direct, has_options
+from ._group import Group, communicator_for, creation_argument, direct, has_options
 
 
 def _full_form_only(name: str) -> Callable[..., Any]:
@@ -71,11 +70,8 @@ class OlderGroup(Group):
 
 
 def _backends_asked_for() -> set[str]:
-    """PyTorch does not pass them on, and would let our group silently replace the others."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "_new_process_group_helper":
-        frame = frame.f_back
-    config = frame.f_locals["backend_config"] if frame else None
+    """PyTorch would let our group silently replace the others."""
+    config = creation_argument("backend_config")
     return set(config.get_device_backend_map().values()) if config else set()
 
 

@@ -8,16 +8,19 @@ some have a label, get a mismatch. Calls on uint32 have a label too, so that non
 
 import array
 import contextlib
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 
 import torch
 
-from .._arrays import Memory
+from .._arrays import Array, Memory, memory_of
 from .._communicator import Communicator
 from .._errors import ArgumentError, StateError
+from .._library import integer
 from .._operations import Op, Operations
 from .._request import Request
 from ._staging import NATIVE, Staging
+from ._streams import Streams
 
 _UNLABELLED = NATIVE - {torch.uint32}
 # The usual ones come first, so that they have one number in every release of PyTorch.
@@ -34,22 +37,41 @@ _PARTS_LABEL = 100
 class Call(Staging, Operations[None]):
     """Stage the tensors of each part of the call, and then name that part's operation."""
 
-    def __init__(self, communicator: Communicator, op: Op | None = None, parts: int = 1) -> None:
+    # What the labels stand for, to explain a mismatch.
+    labelled = ""
+    # Prepares further requests, once the present ones have ended.
+    sequel: Callable[[], None] | None = None
+    # Of a receive from any rank, once it is known.
+    source: ctypes.c_int | None = None
+    _submitted = 0
+
+    def __init__(
+        self, communicator: Communicator, streams: Streams, op: Op | None = None, parts: int = 1
+    ) -> None:
         """`op` is the program's, where it reduces."""
-        Staging.__init__(self, op is not None)
+        Staging.__init__(self, streams, op is not None)
         self.rank, self.size = communicator.rank, communicator.size
         self.requests: list[Request] = []
-        # What the labels stand for, to explain a mismatch.
-        self.labelled = ""
         self._communicator, self._op, self._parts = communicator, op, parts
-        self._submitted = 0
         if parts == 0:
             self._label_parts()
 
+    def recv_from_any(self, array: Array, tag: int) -> None:
+        # A bad array is refused now, when that costs the group nothing.
+        memory_of(array, "array", True)
+        source = self.source = ctypes.c_int()
+        arguments = integer(tag, "`tag`"), ctypes.byref(source)
+        holder = Memory(0, 0, 0, None, source)
+        self.requests.append(self._communicator._request("probe", [holder], arguments))
+        self.sequel = lambda: self.recv(array, source.value, tag=tag)
+
+    def is_queued(self) -> bool:
+        """Of a started call on a GPU. Its labels, which are on the host, do not count."""
+        on_gpu = [request for request in self.requests if request._stream is not None]
+        return bool(on_gpu) and all(request._is_queued() for request in on_gpu)
+
     def abort(self) -> None:
-        # A communicator that was freed has nothing left to end.
-        with contextlib.suppress(StateError):
-            self._communicator.abort()
+        abort(self._communicator)
 
     def _submit(self, name: str, arrays: Sequence[Memory], *arguments: object) -> None:
         # The usual call has one tensor.
@@ -59,6 +81,8 @@ class Call(Staging, Operations[None]):
             self._label_parts()
         if dtype is not None and dtype not in _UNLABELLED:
             self._label_type(name, dtype, arguments)
+        if self.turn and arrays and arrays[0].stream is not None:
+            arrays[0].stream = self.turn.stream.cuda_stream
         self.requests.append(self._communicator._request(name, arrays, arguments))
 
     def _part_type(self) -> torch.dtype | None:
@@ -83,6 +107,12 @@ class Call(Staging, Operations[None]):
             self.requests.append(getattr(prepare, name)(label, peer, tag=tag))
         else:
             self.requests.append(prepare.allreduce(label, op=self._op or "bor"))
+
+
+def abort(communicator: Communicator) -> None:
+    # A communicator that was freed has nothing left to end.
+    with contextlib.suppress(StateError):
+        communicator.abort()
 
 
 def _label(number: int) -> "array.array[int]":

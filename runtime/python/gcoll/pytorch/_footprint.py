@@ -38,9 +38,9 @@ def conflict(first: list[Span], second: list[Span]) -> bool:
 
 
 def _bounds(tensor: Tensor) -> tuple[int, int]:
-    low = tensor.data_ptr()
+    low = 0 if tensor.is_sparse else tensor.data_ptr()
     if not low:
-        # A subclass that wraps other tensors, as DTensor does.
+        # A sparse tensor, or a subclass that wraps other tensors, as DTensor does.
         return 0, _EVERYWHERE
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     return low, low + (last + 1) * tensor.element_size()

@@ -1,5 +1,6 @@
 """Making process groups. None of it communicates."""
 
+import inspect
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -62,6 +63,21 @@ class Group(dist.ProcessGroup):
     def shutdown(self) -> None:
         self.backend.shutdown()
 
+    def _set_group_desc(self, description: str) -> None:
+        super()._set_group_desc(description)
+        self.backend.describe(description, self.group_name)
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self.backend._get_sequence_number_for_group()
+
+    def start_coalescing(self, device: torch.device) -> None:
+        self.backend.start_coalescing()
+
+    def end_coalescing(self, device: torch.device) -> dist.Work:
+        return self.backend.end_coalescing()
+
+    _start_coalescing, _end_coalescing = start_coalescing, end_coalescing
+
     barrier = direct("barrier")
     broadcast = direct("broadcast")
     allreduce = direct("allreduce")
@@ -107,6 +123,14 @@ class Group(dist.ProcessGroup):
         group._set_group_name(name)
         group._set_group_desc(group_desc or f"{self.group_desc}:split")
         return group
+
+
+def creation_argument(name: str) -> Any:
+    """A variable of the function that is making the group, which PyTorch does not pass on."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    return frame.f_locals.get(name) if frame else None
 
 
 def communicator_for(options: Any) -> Communicator:

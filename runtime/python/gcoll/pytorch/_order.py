@@ -3,286 +3,260 @@
 Collectives start in order and end in order. One starts at once, unless an earlier operation uses
 its memory and either of them writes there. A send or receive waits in that way for collectives
 alone, and otherwise only starts after those with its peer and tag. More order than that would
-deadlock a rank that issues a collective and a send, against one that receives first.
+deadlock a rank that issues a collective and a send, against one that receives first. A receive
+from any rank also keeps its place among all receives with its tag.
 
-An operation ends, with its staged outputs copied, on whichever thread sees it done. One thread
-waits in libgcoll for the oldest collective and one for the oldest message, which advances them
-all. libgcoll has no wait for any of several requests, so a third looks at the other messages now
-and then. The number of threads thus does not grow with the operations.
+An operation ends, with its staged outputs copied, on whichever thread sees it done: one that waits
+for it, or the one that runs libgcoll's callbacks. The callbacks of futures are the program's and
+may block, so they have threads of their own. No thread belongs to an operation.
 """
 
 import collections
-import os
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 
 from .. import _background
-from .._errors import AbortedError, Error, MismatchError
-from .._request import POLL_SECONDS, watch_all
+from .._errors import Error
+from .._request import Request
 from .._timer import Timer
-from ._call import Call
-from ._footprint import Span, conflict, may_conflict, spans_of
+from ._footprint import conflict, may_conflict
+from ._operation import Operation, Route
 
-_SWEEP_SECONDS = 0.01
-_SWEEP_SECONDS_PER_MESSAGE = 0.00005
-_SWEEP_SECONDS_AT_MOST = 0.5
-
-
-class Operation:
-    """`route` is None for a collective, and equal for messages that match in order."""
-
-    __slots__ = ("_spans", "after", "call", "ended", "failure", "route", "started")
-
-    def __init__(self, call: Call, route: Hashable = None) -> None:
-        self.call, self.route = call, route
-        self.after: list[Operation] = []
-        self.started = self.ended = False
-        self.failure: Exception | None = None
-        self._spans: list[Span] | None = None
-
-    @property
-    def spans(self) -> list[Span]:
-        if self._spans is None:
-            self._spans = spans_of(self.call.tensors)
-        return self._spans
-
-    def start(self) -> None:
-        try:
-            self.call.copy_in()
-            for request in self.call.requests:
-                request.start()
-        except Exception as error:
-            self.abort(error)
-        except BaseException:
-            self.abort(AbortedError("an operation was interrupted as it started; its group failed"))
-            raise
-        finally:
-            self.started = True
-
-    def is_done(self) -> bool:
-        done = self.started
-        for request in self.call.requests if done else ():
-            try:
-                done &= request.test()
-            except Error as error:
-                self._fail(error)
-        return done
-
-    def end(self) -> None:
-        if not self.failure:
-            try:
-                self.call.copy_out()
-            except Exception as error:
-                self.abort(error)
-        self.ended = True
-        self.call.tensors, self._spans = [], None
-
-    def abort(self, cause: Exception | None = None) -> None:
-        """Fail the group on all ranks, which ends every operation of it."""
-        if cause:
-            self._fail(cause)
-        self.call.abort()
-
-    def overdue(self, seconds: float) -> Error:
-        return self.call.requests[-1]._overdue(seconds)
-
-    def _fail(self, error: Exception) -> None:
-        if isinstance(error, MismatchError) and self.call.labelled:
-            error = MismatchError(
-                f"{error}. This rank's call has {self.call.labelled}, which PyTorch's backend "
-                "announces by an operation on uint32"
-            )
-        self.failure = self.failure or error
+# A lone collective that ends within this time is never entered in the lists.
+_MOMENT_SECONDS = 0.005
+_TICK_SECONDS = 0.05
+# One callback may wait for another's future, as PowerSGD's does.
+_CALLERS = 2
 
 
 class Order:
     def __init__(self) -> None:
-        # It guards what follows, and the operations' requests. A signal handler may take it again.
-        self._changed = threading.Condition()
+        # It guards what follows, and the operations. A signal handler may take it again.
+        self._lock = threading.RLock()
         # Those that have not ended, oldest first.
         self._collectives: collections.deque[Operation] = collections.deque()
         self._messages: dict[Operation, None] = {}
         # Those that have not started, by route.
-        self._held: dict[Hashable, collections.deque[Operation]] = {}
-        self._futures: dict[Operation, tuple[Timer, list[Callable[[], None]]]] = {}
-        # The callbacks of those that have ended. They run without the lock, and may block.
+        self._held: dict[Route | None, collections.deque[Operation]] = {}
+        # The latest receive from any rank, by tag.
+        self._open: dict[int, Operation] = {}
+        # Of those whose end is awaited by a future or a stream, and not by a thread.
+        self._timers: dict[Operation, Timer] = {}
+        self._futures: dict[Operation, list[Callable[[], None]]] = {}
+        # The futures' callbacks that can run, the threads that run them, and whether one began
+        # since the last tick.
         self._due: collections.deque[Callable[[], None]] = collections.deque()
-        self._sweeping = False
+        self._callers = 0
+        self._called = self._ticking = False
 
-    def run(self, operation: Operation, seconds: float) -> None:
-        """Issue a collective, and wait for it."""
+    def run(self, operation: Operation) -> None:
+        """Issue a collective, and wait until it has ended or is queued."""
         try:
-            if not self._collectives and not self._messages:
+            if not (self._collectives or self._messages or operation.call.turn):
                 operation.start()
-                if _soon_done(operation):
+                if not operation.running(_MOMENT_SECONDS):
                     operation.end()
                     return
-            with self._changed:
+            with self._lock:
                 self._add(operation)
-                self._start_unblocked()
-                if self._messages and self._collectives[0] is operation:
-                    _soon_done(operation)
-            self.wait(operation, seconds, aborting=True)
+            self.wait(operation)
         except BaseException:
             # The program takes its tensors back, as after Ctrl-C.
-            with self._changed:
+            with self._lock:
                 operation.abort()
                 for request in operation.call.requests:
                     request.abort()
-                self._attend()
+                self._advance()
             raise
 
     def issue(self, operation: Operation) -> None:
-        with self._changed:
+        with self._lock:
             self._add(operation)
-            self._attend(operation)
+            self._advance(operation)
 
     def test(self, operation: Operation) -> bool:
         if not operation.ended:
-            with self._changed:
-                self._attend(operation)
+            with self._lock:
+                self._advance(operation)
         return operation.ended
 
-    def wait(self, operation: Operation, seconds: float, aborting: bool) -> None:
-        """When the time is up, either the group fails, or this raises and the operation goes on."""
-        timer = Timer(seconds)
-        with self._changed:
-            self._attend(operation)
-            while not operation.ended:
-                if operation.route is not None:
-                    self._watch(operation)
-                if not (nap := timer.nap()):
-                    if not aborting:
-                        raise operation.overdue(seconds)
-                    operation.abort(operation.overdue(seconds))
-                    timer = Timer(None)
-                self._changed.wait(nap)
-                self._attend(operation)
+    def wait(self, operation: Operation, seconds: float | None = None, queued: bool = True) -> None:
+        """Until it has ended, or is queued if `queued` allows that.
+
+        After `seconds` this raises, and the operation goes on. Without them, the operation's own
+        timeout fails the group.
+        """
+        timer, candidate = Timer(seconds or operation.seconds), operation
+        while True:
+            with self._lock:
+                self._advance(candidate)
+                if operation.ended or (queued and operation.queued):
+                    return
+                candidate = self._in_the_way(operation)
+                if not (request := candidate.running()):
+                    continue
+            if not (nap := timer.nap()):
+                if seconds:
+                    raise request._overdue(seconds)
+                request._time_out(operation.seconds)
+                nap = _TICK_SECONDS
+            # The operation takes note of a failure when it is next asked.
+            with contextlib.suppress(Error):
+                request._wait_for(nap)
 
     def finish_collectives(self, seconds: float) -> None:
-        with self._changed:
-            if self._collectives:
-                self.wait(self._collectives[-1], seconds, aborting=False)
+        with self._lock:
+            last = self._collectives[-1] if self._collectives else None
+        if last:
+            self.wait(last, seconds, queued=False)
 
-    def notify(self, operation: Operation, callback: Callable[[], None], seconds: float) -> None:
-        """Call back when the operation has ended. The group fails if that takes over `seconds`."""
-        with self._changed:
-            if not self.test(operation):
-                self._futures.setdefault(operation, (Timer(seconds), []))[1].append(callback)
-                self._attend()
+    def notify(self, operation: Operation, callback: Callable[[], None]) -> None:
+        """Call back when the operation has ended or is queued. Its timeout counts from now."""
+        with self._lock:
+            if not self.test(operation) and not operation.queued:
+                self._futures.setdefault(operation, []).append(callback)
+                self._time(operation)
                 return
         callback()
 
     def _add(self, operation: Operation) -> None:
-        # Collectives end in order, so the latest one that is in the way stands for them all.
-        test = may_conflict if operation.route is None else conflict
+        route = operation.route
+        test = may_conflict if route is None else conflict
+        after = []
         for earlier in reversed(self._collectives):
             if test(operation.spans, earlier.spans):
-                operation.after.append(earlier)
-                break
-        if operation.route is None:
-            operation.after += [m for m in self._messages if conflict(operation.spans, m.spans)]
+                after.append(earlier)
+                # Collectives end in order, so it stands for all. One that is only queued does not.
+                if not earlier.call.turn:
+                    break
+        if route is None:
+            after += [each for each in self._messages if conflict(operation.spans, each.spans)]
             self._collectives.append(operation)
         else:
+            if route.receives:
+                self._line_up(operation, route)
             self._messages[operation] = None
         if not operation.started:
-            self._held.setdefault(operation.route, collections.deque()).append(operation)
+            operation.after = after
+            self._held.setdefault(route, collections.deque()).append(operation)
 
-    def _attend(self, *operations: Operation) -> None:
-        """For the program's threads, which must not run other operations' callbacks."""
-        if self._advance(operations):
-            _background.run(lambda: None, lambda _: self._call_back())
+    def _line_up(self, receive: Operation, route: Route) -> None:
+        """Else one receive could take the message that an earlier one has found."""
+        if route.tag in self._open:
+            receive.behind = [self._open[route.tag]]
+        if route.peer is None:
+            self._open[route.tag] = receive
+            receive.behind = [*receive.behind] + [
+                held[-1]
+                for other, held in self._held.items()
+                if other and other.receives and other.tag == route.tag
+            ]
 
-    def _advance(self, candidates: Iterable[Operation]) -> bool:
-        """Do all that can be done, and say whether callbacks came due.
+    def _in_the_way(self, operation: Operation) -> Operation:
+        """The started operation that must advance for this one to end."""
+        while True:
+            if operation.route is None:
+                operation = self._collectives[0]
+            if operation.started:
+                return operation
+            obstacle = self._held[operation.route][0].obstacle()
+            assert obstacle
+            operation = obstacle
 
-        Of the messages, it looks only at the oldest and at those among `candidates`.
-        """
-        due = len(self._due)
-        self._start_unblocked()
-        for message in candidates:
-            if message in self._messages and message.is_done():
-                self._end(message)
-        while oldest := next((each for each in self._oldest() if each.is_done()), None):
-            self._end(oldest)
-        for oldest in self._oldest():
-            self._watch(oldest)
-        # If a callback blocks, the next sweep takes over those behind it.
-        if not self._sweeping and (self._futures or self._due or len(self._messages) > 1):
-            self._sweep_later()
-        return len(self._due) > due
-
-    def _oldest(self) -> Iterable[Operation]:
-        """The oldest collective, and the oldest message that has started."""
-        if self._collectives:
-            yield self._collectives[0]
-        for message in self._messages:
-            if message.started:
-                yield message
+    def _advance(self, message: Operation | None = None) -> None:
+        """Do all that can be done. Of the running messages, this looks only at the one given."""
+        messages = [message] if message else []
+        while True:
+            if self._held:
+                messages += self._start_unblocked()
+            if messages:
+                each = messages.pop()
+                if each.started and each in self._messages:
+                    self._look_at(each)
+            elif not (self._collectives and self._look_at(self._collectives[0])):
                 return
 
-    def _start_unblocked(self) -> None:
+    def _start_unblocked(self) -> list[Operation]:
+        started = []
         for route, held in list(self._held.items()):
-            while held and all(earlier.ended for earlier in held[0].after):
-                operation = held.popleft()
-                operation.after = []
+            while held and not held[0].obstacle():
+                started.append(operation := held.popleft())
                 operation.start()
+                if operation.queued:
+                    self._time(operation)
+                    self._fall_due(operation)
             if not held:
                 self._held.pop(route, None)
+        return started
 
-    def _end(self, operation: Operation) -> None:
+    def _look_at(self, operation: Operation) -> bool:
+        """Whether anything changed."""
+        if not operation.started:
+            return False
+        posted = operation.is_posted()
+        if request := operation.running():
+            self._watch(operation, request)
+            return posted != operation.is_posted()
         operation.end()
-        self._messages.pop(operation, None)
-        while self._collectives and self._collectives[0].ended:
-            failure = self._collectives.popleft().failure
+        if route := operation.route:
+            del self._messages[operation]
+            if self._open.get(route.tag) is operation:
+                del self._open[route.tag]
+        else:
+            self._collectives.popleft()
             # The next may have run well, but whoever waits for it relies on this one too.
-            if failure and self._collectives:
-                self._collectives[0].failure = self._collectives[0].failure or failure
+            if operation.failure and self._collectives:
+                self._collectives[0].failure = self._collectives[0].failure or operation.failure
+        self._timers.pop(operation, None)
+        self._fall_due(operation)
+        return True
+
+    def _watch(self, operation: Operation, request: Request) -> None:
+        if operation.watched is not request:
+            request._notify(lambda: self.test(operation))
+            operation.watched = request
+
+    def _fall_due(self, operation: Operation) -> None:
         if operation in self._futures:
-            self._due += self._futures.pop(operation)[1]
-        self._changed.notify_all()
-        self._start_unblocked()
+            self._due += self._futures.pop(operation)
+            if self._callers < _CALLERS:
+                self._add_caller()
 
-    def _watch(self, operation: Operation) -> None:
-        if operation.started:
-            watch_all(operation.call.requests, lambda: self._woken(operation))
+    def _add_caller(self) -> None:
+        self._callers += 1
+        _background.run(lambda: None, self._call_back)
 
-    def _woken(self, operation: Operation) -> None:
-        with self._changed:
-            self._advance([operation])
-        self._call_back()
-
-    def _sweep_later(self) -> None:
-        self._sweeping = True
-        seconds = _SWEEP_SECONDS + _SWEEP_SECONDS_PER_MESSAGE * len(self._messages)
-        _background.run(lambda: time.sleep(min(seconds, _SWEEP_SECONDS_AT_MOST)), self._sweep)
-
-    def _sweep(self, _: None) -> None:
-        with self._changed:
-            self._sweeping = False
-            for operation, (timer, _callbacks) in self._futures.items():
-                if not timer.left() and not operation.failure:
-                    operation.abort(operation.overdue(timer.seconds))
-            self._advance(list(self._messages))
-        self._call_back()
-
-    def _call_back(self) -> None:
+    def _call_back(self, _: None) -> None:
         while True:
-            try:
-                callback = self._due.popleft()
-            except IndexError:
-                return
+            with self._lock:
+                if not self._due:
+                    self._callers -= 1
+                    return
+                callback, self._called = self._due.popleft(), True
             callback()
 
+    def _time(self, operation: Operation) -> None:
+        self._timers.setdefault(operation, Timer(operation.seconds))
+        if not self._ticking:
+            self._tick_later()
 
-def _soon_done(operation: Operation) -> bool:
-    """Polls for a moment, since handing a short wait to another thread takes longer than it."""
-    if operation.is_done():
-        return True
-    until = time.monotonic() + POLL_SECONDS
-    while time.monotonic() < until:
-        os.sched_yield()
-        if operation.is_done():
-            return True
-    return False
+    def _tick_later(self) -> None:
+        self._ticking = True
+        _background.run(lambda: time.sleep(_TICK_SECONDS), self._tick)
+
+    def _tick(self, _: None) -> None:
+        with self._lock:
+            for operation in [each for each, timer in self._timers.items() if not timer.left()]:
+                if not self.test(operation):
+                    blocker = self._in_the_way(operation)
+                    if request := blocker.running():
+                        request._time_out(operation.seconds)
+                    self._advance(blocker)
+            # The callers are all blocked, perhaps on a future that is behind them.
+            if self._due and not self._called:
+                self._add_caller()
+            self._called = self._ticking = False
+            if self._timers or self._due:
+                self._tick_later()

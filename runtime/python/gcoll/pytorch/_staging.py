@@ -1,12 +1,14 @@
 """Making PyTorch's tensors fit libgcoll. A contiguous tensor of a gcoll type is used as it is."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
 from .._arrays import TYPE_NAMES
 from .._errors import ArgumentError
+from ._streams import Streams, Turn
 
 NATIVE = {getattr(torch, name) for name in TYPE_NAMES}
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -15,18 +17,17 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 class Staging:
     """The tensors of one operation, and the copies to make just before it and just after it."""
 
-    def __init__(self, reducing: bool) -> None:
+    # Where the tensors are on a GPU.
+    turn: Turn | None = None
+    # Tells the streams of messages apart.
+    purpose: Hashable = None
+
+    def __init__(self, streams: Streams, reducing: bool) -> None:
         # The program's tensors, each with whether the operation writes it.
         self.tensors: list[tuple[Tensor, bool]] = []
-        self._reducing = reducing
+        self._streams, self._reducing = streams, reducing
         self._copies_in: list[tuple[Tensor, Tensor]] = []
         self._copies_out: list[tuple[Tensor, Tensor]] = []
-        self._stream: torch.cuda.Stream | None = None
-
-    @property
-    def devices(self) -> list[torch.device]:
-        """As a Future wants them: none for the CPU."""
-        return [self._stream.device] if self._stream else []
 
     def read(self, tensor: Tensor) -> Tensor:
         if not self._fits(tensor):
@@ -57,19 +58,22 @@ class Staging:
     def copy_out(self) -> None:
         if self._copies_out:
             self._copy(self._copies_out)
+        if self.turn:
+            self.turn.end()
 
-    def join_stream(self) -> None:
-        """Let the calling thread's stream see the results."""
-        if self._stream:
-            torch.cuda.current_stream(self._stream.device).wait_stream(self._stream)
+    def await_copies(self) -> None:
+        """A GPU makes them just after libgcoll's part, and their tensors must last until then."""
+        if self.turn and self._copies_out:
+            self.turn.synchronize()
+
+    def release(self) -> None:
+        self.tensors, self._copies_in, self._copies_out = [], [], []
 
     def _copy(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
-        if self._stream is None:
-            _copy_all(pairs)
-            return
-        # A new thread is on GPU 0, and would make a context there when it leaves the stream.
-        with torch.cuda.device(self._stream.device), torch.cuda.stream(self._stream):
-            _copy_all(pairs)
+        # The caller may have been in inference mode, which is a thread's own.
+        with self.turn.current() if self.turn else contextlib.nullcontext(), torch.inference_mode():
+            for target, source in pairs:
+                target.copy_(source)
 
     def _fits(self, tensor: Tensor) -> bool:
         return (
@@ -84,7 +88,7 @@ class Staging:
         first = tensors[0]
         for tensor in tensors:
             if tensor.layout is not torch.strided:
-                raise ArgumentError(f"gcoll takes no {tensor.layout} tensor; pass a dense one")
+                raise ArgumentError(f"this call takes no {tensor.layout} tensor; pass a dense one")
             if tensor.dtype != first.dtype:
                 raise ArgumentError(f"the list mixes {first.dtype} and {tensor.dtype}; use one")
         dtype = torch.int32 if self._reducing and first.dtype is torch.int16 else first.dtype
@@ -100,19 +104,11 @@ class Staging:
         return self._typed(whole)
 
     def _typed(self, tensor: Tensor) -> Tensor:
-        if tensor.is_cuda:
-            self._stream = torch.cuda.current_stream(tensor.device)
+        if tensor.is_cuda and not self.turn:
+            self.turn = Turn(self._streams.get(tensor.device, self.purpose))
         if tensor.dtype in NATIVE:
             return tensor
         if self._reducing and tensor.dtype is not torch.bool:
             # Any other type is left for the communicator to refuse.
             return torch.view_as_real(tensor) if tensor.is_complex() else tensor
         return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
-
-
-def _copy_all(pairs: list[tuple[Tensor, Tensor]]) -> None:
-    # The caller may have been in this mode, which is a thread's own.
-    with torch.inference_mode():
-        for target, source in pairs:
-            target.copy_(source)
-    pairs.clear()

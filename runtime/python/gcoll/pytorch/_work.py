@@ -1,33 +1,42 @@
 """An operation that is under way, as PyTorch sees it. Its group's Order starts and ends it."""
 
+import contextlib
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
-from ._order import Operation, Order
+from .._errors import StateError
+from ._operation import Operation
+from ._order import Order
+
+_Future = torch.futures.Future[list[torch.Tensor]]
 
 
 class Work(dist.Work):
-    def __init__(
-        self, order: Order, operation: Operation, results: list[torch.Tensor], group_seconds: float
-    ) -> None:
+    def __init__(self, order: Order, operation: Operation, results: list[torch.Tensor]) -> None:
         super().__init__()
         self._order, self._operation, self._results = order, operation, results
-        self._group_seconds = group_seconds
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """The work goes on if `timeout` passes. The group's own timeout aborts the group."""
+        """The work goes on if `timeout` passes. The group's own timeout aborts the group.
+
+        As with NCCL, only a `timeout` makes the host wait for what is queued on a stream.
+        """
         if not self._operation.ended:
-            seconds = timeout.total_seconds() if timeout else self._group_seconds
-            self._order.wait(self._operation, seconds, aborting=not timeout)
+            seconds = timeout.total_seconds() if timeout else None
+            self._order.wait(self._operation, seconds, queued=not timeout)
         self._conclude()
         return True
+
+    def synchronize(self) -> None:
+        self.wait()
 
     def is_completed(self) -> bool:
         if not self._order.test(self._operation):
             return False
-        self._operation.call.join_stream()
+        if turn := self._operation.call.turn:
+            turn.join()
         return True
 
     def is_success(self) -> bool:
@@ -40,16 +49,55 @@ class Work(dist.Work):
         self.wait()
         return self._results
 
-    def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
-        devices = self._operation.call.devices
-        ended: torch.futures.Future[None] = torch.futures.Future(devices=[*devices])
+    def source_rank(self) -> int:
+        route, found = self._operation.route, self._operation.call.source
+        if not route or not route.receives or not self.is_completed():
+            raise StateError("only a receive that has ended has a source; wait for one first")
+        self._conclude()
+        return found.value if found is not None else route.peer or 0
+
+    _source_rank = source_rank
+
+    def get_future(self) -> _Future:
+        turn = self._operation.call.turn
+        ended: torch.futures.Future[None] = torch.futures.Future(
+            devices=[turn.stream.device] if turn else []
+        )
         # C++ callers see an error only if a callback raised it: set_exception is for Python alone.
         future = ended.then(lambda _: self._conclude())
-        self._order.notify(self._operation, lambda: ended.set_result(None), self._group_seconds)
+
+        def complete() -> None:
+            # A future runs its callbacks on the GPU that is current as it completes.
+            with turn.current() if turn else contextlib.nullcontext():
+                ended.set_result(None)
+
+        self._order.notify(self._operation, complete)
         return future
 
     def _conclude(self) -> list[torch.Tensor]:
         if self._operation.failure:
             raise self._operation.failure
-        self._operation.call.join_stream()
+        if turn := self._operation.call.turn:
+            turn.join()
         return self._results
+
+
+class Works(dist.Work):
+    """All that was issued within a coalescing manager."""
+
+    def __init__(self, works: list[Work]) -> None:
+        super().__init__()
+        self._works = works
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return all(work.wait(timeout) for work in self._works)
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)
+
+    def result(self) -> list[torch.Tensor]:
+        return [tensor for work in self._works for tensor in work.result()]
+
+    def get_future(self) -> _Future:
+        futures = [work.get_future() for work in self._works]
+        return torch.futures.collect_all(futures).then(lambda _: self.result())

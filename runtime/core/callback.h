@@ -1,0 +1,21 @@
+/* Completion callbacks. A request's callback falls due when its run ends. It waits in the context's
+ * queue, apart from the request, until gcoll_callback_run() calls it without the lock. */
+#pragma once
+
+#include "core/request.h"
+
+struct callback {
+    void (*function)(void *argument);
+    void *argument;
+    STAILQ_ENTRY(callback) others;
+};
+
+static inline void callback_fall_due(struct gcoll_request *request)
+{
+    struct callbacks *callbacks = &request->context->callbacks;
+
+    STAILQ_INSERT_TAIL(&callbacks->due, request->callback, others);
+    request->callback = NULL;
+    callbacks->pending--;
+    pthread_cond_signal(&callbacks->wanted);
+}
