@@ -1,10 +1,12 @@
 """The backend "gcoll" of torch.distributed, found through the installed package's entry points."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
+from gpu_doubles import GPU_TESTS, doubles, workshop  # noqa: F401
 from python_package import PROGRAMS, emptied, manual_examples, pip, run_example, wheel
-from steps import assert_right
+from steps import assert_right, fresh_directory, output_of
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +25,7 @@ def env(pytestconfig):
     return {"PATH": path, "PYTHONPATH": str(target), "OMP_NUM_THREADS": "1"}
 
 
-def test_every_operation_works_with_no_address_port_or_store(cluster, env):
+def test_every_operation_works_with_no_address_or_port(cluster, env):
     command = f"GCOLL_EXPORT=none {TWO_BY_TWO} {PROGRAMS}/torch_operations.py"
     assert_right(cluster.run(command, env=env, timeout=120), 4)
 
@@ -37,6 +39,36 @@ def test_operations_take_effect_in_order(cluster, env, nodes):
 def test_no_disagreement_is_hidden(cluster, env):
     command = f"srun --gcoll -K -N2 -n3 python -B -X faulthandler {PROGRAMS}/torch_mismatch.py"
     assert_right(cluster.run(command, env=env, timeout=180), 3)
+
+
+def test_programs_get_what_the_built_in_backends_give(cluster, env, prefix):
+    program = f"{PROGRAMS}/torch_like_gloo.py {prefix}/bin/gcoll"
+    command = f"srun --gcoll -K --wait=0 -N2 -n3 python -B -X faulthandler {program}"
+    assert_right(cluster.run(command, env=env, timeout=180), 3)
+
+
+def test_pytorchs_own_tests_pass_as_on_gloo(cluster, env):
+    """With `gloo` for its argument, the program passes 90 tests of PyTorch 2.14."""
+    command = f"srun --gcoll -K -N2 -n3 python -B -X faulthandler {PROGRAMS}/torch_suite.py gcoll"
+    result = cluster.run(command, env=env, timeout=300)
+    lines = Counter(output_of(result).splitlines())
+    assert not [line for line in lines if line.startswith("failed")], result.stderr
+    assert sum(line.startswith("passed") and ranks == 3 for line, ranks in lines.items()) >= 90
+
+
+@pytest.mark.parametrize(("path", "collectives"), [("nccl", "nccl"), ("engine", "none")])
+def test_cuda_tensors_follow_the_stream_rules_on_the_doubles(
+    cluster, env, doubles, path, collectives  # noqa: F811
+):
+    variables = {
+        "LD_LIBRARY_PATH": f"{doubles}/cuda:{doubles}/{collectives}",
+        "DOUBLE_NCCL_DIR": str(fresh_directory(cluster)),
+        "DOUBLE_GPUS": "8",
+    }
+    programs = f"{GPU_TESTS}/torch_double.py {GPU_TESTS}/torch_check.py"
+    launch = f"GCOLL_TASK_DEVICE=$((GCOLL_RANK + 1)) exec python -B {programs} {path}"
+    command = ["gcoll", "run", "-n", "2", "sh", "-c", launch]
+    assert_right(cluster.run(command, env=env | variables, timeout=180), 2)
 
 
 def test_ddp_and_fsdp_reach_the_same_weights_as_gloo(cluster, env):

@@ -267,10 +267,10 @@ def check_a_timeout_fails_only_its_group():
     for later in False, True:
         group = dist.new_group([0, 1], timeout=timedelta(seconds=0.05 if rank == 0 else 60))
         if rank == 0:
-            with raises(RuntimeError, "allreduce on .* did not end within 0.05 s"):
+            with raises(RuntimeError, "allreduce on .* its timeout of 0.05 s"):
                 dist.all_reduce(torch.ones(1), group=group, async_op=later).get_future().wait()
         elif rank == 1:
-            with raises(RuntimeError, "rank 0 on n. called gcoll_comm_abort"):
+            with raises(RuntimeError, "rank 0 on n. has waited in collective number 0"):
                 dist.recv(torch.ones(1), 0, group)
     dist.barrier()
 
@@ -278,16 +278,17 @@ def check_a_timeout_fails_only_its_group():
 def check_bad_input():
     x, options = torch.ones(4), dist.distributed_c10d.AllgatherOptions()
     for call, pattern in [
-        (lambda: dist.recv(x), "cannot receive from any rank; give `src`"),
-        (lambda: dist.group.WORLD.allgather_coalesced([[x]], [x], options), "no all_gather_coal"),
-        (lambda: dist.all_reduce(x.to_sparse()), "takes no torch.sparse_coo tensor"),
+        (lambda: dist.recv(x.to("meta")), "on the device meta"),
+        (lambda: dist.group.WORLD.allgather_coalesced([[x]], [x], options), "give 4 lists"),
+        (lambda: dist.broadcast(x.to_sparse(), 0), "takes no torch.sparse_coo tensor"),
+        (lambda: dist.all_reduce(x.to_sparse(), ReduceOp.MAX), "sparse tensors have no MAX"),
+        (lambda: dist.all_to_all_single(x[:3], x[:3]), "give a multiple of the 4 ranks"),
         (lambda: dist.all_reduce(x.to(torch.float8_e5m2)), "unsupported type torch.float8_e5m2"),
         (lambda: dist.all_reduce(x.bool(), ReduceOp.AVG), "has no average"),
         (lambda: dist.reduce_scatter(x[0] * 1j, [*x * 1j], ReduceOp.MAX), "complex .* no MAX"),
         (lambda: dist.all_gather([x], x), "the list has 1 tensors; give 4"),
         (lambda: all_gather_single(x, x), "has 4 elements; give 16"),
         (lambda: dist.all_to_all_single(x, x, [1] * 4, [2] * 4), "do not add up"),
-        (lambda: dist.new_group(backend="gloo"), "has no store.*leave init_method out"),
     ]:
         with raises(RuntimeError, pattern):
             call()

@@ -23,12 +23,23 @@ backend, *chosen = sys.argv[1:]
 rank, size = int(os.environ["GCOLL_RANK"]), int(os.environ["GCOLL_SIZE"])
 folder = Path(f"suite.{os.environ.get('SLURM_JOB_ID', backend)}").absolute()
 
+
+class LikeGloo(str):
+    """A backend's name, for tests that have a branch for each of PyTorch's own."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        return other in ("gloo", str(self))
+
+
 # The tests' base class comes from this package, but these tests use nothing of it.
 sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase)
 # Its decorators pick the tests during the import, and the tests then read these names.
 os.environ.update(BACKEND="gloo", WORLD_SIZE=str(size))
 suite = importlib.import_module("torch.testing._internal.distributed.distributed_test")
-suite.BACKEND = os.environ["BACKEND"] = backend
+suite.BACKEND = LikeGloo(backend)
+os.environ["BACKEND"] = backend
 suite.PROFILING_SUPPORTED_BACKENDS.append(backend)
 suite.SEND_RECV_PROFILING_SUPPORTED_BACKENDS.append(backend)
 for backends in suite.DistTestCases.backend_feature.values():
@@ -61,7 +72,8 @@ def outcome_of(test, name):
 
 def run(name):
     own = folder / name
-    (own / "barrier").mkdir(parents=True, exist_ok=True)
+    for part in "barrier", "test_dir":
+        (own / part).mkdir(parents=True, exist_ok=True)
     os.environ["TEMP_DIR"], suite.Barrier.barrier_id = str(own), 0
     test = Tests(name)
     test.rank, test.file_name = rank, str(own / "store")
@@ -81,5 +93,4 @@ def run(name):
 warnings.simplefilter("ignore")
 for name in chosen or unittest.defaultTestLoader.getTestCaseNames(Tests):
     if not getattr(getattr(Tests, name), "__unittest_skip__", False):
-        began = time.monotonic()
-        print(f"{run(name)} {name} {time.monotonic() - began:.2f}\n", end="", flush=True)
+        print(f"{run(name)} {name}\n", end="", flush=True)
