@@ -14,7 +14,7 @@
 static const char usage[] =
     "usage: gcoll plan [OPTION]...\n\n"
     "Shows what the tasks of one node would get.\n\n"
-    "  -n, --tasks=N\n      By default, one for each GPU, or one.\n"
+    "  -n, --tasks=N\n      By default, one for each GPU, or one. With --workers, one.\n"
     "  --topology=FILE.xml\n      A machine saved by `lstopo FILE.xml`, in place of this one.\n"
     "  --cpus=LIST\n      The step's CPUs, such as 0-7,64-71.\n"
     "  --json\n";
@@ -110,17 +110,30 @@ static uint64_t gpus_visible(struct plan *plan)
     return gpus;
 }
 
+static uint64_t worker_gpu(uint64_t gpus, int local_rank)
+{
+    for (int skipped = local_rank % bits_count(gpus); skipped > 0; skipped--)
+        gpus &= gpus - 1;
+    return bit(bits_first(gpus));
+}
+
 static int tasks_place(struct plan *plan, struct placement *placement)
 {
     static struct task_request tasks[MAX_LOCAL_TASKS];
     hwloc_cpuset_t cpus = hwloc_bitmap_dup(plan->machine.allowed);
     uint64_t gpus = gpus_visible(plan);
     int result = cpus ? 0 : error_set(&plan->error, "out of memory");
+    int workers =
+        plan->settings.workers == WORKERS_PER_GPU ? bits_count(gpus) : plan->settings.workers;
 
     if (plan->task_count == 0)
-        plan->task_count = gpus ? bits_count(gpus) : 1;
-    for (int i = 0; i < plan->task_count; i++)
-        tasks[i].visible_gpus = gpus;
+        plan->task_count = gpus && !workers ? bits_count(gpus) : 1;
+    plan->task_count *= workers ? workers : 1;
+    if (plan->task_count > MAX_LOCAL_TASKS)
+        result = error_set(&plan->error, "a node has at most %d ranks; lower --workers",
+                           MAX_LOCAL_TASKS);
+    for (int i = 0; i < plan->task_count && result == 0; i++)
+        tasks[i].visible_gpus = workers && gpus ? worker_gpu(gpus, i % workers) : gpus;
     if (result == 0 && plan->cpu_list)
         result = machine_parse_cpus(&plan->machine, plan->cpu_list, cpus, &plan->error);
     else if (result == 0 && !plan->topology)

@@ -1,4 +1,4 @@
-"""Making process groups. None of it communicates."""
+"""Making process groups."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -115,10 +115,21 @@ def communicator_for(options: Any) -> Communicator:
     ranks = options.global_ranks_in_group or range(options.group_size)
     rank = ranks[options.group_rank]
     size = dist.get_world_size() if dist.is_initialized() else options.group_size
-    if (rank, size) != (world.rank, world.size):
+    if size == world.size and _numbered_by_torchrun(options.store):
+        keys = [f"gcoll/{member}" for member in range(options.group_size)]
+        options.store.set(keys[options.group_rank], str(world.rank))
+        ranks = [int(value) for value in options.store.multi_get(keys)]
+    elif (rank, size) != (world.rank, world.size):
         raise ArgumentError(
             f"PyTorch takes this process for rank {rank} of {size}, but it is rank {world.rank} "
-            f"of {world.size} in its step; start one task per process with --ntasks-per-node, "
-            "without torchrun, and leave RANK and WORLD_SIZE to gcoll"
+            f"of {world.size} in its step; declare a launcher's workers with --gcoll-workers, and "
+            "otherwise leave RANK and WORLD_SIZE to gcoll"
         )
     return world.create(ranks)
+
+
+def _numbered_by_torchrun(store: Store) -> bool:
+    """Its rendezvous may put the nodes in another order than Slurm's."""
+    while isinstance(store, PrefixStore):
+        store = store.underlying_store
+    return dist.is_torchelastic_launched() and isinstance(store, dist.TCPStore)

@@ -130,7 +130,7 @@ class Store(BaseStore):
         return twin
 
     # The names under which PyTorch's C++ looks for them.
-    deleteKey, getNumKeys, listKeys = delete_key, num_keys, list_keys
+    deleteKey, getNumKeys = delete_key, num_keys
 
     def _values(self, keys: Sequence[str], timeout: timedelta) -> list[bytes]:
         timer = _timer(timeout)
