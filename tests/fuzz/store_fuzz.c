@@ -54,7 +54,7 @@ static bool record_take(struct record record)
 
 bool fuzz_input(void *data, size_t size)
 {
-    keys = (struct keys){ 1, NODES, record_send, answer_take };
+    keys = (struct keys){ 1, NODES, record_send, .reply = answer_take };
     bool taken = records_each(data, size, record_take);
 
     keys_fail(&keys, "the input is over");

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Backend, PrefixStore, Store
+from torch._C._distributed_c10d import Backend, PrefixStore, Store, TCPStore
 
 from .._communicator import Communicator, comm
 from .._errors import ArgumentError
@@ -132,4 +132,4 @@ def _numbered_by_torchrun(store: Store) -> bool:
     """Its rendezvous may put the nodes in another order than Slurm's."""
     while isinstance(store, PrefixStore):
         store = store.underlying_store
-    return dist.is_torchelastic_launched() and isinstance(store, dist.TCPStore)
+    return dist.is_torchelastic_launched() and isinstance(store, TCPStore)

@@ -68,6 +68,8 @@ def _bytes(value: bytes | str) -> bytes:
 class Store(BaseStore):
     """The stores of one `prefix` have the same keys, on all ranks."""
 
+    timeout: timedelta
+
     def __init__(self, prefix: str) -> None:
         super().__init__()
         self._prefix = prefix
