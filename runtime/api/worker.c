@@ -24,7 +24,8 @@ static bool list_read(const char *name, unsigned long *set, size_t bytes)
     return any;
 }
 
-/* Not so if the launcher or a wrapper has bound the worker elsewhere, which then stands. */
+/* Not so if the launcher or a wrapper has bound the worker elsewhere, which then stands. A
+ * launcher that gcoll took for a worker has that one's variables, and was bound by gcoll. */
 static bool cpus_are_allowed(const struct binding *binding)
 {
     struct binding current = { 0 };
@@ -32,7 +33,7 @@ static bool cpus_are_allowed(const struct binding *binding)
 
     for (size_t i = 0; i < sizeof(current.cpus) / sizeof(current.cpus[0]); i++)
         allowed &= !(binding->cpus[i] & ~current.cpus[i]);
-    return allowed;
+    return allowed || getenv(WORKER_CPUS_VARIABLE);
 }
 
 /* Libraries have started their threads by now. One that ends meanwhile is no failure. */

@@ -9,6 +9,7 @@
 #include "config/site.h"
 #include "proto/forwarded.h"
 #include "proto/message.h"
+#include "proto/worker.h"
 
 enum {
     MAX_OWN_OPTIONS = 16,
@@ -20,9 +21,9 @@ static bool follows;
 
 void cli_join_step(void)
 {
-    const char *rank = getenv(RANK_VARIABLE);
+    struct word rank = worker_variable(RANK_VARIABLE);
 
-    follows = rank && strcmp(rank, "0") != 0;
+    follows = rank.start && !word_is(rank, "0");
 }
 
 void cli_fail(int status, const char *format, ...)

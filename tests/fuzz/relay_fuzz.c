@@ -42,8 +42,10 @@ void fuzz_seeds(void)
     }
 }
 
-void relay_streams_init(struct relay_streams *streams)
+void relay_streams_init(struct relay_streams *streams, enum purpose purpose, size_t max_bytes)
 {
+    (void)purpose;
+    (void)max_bytes;
     assert(streams == &relay.streams);
 }
 

@@ -57,7 +57,7 @@ bool fuzz_input(void *data, size_t size)
     keys = (struct keys){ 1, NODES, record_send, .reply = answer_take };
     bool taken = records_each(data, size, record_take);
 
-    keys_fail(&keys, "the input is over");
+    keys_fail(&keys, NO_EPOCH, "the input is over");
     assert(!clients[0].pending && !clients[1].pending);
     return taken;
 }

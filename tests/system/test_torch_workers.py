@@ -41,7 +41,8 @@ def test_torchrun_may_number_the_nodes_in_another_order(train):
 
 
 def test_spawned_workers_that_use_only_gloo_are_bound(train):
-    assert train(f"python {WORKER} gloo env:// spawn") == [0, 1, 2, 3]
+    """Also where a container's hook has given their parent a LOCAL_RANK."""
+    assert train(f"env LOCAL_RANK=0 python {WORKER} gloo env:// spawn") == [0, 1, 2, 3]
 
 
 def test_the_store_keeps_c10ds_contract_with_no_address_or_port(cluster, env):  # noqa: F811

@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from cluster import wait_until
 from cluster.fake_gpus import pci_address
-from steps import EXCHANGES, fresh_directory, output_of, sentences_of
+from steps import EXCHANGES, fresh_directory, output_of, running, sentences_of
 from test_binding import bound, gpu_cluster  # noqa: F401
 
 
@@ -118,12 +119,37 @@ def test_a_new_generation_meets_only_its_own(cluster, worker):
     directory = fresh_directory(cluster)
     (directory / "launch").write_text(f"""
         export TORCHELASTIC_MAX_RESTARTS=1 LOCAL_WORLD_SIZE=2
-        if [ $SLURM_PROCID = 0 ]; then LOCAL_RANK=1 {worker} 0 alone; sleep 0.5; touch over; fi
+        if [ $SLURM_PROCID = 0 ]; then LOCAL_RANK=1 {worker} 0 none; sleep 0.5; touch over; fi
         until [ -e over ]; do sleep 0.05; done
         {launcher(f"{worker} 1")}
     """)
     found = reports(cluster.run(f"srun --gcoll-workers=2 -N2 -D {directory} sh launch"))
     assert column(found, "RANK") == [*"0123"]
+
+
+def test_a_node_that_restarts_alone_ends_the_others_wait_in_the_store(cluster, worker):
+    directory = fresh_directory(cluster)
+    (directory / "launch").write_text(f"""
+        export TORCHELASTIC_MAX_RESTARTS=1 LOCAL_WORLD_SIZE=1
+        if [ $SLURM_PROCID = 0 ]; then
+            until [ -e asked ]; do sleep 0.05; done
+            {worker} 0 none
+        else
+            {worker} 0 never
+        fi
+        sleep 0.1
+        {worker} 1
+    """)
+    result = cluster.run(f"srun --gcoll-workers=1 -N2 -D {directory} sh launch")
+    assert column(reports(result), "RANK") == [*"01"]
+    assert "a launcher has restarted its workers" in result.stderr
+
+
+def test_the_status_names_the_worker_that_is_missing(cluster, worker):
+    workers = launcher(f"LOCAL_WORLD_SIZE=2 {worker}", "$(seq 0 $((1 - SLURM_PROCID)))")
+    with running(cluster, f"srun --gcoll-workers=2 -N2 -J short {workers}"):
+        status = "gcoll status $(squeue -h -n short -o %i)"
+        wait_until(lambda: "missing: rank 3 on n2" in cluster.run(status).stdout, "the status")
 
 
 def test_a_step_inside_a_worker_has_no_workers(cluster, hello):

@@ -97,7 +97,7 @@ static void nodes_begin(int count)
     for (; flight_count > 0; flight_count--)
         free(flight_at(flight_count - 1)->record.data);
     for (int node = 0; node < node_count; node++)
-        keys_fail(&nodes[node], "the test is over");
+        keys_fail(&nodes[node], NO_EPOCH, "the test is over");
     for (int node = 0; node < count; node++)
         nodes[node] = (struct keys){ node, count, record_send, .reply = answer_take };
     memset(ranks, 0, sizeof(ranks[0]) * RANKS_PER_NODE * count);
@@ -161,8 +161,11 @@ static void each_request_means_what_c10d_says(void **state)
         settle();
         assert_true(!ranks[far].waits && ranks[far].answer.code == 1 && ranks[far - 1].waits);
         ask(0, GCOLL_STORE_WAIT, "never", "", 0);
-        keys_fail(&nodes[0], "n2 is lost");
-        assert_non_null(strstr(ranks[0].value, "n2 is lost"));
+        ask(2, GCOLL_STORE_WAIT, "never", "", 0);
+        settle();
+        keys_fail(&nodes[0], 1, "a restart");
+        assert_true(strstr(ranks[0].value, "a restart") && ranks[2].waits);
+        assert_int_equal(call(0, GCOLL_STORE_GET, "n", "", 0)->answer.code, GCOLL_ERR_PEER);
     }
 }
 

@@ -26,6 +26,8 @@ enum {
     LINGER_MS = 1000,
     /* Long enough to replace an edge of the tree. */
     NEWS_LINGER_MS = 3000,
+    /* Leaves time to say goodbye before the task parent loses patience. */
+    STORE_LINGER_MS = AGENT_DELIVERY_LIMIT_MS - 5000,
 };
 
 struct agent {
@@ -140,7 +142,8 @@ static void drain_check(struct timer *timer)
     bool news_is_out = notices_hand_over(&agent->programs.notices) ||
                        now_ms - agent->finishing_since_ms > NEWS_LINGER_MS;
     bool drained = links_have_drained(&agent->links) && relay_has_drained(&agent->relay);
-    bool serves = store_is_needed(&agent->store) && !agent->task_failed;
+    bool serves = store_is_needed(&agent->store) && !agent->task_failed &&
+                  now_ms - agent->finishing_since_ms < STORE_LINGER_MS;
 
     if (((drained && news_is_out && !serves) || (doomed && lingered)) &&
         (tree_leave(&agent->tree) || lingered)) {

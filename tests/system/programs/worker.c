@@ -1,9 +1,28 @@
 /* One worker of a task: sums the ranks, and says what it was given. An argument is its generation,
- * which all must share. With a second, it makes no collective call. */
+ * which all must share. With a second, it only waits for a key of that name, unless it is "none".
+ */
 #include <sched.h>
+#include <string.h>
 
-#include "check.h"
+#include "gate.h"
 #include "gcoll_bindings.h"
+
+static int key_await(const char *key)
+{
+    gcoll_store *store;
+    const void *value;
+    size_t bytes;
+    int64_t number;
+
+    OK(gcoll_store_open(&store));
+    OK(gcoll_store_ask(store, GCOLL_STORE_WAIT, key, NULL, 0, 0));
+    gate_open("asked");
+    int result = gcoll_store_answer(store, -1, &value, &bytes, &number);
+
+    fprintf(stderr, "%s\n", gcoll_last_error());
+    gcoll_store_close(store);
+    return result;
+}
 
 int main(int argc, char **argv)
 {
@@ -16,7 +35,7 @@ int main(int argc, char **argv)
     int64_t size = gcoll_size(world), sums[] = { gcoll_rank(world), generation };
 
     if (argc > 2)
-        return EXIT_SUCCESS;
+        return strcmp(argv[2], "none") != 0 && key_await(argv[2]) < 0;
     OK(gcoll_allreduce(world, sums, sums, 2, GCOLL_INT64, GCOLL_SUM, NULL));
     CHECK(sums[0] == size * (size - 1) / 2 && sums[1] == size * generation);
     CHECK(sched_getaffinity(0, sizeof(cpus), &cpus) == 0);

@@ -395,6 +395,8 @@ static void workers_export(struct exports *exports)
     const struct tasks *tasks = exports->own->tasks;
     const struct rank *first = exports->rank;
 
+    /* Inherited values would pass for those of a worker. */
+    fprintf(exports->plan, "LOCAL_RANK%cLOCAL_WORLD_SIZE%cGCOLL_TASK_DEVICE%c", '\0', '\0', '\0');
     export(exports, WORKERS_VARIABLE, "%d", tasks->ranks_per_task);
     for (int i = 0; i < tasks->ranks_per_task; i++) {
         exports->rank = tasks->ranks[first->local + i];

@@ -17,6 +17,7 @@ static const size_t identity_bytes[EVENT_KINDS] = {
     [EVENT_RANKS_FAILED] = offsetof(struct rank_group, reserved),
     [EVENT_RANKS_ENDED] = offsetof(struct rank_group, status),
     [EVENT_WORKER_ENDED] = sizeof(uint32_t),
+    [EVENT_WORKER_RESTARTED] = sizeof(uint32_t),
     [EVENT_UNREACHABLE] = sizeof(struct unreachable),
     [EVENT_NODE_ASKED] = offsetof(struct roll_call, version),
     [EVENT_NODE_ANSWERED] = offsetof(struct roll_call, version),

@@ -10,12 +10,13 @@ enum event_kind {
     EVENT_LAUNCH_FAILED, /* has only its sentence */
     EVENT_RAILS_PROBED,
     EVENT_RAILS_UNPROVED,
-    EVENT_ALL_READY,    /* ends the launch's barrier; has no fields */
-    EVENT_RANKS_FAILED, /* their tasks were killed, or exited with a status other than 0 */
-    EVENT_RANKS_ENDED,  /* in any way; published only while a shrink needs to know */
-    EVENT_WORKER_ENDED, /* the first of an epoch, under a launcher that restarts them */
-    EVENT_UNREACHABLE,  /* a rank's transport has given a peer up */
-    EVENT_NODE_ASKED,   /* by an agent that cannot reach it */
+    EVENT_ALL_READY,        /* ends the launch's barrier; has no fields */
+    EVENT_RANKS_FAILED,     /* their tasks were killed, or exited with a status other than 0 */
+    EVENT_RANKS_ENDED,      /* in any way; published only while a shrink needs to know */
+    EVENT_WORKER_ENDED,     /* the first of an epoch, under a launcher that restarts them */
+    EVENT_WORKER_RESTARTED, /* likewise the first to attach in a later epoch */
+    EVENT_UNREACHABLE,      /* a rank's transport has given a peer up */
+    EVENT_NODE_ASKED,       /* by an agent that cannot reach it */
     EVENT_NODE_ANSWERED,
     EVENT_NODE_LOST,
     EVENT_NODE_IDLE,     /* its tasks have ended, and its agent stays for the store */
@@ -48,7 +49,7 @@ struct event {
             int32_t status; /* of a failure, as from wait() */
             uint32_t reserved;
         } group;
-        uint32_t ended_epoch;
+        uint32_t worker_epoch;
         struct unreachable {
             uint32_t rank, peer, epoch;
         } unreachable;

@@ -66,20 +66,24 @@ uint32_t workers_admit(struct workers *workers, struct rank *rank, uint32_t pid,
     if (!rank->is_restarted)
         return rank->programs;
     epoch -= epoch > 0 && process_start_ticks(pid) <= workers->ended_ticks;
-    return epoch > rank->programs ? epoch : rank->programs;
+    epoch = epoch > rank->programs ? epoch : rank->programs;
+    if (epoch > 0)
+        tree_publish(workers->tree,
+                     &(struct event){ EVENT_WORKER_RESTARTED, .worker_epoch = epoch });
+    return epoch;
 }
 
 void workers_program_closed(const struct workers *workers, const struct rank *rank)
 {
     if (rank->is_restarted)
         tree_publish(workers->tree,
-                     &(struct event){ EVENT_WORKER_ENDED, .ended_epoch = rank->programs - 1 });
+                     &(struct event){ EVENT_WORKER_ENDED, .worker_epoch = rank->programs - 1 });
 }
 
 void workers_take_event(struct workers *workers, const struct event *event)
 {
-    if (event->kind == EVENT_WORKER_ENDED && event->ended_epoch >= workers->ended_epochs) {
-        workers->ended_epochs = event->ended_epoch + 1;
+    if (event->kind == EVENT_WORKER_ENDED && event->worker_epoch >= workers->ended_epochs) {
+        workers->ended_epochs = event->worker_epoch + 1;
         workers->ended_ticks = ticks_now();
     }
 }

@@ -2,9 +2,11 @@
  * them apart, and finds the workers that never start.
  *
  * A worker may be killed before it has attached, so counting a rank's programs would not do, and
- * torchrun's own count of restarts differs from node to node. But a generation has ended on all
- * nodes before the next starts on any. So a worker belongs after every epoch in which some worker
- * had ended when its own process began. */
+ * torchrun's own count of restarts differs from node to node. So a worker belongs after every
+ * epoch in which some worker had ended when its own process began.
+ *
+ * torchrun's static rendezvous restarts a node only once its own workers fail. So those of an older
+ * epoch must fail wherever they wait, also in the store. */
 #pragma once
 
 #include "launch/agent/overlay/tree.h"

@@ -168,7 +168,7 @@ static void request_answer(struct keys *keys, struct store_request *request, int
 
     if (request->client)
         client_tell(keys, request->client, header, value);
-    else if (request->child >= 0 && !keys->failure.text[0])
+    else if (request->child >= 0)
         node_tell(keys, child_node(keys, request->child), request->entry, header, value);
     TAILQ_REMOVE(queue_of(request), request, others);
     free(request);
@@ -395,12 +395,13 @@ bool keys_take_request(struct keys *keys, struct store_client *client, struct by
         return false;
     bool lists = parsed.header.kind == GCOLL_STORE_LIST;
 
-    if (keys->failure.text[0] ||
-        (lists && (uint64_t)parsed.header.number >= (uint64_t)keys->node_count)) {
-        client_tell(
-            keys, client,
-            (struct store_header){ STORE_DONE, .code = keys->failure.text[0] ? GCOLL_ERR_PEER : 0 },
-            text_bytes(keys->failure.text));
+    if (client->epoch < keys->first_epoch) {
+        client_tell(keys, client, (struct store_header){ STORE_DONE, .code = GCOLL_ERR_PEER },
+                    text_bytes(keys->failure.text));
+        return true;
+    }
+    if (lists && (uint64_t)parsed.header.number >= (uint64_t)keys->node_count) {
+        client_tell(keys, client, (struct store_header){ .kind = STORE_DONE }, no_bytes);
         return true;
     }
     parsed.header.epoch = client->epoch;
@@ -451,7 +452,8 @@ bool keys_take_record(struct keys *keys, int node, struct bytes record)
 {
     struct parsed parsed;
 
-    if (keys->failure.text[0] || !record_parse(record, &parsed))
+    if (!record_parse(record, &parsed) || parsed.header.epoch < keys->first_epoch ||
+        parsed.header.epoch == NO_EPOCH)
         return false;
     struct store_entry *entry = entry_of(keys, &parsed);
     bool taken = parsed.header.kind <= GCOLL_STORE_LIST || parsed.header.kind == STORE_INVALIDATED
@@ -481,16 +483,21 @@ static void queue_fail(struct keys *keys, const struct request_queue *queue)
 {
     for (struct store_request *each = TAILQ_FIRST(queue), *next; each; each = next) {
         next = TAILQ_NEXT(each, others);
+        each->child = -1; /* it hears of the cause itself */
         request_answer(keys, each, GCOLL_ERR_PEER, 0, text_bytes(keys->failure.text));
     }
 }
 
-void keys_fail(struct keys *keys, const char *cause)
+void keys_fail(struct keys *keys, uint32_t first_epoch, const char *cause)
 {
-    if (!keys->failure.text[0])
-        error_format(&keys->failure, "the store has failed: %s", cause);
+    if (first_epoch <= keys->first_epoch)
+        return;
+    keys->first_epoch = first_epoch;
+    error_format(&keys->failure, "the store has failed: %s", cause);
     for (struct store_entry *each = LIST_FIRST(&keys->all), *next; each; each = next) {
         next = LIST_NEXT(each, others);
+        if (each->name.epoch >= first_epoch)
+            continue;
         queue_fail(keys, &each->reads);
         queue_fail(keys, &each->writes);
         entry_free(keys, each);

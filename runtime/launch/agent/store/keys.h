@@ -19,6 +19,8 @@
 #include "util/error.h"
 #include "util/sealed.h"
 
+#define NO_EPOCH UINT32_MAX /* as the first: the store has failed for good */
+
 /* A rank's connection. */
 struct store_client {
     uint32_t epoch;
@@ -33,7 +35,8 @@ struct keys {
 
     void *by_name;
     LIST_HEAD(, store_entry) all;
-    struct error failure; /* once set, every request gets it */
+    uint32_t first_epoch; /* the keys of earlier ones are gone */
+    struct error failure; /* why */
 };
 
 /* These two return false for a record that is malformed or out of turn. It must be aligned. */
@@ -43,5 +46,5 @@ bool keys_take_record(struct keys *keys, int node, struct bytes record);
 /* The client has gone. A write of its own still takes effect. */
 void keys_forget_client(struct keys *keys, struct store_client *client);
 
-/* Ends all requests with the first such cause, and frees the keys. */
-void keys_fail(struct keys *keys, const char *cause);
+/* Frees the keys of the epochs below `first_epoch`, whose requests fail from now on. */
+void keys_fail(struct keys *keys, uint32_t first_epoch, const char *cause);

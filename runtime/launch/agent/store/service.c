@@ -104,7 +104,10 @@ void store_take_event(struct store *store, const struct event *event)
                               &cause);
     }
     if (cause.text[0])
-        keys_fail(&store->keys, cause.text);
+        keys_fail(&store->keys, NO_EPOCH, cause.text);
+    else if (event->kind == EVENT_WORKER_RESTARTED)
+        keys_fail(&store->keys, event->worker_epoch,
+                  "a launcher has restarted its workers after a failure; see their output");
 }
 
 void store_retire(struct store *store)
@@ -117,7 +120,7 @@ void store_retire(struct store *store)
 
 bool store_is_needed(const struct store *store)
 {
-    return store->is_used && !store->keys.failure.text[0] &&
+    return store->is_used && store->keys.first_epoch != NO_EPOCH &&
            store->idle_nodes < store->streams.step->plan.node_map.node_count;
 }
 

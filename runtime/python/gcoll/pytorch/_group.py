@@ -116,7 +116,8 @@ def communicator_for(options: Any) -> Communicator:
     rank = ranks[options.group_rank]
     size = dist.get_world_size() if dist.is_initialized() else options.group_size
     if size == world.size and _numbered_by_torchrun(options.store):
-        keys = [f"gcoll/{member}" for member in range(options.group_size)]
+        # That store outlives its groups, so a key may be an earlier one's, with the same value.
+        keys = [f"gcoll/{member}" for member in ranks]
         options.store.set(keys[options.group_rank], str(world.rank))
         ranks = [int(value) for value in options.store.multi_get(keys)]
     elif (rank, size) != (world.rank, world.size):

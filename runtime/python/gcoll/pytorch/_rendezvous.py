@@ -2,9 +2,10 @@
 
 import atexit
 import itertools
-import sys
+from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
+import torch
 import torch.distributed as dist
 
 from .._communicator import comm
@@ -29,9 +30,7 @@ def rendezvous(url: str) -> tuple[Store, int, int]:
 @atexit.register
 def _end_nccl_groups() -> None:
     """A thread of theirs polls the store, and would wait for an interpreter that has ended."""
-    if not dist.is_initialized() or "nccl" not in dist.get_backend_config():
-        return
-    if hasattr(sys, "last_value"):
-        dist.distributed_c10d._abort_process_group()
-    else:
-        dist.destroy_process_group()
+    for group, config in list(dist.distributed_c10d._world.pg_backend_config.items()):
+        if "cuda:nccl" in config:
+            backend: Any = group._get_backend(torch.device("cuda"))
+            backend.abort()
