@@ -68,6 +68,8 @@ def _bytes(value: bytes | str) -> bytes:
 class Store(BaseStore):
     """The stores of one `prefix` have the same keys, on all ranks."""
 
+    timeout: timedelta
+
     def __init__(self, prefix: str) -> None:
         super().__init__()
         self._prefix = prefix
@@ -130,7 +132,7 @@ class Store(BaseStore):
         return twin
 
     # The names under which PyTorch's C++ looks for them.
-    deleteKey, getNumKeys, listKeys = delete_key, num_keys, list_keys
+    deleteKey, getNumKeys = delete_key, num_keys
 
     def _values(self, keys: Sequence[str], timeout: timedelta) -> list[bytes]:
         timer = _timer(timeout)
