@@ -58,7 +58,11 @@ def test_pytorchs_own_tests_pass_as_on_gloo(cluster, env):
 
 @pytest.mark.parametrize(("path", "collectives"), [("nccl", "nccl"), ("engine", "none")])
 def test_cuda_tensors_follow_the_stream_rules_on_the_doubles(
-    cluster, env, doubles, path, collectives  # noqa: F811
+    cluster,
+    env,
+    doubles,  # noqa: F811
+    path,
+    collectives,
 ):
     variables = {
         "LD_LIBRARY_PATH": f"{doubles}/cuda:{doubles}/{collectives}",
@@ -67,7 +71,7 @@ def test_cuda_tensors_follow_the_stream_rules_on_the_doubles(
     }
     programs = f"{GPU_TESTS}/torch_double.py {GPU_TESTS}/torch_check.py"
     launch = f"GCOLL_TASK_DEVICE=$((GCOLL_RANK + 1)) exec python -B {programs} {path}"
-    command = ["gcoll", "run", "-n", "2", "sh", "-c", launch]
+    command = ["srun", "--gcoll", "-K", "-N1", "-n2", "sh", "-c", launch]
     assert_right(cluster.run(command, env=env | variables, timeout=180), 2)
 
 

@@ -18,20 +18,20 @@ def notify(request: int, callback: Callable[[], object]) -> None:
     """`callback` must not wait for a request, because it holds up all other callbacks."""
     key = next(_keys)
     _waiting[key] = callback
-    check(library().gcoll_request_notify(request, _call, key))
+    check(library().gcoll_request_notify(request, _CALL, key))
     if (pid := os.getpid()) not in _threads:
         thread = threading.Thread(target=_serve, name="gcoll-callbacks", daemon=True)
         if _threads.setdefault(pid, thread) is thread:
             thread.start()
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def _call(key: int) -> None:
     _background.conclude(_waiting.pop(key))
 
 
+_CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_call)
 # libgcoll may call it even while Python exits.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_call))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_CALL))
 
 
 def _serve() -> None:

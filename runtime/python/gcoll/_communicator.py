@@ -111,13 +111,7 @@ class Communicator(Operations[None]):
         return Request(prepared.value, handle, (name, self.name), arrays, stream)
 
     def _submit(self, name: str, arrays: Sequence[Memory], *arguments: object) -> None:
-        request = self._request(name, arrays, arguments)
-        try:
-            request.start()
-            request.wait()
-        except BaseException:
-            request.abort()
-            raise
+        self._request(name, arrays, arguments)._run()
 
 
 class Preparer(Operations[Request]):

@@ -13,7 +13,7 @@ from ._library import integer
 
 # In the order of gcoll_op.
 Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"]
-_OPS = {name: number for number, name in enumerate(get_args(Op))}
+OP_NUMBERS = {name: number for number, name in enumerate(get_args(Op))}
 
 _RANK_NONE = -1
 _ON_HOST = ctypes.c_int64()
@@ -186,9 +186,9 @@ class Operations(abc.ABC, Generic[Result]):
 
 def _op(op: Op) -> int:
     try:
-        return _OPS[op]
+        return OP_NUMBERS[op]
     except (KeyError, TypeError):
-        raise ArgumentError(f"{op!r} is no operation; use one of {', '.join(_OPS)}") from None
+        raise ArgumentError(f"{op!r} is no operation; use one of {', '.join(OP_NUMBERS)}") from None
 
 
 def _call(source: Memory, target: Memory, block: Memory) -> tuple[int, int, int, int]:

@@ -37,7 +37,12 @@ class Request:
     )
 
     def __init__(
-        self, handle: int | None, comm: int, names: tuple[str, str], arrays: object, stream: int | None
+        self,
+        handle: int | None,
+        comm: int,
+        names: tuple[str, str],
+        arrays: object,
+        stream: int | None,
     ) -> None:
         """`names` are the operation's and the communicator's."""
         self._handle, self._comm, self._names = handle, comm, names
@@ -122,6 +127,23 @@ class Request:
         if outcome < 0:
             raise last_error(outcome)
         return True
+
+    def _run(self, seconds: float | None = None) -> None:
+        """Start it and see it end. Any exception, as from Ctrl-C, takes the arrays back."""
+        try:
+            self.start()
+            if not self._wait_for(0.001):
+                self._finish(Timer(seconds))
+        except BaseException:
+            self.abort()
+            raise
+
+    def _finish(self, timer: Timer) -> None:
+        """The communicator fails when the time is up."""
+        while not self._wait_for(timer.nap()):
+            if not timer.left():
+                self._time_out(timer.seconds)
+                self.wait()
 
     def _wait(self, timer: Timer) -> None:
         while not self._wait_for(timer.nap()):

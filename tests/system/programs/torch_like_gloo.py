@@ -135,7 +135,9 @@ def check_status_shows_the_name():
     group = dist.new_group(group_desc="data\033[2J%s")
     if rank == 0:
         command = [sys.argv[1], "status", os.environ["SLURM_JOB_ID"]]
-        until(lambda: "'data?[2J%s'" in subprocess.run(command, capture_output=True, text=True).stdout)
+        until(
+            lambda: "'data?[2J%s'" in subprocess.run(command, capture_output=True, text=True).stdout
+        )
     dist.barrier(group)
 
 

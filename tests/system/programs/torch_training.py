@@ -60,13 +60,20 @@ def check_ddp_reaches_the_weights_of_gloo():
         with raises(ValueError, "a group of gcoll and gloo needs PyTorch 2.14"):
             dist.new_group(backend="cpu:gcoll,cuda:gloo")
         return
-    mixed = dist.new_group(backend="cpu:gcoll,cuda:gloo")
+    mixed = dist.new_group(backend="cpu:gcoll,cuda:gloo", group_desc="mixed")
     names = [mixed._get_backend(torch.device(device)).name() for device in ("cpu", "cuda")]
     assert names == ["gcoll", "gloo"]
     assert_close(weights(mixed), under_gloo)
     half = mixed.split_group([rank % 2, rank % 2 + 2], group_name=f"half{rank % 2}")
     half.allreduce(total := torch.tensor(rank)).wait()
     assert total == 2 + rank % 2 * 2
+    if rank == 3:
+        dist.send(total, 0, mixed)
+    assert rank > 0 or dist.recv(total, group=mixed) == 3
+    dist.monitored_barrier(mixed)
+    dist.barrier()
+    with raises(RuntimeError, "on 'mixed' failed: ranks disagree"):
+        dist.all_reduce(torch.ones(1 + rank % 2), group=mixed)
 
 
 def check_a_failure_reaches_backward():

@@ -13,8 +13,8 @@ from torch.autograd import profiler
 
 from .._communicator import Communicator
 from .._errors import ArgumentError, Error, StateError
-from .._operations import Op
-from ._call import Call, abort
+from .._operations import OP_NUMBERS, Op
+from ._call import Call, abort, plain_memory
 from ._monitor import monitored_barrier
 from ._operation import Operation, Route
 from ._order import Order
@@ -48,6 +48,9 @@ class Collectives:
         self._rank, self._size = communicator.rank, communicator.size
         self._order, self._streams = Order(), Streams()
         self._issued = 0
+        # Stands for the operations that ended within their call.
+        self._ended = Operation(self._call(), 0)
+        self._ended.ended = True
         # For the second stage of sparse sums, once there is one.
         self._second: Communicator | None = None
         # What has been issued within a coalescing manager.
@@ -111,6 +114,13 @@ class Collectives:
 
     def allreduce(self, tensors: Tensors, opts: Any) -> Work:
         op, tensor = _op(opts), _only(tensors)
+        if self._is_alone(opts) and (data := plain_memory(tensor)):
+            # The call that programs make most. With nothing to stage or order, it is half as long.
+            self._issued += 1
+            arguments = data.address, data.address, data.count, data.type, OP_NUMBERS[op]
+            request = self.communicator._request("allreduce", (data,), arguments)
+            request._run(self.timeout.total_seconds())
+            return Work(self._order, self._ended, tensors)
         if tensor.is_sparse:
             return self._run("sparse_all_reduce", self._sparse(tensor, op), tensors, tensors, opts)
         call = self._call(op)
@@ -224,7 +234,10 @@ class Collectives:
         # A rank cannot know that the others' splits are even too, so every call is an alltoallv.
         in_counts = self._counts(source.numel(), input, input_rows)
         out_counts = self._counts(target.numel(), output, output_rows)
-        call.alltoallv(source, target, in_counts, out_counts)
+        if input_rows or output_rows or not source.numel():
+            call.alltoallv(source, target, in_counts, out_counts)
+        else:
+            call.alltoall_evenly(source, target)
         return self._run("all_to_all", call, [input], [output], opts)
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
@@ -241,6 +254,10 @@ class Collectives:
         call = self._message_call(route := Route(True, None, tag))
         call.recv_from_any(call.written(_only(tensors)), tag)
         return self._post("recvAnySource", call, tensors, route)
+
+    def _is_alone(self, opts: Any) -> bool:
+        """Whether the call blocks, and neither other operations nor the profiler concern it."""
+        return not opts.asyncOp and self._order.is_idle() and not profiler._is_profiler_enabled
 
     def _call(self, op: Op | None = None, parts: int = 1) -> Call:
         return Call(self.communicator, self._streams, op, parts)
@@ -328,7 +345,7 @@ def _only(tensors: Tensors) -> Tensor:
 
 def _op(opts: Any) -> Op:
     kind = opts.reduceOp.op
-    op = _OPS.get(int(kind))
+    op = _OPS.get(kind.value)
     if op is None:
         raise ArgumentError(f"gcoll has no {kind.name}; scale the tensor first, and use SUM")
     return op

@@ -36,20 +36,13 @@ def _token() -> "array.array[int]":
     return array.array("B", [0])
 
 
-def _finish(request: Request, timer: Timer) -> None:
-    while not request._wait_for(timer.nap()):
-        if not timer.left():
-            request._time_out(timer.seconds)
-            request.wait()
-
-
 def _report(communicator: Communicator, requests: list[Request], seconds: float) -> None:
     prepare, timer = communicator.prepare, Timer(seconds)
     try:
         requests += prepare.send(_token(), 0, tag=_TAG), prepare.recv(_token(), 0, tag=_TAG)
         start_all(requests)
         for request in requests:
-            _finish(request, timer)
+            request._finish(timer)
     except Error as error:
         raise type(error)(
             f"Rank {communicator.rank} successfully reached monitoredBarrier, but received errors "
@@ -57,7 +50,9 @@ def _report(communicator: Communicator, requests: list[Request], seconds: float)
         ) from None
 
 
-def _hear_all(communicator: Communicator, requests: list[Request], seconds: float, names_all: bool) -> None:
+def _hear_all(
+    communicator: Communicator, requests: list[Request], seconds: float, names_all: bool
+) -> None:
     others, timer = range(1, communicator.size), Timer(seconds)
     if others and not seconds:
         raise DeadlineError("Rank 0 timed out in monitoredBarrier after 0 ms; allow more time")
@@ -66,7 +61,7 @@ def _hear_all(communicator: Communicator, requests: list[Request], seconds: floa
     start_all(requests)
     try:
         for request in requests:
-            _finish(request, timer)
+            request._finish(timer)
     except Error as error:
         absent = [str(rank) for rank, request in reports.items() if not _has_come(request)]
         who = f"Ranks {', '.join(absent)}" if names_all else f"Rank {absent[0]}"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._errors import AbortedError, Error, MismatchError
+from .._errors import AbortedError, Error
 from .._request import Request
 from ._call import Call
 from ._footprint import Span, spans_of
@@ -124,9 +124,4 @@ class Operation:
             event.end()
 
     def _fail(self, error: Exception) -> None:
-        if isinstance(error, MismatchError) and self.call.labelled:
-            error = MismatchError(
-                f"{error}. This rank's call has {self.call.labelled}, which PyTorch's backend "
-                "announces by an operation on uint32"
-            )
-        self.failure = self.failure or error
+        self.failure = self.failure or self.call.explained(error)

@@ -51,16 +51,22 @@ class Order:
         self._callers = 0
         self._called = self._ticking = False
 
+    def is_idle(self) -> bool:
+        return not (self._collectives or self._messages)
+
     def run(self, operation: Operation) -> None:
         """Issue a collective, and wait until it has ended or is queued."""
         try:
-            if not (self._collectives or self._messages or operation.call.turn):
+            if self.is_idle() and not operation.call.turn:
                 operation.start()
                 if not operation.running(_MOMENT_SECONDS):
                     operation.end()
                     return
             with self._lock:
                 self._add(operation)
+                # Behind messages alone, it may well end without waking the callbacks' thread.
+                if len(self._collectives) == 1 and self._start_unblocked() and not operation.queued:
+                    operation.running(_MOMENT_SECONDS)
             self.wait(operation)
         except BaseException:
             # The program takes its tensors back, as after Ctrl-C.

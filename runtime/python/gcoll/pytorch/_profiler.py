@@ -11,7 +11,7 @@ from .. import _background
 
 class Event:
     def __init__(self, title: str, inputs: list[Tensor]) -> None:
-        record = torch.autograd._record_function_with_args_enter(f"gcoll:{title}", *inputs)
+        record = torch._C._autograd._record_function_with_args_enter(f"gcoll:{title}", *inputs)
         self._ended: torch.futures.Future[None] = torch.futures.Future()
         # The future carries this thread's profiler to the thread that ends the event.
         operators: Any = torch.ops.profiler
@@ -21,5 +21,5 @@ class Event:
     def end(self) -> None:
         """The profiler takes an event for asynchronous only if another thread ends it."""
         done: queue.SimpleQueue[None] = queue.SimpleQueue()
-        _background.run(lambda: None, lambda _: done.put(self._ended.set_result(None)))
+        _background.run(lambda: self._ended.set_result(None), done.put)
         done.get()

@@ -17,6 +17,8 @@ from ._streams import Streams
 
 
 class SparseSum(Call):
+    _mismatch: MismatchError | None = None
+
     def __init__(
         self, communicator: Communicator, streams: Streams, second: Communicator, tensor: Tensor
     ) -> None:
@@ -38,10 +40,13 @@ class SparseSum(Call):
 
     def _gather_entries(self) -> None:
         if other := [rank for rank in range(self.size) if self._all[2 * rank] != self._own[0]]:
-            raise MismatchError(
+            self._mismatch = MismatchError(
                 f"ranks disagree: this rank's sparse tensor is {self._form}, and that of the "
                 f"group's rank {other[0]} is not; make them alike"
             )
+            # All ranks must know of it before one of them aborts the group.
+            self.requests.append(self._second.prepare.barrier())
+            return
         counts = self._all[1::2]
         self._indices = self._gathered(self._entries.indices().T, counts)
         self._values = self._gathered(self._entries.values(), counts)
@@ -54,7 +59,12 @@ class SparseSum(Call):
         self.requests.append(self._second.prepare.allgatherv(_bytes(own), _bytes(whole), sizes))
         return whole
 
+    def explained(self, error: Exception) -> Exception:
+        return self._mismatch or super().explained(error)
+
     def copy_out(self) -> None:
+        if self._mismatch:
+            raise self._mismatch
         with torch.inference_mode(self._tensor.is_inference()), torch.no_grad():
             total = torch.sparse_coo_tensor(
                 self._indices.T, self._values, self._tensor.shape, check_invariants=False
