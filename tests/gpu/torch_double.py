@@ -27,6 +27,7 @@ cuda = ctypes.CDLL("libcuda.so.1")
 cuda.double_allocate.restype = c_void_p
 contexts, kernels, spare = set(), [], collections.defaultdict(list)
 host_copy, host_empty, host_device = torch.Tensor.copy_, torch.empty, torch.Tensor.device
+future_init = torch.futures.Future.__init__
 
 
 def call(name, *arguments):
@@ -116,12 +117,11 @@ def to_host(tensor):
     return tensor.clone()
 
 
-class Future(torch.futures.Future):
-    def __init__(self, devices=()):
-        super().__init__()
+def without_devices(future, devices=()):
+    future_init(future)
 
 
-torch.empty, torch.futures.Future = empty, Future
+torch.empty, torch.futures.Future.__init__ = empty, without_devices
 torch.Tensor.is_cuda = property(is_cuda)
 torch.Tensor.is_cpu = property(lambda tensor: not is_cuda(tensor))
 torch.Tensor.device = property(lambda t: OWN if is_cuda(t) else host_device.__get__(t))

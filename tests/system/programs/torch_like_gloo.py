@@ -114,7 +114,7 @@ def errors_of_a_timeout(call):
 
 
 def check_a_timeout_names_the_absent_rank_and_the_group_on_all_ranks():
-    named = "on 'tensor_parallel' failed: rank 0 .* 0.1 s: rank 1 on n. never arrived [^,]*; find"
+    named = "on 'tensor_parallel' failed: rank 0 .* 0.1 s: rank 1 on n. never arrived .[^)]*.; find"
     for call in [
         lambda x, group: dist.all_reduce(x, group=group),
         lambda x, group: dist.all_reduce(x, group=group, async_op=True).wait(),

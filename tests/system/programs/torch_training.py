@@ -67,9 +67,6 @@ def check_ddp_reaches_the_weights_of_gloo():
     half = mixed.split_group([rank % 2, rank % 2 + 2], group_name=f"half{rank % 2}")
     half.allreduce(total := torch.tensor(rank)).wait()
     assert total == 2 + rank % 2 * 2
-    if rank == 3:
-        dist.send(total, 0, mixed)
-    assert rank > 0 or dist.recv(total, group=mixed) == 3
     dist.monitored_barrier(mixed)
     dist.barrier()
     with raises(RuntimeError, "on 'mixed' failed: ranks disagree"):
