@@ -6,7 +6,6 @@
 
 #include "core/callback.h"
 #include "core/fault/mismatch.h"
-#include "core/p2p/probe.h"
 #include "core/pair.h"
 #include "core/store.h"
 

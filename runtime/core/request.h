@@ -36,7 +36,7 @@ struct gcoll_request {
     int missed_ms;             /* the caller's own timeout, once that has passed */
     struct callback *callback; /* for the end of this run, or NULL */
     struct {
-        int *source; /* NULL unless this is a probe: see p2p/probe.h */
+        int *source; /* NULL unless this is a probe: see p2p/transfer_probe.c */
         bool waits;
         int watched; /* the members before this one have ended */
         LIST_ENTRY(gcoll_request) others;

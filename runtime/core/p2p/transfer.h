@@ -84,6 +84,12 @@ static inline void transfers_deregister(const struct context *context, const voi
 /* Drops the unexpected messages of failed communicators. */
 void transfers_drop_failed(struct context *context);
 
+/* For a probe: see transfer_probe.c. True if its message is here already. */
+bool probe_start(struct gcoll_request *request, struct batch *batch);
+
+/* Takes any request that is being cancelled. */
+void probe_withdraw(struct gcoll_request *request);
+
 /* Tells the peer which call this transfer waits in, in case the peer has made another. */
 void transfer_query(const struct transfer *transfer);
 

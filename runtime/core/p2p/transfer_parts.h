@@ -86,6 +86,9 @@ static inline void batch_join(struct batch *batch, struct transfer *transfer)
     transfer->peer->context->p2p.remote += transfer->peer->remote;
 }
 
+/* For a message that has just become unexpected. */
+void probes_notify(struct peer *peer, const struct envelope *envelope);
+
 static inline void batch_count_down(struct batch *batch, struct p2p *p2p)
 {
     if (--batch->pending == 0) {

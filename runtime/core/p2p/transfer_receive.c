@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/fault/mismatch.h"
-#include "core/p2p/probe.h"
 #include "core/p2p/transfer_parts.h"
 
 /* Credit is counted by the fragment, so that none is lost with a message that is cut short. */

@@ -1,6 +1,5 @@
-/* Finds the sender of an unexpected message, for a receive from any rank. */
-#include "core/p2p/probe.h"
-
+/* A probe is a request that ends once some rank's message with its tag is unexpected, and tells the
+ * rank. It receives nothing, so matching needs no wildcard. Until then, its one batch is pending. */
 #include "core/p2p/transfer_parts.h"
 
 static void source_tell(const struct gcoll_request *request, const struct peer *peer)
