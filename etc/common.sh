@@ -39,6 +39,24 @@ torch_install() {
     conda_install torch pytorch-cpu=2.14 accelerate submitit
 }
 
+# frameworks_install makes $cache/frameworks, once: a virtual environment on top of torch_install's.
+frameworks_install() {
+    local home=$cache/frameworks
+    local packages=(transformers==5.27.1 lightning==2.6.6 deepspeed==0.20.4 jax==0.12.2)
+    local contents
+
+    contents="$(cat "$cache/torch/.complete") ${packages[*]}"
+    [ "$(cat "$home/.complete" 2>/dev/null)" != "$contents" ] || return 0
+    heading "Installing ${packages[*]} in $home"
+    "$cache/torch/bin/python" -m venv --clear --system-site-packages --without-pip "$home" ||
+        fail "Python could not create $home."
+    # The constraint makes pip fail where it would fetch another PyTorch, with all of CUDA.
+    "$home/bin/python" -m pip list --format=freeze | grep '^torch==' >"$home/constraints"
+    "$home/bin/python" -m pip install --quiet --constraint "$home/constraints" "${packages[@]}" ||
+        fail "pip could not install ${packages[*]}."
+    echo "$contents" >"$home/.complete"
+}
+
 # build DIRECTORY [CONFIGURE-ARGUMENT...] builds gcoll there and installs it in DIRECTORY/prefix.
 build() {
     local directory=$PWD/$1

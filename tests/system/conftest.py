@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=Path, required=True, help="where to build test programs")
     parser.addoption("--sanitize", default="", help="the sanitizer flags that gcoll was built with")
     parser.addoption("--torch", default="", help="a Python interpreter that has PyTorch")
+    parser.addoption("--frameworks", default="", help="one that adds the frameworks to --torch's")
     parser.addoption("--mpich", default="", help="where MPICH is installed")
 
 
@@ -33,8 +34,9 @@ def pytest_configure(config):
 
 def visible_paths(config):
     paths = [config.getoption("prefix"), config.getoption("programs"), HERE.parent.parent]
-    if config.getoption("torch"):
-        paths.append(Path(config.getoption("torch")).parent.parent)
+    for option in "torch", "frameworks":
+        if config.getoption(option):
+            paths.append(Path(config.getoption(option)).parent.parent)
     if config.getoption("mpich"):
         paths.append(Path(config.getoption("mpich")))
     if os.environ.get("GCOLL_TEST_TOPOLOGIES"):
