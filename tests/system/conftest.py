@@ -21,7 +21,7 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=Path, required=True, help="where to build test programs")
     parser.addoption("--sanitize", default="", help="the sanitizer flags that gcoll was built with")
     parser.addoption("--torch", default="", help="a Python interpreter that has PyTorch")
-    parser.addoption("--frameworks", default="", help="one that adds the frameworks to --torch's")
+    parser.addoption("--frameworks", default="", help="a Python with the training frameworks")
     parser.addoption("--mpich", default="", help="where MPICH is installed")
 
 
