@@ -18,7 +18,7 @@ def prototypes(prefix, pattern="gcoll*.h"):
     return declared
 
 
-def constants(prefix):
-    names = set(re.findall(r"\bGCOLL_\w+", code_of(prefix, "gcoll*.h")))
+def constants(prefix, pattern="gcoll*.h"):
+    names = set(re.findall(r"\bGCOLL_\w+", code_of(prefix, pattern)))
     assert "GCOLL_OK" in names
     return sorted(name for name in names if not name.endswith("_H"))

@@ -11,6 +11,9 @@ from steps import assert_right, output_of
 HERE = Path(__file__).resolve().parent
 WHOLE_API = HERE / "programs" / "whole_api.f90"
 
+# All headers but gcoll_bindings.h.
+FOR_PROGRAMS = "gcoll[._][hn]*"
+
 
 @pytest.fixture(scope="module")
 def module(prefix):
@@ -37,7 +40,7 @@ def test_the_example_matches_the_exact_solution(cluster, fortran):
 
 
 def test_every_function_of_the_headers_is_there_with_its_arguments(prefix, module):
-    for name, declaration in header.prototypes(prefix).items():
+    for name, declaration in header.prototypes(prefix, FOR_PROGRAMS).items():
         arguments = arguments_of(declaration)
         bound = rf"bind\(c, name='{name}'\)"
         shared = re.search(rf"procedure\((\w+)\), {bound}", module)
@@ -55,7 +58,7 @@ def test_every_function_of_the_headers_is_there_with_its_arguments(prefix, modul
 
 
 def test_every_constant_of_the_headers_has_its_value(prefix, build, fortran, tmp_path):
-    names = header.constants(prefix)
+    names = header.constants(prefix, FOR_PROGRAMS)
     in_c, in_fortran = tmp_path / "constants_c.c", tmp_path / "constants_fortran.f90"
     prints = "".join(f'printf("{name} %d\\n", {name});' for name in names)
     in_c.write_text(f"#include <stdio.h>\n#include <gcoll.h>\nint main(void) {{ {prints} }}\n")

@@ -45,8 +45,8 @@ def once_waiting(action):
 
 def is_waiting(thread):
     frames = traceback.extract_stack(sys._current_frames()[thread])
-    waiters = "_request.py", "_order.py"
-    return any(frame.name == "wait" and frame.filename.endswith(waiters) for frame in frames)
+    names, waiters = ("wait", "_finish"), ("_request.py", "_order.py")
+    return any(frame.name in names and frame.filename.endswith(waiters) for frame in frames)
 
 
 def run_checks(names):
