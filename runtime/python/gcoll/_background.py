@@ -33,11 +33,11 @@ def run(wait: Callable[[], T], then: Callable[[T], object]) -> None:
     inbox.put((wait, then))
 
 
-def conclude(action: Callable[[], object]) -> None:
+def conclude(action: Callable[[], T]) -> T:
     """For a daemon thread: Python's exit waits a while for `action`."""
     _concluding.add(threading.get_ident())
     try:
-        action()
+        return action()
     finally:
         _concluding.discard(threading.get_ident())
 

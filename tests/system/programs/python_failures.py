@@ -5,6 +5,7 @@ import itertools
 import os
 import pickle
 import signal
+import weakref
 
 import gcoll
 import numpy as np
@@ -141,6 +142,38 @@ def check_a_detached_request_needs_no_further_call():
     request.wait()
     gate("finished").touch()
     assert (values == 2).all()
+
+
+def check_a_detached_request_that_is_dropped_lets_go_at_its_end():
+    pair, values = world.create([0, 1]), np.ones(4 << 20)
+    request = pair.prepare.allreduce(values)
+    request.start()
+    request.detach()
+    held = weakref.ref(request)
+    del request
+    until(lambda: held() is None)
+    assert (values == 2).all()
+    until(lambda: is_freed(pair))
+    world.barrier()
+
+
+def is_freed(comm):
+    try:
+        comm.free()
+    except gcoll.StateError:
+        return False
+    return True
+
+
+def check_errors_use_a_given_name_as_plain_text():
+    pair = world.create([0, 1])
+    for name, pattern in ("", "the name is empty"), ("a\0b", "is no name"), (7, "is no name"):
+        with raises(gcoll.ArgumentError, pattern):
+            pair.set_name(name)
+    pair.set_name("%n\n\u00e9" + "x" * 5000)
+    pair.abort()
+    with raises(gcoll.AbortedError, r"barrier on '%n\?\?x+' failed"):
+        pair.barrier()
 
 
 def check_disagreement_is_named():

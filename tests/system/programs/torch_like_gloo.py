@@ -181,8 +181,7 @@ def check_600_outstanding_operations_add_no_threads():
     futures, before = issue(2), len(os.listdir("/proc/self/task"))
     futures += issue(598)
     if rank == 0:
-        # The thread that keeps time may just be handing over to another.
-        until(lambda: len(os.listdir("/proc/self/task")) <= before)
+        assert len(os.listdir("/proc/self/task")) <= before
         assert not any(future.done() for future in futures)
     gate("outstanding").touch()
     torch.futures.wait_all(futures)

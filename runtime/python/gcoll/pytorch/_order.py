@@ -246,13 +246,16 @@ class Order:
     def _time(self, operation: Operation) -> None:
         self._timers.setdefault(operation, Timer(operation.seconds))
         if not self._ticking:
-            self._tick_later()
+            self._ticking = True
+            _background.run(self._keep_time, lambda _: None)
 
-    def _tick_later(self) -> None:
-        self._ticking = True
-        _background.run(lambda: time.sleep(_TICK_SECONDS), self._tick)
+    def _keep_time(self) -> None:
+        time.sleep(_TICK_SECONDS)
+        while _background.conclude(self._tick):
+            time.sleep(_TICK_SECONDS)
 
-    def _tick(self, _: None) -> None:
+    def _tick(self) -> bool:
+        """Whether another must follow."""
         with self._lock:
             for operation in [each for each, timer in self._timers.items() if not timer.left()]:
                 if not self.test(operation):
@@ -263,6 +266,5 @@ class Order:
             # The callers are all blocked, perhaps on a future that is behind them.
             if self._due and not self._called:
                 self._add_caller()
-            self._called = self._ticking = False
-            if self._timers or self._due:
-                self._tick_later()
+            self._called, self._ticking = False, bool(self._timers or self._due)
+            return self._ticking
