@@ -33,7 +33,7 @@ static uint64_t entries_read(const struct net_handle *handle, union socket_addre
     return rails;
 }
 
-static enum nccl_result connect_begin(const struct net_handle *handle)
+static enum nccl_result connect_begin(int device, const struct net_handle *handle)
 {
     union socket_address addresses[MAX_RAILS];
     uint64_t rails = entries_read(handle, addresses);
@@ -42,7 +42,7 @@ static enum nccl_result connect_begin(const struct net_handle *handle)
         return net_fail(NCCL_INVALID_USAGE, "a peer has none of this node's rails; start all ranks "
                                             "in one step, with --gcoll-nccl-net");
     struct net_node *node = net_monitor_start() ? net_node_get(rails, addresses) : NULL;
-    struct net_sender *sender = node ? net_sender_create(handle, node, rails) : NULL;
+    struct net_sender *sender = node ? net_sender_create(handle, node, rails, device) : NULL;
 
     if (!sender)
         return net_fail_in_system("connect", "the rails");
@@ -50,7 +50,7 @@ static enum nccl_result connect_begin(const struct net_handle *handle)
     return NCCL_SUCCESS;
 }
 
-static enum nccl_result connect_advance(const struct net_handle *handle, void **flow)
+static enum nccl_result connect_advance(int device, const struct net_handle *handle, void **flow)
 {
     struct net_sender *sender;
 
@@ -58,7 +58,7 @@ static enum nccl_result connect_advance(const struct net_handle *handle, void **
         if (memcmp(sender->links[0].dial.hello.key, handle->key, NET_KEY_BYTES) == 0)
             break;
     if (!sender)
-        return connect_begin(handle);
+        return connect_begin(device, handle);
     if (!sender->connected && !sender->flow->loss)
         return NCCL_SUCCESS;
     LIST_REMOVE(sender, connecting);
@@ -76,13 +76,12 @@ enum nccl_result net_connect(int device, void *handle, void **flow)
 {
     struct net_handle theirs;
 
-    (void)device;
     *flow = NULL;
     memcpy(&theirs, handle, sizeof(theirs));
     pthread_mutex_lock(&net_lock);
     /* NCCL spins on this call, which could keep the monitor from the lock. */
     net_monitor_dispatch();
-    enum nccl_result result = connect_advance(&theirs, flow);
+    enum nccl_result result = connect_advance(device, &theirs, flow);
 
     pthread_mutex_unlock(&net_lock);
     return result;

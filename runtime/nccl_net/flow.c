@@ -1,6 +1,7 @@
 /* Moves a flow's data: stripes sends over its links, and reads fragments into posted receives. */
 #include "nccl_net/flow.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -20,6 +21,8 @@ enum {
     MAX_TEST_PAUSE_MS = 500,
     /* A send waits this long for its acknowledgement, to save the copy into the backlog. */
     LOAN_NS = 10000000,
+    /* With more than this left to deliver, the home rail is the bottleneck. */
+    HOME_BACKLOG_NS = 250000,
 };
 
 struct net_flow *net_flow_create(bool sends, int link_count, void *owner)
@@ -37,6 +40,7 @@ struct net_flow *net_flow_create(bool sends, int link_count, void *owner)
     madvise(pool, STREAM_POOL_FIRST_BYTES, MADV_NOHUGEPAGE);
     flow->sends = sends;
     flow->owner = owner;
+    flow->home = -1;
     pthread_mutex_init(&flow->lock, NULL);
     flow->pool = stream_pool_of(pool, STREAM_POOL_MAX_BYTES);
     flow->link_count = link_count;
@@ -110,12 +114,30 @@ static bool link_take_socket(struct net_link *link, struct stream_socket socket,
     return true;
 }
 
+static void peer_note(struct net_flow *flow, int fd)
+{
+    union socket_address peer = { 0 };
+
+    if (getpeername(fd, &peer.any, &(socklen_t){ sizeof(peer) }) < 0)
+        return;
+    const struct in6_addr *ipv6 = &peer.ipv6.sin6_addr;
+
+    if (peer.any.sa_family == AF_INET)
+        inet_ntop(AF_INET, &peer.ipv4.sin_addr, flow->peer, sizeof(flow->peer));
+    else if (peer.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(ipv6))
+        inet_ntop(AF_INET, &ipv6->s6_addr32[3], flow->peer, sizeof(flow->peer));
+    else if (peer.any.sa_family == AF_INET6)
+        inet_ntop(AF_INET6, ipv6, flow->peer, sizeof(flow->peer));
+}
+
 bool net_flow_take_socket(struct net_flow *flow, int index, struct stream_socket socket,
                           struct iovec reply)
 {
     pthread_mutex_lock(&flow->lock);
     bool taken = link_take_socket(&flow->links[index], socket, reply);
 
+    if (taken && !flow->peer[0])
+        peer_note(flow, socket.fd);
     pthread_mutex_unlock(&flow->lock);
     return taken;
 }
@@ -275,6 +297,17 @@ static int links_choose(const struct net_flow *flow, const struct rail_rate **ra
     return count;
 }
 
+static struct net_link *link_choose(struct net_flow *flow, const struct rail_rate **rates,
+                                    uint32_t bytes)
+{
+    int home = flow->home;
+
+    if (home >= 0 && rates[home] && !flow->links[home].busy &&
+        rail_rate_finish_ns(rates[home], 0) < HOME_BACKLOG_NS)
+        return &flow->links[home];
+    return &flow->links[stripe_soonest(rates, flow->link_count - 1, ++flow->stripes, bytes)];
+}
+
 static void sends_advance(struct net_flow *flow, const struct net_request *awaited)
 {
     const struct rail_rate *rates[NET_MAX_LINKS];
@@ -289,8 +322,7 @@ static void sends_advance(struct net_flow *flow, const struct net_request *await
         struct net_request *request = request_of(flow, flow->dispatched);
         uint32_t share = (uint32_t)stripe_bytes(request->total, count);
         uint32_t length = MIN(share, request->total - request->assigned);
-        struct net_link *link =
-            &flow->links[stripe_soonest(rates, flow->link_count - 1, ++flow->stripes, length)];
+        struct net_link *link = link_choose(flow, rates, length);
 
         if (link->busy)
             return;

@@ -1,6 +1,7 @@
-/* A flow is one of NCCL's connections: messages in one direction and in order, striped over a link
- * on each rail. Sends match receives in the order of posting. Each fragment goes to the link on
- * which it would arrive first. Nothing blocks, and new data moves only inside these calls.
+/* A flow is one of NCCL's connections: messages in one direction and in order, over a link on each
+ * rail. Sends match receives in the order of posting. Fragments take the home link, on the rail
+ * that NCCL has chosen for being near the GPU. While that is behind or down, each goes to the link
+ * on which it would arrive first. Nothing blocks, and new data moves only inside these calls.
  *
  * A link is a stream (proto/stream.h), so its socket may be replaced; sender.h says when. The last
  * link stays idle. A process that dies resets each socket with unread data, as a faulty network
@@ -68,11 +69,12 @@ struct net_request {
 struct net_flow {
     bool sends;
     void *owner; /* its sender or listener */
+    int home;    /* a link, or -1 */
 
     pthread_mutex_t lock; /* guards the rest against the monitor */
     enum net_loss loss;
     int loss_cause;
-    char peer[NET_HOST_BYTES + 1]; /* the node to which a lost flow has sent */
+    char peer[NET_HOST_BYTES + 1]; /* the other end's name or address, for errors */
     enum nccl_result failure;      /* as NCCL has been told */
     bool was_posted_to, peer_has_ended;
     int64_t starved_ms, tested_ms; /* for how long a receive has had no socket to wait on */

@@ -210,13 +210,13 @@ static enum nccl_result port_open(void)
     return NCCL_SUCCESS;
 }
 
-/* Where not all rails fit, handles begin at different ones, so that all are used. */
-static void entries_write(struct net_handle *handle)
+/* Where not all rails fit, the device's does, and all are used by some. */
+static void entries_write(struct net_handle *handle, unsigned device)
 {
     size_t used = 0, bytes;
 
     for (int i = 0; i < net_rails.count; i++) {
-        struct net_rail *rail = &net_rails.each[(handle->key[0] + i) % net_rails.count];
+        struct net_rail *rail = &net_rails.each[(device + i) % net_rails.count];
         const uint8_t *suffix = net_rail_suffix(&rail->own, &bytes);
 
         if (used + NET_ENTRY_HEAD_BYTES + bytes > sizeof(handle->entries))
@@ -233,7 +233,6 @@ enum nccl_result net_listen(int device, void *handle, void **listener)
     struct net_listener *made = calloc(1, sizeof(*made));
     struct net_handle own = { 0 };
 
-    (void)device;
     pthread_mutex_lock(&net_lock);
     enum nccl_result result =
         !made || getentropy(own.key, sizeof(own.key)) < 0 || !net_monitor_start()
@@ -248,7 +247,7 @@ enum nccl_result net_listen(int device, void *handle, void **listener)
         port.users++;
         port.listener.limit += net_rails.count + 1;
         own.port = port.number;
-        entries_write(&own);
+        entries_write(&own, device);
         memcpy(handle, &own, sizeof(own));
         *listener = made;
     } else {

@@ -1,6 +1,7 @@
-/* The entry points of libnccl-net-gcoll.so, a network plugin that stripes NCCL's traffic over TCP
- * on all rails. NCCL sees one NIC that is as fast as all rails together, so it needs to know
- * nothing of them. NCCL stages GPU data in host memory itself. */
+/* The entry points of libnccl-net-gcoll.so, a network plugin that carries NCCL's traffic over TCP
+ * on all rails. Each rail is a device at its NIC's place in the PCI tree, so NCCL spreads its
+ * channels over the ranks, and with them the threads that move the data. NCCL stages GPU data in
+ * host memory itself. */
 #include "nccl_net/connect.h"
 #include "nccl_net/flow.h"
 #include "nccl_net/listen.h"
@@ -28,32 +29,27 @@ static enum nccl_result plugin_init(net_logger *logger)
 
 static enum nccl_result devices_count(int *count)
 {
-    *count = 1;
+    *count = net_rails.count;
     return NCCL_SUCCESS;
 }
 
-static int rails_mbps(void)
-{
-    uint32_t mbps = 0;
-
-    for (int i = 0; i < net_rails.count; i++)
-        mbps += net_rails.each[i].mbps;
-    return (int)mbps;
-}
-
-#define PROPERTIES                                                                                 \
-    .name = NET_NAME, .pointer_kinds = NET_HOST_POINTERS, .mbps = rails_mbps(),                    \
-    .max_comms = MAX_FLOWS, .max_receives = 1
+#define PROPERTIES(rail)                                                                           \
+    .name = (rail).interface, .pci_path = (rail).pci_path, .mbps = (int)(rail).mbps,               \
+    .pointer_kinds = NET_HOST_POINTERS, .max_comms = MAX_FLOWS, .max_receives = 1
 
 static enum nccl_result properties_v6(int device, struct net_properties_v6 *properties)
 {
-    *properties = (struct net_properties_v6){ PROPERTIES, .guid = device };
+    if (device < 0 || device >= net_rails.count)
+        return net_fail(NCCL_INTERNAL_ERROR, "it has no device %d", device);
+    *properties = (struct net_properties_v6){ PROPERTIES(net_rails.each[device]), .guid = device };
     return NCCL_SUCCESS;
 }
 
 static enum nccl_result properties_v8(int device, struct net_properties_v8 *properties)
 {
-    *properties = (struct net_properties_v8){ PROPERTIES, .guid = device };
+    if (device < 0 || device >= net_rails.count)
+        return net_fail(NCCL_INTERNAL_ERROR, "it has no device %d", device);
+    *properties = (struct net_properties_v8){ PROPERTIES(net_rails.each[device]), .guid = device };
     return NCCL_SUCCESS;
 }
 

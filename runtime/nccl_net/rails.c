@@ -41,6 +41,14 @@ static bool rail_parse(struct word *rest, struct net_rail *rail)
     return true;
 }
 
+static char *pci_path_find(const struct net_rail *rail)
+{
+    char link[64];
+
+    snprintf(link, sizeof(link), "/sys/class/net/%s/device", rail->interface);
+    return realpath(link, NULL);
+}
+
 enum nccl_result net_rails_read(void)
 {
     const char *text = getenv(NET_RAILS_VARIABLE), *ports = getenv(NET_PORTS_VARIABLE);
@@ -64,6 +72,8 @@ enum nccl_result net_rails_read(void)
                             "namespace",
                             net_rails.each[count].interface);
     }
+    for (int i = 0; i < count; i++)
+        net_rails.each[i].pci_path = pci_path_find(&net_rails.each[i]);
     gethostname(net_rails.host, sizeof(net_rails.host) - 1);
     net_rails.count = count;
     return NCCL_SUCCESS;

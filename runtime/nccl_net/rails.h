@@ -17,13 +17,14 @@ struct net_rail {
     bool tied;
     uint32_t mbps, peer_timeout_ms;
     char interface[IF_NAMESIZE];
+    char *pci_path; /* in sysfs; NULL for a virtual interface */
     union socket_address own;
 };
 
 extern struct net_rails {
     int count;
-    struct net_rail each[MAX_RAILS];
-    struct port_range ports; /* the site's, if it has set a range */
+    struct net_rail each[MAX_RAILS]; /* NCCL's devices, in this order */
+    struct port_range ports;         /* the site's, if it has set a range */
     char host[HOST_NAME_MAX + 1];
 } net_rails;
 

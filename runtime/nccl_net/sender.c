@@ -298,7 +298,7 @@ static void sender_tick(struct net_ticker *ticker)
 }
 
 struct net_sender *net_sender_create(const struct net_handle *handle, struct net_node *node,
-                                     uint64_t rails)
+                                     uint64_t rails, int home)
 {
     int count = bits_count(rails) + 1;
     struct net_sender *sender = calloc(1, sizeof(*sender) + count * sizeof(sender->links[0]));
@@ -325,6 +325,8 @@ struct net_sender *net_sender_create(const struct net_handle *handle, struct net
             .own_rail = bits_nth(rails, i < count - 1 ? i : handle->key[2] * i / (UINT8_MAX + 1)),
         };
         memcpy(link->dial.hello.key, handle->key, NET_KEY_BYTES);
+        if (i < count - 1 && link->own_rail == home)
+            flow->home = i;
     }
     LIST_INSERT_HEAD(&node->users, &sender->user, others);
     net_ticker_start(&sender->user.ticker);

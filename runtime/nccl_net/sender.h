@@ -32,9 +32,10 @@ struct net_sender {
     } links[];
 };
 
-/* Begins to dial the handle's process on the `rails`. NULL with errno. */
+/* Begins to dial the handle's process on the `rails`. The flow prefers the `home` rail, if that is
+ * one of them. NULL with errno. */
 struct net_sender *net_sender_create(const struct net_handle *handle, struct net_node *node,
-                                     uint64_t rails);
+                                     uint64_t rails, int home);
 
 /* The sender frees itself and its flow, now or later. */
 void net_sender_close(struct net_sender *sender);

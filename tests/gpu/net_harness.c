@@ -44,7 +44,8 @@ static gcoll_comm *world;
 static _Thread_local char own_handle[NET_HANDLE_BYTES];
 static _Thread_local void *listener, *flows[2]; /* that receives, and that sends */
 static char buffers[2][NET_MAX_REQUESTS][ROOM];
-static int stamp_distance = sizeof(uint64_t);
+static int stamp_distance = sizeof(uint64_t), step_bytes = STEP_BYTES;
+static int devices, device; /* all flows are on the middle one */
 
 #define NET(call) CHECK((call) == NCCL_SUCCESS)
 #define CALL(function, ...) (v8 ? v8->function(__VA_ARGS__) : v6->function(__VA_ARGS__))
@@ -62,12 +63,26 @@ log_print(int level, unsigned long subsystems, const char *file, int line, const
     fprintf(stderr, "%s %s\n", level == NET_LOG_WARN ? "WARN" : "INFO", text);
 }
 
-static void plugin_open(const char *version)
+/* NCCL's topology tells devices apart by name and by GUID. */
+static void device_check(int index, bool prints)
 {
     struct net_properties_v6 older = { 0 };
     struct net_properties_v8 newer = { 0 };
+
+    NET(v8 ? v8->properties(index, &newer) : v6->properties(index, &older));
+    const char *path = v8 ? newer.pci_path : older.pci_path;
+
+    CHECK(older.mbps + newer.mbps > 0 && older.max_receives + newer.max_receives == 1);
+    CHECK(older.pointer_kinds + newer.pointer_kinds == NET_HOST_POINTERS);
+    CHECK(older.guid + newer.guid == (uint64_t)index);
+    if (prints)
+        printf("%s %d %s\n", v8 ? newer.name : older.name, older.mbps + newer.mbps,
+               path ? path : "virtual");
+}
+
+static void plugin_open(const char *version, bool lists)
+{
     char file[128];
-    int devices = 0;
 
     snprintf(file, sizeof(file), "libnccl-net-%s.so", getenv("NCCL_NET_PLUGIN"));
     library = dlopen(file, RTLD_NOW);
@@ -79,11 +94,11 @@ static void plugin_open(const char *version)
     net = v8 ? &v8->transfers : &v6->transfers;
     NET(CALL(init, log_print));
     NET(CALL(devices, &devices));
-    NET(v8 ? v8->properties(0, &newer) : v6->properties(0, &older));
-    CHECK(devices == 1 && older.mbps + newer.mbps > 0 &&
-          older.max_receives + newer.max_receives == 1);
-    CHECK(older.pointer_kinds + newer.pointer_kinds == NET_HOST_POINTERS);
-    NET(CALL(listen, 0, own_handle, &listener));
+    CHECK(devices > 0);
+    for (int i = 0; i < devices; i++)
+        device_check(i, lists);
+    device = devices / 2;
+    NET(CALL(listen, device, own_handle, &listener));
     CHECK(listener);
 }
 
@@ -121,8 +136,8 @@ static void flows_connect(char *theirs)
 
     for (flows[0] = flows[1] = NULL; !flows[0] || !flows[1]; sched_yield()) {
         if (!flows[1])
-            NET(v8 ? v8->connect(0, theirs, &flows[1], &offload)
-                   : v6->connect(0, theirs, &flows[1]));
+            NET(v8 ? v8->connect(device, theirs, &flows[1], &offload)
+                   : v6->connect(device, theirs, &flows[1]));
         accept_try();
     }
 }
@@ -161,7 +176,7 @@ static int size_of(int message, bool varied)
 {
     uint64_t draw = id_derive(7, message);
 
-    return varied ? (int)((draw >> 8) % (1U << draw % 21)) : STEP_BYTES;
+    return varied ? (int)((draw >> 8) % (1U << draw % 21)) : step_bytes;
 }
 
 /* Stamps cover a whole message, except while speed is measured. */
@@ -267,6 +282,16 @@ static void traffic_keep_up(void)
     printf("longest round: %d ms\n", (int)longest_ms);
 }
 
+/* In lockstep, so that no rail ever has a backlog. */
+static void paced_messages_pass(void)
+{
+    /* A flow is connected with its first link, and the others follow. */
+    sleep(1);
+    step_bytes = 4096;
+    for (int i = 0; i < 100; i++)
+        messages_pass(1, 1, false);
+}
+
 /* The send is first tested when its links have moved, with its buffer still on loan. */
 static void last_message_post(void)
 {
@@ -357,7 +382,7 @@ static void *flows_churn(void *slot)
     for (int i = 0; i < FLOWS_PER_THREAD; i++) {
         char *data = mmap(NULL, ROOM, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-        NET(CALL(listen, 0, own_handle, &listener));
+        NET(CALL(listen, device, own_handle, &listener));
         own_flow_use(*(int *)slot, i);
         if (i % 3 == 0)
             NET(post(1, data, ROOM, &(void *){ NULL }));
@@ -407,7 +432,7 @@ static void idle_flows_measure(void)
 
     for (int i = 0; i < IDLE_FLOWS; i++) {
         own_flow_use(0, i);
-        NET(CALL(listen, 0, own_handle, &listener));
+        NET(CALL(listen, device, own_handle, &listener));
     }
     sleep(2);
     getrusage(RUSAGE_SELF, &before);
@@ -524,7 +549,7 @@ static void fragment_send(struct net_fragment fragment)
     flows[0] = NULL;
     close(fd);
     NET(net->close_listen(listener));
-    NET(CALL(listen, 0, own_handle, &listener));
+    NET(CALL(listen, device, own_handle, &listener));
 }
 
 static void fragments_send(void)
@@ -561,10 +586,11 @@ static void redials_try(void)
     NET(net->close_receive(flows[0]));
     CHECK(own_port_connect(socket(AF_INET, SOCK_STREAM, 0)) < 0);
     puts(buffers[0][0]);
-    CHECK(v8->connect(0, own_handle, &flows[1], &(void *){ NULL }) == NCCL_SUCCESS && !flows[1]);
+    CHECK(v8->connect(device, own_handle, &flows[1], &(void *){ NULL }) == NCCL_SUCCESS &&
+          !flows[1]);
     int result;
 
-    while (!(result = v8->connect(0, own_handle, &flows[1], &(void *){ NULL })))
+    while (!(result = v8->connect(device, own_handle, &flows[1], &(void *){ NULL })))
         CHECK(!flows[1]);
     printf("%d\n", result);
 }
@@ -600,7 +626,7 @@ static void crowd_connect(void)
     int fds[CROWD];
 
     for (int i = 0; i < CROWD; i++) {
-        NET(CALL(listen, 0, handles[i], &listeners[i]));
+        NET(CALL(listen, device, handles[i], &listeners[i]));
         CHECK(port_of(handles[i]) == port_of(own_handle));
     }
     for (int i = 0; i < CROWD; i++) {
@@ -668,7 +694,9 @@ int main(int argc, char **argv)
 {
     CHECK(argc == 3 || argc == 4);
     gates = argv[3];
-    plugin_open(argv[1]);
+    plugin_open(argv[1], !strcmp(argv[2], "devices"));
+    if (!strcmp(argv[2], "devices"))
+        return v8 && v8->properties(devices, &(struct net_properties_v8){ 0 }) == NCCL_SUCCESS;
     world = comm_named("world");
     if (alone_play(argv[2]))
         return EXIT_SUCCESS;
@@ -681,6 +709,8 @@ int main(int argc, char **argv)
         speed_measure();
     else if (!strcmp(argv[2], "traffic"))
         traffic_keep_up();
+    else if (!strcmp(argv[2], "paced"))
+        paced_messages_pass();
     else if (!strcmp(argv[2], "bulk"))
         messages_pass(400, NCCL_STEPS, false);
     else

@@ -29,7 +29,9 @@ def assert_right(result):
 @pytest.mark.parametrize("launcher", [TWO, "gcoll run -n 2 --nccl-net"])
 @pytest.mark.parametrize("version", ["v6", "v8"])
 def test_messages_of_all_sizes_arrive_in_order(cluster, harness, launcher, version):
-    assert_right(cluster.run(f"{launcher} {harness} {version} messages"))
+    result = cluster.run(f"{launcher} {harness} {version} messages")
+    assert_right(result)
+    assert len(re.findall(r"a peer on \S+ has closed its connection", result.stderr)) == 2
 
 
 @pytest.mark.parametrize("ipv6", [True, False])
@@ -136,6 +138,30 @@ def await_traffic(cluster, rails, megabytes=8):
         return all(now - then > megabytes << 20 for pair in pairs for now, then in pair)
 
     wait_until(carried, f"traffic on {rails}", 20)
+
+
+def test_a_flow_keeps_to_the_rail_of_its_device(four_rails, harness):
+    def sent():
+        return [four_rails.counters("n1", rail)[1] for rail in RAILS]
+
+    before = sent()
+    assert_right(four_rails.run(f"{TWO} {harness} v8 paced"))
+    shares = [now - then for now, then in zip(sent(), before, strict=True)]
+    assert shares[2] > 0.7 * sum(shares), shares
+
+
+@pytest.mark.parametrize("version", ["v6", "v8"])
+def test_each_rail_is_a_device_with_its_pci_path(four_rails, harness, prefix, version):
+    slot = "/sys/devices/pci0000:40/0000:40:01.0/0000:41:00.0"
+    rails = "0/rail0/10.0.0.1/0/25000/1000,3/rail3/10.0.3.1/0/100000/1000"
+    script = [
+        f"mount -n -t tmpfs tmpfs /sys; mkdir -p {slot} /sys/class/net/rail3",
+        f"ln -s ../../..{slot.removeprefix('/sys')} /sys/class/net/rail3/device",
+        f"export GCOLL_TASK_NCCL_RAILS={rails} NCCL_NET_PLUGIN=gcoll",
+        f"LD_LIBRARY_PATH={prefix}/lib/gcoll {harness} {version} devices",
+    ]
+    result = four_rails.on_node("n1", ["unshare", "-m", "bash", "-ec", "\n".join(script)])
+    assert result.stdout.splitlines() == ["rail0 25000 virtual", f"rail3 100000 {slot}"]
 
 
 def longest_round_s(result):
