@@ -100,7 +100,7 @@ static void job_start(struct gcoll_request *request)
         request_cancel(request);
         return;
     }
-    *job = (struct gpu_job){ kind, request, request->comm->stream, .beginning = true };
+    *job = (struct gpu_job){ kind, request, { request->comm->stream, true }, .beginning = true };
     TAILQ_INSERT_TAIL(&gpu_context_of(context)->jobs, job, others);
     context->device->jobs++;
     request->job = job;

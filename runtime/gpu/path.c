@@ -31,7 +31,7 @@ static int path_settle(struct gcoll_comm *comm, const struct call *call)
     if (result < 0)
         return comm->error ? fail_for_all(comm, call, result, "") : result;
     if (capabilities.unable < 0 && capabilities.sharers[0] < 0 &&
-        (result = nccl_comm_obtain(comm, &built, &error)) < 0)
+        (result = nccl_comm_build_own(comm, &built, &error)) < 0)
         return fail_for_all(comm, call, result, error.text);
     if (built && !(comm->gpu->nccl = nccl_use_create(comm->context, built)))
         return fail_for_all(comm, call, GCOLL_ERR_SYSTEM, "a rank ran out of memory");
@@ -48,11 +48,13 @@ int path_submit(struct gcoll_comm *comm, const struct call *call, struct gpu_pla
 
     if (result < 0)
         return result;
-    if (gpu_open(place.vendor, place.ordinal, comm->context->local, &cause) < 0 ||
-        gpu_kernels_load(&cause) < 0) {
+    if (gpu_open(place.vendor, place.ordinal, comm->context->local, &cause) < 0) {
         error_format(&error, "%s has no usable GPU: %s", own_name(comm->context), cause.text);
         return fail_for_all(comm, call, GCOLL_ERR_SYSTEM, error.text);
     }
+    /* Now, since a load may wait for a kernel that waits for a peer. Only a call that needs the
+     * kernels fails without them. */
+    gpu_kernels_load(&cause);
     if (!prepared && gpu_is_captured(comm))
         return nccl_job_capture(comm, call);
     if (!paired && !comm->gpu->path_settled && (result = path_settle(comm, call)) < 0)

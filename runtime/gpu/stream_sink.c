@@ -75,11 +75,12 @@ static void sink_recv(struct round *round, int rank, int label, const struct spa
 static void moves_flush(const struct sink *sink)
 {
     struct gpu_context *own = gpu_context_of(sink->cursor.request->context);
+    int count = own->move_count;
 
-    if (own->move_count > 0)
-        gpu_check(sink->cursor.request->comm,
-                  gpu.driver->move(&own->moves, own->move_count, sink->stream), "start a kernel");
+    /* First, because another thread may collect moves while the lock is released. */
     own->move_count = 0;
+    if (count > 0)
+        gpu_move(sink->cursor.request->comm, own->moves, count, sink->stream);
 }
 
 static size_t move_bytes(const struct gpu_move *move)
@@ -148,7 +149,8 @@ static void sink_count_check(struct round *round, const struct span *from, size_
                                  count, GPU_MOVE_COUNT_CHECK, rank + 1 });
 }
 
-void sink_init(struct sink *sink, struct gcoll_request *request, void *stream, char *scratch)
+void sink_init(struct sink *sink, struct gcoll_request *request, struct gpu_stream stream,
+               char *scratch)
 {
     *sink = (struct sink){
         .cursor.round = { sink_send, sink_recv, sink_copy, sink_count_write, sink_count_check },
@@ -185,9 +187,6 @@ bool sink_apply(const struct sink *sink, const struct exchange *exchange, const 
     };
 
     if (!exchange->operand && !exchange->form)
-        return gpu_check(request->comm,
-                         gpu.driver->copy(exchange->data, source, exchange->bytes, sink->stream),
-                         "copy");
-    return gpu_check(request->comm, gpu.driver->reduce(request->call.type, work, sink->stream),
-                     "start a kernel");
+        return gpu_copy(request->comm, exchange->data, source, exchange->bytes, sink->stream);
+    return gpu_reduce(request->comm, request->call.type, work, sink->stream);
 }

@@ -24,7 +24,7 @@ static inline size_t exchange_skew(const struct exchange *exchange)
 
 struct sink {
     struct cursor cursor;
-    void *stream;
+    struct gpu_stream stream;
     struct exchange *exchanges; /* the caller resets the count */
     int count, room;
 };
@@ -34,7 +34,8 @@ struct sink {
 struct choice sink_choice(const struct gcoll_request *request, const struct algorithm *algorithm,
                           size_t message_bytes, int executors);
 
-void sink_init(struct sink *sink, struct gcoll_request *request, void *stream, char *scratch);
+void sink_init(struct sink *sink, struct gcoll_request *request, struct gpu_stream stream,
+               char *scratch);
 void sink_release(struct sink *sink);
 
 /* False past the segment's last round, or on a failure. */

@@ -2,6 +2,7 @@
  * were told. */
 #include <dlfcn.h>
 #include <gcoll_nccl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -237,6 +238,106 @@ static void desertion(void)
     ending(false);
 }
 
+/* The survivor's call waits inside NCCL, for a peer that it has yet to connect. */
+static void death_unconnected(void)
+{
+    sum_check();
+    OK(gcoll_barrier(world, NULL));
+    if (rank == 1)
+        raise(SIGKILL);
+    outcome_tell(gcoll_alltoall(world, a.device, b.device, 1, GCOLL_INT32, NULL));
+}
+
+static void stream_block(void *nothing)
+{
+    (void)nothing;
+    for (;;)
+        pause();
+}
+
+/* Rank 1 fails after the ranks have agreed on its call, so only NCCL still waits for it. */
+static void failure_queued(void)
+{
+    sum_check();
+    if (rank == 1)
+        ((__typeof__(&double_queue))double_named("double_queue"))(stream, stream_block, NULL);
+    int result = sum(world, a.device, b.device, NULL);
+
+    OK(gcoll_barrier(comm_named("node"), NULL));
+    if (rank == 1)
+        _exit(3);
+    outcome_tell(result);
+}
+
+static int average(void)
+{
+    return gcoll_allreduce(world, a.device, b.device, COUNT, GCOLL_INT32, GCOLL_AVG, NULL);
+}
+
+/* Rank 0 fills its stream while rank 1 stays away. */
+static void flood(void)
+{
+    int result = GCOLL_OK;
+
+    sum_check();
+    while (rank == 0 && result == GCOLL_OK)
+        result = average();
+    if (rank == 0)
+        outcome_tell(result);
+    OK(gcoll_barrier(comm_named("node"), NULL));
+}
+
+static void *lock_pass(void *comm)
+{
+    OK(gcoll_send(comm, NULL, 0, GCOLL_INT8, GCOLL_RANK_NONE, 0, NULL));
+    return NULL;
+}
+
+static gcoll_comm *bystander;
+static _Atomic int launches;
+
+static void lock_probe(void *target)
+{
+    struct timespec limit = { time(NULL) + 20, 0 };
+    pthread_t thread;
+
+    if (target != stream)
+        return;
+    launches++;
+    CHECK(pthread_create(&thread, NULL, lock_pass, bystander) == 0);
+    CHECK(pthread_timedjoin_np(thread, NULL, &limit) == 0);
+}
+
+/* Any call that puts work on the program's stream may wait, so others must get the lock. */
+static void launch_unlocked(void)
+{
+    bystander = comm_named("node");
+    *(__typeof__(&double_queue_hook))double_named("double_queue_hook") = lock_probe;
+    OK(average());
+    OK(gcoll_allreduce(world, a.device, b.device, COUNT, GCOLL_INT32, GCOLL_BOR, NULL));
+    OK(gcoll_alltoall(world, a.device, b.device, 1, GCOLL_INT32, NULL));
+    OK(gcoll_alltoall(world, a.device, b.device, COUNT / size, GCOLL_INT32, NULL));
+    GPU(driver->stream_finish(stream));
+    tell(launches < 5);
+    OK(gcoll_barrier(world, NULL));
+}
+
+/* The process's only NCCL communicator is destroyed before the next is built. */
+static void rebuild(void)
+{
+    gcoll_comm *copy;
+
+    OK(gcoll_comm_split(world, 0, 0, &copy));
+    OK(gcoll_comm_set_stream(copy, stream));
+    OK(sum(copy, a.device, b.device, NULL));
+    GPU(driver->stream_finish(stream));
+    OK(gcoll_comm_free(copy));
+    live_comms_await(0);
+    tell(sum(world, a.device, b.device, NULL));
+    GPU(driver->stream_finish(stream));
+    OK(gcoll_barrier(comm_named("node"), NULL));
+}
+
 /* Rank 1 stays away, and alive. */
 static void absence(void)
 {
@@ -421,6 +522,14 @@ static void late_driver(void)
     free(values);
 }
 
+static void host_only(void)
+{
+    int32_t *values = zeroed(BYTES);
+
+    tell(sum(world, values, values, NULL));
+    free(values);
+}
+
 static void get(void)
 {
     struct ncclComm *nccl;
@@ -504,6 +613,12 @@ int main(int argc, char **argv)
         { "order", order, false },
         { "death", death, false },
         { "desertion", desertion, false },
+        { "death-unconnected", death_unconnected, false },
+        { "failure-queued", failure_queued, false },
+        { "flood", flood, false },
+        { "launch-unlocked", launch_unlocked, false },
+        { "rebuild", rebuild, false },
+        { "host-only", host_only, true },
         { "absence", absence, false },
         { "one-queue", one_queue, false },
         { "absence-unattended", absence_unattended, false },

@@ -213,6 +213,49 @@ def test_a_lost_rank_ends_the_stream_and_is_named(launch, rules, libraries, scen
     assert ("ncclCommAbort" in used(result)) == (libraries == NCCL)
 
 
+@pytest.mark.parametrize("prebuilt", ["", "world"])
+def test_nccl_is_not_aborted_under_a_call_that_waits_for_a_dead_peer(launch, rules, prebuilt):
+    command = f"{rules} death-unconnected libnccl.so.2"
+    result = launch(TWO, command, NCCL, GCOLL_NCCL_PREBUILD=prebuilt)
+    assert_told(result, 1, PEER, "rank 1", "signal 9")
+    assert "ncclCommAbort" in used(result)
+
+
+def test_a_build_for_gcolls_own_use_is_aborted_at_its_deadline(launch, rules):
+    result = launch(TWO, f"{rules} plain", NCCL, DOUBLE_FAIL="hang:1", GCOLL_COLLECTIVE_TIMEOUT="2")
+    assert_told(result, 2, TIMEOUT)
+    assert result.stderr.count("used ncclCommAbort") == 2
+
+
+def test_a_rank_that_fails_with_its_call_queued_is_named(launch, rules):
+    assert_told(launch(TWO, f"{rules} failure-queued", NCCL), 1, PEER, "rank 1", "status 3")
+
+
+def test_a_rank_that_dies_in_a_build_is_named(launch, rules):
+    result = launch(TWO, f"{rules} plain", NCCL, DOUBLE_FAIL="die:1")
+    assert_told(result, 1, PEER, "rank 1", "signal 9")
+
+
+def test_the_deadline_ends_a_call_that_waits_for_room_on_its_stream(launch, rules):
+    variables = {"DOUBLE_QUEUE": "6", "GCOLL_COLLECTIVE_TIMEOUT": "2"}
+    result = launch(TWO, f"timeout 25 {rules} flood", NCCL, **variables)
+    assert_told(result, 1, TIMEOUT, "seconds: rank 1 on")
+
+
+@BOTH_PATHS
+def test_the_lock_is_free_whenever_work_goes_on_the_programs_stream(launch, rules, libraries):
+    assert_told(launch(TWO, f"{rules} launch-unlocked", libraries), 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "code"), [("", 0), ("env -u NCCL_NET_PLUGIN_REF_COUNT", SYSTEM)]
+)
+def test_the_plugin_outlasts_nccls_last_communicator(launch, rules, wrapper, code):
+    result = launch(f"{TWO} --nccl-net", f"{wrapper} {rules} rebuild", NCCL)
+    assert_told(result, 2, code)
+    assert "the plugin" in used(result)
+
+
 def test_nccl_is_aborted_while_gcoll_waits_for_a_stream_behind_it(launch, rules):
     assert_told(launch(TWO, f"{rules} one-queue", NCCL), 1, ABORTED)
 
@@ -375,6 +418,20 @@ def test_the_example_needs_no_preamble(launch, workshop, doubles):  # noqa: F811
 def test_kernels_for_another_gpu_are_explained(launch):
     result = launch("gcoll run -n 1", "gcoll bench --device", ENGINE, DOUBLE_FAIL="load")
     assert result.returncode == 1 and "with this GPU in CUDA_ARCHS" in result.stderr
+
+
+def test_only_a_call_that_needs_the_kernels_fails_without_them(launch, rules):
+    options = {"shared": True, "GCOLL_TASK_DEVICE": "0", "DOUBLE_FAIL": "load"}
+    result = launch("gcoll run -n 1", f"{rules} late-driver", NCCL, **options)
+    assert output_of(result) and "ncclAllReduce" in used(result)
+    result = launch(TWO, f"{rules} late-driver", ENGINE, **options)
+    assert result.returncode != 0 and "with this GPU in CUDA_ARCHS" in result.stdout
+
+
+def test_host_buffers_do_not_start_hips_runtime(launch, rules):
+    result = launch(TWO, f"{rules} host-only libamdhip64.so", HIP_ENGINE)
+    assert_told(result, 2, 0)
+    assert "HIP's runtime" not in used(result)
 
 
 def test_a_missing_driver_is_named(launch, rules, workshop):  # noqa: F811

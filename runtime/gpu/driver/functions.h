@@ -16,11 +16,13 @@
 static struct {
     VENDOR_FUNCTIONS(DECLARE)
 } api;
+static void *vendor_library;
 
 static inline const char *vendor_bind(void *library)
 {
     const char *missing = NULL;
 
+    vendor_library = library;
     VENDOR_FUNCTIONS(LOOK_UP)
     return missing;
 }

@@ -45,6 +45,7 @@ static const struct gpu_driver *_Atomic drivers[GPU_VENDORS];
 static struct error problems[GPU_VENDORS]; /* of a driver that is loaded and cannot be used */
 static _Atomic unsigned long long noticed_generation;
 static _Atomic bool is_open;
+static int kernels_code;
 
 static void driver_bind(int index, void *library)
 {
@@ -250,24 +251,25 @@ int gpu_open(const struct gpu_vendor *vendor, int ordinal, int local, struct err
     return is_open ? 0 : -1;
 }
 
-int gpu_kernels_load(struct error *error)
+static void kernels_load(void)
 {
-    static _Atomic bool loaded;
-    int code = 0;
-
-    if (loaded)
-        return 0;
-    pthread_mutex_lock(&lock);
     struct gpu_saved saved = gpu.driver->enter();
 
-    loaded = loaded || (code = gpu.driver->kernels_load()) == 0;
+    kernels_code = gpu.driver->kernels_load();
     gpu.driver->leave(saved);
-    pthread_mutex_unlock(&lock);
-    if (code != 0)
+}
+
+int gpu_kernels_load(struct error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, kernels_load);
+    if (kernels_code != 0)
         return error_set(
             error,
             "%s cannot load gcoll's kernels (%s); configure gcoll with this GPU in %s, "
             "and with a toolkit that is no newer than the driver",
-            gpu.vendor->name, gpu.driver->error_name(code), gpu.vendor->architectures_variable);
+            gpu.vendor->name, gpu.driver->error_name(kernels_code),
+            gpu.vendor->architectures_variable);
     return 0;
 }

@@ -59,5 +59,5 @@ int gpu_assigned(void);
  * rank. A NULL vendor is whichever has a driver. */
 int gpu_open(const struct gpu_vendor *vendor, int ordinal, int local, struct error *error);
 
-/* After gpu_open(). */
+/* After gpu_open(). Later calls give the first one's result. */
 int gpu_kernels_load(struct error *error);

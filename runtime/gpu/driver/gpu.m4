@@ -32,7 +32,8 @@ AS_IF([test "x$with_cuda" != xno], [
         GCOLL_TRY_HEADER([cuda.h], [$CUDA_CPPFLAGS], [have_cuda=no])
         oldest=$($NVCC --list-gpu-arch | sed 's/compute_//' | sort -n | head -n 1)
         NVCC_TARGETS="-gencode arch=compute_$oldest,code=compute_$oldest"
-        for arch in ${CUDA_ARCHS-80 90}; do
+        usual=$($NVCC --list-gpu-arch | sed 's/compute_//' | grep -x -e 80 -e 90 -e 100 -e 120)
+        for arch in ${CUDA_ARCHS-$usual}; do
             NVCC_TARGETS="$NVCC_TARGETS -gencode arch=compute_$arch,code=sm_$arch"
         done
     ])

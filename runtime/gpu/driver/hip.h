@@ -72,13 +72,35 @@ static inline const char *vendor_error_name(int code)
     return api.error_name(code);
 }
 
+/* Any call of HIP starts its runtime, which fixes the visible GPUs and does not survive a fork.
+ * HSA, the layer beneath, tells without that. True also where HIP does not link HSA. */
+static inline bool runtime_has_started(void)
+{
+    enum {
+        INFO_VERSION_MAJOR = 0,
+        ERROR_NOT_INITIALIZED = 0x100b
+    };
+    static int (*_Atomic info_get)(int attribute, void *value);
+    static _Atomic bool started;
+    uint16_t major;
+
+    if (started)
+        return true;
+    if (!info_get)
+        info_get = dlsym(vendor_library, "hsa_system_get_info");
+    if (info_get && info_get(INFO_VERSION_MAJOR, &major) == ERROR_NOT_INITIALIZED)
+        return false;
+    return started = true;
+}
+
 /* Release 6 renamed the attributes' first field, and renumbered its values. */
 static inline enum gpu_memory vendor_locate(const void *pointer, int *ordinal)
 {
     hipPointerAttribute_t attributes = { 0 };
     int version = 0, type;
 
-    if (vendor_result(api.attributes(&attributes, pointer)) != hipSuccess ||
+    if (!runtime_has_started() ||
+        vendor_result(api.attributes(&attributes, pointer)) != hipSuccess ||
         vendor_result(api.version(&version)) != hipSuccess)
         return GPU_MEMORY_HOST;
     memcpy(&type, &attributes, sizeof(type));

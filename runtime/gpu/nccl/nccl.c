@@ -16,7 +16,7 @@ static const struct function {
     bool needed;
 } functions[] = {
     { &nccl.id_get, "ncclGetUniqueId", true },
-    { &nccl.init, "ncclCommInitRank", true },
+    { &nccl.init, "ncclCommInitRankConfig", true },
     { &nccl.destroy, "ncclCommDestroy", true },
     { &nccl.abort, "ncclCommAbort", true },
     { &nccl.late_error, "ncclCommGetAsyncError", true },

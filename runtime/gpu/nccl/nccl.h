@@ -11,9 +11,28 @@ struct nccl_id {
     char bytes[128];
 };
 
+/* ncclConfig_t as release 2.14 had it. Later releases go by the size and version, and give all else
+ * its default. */
+struct nccl_config {
+    size_t bytes;
+    unsigned magic, version;
+    int blocking;
+};
+
+#define NCCL_NON_BLOCKING                                                                          \
+    ((struct nccl_config){ offsetof(struct nccl_config, blocking) + sizeof(int), 0xcafebeef,       \
+                           21400, 0 })
+
+/* When a peer is lost, NCCL notices before the agents can say who it was and why. Its error is held
+ * back for this long, so that theirs comes first. */
+enum {
+    NCCL_REMOTE_GRACE_MS = 4000
+};
+
 extern struct nccl {
     enum nccl_result (*id_get)(struct nccl_id *id);
-    enum nccl_result (*init)(struct ncclComm **comm, int size, struct nccl_id id, int rank);
+    enum nccl_result (*init)(struct ncclComm **comm, int size, struct nccl_id id, int rank,
+                             struct nccl_config *config);
     enum nccl_result (*destroy)(struct ncclComm *comm);
     enum nccl_result (*abort)(struct ncclComm *comm);
     enum nccl_result (*late_error)(struct ncclComm *comm, enum nccl_result *result);
@@ -37,9 +56,9 @@ extern struct nccl {
 
     /* NULL in older releases. */
     enum nccl_result (*init_scalable)(struct ncclComm **comm, int size, int rank, int id_count,
-                                      struct nccl_id *ids, void *config);
+                                      struct nccl_id *ids, struct nccl_config *config);
     enum nccl_result (*split)(struct ncclComm *comm, int color, int key, struct ncclComm **part,
-                              void *config);
+                              struct nccl_config *config);
     const char *(*last_error)(struct ncclComm *comm);
 } nccl;
 

@@ -1,6 +1,7 @@
 /* The steps of building or splitting an NCCL communicator; nccl_build.h describes them. */
 #include "gpu/nccl/nccl_build.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,13 +21,18 @@ enum {
     LOOK_MS = 2
 };
 
-/* NCCL's call cannot be interrupted, so it has a thread that can be left behind. */
+/* A blocking build cannot be interrupted, and even an abort may wait. So NCCL is called on a thread
+ * that can be left behind. */
 struct attempt {
     struct gpu_context *owner;
     struct ncclComm *parent, *built;
     int size, rank, color, id_count;
-    bool scalable;
-    bool ended, abandoned, holds_exit; /* under the lock */
+    bool scalable, blocking;
+    _Atomic bool abandoned;
+    /* Under the lock. */
+    bool ended, holds_exit;
+    int64_t report_ms; /* not before which an ended attempt is reported */
+    enum nccl_result result;
     struct error cause;
     struct nccl_id ids[];
 };
@@ -126,17 +132,34 @@ static void *attempt_discard(void *argument)
     return NULL;
 }
 
+/* Sets `built` to whatever must be aborted unless the attempt succeeds on all ranks. */
+static enum nccl_result attempt_call(struct attempt *attempt, struct ncclComm **built)
+{
+    struct nccl_config *config = attempt->blocking ? NULL : &NCCL_NON_BLOCKING;
+    enum nccl_result result =
+        attempt->parent ? nccl.split(attempt->parent, attempt->color, attempt->rank, built, NULL)
+        : attempt->scalable
+            ? nccl.init_scalable(built, attempt->size, attempt->rank, attempt->id_count,
+                                 attempt->ids, config)
+            : nccl.init(built, attempt->size, attempt->ids[0], attempt->rank, config);
+
+    /* NCCL_COMM_BLOCKING=0 brings any build here. A split has no handle to abort until its end. */
+    while (result == NCCL_IN_PROGRESS && (attempt->parent || !attempt->abandoned)) {
+        poll(NULL, 0, 1);
+        if (nccl.late_error(attempt->parent ? attempt->parent : *built, &result) != NCCL_SUCCESS)
+            result = NCCL_INTERNAL_ERROR;
+    }
+    if (result != NCCL_SUCCESS && attempt->blocking)
+        *built = NULL;
+    return result;
+}
+
 static void *attempt_run(void *argument)
 {
     struct attempt *attempt = argument;
     struct gpu_context *own = attempt->owner;
     struct gpu_saved saved = gpu.driver->enter();
-    struct ncclComm *built = NULL;
-    enum nccl_result result =
-        attempt->parent ? nccl.split(attempt->parent, attempt->color, attempt->rank, &built, NULL)
-        : attempt->scalable ? nccl.init_scalable(&built, attempt->size, attempt->rank,
-                                                 attempt->id_count, attempt->ids, NULL)
-                            : nccl.init(&built, attempt->size, attempt->ids[0], attempt->rank);
+    enum nccl_result result = attempt_call(attempt, &attempt->built);
 
     if (result != NCCL_SUCCESS)
         nccl_describe(&attempt->cause, attempt->parent ? "ncclCommSplit" : "ncclCommInitRank",
@@ -145,7 +168,8 @@ static void *attempt_run(void *argument)
     context_lock(own->context);
     bool abandoned = attempt->abandoned;
 
-    attempt->built = result == NCCL_SUCCESS ? built : NULL;
+    attempt->result = result;
+    attempt->report_ms = result == NCCL_REMOTE_ERROR ? clock_ms() + NCCL_REMOTE_GRACE_MS : 0;
     attempt->ended = true;
     gpu_signal(own);
     context_unlock(own->context);
@@ -168,8 +192,8 @@ static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
         gcoll_start(sentinel) < 0)
         duplicate_fail(duplicate, GCOLL_ERR_SYSTEM, "memory ran out");
     context_lock(context);
-    while (!attempt->ended && !duplicate->error) {
-        if (clock_ms() >= deadline_ms)
+    while ((!attempt->ended || clock_ms() < attempt->report_ms) && !duplicate->error) {
+        if (!attempt->ended && clock_ms() >= deadline_ms)
             failure_raise(duplicate, GCOLL_ERR_TIMEOUT,
                           "on %s, %s has not built its communicator within %g s; run "
                           "with NCCL_DEBUG=INFO, or raise GCOLL_COLLECTIVE_TIMEOUT",
@@ -182,8 +206,9 @@ static bool attempt_await(struct gcoll_comm *duplicate, struct attempt *attempt)
     bool ended = attempt->ended;
 
     attempt->abandoned = !ended;
-    /* An attempt that has missed its deadline is stuck, but any other may still be at work. */
-    attempt->holds_exit = !ended && duplicate->error != GCOLL_ERR_TIMEOUT;
+    /* A blocking attempt that has missed its deadline is stuck, but any other may still be at work.
+     */
+    attempt->holds_exit = !ended && (!attempt->blocking || duplicate->error != GCOLL_ERR_TIMEOUT);
     if (attempt->holds_exit)
         gpu_ending_begin(attempt->owner);
     context_unlock(context);
@@ -197,12 +222,14 @@ static int attempt_make(struct gcoll_comm *duplicate, struct attempt *attempt,
                         struct ncclComm **built)
 {
     attempt->owner = gpu_context_of(duplicate->context);
+    attempt->result = NCCL_SYSTEM_ERROR;
     if (thread_start("gcoll-nccl", attempt_run, attempt) != 0)
         error_format(&attempt->cause, "no thread can be started; raise `ulimit -u`");
     else if (!attempt_await(duplicate, attempt))
         return GCOLL_ERR_PEER;
-    int result = attempt->built ? gcoll_barrier(duplicate, NULL)
-                                : duplicate_fail(duplicate, GCOLL_ERR_SYSTEM, attempt->cause.text);
+    int result = attempt->result == NCCL_SUCCESS
+                     ? gcoll_barrier(duplicate, NULL)
+                     : duplicate_fail(duplicate, GCOLL_ERR_SYSTEM, attempt->cause.text);
 
     if (result == GCOLL_OK)
         *built = attempt->built;
@@ -289,16 +316,19 @@ static int readiness_agree(struct gcoll_comm *duplicate, struct capabilities *ca
     return GCOLL_ERR_STATE;
 }
 
-static int duplicate_build(struct gcoll_comm *duplicate, bool scalable, struct ncclComm **built)
+static int duplicate_build(struct gcoll_comm *duplicate, bool scalable, bool blocking,
+                           struct ncclComm **built)
 {
     int id_count = scalable ? divide_up(duplicate->size, RANKS_PER_ID) : 1;
     struct attempt *attempt = malloc(sizeof(*attempt) + id_count * sizeof(attempt->ids[0]));
 
     if (!attempt)
         return fail_for_memory();
-    *attempt = (struct attempt){
-        .size = duplicate->size, .rank = duplicate->rank, .id_count = id_count, .scalable = scalable
-    };
+    *attempt = (struct attempt){ .size = duplicate->size,
+                                 .rank = duplicate->rank,
+                                 .id_count = id_count,
+                                 .scalable = scalable,
+                                 .blocking = blocking };
     int result = ids_share(duplicate, attempt);
 
     if (result == GCOLL_OK)
@@ -307,7 +337,8 @@ static int duplicate_build(struct gcoll_comm *duplicate, bool scalable, struct n
     return result;
 }
 
-int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, struct error *error)
+static int comm_build(struct gcoll_comm *comm, bool blocking, struct ncclComm **built, bool *splits,
+                      struct error *error)
 {
     struct gcoll_comm *duplicate = NULL;
     struct capabilities capabilities = { 0 };
@@ -317,10 +348,20 @@ int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, s
     if ((result = duplicate_make(comm, &duplicate)) == GCOLL_OK &&
         (result = readiness_agree(duplicate, &capabilities, error)) == GCOLL_OK &&
         (result = duplicate_commit(duplicate)) == GCOLL_OK)
-        result = duplicate_build(duplicate, capabilities.scalable, built);
+        result = duplicate_build(duplicate, capabilities.scalable, blocking, built);
     if (splits)
         *splits = capabilities.splits;
     return duplicate_finish(duplicate, result, error);
+}
+
+int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, struct error *error)
+{
+    return comm_build(comm, true, built, splits, error);
+}
+
+int nccl_build_non_blocking(struct gcoll_comm *comm, struct ncclComm **built, struct error *error)
+{
+    return comm_build(comm, false, built, NULL, error);
 }
 
 int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct gcoll_comm *part,
@@ -337,7 +378,8 @@ int nccl_split(struct gcoll_comm *whole, struct ncclComm *parent, const struct g
 
     if (!attempt)
         return duplicate_finish(duplicate, GCOLL_ERR_SYSTEM, error);
-    *attempt =
-        (struct attempt){ .parent = parent, .rank = part->rank, .color = comm_world_rank(part, 0) };
+    *attempt = (struct attempt){
+        .parent = parent, .blocking = true, .rank = part->rank, .color = comm_world_rank(part, 0)
+    };
     return duplicate_finish(duplicate, attempt_make(duplicate, attempt, built), error);
 }

@@ -12,8 +12,12 @@
 #include "gpu/nccl/nccl.h"
 #include "gpu/state.h"
 
-/* `splits` tells whether nccl_split() can be used, and may be NULL. */
+/* Builds the kind of communicator that a program expects, a blocking one. `splits` tells whether
+ * nccl_split() can be used, and may be NULL. */
 int nccl_build(struct gcoll_comm *comm, struct ncclComm **built, bool *splits, struct error *error);
+
+/* Builds a non-blocking one, for nccl_use.h. Only this kind can be aborted while it is built. */
+int nccl_build_non_blocking(struct gcoll_comm *comm, struct ncclComm **built, struct error *error);
 
 /* A collective of `whole`, whose NCCL communicator nothing else may use meanwhile, or afterwards if
  * this fails. `part` is the caller's share of its ranks. */

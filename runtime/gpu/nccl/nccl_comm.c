@@ -111,8 +111,8 @@ int nccl_comms_prebuild(struct context *context)
     return GCOLL_OK;
 }
 
-/* Waits for the whole prebuild list, because NCCL wants all ranks to build in one order. */
-int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct error *error)
+/* NCCL wants all ranks to build in one order. */
+static void prebuild_await(const struct gcoll_comm *comm)
 {
     struct gpu_context *own = gpu_context_of(comm->context);
 
@@ -120,6 +120,17 @@ int nccl_comm_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct er
     while (own->prebuilding)
         gpu_wait(own, EXIT_PATIENCE_MS);
     context_unlock(own->context);
+}
+
+int nccl_comm_build_own(struct gcoll_comm *comm, struct ncclComm **built, struct error *error)
+{
+    prebuild_await(comm);
+    return nccl_build_non_blocking(comm, built, error);
+}
+
+static int programs_obtain(struct gcoll_comm *comm, struct ncclComm **built, struct error *error)
+{
+    prebuild_await(comm);
     if (!comm->gpu->prebuilt)
         return nccl_build(comm, built, NULL, error);
     *built = comm->gpu->prebuilt;
@@ -138,7 +149,7 @@ int gcoll_nccl_of(gcoll_comm *comm, struct ncclComm **nccl_comm)
 
     if (result < 0)
         return result;
-    if (!comm->gpu->handed && (result = nccl_comm_obtain(comm, &comm->gpu->handed, &error)) < 0)
+    if (!comm->gpu->handed && (result = programs_obtain(comm, &comm->gpu->handed, &error)) < 0)
         return fail(result, "there is no NCCL communicator for '%s': %s", comm->name, error.text);
     *nccl_comm = comm->gpu->handed;
     return GCOLL_OK;

@@ -76,25 +76,26 @@ static enum nccl_result native_call(const struct gcoll_comm *comm, const struct 
 }
 
 static void native_queue(struct gcoll_comm *comm, const struct call *call, struct blocks blocks,
-                         void *stream)
+                         struct gpu_stream stream)
 {
     if (nccl_use_enter(comm))
-        nccl_use_leave(comm, gpu.vendor->collectives, native_call(comm, call, blocks, stream));
+        nccl_use_leave(comm, gpu.vendor->collectives,
+                       native_call(comm, call, blocks, stream.handle));
 }
 
 static void conversion_queue(struct gcoll_comm *comm, const struct call *call,
-                             struct gpu_reduction work, unsigned form, void *stream)
+                             struct gpu_reduction work, unsigned form, struct gpu_stream stream)
 {
     work.op = call->op;
     work.how = (struct accumulation){ FORM_ACCUMULATES | form, comm->size };
     if (!comm->error)
-        gpu_check(comm, gpu.driver->reduce(call->type, work, stream), "start a kernel");
+        gpu_reduce(comm, call->type, work, stream);
 }
 
 /* NCCL rounds after every pair of operands, so it gets partial results to reduce: a segment of
  * every block at a time, in scratch. */
 static void accumulation_queue(struct gcoll_comm *comm, const struct call *call,
-                               struct gpu_block **blocks, void *stream)
+                               struct gpu_block **blocks, struct gpu_stream stream)
 {
     bool scatters = call->collective == COLLECTIVE_REDUCE_SCATTER;
     size_t narrow = type_bytes(call->type), wide = partial_bytes(call->type);
@@ -134,11 +135,12 @@ int nccl_job_capture(struct gcoll_comm *comm, const struct call *call)
                     collective_name(call->collective), comm->name);
     context_lock(comm->context);
     struct gpu_saved saved = gpu.driver->enter();
+    struct gpu_stream stream = { comm->stream, true };
 
     if (call_accumulates(call, comm->size))
-        accumulation_queue(comm, call, &comm->gpu->nccl->graph_scratch, comm->stream);
+        accumulation_queue(comm, call, &comm->gpu->nccl->graph_scratch, stream);
     else
-        native_queue(comm, call, call->out_blocks, comm->stream);
+        native_queue(comm, call, call->out_blocks, stream);
     gpu.driver->leave(saved);
     progress_settle(comm->context);
     int result = comm->error ? failure_report(comm, call->collective) : GCOLL_OK;
@@ -177,7 +179,8 @@ static bool nccl_job_advance(struct gpu_job *job)
 
     if (use->stalled_poll == use->owner->polls)
         return false;
-    job->done = gpu_has_reached(comm, own->end);
+    /* After an error, NCCL's kernels may end without their data. */
+    job->done = !use->remote_ms && gpu_has_reached(comm, own->end);
     if (!job->done) {
         use->stalled_poll = use->owner->polls;
         nccl_use_check(comm);

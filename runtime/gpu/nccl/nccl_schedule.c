@@ -87,8 +87,9 @@ static enum nccl_result group_queue(const struct sink *sink, char *staging)
                           ? staging + staging_take(each, &used)
                           : each->data;
 
-        result = each->sends ? nccl.send(place, each->bytes, bytes, each->rank, comm, sink->stream)
-                             : nccl.recv(place, each->bytes, bytes, each->rank, comm, sink->stream);
+        result = each->sends
+                     ? nccl.send(place, each->bytes, bytes, each->rank, comm, sink->stream.handle)
+                     : nccl.recv(place, each->bytes, bytes, each->rank, comm, sink->stream.handle);
     }
     ending = nccl.group_end();
     return result == NCCL_SUCCESS ? ending : result;
@@ -125,7 +126,7 @@ static struct choice choice_for(const struct gcoll_request *request)
                       segment_is_flat(request, algorithm, 0) ? whole : choice.head_count, whole, 1);
 }
 
-void nccl_schedule_queue(struct gcoll_request *request, void *stream)
+void nccl_schedule_queue(struct gcoll_request *request, struct gpu_stream stream)
 {
     struct gcoll_comm *comm = request->comm;
     struct nccl_use *use = comm->gpu->nccl;

@@ -7,4 +7,4 @@
 const struct algorithm *nccl_schedule_algorithm(const struct gcoll_request *request);
 
 /* May release the lock. */
-void nccl_schedule_queue(struct gcoll_request *request, void *stream);
+void nccl_schedule_queue(struct gcoll_request *request, struct gpu_stream stream);

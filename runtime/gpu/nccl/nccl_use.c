@@ -2,16 +2,19 @@
 #include "gpu/nccl/nccl_use.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 
 #include "core/fault/failure.h"
+#include "core/fault/fault.h"
+#include "core/progress.h"
 #include "gpu/thread.h"
 #include "util/clock.h"
 
 enum {
     CHECK_MS = 50,
-    /* A call that takes longer waits for a peer, and only the abort can end it. */
-    CALL_PATIENCE_MS = 2000
+    /* A call that takes longer waits for a peer or for the GPU, and is not worth a core. */
+    SPIN_NS = 1000000
 };
 
 struct nccl_use *nccl_use_create(const struct context *context, struct ncclComm *comm)
@@ -38,7 +41,7 @@ static void *ending_run(void *argument)
     struct gpu_context *own = use->owner;
 
     /* Without the lock: its holder may be inside a call of the driver that only the abort ends. */
-    for (int ms = 0; use->calling && ms < CALL_PATIENCE_MS; ms++)
+    while (use->calling)
         poll(NULL, 0, 1);
     nccl_end(use->comm, use->aborts);
     context_lock(own->context);
@@ -58,13 +61,45 @@ static void use_end(struct nccl_use *use, bool aborts)
     use->holders += use->ending;
 }
 
-static void failure_take(struct gcoll_comm *comm, const char *function, enum nccl_result result)
+static void result_take(struct gcoll_comm *comm, const char *function, enum nccl_result result)
+{
+    struct nccl_use *use = comm->gpu->nccl;
+    struct error cause;
+
+    if (result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS || use->remote_ms)
+        return;
+    nccl_describe(&cause, function, result);
+    if (result == NCCL_REMOTE_ERROR) {
+        use->remote = cause;
+        use->remote_ms = clock_ms();
+    } else {
+        failure_raise(comm, GCOLL_ERR_SYSTEM, "on %s, %s", own_name(comm->context), cause.text);
+    }
+}
+
+/* The audit names most lost ranks sooner. It passes over one that has failed after the ranks agreed
+ * on its call, since no host message waits for that. */
+static void remote_raise(struct gcoll_comm *comm)
 {
     struct error cause;
 
-    nccl_describe(&cause, function, result);
-    failure_raise(comm, result == NCCL_REMOTE_ERROR ? GCOLL_ERR_PEER : GCOLL_ERR_SYSTEM,
-                  "on %s, %s", own_name(comm->context), cause.text);
+    for (int rank = 0; rank < comm->size && !comm->error; rank++) {
+        const struct fault *fault = fault_about(comm->context, comm_world_rank(comm, rank));
+
+        if (fault && fault->kind != FAULT_STRAGGLER) {
+            fault_describe(comm->context, fault, comm_world_rank(comm, rank), &cause);
+            failure_raise(comm, GCOLL_ERR_PEER, "%s", cause.text);
+        }
+    }
+    failure_raise(comm, GCOLL_ERR_PEER, "on %s, %s", own_name(comm->context),
+                  comm->gpu->nccl->remote.text);
+}
+
+static enum nccl_result state_of(const struct nccl_use *use)
+{
+    enum nccl_result state = NCCL_SUCCESS, result = nccl.late_error(use->comm, &state);
+
+    return result == NCCL_SUCCESS ? state : result;
 }
 
 bool nccl_use_enter(struct gcoll_comm *comm)
@@ -78,10 +113,25 @@ bool nccl_use_enter(struct gcoll_comm *comm)
 
 bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_result result)
 {
-    comm->gpu->nccl->calling = false;
+    struct nccl_use *use = comm->gpu->nccl;
+
+    for (int64_t end_ns = clock_ns() + SPIN_NS; result == NCCL_IN_PROGRESS && clock_ns() < end_ns;
+         result = state_of(use))
+        sched_yield();
+    use->calling = false;
     context_lock(comm->context);
-    if (result != NCCL_SUCCESS)
-        failure_take(comm, function, result);
+    result_take(comm, function, result);
+    /* An abort begins only once the communicator has failed, so it cannot meet these polls. */
+    while (!comm->error && (result == NCCL_IN_PROGRESS || use->remote_ms)) {
+        gpu_wait(use->owner, 1);
+        progress_test(comm->context, NULL);
+        if (!comm->error)
+            result_take(comm, function, result = state_of(use));
+        nccl_use_check(comm);
+    }
+    /* What the caller queues next may find the stream full until the abort. */
+    if (comm->error)
+        use_end(use, true);
     return !comm->error;
 }
 
@@ -99,27 +149,26 @@ char *nccl_use_room(struct gcoll_comm *comm, struct gpu_block **blocks, size_t b
     return (*blocks)->memory;
 }
 
-void nccl_use_await_scratch(struct gcoll_comm *comm, void *stream)
+void nccl_use_await_scratch(struct gcoll_comm *comm, struct gpu_stream stream)
 {
     const struct gpu_handle *last_use = comm->gpu->nccl->scratch_free;
 
     if (last_use)
-        gpu_check(comm, gpu.driver->stream_await(stream, last_use->handle), "use a stream");
+        gpu_await(comm, last_use, stream);
 }
 
 void nccl_use_check(struct gcoll_comm *comm)
 {
     struct nccl_use *use = comm->gpu->nccl;
-    enum nccl_result result = NCCL_SUCCESS;
 
     if (!use)
         return;
     if (!comm->error && !use->calling && clock_ms() - use->checked_ms >= CHECK_MS) {
         use->checked_ms = clock_ms();
-        nccl.late_error(use->comm, &result);
-        if (result != NCCL_SUCCESS && result != NCCL_IN_PROGRESS)
-            failure_take(comm, gpu.vendor->collectives, result);
+        result_take(comm, gpu.vendor->collectives, state_of(use));
     }
+    if (use->remote_ms && clock_ms() - use->remote_ms >= NCCL_REMOTE_GRACE_MS)
+        remote_raise(comm);
     if (comm->error)
         use_end(use, true);
 }

@@ -52,11 +52,10 @@ static char *block_take(struct device_transfer *transfer, bool pinned)
 static void outbound_copy(struct device_transfer *transfer, char *to, const char *from,
                           enum device_transfer_state state)
 {
-    void *stream = transfer->sink->stream;
+    struct gpu_stream stream = transfer->sink->stream;
 
     transfer->state = state;
-    if (to && gpu_check(comm_of(transfer),
-                        gpu.driver->copy(to, from, transfer->exchange.bytes, stream), "copy"))
+    if (to && gpu_copy(comm_of(transfer), to, from, transfer->exchange.bytes, stream))
         gpu_mark(comm_of(transfer), &transfer->event, stream);
 }
 

@@ -50,7 +50,6 @@ static void engine_begin(struct gpu_job *job)
     engine->choice = sink_choice(
         request, request->choice.algorithm,
         request->comm->layout.networked ? NETWORK_MESSAGE_BYTES : NODE_MESSAGE_BYTES, EXECUTORS);
-    gpu_mark(request->comm, &engine->ready, job->stream);
     engine->sequence = gpu_context_of(request->context)->sequences++;
     if (request->call.collective == COLLECTIVE_SEND)
         engine->announcement =
@@ -58,6 +57,8 @@ static void engine_begin(struct gpu_job *job)
     else if (request->call.collective == COLLECTIVE_RECV)
         engine->announcement =
             host_message_recv(request, label, &engine->sequence, sizeof(engine->sequence));
+    /* Last, because the request may fail while this has released the lock. */
+    gpu_mark(request->comm, &engine->ready, job->stream);
 }
 
 static void executor_open(struct engine_job *engine, struct engine_executor *executor)
@@ -71,7 +72,7 @@ static void executor_open(struct engine_job *engine, struct engine_executor *exe
          !gpu_check(request->comm, gpu_block_take(scratch_bytes, false, &executor->scratch),
                     "allocate device memory")))
         return;
-    sink_init(&executor->sink, request, executor->stream->handle,
+    sink_init(&executor->sink, request, (struct gpu_stream){ executor->stream->handle, false },
               executor->scratch ? executor->scratch->memory : NULL);
     executor->segment = executor - engine->executors;
     cursor_seek(&executor->sink.cursor, &engine->choice, executor->segment);

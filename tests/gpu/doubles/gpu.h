@@ -5,6 +5,7 @@
  *
  *   DOUBLE_GPUS=N          how many there are; 1 by default
  *   DOUBLE_FAIL=NAME:RANK  that function fails on that rank; without a rank, on all
+ *   DOUBLE_QUEUE=N         a stream holds so much work; a call that brings more waits for room
  *   DOUBLE_TRACE=1         some functions say once that they were used */
 #pragma once
 
@@ -28,6 +29,9 @@ struct double_event {
 
 /* The thread's GPU, or -1. */
 extern _Thread_local int double_current;
+
+/* If set, it is called first whenever something is to be put on a stream. */
+extern void (*_Atomic double_queue_hook)(void *stream);
 
 #define DEMAND(condition) double_demand(!!(condition), #condition, __func__)
 

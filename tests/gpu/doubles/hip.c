@@ -8,12 +8,30 @@
 
 #define BUNDLE_MAGIC "__CLANG_OFFLOAD_BUNDLE__"
 
+enum {
+    HSA_NOT_INITIALIZED = 0x100b
+};
+
 static _Thread_local hipError_t last_error;
+static _Atomic bool started;
+
+/* Of the layer beneath HIP, which HIP's first call starts. */
+int hsa_system_get_info(int attribute, void *value)
+{
+    DEMAND(attribute == 0);
+    if (!started)
+        return HSA_NOT_INITIALIZED;
+    *(uint16_t *)value = 1;
+    return 0;
+}
 
 /* The program would take an error that was left here for one of its own. */
 static hipError_t answer(hipError_t error)
 {
     DEMAND(last_error == hipSuccess);
+    if (!started)
+        double_trace("HIP's runtime");
+    started = true;
     return last_error = error;
 }
 

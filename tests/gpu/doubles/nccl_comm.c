@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,7 @@
 
 static struct ncclComm *_Atomic all_comms;
 _Atomic int double_live_comms, double_builders;
-static _Atomic bool shut_down;
+static _Atomic bool shut_down, plugin_is_forgotten;
 
 static void shut_down_now(void)
 {
@@ -67,7 +68,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 static void barrier(struct ncclComm *comm)
 {
     comm->meeting->arrivals++;
-    for (comm->barriers++; comm->meeting->arrivals < comm->barriers * comm->size;)
+    for (comm->barriers++; comm->meeting->arrivals < comm->barriers * comm->size && !comm->aborted;)
         usleep(200);
 }
 
@@ -89,19 +90,23 @@ static void plugin_connect(struct ncclComm *comm, const char *name)
     void *listeners[DOUBLE_MAX_RANKS] = { NULL }, *library, *offload = NULL;
     const char *wanted = getenv("NCCL_NET");
     char file[128];
+    int devices = 1;
 
     snprintf(file, sizeof(file), PLUGIN_PREFIX "-%s.so", name);
     DEMAND((library = dlopen(file, RTLD_NOW)));
     const struct net_table_v8 *net = comm->plugin = dlsym(library, "ncclNetPlugin_v8");
 
-    DEMAND(net && wanted && !strcmp(net->name, wanted) && net->init(plugin_log) == 0);
+    if (!net)
+        double_refuse("the plugin has a table", __func__);
+    DEMAND(wanted && !strcmp(net->name, wanted) && net->init(plugin_log) == 0 &&
+           net->devices(&devices) == 0 && devices > 0);
     for (int peer = 0; peer < comm->size; peer++)
-        DEMAND(net->listen(0, boxes[peer][comm->rank].handle, &listeners[peer]) == 0);
+        DEMAND(net->listen(peer % devices, boxes[peer][comm->rank].handle, &listeners[peer]) == 0);
     barrier(comm);
     for (int peer = 0; peer < comm->size; peer++)
         while (!comm->flows[1][peer])
-            DEMAND(net->connect(0, boxes[comm->rank][peer].handle, &comm->flows[1][peer],
-                                &offload) == 0);
+            DEMAND(net->connect(comm->rank % devices, boxes[comm->rank][peer].handle,
+                                &comm->flows[1][peer], &offload) == 0);
     barrier(comm);
     for (int peer = 0; peer < comm->size; peer++) {
         while (!comm->flows[0][peer])
@@ -111,55 +116,148 @@ static void plugin_connect(struct ncclComm *comm, const char *name)
     double_trace("the plugin");
 }
 
-static ncclResult_t comm_join(ncclComm_t *joined, int size, const char *name, int rank)
+struct task {
+    struct ncclComm *comm;
+    ncclResult_t (*work)(void *argument);
+    void *argument;
+};
+
+static void *task_run(void *argument)
+{
+    struct task task = *(struct task *)argument;
+
+    free(argument);
+    double_current = task.comm->ordinal;
+    task.comm->state = task.work(task.argument);
+    return NULL;
+}
+
+ncclResult_t double_comm_run(struct ncclComm *comm, ncclResult_t (*work)(void *argument),
+                             void *argument)
+{
+    pthread_t thread;
+
+    if (comm->blocking) {
+        comm->callers++;
+        ncclResult_t result = work(argument);
+
+        comm->callers--;
+        return result;
+    }
+    struct task *task = malloc(sizeof(*task));
+
+    DEMAND(task);
+    *task = (struct task){ comm, work, argument };
+    comm->state = ncclInProgress;
+    DEMAND(pthread_create(&thread, NULL, task_run, task) == 0);
+    pthread_detach(thread);
+    return ncclInProgress;
+}
+
+static struct flock presence_of(int rank)
+{
+    return (struct flock){ .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1 };
+}
+
+bool double_peer_is_gone(const struct ncclComm *comm, int peer)
+{
+    struct flock presence = presence_of(peer);
+
+    return peer != comm->rank && fcntl(comm->fd, F_OFD_GETLK, &presence) == 0 &&
+           presence.l_type == F_UNLCK;
+}
+
+static ncclResult_t comm_join(struct ncclComm *comm)
 {
     const char *failure = getenv("DOUBLE_FAIL");
     const char *host = getenv("NCCL_HOSTID"), *plugin = getenv("NCCL_NET_PLUGIN");
+    struct flock presence = presence_of(comm->rank);
     char path[4096], own_host[64] = "";
 
-    while (double_fails("hang"))
-        pause();
-    if (double_fails("init"))
+    while (double_fails("hang") && !comm->aborted)
+        usleep(1000);
+    if (double_fails("init") || comm->aborted)
         return ncclSystemError;
+    if (double_fails("die"))
+        raise(SIGKILL);
+    if (failure && strstr(failure, "die"))
+        return ncclRemoteError;
     /* The others work on for a while, until they find that rank gone. */
     if (failure && strstr(failure, "init")) {
         sleep(1);
         return ncclRemoteError;
     }
-    DEMAND(double_current >= 0 && rank >= 0 && rank < size && size <= DOUBLE_MAX_RANKS);
-    snprintf(path, sizeof(path), "%s/%s", getenv("DOUBLE_NCCL_DIR"), name);
-    struct ncclComm *comm = calloc(1, sizeof(*comm));
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-
-    DEMAND(comm && ftruncate(fd, sizeof(struct meeting)) == 0);
-    *comm = (struct ncclComm){ .size = size, .rank = rank, .ordinal = double_current };
-    snprintf(comm->name, sizeof(comm->name), "%.127s", name);
-    comm->meeting = mmap(NULL, sizeof(struct meeting), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    close(fd);
-    struct member *members = comm->meeting->members;
+    if (plugin && plugin_is_forgotten)
+        return ncclInvalidUsage;
+    snprintf(path, sizeof(path), "%s/%s", getenv("DOUBLE_NCCL_DIR"), comm->name);
+    comm->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    DEMAND(ftruncate(comm->fd, sizeof(struct meeting)) == 0);
+    DEMAND(fcntl(comm->fd, F_OFD_SETLK, &presence) == 0);
+    comm->meeting =
+        mmap(NULL, sizeof(struct meeting), PROT_READ | PROT_WRITE, MAP_SHARED, comm->fd, 0);
+    struct member *members = comm->meeting->members, *own = &members[comm->rank];
 
     gethostname(own_host, sizeof(own_host) - 1);
-    DEMAND(!members[rank].gpu[0]);
-    snprintf(members[rank].gpu, sizeof(members[rank].gpu), "%s/%d", host ? host : own_host,
-             double_current);
+    DEMAND(!own->gpu[0]);
+    snprintf(own->gpu, sizeof(own->gpu), "%s/%d", host ? host : own_host, double_current);
     barrier(comm);
     unlink(path);
-    for (int other = 0; other < rank; other++)
-        DEMAND(strcmp(members[other].gpu, members[rank].gpu) != 0);
+    if (comm->aborted)
+        return ncclInternalError;
+    for (int other = 0; other < comm->rank; other++)
+        DEMAND(strcmp(members[other].gpu, own->gpu) != 0);
     if (plugin)
         plugin_connect(comm, plugin);
-    comm->next = atomic_exchange(&all_comms, comm);
+    comm->joined = true;
     double_live_comms++;
-    *joined = comm;
     return ncclSuccess;
+}
+
+static ncclResult_t build_run(void *comm)
+{
+    return build_leave(comm_join(comm));
+}
+
+/* Only as much of the configuration counts as its size and version cover. */
+static bool config_is_blocking(const ncclConfig_t *config)
+{
+    ncclConfig_t own = NCCL_CONFIG_INITIALIZER;
+
+    if (config) {
+        DEMAND(config->size <= sizeof(own) && config->magic == own.magic);
+        memcpy(&own, config, config->size);
+    }
+    if (own.version >= NCCL_VERSION(2, 17, 0))
+        DEMAND(own.cgaClusterSize == NCCL_CONFIG_UNDEF_INT);
+    return own.version < NCCL_VERSION(2, 14, 0) || own.blocking != 0;
+}
+
+/* After build_enter(). The handle is set even if the build fails. */
+static ncclResult_t comm_build(ncclComm_t *built, int size, const char *name, int rank,
+                               const ncclConfig_t *config)
+{
+    struct ncclComm *comm = *built = calloc(1, sizeof(*comm));
+
+    DEMAND(comm && double_current >= 0 && rank >= 0 && rank < size && size <= DOUBLE_MAX_RANKS);
+    *comm = (struct ncclComm){ .size = size, .rank = rank, .ordinal = double_current, .fd = -1 };
+    comm->blocking = config_is_blocking(config);
+    snprintf(comm->name, sizeof(comm->name), "%.127s", name);
+    comm->next = atomic_exchange(&all_comms, comm);
+    return double_comm_run(comm, build_run, comm);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config)
+{
+    double_trace("ncclCommInitRank");
+    DEMAND(id.internal[sizeof(id) - 1] == '#');
+    build_enter();
+    return comm_build(comm, size, id.internal, rank, config);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank)
 {
-    double_trace(__func__);
-    DEMAND(id.internal[sizeof(id) - 1] == '#');
-    build_enter();
-    return build_leave(comm_join(comm, size, id.internal, rank));
+    return ncclCommInitRankConfig(comm, size, id, rank, NULL);
 }
 
 /* The double of RCCL stands for a release that has neither of these. */
@@ -168,11 +266,11 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int 
                                       ncclUniqueId *ids, ncclConfig_t *config)
 {
     double_trace(__func__);
-    DEMAND(id_count >= 1 && id_count <= size && !config);
+    DEMAND(id_count >= 1 && id_count <= size);
     for (int i = 0; i < id_count; i++)
         DEMAND(ids[i].internal[sizeof(ids[i]) - 1] == '#');
     build_enter();
-    return build_leave(comm_join(comm, size, ids[0].internal, rank));
+    return comm_build(comm, size, ids[0].internal, rank, config);
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part,
@@ -183,7 +281,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
     char name[256];
 
     double_trace(__func__);
-    DEMAND(!comm->ended && color >= 0 && !config && double_current == comm->ordinal);
+    DEMAND(!comm->ended && comm->blocking && color >= 0 && !config &&
+           double_current == comm->ordinal);
     build_enter();
     members[comm->rank].color = color;
     members[comm->rank].key = key;
@@ -195,22 +294,31 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
     }
     barrier(comm);
     snprintf(name, sizeof(name), "%s.%d.%d", comm->name, comm->barriers, color);
-    return build_leave(comm_join(part, size, name, rank));
+    return comm_build(part, size, name, rank, NULL);
 }
 #endif
 
 static ncclResult_t comm_end(ncclComm_t comm, const char *function)
 {
+    const char *references = getenv("NCCL_NET_PLUGIN_REF_COUNT");
+    struct flock absence = presence_of(comm->rank);
+
     double_trace(function);
-    DEMAND(!comm->ended && !shut_down);
+    DEMAND(!comm->ended && !shut_down && comm->callers == 0);
     comm->ended = true;
-    double_live_comms--;
+    while (comm->state == ncclInProgress)
+        usleep(200);
+    absence.l_type = F_UNLCK;
+    fcntl(comm->fd, F_OFD_SETLK, &absence);
+    if (comm->plugin && double_live_comms == 1 && (!references || !strcmp(references, "0")))
+        plugin_is_forgotten = true;
+    double_live_comms -= comm->joined;
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
-    DEMAND(!comm->last.stream || double_query(&comm->last));
+    DEMAND(comm->state == ncclSuccess && (!comm->last.stream || double_query(&comm->last)));
     /* The real one takes its time too. */
     usleep(50000);
     return comm_end(comm, __func__);
@@ -218,9 +326,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    comm_end(comm, __func__);
+    DEMAND(comm->callers == 0);
     comm->aborted = true;
-    return ncclSuccess;
+    return comm_end(comm, __func__);
 }
 
 static ncclResult_t comm_tell(const struct ncclComm *comm, int *answer, int value)
@@ -232,7 +340,11 @@ static ncclResult_t comm_tell(const struct ncclComm *comm, int *answer, int valu
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result)
 {
-    return comm_tell(comm, (int *)result, double_fails("late") ? ncclSystemError : ncclSuccess);
+    ncclResult_t state = comm->state;
+
+    if (state == ncclSuccess)
+        state = comm->last.stream && double_fails("late") ? ncclSystemError : comm->transfer_error;
+    return comm_tell(comm, (int *)result, state);
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *count)

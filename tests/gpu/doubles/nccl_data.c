@@ -44,16 +44,19 @@ static size_t width_of(ncclDataType_t type)
                                                                            : 4;
 }
 
-static bool plugin_step(const struct ncclComm *comm, struct transfer *t)
+static bool plugin_step(struct ncclComm *comm, struct transfer *t)
 {
     const struct net_transfers *net = &comm->plugin->transfers;
     void *flow = comm->flows[t->sends][t->peer], *data = t->data, *memory = NULL;
-    int size = (int)t->bytes, tag = 0, done = 0;
+    int size = (int)t->bytes, tag = 0, done = 0, result = 0;
 
     if (!t->request)
-        DEMAND((t->sends ? net->send(flow, data, size, tag, memory, &t->request)
-                         : net->receive(flow, 1, &data, &size, &tag, &memory, &t->request)) == 0);
-    DEMAND(t->request && net->test(t->request, &done, &size) == 0 && size == (int)t->bytes);
+        result = t->sends ? net->send(flow, data, size, tag, memory, &t->request)
+                          : net->receive(flow, 1, &data, &size, &tag, &memory, &t->request);
+    DEMAND(result || t->request);
+    if (result || (result = net->test(t->request, &done, &size)))
+        comm->transfer_error = result;
+    DEMAND(size == (int)t->bytes);
     return t->done = done;
 }
 
@@ -80,6 +83,18 @@ static bool mailbox_step(const struct ncclComm *comm, struct transfer *t)
     return true;
 }
 
+/* What a peer has left behind still arrives. */
+static bool transfer_step(struct ncclComm *comm, struct transfer *t)
+{
+    if (comm->plugin)
+        return plugin_step(comm, t);
+    bool gone = double_peer_is_gone(comm, t->peer), moved = mailbox_step(comm, t);
+
+    if (gone && !moved)
+        comm->transfer_error = ncclRemoteError;
+    return moved;
+}
+
 static void transfers_run(struct operation *operation)
 {
     for (int left = 1, idle = 0; left && !operation->comm->aborted;) {
@@ -89,7 +104,7 @@ static void transfers_run(struct operation *operation)
         for (struct transfer *t = operation->transfers; t < operation->transfers + operation->count;
              t++) {
             if (!t->done && !behind[t->sends][t->peer])
-                moved |= (operation->comm->plugin ? plugin_step : mailbox_step)(operation->comm, t);
+                moved |= transfer_step(operation->comm, t);
             behind[t->sends][t->peer] |= !t->done;
             left += !t->done;
         }
@@ -165,6 +180,7 @@ static struct operation *operation_begin(ncclComm_t comm, void *stream, const ch
 
     double_trace(function);
     DEMAND(operation && !comm->ended && double_current == comm->ordinal);
+    DEMAND(comm->state != ncclInProgress);
     DEMAND(!group || (group->comm == comm && group->stream == stream));
     operation->comm = comm;
     operation->stream = stream;
@@ -205,14 +221,12 @@ static void peers_connect(const struct operation *operation)
 }
 
 /* A communicator's operations run in order, whatever their streams. */
-static ncclResult_t operation_end(struct operation *operation)
+static ncclResult_t operation_launch(void *argument)
 {
+    struct operation *operation = argument;
     struct ncclComm *comm = operation->comm;
     void *stream = operation->stream;
 
-    group = group_depth ? operation : NULL;
-    if (group)
-        return ncclSuccess;
     if (operation->paired)
         peers_connect(operation);
     if (comm->last.stream)
@@ -220,6 +234,12 @@ static ncclResult_t operation_end(struct operation *operation)
     double_queue(stream, operation_run, operation);
     double_record(&comm->last, stream);
     return ncclSuccess;
+}
+
+static ncclResult_t operation_end(struct operation *operation)
+{
+    group = group_depth ? operation : NULL;
+    return group ? ncclSuccess : double_comm_run(operation->comm, operation_launch, operation);
 }
 
 ncclResult_t ncclGroupStart(void)

@@ -91,6 +91,26 @@ bool *double_capturing(void *stream)
     return &stream_of(stream)->capturing;
 }
 
+void (*_Atomic double_queue_hook)(void *stream);
+
+/* Takes the lock. */
+static void room_await(struct double_stream *stream)
+{
+    const char *depth = getenv("DOUBLE_QUEUE");
+    void (*hook)(void *) = double_queue_hook;
+
+    if (hook)
+        hook(stream);
+    pthread_mutex_lock(&lock);
+    while (depth && stream->queued - stream->done >= strtoull(depth, NULL, 10)) {
+        if (stream->wanted < stream->queued) {
+            stream->wanted = stream->queued;
+            pthread_cond_broadcast(&stream->changed);
+        }
+        pthread_cond_wait(&stream->changed, &lock);
+    }
+}
+
 void double_queue(void *handle, void (*run)(void *argument), void *argument)
 {
     struct double_stream *stream = stream_of(handle);
@@ -101,7 +121,7 @@ void double_queue(void *handle, void (*run)(void *argument), void *argument)
     clock_gettime(CLOCK_REALTIME, &work->due);
     work->due.tv_sec += (work->due.tv_nsec + DEFERRAL_NS) / 1000000000;
     work->due.tv_nsec = (work->due.tv_nsec + DEFERRAL_NS) % 1000000000;
-    pthread_mutex_lock(&lock);
+    room_await(stream);
     if (STAILQ_EMPTY(&stream->works))
         pthread_cond_broadcast(&stream->changed);
     STAILQ_INSERT_TAIL(&stream->works, work, next);
@@ -126,7 +146,7 @@ void double_record(struct double_event *event, void *handle)
 {
     struct double_stream *stream = stream_of(handle);
 
-    pthread_mutex_lock(&lock);
+    room_await(stream);
     *event = (struct double_event){ stream, stream->queued };
     pthread_mutex_unlock(&lock);
 }
