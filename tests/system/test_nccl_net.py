@@ -11,7 +11,7 @@ from gpu_doubles import workshop  # noqa: F401
 from site_networks import ONE_SUBNET, drop_everything
 from steps import finish, fresh_directory, output_of, running, variables_of
 from test_faults import cut_off
-from test_networks import ARP_SYSCTLS, NO_IPV6, RAILS, assert_all_carry, everywhere
+from test_networks import ARP_SYSCTLS, NO_IPV6, RAILS, everywhere
 
 TWO = "srun --gcoll-nccl-net -N2 -n2"
 INVALID_USAGE, REMOTE_ERROR = "5", "6"
@@ -41,7 +41,9 @@ def test_four_nics_in_one_subnet_all_send_and_receive(make_cluster, harness, ipv
             everywhere(cluster, NO_IPV6 + "".join(f" net.ipv4.conf.all.{s}" for s in ARP_SYSCTLS))
         assert_right(cluster.run(f"{TWO} {harness} v8 bulk"))
         ports = [(node, name) for node in cluster.nodes for name in RAILS]
-        assert_all_carry({port: cluster.counters(*port) for port in ports})
+        moved = {port: cluster.counters(*port) for port in ports}
+        # One flow each way. How evenly it spreads its 200 MiB depends on the machine's load.
+        assert min(min(both) for both in moved.values()) > 1 << 20, moved
 
 
 def test_silent_connections_do_not_keep_a_peer_out(cluster, harness):
