@@ -123,7 +123,8 @@ struct gpu_place gpu_locate(const void *pointer)
 
 static int variable_ordinal(void)
 {
-    struct word text = worker_variable(DEVICE_VARIABLE);
+    const char *given = getenv(DEVICE_VARIABLE);
+    struct word text = given ? word_of(given) : worker_variable(DEVICE_VARIABLE);
     long ordinal;
 
     return text.start && word_to_number(text, INT32_MAX, &ordinal) ? (int)ordinal : -1;
@@ -145,7 +146,7 @@ int gpu_assigned(void)
 {
     if (is_open)
         return gpu.ordinal;
-    return exported_is_unchanged(DEVICE_VARIABLE) || getenv(WORKERS_VARIABLE) ? -1
+    return exported_is_unchanged(DEVICE_VARIABLE) || !getenv(DEVICE_VARIABLE) ? -1
                                                                               : variable_ordinal();
 }
 
