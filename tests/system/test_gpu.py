@@ -221,6 +221,12 @@ def test_nccl_is_not_aborted_under_a_call_that_waits_for_a_dead_peer(launch, rul
     assert "ncclCommAbort" in used(result)
 
 
+def test_an_old_nccl_gets_a_blocking_communicator_that_is_still_aborted(launch, rules):
+    result = launch("gcoll run -n 3", f"{rules} death", NCCL, DOUBLE_OLD="1")
+    assert_told(result, 2, PEER, "rank 1", "signal 9")
+    assert "ncclCommAbort" in used(result)
+
+
 def test_a_build_for_gcolls_own_use_is_aborted_at_its_deadline(launch, rules):
     result = launch(TWO, f"{rules} plain", NCCL, DOUBLE_FAIL="hang:1", GCOLL_COLLECTIVE_TIMEOUT="2")
     assert_told(result, 2, TIMEOUT)

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "gpu/driver/loaded.h"
@@ -15,6 +16,7 @@ static const struct function {
     const char *name;
     bool needed;
 } functions[] = {
+    { &nccl.version_get, "ncclGetVersion", true },
     { &nccl.id_get, "ncclGetUniqueId", true },
     { &nccl.init, "ncclCommInitRankConfig", true },
     { &nccl.destroy, "ncclCommDestroy", true },
@@ -59,6 +61,11 @@ static int functions_find(struct error *error)
                              functions[i].name);
         memcpy(functions[i].field, &address, sizeof(address));
     }
+    const char *blocking = getenv("NCCL_COMM_BLOCKING");
+    int version = 0;
+
+    nccl.version_get(&version);
+    nccl.must_block = version < 22700 || (blocking && strcmp(blocking, "1") == 0);
     return 0;
 }
 

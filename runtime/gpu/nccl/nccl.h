@@ -30,6 +30,7 @@ enum {
 };
 
 extern struct nccl {
+    enum nccl_result (*version_get)(int *version);
     enum nccl_result (*id_get)(struct nccl_id *id);
     enum nccl_result (*init)(struct ncclComm **comm, int size, struct nccl_id id, int rank,
                              struct nccl_config *config);
@@ -60,6 +61,10 @@ extern struct nccl {
     enum nccl_result (*split)(struct ncclComm *comm, int color, int key, struct ncclComm **part,
                               struct nccl_config *config);
     const char *(*last_error)(struct ncclComm *comm);
+
+    /* Before 2.27, a non-blocking communicator keeps pointers into the threads that have used it.
+     */
+    bool must_block;
 } nccl;
 
 /* The vendor whose library (NCCL or RCCL) the program has loaded, or NULL. */

@@ -149,7 +149,7 @@ static enum nccl_result attempt_call(struct attempt *attempt, struct ncclComm **
         if (nccl.late_error(attempt->parent ? attempt->parent : *built, &result) != NCCL_SUCCESS)
             result = NCCL_INTERNAL_ERROR;
     }
-    if (result != NCCL_SUCCESS && attempt->blocking)
+    if (result != NCCL_SUCCESS && result != NCCL_IN_PROGRESS && attempt->blocking)
         *built = NULL;
     return result;
 }
@@ -223,6 +223,7 @@ static int attempt_make(struct gcoll_comm *duplicate, struct attempt *attempt,
 {
     attempt->owner = gpu_context_of(duplicate->context);
     attempt->result = NCCL_SYSTEM_ERROR;
+    attempt->blocking |= nccl.must_block;
     if (thread_start("gcoll-nccl", attempt_run, attempt) != 0)
         error_format(&attempt->cause, "no thread can be started; raise `ulimit -u`");
     else if (!attempt_await(duplicate, attempt))

@@ -80,7 +80,7 @@ static void native_queue(struct gcoll_comm *comm, const struct call *call, struc
 {
     if (nccl_use_enter(comm))
         nccl_use_leave(comm, gpu.vendor->collectives,
-                       native_call(comm, call, blocks, stream.handle));
+                       native_call(comm, call, blocks, nccl_stream(stream)));
 }
 
 static void conversion_queue(struct gcoll_comm *comm, const struct call *call,

@@ -87,9 +87,10 @@ static enum nccl_result group_queue(const struct sink *sink, char *staging)
                           ? staging + staging_take(each, &used)
                           : each->data;
 
-        result = each->sends
-                     ? nccl.send(place, each->bytes, bytes, each->rank, comm, sink->stream.handle)
-                     : nccl.recv(place, each->bytes, bytes, each->rank, comm, sink->stream.handle);
+        result =
+            each->sends
+                ? nccl.send(place, each->bytes, bytes, each->rank, comm, nccl_stream(sink->stream))
+                : nccl.recv(place, each->bytes, bytes, each->rank, comm, nccl_stream(sink->stream));
     }
     ending = nccl.group_end();
     return result == NCCL_SUCCESS ? ending : result;

@@ -14,7 +14,9 @@
 enum {
     CHECK_MS = 50,
     /* A call that takes longer waits for a peer or for the GPU, and is not worth a core. */
-    SPIN_NS = 1000000
+    SPIN_NS = 1000000,
+    /* For a blocking call, which then only the abort can end; and for the abort. */
+    PATIENCE_MS = 2000,
 };
 
 struct nccl_use *nccl_use_create(const struct context *context, struct ncclComm *comm)
@@ -41,7 +43,8 @@ static void *ending_run(void *argument)
     struct gpu_context *own = use->owner;
 
     /* Without the lock: its holder may be inside a call of the driver that only the abort ends. */
-    while (use->calling)
+    for (int64_t end_ms = clock_ms() + PATIENCE_MS;
+         use->calling && (!nccl.must_block || clock_ms() < end_ms);)
         poll(NULL, 0, 1);
     nccl_end(use->comm, use->aborts);
     context_lock(own->context);
@@ -132,6 +135,10 @@ bool nccl_use_leave(struct gcoll_comm *comm, const char *function, enum nccl_res
     /* What the caller queues next may find the stream full until the abort. */
     if (comm->error)
         use_end(use, true);
+    /* Until then, NCCL's thread may yet launch on buffers that the program is about to free. */
+    for (int64_t end_ms = clock_ms() + PATIENCE_MS;
+         result == NCCL_IN_PROGRESS && use->holders > 1 && clock_ms() < end_ms;)
+        gpu_wait(use->owner, 1);
     return !comm->error;
 }
 

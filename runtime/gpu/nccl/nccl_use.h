@@ -2,7 +2,8 @@
  * gcoll may abort it.
  *
  * An abort frees the communicator, so no thread may be inside a call then. That is why it is
- * non-blocking: NCCL waits for peers, and for room on the stream, on a thread of its own. */
+ * non-blocking, unless the release is too old: NCCL then waits for peers, and for room on the
+ * stream, on a thread of its own. */
 #pragma once
 
 #include "gpu/job.h"
@@ -24,6 +25,13 @@ struct nccl_use {
     struct gpu_handle *scratch_free;
     struct gpu_block *graph_scratch; /* which graphs use whenever they are replayed */
 };
+
+/* NCCL may launch on a thread of its own, which has another per-thread default stream. The legacy
+ * default stream is ordered with all of those. */
+static inline void *nccl_stream(struct gpu_stream stream)
+{
+    return (uintptr_t)stream.handle == 2 ? NULL : stream.handle;
+}
 
 /* NULL without memory. */
 struct nccl_use *nccl_use_create(const struct context *context, struct ncclComm *comm);

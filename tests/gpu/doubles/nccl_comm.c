@@ -218,6 +218,12 @@ static ncclResult_t build_run(void *comm)
     return build_leave(comm_join(comm));
 }
 
+ncclResult_t ncclGetVersion(int *version)
+{
+    *version = getenv("DOUBLE_OLD") ? NCCL_VERSION(2, 21, 5) : NCCL_VERSION(2, 28, 9);
+    return ncclSuccess;
+}
+
 /* Only as much of the configuration counts as its size and version cover. */
 static bool config_is_blocking(const ncclConfig_t *config)
 {
@@ -241,6 +247,8 @@ static ncclResult_t comm_build(ncclComm_t *built, int size, const char *name, in
     DEMAND(comm && double_current >= 0 && rank >= 0 && rank < size && size <= DOUBLE_MAX_RANKS);
     *comm = (struct ncclComm){ .size = size, .rank = rank, .ordinal = double_current, .fd = -1 };
     comm->blocking = config_is_blocking(config);
+    /* That release would go on using the memory of a thread that has ended. */
+    DEMAND(comm->blocking || !getenv("DOUBLE_OLD"));
     snprintf(comm->name, sizeof(comm->name), "%.127s", name);
     comm->next = atomic_exchange(&all_comms, comm);
     return double_comm_run(comm, build_run, comm);
