@@ -14,13 +14,14 @@ extern "C" {
  * ended well. Until the next start it repeats its answer, so several threads may wait. */
 int gcoll_wait_for(gcoll_request *request, int timeout_ms);
 
-/* Has gcoll_callback_run call `function` once, after the request's present run has ended. The
- * request stays active until a wait or test, and may have been freed by the time of the call. */
-int gcoll_request_notify(gcoll_request *request, void (*function)(void *argument), void *argument);
+/* Has gcoll_callback_next give `callback` once, after the request's present run has ended. The
+ * request stays active until a wait or test, and may have been freed by then. */
+int gcoll_request_notify(gcoll_request *request, void *callback);
 
 /* For a thread of the binding's own. Advances requests that have callbacks, or sleeps while there
- * are none, until a callback is due. Calls that one, which may use gcoll, and returns. */
-int gcoll_callback_run(void);
+ * are none, until a callback is due. The binding calls it, because only that knows whether its
+ * interpreter still runs. */
+int gcoll_callback_next(void **callback);
 
 /* Says that the caller's own timeout, of `timeout_ms`, has passed. Unless the request ends within a
  * moment, its communicator then fails with GCOLL_ERR_TIMEOUT and the names of the absent ranks. */

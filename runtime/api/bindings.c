@@ -39,10 +39,10 @@ int gcoll_wait_for(gcoll_request *request, int timeout_ms)
     return result;
 }
 
-int gcoll_request_notify(gcoll_request *request, void (*function)(void *argument), void *argument)
+int gcoll_request_notify(gcoll_request *request, void *callback)
 {
-    if (!request || !function)
-        return fail_for_null("gcoll_request_notify", request ? "the function" : "a request");
+    if (!request)
+        return fail_for_null("gcoll_request_notify", "a request");
     struct context *context = request->context;
 
     context_lock(context);
@@ -55,7 +55,7 @@ int gcoll_request_notify(gcoll_request *request, void (*function)(void *argument
     if (result == GCOLL_OK && !(request->callback = malloc(sizeof(struct callback))))
         result = fail_for_memory();
     if (result == GCOLL_OK) {
-        *request->callback = (struct callback){ .function = function, .argument = argument };
+        *request->callback = (struct callback){ .value = callback };
         context->callbacks.pending++;
         if (!request->running)
             callback_fall_due(request);
@@ -65,21 +65,19 @@ int gcoll_request_notify(gcoll_request *request, void (*function)(void *argument
     return result;
 }
 
-int gcoll_callback_run(void)
+int gcoll_callback_next(void **callback)
 {
     struct context *context = process_context();
 
+    if (!callback)
+        return fail_for_null("gcoll_callback_next", "the place for the result");
     context_lock(context);
     int result = process_join();
     struct callback *due = result == GCOLL_OK ? progress_next_callback(context) : NULL;
 
     context_unlock(context);
-    if (due) {
-        struct callback callback = *due;
-
-        free(due);
-        callback.function(callback.argument);
-    }
+    *callback = due ? due->value : NULL;
+    free(due);
     return result;
 }
 

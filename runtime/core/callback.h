@@ -1,12 +1,11 @@
 /* Completion callbacks. A request's callback falls due when its run ends. It waits in the context's
- * queue, apart from the request, until gcoll_callback_run() calls it without the lock. */
+ * queue, apart from the request, until gcoll_callback_next() hands it to the binding. */
 #pragma once
 
 #include "core/request.h"
 
 struct callback {
-    void (*function)(void *argument);
-    void *argument;
+    void *value; /* the binding's */
     STAILQ_ENTRY(callback) others;
 };
 

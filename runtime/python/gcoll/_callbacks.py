@@ -35,5 +35,5 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(_CALL))
 
 
 def _serve() -> None:
-    while library().gcoll_callback_run() == 0:
+    while library().gcoll_callback_next() == 0:
         pass
