@@ -4,7 +4,8 @@ usage: torch_double.py PROGRAM [ARGUMENT...]
 
 Its streams and events are those of the CUDA double, and its "CUDA tensors" lie in the double's
 managed memory. Their only kernel is copy_. As in PyTorch, a thread starts on GPU 0, selecting a
-stream makes a context on that stream's GPU, and freed memory is given out again at once.
+stream makes a context on that stream's GPU, and freed memory is given out again at once,
+unless record_stream was called for it.
 """
 
 import collections
@@ -26,6 +27,7 @@ OWN = torch.device("cuda", int(os.environ["GCOLL_TASK_DEVICE"]))
 cuda = ctypes.CDLL("libcuda.so.1")
 cuda.double_allocate.restype = c_void_p
 contexts, kernels, spare = set(), [], collections.defaultdict(list)
+recorded = set()
 host_copy, host_empty, host_device = torch.Tensor.copy_, torch.empty, torch.Tensor.device
 future_init = torch.futures.Future.__init__
 
@@ -101,7 +103,7 @@ def empty(count, *, dtype, device):
     size = count * dtype.itemsize
     address = spare[size].pop() if spare[size] else call("double_allocate", c_size_t(size), MANAGED)
     memory = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(memory, spare[size].append, address)
+    weakref.finalize(memory, lambda: address in recorded or spare[size].append(address))
     return torch.frombuffer(memory, dtype=dtype)
 
 
@@ -132,6 +134,8 @@ torch.cuda.device = lambda device: selecting("device", device.index)
 torch.cuda.set_device = lambda index: setattr(current, "device", index)
 torch.cuda.current_device = lambda: current.device
 torch.cuda.current_stream = lambda device=None: current.stream
+torch.Tensor.record_stream = lambda t, stream: recorded.add(t.untyped_storage().data_ptr())
+torch.cuda.is_current_stream_capturing = lambda: False
 torch.cuda._sleep = lambda cycles: launch(lambda: time.sleep(cycles / 1e9))
 torch._C._cuda_hasPrimaryContext = contexts.__contains__
 

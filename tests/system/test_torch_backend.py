@@ -80,6 +80,23 @@ def test_ddp_and_fsdp_reach_the_same_weights_as_gloo(cluster, env):
     assert_right(cluster.run(command, env=env, timeout=180), 4)
 
 
+def test_a_callback_may_fall_due_after_python_has_ended(cluster, env):
+    """A handler of libc's keeps rank 0 in its exit while the message comes."""
+    program = """
+import ctypes, time, torch, torch.distributed as dist
+dist.init_process_group("gcoll", "gcoll://")
+dist.barrier()
+if dist.get_rank() == 0:
+    work = dist.irecv(torch.ones(1), 1)
+    libc = ctypes.CDLL(None)
+    libc.__cxa_atexit(libc.sleep, 4, None)
+else:
+    time.sleep(3)
+    dist.send(torch.ones(1), 0)
+"""
+    output_of(cluster.run("srun --gcoll -n2 python -", env, 120, program))
+
+
 def test_registering_by_hand_works_with_and_without_autoload(cluster, env):
     program = """
 import gcoll.pytorch

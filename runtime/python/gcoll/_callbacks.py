@@ -18,22 +18,14 @@ def notify(request: int, callback: Callable[[], object]) -> None:
     """`callback` must not wait for a request, because it holds up all other callbacks."""
     key = next(_keys)
     _waiting[key] = callback
-    check(library().gcoll_request_notify(request, _CALL, key))
+    check(library().gcoll_request_notify(request, key))
     if (pid := os.getpid()) not in _threads:
         thread = threading.Thread(target=_serve, name="gcoll-callbacks", daemon=True)
         if _threads.setdefault(pid, thread) is thread:
             thread.start()
 
 
-def _call(key: int) -> None:
-    _background.conclude(_waiting.pop(key))
-
-
-_CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_call)
-# libgcoll may call it even while Python exits.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_CALL))
-
-
 def _serve() -> None:
-    while library().gcoll_callback_next() == 0:
-        pass
+    key = ctypes.c_void_p()
+    while library().gcoll_callback_next(ctypes.byref(key)) == 0:
+        _background.conclude(_waiting.pop(key.value or 0))

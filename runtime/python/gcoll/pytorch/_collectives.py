@@ -84,7 +84,7 @@ class Collectives:
 
     def shutdown(self) -> None:
         """Other ranks need this one's part of its collectives, unless the program is failing."""
-        if sys.exc_info()[0] is None:
+        if healthy := sys.exc_info()[0] is None:
             # A failure is for those who wait for the work.
             with contextlib.suppress(Error):
                 self._order.finish_collectives(self.timeout.total_seconds())
@@ -93,6 +93,8 @@ class Collectives:
             self.communicator.free()
             if self._second:
                 self._second.free()
+        if healthy and self._order.unseen_failure:
+            raise self._order.unseen_failure
 
     def barrier(self, opts: Any) -> Work:
         call = self._call()
@@ -302,6 +304,8 @@ class Collectives:
         return work
 
     def _work(self, title: str, operation: Operation, inputs: Tensors, results: Tensors) -> Work:
+        if operation.call.turn:
+            operation.call.turn.issue()
         if profiler._is_profiler_enabled:
             operation.event = Event(title, inputs)
         work = Work(self._order, operation, results)

@@ -87,12 +87,9 @@ class Operation:
         call = self.call
         if self.failure:
             call.abort()
-        else:
+        elif not self.queued:
             try:
-                if not self.queued:
-                    call.copy_out()
-                if call.turn:
-                    call.await_copies()
+                call.copy_out()
             except Exception as error:
                 self.abort(error)
         if self.event:

@@ -50,6 +50,8 @@ class Order:
         self._due: collections.deque[Callable[[], None]] = collections.deque()
         self._callers = 0
         self._called = self._ticking = False
+        # Of a collective that counted as done when it was queued, until a later one reports it.
+        self.unseen_failure: Exception | None = None
 
     def is_idle(self) -> bool:
         return not (self._collectives or self._messages)
@@ -212,6 +214,7 @@ class Order:
                 del self._open[route.tag]
         else:
             self._collectives.popleft()
+            self.unseen_failure = operation.failure if operation.queued else None
             # The next may have run well, but whoever waits for it relies on this one too.
             if operation.failure and self._collectives:
                 self._collectives[0].failure = self._collectives[0].failure or operation.failure

@@ -61,11 +61,6 @@ class Staging:
         if self.turn:
             self.turn.end()
 
-    def await_copies(self) -> None:
-        """A GPU makes them just after libgcoll's part, and their tensors must last until then."""
-        if self.turn and self._copies_out:
-            self.turn.synchronize()
-
     def release(self) -> None:
         self.tensors, self._copies_in, self._copies_out = [], [], []
 
@@ -74,6 +69,10 @@ class Staging:
         with self.turn.current() if self.turn else contextlib.nullcontext(), torch.inference_mode():
             for target, source in pairs:
                 target.copy_(source)
+                # The copy may run after the operation has let go of its tensors.
+                if self.turn:
+                    target.record_stream(self.turn.stream)
+                    source.record_stream(self.turn.stream)
 
     def _fits(self, tensor: Tensor) -> bool:
         return (

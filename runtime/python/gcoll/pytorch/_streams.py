@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import torch
 
+from .._errors import StateError
+
 
 class Streams:
     """A group's. They are made on first use, so that a program on the CPU never starts CUDA."""
@@ -30,10 +32,15 @@ class Turn:
     """One operation's stretch of a stream."""
 
     def __init__(self, stream: torch.cuda.Stream) -> None:
+        if torch.cuda.is_current_stream_capturing():
+            raise StateError("a CUDA graph cannot hold gcoll's operations; use the nccl backend")
         self.stream = stream
-        # The operation may start later, and on another thread.
-        self._issued = torch.cuda.current_stream(stream.device).record_event()
+        self._issued: torch.Event | torch.cuda.Event | None = None
         self._end: torch.Event | torch.cuda.Event | None = None
+
+    def issue(self) -> None:
+        """Once its tensors are made. The operation may start later, and on another thread."""
+        self._issued = torch.cuda.current_stream(self.stream.device).record_event()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -53,7 +60,3 @@ class Turn:
         """Let the calling thread's stream see the results."""
         if self._end:
             torch.cuda.current_stream(self.stream.device).wait_event(self._end)
-
-    def synchronize(self) -> None:
-        if self._end:
-            self._end.synchronize()

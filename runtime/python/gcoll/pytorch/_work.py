@@ -9,6 +9,7 @@ import torch.distributed as dist
 from .._errors import StateError
 from ._operation import Operation
 from ._order import Order
+from ._streams import Turn
 
 _Future = torch.futures.Future[list[torch.Tensor]]
 
@@ -65,13 +66,7 @@ class Work(dist.Work):
         )
         # C++ callers see an error only if a callback raised it: set_exception is for Python alone.
         future = ended.then(lambda _: self._conclude())
-
-        def complete() -> None:
-            # A future runs its callbacks on the GPU that is current as it completes.
-            with turn.current() if turn else contextlib.nullcontext():
-                ended.set_result(None)
-
-        self._order.notify(self._operation, complete)
+        self._order.notify(self._operation, lambda: _complete(ended, turn))
         return future
 
     def _conclude(self) -> list[torch.Tensor]:
@@ -100,4 +95,16 @@ class Works(dist.Work):
 
     def get_future(self) -> _Future:
         futures = [work.get_future() for work in self._works]
-        return torch.futures.collect_all(futures).then(lambda _: self.result())
+        turns = [turn for work in self._works if (turn := work._operation.call.turn)]
+        ended: torch.futures.Future[None] = torch.futures.Future(
+            devices=[turn.stream.device for turn in turns[:1]]
+        )
+        future = ended.then(lambda _: self.result())
+        torch.futures.collect_all(futures).then(lambda _: _complete(ended, next(iter(turns), None)))
+        return future
+
+
+def _complete(future: torch.futures.Future[None], turn: Turn | None) -> None:
+    # A future runs its callbacks on the GPU that is current as it completes.
+    with turn.current() if turn else contextlib.nullcontext():
+        future.set_result(None)
