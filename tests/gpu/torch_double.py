@@ -43,8 +43,11 @@ class Event:
         call("cuEventCreate", byref(self.handle), DISABLE_TIMING)
         call("cuEventRecord", self.handle, stream.handle)
 
+    def query(self):
+        return not call("cuEventQuery", self.handle)
+
     def synchronize(self):
-        while call("cuEventQuery", self.handle):
+        while not self.query():
             time.sleep(0.001)
 
 

@@ -99,6 +99,7 @@ class Collectives:
     def barrier(self, opts: Any) -> Work:
         call = self._call()
         call.barrier()
+        call.is_barrier = True
         # A negative timeout is one that was not given.
         timeout = opts.timeout if opts.timeout > timedelta(0) else None
         return self._run("barrier", call, [], [], opts, timeout)

@@ -21,6 +21,7 @@ class Staging:
     turn: Turn | None = None
     # Tells the streams of messages apart.
     purpose: Hashable = None
+    is_barrier = False
 
     def __init__(self, streams: Streams, reducing: bool) -> None:
         # The program's tensors, each with whether the operation writes it.
@@ -60,6 +61,13 @@ class Staging:
             self._copy(self._copies_out)
         if self.turn:
             self.turn.end()
+
+    def join(self) -> None:
+        """Let the calling thread see the results."""
+        if self.turn:
+            self.turn.join()
+        elif self.is_barrier:
+            self._streams.synchronize()
 
     def release(self) -> None:
         self.tensors, self._copies_in, self._copies_out = [], [], []

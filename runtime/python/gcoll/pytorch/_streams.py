@@ -27,6 +27,12 @@ class Streams:
             self._made[device, purpose] = torch.cuda.Stream(device, priority)  # type: ignore[no-untyped-call]
         return self._made[device, purpose]
 
+    def synchronize(self) -> None:
+        """Wait for the last copies of the collectives that have ended."""
+        for (_, purpose), stream in list(self._made.items()):
+            if purpose is None:
+                stream.record_event().synchronize()
+
 
 class Turn:
     """One operation's stretch of a stream."""
@@ -60,3 +66,10 @@ class Turn:
         """Let the calling thread's stream see the results."""
         if self._end:
             torch.cuda.current_stream(self.stream.device).wait_event(self._end)
+
+    def has_ended(self) -> bool:
+        return not self._end or self._end.query()
+
+    def synchronize(self) -> None:
+        if self._end:
+            self._end.synchronize()

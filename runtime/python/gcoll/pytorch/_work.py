@@ -28,6 +28,8 @@ class Work(dist.Work):
             seconds = timeout.total_seconds() if timeout else None
             self._order.wait(self._operation, seconds, queued=not timeout)
         self._conclude()
+        if timeout and (turn := self._operation.call.turn):
+            turn.synchronize()
         return True
 
     def synchronize(self) -> None:
@@ -36,9 +38,8 @@ class Work(dist.Work):
     def is_completed(self) -> bool:
         if not self._order.test(self._operation):
             return False
-        if turn := self._operation.call.turn:
-            turn.join()
-        return True
+        turn = self._operation.call.turn
+        return not turn or bool(self._operation.failure) or turn.has_ended()
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -72,8 +73,7 @@ class Work(dist.Work):
     def _conclude(self) -> list[torch.Tensor]:
         if self._operation.failure:
             raise self._operation.failure
-        if turn := self._operation.call.turn:
-            turn.join()
+        self._operation.call.join()
         return self._results
 
 
