@@ -17,7 +17,7 @@ class Streams:
     """A group's. They are made on first use, so that a program on the CPU never starts CUDA."""
 
     def __init__(self) -> None:
-        self._made: dict[Hashable, torch.cuda.Stream] = {}
+        self._made: dict[tuple[torch.device, Hashable], torch.cuda.Stream] = {}
 
     def get(self, device: torch.device, purpose: Hashable) -> torch.cuda.Stream:
         """`purpose` is None for collectives."""
