@@ -75,6 +75,7 @@ include runtime/gpu/driver/driver.am
 include runtime/gpu/staged/staged.am
 include runtime/gpu/nccl/nccl.am
 include runtime/nccl_net/nccl_net.am
+include runtime/mpi/mpi.am
 include runtime/cli/cli.am
 include runtime/cli/bench/bench.am
 include runtime/cli/doctor/doctor.am

@@ -35,6 +35,20 @@ int gcoll_request_is_queued(const gcoll_request *request);
  * member is killed, or all others have ended. */
 int gcoll_probe(gcoll_comm *comm, int tag, int *source, gcoll_request **request);
 
+/* Like gcoll_comm_create, but members need not make their communicators in one order. They give the
+ * same `id`, which no other call on `comm` may use. */
+int gcoll_comm_create_with_id(gcoll_comm *comm, const int *ranks, int n, uint64_t id,
+                              gcoll_comm **new_comm);
+
+/* Local. Keeps another library moving: a thread that waits on `comm`, in a blocking call or in
+ * gcoll_wait, calls `poll` whenever it is idle, and sleeps for a millisecond at a time. `poll` may
+ * use gcoll. NULL is none. */
+int gcoll_comm_set_poll(gcoll_comm *comm, void (*poll)(void));
+
+/* Starts a thread that advances started requests which the program has left alone for a few
+ * milliseconds. Does nothing if there is such a thread, or that of GCOLL_PROGRESS. */
+int gcoll_progress_start(void);
+
 /* Under --gcoll-workers, binds all threads to the CPUs of the worker that LOCAL_RANK names, as the
  * first gcoll_comm_get would. It does not make the process a rank. `variables` gets the worker's
  * own, as "NAME=VALUE;..."; without workers, that is empty. */

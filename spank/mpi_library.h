@@ -1,6 +1,6 @@
 /* Which MPI library a step's command uses, as far as can be seen before it runs: in the programs
  * that it names, also in `sh -c '...'` and in shell scripts. What a program loads later, or names
- * by a variable, cannot be seen. For a task, as the user. */
+ * by a variable, cannot be seen. For srun or a task, as the user. */
 #pragma once
 
 /* If the command names several, the one that is later in this enum counts. */

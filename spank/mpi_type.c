@@ -1,6 +1,7 @@
 /* The MPI type of a step that asks for gcoll: PMIx, where the site has it and nobody has chosen
  * another. Scripts count on that for Open MPI, which without PMIx may silently run each task as a
- * world of one. So the choice holds whatever gcoll's settings are, and also under `disable`. */
+ * world of one. So the choice holds whatever gcoll's settings are, and also under `disable`.
+ * Under --gcoll-mpi, a program that links MPICH gets PMI-2 instead. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
@@ -16,8 +17,10 @@
 #include "spank/plugin.h"
 
 #define MPI_VARIABLE "SLURM_MPI_TYPE"
-/* Set beside MPI_VARIABLE if gcoll chose the type. The name lets it through --export=NONE. */
+/* Set beside MPI_VARIABLE if gcoll chose the type: to PMI2, or else for PMIx. The name lets it
+ * through --export=NONE. */
 #define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
+#define PMI2 "pmi2"
 
 static bool type_is_pmix(const char *type)
 {
@@ -32,7 +35,9 @@ static bool type_is_chosen(const char *type)
 
 void mpi_type_forget(void)
 {
-    if (getenv(MPI_CHOSEN_VARIABLE) && type_is_pmix(getenv(MPI_VARIABLE)))
+    const char *chosen = getenv(MPI_CHOSEN_VARIABLE), *type = getenv(MPI_VARIABLE);
+
+    if (chosen && type && (strcmp(chosen, PMI2) == 0 ? !strcmp(type, PMI2) : type_is_pmix(type)))
         unsetenv(MPI_VARIABLE);
     unsetenv(MPI_CHOSEN_VARIABLE);
 }
@@ -56,18 +61,24 @@ static bool plugin_starts(const char *path)
     return status == 0;
 }
 
-/* srun would exit if asked for a PMIx that is not there. */
-static bool slurm_has_pmix(const char *plugin_dir)
+/* srun would exit if asked for a type that is not there. */
+static bool plugin_find(const char *plugin_dir, const char *type, char path[PATH_MAX])
 {
     struct word rest = word_of(plugin_dir), directory;
-    char path[PATH_MAX];
 
     while (word_split(&rest, ':', &directory)) {
-        snprintf(path, sizeof(path), "%.*s/mpi_pmix.so", directory.length, directory.start);
+        snprintf(path, PATH_MAX, "%.*s/mpi_%s.so", directory.length, directory.start, type);
         if (access(path, R_OK) == 0)
-            return plugin_starts(path);
+            return true;
     }
     return false;
+}
+
+static bool slurm_has_pmix(const char *plugin_dir)
+{
+    char path[PATH_MAX];
+
+    return plugin_find(plugin_dir, "pmix", path) && plugin_starts(path);
 }
 
 void mpi_type_select_pmix(bool heterogeneous)
@@ -85,6 +96,24 @@ void mpi_type_select_pmix(bool heterogeneous)
         return;
     setenv(MPI_VARIABLE, type_is_pmix(slurm.mpi_default) ? slurm.mpi_default : "pmix", 1);
     setenv(MPI_CHOSEN_VARIABLE, "1", 1);
+}
+
+bool mpi_type_needs_pmi2(char *const *command, int words)
+{
+    struct slurm_settings slurm = slurm_settings_get();
+    const char *directories = getenv("PATH");
+    char path[PATH_MAX];
+
+    return (getenv(MPI_CHOSEN_VARIABLE) || !type_is_chosen(getenv(MPI_VARIABLE))) &&
+           !type_is_chosen(slurm.mpi_default) &&
+           (!slurm.plugin_dir || plugin_find(slurm.plugin_dir, PMI2, path)) &&
+           mpi_library_find(command, words, directories ? directories : "") == MPI_LIBRARY_MPICH;
+}
+
+void mpi_type_select_pmi2(void)
+{
+    setenv(MPI_VARIABLE, PMI2, 1);
+    setenv(MPI_CHOSEN_VARIABLE, PMI2, 1);
 }
 
 void mpi_type_yield(void)

@@ -62,6 +62,10 @@ struct slurm_settings slurm_settings_get(void);
 void mpi_type_forget(void);
 void mpi_type_select_pmix(bool heterogeneous);
 
+/* Whether the command shows MPICH, and gcoll may give it PMI-2, without which it has no world. */
+bool mpi_type_needs_pmi2(char *const *command, int words);
+void mpi_type_select_pmi2(void);
+
 /* The user has given --mpi, which beats gcoll's choice. */
 void mpi_type_yield(void);
 

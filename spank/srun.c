@@ -24,13 +24,20 @@
 /* Tells a restarted srun what the first one found out. */
 #define RESTART_VARIABLE "GCOLL_SRUN_RESTARTED"
 
+/* What the step's MPI type is chosen for. Each is a value of RESTART_VARIABLE. */
+enum mpi_need {
+    NEEDS_NOTHING = '0',
+    NEEDS_PMIX = '1',
+    NEEDS_PMI2 = '2'
+};
+
 static struct {
     struct command_line line, environment; /* both as srun was started */
     int component_start;                   /* an index into `line` */
     int components;
     struct site_policy policy;
     enum request request; /* of the components so far */
-    bool guess; /* whether the step seemed to ask for gcoll when its MPI type was chosen */
+    enum mpi_need guess;  /* when the step's MPI type was chosen */
     bool restarted, user_binds, heterogeneous;
     bool kills, waits_for_children; /* --kill-on-bad-exit, --wait-for-children */
 } srun;
@@ -123,17 +130,19 @@ void srun_init(int argc, char **argv)
     command_line_read(&srun.line, "/proc/self/cmdline");
     srun.heterogeneous = line_is_heterogeneous(&srun.line);
     srun.restarted = restart != NULL;
-    srun.guess = restart ? *restart == '1' : request_guess();
+    srun.guess = restart ? (enum mpi_need)restart[0] : request_guess() ? NEEDS_PMIX : NEEDS_NOTHING;
     unsetenv(RESTART_VARIABLE);
     unsetenv(FORWARDED_TICKET);
     srun.user_binds = environment_binds();
     srun.kills = kills ? strcmp(kills, "0") != 0 : slurm_settings_get().kill_on_bad_exit;
-    if (srun.guess)
+    if (srun.guess == NEEDS_PMIX)
         mpi_type_select_pmix(srun.heterogeneous);
+    else if (srun.guess == NEEDS_PMI2)
+        mpi_type_select_pmi2();
 }
 
 /* Executes srun again after a wrong guess. Nothing has been allocated yet, so that is harmless. */
-static void srun_restart(bool asks)
+static void srun_restart(enum mpi_need need)
 {
     struct command_line *environment = &srun.environment;
     char path[PATH_MAX], variable[sizeof(RESTART_VARIABLE) + 16];
@@ -146,7 +155,7 @@ static void srun_restart(bool asks)
     if (!words)
         return;
     environment->words = words;
-    snprintf(variable, sizeof(variable), RESTART_VARIABLE "=%d", asks);
+    snprintf(variable, sizeof(variable), RESTART_VARIABLE "=%c", need);
     words[environment->count] = variable;
     words[environment->count + 1] = NULL;
     /* By its real path if possible, because a process is named after the file. */
@@ -300,10 +309,36 @@ static void meeting_open_once(void)
         close(listener);
 }
 
+/* srun does not read gcoll.conf, so it knows of a flag or a variable only. */
+static bool step_forwards_mpi(void)
+{
+    const struct setting *setting = setting_find(word_of("mpi"));
+    const char *text = options.texts[setting - setting_table];
+    struct settings parsed;
+    struct error unused;
+
+    text = text ? text : getenv("GCOLL_MPI");
+    return text && setting_apply(&parsed, setting, "", text, &unused) == 0 && parsed.mpi;
+}
+
+static enum mpi_need component_need(void)
+{
+    int start = command_start();
+
+    if (srun.request != REQUEST_ON)
+        return NEEDS_NOTHING;
+    return step_forwards_mpi() && start < srun.line.count &&
+                   !command_line_value(&srun.line, 1, start, "--mpi", 4) &&
+                   mpi_type_needs_pmi2(srun.line.words + start, command_end() - start)
+               ? NEEDS_PMI2
+               : NEEDS_PMIX;
+}
+
 void srun_options_done(void)
 {
     bool foreign = component_is_another_launchers();
-    bool overruled = foreign && options.request == REQUEST_ON && options.typed;
+    bool overruled =
+        foreign && options.request == REQUEST_ON && (options.typed || step_forwards_mpi());
 
     if (foreign)
         options.request = REQUEST_OFF;
@@ -312,8 +347,10 @@ void srun_options_done(void)
             "only some components of this step ask for gcoll; give --gcoll to each of them");
     if (srun.request != REQUEST_OFF)
         srun.request = options.request;
-    if ((srun.request == REQUEST_ON) != srun.guess)
-        srun_restart(srun.request == REQUEST_ON);
+    enum mpi_need need = component_need();
+
+    if (need != srun.guess)
+        srun_restart(need);
     if (overruled)
         slurm_info("gcoll: warning: this step runs without gcoll, because it starts another "
                    "launcher; start the program itself with srun");

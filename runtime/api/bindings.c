@@ -1,6 +1,7 @@
 /* The calls on requests that only bindings need: a timed wait, completion callbacks, a timeout that
- * names the absent ranks, and a probe. */
+ * names the absent ranks, a probe, and progress beside another library. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "api/attach.h"
 #include "core/callback.h"
@@ -115,4 +116,28 @@ int gcoll_probe(gcoll_comm *comm, int tag, int *source, gcoll_request **request)
     if (result == GCOLL_OK)
         (*request)->probe.source = source;
     return result;
+}
+
+int gcoll_comm_set_poll(gcoll_comm *comm, void (*poll)(void))
+{
+    if (!comm)
+        return fail_for_null("gcoll_comm_set_poll", "the communicator");
+    context_lock(comm->context);
+    comm->poll = poll;
+    context_unlock(comm->context);
+    return GCOLL_OK;
+}
+
+int gcoll_progress_start(void)
+{
+    struct context *context = process_context();
+
+    context_lock(context);
+    int result = process_join(), cause = result == GCOLL_OK ? progress_thread_start(context) : 0;
+
+    context_unlock(context);
+    return cause ? fail(GCOLL_ERR_SYSTEM,
+                        "cannot start the progress thread (%s); raise the limit of processes",
+                        strerror(cause))
+                 : result;
 }

@@ -10,13 +10,15 @@
 #include "core/progress.h"
 #include "core/rank.h"
 #include "core/status_page.h"
+#include "gcoll_bindings.h"
 #include "util/bits.h"
 #include "util/text.h"
 
-/* Keeps the two kinds of derived ID apart. */
+/* Keeps the kinds of derived ID apart. */
 enum {
     DERIVED_BY_SPLIT,
-    DERIVED_BY_CREATE
+    DERIVED_BY_CREATE,
+    DERIVED_FROM_CALLER = -2 /* far from the other modules' values */
 };
 
 /* One rank's arguments to gcoll_comm_split(). Among those of one color, the rank replaces that. */
@@ -125,10 +127,10 @@ static struct creation *creation_get(gcoll_comm *comm, const int *ranks, int n)
     return creation;
 }
 
-static int create_make(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **new_comm)
+static int create_make(gcoll_comm *comm, const int *ranks, int n, uint64_t id,
+                       gcoll_comm **new_comm)
 {
-    struct creation *creation = creation_get(comm, ranks, n);
-    int *members = creation ? calloc(n, sizeof(int)) : NULL;
+    int *members = calloc(n, sizeof(int));
     char name[COMM_NAME_BYTES];
 
     if (!members)
@@ -136,15 +138,37 @@ static int create_make(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **n
     for (int i = 0; i < n; i++)
         members[i] = comm_world_rank(comm, ranks[i]);
     snprintf(name, sizeof(name), "%.200s/%d ranks from %d", comm->name, n, ranks[0]);
+    return comm_make(comm->context, id, name, members, n, new_comm);
+}
+
+static int create_in_order(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **new_comm)
+{
+    struct creation *creation = creation_get(comm, ranks, n);
+
+    if (!creation)
+        return fail_for_memory();
     /* Counting down keeps this ID apart from that of a list that is one rank longer. */
-    int result = comm_make(comm->context, id_derive(creation->list.id, ~creation->times - 1), name,
-                           members, n, new_comm);
+    int result =
+        create_make(comm, ranks, n, id_derive(creation->list.id, ~creation->times - 1), new_comm);
 
     creation->times += result == GCOLL_OK;
     return result;
 }
 
-int gcoll_comm_create(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **new_comm)
+static int create_with_id(gcoll_comm *comm, const int *ranks, int n, uint64_t given,
+                          gcoll_comm **new_comm)
+{
+    uint64_t id = id_derive(id_derive(comm->entry.id, DERIVED_FROM_CALLER), given);
+
+    if (comm_find(comm->context, id))
+        return fail(GCOLL_ERR_STATE,
+                    "gcoll_comm_create_with_id: the ID is in use on '%s'; give a new one",
+                    comm->name);
+    return create_make(comm, ranks, n, id, new_comm);
+}
+
+static int create(gcoll_comm *comm, const int *ranks, int n, const uint64_t *id,
+                  gcoll_comm **new_comm)
 {
     if (!comm || !ranks || !new_comm)
         return fail_for_null("gcoll_comm_create", !comm   ? "the communicator"
@@ -156,9 +180,21 @@ int gcoll_comm_create(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **ne
         return result;
     context_lock(comm->context);
     if ((result = rank_check(comm->context)) == GCOLL_OK)
-        result = create_make(comm, ranks, n, new_comm);
+        result = id ? create_with_id(comm, ranks, n, *id, new_comm)
+                    : create_in_order(comm, ranks, n, new_comm);
     context_unlock(comm->context);
     return result;
+}
+
+int gcoll_comm_create(gcoll_comm *comm, const int *ranks, int n, gcoll_comm **new_comm)
+{
+    return create(comm, ranks, n, NULL, new_comm);
+}
+
+int gcoll_comm_create_with_id(gcoll_comm *comm, const int *ranks, int n, uint64_t id,
+                              gcoll_comm **new_comm)
+{
+    return create(comm, ranks, n, &id, new_comm);
 }
 
 int gcoll_comm_shrink(gcoll_comm *comm, gcoll_comm **survivors)

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "config/rail_filter.h"
+#include "proto/profile.h"
 #include "util/log.h"
 
 enum {
@@ -182,6 +183,61 @@ static int parse_workers(const struct setting *setting, const char *text, void *
     return 0;
 }
 
+/* Takes MPI's spelling, as in MPI_Bcast, and gcoll's. */
+static int mpi_word_index(struct word item)
+{
+    char text[SETTING_VARIABLE_BYTES];
+
+    snprintf(text, sizeof(text), "%.*s", item.length, item.start);
+    for (char *c = text; *c; c++)
+        *c = (char)(*c == '-' ? '_' : tolower((unsigned char)*c));
+    struct word name = word_of(text + (starts_with(text, "mpi_") ? strlen("mpi_") : 0));
+
+    return word_is(name, "broadcast")        ? CALL_BCAST
+           : word_is(name, "reduce_scatter") ? CALL_REDUCE_SCATTER_BLOCK
+           : word_is(name, "multi_node")     ? CALL_OTHER
+                                             : choice_index(MPI_SELECTION_WORDS, name);
+}
+
+/* A list that names no collective means all. */
+static int parse_mpi(const struct setting *setting, const char *text, void *field,
+                     struct error *error)
+{
+    struct word rest = word_of(text), item;
+    unsigned selection = 0;
+    bool on = !word_is(rest, "none") && rest.length > 0;
+
+    (void)setting;
+    if (!on || switch_parse(text, &on, error) == 0) {
+        *(unsigned *)field = on ? SELECTION_ALL : 0;
+        return 0;
+    }
+    while (word_split(&rest, ',', &item)) {
+        int index = mpi_word_index(item);
+
+        if (index >= 0) {
+            selection |= 1U << index;
+        } else if (word_is(item, "all")) {
+            selection |= SELECTION_ALL;
+        } else if (item.length > 0) {
+            error_format(error, "gcoll takes no '%.*s' from MPI; ", item.length, item.start);
+            return choices_offer("off|all|" MPI_SELECTION_WORDS, error);
+        }
+    }
+    *(unsigned *)field = selection & SELECTION_ALL ? selection : selection | SELECTION_ALL;
+    return 0;
+}
+
+static int parse_profile(const struct setting *setting, const char *text, void *field,
+                         struct error *error)
+{
+    bool on;
+
+    if (switch_parse(text, &on, error) == 0)
+        text = on ? PROFILE_TO_STDERR : "";
+    return parse_text(setting, text, field, error);
+}
+
 #define AT(field) offsetof(struct settings, field)
 
 const struct setting setting_table[] = {
@@ -190,6 +246,8 @@ const struct setting setting_table[] = {
       FLAG },
     { "workers", parse_workers, AT(workers), "none", "N|gpu|none",
       "Each task starts N ranks, or one for each of its GPUs, as torchrun does.", FLAG },
+    { "mpi", parse_mpi, AT(mpi), "off", "LIST",
+      "Run an MPI program's collectives on gcoll: all, or those in LIST.", FLAG_OPTIONAL_VALUE },
     { "bind", parse_choice, AT(bind), "auto", "auto|none|numa|cores",
       "How tasks are bound to CPUs and memory.", FLAG },
     { "rails", parse_rails, AT(rails), "auto", "auto|[^]NAME,SUBNET,...",
@@ -205,6 +263,9 @@ const struct setting setting_table[] = {
       FLAG },
     { "report", parse_choice, AT(report), "off", "off|table|json",
       "Print each rank's CPUs, GPUs and rails on standard error.", FLAG_OPTIONAL_VALUE },
+    { "profile", parse_profile, AT(profile), "off", "FILE",
+      "Count the calls that --gcoll-mpi takes: on standard error, or as JSON in FILE.",
+      FLAG_OPTIONAL_VALUE },
     { "log", parse_choice, AT(log), "warn", LOG_LEVELS,
       "How much the library and the agent say on standard error.", FLAG },
     { "export", parse_exports, AT(exports), "standard",

@@ -62,12 +62,14 @@ struct settings {
     int bind, report, progress, exchange, nccl_net, log;
     int workers; /* in each task: a number, 0 for none, or WORKERS_PER_GPU */
     unsigned exports;
+    unsigned mpi; /* the selection of proto/mpi_env.h, or 0 */
     uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
     struct transport_setting transport;
     char nccl_prebuild[SETTING_TEXT_BYTES];
     char rails[SETTING_TEXT_BYTES];
     char algorithm[SETTING_TEXT_BYTES];
     char tuning[SETTING_TEXT_BYTES];
+    char profile[SETTING_TEXT_BYTES]; /* as PROFILE_VARIABLE has it */
 };
 
 struct setting {
@@ -85,7 +87,7 @@ struct setting {
 };
 
 enum {
-    SETTING_COUNT = 17
+    SETTING_COUNT = 19
 };
 
 extern const struct setting setting_table[SETTING_COUNT];

@@ -22,6 +22,7 @@ struct gcoll_comm {
     LIST_HEAD(, gcoll_request) prepared;
     int holders; /* the user, and each prepared request */
     bool prebuilt;
+    void (*poll)(void); /* of gcoll_comm_set_poll() */
 
     /* Made for the first operation, so that fetching a communicator stays cheap. */
     int *layout_holders; /* communicators with the same members share the layout's arrays */

@@ -82,7 +82,7 @@ struct progress {
     bool epoll_taken, doorbell_rung;
     pthread_cond_t changed;
     /* The progress thread works only while requests run and no thread of the program waits. */
-    bool thread_idle;
+    bool has_thread, thread_idle;
     pthread_cond_t unattended;
     int64_t audited_ms;
     int64_t crowded_until_ns; /* another process is taken to want this CPU */

@@ -23,6 +23,8 @@ enum {
     EVENT_BATCH = 32,
     TEST_POLLS = 64,
     TEST_AUDIT_MS = 10,
+    POLLED_SLEEP_MS = 1,
+    THREAD_DELAY_NS = 4000000,
 };
 
 static void condition_wait(struct context *context, pthread_cond_t *condition)
@@ -169,7 +171,8 @@ static void yield_once(struct context *context)
 struct patience {
     int polls;
     int64_t idle_since_ns;
-    int64_t until_ms; /* when the wait ends in any case, or 0 */
+    int64_t until_ms;   /* when the wait ends in any case, or 0 */
+    void (*poll)(void); /* another library's, which cannot wake this thread */
 };
 
 static void spin_once(struct transport *likely, struct patience *patience)
@@ -189,6 +192,14 @@ static void costly_yield_note(struct progress *progress, int64_t began_ns, int64
         began_ns + (progress->costly_yields >= CROWDED_YIELDS ? CROWDED_FACTOR : 1) * lost_ns;
 }
 
+/* The lock is released meanwhile, so the waiter has to look at its requests again. */
+static void other_library_poll(struct context *context, const struct patience *patience)
+{
+    context_unlock(context);
+    patience->poll();
+    context_lock(context);
+}
+
 /* A process that computes on the rank's CPU, such as a child that loads data, keeps it for a whole
  * time slice after a yield, but gives way at once to a sleeper that wakes. So such yields are
  * followed by a time without any. */
@@ -202,12 +213,17 @@ static void idle_step(struct context *context, struct transport *likely, struct 
     if (is_crowded && patience->polls < CROWDED_SPINS * likely->spin_polls) {
         spin_once(likely, patience);
     } else if (is_crowded || now_ns - patience->idle_since_ns >= YIELD_NS) {
-        sleep_once(context, patience->until_ms);
+        sleep_once(context, patience->poll ? clock_ms() + POLLED_SLEEP_MS : patience->until_ms);
+        if (patience->poll)
+            other_library_poll(context, patience);
     } else {
         context_unlock(context);
         sched_yield();
         int64_t lost_ns = context->oversubscribed ? 0 : clock_ns() - now_ns;
 
+        /* Where ranks share CPUs, every short wait comes here, and all would pay for the poll. */
+        if (patience->poll && !context->oversubscribed)
+            patience->poll();
         context_lock(context);
         if (lost_ns > COSTLY_YIELD_NS)
             costly_yield_note(&context->progress, now_ns, MIN(lost_ns, 20 * COSTLY_YIELD_NS));
@@ -221,7 +237,7 @@ static void wait_step(struct context *context, struct patience *patience)
         context->p2p.remote && context->internode ? context->internode : context->intranode;
 
     if (moved) {
-        *patience = (struct patience){ .until_ms = patience->until_ms };
+        *patience = (struct patience){ .until_ms = patience->until_ms, .poll = patience->poll };
         if (atomic_load_explicit(&context->contenders, memory_order_relaxed))
             yield_once(context);
     } else if (!context->oversubscribed && patience->polls < likely->spin_polls) {
@@ -242,7 +258,7 @@ static bool any_failed(struct gcoll_request *const *requests, int count)
 void progress_wait(struct gcoll_request *const *requests, int count)
 {
     struct context *context = requests[0]->context;
-    struct patience patience = { 0 };
+    struct patience patience = { .poll = requests[0]->comm->poll };
     unsigned settled = 0;
 
     context->progress.waiters++;
@@ -327,6 +343,15 @@ void progress_test(struct context *context, const struct gcoll_request *request)
     progress_settle(context);
 }
 
+/* Most requests are awaited at once. A thread that is not idle gets no signal, so their starts
+ * seldom pay for one. */
+static void thread_hold_back(struct context *context)
+{
+    context_unlock(context);
+    nanosleep(&(struct timespec){ .tv_nsec = THREAD_DELAY_NS }, NULL);
+    context_lock(context);
+}
+
 static void *thread_run(void *argument)
 {
     struct context *context = argument;
@@ -339,6 +364,8 @@ static void *thread_run(void *argument)
             context->progress.thread_idle = true;
             condition_wait(context, &context->progress.unattended);
             context->progress.thread_idle = false;
+            if (!context->table->progress_thread)
+                thread_hold_back(context);
             patience = (struct patience){ 0 };
         } else {
             wait_step(context, &patience);
@@ -349,5 +376,9 @@ static void *thread_run(void *argument)
 
 int progress_thread_start(struct context *context)
 {
-    return thread_start("gcoll-progress", thread_run, context);
+    int cause =
+        context->progress.has_thread ? 0 : thread_start("gcoll-progress", thread_run, context);
+
+    context->progress.has_thread = cause == 0;
+    return cause;
 }

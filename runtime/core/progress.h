@@ -8,7 +8,7 @@
 
 #include "core/request.h"
 
-/* Returns 0 or an errno. */
+/* Returns 0 or an errno. A context has at most one. */
 int progress_thread_start(struct context *context);
 
 /* Returns once one of the requests has failed or all have ended. There must be at least one. May

@@ -23,6 +23,8 @@ def pytest_addoption(parser):
     parser.addoption("--torch", default="", help="a Python interpreter that has PyTorch")
     parser.addoption("--frameworks", default="", help="a Python with the training frameworks")
     parser.addoption("--mpich", default="", help="where MPICH is installed")
+    parser.addoption("--openmpi", default="", help="where Open MPI 5 is installed")
+    parser.addoption("--mpi4py", default="", help="a directory with mpi4py and its `test` folder")
 
 
 def pytest_configure(config):
@@ -37,8 +39,9 @@ def visible_paths(config):
     for option in "torch", "frameworks":
         if config.getoption(option):
             paths.append(Path(config.getoption(option)).parent.parent)
-    if config.getoption("mpich"):
-        paths.append(Path(config.getoption("mpich")))
+    for option in "mpich", "openmpi", "mpi4py":
+        if config.getoption(option):
+            paths.append(Path(config.getoption(option)))
     if os.environ.get("GCOLL_TEST_TOPOLOGIES"):
         paths.append(Path(os.environ["GCOLL_TEST_TOPOLOGIES"]))
     return [path.resolve() for path in paths]

@@ -139,22 +139,44 @@ void launch_failure_print(const struct task_args *args, const char *cause)
             args->unasked ? "warning: this step runs without gcoll, because " : "", plain.text);
 }
 
-static int library_path_extend(const char *path, const char *directory, variable_setter *set,
-                               void *context)
+/* A step that is started from a task finds the item there already. */
+static int list_extend(const char *name, const char *list, const char *item, variable_setter *set,
+                       void *context)
 {
+    struct word rest = word_of(list ? list : ""), present;
     char *extended;
 
-    if (asprintf(&extended, "%s%s%s", path ? path : "", path && *path ? ":" : "", directory) < 0)
+    while (word_split(&rest, ':', &present))
+        if ((size_t)present.length == strlen(item) && starts_with(present.start, item))
+            return 0;
+    if (asprintf(&extended, "%s%s%s", list ? list : "", list && *list ? ":" : "", item) < 0)
         return -1;
-    int result = set(context, "LD_LIBRARY_PATH", extended);
+    int result = set(context, name, extended);
 
     free(extended);
     return result;
 }
 
-static int plan_apply(struct bytes bytes, const char *library_path, variable_setter *set,
+/* The task's own values. Setting a variable may move the environment, but not these. */
+struct loader_lists {
+    const char *library_path, *preload;
+};
+
+static int entry_apply(const char *name, const char *value, struct loader_lists lists,
+                       variable_setter *set, void *context)
+{
+    if (value && !strcmp(name, LIBRARY_PATH_ADDITION))
+        return list_extend("LD_LIBRARY_PATH", lists.library_path, value, set, context);
+    if (value && !strcmp(name, PRELOAD_ADDITION))
+        return list_extend("LD_PRELOAD", lists.preload, value, set, context);
+    return set(context, name, value);
+}
+
+static int plan_apply(struct bytes bytes, char *const *environment, variable_setter *set,
                       void *context, struct error *error)
 {
+    struct loader_lists lists = { environment_find(environment, "LD_LIBRARY_PATH="),
+                                  environment_find(environment, "LD_PRELOAD=") };
     const struct task_plan *plan = bytes.data;
     const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
 
@@ -170,9 +192,7 @@ static int plan_apply(struct bytes bytes, const char *library_path, variable_set
         text_copy(name, length < sizeof(name) ? length + 1 : sizeof(name), entry);
         const char *value = entry[length] ? entry + length + 1 : NULL;
 
-        if ((value && !strcmp(name, LIBRARY_PATH_ADDITION)
-                 ? library_path_extend(library_path, value, set, context)
-                 : set(context, name, value)) < 0)
+        if (entry_apply(name, value, lists, set, context) < 0)
             return error_set(error, "cannot set %s in the task's environment", name);
     }
     return 0;
@@ -248,8 +268,7 @@ int task_start(const char *helper, struct task_args *args, struct agent_sockets 
     fd_close(&args_fd);
     fd_close(&channel[1]);
     if (pid >= 0 && helper_finish(pid, channel[0], &plan, error) == 0)
-        result = plan_apply(plan, environment_find(environment, "LD_LIBRARY_PATH="), set, context,
-                            error);
+        result = plan_apply(plan, environment, set, context, error);
     fd_close(&channel[0]);
     sealed_unmap(&plan);
     return result;

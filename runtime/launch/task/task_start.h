@@ -44,8 +44,9 @@ struct task_plan {
     struct binding binding;
 };
 
-/* As a name in the plan: a directory to append. The agent never sees the loader's variables. */
+/* As names in the plan: an item to append. The agent never sees the loader's variables. */
 #define LIBRARY_PATH_ADDITION "LD_LIBRARY_PATH+"
+#define PRELOAD_ADDITION "LD_PRELOAD+"
 
 /* What the launcher tells the agent over the control socket. The agent ends when that closes. */
 struct task_exit {

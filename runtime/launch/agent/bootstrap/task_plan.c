@@ -17,6 +17,7 @@
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "proto/nccl_net_env.h"
+#include "proto/profile.h"
 #include "proto/worker.h"
 #include "util/bits.h"
 
@@ -354,6 +355,17 @@ static void net_plugin_export(struct exports *exports)
     fprintf(exports->plan, LIBRARY_PATH_ADDITION "=%s%c", GCOLL_MODULEDIR, '\0');
 }
 
+/* Only the selection is recorded as exported. Without it, the library stays idle in an inner step.
+ */
+static void mpi_export(struct exports *exports)
+{
+    const struct settings *settings = &exports->step->args.settings;
+
+    export(exports, MPI_SELECTION_VARIABLE, "%u", settings->mpi);
+    fprintf(exports->plan, PROFILE_VARIABLE "=%s%c", settings->profile, '\0');
+    fprintf(exports->plan, PRELOAD_ADDITION "=" GCOLL_MODULEDIR "/" MPI_LIBRARY_FILE "%c", '\0');
+}
+
 static void rank_export(struct exports *exports)
 {
     uint64_t ip_rails = table_ranks(exports->step->plan.table)[exports->rank->number].rails;
@@ -422,6 +434,8 @@ static void variables_write(struct exports *exports)
         standard_export(exports);
     if (args->settings.nccl_net)
         net_plugin_export(exports);
+    if (args->settings.mpi)
+        mpi_export(exports);
 }
 
 /* A task has what all its ranks have. */
@@ -476,6 +490,8 @@ static int output_seal(const struct step *step, const struct phase_time *phases,
         report_print_table(report, stream);
     } else {
         step_plan_warnings(&step->plan, settings, &warnings);
+        if (settings->profile[0] && !settings->mpi)
+            error_append(&warnings, "\n--gcoll-profile counts only MPI's calls; add --gcoll-mpi");
         for (char *rest = warnings.text, *line; (line = strsep(&rest, "\n"));)
             if (*line)
                 fprintf(stream, "gcoll: warning: %s\n", line);
