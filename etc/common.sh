@@ -57,6 +57,24 @@ frameworks_install() {
     echo "$contents" >"$home/.complete"
 }
 
+# mpi4py_install puts mpi4py's wheel in $cache/mpi4py, once, with the tests from its source archive.
+mpi4py_install() {
+    local home=$cache/mpi4py version=4.1.2 pip=(/usr/bin/python3 -m pip --quiet)
+    local contents
+
+    contents="$version $(/usr/bin/python3 --version)"
+    [ "$(cat "$home/.complete" 2>/dev/null)" != "$contents" ] || return 0
+    heading "Installing mpi4py $version in $home"
+    rm -rf "$home"
+    "${pip[@]}" install --target "$home" --only-binary mpi4py "mpi4py==$version" ||
+        fail "pip could not install mpi4py $version."
+    "${pip[@]}" download --dest "$home" --no-deps --no-binary mpi4py "mpi4py==$version" ||
+        fail "pip could not download the source of mpi4py $version."
+    tar -x -f "$home/mpi4py-$version.tar.gz" -C "$home" --no-same-owner --strip-components=1 \
+        "mpi4py-$version/test"
+    echo "$contents" >"$home/.complete"
+}
+
 # build DIRECTORY [CONFIGURE-ARGUMENT...] builds gcoll there and installs it in DIRECTORY/prefix.
 build() {
     local directory=$PWD/$1

@@ -44,13 +44,17 @@ static int buffers_open(struct operation *operation, const struct mpi_call *call
 {
     enum use in = forms[call->collective].in, out = forms[call->collective].out;
     const int blocks[] = { 0, 1, operation->communicator->size };
-    const struct operand *source = &call->in;
+    const struct operand *source = &call->in, *target = &call->out;
     bool is_at_root = operation_is_at_root(operation);
     int result = MPI_SUCCESS;
 
     if (call->collective == CALL_SCATTER) {
         in = is_at_root ? in : UNUSED;
-        out = is_at_root && call->out.memory == abi.in_place ? UNUSED : out;
+        /* In place, gcoll may write the root's block back, and MPI's input may be read-only. */
+        operation->keeps_output = is_at_root && call->out.memory == abi.in_place;
+        target = operation->keeps_output ? source : target;
+    } else if (call->collective == CALL_BCAST) {
+        operation->keeps_output = is_at_root;
     } else if ((call->collective == CALL_REDUCE || call->collective == CALL_GATHER) &&
                !is_at_root) {
         out = UNUSED;
@@ -63,7 +67,7 @@ static int buffers_open(struct operation *operation, const struct mpi_call *call
     if (in != UNUSED)
         result = buffer_open(&operation->in, source, blocks[in]);
     if (out != UNUSED && result == MPI_SUCCESS)
-        result = buffer_open(&operation->out, &call->out, blocks[out]);
+        result = buffer_open(&operation->out, target, blocks[out]);
     if (result == MPI_SUCCESS && buffers_overlap(&operation->in, &operation->out))
         result = buffer_stage(&operation->out);
     return result;
@@ -115,6 +119,7 @@ int operation_open(struct operation *operation, const struct mpi_call *call)
         return LEFT_TO_MPI;
     operation->collective = call->collective;
     operation->root = call->root;
+    operation->keeps_output = false;
     buffer_init(&operation->in);
     buffer_init(&operation->out);
     if ((result = buffers_open(operation, call)) == MPI_SUCCESS &&
@@ -150,8 +155,7 @@ int operation_pack(const struct operation *operation)
 
 int operation_unpack(const struct operation *operation)
 {
-    if (!operation->out.is_staged ||
-        (operation->collective == CALL_BCAST && operation_is_at_root(operation)))
+    if (!operation->out.is_staged || operation->keeps_output)
         return MPI_SUCCESS;
     return buffer_unpack(&operation->out, operation->communicator->handle);
 }

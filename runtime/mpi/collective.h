@@ -26,6 +26,7 @@ struct operation {
     gcoll_op op;
     size_t count;
     struct buffer in, out; /* in place, only one is open */
+    bool keeps_output;     /* the program's memory stays as it is */
 };
 
 /* These functions return MPI_SUCCESS or an error that they have raised, and the first three also

@@ -31,7 +31,7 @@ static int error_make(void)
     int code = abi.error_other;
 
     /* A fatal handler may not show the text, and may cut it. */
-    fprintf(stderr, "gcoll: %s\n", gcoll_last_error());
+    fprintf(stderr, "%s\n", gcoll_last_error());
     text_copy(text, sizeof(text), gcoll_last_error());
     if (real.MPI_Add_error_code(abi.error_other, &code) == MPI_SUCCESS)
         real.MPI_Add_error_string(code, text);

@@ -87,10 +87,11 @@ class Harness:
         libraries = [library]
         if command[0] == "paired" and name != GCOLL:
             libraries.append(self.libraries[GCOLL])
-        if libraries[-1].name == GCOLL:
+        has_gcoll = libraries[-1].name == GCOLL or "--gcoll-mpi" in options
+        if has_gcoll:
             variables |= self.gcoll_environment
         variables |= env or {}
-        identity = (cluster.work, layout, name, *command, *variables.items())
+        identity = (cluster.work, layout, name, *options, *command, *variables.items())
         if identity in self._failed:
             return Launch([], None)
         try:
@@ -104,7 +105,7 @@ class Harness:
             self._failed.add(identity)
             what = " ".join([*(f"{k}={v}" for k, v in (env or {}).items()), command[0]])
             # Either library may have failed a process that has both. gcoll must not pass for sound.
-            self.report.failure(libraries[-1].name, f"{what} ({name}) at {layout}: {problem}")
+            self.report.failure(GCOLL if has_gcoll else name, f"{what} ({name}) at {layout}: {problem}")
         return launch
 
     def time_cases(

@@ -145,8 +145,8 @@ def test_status_names_the_missing_rank_and_the_communicator(cluster, library, mp
 def test_a_mismatch_is_fatal_by_default(cluster, library, mpi_sum):
     command = f"srun --gcoll-mpi {UNBOUND} -N2 {mpi_sum} differ"
     result = cluster.run(command, env=library.environment)
-    assert re.search(r"""'the "solver"'.*int32, max""", sentences_of(result)[0])
-    assert "in all" not in result.stdout
+    assert re.search(r"""gcoll, rank .*'the "solver"'.*int32, max""", result.stderr)
+    assert result.returncode != 0 and "in all" not in result.stdout
 
 
 @pytest.mark.parametrize("how", ["preloaded", "linked"])

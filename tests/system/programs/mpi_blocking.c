@@ -1,6 +1,7 @@
 /* Traps for blocking collectives: types, buffers, operations, communicators and errors. */
 #include <math.h>
 #include <pthread.h>
+#include <stdint.h>
 
 #include "mpi_trap.h"
 

@@ -146,7 +146,7 @@ static MPI_Request sum_prepare(const int *in, int *out, int count, MPI_Comm comm
 /* Each start reads the buffers afresh, also after their type and communicator are freed. */
 static void four_kinds_start_in_any_order(void)
 {
-    int own, sum, spread[2] = { 0 }, all[2 * MAX_RANKS] = { 0 }, swapped[MAX_RANKS];
+    int own = 0, sum, spread[2] = { 0 }, all[2 * MAX_RANKS] = { 0 }, swapped[MAX_RANKS];
     MPI_Request requests[4];
     MPI_Datatype spaced;
     MPI_Comm comm;
@@ -257,8 +257,8 @@ static void complete(enum form form, MPI_Request *requests, MPI_Status *statuses
         return;
 #ifdef HAS_GET_STATUS_ALL
     case BY_GET_STATUS_ALL:
-        for (int index; !flag;)
-            MPI_Request_get_status_any(1, &requests[SUM], &index, &flag, statuses);
+        while (!flag)
+            MPI_Request_get_status_any(1, &requests[SUM], &(int){ 0 }, &flag, statuses);
         MPI_Request_get_status_some(1, &requests[SUM], &flag, &(int){ 0 }, statuses);
         expect(flag == 1);
         for (flag = 0; !flag;)
@@ -272,7 +272,7 @@ static void complete(enum form form, MPI_Request *requests, MPI_Status *statuses
 
 static void every_form_completes_a_mixed_array(void)
 {
-    int own, sum, unused, received, before = (rank + last) % size;
+    int own = 0, sum, unused, received, index, before = (rank + last) % size;
     MPI_Request requests[MIXED] = { [NOTHING] = MPI_REQUEST_NULL };
     MPI_Status statuses[MIXED];
 
@@ -289,8 +289,10 @@ static void every_form_completes_a_mixed_array(void)
         complete(form, requests, statuses);
         expect(sum == 100 * (int)form * size + rank_sum && received == 100 * (int)form + before);
         expect(statuses[RECEIVE].MPI_SOURCE == before && statuses[RECEIVE].MPI_TAG == 5);
-        if (form >= BY_GET_STATUS)
-            complete_piecemeal(BY_WAITSOME, requests, statuses);
+        /* Looking leaves the sum active. */
+        MPI_Waitany(1, &requests[SUM], &index, MPI_STATUS_IGNORE);
+        expect(index == (form >= BY_GET_STATUS ? 0 : MPI_UNDEFINED));
+        MPI_Waitall(MIXED, requests, MPI_STATUSES_IGNORE);
         MPI_Wait(&send, MPI_STATUS_IGNORE);
     }
     MPI_Request_free(&requests[RECEIVE]);
