@@ -41,8 +41,8 @@ int gcoll_comm_create_with_id(gcoll_comm *comm, const int *ranks, int n, uint64_
                               gcoll_comm **new_comm);
 
 /* Local. Keeps another library moving: a thread that waits on `comm`, in a blocking call or in
- * gcoll_wait, calls `poll` whenever it is idle, and sleeps for a millisecond at a time. `poll` may
- * use gcoll. NULL is none. */
+ * gcoll_wait, calls `poll` now and then while idle, and sleeps for a millisecond at a time. `poll`
+ * may use gcoll. NULL is none. */
 int gcoll_comm_set_poll(gcoll_comm *comm, void (*poll)(void));
 
 /* Starts a thread that advances started requests which the program has left alone for a few

@@ -23,8 +23,12 @@ enum {
     EVENT_BATCH = 32,
     TEST_POLLS = 64,
     TEST_AUDIT_MS = 10,
+    /* Between polls of another library: with a CPU for each rank, and without. */
+    POLL_NS = 20000,
+    SHARED_POLL_NS = 2000000,
     POLLED_SLEEP_MS = 1,
     THREAD_DELAY_NS = 4000000,
+    THREAD_LOOKS = 25,
 };
 
 static void condition_wait(struct context *context, pthread_cond_t *condition)
@@ -173,6 +177,7 @@ struct patience {
     int64_t idle_since_ns;
     int64_t until_ms;   /* when the wait ends in any case, or 0 */
     void (*poll)(void); /* another library's, which cannot wake this thread */
+    int64_t polled_ns;
 };
 
 static void spin_once(struct transport *likely, struct patience *patience)
@@ -192,12 +197,19 @@ static void costly_yield_note(struct progress *progress, int64_t began_ns, int64
         began_ns + (progress->costly_yields >= CROWDED_YIELDS ? CROWDED_FACTOR : 1) * lost_ns;
 }
 
-/* The lock is released meanwhile, so the waiter has to look at its requests again. */
-static void other_library_poll(struct context *context, const struct patience *patience)
+/* Short waits do without it. True if it has run, after which the waiter must look at its requests
+ * again, because the lock was released. */
+static bool other_library_poll(struct context *context, struct patience *patience, int64_t now_ns)
 {
+    if (!patience->polled_ns)
+        patience->polled_ns = now_ns;
+    if (now_ns - patience->polled_ns < (context->oversubscribed ? SHARED_POLL_NS : POLL_NS))
+        return false;
     context_unlock(context);
     patience->poll();
+    patience->polled_ns = clock_ns();
     context_lock(context);
+    return true;
 }
 
 /* A process that computes on the rank's CPU, such as a child that loads data, keeps it for a whole
@@ -210,20 +222,17 @@ static void idle_step(struct context *context, struct transport *likely, struct 
 
     if (!patience->idle_since_ns)
         patience->idle_since_ns = now_ns;
+    if (patience->poll && other_library_poll(context, patience, now_ns))
+        return;
     if (is_crowded && patience->polls < CROWDED_SPINS * likely->spin_polls) {
         spin_once(likely, patience);
     } else if (is_crowded || now_ns - patience->idle_since_ns >= YIELD_NS) {
         sleep_once(context, patience->poll ? clock_ms() + POLLED_SLEEP_MS : patience->until_ms);
-        if (patience->poll)
-            other_library_poll(context, patience);
     } else {
         context_unlock(context);
         sched_yield();
         int64_t lost_ns = context->oversubscribed ? 0 : clock_ns() - now_ns;
 
-        /* Where ranks share CPUs, every short wait comes here, and all would pay for the poll. */
-        if (patience->poll && !context->oversubscribed)
-            patience->poll();
         context_lock(context);
         if (lost_ns > COSTLY_YIELD_NS)
             costly_yield_note(&context->progress, now_ns, MIN(lost_ns, 20 * COSTLY_YIELD_NS));
@@ -343,13 +352,24 @@ void progress_test(struct context *context, const struct gcoll_request *request)
     progress_settle(context);
 }
 
-/* Most requests are awaited at once. A thread that is not idle gets no signal, so their starts
- * seldom pay for one. */
+static bool requests_are_unattended(const struct context *context)
+{
+    return context->progress.waiters == 0 && !LIST_EMPTY(&context->running);
+}
+
+/* Most requests are awaited at once. So for a while the thread looks by the clock, and their starts
+ * need not signal it. Whoever holds the lock advances them anyway. */
 static void thread_hold_back(struct context *context)
 {
-    context_unlock(context);
-    nanosleep(&(struct timespec){ .tv_nsec = THREAD_DELAY_NS }, NULL);
-    context_lock(context);
+    int looks = 0;
+
+    do {
+        context_unlock(context);
+        do
+            nanosleep(&(struct timespec){ .tv_nsec = THREAD_DELAY_NS }, NULL);
+        while (atomic_load_explicit(&context->held, memory_order_relaxed));
+        context_lock(context);
+    } while (++looks < THREAD_LOOKS && !requests_are_unattended(context));
 }
 
 static void *thread_run(void *argument)
@@ -359,7 +379,7 @@ static void *thread_run(void *argument)
 
     context_lock(context);
     for (;;) {
-        if (context->progress.waiters > 0 || LIST_EMPTY(&context->running)) {
+        if (!requests_are_unattended(context)) {
             context_wake(context);
             context->progress.thread_idle = true;
             condition_wait(context, &context->progress.unattended);

@@ -180,8 +180,8 @@ static int elements_copy(const struct buffer *buffer, int64_t index, int64_t cou
     return result;
 }
 
-static int blocks_copy(const struct buffer *buffer, int first, int blocks, bool packs,
-                       mpi_handle comm)
+__attribute__((noinline)) static int blocks_copy(const struct buffer *buffer, int first, int blocks,
+                                                 bool packs, mpi_handle comm)
 {
     const struct operand *given = &buffer->given;
     int result = MPI_SUCCESS;

@@ -33,10 +33,15 @@ static bool operation_is_at_root(const struct operation *operation)
     return operation->root == operation->communicator->rank;
 }
 
-static bool buffers_overlap(const struct buffer *a, const struct buffer *b)
+static bool is_selected(enum mpi_collective collective)
 {
-    return a->bytes && b->bytes && (uintptr_t)a->data < (uintptr_t)b->data + b->bytes &&
-           (uintptr_t)b->data < (uintptr_t)a->data + a->bytes;
+    return library.selection >> collective & 1;
+}
+
+static bool ranges_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes)
+{
+    return a_bytes && b_bytes && (uintptr_t)a < (uintptr_t)b + b_bytes &&
+           (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
 /* Arguments that MPI ignores may be junk, so their buffers stay closed. */
@@ -68,7 +73,8 @@ static int buffers_open(struct operation *operation, const struct mpi_call *call
         result = buffer_open(&operation->in, source, blocks[in]);
     if (out != UNUSED && result == MPI_SUCCESS)
         result = buffer_open(&operation->out, target, blocks[out]);
-    if (result == MPI_SUCCESS && buffers_overlap(&operation->in, &operation->out))
+    if (result == MPI_SUCCESS && ranges_overlap(operation->in.data, operation->in.bytes,
+                                                operation->out.data, operation->out.bytes))
         result = buffer_stage(&operation->out);
     return result;
 }
@@ -108,7 +114,7 @@ int operation_open(struct operation *operation, const struct mpi_call *call)
 {
     const struct form *form = &forms[call->collective];
 
-    if (!(library.selection >> call->collective & 1) ||
+    if (!is_selected(call->collective) ||
         (form->reduces && !basic_type_find(handle_clean(call->out.type))))
         return LEFT_TO_MPI;
     int result = communicator_get(call->comm, &operation->communicator);
@@ -207,7 +213,7 @@ int collective_leave(enum mpi_collective collective)
 }
 
 /* Flattened, because the calls between these small functions would cost a short collective. */
-__attribute__((flatten)) int collective_run(const struct mpi_call *call)
+__attribute__((flatten, noinline)) int collective_run(const struct mpi_call *call)
 {
     struct operation operation;
     int result = operation_open(&operation, call);
@@ -225,4 +231,29 @@ __attribute__((flatten)) int collective_run(const struct mpi_call *call)
     }
     operation_close(&operation);
     return result;
+}
+
+__attribute__((flatten)) int allreduce_run(void *in, void *out, int64_t count, mpi_handle type,
+                                           mpi_handle op, mpi_handle comm)
+{
+    const struct basic_type *basic = basic_type_find(handle_clean(type));
+    struct communicator *communicator = communicator_find(comm);
+    uintptr_t bytes = basic && count > 0 && count <= INT32_MAX ? count * basic->bytes : 0;
+    bool is_in_place = in == abi.in_place;
+    size_t element_bytes;
+    gcoll_type own_type;
+    gcoll_op own_op;
+
+    if (!communicator || !bytes || !in || !out || out == abi.in_place ||
+        (!is_in_place && ranges_overlap(in, bytes, out, bytes)) || !is_selected(CALL_ALLREDUCE) ||
+        !reduction_translate(basic, handle_clean(op), &own_type, &own_op, &element_bytes))
+        return collective_run(&(struct mpi_call){ CALL_ALLREDUCE, comm,
+                                                  .in = { in, type, .count = count },
+                                                  .out = { out, type, .count = count }, .op = op });
+    int outcome = gcoll_allreduce(communicator->own, is_in_place ? out : in, out,
+                                  bytes >> __builtin_ctzll(element_bytes), own_type, own_op, NULL);
+
+    world_count(CALL_ALLREDUCE, true);
+    return outcome < 0 ? communicator_raise(communicator, communicator_error(communicator, outcome))
+                       : MPI_SUCCESS;
 }

@@ -29,10 +29,13 @@ struct operation {
     bool keeps_output;     /* the program's memory stays as it is */
 };
 
-/* These functions return MPI_SUCCESS or an error that they have raised, and the first three also
+/* These functions return MPI_SUCCESS or an error that they have raised, and the first four also
  * LEFT_TO_MPI. */
 
 int collective_run(const struct mpi_call *call);
+
+/* The same for the commonest call, with a shortcut for buffers that gcoll can use as they are. */
+int allreduce_run(REDUCTION_PARAMETERS(int64_t), mpi_handle comm);
 
 /* Counts the call as left. */
 int collective_leave(enum mpi_collective collective);

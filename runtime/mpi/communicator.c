@@ -25,7 +25,7 @@ static struct {
     struct handle_map map;
 } all;
 
-static int error_make(void)
+__attribute__((cold, noinline)) static int error_make(void)
 {
     char text[ERROR_BYTES - 1];
     int code = abi.error_other;
@@ -191,6 +191,13 @@ __attribute__((cold, noinline)) static int communicator_map(mpi_handle comm,
     return real.MPI_Comm_set_attr(comm, all.key, communicator);
 }
 
+struct communicator *communicator_find(mpi_handle comm)
+{
+    struct communicator *found = all.world ? handle_map_find(&all.map, handle_clean(comm)) : NULL;
+
+    return found && found->own ? found : NULL;
+}
+
 int communicator_get(mpi_handle comm, struct communicator **communicator)
 {
     int result = MPI_SUCCESS;
@@ -213,9 +220,9 @@ int communicator_made(int result, void *comm)
 
 int communicator_named(int result, mpi_handle comm)
 {
-    const struct communicator *communicator = handle_map_find(&all.map, handle_clean(comm));
+    const struct communicator *communicator = communicator_find(comm);
 
-    if (result == MPI_SUCCESS && communicator && communicator->own)
+    if (result == MPI_SUCCESS && communicator)
         name_update(communicator);
     return result;
 }

@@ -27,6 +27,9 @@ void communicators_close(void);
  * has been raised. All members decide alike. */
 int communicator_get(mpi_handle comm, struct communicator **communicator);
 
+/* Local. NULL unless `comm` has been mapped to one of gcoll's. */
+struct communicator *communicator_find(mpi_handle comm);
+
 void communicator_release(struct communicator *communicator);
 
 /* These follow MPI's own call, and take its result. */

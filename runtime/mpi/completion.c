@@ -72,7 +72,7 @@ static int all_report(enum test_kind kind, int result, int count, void *requests
     return result;
 }
 
-int wait_one(void *request, void *status)
+__attribute__((flatten)) int wait_one(void *request, void *status)
 {
     struct persistent *persistent = request ? active_at(request, 0) : NULL;
 

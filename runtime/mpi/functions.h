@@ -20,8 +20,8 @@ enum {
 #define LIST(...) __VA_ARGS__
 
 /* A collective with a persistent form, which Open MPI 4 has under MPIX. */
-#define WITH_INIT(F, name, c, parameters, arguments, call) \
-    F(MPI_##name##c, (LIST parameters), (LIST arguments), collective_run(call)) \
+#define WITH_INIT(F, name, c, parameters, arguments, call, run) \
+    F(MPI_##name##c, (LIST parameters), (LIST arguments), run(call)) \
     F(MPI_##name##_init##c, (LIST parameters, mpi_handle info, void *request), \
       (LIST arguments, info, request), persistent_make(call, request)) \
     EXTENSION##c(F(MPIX_##name##_init, (LIST parameters, mpi_handle info, void *request), \
@@ -42,18 +42,20 @@ enum {
 #define REDUCTION_PARAMETERS(count_type) \
     void *in, void *out, count_type count, mpi_handle type, mpi_handle op
 #define REDUCTION_ARGUMENTS in, out, count, type, op
+#define ALLREDUCE_RUN(...) allreduce_run(REDUCTION_ARGUMENTS, comm)
 
 /* `c` is empty, or _c for the large-count forms. */
 #define MPI_COLLECTIVES(F, c, count_type) \
     WITH_INIT(F, Bcast, c, \
       (void *out, count_type count, mpi_handle type, int root, mpi_handle comm), \
-      (out, count, type, root, comm), CALL(BCAST, .out = { out, type, count }, .root = root)) \
+      (out, count, type, root, comm), CALL(BCAST, .out = { out, type, count }, .root = root), \
+      collective_run) \
     WITH_INIT(F, Allreduce, c, (REDUCTION_PARAMETERS(count_type), mpi_handle comm), \
-      (REDUCTION_ARGUMENTS, comm), REDUCTION_CALL(ALLREDUCE, )) \
+      (REDUCTION_ARGUMENTS, comm), REDUCTION_CALL(ALLREDUCE, ), ALLREDUCE_RUN) \
     WITH_INIT(F, Allgather, c, (BLOCKS_PARAMETERS(count_type), mpi_handle comm), \
-      (BLOCKS_ARGUMENTS, comm), BLOCKS_CALL(ALLGATHER, )) \
+      (BLOCKS_ARGUMENTS, comm), BLOCKS_CALL(ALLGATHER, ), collective_run) \
     WITH_INIT(F, Alltoall, c, (BLOCKS_PARAMETERS(count_type), mpi_handle comm), \
-      (BLOCKS_ARGUMENTS, comm), BLOCKS_CALL(ALLTOALL, )) \
+      (BLOCKS_ARGUMENTS, comm), BLOCKS_CALL(ALLTOALL, ), collective_run) \
     F(MPI_Reduce##c, (REDUCTION_PARAMETERS(count_type), int root, mpi_handle comm), \
       (REDUCTION_ARGUMENTS, root, comm), collective_run(REDUCTION_CALL(REDUCE, .root = root))) \
     F(MPI_Reduce_scatter_block##c, (REDUCTION_PARAMETERS(count_type), mpi_handle comm), \

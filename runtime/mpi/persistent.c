@@ -78,7 +78,7 @@ struct persistent *persistent_find_active(mpi_handle request)
     return persistent && persistent->state != PERSISTENT_INACTIVE ? persistent : NULL;
 }
 
-int persistent_start_one(void *request)
+__attribute__((flatten)) int persistent_start_one(void *request)
 {
     struct persistent *persistent = request ? persistent_find(handle_at(request, 0)) : NULL;
 
