@@ -105,7 +105,9 @@ class Harness:
             self._failed.add(identity)
             what = " ".join([*(f"{k}={v}" for k, v in (env or {}).items()), command[0]])
             # Either library may have failed a process that has both. gcoll must not pass for sound.
-            self.report.failure(GCOLL if has_gcoll else name, f"{what} ({name}) at {layout}: {problem}")
+            self.report.failure(
+                GCOLL if has_gcoll else name, f"{what} ({name}) at {layout}: {problem}"
+            )
         return launch
 
     def time_cases(

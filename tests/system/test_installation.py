@@ -25,6 +25,16 @@ def test_only_libc_is_needed(prefix, pytestconfig, path):
     assert {name for name in needed if not name.startswith("ld-linux")} == {"libc"}
 
 
+def test_the_mpi_library_needs_no_mpi_and_exports_only_its_names(prefix):
+    path = prefix / "lib/gcoll/libgcoll-mpi.so"
+    needed = set(re.findall(r"NEEDED\s+(lib\S+?)\.so", tool("objdump", "-p", path)))
+    assert needed - {"libasan", "libubsan"} == {"libc", "libgcoll"}
+    assert not [name for name in symbols(path, "--undefined-only") if "MPI" in name]
+    exported = {name for name in symbols(path, "--defined-only") if not name.startswith("__")}
+    names = {name for name in exported if name.startswith("MPI")}
+    assert "MPI_Allreduce_c" in names and exported == names | {f"P{name}" for name in names}
+
+
 def test_no_gpu_module_links_a_vendors_library(prefix):
     modules = [*prefix.glob("lib/gcoll/gpu-*.so"), *prefix.glob("lib/gcoll/lib?ccl-net-gcoll.so")]
     assert len(modules) >= 2

@@ -49,11 +49,10 @@ def test_quantum_espresso(cluster, request):
     assert profile["taken"] >= 15000 and profile["taken"] > 4 * profile["left"]
 
 
-@pytest.mark.parametrize("name", ["mpich"])
-def test_mpi4pys_own_tests(cluster, request, name):
+def test_mpi4pys_own_tests(cluster, request):
     if not (home := request.config.getoption("mpi4py")):
         pytest.skip("needs --mpi4py=DIRECTORY")
-    library = library_named(request, name)
+    library = library_named(request, "mpich")
     modules = "test_cco_buf test_cco_vec test_cco_obj test_cco_pr_buf"
     command = f"/usr/bin/python3 -B -m unittest -k World {modules}"
     variables = {"PYTHONPATH": f"{home}:{home}/test", "LD_LIBRARY_PATH": f"{library.home}/lib"}

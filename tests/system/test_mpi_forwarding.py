@@ -138,7 +138,10 @@ def test_status_names_the_missing_rank_and_the_communicator(cluster, library, mp
         [call] = calls()
         (directory / "go").touch()
         assert_sums(finish(srun))
-    assert (call["communicator"], call["call"]) == ('the "solver"', "allreduce(count 1, int32, sum)")
+    assert (call["communicator"], call["call"]) == (
+        'the "solver"',
+        "allreduce(count 1, int32, sum)",
+    )
     assert [(rank["rank"], rank["node"]) for rank in call["missing"]] == [(1, "n1")]
 
 
@@ -170,7 +173,9 @@ def test_other_programs_run_as_before(cluster, build):
     stubbed = build("mpi_optional", more=["-Wl,--no-as-needed", stubs], suffix=".stubbed")
     script = f"{serial}; {stubbed}; ls -d /; /usr/bin/python3 -c print\\(1\\)"
     result = cluster.run(f"srun --gcoll-mpi -N2 sh -c '{script}'")
-    assert sorted(output_of(result).splitlines()) == sorted(["serial", "barrier 42, old", "/", "1"] * 2)
+    assert sorted(output_of(result).splitlines()) == sorted(
+        ["serial", "barrier 42, old", "/", "1"] * 2
+    )
     [line] = gcolls_lines(result)
     assert line.startswith(f"{OFF}{stubs} has neither")
 
@@ -189,7 +194,11 @@ def test_an_inner_step_decides_for_itself(cluster):
     [
         ("srun --gcoll-mpi --mpi=none -N2", 1, "has size 1 and the step 2; for one world, give"),
         ("srun --gcoll-mpi --gcoll-workers=2 -N2", 2, "leave out --gcoll-workers"),
-        ("srun --gcoll-mpi -n1 sh -c '{mpiexec} -launcher fork -hosts localhost -n 2 $0'", 2, "mpirun started"),
+        (
+            "srun --gcoll-mpi -n1 sh -c '{mpiexec} -launcher fork -hosts localhost -n 2 $0'",
+            2,
+            "mpirun started",
+        ),
         ("salloc -Q --gcoll-mpi -N2 {mpiexec}", 2, "it starts another launcher"),
     ],
 )
@@ -202,7 +211,13 @@ def test_ranks_that_are_not_gcolls_are_left_to_mpi(cluster, library, mpi_sum, la
 
 
 def test_one_gpu_driver_switches_all_ranks_off(cluster, build, library, mpi_sum):
-    empty = Path(build("mpi_optional", more=["-shared", "-fPIC", "-DMPI_Init=unused", "-Dmain=unseen"], suffix=".empty"))
+    empty = Path(
+        build(
+            "mpi_optional",
+            more=["-shared", "-fPIC", "-DMPI_Init=unused", "-Dmain=unseen"],
+            suffix=".empty",
+        )
+    )
     driver = fresh_directory(cluster) / "libze_loader.so.1"
     driver.write_bytes(empty.read_bytes())
     command = f"sh -c '[ $SLURM_PROCID != 2 ] || LD_PRELOAD=$LD_PRELOAD:{driver}; exec {mpi_sum}'"

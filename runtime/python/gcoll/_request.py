@@ -37,7 +37,12 @@ class Request:
     )
 
     def __init__(
-        self, handle: int | None, comm: int, names: tuple[str, str], arrays: object, stream: int | None
+        self,
+        handle: int | None,
+        comm: int,
+        names: tuple[str, str],
+        arrays: object,
+        stream: int | None,
     ) -> None:
         """`names` are the operation's and the communicator's."""
         self._handle, self._comm, self._names = handle, comm, names

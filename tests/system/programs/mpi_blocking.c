@@ -149,8 +149,7 @@ static void nothing_moves(void)
     MPI_Type_commit(&empty);
     MPI_Bcast(&untouched, rank ? 0 : 3, rank ? MPI_FLOAT : empty, 0, WORLD);
     MPI_Allreduce(&rank, &untouched, 0, MPI_INT, MPI_MAX, WORLD);
-    MPI_Alltoallv(NULL, zeros, zeros, MPI_INT, &untouched, zeros, zeros, MPI_INT,
-                  WORLD);
+    MPI_Alltoallv(NULL, zeros, zeros, MPI_INT, &untouched, zeros, zeros, MPI_INT, WORLD);
     expect(untouched == 9);
     MPI_Type_free(&empty);
 }
@@ -237,8 +236,8 @@ static void one_rank_has_no_input(void)
         counts[i] = rank != 1 && i != 1;
         places[i] = i;
     }
-    MPI_Alltoallv(rank == 1 ? NULL : in, counts, places, MPI_INT, out, counts,
-                  places, MPI_INT, WORLD);
+    MPI_Alltoallv(rank == 1 ? NULL : in, counts, places, MPI_INT, out, counts, places, MPI_INT,
+                  WORLD);
     for (int i = 0; i < size; i++)
         expect(out[i] == (counts[i] ? 10 * i + rank : 0));
 }

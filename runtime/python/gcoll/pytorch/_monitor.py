@@ -57,7 +57,9 @@ def _report(communicator: Communicator, requests: list[Request], seconds: float)
         ) from None
 
 
-def _hear_all(communicator: Communicator, requests: list[Request], seconds: float, names_all: bool) -> None:
+def _hear_all(
+    communicator: Communicator, requests: list[Request], seconds: float, names_all: bool
+) -> None:
     others, timer = range(1, communicator.size), Timer(seconds)
     if others and not seconds:
         raise DeadlineError("Rank 0 timed out in monitoredBarrier after 0 ms; allow more time")
