@@ -206,7 +206,9 @@ int communicator_get(mpi_handle comm, struct communicator **communicator)
         return LEFT_TO_MPI;
     if (!(*communicator = handle_map_find(&all.map, handle_clean(comm))))
         result = communicator_map(handle_clean(comm), communicator);
-    return result == MPI_SUCCESS && !(*communicator)->own ? LEFT_TO_MPI : result;
+    if (result != MPI_SUCCESS)
+        return result;
+    return *communicator && (*communicator)->own ? MPI_SUCCESS : LEFT_TO_MPI;
 }
 
 int communicator_made(int result, void *comm)

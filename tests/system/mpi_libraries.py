@@ -51,7 +51,7 @@ def library_named(request, name):
 
 
 def profiled(cluster, options, command, env, timeout=120):
-    """The result of a step with --gcoll-mpi, which must succeed, and the MPI part of its profile."""
+    """The result of a step with --gcoll-mpi, which must succeed, and its profile's MPI part."""
     directory = fresh_directory(cluster)
     flags = f"--gcoll-mpi {UNBOUND} --gcoll-profile='the profile' {options}"
     result = cluster.run(f"cd {directory}; srun {flags} {command}", env=env, timeout=timeout)
