@@ -34,7 +34,7 @@ ON, OFF = ["on pmix" if HAS_PMIX else "on"] * 2, ["off"] * 2
         ("--gcoll-rails=auto", ON),
         ("--gcoll-timeout=20", ON),
         ("--gcoll-report", ON),
-        ("--gcoll-m=dp=2", ON),
+        ("--gcoll-me=dp=2", ON),
         ("--gcoll-ti 20", ON),
         ("--gcoll=off --gcoll-mesh=dp=2", OFF),
         ("--gcoll-mesh=dp=2 --gcoll=off", OFF),
