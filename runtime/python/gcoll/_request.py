@@ -128,6 +128,23 @@ class Request:
             raise last_error(outcome)
         return True
 
+    def _run(self, seconds: float | None = None) -> None:
+        """Start it and see it end. Any exception, as from Ctrl-C, takes the arrays back."""
+        try:
+            self.start()
+            if not self._wait_for(0.001):
+                self._finish(Timer(seconds))
+        except BaseException:
+            self.abort()
+            raise
+
+    def _finish(self, timer: Timer) -> None:
+        """The communicator fails when the time is up."""
+        while not self._wait_for(timer.nap()):
+            if not timer.left():
+                self._time_out(timer.seconds)
+                self.wait()
+
     def _wait(self, timer: Timer) -> None:
         while not self._wait_for(timer.nap()):
             if not timer.left():

@@ -51,16 +51,22 @@ class Order:
         self._callers = 0
         self._called = self._ticking = False
 
+    def is_idle(self) -> bool:
+        return not (self._collectives or self._messages)
+
     def run(self, operation: Operation) -> None:
         """Issue a collective, and wait until it has ended or is queued."""
         try:
-            if not (self._collectives or self._messages or operation.call.turn):
+            if self.is_idle() and not operation.call.turn:
                 operation.start()
                 if not operation.running(_MOMENT_SECONDS):
                     operation.end()
                     return
             with self._lock:
                 self._add(operation)
+                # Behind messages alone, it may well end without waking the callbacks' thread.
+                if len(self._collectives) == 1 and self._start_unblocked() and not operation.queued:
+                    operation.running(_MOMENT_SECONDS)
             self.wait(operation)
         except BaseException:
             # The program takes its tensors back, as after Ctrl-C.
@@ -240,13 +246,16 @@ class Order:
     def _time(self, operation: Operation) -> None:
         self._timers.setdefault(operation, Timer(operation.seconds))
         if not self._ticking:
-            self._tick_later()
+            self._ticking = True
+            _background.run(self._keep_time, lambda _: None)
 
-    def _tick_later(self) -> None:
-        self._ticking = True
-        _background.run(lambda: time.sleep(_TICK_SECONDS), self._tick)
+    def _keep_time(self) -> None:
+        time.sleep(_TICK_SECONDS)
+        while _background.conclude(self._tick):
+            time.sleep(_TICK_SECONDS)
 
-    def _tick(self, _: None) -> None:
+    def _tick(self) -> bool:
+        """Whether another must follow."""
         with self._lock:
             for operation in [each for each, timer in self._timers.items() if not timer.left()]:
                 if not self.test(operation):
@@ -257,6 +266,5 @@ class Order:
             # The callers are all blocked, perhaps on a future that is behind them.
             if self._due and not self._called:
                 self._add_caller()
-            self._called = self._ticking = False
-            if self._timers or self._due:
-                self._tick_later()
+            self._called, self._ticking = False, bool(self._timers or self._due)
+            return self._ticking
