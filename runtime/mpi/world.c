@@ -59,7 +59,7 @@ void world_expect(void)
     dlerror();
     /* Every node says so, because the first task to abort may end the others. */
     if (type && word_is(worker_variable("GCOLL_LOCAL_RANK"), "0"))
-        fprintf(stderr, "gcoll: the step lacks the PMI that this MPI needs; give srun --mpi=%s\n",
+        fprintf(stderr, "gcoll: if MPI_Init fails, the step lacks its PMI; give srun --mpi=%s\n",
                 type);
 }
 

@@ -11,7 +11,7 @@ def code_of(prefix, pattern):
 def prototypes(prefix, pattern="gcoll*.h"):
     """Each function's declaration, on one line."""
     found = re.finditer(
-        r"^\w[\w *]*?\b(gcoll_\w+)\([^)]*\)", code_of(prefix, pattern), re.MULTILINE
+        r"^\w[\w *]*?\b(gcoll_\w+)\([^;]*\)", code_of(prefix, pattern), re.MULTILINE
     )
     declared = {match[1]: " ".join(match[0].split()) for match in found}
     assert "gcoll_allreduce" in declared
