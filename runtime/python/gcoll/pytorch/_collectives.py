@@ -84,7 +84,7 @@ class Collectives:
 
     def shutdown(self) -> None:
         """Other ranks need this one's part of its collectives, unless the program is failing."""
-        if sys.exc_info()[0] is None:
+        if healthy := sys.exc_info()[0] is None:
             # A failure is for those who wait for the work.
             with contextlib.suppress(Error):
                 self._order.finish_collectives(self.timeout.total_seconds())
@@ -93,10 +93,13 @@ class Collectives:
             self.communicator.free()
             if self._second:
                 self._second.free()
+        if healthy and self._order.unseen_failure:
+            raise self._order.unseen_failure
 
     def barrier(self, opts: Any) -> Work:
         call = self._call()
         call.barrier()
+        call.is_barrier = True
         # A negative timeout is one that was not given.
         timeout = opts.timeout if opts.timeout > timedelta(0) else None
         return self._run("barrier", call, [], [], opts, timeout)
@@ -302,6 +305,8 @@ class Collectives:
         return work
 
     def _work(self, title: str, operation: Operation, inputs: Tensors, results: Tensors) -> Work:
+        if operation.call.turn:
+            operation.call.turn.issue()
         if profiler._is_profiler_enabled:
             operation.event = Event(title, inputs)
         work = Work(self._order, operation, results)

@@ -21,6 +21,7 @@ class Staging:
     turn: Turn | None = None
     # Tells the streams of messages apart.
     purpose: Hashable = None
+    is_barrier = False
 
     def __init__(self, streams: Streams, reducing: bool) -> None:
         # The program's tensors, each with whether the operation writes it.
@@ -61,10 +62,12 @@ class Staging:
         if self.turn:
             self.turn.end()
 
-    def await_copies(self) -> None:
-        """A GPU makes them just after libgcoll's part, and their tensors must last until then."""
-        if self.turn and self._copies_out:
-            self.turn.synchronize()
+    def join(self) -> None:
+        """Let the calling thread see the results."""
+        if self.turn:
+            self.turn.join()
+        elif self.is_barrier:
+            self._streams.synchronize()
 
     def release(self) -> None:
         self.tensors, self._copies_in, self._copies_out = [], [], []
@@ -74,6 +77,10 @@ class Staging:
         with self.turn.current() if self.turn else contextlib.nullcontext(), torch.inference_mode():
             for target, source in pairs:
                 target.copy_(source)
+                # The copy may run after the operation has let go of its tensors.
+                if self.turn:
+                    target.record_stream(self.turn.stream)
+                    source.record_stream(self.turn.stream)
 
     def _fits(self, tensor: Tensor) -> bool:
         return (

@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import torch
 
+from .._errors import StateError
+
 
 class Streams:
     """A group's. They are made on first use, so that a program on the CPU never starts CUDA."""
@@ -25,15 +27,26 @@ class Streams:
             self._made[device, purpose] = torch.cuda.Stream(device, priority)  # type: ignore[no-untyped-call]
         return self._made[device, purpose]
 
+    def synchronize(self) -> None:
+        """Wait for the last copies of the collectives that have ended."""
+        for (_, purpose), stream in list(self._made.items()):
+            if purpose is None:
+                stream.record_event().synchronize()
+
 
 class Turn:
     """One operation's stretch of a stream."""
 
     def __init__(self, stream: torch.cuda.Stream) -> None:
+        if torch.cuda.is_current_stream_capturing():
+            raise StateError("a CUDA graph cannot hold gcoll's operations; use the nccl backend")
         self.stream = stream
-        # The operation may start later, and on another thread.
-        self._issued = torch.cuda.current_stream(stream.device).record_event()
+        self._issued: torch.Event | torch.cuda.Event | None = None
         self._end: torch.Event | torch.cuda.Event | None = None
+
+    def issue(self) -> None:
+        """Once its tensors are made. The operation may start later, and on another thread."""
+        self._issued = torch.cuda.current_stream(self.stream.device).record_event()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -53,6 +66,9 @@ class Turn:
         """Let the calling thread's stream see the results."""
         if self._end:
             torch.cuda.current_stream(self.stream.device).wait_event(self._end)
+
+    def has_ended(self) -> bool:
+        return not self._end or self._end.query()
 
     def synchronize(self) -> None:
         if self._end:
