@@ -92,10 +92,11 @@ void store_take_event(struct store *store, const struct event *event)
         if (store->streams.by_node)
             relay_stream_give_up(&store->streams, (int)event->node_lost.node);
     } else if (event->kind == EVENT_NODE_FINISHED) {
+        /* After a failed launch, the nodes have no numbers. */
         error_format(&cause,
                      "a part of it was on %s, whose tasks have failed, never used it, or ended "
                      "over 10 minutes ago; see their output",
-                     step_nodeinfo(step, (int)event->node_finished.node)->name);
+                     table ? step_nodeinfo(step, (int)event->node_finished.node)->name : "a node");
     } else if (event->kind == EVENT_RANKS_FAILED && event->group.status == STATUS_NEVER_STARTED &&
                table) {
         uint32_t rank = table_order(table)[event->group.first + bits_first(event->group.ranks)];
