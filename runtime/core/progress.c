@@ -23,6 +23,12 @@ enum {
     EVENT_BATCH = 32,
     TEST_POLLS = 64,
     TEST_AUDIT_MS = 10,
+    /* Between polls of another library: with a CPU for each rank, and without. */
+    POLL_NS = 20000,
+    SHARED_POLL_NS = 2000000,
+    POLLED_SLEEP_MS = 1,
+    THREAD_DELAY_NS = 4000000,
+    THREAD_LOOKS = 25,
 };
 
 static void condition_wait(struct context *context, pthread_cond_t *condition)
@@ -169,7 +175,9 @@ static void yield_once(struct context *context)
 struct patience {
     int polls;
     int64_t idle_since_ns;
-    int64_t until_ms; /* when the wait ends in any case, or 0 */
+    int64_t until_ms;   /* when the wait ends in any case, or 0 */
+    void (*poll)(void); /* another library's, which cannot wake this thread */
+    int64_t polled_ns;
 };
 
 static void spin_once(struct transport *likely, struct patience *patience)
@@ -189,6 +197,21 @@ static void costly_yield_note(struct progress *progress, int64_t began_ns, int64
         began_ns + (progress->costly_yields >= CROWDED_YIELDS ? CROWDED_FACTOR : 1) * lost_ns;
 }
 
+/* Short waits do without it. True if it has run, after which the waiter must look at its requests
+ * again, because the lock was released. */
+static bool other_library_poll(struct context *context, struct patience *patience, int64_t now_ns)
+{
+    if (!patience->polled_ns)
+        patience->polled_ns = now_ns;
+    if (now_ns - patience->polled_ns < (context->oversubscribed ? SHARED_POLL_NS : POLL_NS))
+        return false;
+    context_unlock(context);
+    patience->poll();
+    patience->polled_ns = clock_ns();
+    context_lock(context);
+    return true;
+}
+
 /* A process that computes on the rank's CPU, such as a child that loads data, keeps it for a whole
  * time slice after a yield, but gives way at once to a sleeper that wakes. So such yields are
  * followed by a time without any. */
@@ -199,10 +222,12 @@ static void idle_step(struct context *context, struct transport *likely, struct 
 
     if (!patience->idle_since_ns)
         patience->idle_since_ns = now_ns;
+    if (patience->poll && other_library_poll(context, patience, now_ns))
+        return;
     if (is_crowded && patience->polls < CROWDED_SPINS * likely->spin_polls) {
         spin_once(likely, patience);
     } else if (is_crowded || now_ns - patience->idle_since_ns >= YIELD_NS) {
-        sleep_once(context, patience->until_ms);
+        sleep_once(context, patience->poll ? clock_ms() + POLLED_SLEEP_MS : patience->until_ms);
     } else {
         context_unlock(context);
         sched_yield();
@@ -221,7 +246,7 @@ static void wait_step(struct context *context, struct patience *patience)
         context->p2p.remote && context->internode ? context->internode : context->intranode;
 
     if (moved) {
-        *patience = (struct patience){ .until_ms = patience->until_ms };
+        *patience = (struct patience){ .until_ms = patience->until_ms, .poll = patience->poll };
         if (atomic_load_explicit(&context->contenders, memory_order_relaxed))
             yield_once(context);
     } else if (!context->oversubscribed && patience->polls < likely->spin_polls) {
@@ -242,7 +267,7 @@ static bool any_failed(struct gcoll_request *const *requests, int count)
 void progress_wait(struct gcoll_request *const *requests, int count)
 {
     struct context *context = requests[0]->context;
-    struct patience patience = { 0 };
+    struct patience patience = { .poll = requests[0]->comm->poll };
     unsigned settled = 0;
 
     context->progress.waiters++;
@@ -327,6 +352,26 @@ void progress_test(struct context *context, const struct gcoll_request *request)
     progress_settle(context);
 }
 
+static bool requests_are_unattended(const struct context *context)
+{
+    return context->progress.waiters == 0 && !LIST_EMPTY(&context->running);
+}
+
+/* Most requests are awaited at once. So for a while the thread looks by the clock, and their starts
+ * need not signal it. Whoever holds the lock advances them anyway. */
+static void thread_hold_back(struct context *context)
+{
+    int looks = 0;
+
+    do {
+        context_unlock(context);
+        do
+            nanosleep(&(struct timespec){ .tv_nsec = THREAD_DELAY_NS }, NULL);
+        while (atomic_load_explicit(&context->held, memory_order_relaxed));
+        context_lock(context);
+    } while (++looks < THREAD_LOOKS && !requests_are_unattended(context));
+}
+
 static void *thread_run(void *argument)
 {
     struct context *context = argument;
@@ -334,11 +379,13 @@ static void *thread_run(void *argument)
 
     context_lock(context);
     for (;;) {
-        if (context->progress.waiters > 0 || LIST_EMPTY(&context->running)) {
+        if (!requests_are_unattended(context)) {
             context_wake(context);
             context->progress.thread_idle = true;
             condition_wait(context, &context->progress.unattended);
             context->progress.thread_idle = false;
+            if (!context->table->progress_thread)
+                thread_hold_back(context);
             patience = (struct patience){ 0 };
         } else {
             wait_step(context, &patience);
@@ -349,5 +396,9 @@ static void *thread_run(void *argument)
 
 int progress_thread_start(struct context *context)
 {
-    return thread_start("gcoll-progress", thread_run, context);
+    int cause =
+        context->progress.has_thread ? 0 : thread_start("gcoll-progress", thread_run, context);
+
+    context->progress.has_thread = cause == 0;
+    return cause;
 }
