@@ -2,6 +2,7 @@
 #include "mpi/collective.h"
 
 #include "mpi/library.h"
+#include "mpi/poll.h"
 #include "mpi/world.h"
 
 enum use {
@@ -225,6 +226,7 @@ __attribute__((flatten, noinline)) int collective_run(const struct mpi_call *cal
         struct communicator *communicator = operation.communicator;
         int outcome = operation_submit(&operation, NULL);
 
+        poll_mpi_now_and_then();
         result = outcome < 0
                      ? communicator_raise(communicator, communicator_error(communicator, outcome))
                      : operation_unpack(&operation);
@@ -254,6 +256,7 @@ __attribute__((flatten)) int allreduce_run(void *in, void *out, int64_t count, m
                                   bytes >> __builtin_ctzll(element_bytes), own_type, own_op, NULL);
 
     world_count(CALL_ALLREDUCE, true);
+    poll_mpi_now_and_then();
     return outcome < 0 ? communicator_raise(communicator, communicator_error(communicator, outcome))
                        : MPI_SUCCESS;
 }

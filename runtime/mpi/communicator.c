@@ -211,12 +211,26 @@ int communicator_get(mpi_handle comm, struct communicator **communicator)
     return *communicator && (*communicator)->own ? MPI_SUCCESS : LEFT_TO_MPI;
 }
 
+/* A collective in another library's attribute callback maps a communicator again as it is freed,
+ * and MPI may not delete an attribute that comes so late. The handle may now be a new one's. */
+static void stale_entry_drop(mpi_handle comm)
+{
+    struct communicator *entry = all.world ? handle_map_find(&all.map, comm) : NULL;
+    int is_set = 1;
+    void *value;
+
+    if (entry && real.MPI_Comm_get_attr(comm, all.key, &value, &is_set) == MPI_SUCCESS && !is_set)
+        attribute_delete(comm, all.key, entry, NULL);
+}
+
 int communicator_made(int result, void *comm)
 {
     struct communicator *communicator;
 
-    if (result == MPI_SUCCESS)
-        result = communicator_get(handle_at(comm, 0), &communicator);
+    if (result != MPI_SUCCESS)
+        return result;
+    stale_entry_drop(handle_clean(handle_at(comm, 0)));
+    result = communicator_get(handle_at(comm, 0), &communicator);
     return result == LEFT_TO_MPI ? MPI_SUCCESS : result;
 }
 

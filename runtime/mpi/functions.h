@@ -171,6 +171,7 @@ enum {
     F(MPI_Comm_get_name, (mpi_handle comm, char *name, int *length)) \
     F(MPI_Comm_group, (mpi_handle comm, mpi_handle *group)) \
     F(MPI_Comm_rank, (mpi_handle comm, int *rank)) \
+    F(MPI_Comm_get_attr, (mpi_handle comm, int key, void *value, int *is_set)) \
     F(MPI_Comm_set_attr, (mpi_handle comm, int key, void *value)) \
     F(MPI_Comm_size, (mpi_handle comm, int *size)) \
     F(MPI_Comm_test_inter, (mpi_handle comm, int *is_inter)) \

@@ -6,6 +6,7 @@
 #include "gcoll_bindings.h"
 #include "mpi/handle_map.h"
 #include "mpi/library.h"
+#include "mpi/poll.h"
 #include "mpi/world.h"
 
 static struct handle_map requests_by_handle;
@@ -96,6 +97,7 @@ __attribute__((flatten)) int persistent_start_one(void *request)
         return communicator_raise(communicator, communicator_error(communicator, result));
     persistent->state = PERSISTENT_RUNNING;
     world_count(persistent->operation.collective, true);
+    poll_mpi_now_and_then();
     return MPI_SUCCESS;
 }
 

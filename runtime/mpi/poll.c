@@ -5,6 +5,10 @@
 #include "mpi/abi.h"
 #include "mpi/library.h"
 
+enum {
+    CALLS_PER_POLL = 32
+};
+
 static mpi_handle pending;
 static atomic_flag is_polling = ATOMIC_FLAG_INIT;
 
@@ -48,4 +52,15 @@ void poll_mpi(void)
         return;
     real.MPI_Request_get_status(pending, &is_complete, (void *)abi.status_ignore);
     atomic_flag_clear(&is_polling);
+}
+
+/* Threads may lose a count to each other, which only delays a poll. */
+void poll_mpi_now_and_then(void)
+{
+    static _Atomic unsigned calls;
+    unsigned count = atomic_load_explicit(&calls, memory_order_relaxed) + 1;
+
+    atomic_store_explicit(&calls, count, memory_order_relaxed);
+    if (count % CALLS_PER_POLL == 0)
+        poll_mpi();
 }

@@ -9,3 +9,6 @@ void poll_close(void);
 
 /* Only for a thread that is inside a call of the program's to MPI. */
 void poll_mpi(void);
+
+/* For each call that gcoll takes. A rank that always comes last never waits in gcoll. */
+void poll_mpi_now_and_then(void);

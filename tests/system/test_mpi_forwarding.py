@@ -180,6 +180,12 @@ def test_other_programs_run_as_before(cluster, build):
     assert line.startswith(f"{OFF}{stubs} has neither")
 
 
+def test_a_program_with_the_address_sanitizer_runs(cluster, build):
+    program = build("mpi_optional", more=["-fsanitize=address"], suffix=".asan")
+    result = cluster.run(f"srun --gcoll-mpi {program}", env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert output_of(result) == "serial\n"
+
+
 def test_an_inner_step_decides_for_itself(cluster):
     show = "sh -c 'echo ${GCOLL_TASK_MPI:-off} $LD_PRELOAD'"
     for flag, state in ("", "2047"), ("--gcoll-mpi=off", "off"):

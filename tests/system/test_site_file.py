@@ -51,6 +51,13 @@ def test_under_the_site_default_a_fault_is_one_warning(site):
     assert result.stderr.count("gcoll.conf:1: bind=sockets") == 1
 
 
+def test_a_step_that_did_not_ask_gets_no_preload(site):
+    site.set_gcoll_conf("mpi = all")
+    site.set_plugstack(site.plugstack_line(arguments="default=on"))
+    assert "libgcoll-mpi" not in output_of(site.run("srun env"))
+    assert "libgcoll-mpi" in output_of(site.run("srun --gcoll env"))
+
+
 def test_a_file_that_users_cannot_read_is_not_passed_over(site):
     site.set_gcoll_conf("bind = none")
     site.on_node("login", ["chmod", "600", site.site_directory / "gcoll.conf"])

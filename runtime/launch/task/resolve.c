@@ -102,6 +102,8 @@ static void settings_restrain(struct settings *settings, const struct site_polic
     settings->exports = 0;
     settings->workers = 0;
     settings->nccl_net = 0;
+    settings->mpi = 0;
+    settings->profile[0] = '\0';
 }
 
 static int ranks_count(struct agent_args *agent_args, struct error *error)

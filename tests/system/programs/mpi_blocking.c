@@ -495,9 +495,28 @@ static void mismatch_reaches_the_handler_with_the_name(void)
 
 static int farewell(MPI_Comm comm, int key, void *value, void *state)
 {
-    (void)comm, (void)key, (void)value, (void)state;
-    ranks_add_up(WORLD);
+    (void)key, (void)value, (void)state;
+    ranks_add_up(comm == MPI_COMM_SELF ? WORLD : comm);
     return MPI_SUCCESS;
+}
+
+/* A duplicate has the attribute before gcoll's, so its callback may run after gcoll's. */
+static void collective_within_free(void)
+{
+    MPI_Comm parent, child, half;
+    int key, one = 1, members;
+
+    MPI_Comm_create_keyval(MPI_COMM_DUP_FN, farewell, &key, NULL);
+    MPI_Comm_dup(WORLD, &parent);
+    MPI_Comm_set_attr(parent, key, NULL);
+    MPI_Comm_dup(parent, &child);
+    MPI_Comm_free(&child);
+    MPI_Comm_split(WORLD, rank < 2, 0, &half);
+    MPI_Allreduce(&one, &members, 1, MPI_INT, MPI_SUM, half);
+    expect(members == (rank < 2 ? 2 : size - 2));
+    MPI_Comm_free(&half);
+    MPI_Comm_free(&parent);
+    MPI_Comm_free_keyval(&key);
 }
 
 static void collective_within_finalize(void)
@@ -535,6 +554,7 @@ int main(int argc, char **argv)
         TRAP(self_and_no_communicator),
         TRAP(wrong_arguments_get_mpis_errors),
         TRAP(mismatch_reaches_the_handler_with_the_name),
+        TRAP(collective_within_free),
         TRAP(collective_within_finalize),
         { 0 },
     };

@@ -48,6 +48,26 @@ static void long_send_is_under_way(void)
     }
 }
 
+/* Rank 0 comes last to each collective, so it never waits in one. */
+static void long_send_outlasts_short_collectives(void)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+    int has_arrived = 0;
+
+    if (rank == 0)
+        MPI_Isend(long_in, LONG_COUNT, MPI_INT, last, 0, WORLD, &request);
+    if (rank == last)
+        MPI_Irecv(long_out, LONG_COUNT, MPI_INT, 0, 0, WORLD, &request);
+    while (!has_arrived) {
+        if (rank == 0)
+            usleep(1000);
+        if (rank == last)
+            MPI_Test(&request, &has_arrived, MPI_STATUS_IGNORE);
+        MPI_Allreduce(MPI_IN_PLACE, &has_arrived, 1, MPI_INT, MPI_MAX, WORLD);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 static void synchronous_send_needs_an_answer(void)
 {
     MPI_Request request = MPI_REQUEST_NULL;
@@ -382,6 +402,7 @@ int main(int argc, char **argv)
     static const struct trap traps[] = {
         TRAP(first_send_is_under_way),
         TRAP(long_send_is_under_way),
+        TRAP(long_send_outlasts_short_collectives),
         TRAP(synchronous_send_needs_an_answer),
         TRAP(buffered_send_has_no_request),
         TRAP(nonblocking_collective_is_under_way),

@@ -236,7 +236,8 @@ static void tasks_place(struct own_node *own)
 }
 
 /* A hash of the settings that all nodes must share. Ranks that chose algorithms or transports by
- * different rules, or saw different meshes, could not communicate. */
+ * different rules, saw different meshes, or forwarded different calls of MPI, could not
+ * communicate. */
 static uint64_t settings_id(const struct own_node *own)
 {
     const struct settings *settings = &own->step->args.settings;
@@ -249,6 +250,7 @@ static uint64_t settings_id(const struct own_node *own)
                               strlen(settings->algorithm));
     crypto_generichash_update(&state, (const void *)&settings->transport,
                               sizeof(settings->transport));
+    crypto_generichash_update(&state, (const void *)&settings->mpi, sizeof(settings->mpi));
     if (own->tuning.count > 0)
         crypto_generichash_update(&state, (const void *)own->tuning.rules,
                                   own->tuning.count * sizeof(*own->tuning.rules));
