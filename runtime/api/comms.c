@@ -14,13 +14,6 @@
 #include "util/bits.h"
 #include "util/text.h"
 
-/* Keeps the kinds of derived ID apart. */
-enum {
-    DERIVED_BY_SPLIT,
-    DERIVED_BY_CREATE,
-    DERIVED_FROM_CALLER = -2 /* far from the other modules' values */
-};
-
 /* One rank's arguments to gcoll_comm_split(). Among those of one color, the rank replaces that. */
 struct split_entry {
     union {

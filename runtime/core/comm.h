@@ -10,6 +10,15 @@ enum {
     COMM_NAME_BYTES = MAX_MESH_AXES * AXIS_NAME_BYTES
 };
 
+/* Keeps apart the kinds of ID that derive from a communicator's. */
+enum {
+    DERIVED_BY_SPLIT,
+    DERIVED_BY_CREATE,
+    DERIVED_BY_SHRINK,
+    DERIVED_FOR_NCCL,
+    DERIVED_FROM_CALLER
+};
+
 struct gcoll_comm {
     struct id_entry entry; /* in the context's map, with the ID */
     struct context *context;

@@ -15,7 +15,6 @@
 #include "util/sealed.h"
 
 enum {
-    DERIVED_BY_SHRINK = 2, /* after those of api/comms.c */
     /* Members of a healthy communicator get this long to finish what the caller has finished. */
     GRACE_MS = 500,
     /* A longer gap between two looks at the clock means that the job was suspended. */

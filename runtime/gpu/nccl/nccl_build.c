@@ -15,7 +15,6 @@
 #include "util/thread.h"
 
 enum {
-    DERIVED_FOR_NCCL = 2, /* beside those of api/comms.c */
     RANKS_PER_ID = 128,
     DEFAULT_DEADLINE_MS = 300000,
     LOOK_MS = 2
