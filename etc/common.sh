@@ -42,18 +42,18 @@ torch_install() {
 # frameworks_install makes $cache/frameworks, once: a virtual environment on top of torch_install's.
 frameworks_install() {
     local home=$cache/frameworks
-    local packages=(transformers==5.27.1 lightning==2.6.6 deepspeed==0.20.4 jax==0.12.2)
+    local wheels=(transformers==5.27.1 lightning==2.6.6 deepspeed==0.20.4 jax==0.12.2)
     local contents
 
-    contents="$(cat "$cache/torch/.complete") ${packages[*]}"
+    contents="$(cat "$cache/torch/.complete") ${wheels[*]}"
     [ "$(cat "$home/.complete" 2>/dev/null)" != "$contents" ] || return 0
-    heading "Installing ${packages[*]} in $home"
+    heading "Installing ${wheels[*]} in $home"
     "$cache/torch/bin/python" -m venv --clear --system-site-packages --without-pip "$home" ||
         fail "Python could not create $home."
     # The constraint makes pip fail where it would fetch another PyTorch, with all of CUDA.
     "$home/bin/python" -m pip list --format=freeze | grep '^torch==' >"$home/constraints"
-    "$home/bin/python" -m pip install --quiet --constraint "$home/constraints" "${packages[@]}" ||
-        fail "pip could not install ${packages[*]}."
+    "$home/bin/python" -m pip install --quiet --constraint "$home/constraints" "${wheels[@]}" ||
+        fail "pip could not install ${wheels[*]}."
     echo "$contents" >"$home/.complete"
 }
 

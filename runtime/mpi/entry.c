@@ -32,8 +32,9 @@ MPI_DEFINED(ENTRIES)
 
 /* GCC's AddressSanitizer ends a program in which any library is loaded before its own, unless told
  * otherwise. This one replaces nothing that it intercepts. */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): its name for this. */
+#ifndef __SANITIZE_ADDRESS__
 __attribute__((visibility("default"))) const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0";
 }
+#endif

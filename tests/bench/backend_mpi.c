@@ -119,7 +119,6 @@ struct prepared *backend_prepare(const struct call *call)
 void backend_start_and_wait(struct prepared *prepared)
 {
     MPI_Start(&prepared->request);
-    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it does not know MPI_Start. */
     MPI_Wait(&prepared->request, MPI_STATUS_IGNORE);
 }
 

@@ -179,6 +179,7 @@ static void member_count_fragment(struct member *member)
 /* The next fragment that can be delivered, whenever it is due. */
 static struct fragment *inbox_next(const struct port *port)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow TAILQ_REMOVE. */
     return port->member->killed ? NULL : TAILQ_FIRST(&port->inbox);
 }
 

@@ -12,6 +12,7 @@
 
 #include "launch/agent/overlay/route.h"
 #include "launch/agent/ranks/relay_stream.h"
+#include "proto/relay.h"
 #include "tests/engine/dice.h"
 #include "tests/fuzz/stepped_loop.h"
 

@@ -1,5 +1,5 @@
 /* A probe is a request that ends once some rank's message with its tag is unexpected, and tells the
- * rank. It receives nothing, so matching needs no wildcard. Until then, its one batch is pending. */
+ * rank. It receives nothing, so matching needs no wildcard. Until then, its batch is pending. */
 #include "core/p2p/transfer_parts.h"
 
 static void source_tell(const struct gcoll_request *request, const struct peer *peer)

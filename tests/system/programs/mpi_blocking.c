@@ -5,8 +5,6 @@
 
 #include "mpi_trap.h"
 
-/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know MPI_Comm_idup. */
-
 static void ranks_add_up(MPI_Comm comm)
 {
     int sum = -1;
@@ -526,8 +524,6 @@ static void collective_within_finalize(void)
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, farewell, &key, NULL);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
 }
-
-/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 int main(int argc, char **argv)
 {

@@ -5,8 +5,6 @@
 
 #include "mpi_trap.h"
 
-/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know MPI_Start. */
-
 static int long_in[LONG_COUNT], long_out[LONG_COUNT];
 
 /* Comes first: the send has returned, but may still wait for its connection. */
@@ -394,8 +392,6 @@ static void failure_is_in_the_status(void)
     MPI_Request_free(&requests[1]);
     MPI_Comm_free(&comm);
 }
-
-/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 int main(int argc, char **argv)
 {

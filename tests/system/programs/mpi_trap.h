@@ -49,7 +49,6 @@ static inline void mpi_barrier(void)
     MPI_Request request;
 
     MPI_Ibarrier(WORLD, &request);
-    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it does not know MPI_Ibarrier. */
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
