@@ -71,7 +71,7 @@ def test_a_peer_without_a_nodes_key_is_refused(cluster, held_step):
         *agent_port(cluster),
     ]
     answers = output_of(cluster.run(outsider))
-    assert answers.split() == ["0"] * 4
+    assert answers.split() == ["0"] * 6
 
 
 def test_another_users_attach_request_is_refused(cluster, held_step, hello):

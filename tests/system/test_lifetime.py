@@ -29,6 +29,8 @@ def test_a_tiny_dev_shm_does_not_matter(cluster, exercise):
 
 
 def test_emptying_dev_shm_does_not_matter(cluster, build):
+    # Earlier tests' frameworks leave files there.
+    cluster.on_node("n1", "find /dev/shm -mindepth 1 -delete")
     directory = fresh_directory(cluster)
     with running(cluster, f"srun --gcoll -w n1 -n3 -D {directory} {build('token')} 1 go") as srun:
         await_file(directory / "go.ready")

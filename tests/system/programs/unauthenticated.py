@@ -6,7 +6,7 @@ import struct
 import sys
 
 CHALLENGE_BYTES = 16
-PURPOSES = range(3)
+PURPOSES = range(5)
 
 
 def answer_to(said):
@@ -19,5 +19,5 @@ def answer_to(said):
             return b""
 
 
-hellos = [struct.pack("8I", purpose, 0, 1, 0, 1, 1, 0, 0) + bytes(32) for purpose in PURPOSES]
+hellos = [struct.pack("9I", purpose, 0, 1, 0, 1, 1, 0, 0, 0) + bytes(32) for purpose in PURPOSES]
 print(*(len(answer_to(said)) for said in [*hellos, b"\xff" * 5000]))
