@@ -253,14 +253,15 @@ static void killed(gcoll_comm *world, int rank)
     free(data);
 }
 
+/* A busy host stretches a guest's CPU time, so this only tells sleeping from spinning. */
 static void sleeps(gcoll_comm *world, int rank)
 {
     sum_check(world, 1);
     double before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
 
-    usleep(rank * 999999);
+    sleep(rank * 3);
     sum_check(world, 2);
-    CHECK(seconds_on(CLOCK_PROCESS_CPUTIME_ID) - before < 0.25);
+    CHECK(seconds_on(CLOCK_PROCESS_CPUTIME_ID) - before < 1.5);
 }
 
 static void handlers(gcoll_comm *world, int rank)
