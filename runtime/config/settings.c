@@ -238,6 +238,17 @@ static int parse_profile(const struct setting *setting, const char *text, void *
     return parse_text(setting, text, field, error);
 }
 
+static int parse_trace(const struct setting *setting, const char *text, void *field,
+                       struct error *error)
+{
+    bool on;
+
+    if (switch_parse(text, &on, error) < 0)
+        return parse_text(setting, text, field, error);
+    return on ? error_set(error, "name a file, such as trace.json")
+              : parse_text(setting, "", field, error);
+}
+
 #define AT(field) offsetof(struct settings, field)
 
 const struct setting setting_table[] = {
@@ -264,8 +275,9 @@ const struct setting setting_table[] = {
     { "report", parse_choice, AT(report), "off", "off|table|json",
       "Print each rank's CPUs, GPUs and rails on standard error.", FLAG_OPTIONAL_VALUE },
     { "profile", parse_profile, AT(profile), "off", "FILE",
-      "Count the calls that --gcoll-mpi takes: on standard error, or as JSON in FILE.",
-      FLAG_OPTIONAL_VALUE },
+      "Sum the step up when it ends: on standard error, or as JSON in FILE.", FLAG_OPTIONAL_VALUE },
+    { "trace", parse_trace, AT(trace), "off", "FILE",
+      "Write one timeline of all ranks' calls, which Perfetto opens.", FLAG },
     { "log", parse_choice, AT(log), "warn", LOG_LEVELS,
       "How much the library and the agent say on standard error.", FLAG },
     { "export", parse_exports, AT(exports), "standard",

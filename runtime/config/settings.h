@@ -69,7 +69,8 @@ struct settings {
     char rails[SETTING_TEXT_BYTES];
     char algorithm[SETTING_TEXT_BYTES];
     char tuning[SETTING_TEXT_BYTES];
-    char profile[SETTING_TEXT_BYTES]; /* as PROFILE_VARIABLE has it */
+    char profile[SETTING_TEXT_BYTES]; /* a file, PROFILE_TO_STDERR, or empty */
+    char trace[SETTING_TEXT_BYTES];   /* a file, or empty */
 };
 
 struct setting {
@@ -87,7 +88,7 @@ struct setting {
 };
 
 enum {
-    SETTING_COUNT = 19
+    SETTING_COUNT = 20
 };
 
 extern const struct setting setting_table[SETTING_COUNT];
