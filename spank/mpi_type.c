@@ -4,7 +4,10 @@
  * Under --gcoll-mpi, a program that links MPICH gets PMI-2 instead. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +24,10 @@
  * through --export=NONE. */
 #define MPI_CHOSEN_VARIABLE "SLURM_MPI_TYPE_FROM_GCOLL"
 #define PMI2 "pmi2"
+
+enum {
+    TRIAL_MS = 5000
+};
 
 static bool type_is_pmix(const char *type)
 {
@@ -43,10 +50,14 @@ void mpi_type_forget(void)
 }
 
 /* Slurm's PMIx plugin may be installed without the libpmix that it wants. The plugin then prints
- * errors, so it is tried in a child process. */
+ * errors, so it is tried in a child process. From Slurm 26.05, srun has threads by now, and the
+ * child may wait for a lock that one of them held; a child that is late counts as a success. */
 static bool plugin_starts(const char *path)
 {
-    int status = 0;
+    int status = 0, ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return true;
     pid_t pid = fork();
 
     if (pid == 0) {
@@ -56,9 +67,15 @@ static bool plugin_starts(const char *path)
 
         _exit(init && init() == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
     }
+    close(ends[1]);
+    bool is_late = TEMP_FAILURE_RETRY(poll(&(struct pollfd){ ends[0], POLLIN }, 1, TRIAL_MS)) == 0;
+
+    close(ends[0]);
+    if (pid > 0 && is_late)
+        kill(pid, SIGKILL);
     while (pid > 0 && waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;
-    return status == 0;
+    return is_late || status == 0;
 }
 
 /* srun would exit if asked for a type that is not there. */

@@ -253,6 +253,33 @@ static void component_read(void)
     srun.component_start = command_end();
 }
 
+static bool is_one(const char *count)
+{
+    return count && (!strcmp(count, "1") || !strcmp(count, "1-1"));
+}
+
+/* Under --async, srun ends before the step begins, and gcoll-meet would end with it. How many
+ * nodes the step gets is not known yet. */
+static void async_check(void)
+{
+    int first = srun.component_start + 1, end = command_start();
+    bool has_one_node = is_one(getenv("SLURM_JOB_NUM_NODES")) ||
+                        is_one(command_line_value(&srun.line, first, end, "--nodes", 7)) ||
+                        is_one(command_line_value(&srun.line, first, end, "--ntasks", 8));
+
+    if (!step_has_asked() || !command_line_value(&srun.line, first, end, "--async", 4))
+        return;
+    for (int i = first; i < end && i < srun.line.count; i++) {
+        const char *word = srun.line.words[i];
+
+        if (starts_with(word, "-N") || starts_with(word, "-n"))
+            has_one_node |= is_one(word[2] ? word + 2 : srun.line.words[i + 1]);
+    }
+    if (!has_one_node)
+        command_fail("the nodes of a step meet at srun, which --async ends too early; run "
+                     "`srun ... &` instead, or add -N1 or --gcoll=off");
+}
+
 /* What is forwarded cannot be taken back, once the step has been created. */
 static void default_apply(const char *partition)
 {
@@ -354,6 +381,7 @@ void srun_options_done(void)
     if (overruled)
         slurm_info("gcoll: warning: this step runs without gcoll, because it starts another "
                    "launcher; start the program itself with srun");
+    async_check();
     component_read();
     forward(FORWARDED_STEP, step_has_asked() ? STEP_ASKED : NULL);
     forward(FORWARDED_MESH_TYPED, step_has_asked() && options.typed_mesh.axis_count ? "1" : NULL);

@@ -167,6 +167,25 @@ static int parse_transport(const struct setting *setting, const char *text, void
     return 0;
 }
 
+/* The greatest value ends `values`. Fabrics' own tools print these numbers in hexadecimal. */
+static int parse_fabric_number(const struct setting *setting, const char *text, void *field,
+                               struct error *error)
+{
+    const char *greatest = strrchr(setting->values, '-') + 1;
+    struct word word = word_of(text);
+    char *end;
+    bool is_hex = word.length > 2 && !strncasecmp(word.start, "0x", 2);
+    long number = strtol(word.start, &end, is_hex ? 16 : 10);
+
+    if (word_is(word, "auto"))
+        number = SETTING_AUTO;
+    else if (!isdigit((unsigned char)*word.start) || end != word.start + word.length ||
+             number > strtol(greatest, NULL, 0))
+        return error_set(error, "use auto, or a number from 0 to %s", greatest);
+    *(int *)field = (int)number;
+    return 0;
+}
+
 static int parse_workers(const struct setting *setting, const char *text, void *field,
                          struct error *error)
 {
@@ -265,6 +284,12 @@ const struct setting setting_table[] = {
       "Use only these interfaces, RDMA devices or subnets; with ^, all others.", FLAG },
     { "transport", parse_transport, AT(transport), "auto", "auto|tcp|verbs|ofi[:PROVIDER]",
       "What carries data between nodes.", FLAG },
+    { "traffic-class", parse_fabric_number, AT(traffic_class), "auto", "auto|0-255",
+      "The traffic class of verbs on RoCE; auto takes NCCL_IB_TC.", NO_FLAG },
+    { "service-level", parse_fabric_number, AT(service_level), "auto", "auto|0-15",
+      "The service level of verbs; auto takes NCCL_IB_SL.", NO_FLAG },
+    { "partition-key", parse_fabric_number, AT(partition_key), "auto", "auto|0-0xffff",
+      "The InfiniBand partition of verbs.", NO_FLAG },
     { "exchange", parse_choice, AT(exchange), "auto", "auto|pmix|direct",
       "How the nodes learn of each other: over PMIx, or through srun.", FLAG },
     { "nccl-net", parse_choice, AT(nccl_net), "off", "off|on",

@@ -53,6 +53,7 @@ enum {
 
 enum {
     WORKERS_PER_GPU = -1,
+    SETTING_AUTO = -1,
     SETTING_TEXT_BYTES = 1024,
     SETTING_VARIABLE_BYTES = 64
 };
@@ -65,6 +66,7 @@ struct settings {
     unsigned mpi; /* the selection of proto/mpi_env.h, or 0 */
     uint32_t timeout_ms, peer_timeout_ms, collective_timeout_ms;
     struct transport_setting transport;
+    int traffic_class, service_level, partition_key; /* or SETTING_AUTO */
     char nccl_prebuild[SETTING_TEXT_BYTES];
     char rails[SETTING_TEXT_BYTES];
     char algorithm[SETTING_TEXT_BYTES];
@@ -88,7 +90,7 @@ struct setting {
 };
 
 enum {
-    SETTING_COUNT = 20
+    SETTING_COUNT = 23
 };
 
 extern const struct setting setting_table[SETTING_COUNT];

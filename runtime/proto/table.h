@@ -58,7 +58,9 @@ struct table_port {
 /* The fabric's rails are numbered on their own, and TCP keeps its rails beside them. */
 struct table_fabric {
     uint32_t kind, required;
-    uint32_t peer_timeout_ms, reserved;
+    uint32_t peer_timeout_ms;
+    uint8_t traffic_class, service_level;
+    uint16_t partition_key; /* 0 for the first of which the port is a full member */
     char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
     struct table_port ports[MAX_RAILS]; /* this node's */
     uint64_t rails[];                   /* each rank's nearest, then those that work on each node */

@@ -25,10 +25,9 @@ void socket_option_set(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-void socket_tie(int fd, const char *interface)
+bool socket_tie(int fd, const char *interface)
 {
-    if (interface)
-        setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface));
+    return !interface || setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface)) == 0;
 }
 
 void socket_tune(int fd, uint32_t peer_timeout_ms)

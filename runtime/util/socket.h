@@ -22,8 +22,9 @@ bool socket_address_parse(const char *text, uint16_t port, union socket_address 
 int socket_connect(const union socket_address *own, const char *interface,
                    const union socket_address *peer, int segment_bytes);
 
-/* Makes the socket send and hear on that interface only. Does nothing for NULL. */
-void socket_tie(int fd, const char *interface);
+/* Makes the socket send and hear on that interface only. Does nothing for NULL. False if the
+ * kernel refuses. */
+bool socket_tie(int fd, const char *interface);
 
 /* Sets TCP_NODELAY for small messages, and keepalive so that an idle connection fails once its
  * peer has been cut off for `peer_timeout_ms`. */

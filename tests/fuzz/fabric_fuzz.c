@@ -97,6 +97,11 @@ int descriptors_reserve(int count, struct error *error)
     return count == 0 ? 0 : error_set(error, "too many");
 }
 
+int registration_fail(struct error *error)
+{
+    return error_set(error, "no memory");
+}
+
 static struct connection *connection_prepare(struct nic *of, struct fabric_address *own,
                                              struct error *error)
 {

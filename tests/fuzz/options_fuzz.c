@@ -18,7 +18,7 @@ void fuzz_seeds(void)
                           "rails=eth0,10.1.0.0/16,^fd00::/64,ib*", "algorithm=ring,allreduce:ring",
                           "timeout=1.5m", "collective_timeout=250ms", "transport=ofi:cxi",
                           "export=all,OMP_NUM_THREADS", "nccl-prebuild=world,tp+dp",
-                          "report='json'", "default=on", "disable", "partitions=debug, gpu",
+                          "partition-key=0x8001", "traffic-class=106", "report='json'", "default=on", "disable", "partitions=debug, gpu",
                           "ports=50000-50999", "default_timeout=5s", "default-bind=cores", NULL });
 }
 

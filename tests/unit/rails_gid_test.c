@@ -51,9 +51,21 @@ static uint16_t key_read(void *keys, int index)
 static void the_partition_is_the_first_with_full_membership(void **state)
 {
     (void)state;
-    assert_int_equal(partition_find(2, key_read, (uint16_t[]){ 0xffff, 0x8001 }), 0);
-    assert_int_equal(partition_find(4, key_read, (uint16_t[]){ 0x7fff, 0, 0x8000, 0x8001 }), 3);
-    assert_int_equal(partition_find(2, key_read, (uint16_t[]){ 0x7fff, 0 }), 0);
+    assert_int_equal(partition_find(0, 2, key_read, (uint16_t[]){ 0xffff, 0x8001 }), 0);
+    assert_int_equal(partition_find(0, 4, key_read, (uint16_t[]){ 0x7fff, 0, 0x8000, 0x8001 }), 3);
+    assert_int_equal(partition_find(0, 2, key_read, (uint16_t[]){ 0x7fff, 0 }), 0);
+}
+
+static void a_wanted_partition_is_found_whatever_its_membership(void **state)
+{
+    uint16_t keys[] = { 0xffff, 0x0012, 0x8012, 0x0013, 0 };
+
+    (void)state;
+    assert_int_equal(partition_find(0x12, 5, key_read, keys), 2);
+    assert_int_equal(partition_find(0x8013, 5, key_read, keys), 3);
+    assert_int_equal(partition_find(0x7fff, 5, key_read, keys), 0);
+    assert_int_equal(partition_find(0x8014, 5, key_read, keys), -1);
+    assert_int_equal(partition_find(0x8000, 5, key_read, keys), -1);
 }
 
 int main(void)
@@ -61,6 +73,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_index_is_each_ports_own),
         cmocka_unit_test(the_partition_is_the_first_with_full_membership),
+        cmocka_unit_test(a_wanted_partition_is_found_whatever_its_membership),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,8 +16,8 @@ struct operation {
     TAILQ_ENTRY(operation) others;
     struct work *work;
     struct sge local;
-    struct queue_pair *queue_pair; /* NULL for a receive */
-    bool is_read, has_arrived;
+    struct queue_pair *queue_pair; /* NULL for a receive on the shared queue */
+    bool is_receive, is_read, has_arrived;
     uint64_t from, key;
 };
 
@@ -34,10 +34,10 @@ struct queue_pair {
     struct connection connection;
     LIST_ENTRY(queue_pair) others;
     struct test_nic *nic, *peer_nic;
-    int number, peer, unpolled;
+    int number, peer, unpolled, unpolled_receives;
     bool failed, disconnected;
     int64_t stuck_ms;
-    struct operations posted;
+    struct operations posted, receives;
 };
 
 struct test_region {
@@ -80,20 +80,26 @@ static int nic_refresh(struct nic *base, const struct table_port *port, struct e
     return port_of(nic)->tells && !port_passes(nic, 0) ? error_set(error, "it is not active") : 0;
 }
 
-static struct nic *nic_open(const struct table_port *port, const char *provider,
+static struct nic *nic_open(const struct table_port *port, const struct table_fabric *plan,
                             struct error *error)
 {
     struct test_nic *nic = &nics[port->address[0]][port->number];
     bool reliable = network.reliable_connections;
+    bool shares = !reliable || !network.ports[port->address[0]][port->number].lacks_shared_queue;
 
-    (void)provider;
+    (void)plan;
     *nic = (struct test_nic){ .node = port->address[0], .rail = (int)port->number };
     if (nic_refresh(&nic->nic, port, error) < 0)
         return NULL;
+    if (port_of(nic)->cannot_open) {
+        error_format(error, "it is forbidden");
+        errno = EPERM;
+        return NULL;
+    }
     REQUIRE(!port_of(nic)->is_open);
     port_of(nic)->is_open = true;
     nic->nic = (struct nic){ NETWORK_PACKET_BYTES,
-                             NETWORK_RECEIVES,
+shares ? NETWORK_RECEIVES : 0, shares ? 0 : NETWORK_CONNECTION_RECEIVES,
                              reliable ? eventfd(0, 0) : -1,
                              false,
                              reliable && !port_of(nic)->cannot_read,
@@ -106,14 +112,21 @@ static struct nic *nic_open(const struct table_port *port, const char *provider,
 static struct connection *queue_pair_prepare(struct nic *base, struct fabric_address *own,
                                              struct error *error)
 {
-    struct queue_pair *queue_pair = calloc(1, sizeof(*queue_pair));
     struct test_nic *nic = (struct test_nic *)base;
+
+    if (port_of(nic)->cannot_connect) {
+        error_format(error, "it makes no queue pair");
+        errno = EINVAL;
+        return NULL;
+    }
+    struct queue_pair *queue_pair = calloc(1, sizeof(*queue_pair));
     struct test_address address = { nic->node, nic->rail, ++queue_pair_count };
 
     REQUIRE(error && queue_pair && queue_pair_count < MAX_QUEUE_PAIRS);
     queue_pair->nic = nic;
     queue_pair->number = address.number;
     TAILQ_INIT(&queue_pair->posted);
+    TAILQ_INIT(&queue_pair->receives);
     LIST_INSERT_HEAD(&existing, queue_pair, others);
     queue_pairs[address.number] = queue_pair;
     network.connected[nic->node]++;
@@ -130,7 +143,7 @@ static int queue_pair_connect(struct connection *base, const struct fabric_addre
     struct test_address address;
 
     memcpy(&address, theirs->bytes, sizeof(address));
-    REQUIRE(theirs->length == sizeof(address) && address.rail == queue_pair->nic->rail &&
+    REQUIRE(theirs->length == sizeof(address) && (address.rail == queue_pair->nic->rail || network.joins_all_nics) &&
             !queue_pair->peer && !queue_pair->disconnected);
     errno = ENETDOWN;
     if (network.reliable_connections && !port_passes(&nics[address.node][address.rail], 0) &&
@@ -165,7 +178,7 @@ static void queue_pair_release(struct connection *base)
 {
     struct queue_pair *queue_pair = (struct queue_pair *)base;
 
-    REQUIRE(queue_pair->disconnected && queue_pair->unpolled == 0);
+    REQUIRE(queue_pair->disconnected && queue_pair->unpolled == 0 && queue_pair->unpolled_receives == 0);
     network.allocated[queue_pair->nic->node]--;
     queue_pairs[queue_pair->number] = NULL;
     LIST_REMOVE(queue_pair, others);
@@ -178,6 +191,7 @@ static struct region *region_pin(struct nic *nic, void *start, size_t bytes, enu
 
     REQUIRE(region && ++region_count < MAX_REGIONS);
     *region = (struct test_region){ { region_count }, (struct test_nic *)nic, start, bytes, use };
+    network.registered[region->nic->node]++;
     network.exposed[region->nic->node] += use == REGION_EXPOSED;
     return &(regions[region_count] = region)->region;
 }
@@ -188,6 +202,7 @@ static void region_unpin(struct region *base)
     const struct test_region *region = (struct test_region *)base;
 
     REQUIRE(regions[base->remote_key]);
+    network.registered[region->nic->node]--;
     network.exposed[region->nic->node] -= region->use == REGION_EXPOSED;
     regions[base->remote_key] = NULL;
 }
@@ -224,7 +239,20 @@ static struct operation *operation_add(struct operations *to, struct work *work,
 
 static int receive_post(struct nic *nic, struct work *work, struct sge to)
 {
+    REQUIRE(nic->receive_count > 0);
     operation_add(&((struct test_nic *)nic)->receives, work, to);
+    return 0;
+}
+
+static int own_receive_post(struct connection *base, struct work *work, struct sge to)
+{
+    struct queue_pair *queue_pair = (struct queue_pair *)base;
+    struct operation *receive = operation_add(&queue_pair->receives, work, to);
+
+    REQUIRE(!queue_pair->disconnected &&
+            queue_pair->unpolled_receives++ < queue_pair->nic->nic.connection_receive_count);
+    receive->queue_pair = queue_pair;
+    receive->is_receive = true;
     return 0;
 }
 
@@ -267,7 +295,9 @@ static int nic_poll(struct nic *base, struct work **finished, int room)
          each = next) {
         next = TAILQ_NEXT(each, others);
         TAILQ_REMOVE(&nic->finished, each, others);
-        if (each->queue_pair)
+        if (each->is_receive)
+            each->queue_pair->unpolled_receives--;
+        else if (each->queue_pair)
             each->queue_pair->unpolled--;
         each->work->context[0] = NULL;
         finished[count++] = each->work;
@@ -296,7 +326,8 @@ bool network_wakes(int node)
 static bool operation_carry_out(struct operation *operation)
 {
     struct test_nic *own = operation->queue_pair->nic, *other = operation->queue_pair->peer_nic;
-    struct operation *receive = TAILQ_FIRST(&other->receives);
+    struct operations *receives = other->nic.receive_count ? &other->receives : &queue_pairs[operation->queue_pair->peer]->receives;
+    struct operation *receive = TAILQ_FIRST(receives);
     size_t bytes = operation->local.bytes;
 
     if (operation->is_read) {
@@ -314,7 +345,7 @@ static bool operation_carry_out(struct operation *operation)
     REQUIRE(bytes <= receive->local.bytes);
     memcpy(local_of(receive, other, REGION_FILLED), local_of(operation, own, REGION_SENT), bytes);
     receive->work->bytes = bytes;
-    operation_finish(other, &other->receives, receive, NULL);
+    operation_finish(other, receives, receive, NULL);
     port_of(own)->carried_bytes += bytes;
     return true;
 }
@@ -334,6 +365,10 @@ static bool queue_pair_advance(struct queue_pair *queue_pair)
 {
     struct operation *operation = TAILQ_FIRST(&queue_pair->posted);
 
+    if (queue_pair->failed && !TAILQ_EMPTY(&queue_pair->receives) && dice_one_in(&network.dice, 2)) {
+        operation_finish(queue_pair->nic, &queue_pair->receives, TAILQ_FIRST(&queue_pair->receives), "flushed");
+        return true;
+    }
     if (!operation)
         return false;
     if (!network.reliable_connections && TAILQ_NEXT(operation, others) &&
@@ -403,7 +438,7 @@ void network_start(uint64_t seed, bool reliable_connections)
         seed,
         1000000,
         reliable_connections,
-        4,
+        .pace = 4,
         .driver = { .inject_bytes = reliable_connections ? SIZE_MAX : 2048,
                     .open = nic_open,
                     .refresh = nic_refresh,
@@ -414,6 +449,7 @@ void network_start(uint64_t seed, bool reliable_connections)
                     .pin = region_pin,
                     .unpin = region_unpin,
                     .receive = receive_post,
+.receive_on = own_receive_post,
                     .send = send_post,
                     .read = read_post,
                     .poll = nic_poll,

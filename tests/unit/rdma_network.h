@@ -24,6 +24,7 @@ enum {
     NETWORK_RAILS = 3,
     NETWORK_PACKET_BYTES = 16 << 10,
     NETWORK_RECEIVES = 64,
+    NETWORK_CONNECTION_RECEIVES = 16,
 };
 
 struct port {
@@ -31,6 +32,8 @@ struct port {
     bool drops_only_long; /* while it is dead */
     bool tells;           /* its node can see that it is dead */
     bool cannot_read;
+    bool cannot_open, cannot_connect; /* for good, though it is not down */
+    bool lacks_shared_queue;          /* no effect without `reliable_connections` */
     bool is_open;
     size_t carried_bytes; /* that it has sent, or that were read from it */
 };
@@ -39,11 +42,13 @@ struct network {
     uint64_t dice;
     int64_t now_ms;
     bool reliable_connections;
+    bool joins_all_nics; /* otherwise a NIC reaches only those of its rail */
     int pace; /* the most operations that a connection ends in one step */
     struct fabric_driver driver;
     struct port ports[NETWORK_NODES][NETWORK_RAILS];
     bool polling[NETWORK_NODES], gone[NETWORK_NODES];
     int connected[NETWORK_NODES], allocated[NETWORK_NODES], exposed[NETWORK_NODES];
+    int registered[NETWORK_NODES];
     long reads, not_ready; /* the latter counts sends that found no receive buffer */
 };
 

@@ -354,6 +354,8 @@ static struct step_table *table_for(int rank, int rails, const uint64_t *nearest
     struct table_fabric *fabric = table_fabric(table);
 
     *fabric = (struct table_fabric){ FABRIC_VERBS, true, PEER_TIMEOUT_MS, .name = "test" };
+    if (network.joins_all_nics)
+        strcpy(fabric->provider, "efa");
     for (int i = 0; i < ranks.count; i++) {
         fabric->rails[i] = nearest[i];
         fabric->rails[NETWORK_NODES + i] = bit(rails) - 1;
@@ -388,6 +390,9 @@ void ranks_start(int count, int rails, const uint64_t *nearest)
                                               .broken = peer_broken,
                                               .tell_agent = agent_tell,
                                               .poll_watchers = inbox_read };
-        REQUIRE(fabric_create(&rank->host, &fallback_told, &rank->transport, &error) == 0);
+        if (fabric_create(&rank->host, &fallback_told, &rank->transport, &error) < 0) {
+            REQUIRE(ranks.may_break);
+            rank->broken_ms = network.now_ms;
+        }
     }
 }

@@ -13,6 +13,7 @@
 
 #include "tests/unit/rdma_ranks.h"
 #include "transport/rdma/fabric_parts.h"
+#include "util/bits.h"
 
 enum {
     STALL_MS = 2000,
@@ -80,9 +81,11 @@ static void random_faults(void)
 
     network.driver.max_connections = roll(3);
     network.pace = 1 + roll(8);
+    network.joins_all_nics = roll(3) == 0;
     for (int i = 0; i < count; i++) {
         nearest[i] = 1 + roll((1 << rails) - 1);
         network.ports[i][roll(rails)].cannot_read = roll(8) == 0;
+        network.ports[i][roll(rails)].lacks_shared_queue = roll(2);
     }
     ranks_start(count, rails, nearest);
     for (int i = 0; i < 150; i++) {
@@ -320,6 +323,76 @@ static void reads_need_both_nics_and_unlimited_memory(void)
     REQUIRE((network.reads > 0) == (network.reliable_connections && hindrance == 0));
 }
 
+/* A connection's own buffers go with it, and a sender keeps within them. */
+static void nics_without_a_shared_receive_queue(void)
+{
+    network.driver.max_connections = 2;
+    network.pace = 32;
+    for (int i = 0; i < 8; i++)
+        network.ports[i][0].lacks_shared_queue = i == 0 || roll(2);
+    start_alike(8, 1, 1);
+    exchange(0, 1, 2 * MIB, 1000);
+    ranks_run_for(1000);
+    int others = network.registered[0] - network.allocated[0];
+
+    network.not_ready = 0;
+    letter_send(1, 0, 2 * MIB, false, false);
+    ranks_finish(1000);
+    REQUIRE(!network.reliable_connections || network.not_ready == 0);
+    for (int i = 0; i < 40; i++)
+        exchange(0, 1 + roll(7), 100, STALL_MS);
+    ranks_run_for(2000);
+    REQUIRE(network.allocated[0] <= 2);
+    REQUIRE(!network.reliable_connections || network.registered[0] == others + network.allocated[0]);
+}
+
+static void a_port_that_cannot_be_used_costs_only_its_rail(void)
+{
+    int rails = 2 + roll(2), bad = roll(rails);
+    struct port *port = &network.ports[roll(2)][bad];
+
+    *(roll(2) ? &port->cannot_open : &port->cannot_connect) = true;
+    start_alike(2, rails, roll(2) ? bit(bad) : bit(rails) - 1);
+    exchange(0, 1, MIB, STALL_MS);
+    for (int i = 0; i < 2 * PEER_TIMEOUT_MS / 1000; i++, ranks_run_for(1000))
+        exchange(0, 1, 100000, 500);
+}
+
+/* This is what turns a rank or a pair to TCP, so it must not wait for a timeout. */
+static void ports_that_all_cannot_be_used_are_given_up_at_once(void)
+{
+    bool opens = roll(2);
+
+    ranks.may_break = true;
+    for (int rail = 0; rail < NETWORK_RAILS; rail++)
+        *(opens ? &network.ports[0][rail].cannot_connect : &network.ports[0][rail].cannot_open) = true;
+    start_alike(2, NETWORK_RAILS, 1 + roll(7));
+    REQUIRE(!ranks.each[0].broken_ms == opens);
+    int sender = roll(2);
+
+    letter_send(sender, !sender, 100, false, false);
+    ranks_run_for(STALL_MS);
+    REQUIRE(ranks.each[0].broken_ms && ranks.each[1].broken_ms);
+}
+
+static void where_any_nic_reaches_any_a_rank_opens_only_its_own(void)
+{
+    const uint64_t nearest[] = { 1, 2, 4, 1, 2, 6 };
+
+    network.joins_all_nics = true;
+    ranks_start(6, NETWORK_RAILS, nearest);
+    for (int a = 0; a < 6; a++)
+        for (int b = 0; b < a; b++)
+            exchange(a, b, MIB, 1000);
+    for (int i = 0; i < 6; i++)
+        for (int rail = 0; rail < NETWORK_RAILS; rail++)
+            REQUIRE(network.ports[i][rail].is_open == bits_have(nearest[i], rail));
+    int dead = roll(2);
+
+    port_kill(dead, dead, 60000);
+    exchange(0, 1, MIB, 2 * STALL_MS);
+}
+
 struct sample {
     struct packet_header header;
     struct frame frame;
@@ -413,6 +486,10 @@ int main(int argc, char **argv)
         PROPERTY(journal_keeps_its_budget, 2),
         PROPERTY(senders_share_the_receive_buffers, 1),
         PROPERTY(reads_need_both_nics_and_unlimited_memory, 20),
+        PROPERTY(nics_without_a_shared_receive_queue, 6),
+        PROPERTY(a_port_that_cannot_be_used_costs_only_its_rail, 24),
+        PROPERTY(ports_that_all_cannot_be_used_are_given_up_at_once, 12),
+        PROPERTY(where_any_nic_reaches_any_a_rank_opens_only_its_own, 8),
         PROPERTY(strange_and_malformed_packets, 30),
     };
 

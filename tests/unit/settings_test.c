@@ -50,6 +50,24 @@ static void choices_ignore_case_and_list_themselves(void **state)
     assert_string_equal(error.text, "bind=on is not valid: use auto, none, numa or cores");
 }
 
+static void a_fabrics_numbers_are_decimal_or_hexadecimal(void **state)
+{
+    static const char *const bad[] = { "", "256", "0x100", "-1", "+1", "0x", "1f", "1 2", "0x-1",
+                                       "99999999999999999999" };
+
+    (void)state;
+    assert_int_equal(apply("traffic-class", " 0106 ") | apply("service-level", "AUTO") |
+                         apply("partition-key", "0X80aF"), 0);
+    assert_int_equal(settings.traffic_class, 106);
+    assert_int_equal(settings.service_level, SETTING_AUTO);
+    assert_int_equal(settings.partition_key, 0x80af);
+    assert_int_equal(apply("service-level", "16"), -1);
+    for (size_t i = 0; i < sizeof(bad) / sizeof(bad[0]); i++) {
+        assert_int_equal(apply("traffic-class", bad[i]), -1);
+        assert_says(&error, "use auto, or a number from 0 to 255");
+    }
+}
+
 static void later_sources_win(void **state)
 {
     (void)state;
@@ -84,6 +102,7 @@ int main(void)
         cmocka_unit_test(every_initial_value_is_valid),
         cmocka_unit_test(seconds_are_read_exactly_or_refused),
         cmocka_unit_test(choices_ignore_case_and_list_themselves),
+        cmocka_unit_test(a_fabrics_numbers_are_decimal_or_hexadecimal),
         cmocka_unit_test(later_sources_win),
         cmocka_unit_test(only_unchanged_exports_are_forgotten),
     };

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -179,12 +180,16 @@ static int plan_apply(struct bytes bytes, char *const *environment, variable_set
                                   environment_find(environment, "LD_PRELOAD=") };
     const struct task_plan *plan = bytes.data;
     const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
+    struct rlimit lockable;
 
     if (plan->bind_cpus && binding_apply_cpus(&plan->binding, 0) < 0)
         return error_set(error, "cannot bind the task to its CPUs (%s); try --gcoll-bind=none",
                          strerror(errno));
     if (plan->prefer_memory)
         binding_prefer_memory(&plan->binding);
+    /* Slurm hands on the soft limit of the shell that submitted the job. */
+    if (plan->locks_memory && getrlimit(RLIMIT_MEMLOCK, &lockable) == 0)
+        setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ lockable.rlim_max, lockable.rlim_max });
     for (; entry < end && end[-1] == '\0'; entry += strlen(entry) + 1) {
         size_t length = strcspn(entry, "=");
         char name[128];

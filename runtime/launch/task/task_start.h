@@ -41,6 +41,7 @@ struct task_args {
 /* Followed by NAME=VALUE strings to set, or NAME to unset, each with its NUL. */
 struct task_plan {
     bool bind_cpus, prefer_memory;
+    bool locks_memory; /* the node has RDMA, whose users need all that the hard limit allows */
     struct binding binding;
 };
 

@@ -24,6 +24,11 @@ void rail_collect(struct rail *rail)
     int count = rail->fabric->driver->poll(rail->nic, finished, COLLECT_BATCH);
 
     rail->is_drained |= count < COLLECT_BATCH;
+    if (rail->nic->fault) {
+        log_write(rail->fabric->host->log, LEVEL_INFO, "%s reports an error: %s",
+                  rail->fabric->plan->ports[rail->index].name, rail->nic->fault);
+        rail->nic->fault = NULL;
+    }
     for (int i = 0; i < count; i++) {
         finished[i]->posted = false;
         STAILQ_INSERT_TAIL(&rail->fabric->finished, finished[i], next);

@@ -20,13 +20,16 @@ enum {
 /* A module's own types begin with these. */
 struct nic {
     size_t fragment_bytes; /* the largest payload of a packet, the same at both ends */
-    int receive_count;     /* buffers to keep posted */
+    int receive_count;     /* buffers to keep posted for all peers */
+    /* Or, on a NIC that has no shared receive queue, for each connection: a power of two. */
+    int connection_receive_count;
     int wake_fd; /* readable after `arm` once something has finished; -1 if it must be polled */
     bool locks;  /* registered memory counts against RLIMIT_MEMLOCK */
     bool reads;  /* it has `read`, and a program's memory may be registered */
     /* The peer's NIC answers for its rank, even one that does not poll: a send ends with an error
      * within seconds if it does not, and waits while the peer has no receive buffer posted. */
     bool acknowledges;
+    const char *fault; /* an error that belonged to no operation; libgcoll logs and clears it */
 };
 
 struct region {
@@ -38,6 +41,7 @@ struct connection {
     struct lane *lane; /* NULL once it is disconnected */
     struct rail *rail;
     int posted;
+    struct receive_pool *receives; /* NULL if the NIC has a shared receive queue */
     const struct lane *attempt_of; /* if it was disconnected before it was up */
     int64_t disconnected_ms;
     TAILQ_ENTRY(connection) others;
@@ -82,7 +86,8 @@ struct fabric_driver {
     int max_connections; /* for each NIC; 0 if a connection holds nothing worth giving back */
 
     /* NULL, with errno and a phrase that says what failed. */
-    struct nic *(*open)(const struct table_port *port, const char *provider, struct error *error);
+    struct nic *(*open)(const struct table_port *port, const struct table_fabric *plan,
+ struct error *error);
     /* Optional. Reads the port's state and address again, which an outage may have changed. */
     int (*refresh)(struct nic *nic, const struct table_port *port, struct error *error);
     struct connection *(*prepare)(struct nic *nic, struct fabric_address *own, struct error *error);
@@ -100,6 +105,8 @@ struct fabric_driver {
 
     /* Posts a buffer for a packet from any peer. */
     int (*receive)(struct nic *nic, struct work *work, struct sge to);
+    /* Posts one for the connection's peer, if there is a `connection_receive_count`. */
+    int (*receive_on)(struct connection *connection, struct work *work, struct sge to);
     int (*send)(struct connection *connection, struct work *work, struct sge from);
     /* An RDMA read. With `fenced`, it begins only when the earlier reads have ended. */
     int (*read)(struct connection *connection, struct work *work, struct sge to, uint64_t from,

@@ -4,10 +4,12 @@
  * data before both have said it, so after a refusal both can still use TCP. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "proto/provider.h"
 #include "transport/rdma/fabric_parts.h"
 #include "util/bits.h"
 
@@ -191,16 +193,55 @@ static const struct endpoint_ops endpoint_ops = { .send = fabric_send,
                                                   .expect = fabric_expect,
                                                   .link_changed = fabric_link_changed };
 
+/* Which rails a pair's lanes join. The sets are the lower rank's. */
+struct pairing {
+    uint64_t nearest, common;
+    uint8_t across[MAX_RAILS]; /* from a lane's rail at either end to that at the other */
+};
+
+/* Where any NIC reaches any other, two ranks with different NICs each use their own. Otherwise each
+ * would open the other's, and in the end all of its node's. */
+static struct pairing pairing_find(const struct step_table *table, int lower, int higher)
+{
+    const struct table_fabric *plan = table_fabric(table);
+    const uint64_t *by_node = plan->rails + table->rank_count;
+    struct pairing pairing = {
+        table_pair_fabric_rails(table, lower, higher),
+        by_node[table_ranks(table)[lower].node] & by_node[table_ranks(table)[higher].node],
+    };
+    uint64_t low = plan->rails[lower] & pairing.common, high = plan->rails[higher] & pairing.common;
+
+    for (int rail = 0; rail < MAX_RAILS; rail++)
+        pairing.across[rail] = (uint8_t)rail;
+    if (!provider_find(plan->provider).joins_all_nics || !low || !high || low & high)
+        return pairing;
+    pairing.nearest = 0;
+    for (int i = 0; i < MIN(bits_count(low), bits_count(high)); i++) {
+        /* Of the rank that has more, each peer takes other NICs. */
+        int own = bits_nth(low, (higher + i) % bits_count(low));
+        int other = bits_nth(high, (lower + i) % bits_count(high));
+
+        pairing.across[own] = (uint8_t)other;
+        pairing.across[other] = (uint8_t)own;
+        pairing.nearest |= bit(own);
+    }
+    return pairing;
+}
+
 /* Pairs differ in the rail of their first lane, which carries all short messages, and in that of
  * their first spare. Both ends come to the same order. */
-static void lanes_add(struct fabric_endpoint *endpoint, uint64_t rails)
+static void lanes_add(struct fabric_endpoint *endpoint, const struct pairing *pairing,
+                      uint64_t rails)
 {
-    int count = bits_count(rails);
-    int first = (endpoint->fabric->host->rank + endpoint->endpoint.rank) / 2;
+    int count = bits_count(rails), own = endpoint->fabric->host->rank, peer = endpoint->endpoint.rank;
 
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        int lowers = bits_nth(rails, ((own + peer) / 2 + i) % count);
+        int rail = own < peer ? lowers : pairing->across[lowers];
+
         endpoint->lanes[endpoint->lane_count++] =
-            (struct lane){ endpoint, .rail_index = bits_nth(rails, (first + i) % count) };
+            (struct lane){ endpoint, .rail_index = rail, .peer_rail = pairing->across[rail] };
+    }
 }
 
 struct fabric_endpoint *endpoint_find(struct fabric *fabric, uint32_t rank)
@@ -218,15 +259,12 @@ struct endpoint *fabric_connect(struct transport *transport, int rank)
 
     if (endpoint)
         return &endpoint->endpoint;
-    const struct step_table *table = fabric->host->table;
-    const uint64_t *by_node = fabric->plan->rails + table->rank_count;
-    uint64_t nearest = table_pair_fabric_rails(table, fabric->host->rank, rank);
-    uint64_t common = by_node[table_ranks(table)[fabric->host->rank].node] &
-                      by_node[table_ranks(table)[rank].node];
-    int count = bits_count(nearest);
+    int own = fabric->host->rank;
+    struct pairing pairing = pairing_find(fabric->host->table, MIN(own, rank), MAX(own, rank));
+    int count = bits_count(pairing.nearest);
 
     endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(struct sequence) +
-                             bits_count(common) * sizeof(struct lane));
+                             bits_count(pairing.common) * sizeof(struct lane));
     if (!endpoint)
         return NULL;
     /* Under a limit on locked memory, a program's buffers could leave no room for the journal. */
@@ -236,8 +274,8 @@ struct endpoint *fabric_connect(struct transport *transport, int rank)
     endpoint->fabric = fabric;
     endpoint->sequence_count = count;
     endpoint->lanes = (struct lane *)&endpoint->sequences[count];
-    lanes_add(endpoint, nearest);
-    lanes_add(endpoint, common & ~nearest);
+    lanes_add(endpoint, &pairing, pairing.nearest);
+    lanes_add(endpoint, &pairing, pairing.common & ~pairing.nearest);
     TAILQ_INIT(&endpoint->queue);
     for (int i = 0; i < count; i++) {
         endpoint->sequences[i].endpoint = endpoint;

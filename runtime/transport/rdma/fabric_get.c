@@ -98,7 +98,7 @@ static bool get_begin(struct get *get)
     if (get->unread)
         return true;
     struct rail *rail = lane->connection->rail;
-    struct sge to = { NULL, note->frame.length, rail->receive_region };
+    struct sge to = { NULL, note->frame.length, rail->receives->region };
 
     if (!lane_may_post(lane, 2) || rail->token_copy_count == 0)
         return false;
@@ -117,7 +117,7 @@ static bool get_begin(struct get *get)
     get->token_copy = rail->token_copies[--rail->token_copy_count];
     read_post(&get->data, to, note->address, note->key);
     read_post(&get->token,
-              (struct sge){ (char *)get->token_copy, sizeof(uint64_t), rail->receive_region },
+              (struct sge){ (char *)get->token_copy, sizeof(uint64_t), rail->receives->region },
               note->token_address, note->token_key);
     return true;
 }

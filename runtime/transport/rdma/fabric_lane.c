@@ -70,7 +70,7 @@ void lane_disconnect(struct lane *lane)
     if (--endpoint->connections == 0)
         LIST_REMOVE(endpoint, connected_ones);
     *lane = (struct lane){ endpoint, .generation = lane->generation, .blocked_ms = lane->blocked_ms,
-                           .rail_index = lane->rail_index, .failures = lane->failures };
+                           .rail_index = lane->rail_index, .peer_rail = lane->peer_rail, .failures = lane->failures };
     for (int i = 0; i < endpoint->sequence_count; i++) {
         TAILQ_FOREACH (packet, &endpoint->sequences[i].packets, others) {
             endpoint->sequences[i].unposted += packet->lane == lane;
@@ -193,6 +193,11 @@ static bool connections_make_room(struct fabric *fabric, const struct fabric_end
     return true;
 }
 
+static bool connection_is_idle(const struct connection *connection)
+{
+    return connection->posted == 0 && !(connection->receives && connection->receives->in_use);
+}
+
 /* Destroying a queue pair may discard its completions, so each rail must first have been polled
  * empty. */
 void connections_trim(struct fabric *fabric, int64_t now_ms)
@@ -203,9 +208,12 @@ void connections_trim(struct fabric *fabric, int64_t now_ms)
     for (each = TAILQ_FIRST(&fabric->disconnected);
          each && each->disconnected_ms + RELEASE_MS <= fabric->watched_ms; each = next) {
         next = TAILQ_NEXT(each, others);
-        if (each->posted == 0 && each->rail->is_drained) {
+        if (connection_is_idle(each) && each->rail->is_drained) {
+            struct receive_pool *receives = each->receives;
+
             TAILQ_REMOVE(&fabric->disconnected, each, others);
             fabric->driver->release_connection(each);
+            receive_pool_destroy(receives);
         }
     }
     SLIST_FOREACH (rail, &fabric->open_rails, others)
@@ -216,11 +224,23 @@ void connections_trim(struct fabric *fabric, int64_t now_ms)
         fabric->has_suspense |= each->posted == 0;
 }
 
-/* A network may recover. Any other trouble is better met by TCP, while that is still possible. */
+static bool lane_has_alternative(const struct lane *lane)
+{
+    const struct fabric_endpoint *endpoint = lane->endpoint;
+
+    for (const struct lane *each = endpoint->lanes; each < endpoint->lanes + endpoint->lane_count;
+         each++)
+        if (each != lane && (each->connection || !each->failures))
+            return !endpoint->fabric->problem.text[0];
+    return false;
+}
+
+/* A network may recover, and another lane may work. Any other trouble is better met by TCP, while
+ * that is still possible. */
 static void lane_fail_to_open(struct lane *lane, const struct error *error, int64_t began_ms)
 {
     lane->blocked_ms = (uint16_t)(clock_ms() - began_ms);
-    if (errno == ENETDOWN || lane->endpoint->proven)
+    if (errno == ENETDOWN || lane->endpoint->proven || lane_has_alternative(lane))
         lane_fail(lane, error->text);
     else
         endpoint_refuse(lane->endpoint, error->text);
@@ -251,6 +271,12 @@ static bool lane_prepare(struct lane *lane, struct fabric_address *own)
         LIST_INSERT_HEAD(&fabric->connected, endpoint, connected_ones);
         endpoint_mark_used(endpoint);
         endpoint->fresh = true;
+    }
+    if (rail->nic->connection_receive_count &&
+        !(lane->connection->receives = receive_pool_create(rail, lane->connection, 0))) {
+        registration_fail(&error);
+        lane_fail_to_open(lane, &error, began_ms);
+        return false;
     }
     return true;
 }

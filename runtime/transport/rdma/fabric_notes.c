@@ -32,7 +32,7 @@ void note_send(struct fabric_endpoint *endpoint, enum relay_kind kind, const str
 
     if (lane)
         note =
-            (struct relay_note){ note.key,       lane->rail_index,           lane->generation,
+            (struct relay_note){ note.key, lane->rail_index, lane->peer_rail,         lane->generation,
                                  lane->failures, lane->state > LANE_GREETED, .reads = lane->reads };
     for (int i = 0; i < endpoint->sequence_count; i++)
         note.received[i] = endpoint->sequences[i].received;
@@ -49,6 +49,17 @@ static uint64_t node_id(const struct fabric *fabric, uint32_t rank)
     return id_derive(0, table_ranks(fabric->host->table)[rank].node);
 }
 
+/* The rails at this end of the lanes that have one of `peer_rails` at the other. */
+static uint64_t rails_facing(const struct fabric_endpoint *endpoint, uint64_t peer_rails)
+{
+    uint64_t rails = 0;
+
+    for (int i = 0; peer_rails && i < endpoint->lane_count; i++)
+        if (bits_have(peer_rails, endpoint->lanes[i].peer_rail))
+            rails |= bit(endpoint->lanes[i].rail_index);
+    return rails;
+}
+
 uint64_t endpoint_down_rails(const struct fabric_endpoint *endpoint)
 {
     struct fabric *fabric = endpoint->fabric;
@@ -57,7 +68,7 @@ uint64_t endpoint_down_rails(const struct fabric_endpoint *endpoint)
     const struct down_ports *other =
         id_map_find(&fabric->down_ports, node_id(fabric, endpoint->endpoint.rank));
 
-    return (own ? own->rails : 0) | (other ? other->rails : 0);
+    return (own ? own->rails : 0) | rails_facing(endpoint, other ? other->rails : 0);
 }
 
 /* Without memory, each pair finds the dead port by itself. */
@@ -77,9 +88,10 @@ static void ports_take(struct fabric *fabric, uint32_t rank, uint64_t rails)
 
     ports->rails = rails;
     SLIST_FOREACH (endpoint, &fabric->all, all)
-        if (id == node_id(fabric, fabric->host->rank) ||
-            id == node_id(fabric, endpoint->endpoint.rank))
+        if (id == node_id(fabric, fabric->host->rank))
             lanes_avoid_down_ports(endpoint, changed);
+        else if (id == node_id(fabric, endpoint->endpoint.rank))
+            lanes_avoid_down_ports(endpoint, rails_facing(endpoint, changed));
 }
 
 /* The pieces of one packet come together. False without memory. */
@@ -122,7 +134,7 @@ static void note_take(struct fabric_endpoint *endpoint, enum relay_kind kind, co
 
     memcpy(&note, data, sizeof(note));
     memcpy(&address, data + sizeof(note), sizeof(address));
-    struct lane *lane = lane_on_rail(endpoint, note.rail);
+    struct lane *lane = lane_on_rail(endpoint, note.peer_rail);
 
     endpoint->heard = true;
     for (int i = 0; i < endpoint->sequence_count; i++)

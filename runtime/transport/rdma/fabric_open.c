@@ -1,5 +1,5 @@
-/* Loads the fabric's module, opens rails and posts their receive buffers. The program's
- * signal handlers and mask are left as they were. */
+/* Loads the fabric's module, and opens rails. The program's signal handlers and mask are left as
+ * they were. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -17,19 +16,11 @@
 #include "util/bits.h"
 
 enum {
-    /* Puts a packet's payload on a cache line. */
-    RECEIVE_HEAD_BYTES = 128,
     RAIL_DESCRIPTORS = 16,
     SPARE_DESCRIPTORS = 64,
     MIN_LOCKED_MIB = 64,
     BASE_SLOT_BYTES = 2 << 20,
     RAIL_SLOT_BYTES = 2 * WINDOW_BYTES,
-};
-
-struct receive {
-    struct work work;
-    struct rail *rail;
-    struct sge sge;
 };
 
 /* Libraries under libfabric install handlers for these signals when they are loaded. */
@@ -108,74 +99,38 @@ static rlim_t memory_limit_raise(void)
     return limit.rlim_max;
 }
 
-void rail_refill(struct rail *rail)
-{
-    for (struct work *work; (work = STAILQ_FIRST(&rail->unposted));) {
-        if (rail->fabric->driver->receive(rail->nic, work, ((struct receive *)work)->sge) < 0)
-            return;
-        STAILQ_REMOVE_HEAD(&rail->unposted, next);
-    }
-}
-
-/* A failed receive came from an unauthenticated sender, or its sender sees the failure too. The
- * buffer is posted again by the next poll, so that the reply to the packet leaves first. */
-static void receive_filled(struct work *work)
-{
-    struct receive *receive = (struct receive *)work;
-
-    if (!work->error && work->bytes <= receive->sge.bytes)
-        packet_take(receive->rail->fabric, receive->rail, receive->sge.start, work->bytes);
-    STAILQ_INSERT_TAIL(&receive->rail->unposted, work, next);
-}
-
-static int memory_fail(struct error *error)
+int registration_fail(struct error *error)
 {
     int cause = errno;
 
     error_format(error, "its buffers cannot be registered (%s)", strerror(cause));
     limits_explain(cause, error);
+    errno = cause;
     return -1;
 }
 
-/* The memory is shared, so that a fork cannot move it from under the NIC. */
 static int rail_buffers_allocate(struct rail *rail, struct error *error)
 {
     struct fabric *fabric = rail->fabric;
-    const struct fabric_driver *driver = fabric->driver;
-    size_t stride = RECEIVE_HEAD_BYTES + rail->nic->fragment_bytes;
-    size_t copies_bytes = FABRIC_CONNECTION_DEPTH * sizeof(uint64_t);
-    size_t bytes = rail->nic->receive_count * stride +
-                   (rail->nic->reads ? BOUNCE_COUNT * RGET_BYTES + copies_bytes : 0);
-    char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct receive *receives = calloc(rail->nic->receive_count, sizeof(*receives));
+    bool reads = rail->nic->reads;
+    size_t extra_bytes =
+        (reads ? BOUNCE_COUNT * RGET_BYTES : 0) + FABRIC_CONNECTION_DEPTH * sizeof(uint64_t);
 
-    if (memory == MAP_FAILED || !receives ||
-        !(rail->receive_region = driver->pin(rail->nic, memory, bytes, REGION_FILLED)) ||
-        (rail->nic->reads &&
-         !(rail->token_region = driver->pin(rail->nic, (void *)fabric->tokens,
-                                            sizeof(fabric->tokens), REGION_EXPOSED)))) {
-        memory_fail(error);
-        if (rail->receive_region)
-            driver->unpin(rail->receive_region);
-        if (memory != MAP_FAILED)
-            munmap(memory, bytes);
-        free(receives);
-        return -1;
-    }
-    rail->receives = receives;
-    for (int i = 0; i < rail->nic->receive_count; i++, memory += stride) {
-        receives[i] = (struct receive){
-            .work.finished = receive_filled,
-            .rail = rail,
-            .sge = { memory + RECEIVE_HEAD_BYTES - PACKET_OVERHEAD_BYTES,
-                     PACKET_OVERHEAD_BYTES + rail->nic->fragment_bytes, rail->receive_region },
-        };
-        STAILQ_INSERT_TAIL(&rail->unposted, &receives[i].work, next);
-    }
-    for (; rail->nic->reads && rail->bounce_count < BOUNCE_COUNT; memory += RGET_BYTES)
+    if (!(rail->receives = receive_pool_create(rail, NULL, extra_bytes)) ||
+        (reads &&
+         !(rail->token_region = fabric->driver->pin(rail->nic, (void *)fabric->tokens,
+                                                    sizeof(fabric->tokens), REGION_EXPOSED))))
+        return registration_fail(error);
+    char *memory = rail->receives->memory + rail->receives->bytes - extra_bytes;
+
+    for (; reads && rail->bounce_count < BOUNCE_COUNT; memory += RGET_BYTES)
         rail->bounces[rail->bounce_count++] = memory;
-    for (int i = 0; rail->nic->reads && i < FABRIC_CONNECTION_DEPTH; i++)
+    for (int i = 0; reads && i < FABRIC_CONNECTION_DEPTH; i++)
         rail->token_copies[rail->token_copy_count++] = (uint64_t *)memory + i;
+    /* A peer that has buffers of its own gets that share for good. */
+    while (rail->nic->connection_receive_count &&
+           WINDOW_PACKETS >> rail->share > rail->nic->connection_receive_count)
+        rail->share++;
     return 0;
 }
 
@@ -196,8 +151,7 @@ static int rail_open(struct rail *rail, struct error *error)
     if (descriptors_reserve(RAIL_DESCRIPTORS, error) < 0)
         return -1;
     signals_save(&signals);
-    rail->nic =
-        fabric->driver->open(&fabric->plan->ports[rail->index], fabric->plan->provider, error);
+    rail->nic = fabric->driver->open(&fabric->plan->ports[rail->index], fabric->plan, error);
     int cause = errno;
 
     signals_restore(&signals);
@@ -217,7 +171,7 @@ static int rail_open(struct rail *rail, struct error *error)
     struct packet *first = slot_take(fabric, 0);
 
     if (!first || !slot_region(first, rail))
-        return memory_fail(error);
+        return registration_fail(error);
     slot_give(fabric, first);
     if (rail->nic->wake_fd >= 0 &&
         epoll_ctl(fabric->host->epoll_fd, EPOLL_CTL_ADD, rail->nic->wake_fd, &event) < 0)
@@ -226,22 +180,14 @@ static int rail_open(struct rail *rail, struct error *error)
     return 0;
 }
 
-/* A port that is down is tried again, and so is any that does not open beside one that has; errno
- * is then ENETDOWN. After other failures no more rails open, and no later endpoint uses the fabric.
- */
-struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
+/* A NIC that does not open may be tried again. It cannot be closed, so after a later failure no more
+ * rails open, and no later endpoint uses the fabric. */
+static struct rail *rail_add(struct fabric *fabric, int index, struct error *error)
 {
-    struct rail *rail = fabric->rails[index];
+    struct rail *rail = malloc(sizeof(*rail));
     struct error cause = { "out of memory" };
 
-    if (rail)
-        return rail;
-    if (fabric->problem.text[0]) {
-        *error = fabric->problem;
-        errno = ENODEV;
-        return NULL;
-    }
-    if ((rail = malloc(sizeof(*rail)))) {
+    if (rail) {
         *rail = (struct rail){ .watcher.ready = rail_woken, .fabric = fabric, .index = index };
         STAILQ_INIT(&rail->unposted);
     }
@@ -251,16 +197,31 @@ struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
         fabric->slot_budget += RAIL_SLOT_BYTES;
         return fabric->rails[index] = rail;
     }
-    bool is_down = rail && !rail->nic &&
-                   (errno == ENETDOWN || (fabric->rail_count > 0 && !SLIST_EMPTY(&fabric->all)));
+    int number = errno;
 
     error_format(error, "%s does not open: %s", fabric->plan->ports[index].name, cause.text);
-    if (!is_down)
+    if (!rail || rail->nic)
         fabric->problem = *error;
     if (rail)
-        free(rail->receives);
+        receive_pool_destroy(rail->receives);
     free(rail);
-    errno = is_down ? ENETDOWN : ENODEV;
+    errno = number;
+    return NULL;
+}
+
+/* Beside a rail that has opened, one that does not counts as down; errno is then ENETDOWN. */
+struct rail *rail_get(struct fabric *fabric, int index, struct error *error)
+{
+    if (fabric->rails[index])
+        return fabric->rails[index];
+    if (!fabric->problem.text[0] && rail_add(fabric, index, error))
+        return fabric->rails[index];
+    if (fabric->problem.text[0]) {
+        *error = fabric->problem;
+        errno = ENODEV;
+    } else if (fabric->rail_count > 0) {
+        errno = ENETDOWN;
+    }
     return NULL;
 }
 
@@ -291,6 +252,48 @@ static int timer_open(struct fabric *fabric, struct error *error)
     return 0;
 }
 
+/* So that a node says once what several of its ranks may find. */
+static bool rank_is_first_on(const struct fabric *fabric, int rail)
+{
+    const struct step_table *table = fabric->host->table;
+    const uint32_t *rank = table_order(table) + table_node_of(table, fabric->host->rank)->first;
+
+    while (!bits_have(fabric->plan->rails[*rank], rail))
+        rank++;
+    return (int)*rank == fabric->host->rank;
+}
+
+/* Opens the rank's nearest rails. If one is not just down and none has opened, tries the node's
+ * others: a container or a device cgroup may give a task only some of the ports that it lists. */
+static int rails_open(struct fabric *fabric, struct error *error)
+{
+    const struct transport_host *host = fabric->host;
+    const uint64_t *by_node = fabric->plan->rails + host->table->rank_count;
+    uint64_t nearest = fabric->plan->rails[host->rank];
+    uint64_t others = by_node[table_ranks(host->table)[host->rank].node] & ~nearest;
+    struct error cause;
+    int unusable = -1;
+
+    for (uint64_t set = nearest; set && !fabric->problem.text[0]; set &= set - 1) {
+        if (!rail_add(fabric, bits_first(set), &cause) && errno != ENETDOWN && unusable < 0) {
+            unusable = bits_first(set);
+            *error = cause;
+        }
+    }
+    for (; unusable >= 0 && others && !fabric->rail_count; others &= others - 1)
+        rail_get(fabric, bits_first(others), &cause);
+    if (!fabric->problem.text[0] && unusable >= 0 && !fabric->rail_count)
+        fabric->problem = *error;
+    if (fabric->problem.text[0]) {
+        *error = fabric->problem;
+        return -1;
+    }
+    if (unusable >= 0)
+        log_write(host->log, rank_is_first_on(fabric, unusable) ? LEVEL_WARN : LEVEL_INFO,
+                  "%s uses other ports, because %s", host->log->origin, error->text);
+    return 0;
+}
+
 int fabric_open(struct fabric *fabric, struct error *error)
 {
     fabric->lockable_bytes = memory_limit_raise();
@@ -300,8 +303,5 @@ int fabric_open(struct fabric *fabric, struct error *error)
         fabric->problem = *error;
         return -1;
     }
-    for (uint64_t set = fabric->plan->rails[fabric->host->rank]; set; set &= set - 1)
-        if (!rail_get(fabric, bits_first(set), error) && errno != ENETDOWN)
-            return -1;
-    return 0;
+    return rails_open(fabric, error);
 }

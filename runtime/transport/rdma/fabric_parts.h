@@ -91,13 +91,28 @@ struct packet {
     struct outgoing *owner;        /* the message, which has not left until this packet has */
 };
 
+/* Registered receive buffers: a rail's, or a connection's own. */
+struct receive_pool {
+    struct rail *rail;
+    struct connection *connection; /* or NULL */
+    struct region *region;
+    char *memory;
+    size_t bytes;
+    int in_use; /* receives that are posted, or are to be */
+    struct receive {
+        struct work work;
+        struct receive_pool *pool;
+        struct sge sge;
+    } receives[];
+};
+
 struct rail {
     struct watcher watcher;
     struct fabric *fabric;
     struct nic *nic;
     int index, posted;
-    struct region *receive_region, *token_region;
-    struct receive *receives;
+    struct receive_pool *receives; /* also holds the bounce buffers and the tokens' copies */
+    struct region *token_region;
     STAILQ_HEAD(, work) unposted; /* receives that the NIC has not taken yet */
     /* Long packets are counted in rounds, to share the receive buffers among their senders. */
     unsigned long_packets;
@@ -126,7 +141,8 @@ struct lane {
     uint32_t generation;
     unsigned counted_round; /* of the rail's long packets */
     uint16_t blocked_ms;    /* how long the last attempt held the rank up */
-    uint8_t rail_index, state;
+    uint8_t rail_index, peer_rail; /* of its two ends; they differ only where any NIC reaches any */
+    uint8_t state;
     uint8_t failures;              /* since it was last up */
     uint8_t owed;                  /* a set of the kinds of packet that are due on it */
     uint8_t left, arrived, echoed; /* see `arrived` in the header */
@@ -303,6 +319,7 @@ static inline void lane_owe(struct lane *lane, enum packet_kind kind)
     endpoint_make_busy(lane->endpoint);
 }
 
+/* No two of an endpoint's lanes have the same rail at either end. */
 static inline struct lane *lane_on_rail(const struct fabric_endpoint *endpoint, uint32_t rail)
 {
     for (int i = 0; i < endpoint->lane_count; i++)
@@ -317,15 +334,22 @@ void rail_collect(struct rail *rail);
 /* fabric_open.c */
 int fabric_open(struct fabric *fabric, struct error *error);
 struct rail *rail_get(struct fabric *fabric, int index, struct error *error);
-void rail_refill(struct rail *rail);
 int descriptors_reserve(int count, struct error *error);
 void limits_explain(int cause, struct error *error);
+/* Words errno, and gives -1. */
+int registration_fail(struct error *error);
+
+/* fabric_buffers.c. A pool has `extra_bytes` more at the end of its memory; NULL with errno. */
+struct receive_pool *receive_pool_create(struct rail *rail, struct connection *connection,
+                                         size_t extra_bytes);
+void receive_pool_destroy(struct receive_pool *pool);
+void rail_refill(struct rail *rail);
 
 /* fabric_notes.c */
 void note_send(struct fabric_endpoint *endpoint, enum relay_kind kind, const struct lane *lane,
                const void *more, size_t more_bytes);
 void fabric_relayed(struct transport *transport, const struct message *message);
-/* The rails on which the step knows a port of the pair to be down. */
+/* The lanes of which the step knows a port to be down, as the set of their rails at this end. */
 uint64_t endpoint_down_rails(const struct fabric_endpoint *endpoint);
 
 /* fabric_endpoint.c */

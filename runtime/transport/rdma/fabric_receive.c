@@ -144,7 +144,7 @@ static void lane_hear(struct lane *lane, const struct packet_header *header, siz
     if (header->kind == PACKET_PONG)
         lane->pinged = false;
     if (header->kind == PACKET_FRAGMENT && size > PACKET_OVERHEAD_BYTES + SHORT_PAYLOAD_BYTES &&
-        rail->nic->acknowledges)
+        rail->nic->acknowledges && !rail->nic->connection_receive_count)
         share_count(rail, lane);
     if (header->kind == PACKET_PROBE)
         lane_owe(lane, PACKET_PONG);

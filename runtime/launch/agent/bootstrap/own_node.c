@@ -1,12 +1,14 @@
 /* Discovers this node's hardware, places its tasks, and builds its node info. */
 #include "launch/agent/bootstrap/own_node.h"
 
+#include <limits.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "config/tuning_file.h"
+#include "launch/agent/bootstrap/subnet_checks.h"
 #include "plan/nodeinfo_build.h"
 #include "proto/forwarded.h"
 #include "topo/step_cpus.h"
@@ -170,12 +172,35 @@ static void master_check(struct own_node *own)
                      address);
 }
 
+/* The variable may be a list, whose first number is for the outermost level. */
+static void threads_check(struct own_node *own)
+{
+    for (int i = 0; i < own->tasks->rank_count; i++) {
+        const struct rank *rank = own->tasks->ranks[i];
+        const char *text = task_variable(rank->task, "OMP_NUM_THREADS");
+        int cpus = hwloc_bitmap_weight(own->placement.tasks[i].cpus);
+        struct word rest = word_of(text ? text : ""), first;
+        long threads;
+
+        if (word_split(&rest, ',', &first) && word_to_number(first, INT_MAX, &threads) &&
+            cpus > 0 && threads > cpus) {
+            error_append(&own->warnings,
+                         "OMP_NUM_THREADS=%ld is kept, but rank %u has only %d CPU%s, for which "
+                         "its threads will compete; raise --cpus-per-task, or unset it and set "
+                         "GCOLL_EXPORT=OMP_NUM_THREADS\n",
+                         threads, rank->number, cpus, cpus > 1 ? "s" : "");
+            return;
+        }
+    }
+}
+
 /* Warns if an inherited variable that gcoll keeps contradicts the step. Needs the placement. */
 static void variables_check(struct own_node *own)
 {
     if (!own->step->args.settings.exports)
         return;
     master_check(own);
+    threads_check(own);
     /* Launchers replace these in their workers. */
     for (int i = 0; i < own->tasks->count && !own->step->args.settings.workers; i++) {
         const struct task *task = own->tasks->sorted[i];
@@ -305,6 +330,8 @@ struct nodeinfo *own_nodeinfo_build(struct own_node *own, const uint8_t *public_
                      cause_text(own->step, errno));
     if (!own->problem.text[0]) {
         variables_check(own);
+        if (!step_is_of_one_node(&own->step->args.task))
+            subnets_check(own->ports, own->step->args.task.node, &own->warnings);
         facts.machine = &own->machine;
         facts.placement = &own->placement;
         facts.ports = own->ports;

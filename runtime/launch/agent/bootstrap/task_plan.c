@@ -12,14 +12,20 @@
 #include <unistd.h>
 
 #include "config/foreign_setting.h"
+#include "launch/agent/bootstrap/interface_lists.h"
 #include "launch/agent/client.h"
 #include "launch/agent/overlay/route.h"
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "proto/nccl_net_env.h"
 #include "proto/profile.h"
+#include "proto/provider.h"
 #include "proto/worker.h"
 #include "util/bits.h"
+
+enum {
+    MAX_SERVICE_LEVEL = 15
+};
 
 struct list {
     char text[MAX_RAILS * 96]; /* items, with commas between */
@@ -32,6 +38,7 @@ struct exports {
     char master[NODE_NAME_BYTES];           /* rank 0's node */
     uint64_t fabric_rails[MAX_LOCAL_TASKS]; /* by local rank */
     struct list gloo, nccl; /* interfaces; an empty list leaves the choice to the library */
+    struct error warnings;  /* about the variables of the task that was planned last */
 
     /* While one task's variables are written. */
     const struct task *task;
@@ -282,6 +289,35 @@ static void world_export(struct exports *exports)
         export(exports, "JAX_LOCAL_DEVICE_IDS", "%s", ordinals.text);
 }
 
+/* A list that names nothing on any node, as in a script from another site, could only make its
+ * library fail. So that one value of the user's is not kept. */
+static void interfaces_export(struct exports *exports, enum interface_reader reader,
+                              const char *name, const char *interfaces)
+{
+    const struct step *step = exports->step;
+    const char *given = task_variable(exports->task, name);
+    struct interface_verdict verdict =
+        interface_list_judge(reader, given ? given : "", &step->plan.node_map);
+    char value[sizeof(struct list) + 1];
+
+    snprintf(value, sizeof(value), "%s%s", reader == READER_NCCL ? "=" : "", interfaces);
+    if (verdict.is_unknown)
+        fprintf(exports->plan, "%s%c", name, '\0');
+    if ((!given || verdict.is_unknown) && *interfaces &&
+        !(reader == READER_NCCL && nccl_files_set(exports, name)))
+        export_always(exports, name, value);
+    if (verdict.is_unknown)
+        error_append(&exports->warnings,
+                     "%s=%.100s names no interface of any node, so gcoll does not keep it; remove "
+                     "`export %s` from the script\n",
+                     name, given, name);
+    else if (verdict.failing_node >= 0)
+        error_append(&exports->warnings,
+                     "%s=%.100s was set before the step began and is kept, but %s lacks such an "
+                     "interface; remove `export %s` from the script, and gcoll sets it\n",
+                     name, given, step_nodeinfo(step, verdict.failing_node)->name, name);
+}
+
 static void standard_export(struct exports *exports)
 {
     const struct task *task = exports->task;
@@ -290,10 +326,20 @@ static void standard_export(struct exports *exports)
         world_export(exports);
     if (torchrun_spans_step(exports))
         torchrun_export(exports);
-    if (exports->gloo.text[0])
-        export(exports, "GLOO_SOCKET_IFNAME", "%s", exports->gloo.text);
-    if (exports->nccl.text[0] && !nccl_files_set(exports, "NCCL_SOCKET_IFNAME"))
-        export(exports, "NCCL_SOCKET_IFNAME", "=%s", exports->nccl.text);
+    exports->warnings = (struct error){ "" };
+    interfaces_export(exports, READER_GLOO, "GLOO_SOCKET_IFNAME", exports->gloo.text);
+    interfaces_export(exports, READER_NCCL, "NCCL_SOCKET_IFNAME", exports->nccl.text);
+}
+
+static void provider_export(struct exports *exports)
+{
+    struct provider provider = provider_find(exports->step->plan.transport.provider);
+
+    for (int i = 0; i < PROVIDER_CONFLICTS; i++)
+        if (provider.conflicts[i] && task_variable(exports->task, provider.conflicts[i]))
+            return;
+    if (provider.variable)
+        export(exports, provider.variable, "%s", provider.value);
 }
 
 static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
@@ -432,12 +478,25 @@ static void variables_write(struct exports *exports)
     /* A second client of a rank cannot use PMIx's shared-memory store. */
     if (args->exchange == EXCHANGE_PMIX)
         export(exports, "PMIX_MCA_gds", "hash");
+    if (!args->task.unasked)
+        provider_export(exports);
     if (args->settings.exports)
         standard_export(exports);
     if (args->settings.nccl_net)
         net_plugin_export(exports);
     if (args->settings.mpi)
         mpi_export(exports);
+}
+
+static bool node_has_rdma(const struct step *step)
+{
+    const struct nodeinfo *nodeinfo = step_nodeinfo(step, step->node);
+
+    for (int i = 0; i < nodeinfo->port_count; i++)
+        if (*nodeinfo_string(nodeinfo, nodeinfo_ports(nodeinfo)[i].rdma) ||
+            nodeinfo_ports(nodeinfo)[i].kind == PORT_SLINGSHOT)
+            return true;
+    return false;
 }
 
 /* A task has what all its ranks have. */
@@ -453,6 +512,7 @@ static void binding_write(const struct exports *exports)
     }
     plan.bind_cpus = exports->own->binds && !hwloc_bitmap_iszero(cpus);
     plan.prefer_memory = memory_is_preferred(exports, numa);
+    plan.locks_memory = !exports->step->args.task.unasked && node_has_rdma(exports->step);
     hwloc_bitmap_to_ulongs(cpus, sizeof(binding->cpus) / sizeof(long), binding->cpus);
     hwloc_bitmap_to_ulongs(numa, sizeof(binding->numa) / sizeof(long), binding->numa);
     fwrite(&plan, sizeof(plan), 1, exports->plan);
@@ -476,8 +536,9 @@ static int plan_seal(struct exports *exports)
 }
 
 /* What rank 0 prints on standard error: the report, or else the warnings. */
-static int output_seal(const struct step *step, const struct phase_time *phases, int phase_count)
+static int output_seal(const struct exports *exports, const struct phase_time *phases, int phase_count)
 {
+    const struct step *step = exports->step;
     const struct settings *settings = &step->args.settings;
     json_t *report =
         settings->report ? report_build(&step->plan, settings, phases, phase_count) : NULL;
@@ -485,6 +546,10 @@ static int output_seal(const struct step *step, const struct phase_time *phases,
     struct bytes output;
     FILE *stream = allocated(bytes_open(&output));
 
+    struct word more = word_of(exports->warnings.text), each;
+
+    while (report && word_split(&more, '\n', &each) && each.length > 0)
+        json_array_append_new(json_object_get(report, "warnings"), json_stringn(each.start, each.length));
     if (settings->report == REPORT_JSON) {
         json_dumpf(report, stream, JSON_REAL_PRECISION(6));
         fputc('\n', stream);
@@ -492,6 +557,7 @@ static int output_seal(const struct step *step, const struct phase_time *phases,
         report_print_table(report, stream);
     } else {
         step_plan_warnings(&step->plan, settings, &warnings);
+        error_append(&warnings, "%s", exports->warnings.text);
         if (settings->profile[0] && !settings->mpi)
             error_append(&warnings, "\n--gcoll-profile counts only MPI's calls; add --gcoll-mpi");
         for (char *rest = warnings.text, *line; (line = strsep(&rest, "\n"));)
@@ -520,6 +586,28 @@ static int plan_send(struct task *task, int plan_fd, int output_fd)
     return result;
 }
 
+/* A site that has a lossless class has told NCCL of it. */
+static int fabric_number(const struct task *task, int value, const char *nccl_name, long greatest)
+{
+    const char *variable = task_variable(task, nccl_name);
+    struct word text = variable ? word_of(variable) : foreign_setting("/etc", "/nccl.conf", nccl_name);
+    char *end;
+
+    if (value != SETTING_AUTO || !text.start)
+        return value == SETTING_AUTO ? 0 : value;
+    long number = strtol(text.start, &end, 0); /* as NCCL reads it */
+
+    return end == text.start + text.length && number >= 0 && number <= greatest ? (int)number : 0;
+}
+
+static void verbs_settings_fill(struct table_fabric *fabric, const struct settings *settings,
+                                const struct task *task)
+{
+    fabric->traffic_class = fabric_number(task, settings->traffic_class, "NCCL_IB_TC", UINT8_MAX);
+    fabric->service_level = fabric_number(task, settings->service_level, "NCCL_IB_SL", MAX_SERVICE_LEVEL);
+    fabric->partition_key = settings->partition_key == SETTING_AUTO ? 0 : settings->partition_key;
+}
+
 int tasks_start(struct step *step, struct own_node *own, const struct phase_time *phases,
                 int phase_count, struct error *error)
 {
@@ -527,6 +615,8 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
     struct exports exports;
 
     transport_plan_ports(&step->plan.transport, step->node, step->plan.table);
+    if (table_fabric(table))
+        verbs_settings_fill(table_fabric(table), &step->args.settings, own->tasks->sorted[0]);
     for (int i = 0; i < own->tasks->rank_count; i++) {
         const struct rank *rank = own->tasks->ranks[i];
 
@@ -541,8 +631,9 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
 
         exports.task = task;
         exports.rank = rank_find(own->tasks, task->first_rank);
-        if (plan_send(task, plan_seal(&exports),
-                      task->first_rank == 0 ? output_seal(step, phases, phase_count) : -1) < 0)
+        int plan_fd = plan_seal(&exports);
+
+        if (plan_send(task, plan_fd, task->first_rank == 0 ? output_seal(&exports, phases, phase_count) : -1) < 0)
             return error_set(error, "a task's plan cannot be sent: %s", cause_text(step, errno));
     }
     user_files_forget(&own->files);

@@ -26,9 +26,14 @@ static int rail_of(const struct fabric_port *port)
     return (int)(port - port->ports->by_rail);
 }
 
+static bool rail_is_down(const struct fabric_ports *ports, int node, int rail)
+{
+    return bits_have(ports_down(ports->states, node, RAILS_FABRIC), rail);
+}
+
 static bool is_published_down(const struct fabric_port *port, int node)
 {
-    return bits_have(ports_down(port->ports->states, node, RAILS_FABRIC), rail_of(port));
+    return rail_is_down(port->ports, node, rail_of(port));
 }
 
 static int others_down(const struct fabric_port *port)
@@ -60,12 +65,12 @@ static bool kernel_says_down(const struct table_port *port)
     return known && (port->device[0] ? !strstr(state, "ACTIVE") : strstr(state, "down") != NULL);
 }
 
-static const char *port_name(const struct fabric_port *port, int node)
+static const char *port_name(const struct fabric_port *port, int node, int rail)
 {
     const struct step *step = step_of(port->ports);
 
     return nodeinfo_string(step_nodeinfo(step, node),
-                           rail_port(step->plan.transport.rails, node, rail_of(port))->name);
+                           rail_port(step->plan.transport.rails, node, rail)->name);
 }
 
 static void port_tell(const struct fabric_port *port, bool works)
@@ -80,9 +85,9 @@ static void port_tell(const struct fabric_port *port, bool works)
     struct error line;
 
     error_format(&line, "%sport %s on %s", port->line == PORT_PATH_NAMED ? "the path from " : "",
-                 port_name(port, step->node), step->args.task.node);
+                 port_name(port, step->node, rail_of(port)), step->args.task.node);
     if (port->line == PORT_PATH_NAMED)
-        error_append(&line, " to port %s on %s", port_name(port, port->unreached),
+        error_append(&line, " to port %s on %s", port_name(port, port->unreached, port->unreached_rail),
                      step_nodeinfo(step, port->unreached)->name);
     error_append(&line, works ? " works again" : " is down");
     if (others > 0 && port->line == PORT_NAMED)
@@ -107,7 +112,8 @@ static void verdict_due(struct timer *timer)
 
     if (port->line != PORT_UNNAMED ||
         (is_down ? step->loop->clock() - port->lower_down_ms < VERDICT_MS + LINE_MS
-                 : others_down(port) > 0 || step->node > port->unreached))
+                 : others_down(port) > 0 || step->node > port->unreached ||
+ rail_is_down(port->ports, port->unreached, port->unreached_rail)))
         return;
     port->line = is_down ? PORT_NAMED : PORT_PATH_NAMED;
     port_tell(port, false);
@@ -115,20 +121,21 @@ static void verdict_due(struct timer *timer)
         port_state_set(port->ports->states, RAILS_FABRIC, rail_of(port), false);
 }
 
-static void failure_take(struct fabric_port *port, int node, uint32_t failures)
+static void failure_take(struct fabric_port *port, int node, int rail, uint32_t failures)
 {
     const struct step *step = step_of(port->ports);
-    bool telling = failures >= TELLING_FAILURES && !is_published_down(port, node);
+    bool telling = failures >= TELLING_FAILURES && !rail_is_down(port->ports, node, rail);
 
     if (is_published_down(port, step->node))
         return;
     if (kernel_says_down(&table_fabric(step->plan.table)->ports[rail_of(port)]) ||
         (telling && port->unreached >= 0 && port->unreached != node &&
-         !is_published_down(port, port->unreached))) {
+         !rail_is_down(port->ports, port->unreached, port->unreached_rail))) {
         timer_set(&port->verdict, LINE_MS);
         port_state_set(port->ports->states, RAILS_FABRIC, rail_of(port), false);
     } else if (telling && port->unreached != node) {
         port->unreached = node;
+        port->unreached_rail = rail;
         timer_set(&port->verdict, VERDICT_MS);
     }
 }
@@ -138,13 +145,14 @@ void fabric_ports_take_note(struct fabric_ports *ports, int node, enum relay_kin
 {
     const struct step *step = step_of(ports);
     struct fabric_port *port = &ports->by_rail[note->rail % MAX_RAILS];
+    int peer_rail = note->peer_rail % MAX_RAILS;
 
     if (!table_fabric(step->plan.table) ||
-        !bits_have(step->plan.transport.usable[step->node] & step->plan.transport.usable[node],
-                   rail_of(port)))
+        !bits_have(step->plan.transport.usable[step->node], rail_of(port)) ||
+        !bits_have(step->plan.transport.usable[node], peer_rail))
         return;
     if (kind == RELAY_CLOSE && note->failures > 0) {
-        failure_take(port, node, note->failures);
+        failure_take(port, node, peer_rail, note->failures);
     } else if (kind == RELAY_LANE_WORKS &&
                (port->unreached == node || is_published_down(port, step->node))) {
         timer_clear(&port->verdict);
@@ -172,6 +180,6 @@ void fabric_ports_init(struct fabric_ports *ports, struct port_states *states,
     ports->tasks = tasks;
     for (int rail = 0; rail < MAX_RAILS; rail++)
         ports->by_rail[rail] =
-            (struct fabric_port){ ports, -1,
+            (struct fabric_port){ ports, -1, 0,
                                   .verdict = { step_of(ports)->loop, .due = verdict_due } };
 }

@@ -6,11 +6,14 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "proto/provider.h"
 #include "transport/rdma/fabric_driver.h"
 
 enum {
@@ -22,10 +25,13 @@ enum {
     /* Beyond a packet of 16 KiB, ofi_rxm does not survive the end of a connection: it may crash in
      * a rendezvous, and it never ends some sends and receives. */
     RXM_FRAGMENT_BYTES = (16 << 10) - 128,
+    /* EFA's provider locks a packet of 9 KiB for each entry of its two queues. */
+    EFA_QUEUE_ENTRIES = 1024,
     RECEIVE_BYTES = 2 << 20,
     /* Below every provider's threshold for a rendezvous of its own. */
     INJECT_BYTES = 2048,
     POLL_BATCH = 16,
+    POLLS_PER_EVENT_POLL = 64,
 };
 
 struct ofi_nic {
@@ -35,8 +41,10 @@ struct ofi_nic {
     struct fid_domain *domain;
     struct fid_av *addresses;
     struct fid_cq *completions;
+    struct fid_eq *events; /* or NULL */
     struct fid_ep *endpoint;
     uint64_t last_key;
+    unsigned polls;
 };
 
 struct ofi_connection {
@@ -108,11 +116,41 @@ static bool info_is_for(const struct fi_info *info, const struct table_port *por
     return bus_address_is(info->nic, port->pci);
 }
 
+/* The launch has set the provider's variable, except in a step that has gcoll by the site's default,
+ * or in a container that was given few variables. */
+static int environment_prepare(const char *name, struct error *error)
+{
+    static const char *const retired[] = { "FI_EFA_MTU_SIZE", "FI_EFA_TX_IOV_LIMIT",
+                                           "FI_EFA_RX_IOV_LIMIT" };
+    struct provider provider = provider_find(name);
+
+    errno = EINVAL;
+    for (size_t i = 0; !strcmp(name, "efa") && i < sizeof(retired) / sizeof(retired[0]); i++)
+        if (getenv(retired[i]))
+            return error_set(error, "libfabric would abort, because %s is set; unset it", retired[i]);
+    for (int i = 0; i < PROVIDER_CONFLICTS; i++)
+        if (provider.conflicts[i] && getenv(provider.conflicts[i]))
+            return 0;
+    if (provider.variable)
+        setenv(provider.variable, provider.value, 0);
+    return 0;
+}
+
+/* Without an IP address, libfabric offers verbs only under ofi_rxd, which it calls unfinished. */
+static bool info_is_makeshift(const struct fi_info *info, const char *wanted)
+{
+    return !strcasecmp(info->fabric_attr->prov_name, "verbs;ofi_rxd") && !strstr(wanted, "rxd");
+}
+
 static int info_find(struct ofi_nic *nic, const struct table_port *port, const char *provider,
                      struct error *error)
 {
-    uint32_t built = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), running = fi_version();
+    /* Asked for an interface before 1.18, EFA's provider aborts on a device that has no RDMA. The
+     * structures that this file uses are the same up to there. */
+    uint32_t known = MAX(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), FI_VERSION(1, 18));
+    uint32_t running = fi_version();
     struct fi_info *hints = fi_allocinfo(), *all = NULL;
+    bool has_makeshift = false;
 
     if (!hints || !(hints->fabric_attr->prov_name = strdup(provider))) {
         fi_freeinfo(hints);
@@ -126,24 +164,71 @@ static int info_find(struct ofi_nic *nic, const struct table_port *port, const c
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-    fi_getinfo(running < built ? running : built, NULL, NULL, 0, hints, &all);
-    for (const struct fi_info *each = all; each && !nic->info; each = each->next)
-        nic->info = info_is_for(each, port) ? fi_dupinfo(each) : NULL;
-    if (!nic->info)
+    fi_getinfo(MIN(running, known), NULL, NULL, 0, hints, &all);
+    for (const struct fi_info *each = all; each && !nic->info; each = each->next) {
+        if (info_is_for(each, port) && info_is_makeshift(each, provider))
+            has_makeshift = true;
+        else if (info_is_for(each, port))
+            nic->info = fi_dupinfo(each);
+    }
+    if (!nic->info && has_makeshift)
+        error_format(error, "libfabric's verbs needs an IP address on it; set up IPoIB, or use "
+                            "--gcoll-transport=verbs");
+    else if (!nic->info)
         error_format(error, "libfabric %u.%u has no provider '%s' for it; see `fi_info -p %s`",
                      FI_MAJOR(running), FI_MINOR(running), provider, provider);
     fi_freeinfo(hints);
     fi_freeinfo(all);
     /* A provider that cannot lock memory for its trial of a device leaves the device out. */
-    errno = port->device[0] ? ENOMEM : ENODEV;
+    errno = port->device[0] && !has_makeshift ? ENOMEM : ENODEV;
     return nic->info ? 0 : -1;
+}
+
+/* The errno of the last event that has come, or 0. */
+static int events_take(struct ofi_nic *nic)
+{
+    int cause = 0;
+
+    for (struct fi_eq_err_entry entry = { 0 }; nic->events && fi_eq_readerr(nic->events, &entry, 0) > 0;
+         entry = (struct fi_eq_err_entry){ 0 })
+        cause = entry.err ? abs(entry.err) : FI_EOTHER;
+    return cause;
+}
+
+/* EFA's provider aborts at an error that belongs to no operation, unless it has an event queue. */
+static int events_bind(struct ofi_nic *nic, struct error *error)
+{
+    struct fi_eq_attr attributes = { .wait_obj = FI_WAIT_NONE };
+
+    return CHECKED(fi_eq_open, nic->fabric, &attributes, &nic->events, NULL) ||
+           CHECKED(fi_ep_bind, nic->endpoint, &nic->events->fid, 0);
+}
+
+/* That provider registers its receive buffers only at the first poll. */
+static int first_poll_check(struct ofi_nic *nic, struct error *error)
+{
+    struct fi_cq_msg_entry none;
+
+    fi_cq_read(nic->completions, &none, 1);
+    return call_check(-events_take(nic), "its first poll", error);
+}
+
+static void queue_shorten(size_t *entries, const char *variable)
+{
+    if (!getenv(variable))
+        *entries = MIN(*entries, EFA_QUEUE_ENTRIES);
 }
 
 static int endpoint_open(struct ofi_nic *nic, struct error *error)
 {
     const char *provider = nic->info->fabric_attr->prov_name;
+    bool is_efa = strcasecmp(provider, "efa") == 0;
 
-    nic->nic.fragment_bytes = strcasecmp(provider, "efa") == 0  ? EFA_FRAGMENT_BYTES
+    if (is_efa) {
+        queue_shorten(&nic->info->tx_attr->size, "FI_EFA_TX_SIZE");
+        queue_shorten(&nic->info->rx_attr->size, "FI_EFA_RX_SIZE");
+    }
+    nic->nic.fragment_bytes = is_efa ? EFA_FRAGMENT_BYTES
                               : strcasestr(provider, "ofi_rxm") ? RXM_FRAGMENT_BYTES
                                                                 : FRAGMENT_BYTES;
     nic->nic.receive_count = (int)(RECEIVE_BYTES / nic->nic.fragment_bytes);
@@ -161,14 +246,14 @@ static int endpoint_open(struct ofi_nic *nic, struct error *error)
                    CHECKED(fi_ep_bind, nic->endpoint, &nic->addresses->fid, 0) ||
                    CHECKED(fi_ep_bind, nic->endpoint, &nic->completions->fid,
                            FI_TRANSMIT | FI_RECV) ||
-                   CHECKED(fi_enable, nic->endpoint)
+                   (is_efa && events_bind(nic, error)) || CHECKED(fi_enable, nic->endpoint) || (is_efa && first_poll_check(nic, error))
                ? -1
                : 0;
 }
 
 static void nic_destroy(struct ofi_nic *nic)
 {
-    void *parts[] = { nic->endpoint, nic->completions, nic->addresses, nic->domain, nic->fabric };
+    void *parts[] = { nic->endpoint, nic->events, nic->completions, nic->addresses, nic->domain, nic->fabric };
     int cause = errno;
 
     for (size_t i = 0; i < sizeof(parts) / sizeof(parts[0]); i++)
@@ -179,7 +264,7 @@ static void nic_destroy(struct ofi_nic *nic)
     errno = cause;
 }
 
-static struct nic *ofi_open(const struct table_port *port, const char *provider,
+static struct nic *ofi_open(const struct table_port *port, const struct table_fabric *plan,
                             struct error *error)
 {
     struct ofi_nic *nic = calloc(1, sizeof(*nic));
@@ -188,7 +273,7 @@ static struct nic *ofi_open(const struct table_port *port, const char *provider,
         call_check(-FI_ENOMEM, "calloc", error);
         return NULL;
     }
-    if (info_find(nic, port, provider, error) < 0 || endpoint_open(nic, error) < 0) {
+    if (environment_prepare(plan->provider, error) < 0 || info_find(nic, port, plan->provider, error) < 0 || endpoint_open(nic, error) < 0) {
         nic_destroy(nic);
         return NULL;
     }
@@ -305,7 +390,11 @@ static int ofi_poll(struct nic *base, struct work **finished, int room)
     struct ofi_nic *nic = (struct ofi_nic *)base;
     struct fi_cq_msg_entry entries[POLL_BATCH];
     ssize_t count = fi_cq_read(nic->completions, entries, room < POLL_BATCH ? room : POLL_BATCH);
+    int cause = ++nic->polls % POLLS_PER_EVENT_POLL == 0 ? events_take(nic) : 0;
 
+    /* If a packet was lost by it, its lane stands still and is replaced. */
+    if (cause)
+        nic->nic.fault = fi_strerror(cause);
     for (ssize_t i = 0; i < count; i++) {
         finished[i] = entries[i].op_context;
         finished[i]->bytes = entries[i].len;

@@ -1,8 +1,10 @@
 /* The RDMA transport's module for libibverbs: a reliable connection for each peer, and on each NIC
- * one completion queue and one shared receive queue. NICs last as long as the process. */
+ * one completion queue and, if the device has such, one shared receive queue. NICs last as long as
+ * the process. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -13,7 +15,9 @@
 enum {
     FRAGMENT_BYTES = 16 << 10,
     RECEIVE_COUNT = 128,
-    INLINE_BYTES = 220,
+    /* Without a shared receive queue: for each connection, and the most connections. */
+    CONNECTION_RECEIVE_COUNT = 16,
+    MAX_RECEIVING_CONNECTIONS = 2048,
     POLL_BATCH = 16,
     MAX_READS = 16,
     MAX_GIDS = 256, /* an address handle has one byte for the index */
@@ -25,6 +29,9 @@ enum {
     RNR_DELAY_640_US = 12,
     RNR_FOR_EVER = 7,
 };
+
+/* No call tells how much a device sends inline. These are tried in turn. */
+static const uint32_t inline_sizes[] = { 220, 128, 96, 48, 0 };
 
 struct verbs_address {
     union ibv_gid gid;
@@ -39,11 +46,14 @@ struct verbs_nic {
     struct ibv_pd *domain;
     struct ibv_comp_channel *events;
     struct ibv_cq *completions;
-    struct ibv_srq *receives;
+    struct ibv_srq *receives; /* or NULL */
+    const struct table_fabric *plan;
     struct verbs_address address; /* without a connection's part */
     int port, gid_index, partition_index;
     bool global; /* packets need a global route header */
-    uint32_t inline_bytes;
+    const uint32_t *inline_size; /* the greatest that may still work */
+    int max_completions;
+    int connection_room; /* how many more the completion queue could serve */
 };
 
 struct verbs_connection {
@@ -105,6 +115,21 @@ static uint16_t partition_key_read(void *source, int index)
     return ibv_query_pkey(nic->context, nic->port, index, &key) == 0 ? be16toh(key) : 0;
 }
 
+static int partition_choose(struct verbs_nic *nic, int entry_count, struct error *error)
+{
+    uint16_t wanted = nic->plan->partition_key;
+
+    nic->partition_index = partition_find(wanted, entry_count, partition_key_read, nic);
+    if (nic->partition_index >= 0)
+        return 0;
+    error_format(error, "it is not in partition %#x; set partition-key to auto", wanted);
+    for (int index = 0; index < entry_count; index++)
+        if (partition_key_read(nic, index) & PARTITION_MASK)
+            error_append(error, " or %#x", partition_key_read(nic, index));
+    errno = EINVAL;
+    return -1;
+}
+
 static int port_describe(struct verbs_nic *nic, const struct table_port *port, struct error *error)
 {
     struct ibv_device_attr device;
@@ -121,11 +146,13 @@ static int port_describe(struct verbs_nic *nic, const struct table_port *port, s
     bool roce = state.link_layer == IBV_LINK_LAYER_ETHERNET;
 
     nic->global = roce || state.flags & IBV_QPF_GRH_REQUIRED;
+    nic->max_completions = device.max_cqe;
     nic->address.lid = state.lid;
     nic->address.mtu = state.active_mtu;
     nic->address.reads = least(MAX_READS, least(device.max_qp_rd_atom, device.max_qp_init_rd_atom));
     if (!roce) {
-        nic->partition_index = partition_find(state.pkey_tbl_len, partition_key_read, nic);
+        if (partition_choose(nic, state.pkey_tbl_len, error) < 0)
+            return -1;
         return ibv_query_gid(nic->context, port->number, 0, &nic->address.gid)
                    ? call_fail(error, "ibv_query_gid", errno)
                    : 0;
@@ -141,46 +168,64 @@ static int port_describe(struct verbs_nic *nic, const struct table_port *port, s
 static int queues_create(struct verbs_nic *nic, struct error *error)
 {
     struct ibv_srq_init_attr receives = { .attr = { .max_wr = RECEIVE_COUNT, .max_sge = 1 } };
+    int receive_count;
 
     if (!(nic->domain = ibv_alloc_pd(nic->context)))
         return call_fail(error, "ibv_alloc_pd", errno);
     if (!(nic->events = ibv_create_comp_channel(nic->context)) ||
         fcntl(nic->events->fd, F_SETFL, O_NONBLOCK) < 0)
         return call_fail(error, "ibv_create_comp_channel", errno);
+    if ((nic->receives = ibv_create_srq(nic->domain, &receives))) {
+        nic->nic.receive_count = receive_count = RECEIVE_COUNT;
+        nic->connection_room = INT_MAX;
+    } else {
+        nic->nic.connection_receive_count = CONNECTION_RECEIVE_COUNT;
+        nic->connection_room = least(MAX_RECEIVING_CONNECTIONS, (nic->max_completions - FABRIC_NIC_DEPTH) / CONNECTION_RECEIVE_COUNT);
+        receive_count = nic->connection_room * CONNECTION_RECEIVE_COUNT;
+    }
     nic->completions =
-        ibv_create_cq(nic->context, FABRIC_NIC_DEPTH + RECEIVE_COUNT, NULL, nic->events, 0);
+        ibv_create_cq(nic->context, FABRIC_NIC_DEPTH + receive_count, NULL, nic->events, 0);
     if (!nic->completions)
         return call_fail(error, "ibv_create_cq", errno);
-    if (!(nic->receives = ibv_create_srq(nic->domain, &receives)))
-        return call_fail(error, "ibv_create_srq", errno);
     return 0;
 }
 
-static struct nic *verbs_open(const struct table_port *port, const char *provider,
+/* For a NIC that has not opened, and so has no completion queue. */
+static void nic_destroy(struct verbs_nic *nic)
+{
+    int cause = errno;
+
+    if (nic->receives)
+        ibv_destroy_srq(nic->receives);
+    if (nic->events)
+        ibv_destroy_comp_channel(nic->events);
+    if (nic->domain)
+        ibv_dealloc_pd(nic->domain);
+    if (nic->context)
+        ibv_close_device(nic->context);
+    free(nic);
+    errno = cause;
+}
+
+static struct nic *verbs_open(const struct table_port *port, const struct table_fabric *plan,
                               struct error *error)
 {
     struct verbs_nic *nic = calloc(1, sizeof(*nic));
 
-    (void)provider;
     if (!nic) {
         call_fail(error, "calloc", ENOMEM);
         return NULL;
     }
+    nic->plan = plan;
     if (device_open(nic, port->device, error) < 0 || port_describe(nic, port, error) < 0 ||
         queues_create(nic, error) < 0) {
-        int cause = errno;
-
-        if (nic->context)
-            ibv_close_device(nic->context);
-        free(nic);
-        errno = cause;
+        nic_destroy(nic);
         return NULL;
     }
-    nic->inline_bytes = INLINE_BYTES;
+    nic->inline_size = inline_sizes;
     /* On an old kernel, a fork would take registered pages from under the NIC. */
     nic->nic.reads = nic->address.reads > 0 && ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
     nic->nic.fragment_bytes = FRAGMENT_BYTES;
-    nic->nic.receive_count = RECEIVE_COUNT;
     nic->nic.locks = nic->nic.acknowledges = true;
     nic->nic.wake_fd = nic->events->fd;
     return &nic->nic;
@@ -200,41 +245,78 @@ static struct ibv_qp *queue_pair_of(struct connection *connection)
     return ((struct verbs_connection *)connection)->queue_pair;
 }
 
-/* No call tells how much a device sends inline, so this asks for less until it succeeds. */
-static struct ibv_qp *queue_pair_create(struct verbs_nic *nic)
+/* Some devices refuse an inline size without setting errno, so any failure may mean that. */
+static struct ibv_qp *queue_pair_create(struct verbs_nic *nic, struct error *error)
 {
-    for (;; nic->inline_bytes /= 2) {
+    for (const uint32_t *size = nic->inline_size;; size++) {
         struct ibv_qp_init_attr wanted = {
             .send_cq = nic->completions,
             .recv_cq = nic->completions,
             .srq = nic->receives,
-            .cap = { FABRIC_CONNECTION_DEPTH, .max_send_sge = 1,
-                     .max_inline_data = nic->inline_bytes },
+            .cap = { FABRIC_CONNECTION_DEPTH, nic->nic.connection_receive_count, 1, !nic->receives,
+                     *size },
             .qp_type = IBV_QPT_RC,
             .sq_sig_all = 1,
         };
+
+        errno = 0;
         struct ibv_qp *queue_pair = ibv_create_qp(nic->domain, &wanted);
 
-        if (queue_pair || errno != EINVAL || nic->inline_bytes == 0)
+        if (queue_pair) {
+            nic->inline_size = size;
             return queue_pair;
+        }
+        if (*size == 0) {
+            call_fail(error, "ibv_create_qp", errno ? errno : EINVAL);
+            return NULL;
+        }
     }
+}
+
+/* From this state on, a queue pair takes receives. */
+static int queue_pair_init(const struct verbs_nic *nic, struct ibv_qp *queue_pair,
+                           struct error *error)
+{
+    struct ibv_qp_attr attributes = { .qp_state = IBV_QPS_INIT,
+                                      .port_num = nic->port,
+                                      .pkey_index = nic->partition_index,
+                                      .qp_access_flags = IBV_ACCESS_REMOTE_READ };
+    int cause = ibv_modify_qp(queue_pair, &attributes,
+                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+
+    if (cause == 0)
+        return 0;
+    ibv_destroy_qp(queue_pair);
+    return call_fail(error, "ibv_modify_qp", cause);
 }
 
 static struct connection *verbs_prepare(struct nic *base, struct fabric_address *own,
                                         struct error *error)
 {
     struct verbs_nic *nic = (struct verbs_nic *)base;
-    struct verbs_connection *connection = calloc(1, sizeof(*connection));
     struct verbs_address address = nic->address;
 
-    if (!connection || getrandom(&address.sequence, sizeof(address.sequence), 0) < 0 ||
-        !(connection->queue_pair = queue_pair_create(nic))) {
-        call_fail(error, "ibv_create_qp", errno);
+    /* Those that have been closed make room in a moment. */
+    if (nic->connection_room <= 0) {
+        error_format(error, "its completion queue has no room for another connection");
+        errno = ENETDOWN;
+        return NULL;
+    }
+    struct verbs_connection *connection = calloc(1, sizeof(*connection));
+
+    if (!connection || getrandom(&address.sequence, sizeof(address.sequence), 0) < 0) {
+        call_fail(error, connection ? "getrandom" : "calloc", errno);
         free(connection);
         return NULL;
     }
+    if (!(connection->queue_pair = queue_pair_create(nic, error)) ||
+        queue_pair_init(nic, connection->queue_pair, error) < 0) {
+        free(connection);
+        return NULL;
+    }
+    nic->connection_room--;
     connection->nic = nic;
-    connection->inline_bytes = nic->inline_bytes;
+    connection->inline_bytes = *nic->inline_size;
     connection->sequence = address.sequence &= SEQUENCE_MASK;
     address.queue_pair = connection->queue_pair->qp_num;
     own->length = sizeof(address);
@@ -249,7 +331,6 @@ static int verbs_connect(struct connection *base, const struct fabric_address *t
         enum ibv_qp_state state;
         int mask;
     } steps[] = {
-        { IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS },
         { IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
         { IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
@@ -261,9 +342,6 @@ static int verbs_connect(struct connection *base, const struct fabric_address *t
 
     memcpy(&peer, theirs->bytes, sizeof(peer));
     struct ibv_qp_attr attributes = {
-        .port_num = nic->port,
-        .pkey_index = nic->partition_index,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ,
         .path_mtu = least(nic->address.mtu, peer.mtu),
         .dest_qp_num = peer.queue_pair,
         .rq_psn = peer.sequence,
@@ -274,7 +352,8 @@ static int verbs_connect(struct connection *base, const struct fabric_address *t
         .rnr_retry = RNR_FOR_EVER,
         .timeout = ACK_TIMEOUT_268_MS,
         .retry_cnt = RETRIES,
-        .ah_attr = { .grh = { peer.gid, .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX },
+        .ah_attr = { .grh = { peer.gid, .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX, .traffic_class = nic->plan->traffic_class },
+ .sl = nic->plan->service_level,
                      .dlid = peer.lid,
                      .is_global = nic->global,
                      .port_num = nic->port },
@@ -304,10 +383,13 @@ static void verbs_disconnect(struct connection *connection)
 
 static void verbs_release(struct connection *connection)
 {
+    ((struct verbs_connection *)connection)->nic->connection_room++;
     ibv_destroy_qp(queue_pair_of(connection));
     free(connection);
 }
 
+/* Nothing is used before its completion, so the NIC may store in any order. libibverbs drops that
+ * flag where the kernel does not know it. */
 static struct region *verbs_pin(struct nic *base, void *start, size_t bytes, enum region_use use)
 {
     static const unsigned access[] = {
@@ -318,7 +400,7 @@ static struct region *verbs_pin(struct nic *base, void *start, size_t bytes, enu
     struct verbs_region *region = malloc(sizeof(*region));
 
     if (!region || !(region->memory = ibv_reg_mr(((struct verbs_nic *)base)->domain, start, bytes,
-                                                 access[use]))) {
+                                                 access[use] | IBV_ACCESS_RELAXED_ORDERING))) {
         free(region);
         return NULL;
     }
@@ -350,6 +432,14 @@ static int verbs_receive(struct nic *base, struct work *work, struct sge to)
     struct ibv_recv_wr request = { (uintptr_t)work, .sg_list = &element, .num_sge = 1 }, *refused;
 
     return result_of(ibv_post_srq_recv(((struct verbs_nic *)base)->receives, &request, &refused));
+}
+
+static int verbs_receive_on(struct connection *connection, struct work *work, struct sge to)
+{
+    struct ibv_sge element = element_of(to);
+    struct ibv_recv_wr request = { (uintptr_t)work, .sg_list = &element, .num_sge = 1 }, *refused;
+
+    return result_of(ibv_post_recv(queue_pair_of(connection), &request, &refused));
 }
 
 static int verbs_send(struct connection *base, struct work *work, struct sge from)
@@ -424,6 +514,7 @@ const struct fabric_driver gcoll_fabric_driver = {
     .pin = verbs_pin,
     .unpin = verbs_unpin,
     .receive = verbs_receive,
+    .receive_on = verbs_receive_on,
     .send = verbs_send,
     .read = verbs_read,
     .poll = verbs_poll,

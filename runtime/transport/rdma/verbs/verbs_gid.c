@@ -4,10 +4,6 @@
 #include <string.h>
 #include <sys/socket.h>
 
-enum {
-    FULL_MEMBER = 0x8000 /* in a partition key */
-};
-
 int gid_find(const struct table_port *port, int entry_count, gid_reader *read, void *source,
              union ibv_gid *gid)
 {
@@ -27,10 +23,19 @@ int gid_find(const struct table_port *port, int entry_count, gid_reader *read, v
 
 /* Limited members cannot talk to each other, and a partitioned fabric makes nodes such members of
  * the default partition. */
-int partition_find(int entry_count, uint16_t (*read)(void *source, int index), void *source)
+int partition_find(uint16_t wanted, int entry_count, uint16_t (*read)(void *source, int index),
+                   void *source)
 {
-    for (int index = 0; index < entry_count; index++)
-        if (read(source, index) > FULL_MEMBER)
+    int limited = wanted ? -1 : 0;
+
+    for (int index = 0; index < entry_count; index++) {
+        uint16_t key = read(source, index);
+
+        if (!(key & PARTITION_MASK) || (wanted && (key ^ wanted) & PARTITION_MASK))
+            continue;
+        if (key > PARTITION_MASK)
             return index;
-    return 0;
+        limited = wanted ? index : 0;
+    }
+    return limited;
 }
