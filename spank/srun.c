@@ -291,16 +291,17 @@ static void default_apply(const char *partition)
 }
 
 /* The pipe's other end stays open for as long as srun lives. */
-static int meet_start(int listener, char ticket[TICKET_LETTERS + 1])
+static int meet_start(int listener, char secrets[2][TICKET_LETTERS + 1])
 {
     char *const no_variables[] = { NULL };
-    uint64_t random[2];
+    uint64_t random[2][2];
     int ends[2];
 
     if (getrandom(random, sizeof(random), 0) != sizeof(random) || pipe2(ends, O_CLOEXEC) < 0)
         return -1;
-    snprintf(ticket, TICKET_LETTERS + 1, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
-    if (write(ends[1], ticket, TICKET_LETTERS) != TICKET_LETTERS ||
+    for (int i = 0; i < 2; i++)
+        snprintf(secrets[i], TICKET_LETTERS + 1, "%016" PRIx64 "%016" PRIx64, random[i][0], random[i][1]);
+    if (dprintf(ends[1], "%s%s", secrets[0], secrets[1]) != 2 * TICKET_LETTERS ||
         spawn(MEET_PROGRAM, no_variables, (int[]){ listener, ends[0] }, 2, SPAWN_DETACHED) < 0) {
         close_failing(ends[1]);
         return close_failing(ends[0]);
@@ -313,7 +314,7 @@ static int meet_start(int listener, char ticket[TICKET_LETTERS + 1])
  * nodes are told why, and may do without it. */
 static void meeting_open_once(void)
 {
-    char ticket[TICKET_LETTERS + 1];
+    char secrets[2][TICKET_LETTERS + 1] = { "" }; /* the ticket, and that of a withdrawal */
     struct error text;
     uint16_t port;
 
@@ -326,12 +327,13 @@ static void meeting_open_once(void)
     if (listener < 0)
         error_format(&text, "srun cannot listen for the nodes (%s)%s", strerror(errno),
                      errno == EADDRINUSE ? "; ask the site to widen ports= in plugstack.conf" : "");
-    else if (meet_start(listener, ticket) < 0)
+    else if (meet_start(listener, secrets) < 0)
         error_format(&text, "srun cannot run " MEET_PROGRAM " (%s); install gcoll where srun runs",
                      strerror(errno));
     else
-        error_format(&text, "%u:%s", port, ticket);
+        error_format(&text, "%u:%s", port, secrets[0]);
     setenv(FORWARDED_TICKET, text.text, 1);
+    setenv(FORWARDED_WITHDRAWAL, secrets[1], 1);
     if (listener >= 0)
         close(listener);
 }

@@ -69,6 +69,7 @@ struct settings {
     int traffic_class, service_level, partition_key; /* or SETTING_AUTO */
     char nccl_prebuild[SETTING_TEXT_BYTES];
     char rails[SETTING_TEXT_BYTES];
+    bool rails_are_the_sites; /* from gcoll.conf or plugstack.conf */
     char algorithm[SETTING_TEXT_BYTES];
     char tuning[SETTING_TEXT_BYTES];
     char profile[SETTING_TEXT_BYTES]; /* a file, PROFILE_TO_STDERR, or empty */

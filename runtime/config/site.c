@@ -245,6 +245,7 @@ int site_settings_check(const struct settings *settings, struct error *error)
 int site_settings_load(struct settings *settings, const char *arguments, struct error *error)
 {
     struct word rest = word_of(arguments), argument;
+    char sites_rails[sizeof(settings->rails)];
 
     settings_init(settings);
     if (site_file_load(settings, error) < 0)
@@ -252,8 +253,10 @@ int site_settings_load(struct settings *settings, const char *arguments, struct 
     while (word_split(&rest, '\n', &argument) && argument.length > 0)
         if (site_argument_apply(settings, argument, error) < 0)
             return -1;
+    memcpy(sites_rails, settings->rails, sizeof(sites_rails));
     if (settings_read_environment(settings, "GCOLL_", error) < 0 ||
         settings_read_environment(settings, FORWARDED_PREFIX, error) < 0)
         return -1;
+    settings->rails_are_the_sites = !strcmp(settings->rails, sites_rails) && strcmp(sites_rails, "auto") != 0;
     return site_settings_check(settings, error);
 }

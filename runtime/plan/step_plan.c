@@ -23,8 +23,8 @@ static bool term_is_unmatched(const struct node_map *node_map, const struct sett
         if (bits_have(matched, t) || filter.terms[t].excludes != excluding)
             continue;
         error_append(text,
-                     "'%.*s' in --gcoll-rails matches nothing on any node; choose from those of ",
-                     filter.terms[t].text.length, filter.terms[t].text.start);
+                     "'%.*s' in %s matches nothing on any node; choose from those of ",
+                     filter.terms[t].text.length, filter.terms[t].text.start, settings->rails_are_the_sites ? "the site's setting rails" : "--gcoll-rails");
         node_map_offer(node_map, 0, text);
         return true;
     }
@@ -213,7 +213,8 @@ void step_plan_warnings(const struct step_plan *step_plan, const struct settings
     for (int node = 0; node < node_map->node_count; node++)
         warnings_merge(
             nodeinfo_string(node_map->nodeinfos[node], node_map->nodeinfos[node]->warning), lines);
-    if (term_is_unmatched(node_map, settings, true, lines))
+    /* A site excludes for all its nodes, of which these may be another kind. */
+    if (!settings->rails_are_the_sites && term_is_unmatched(node_map, settings, true, lines))
         error_append(lines, "\n");
     if (node_map->node_count > 1 && (step_plan->ip.surplus || step_plan->fabric.surplus))
         error_append(lines,

@@ -30,12 +30,14 @@
 /* PORT:TICKET of gcoll-meet, on the machine where srun runs; or else why there is none. The ticket
  * is the secret that authenticates the meeting's records. */
 #define FORWARDED_TICKET FORWARDED_PREFIX "TICKET"
+/* A second secret of that length, which lets a node say only that it cannot start its agent. */
+#define FORWARDED_WITHDRAWAL FORWARDED_PREFIX "WITHDRAWAL"
 
 enum {
     TICKET_LETTERS = 32
 };
 
-/* gcoll-meet's descriptors. The pipe brings the ticket, and closes when srun ends. */
+/* gcoll-meet's descriptors. The pipe brings the two secrets, and closes when srun ends. */
 enum {
     MEET_LISTENER_FD = 3,
     MEET_PIPE_FD

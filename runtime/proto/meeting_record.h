@@ -7,7 +7,7 @@
  * hang the step.
  *
  * The wire is keyed with the ticket, a secret that srun gave both sides, so each record ends with
- * a proof. */
+ * a proof. Only a withdrawal has none: it may come from the plugin, which has no hash function. */
 #pragma once
 
 #include "proto/forwarded.h"
@@ -27,6 +27,8 @@ enum meeting_kind {
     MEETING_ALL_HERE,  /* to an agent, as are the rest */
     MEETING_NODEINFOS, /* every node's, end to end */
     MEETING_PARENT,    /* the public key of the node that will bring them */
+
+    MEETING_WITHDRAWAL, /* from a task, in place of its agent's hello: a struct meeting_withdrawal */
 };
 
 enum {
@@ -48,6 +50,12 @@ struct meeting_failure {
     uint8_t speaks;
     uint8_t overdue; /* so the cause may be a node that has not come */
     struct error cause;
+};
+
+struct meeting_withdrawal {
+    char secret[TICKET_LETTERS];
+    uint8_t has_spoken; /* the node has printed the cause */
+    char cause[512];
 };
 
 /* The initial shape of the agents' tree, down which the node infos travel. Nodes are numbered in

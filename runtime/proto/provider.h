@@ -13,17 +13,19 @@ struct provider {
     /* Without this variable, the provider may abort the process. libfabric reads it once, for the
      * process's first user, which may be MPI. */
     const char *variable, *value;
-    const char *conflicts[PROVIDER_CONFLICTS]; /* variables beside which the provider does not take that one */
+    const char *conflicts[PROVIDER_CONFLICTS]; /* variables beside which the provider does not take
+                                                  that one */
 };
 
 static inline struct provider provider_find(const char *name)
 {
     /* By default, it aborts when the NIC has no room for more unexpected messages. */
     if (!strcmp(name, "cxi"))
-        return (struct provider){ true, "FI_CXI_RX_MATCH_MODE", "hybrid" };
+        return (struct provider){ true, "FI_CXI_RX_MATCH_MODE", .value = "hybrid" };
     /* By default, it aborts at a fork before Linux 5.13. On later kernels it ignores this. */
     if (!strcmp(name, "efa"))
-        return (struct provider){ true, "FI_EFA_FORK_SAFE", "1",
-                                  { "FI_EFA_USE_HUGE_PAGE", "RDMAV_HUGEPAGES_SAFE" } };
+        return (struct provider){
+            true, "FI_EFA_FORK_SAFE", "1", { "FI_EFA_USE_HUGE_PAGE", "RDMAV_HUGEPAGES_SAFE" }
+        };
     return (struct provider){ 0 };
 }

@@ -36,12 +36,12 @@ enum {
 };
 
 struct relay_note {
-    uint64_t key;              /* that packets for the sender must have */
-    uint16_t rail, peer_rail;  /* of the lane, at the sender's end and at the other */
-    uint32_t generation;       /* of the lane, which counts its connections */
-    uint32_t failures;         /* of the lane, since it last worked */
-    uint16_t connected;        /* the sender has the receiver's address already */
-    uint16_t reads;            /* the sender's memory may be read by RDMA on this lane */
+    uint64_t key;             /* that packets for the sender must have */
+    uint16_t rail, peer_rail; /* of the lane, at the sender's end and at the other */
+    uint32_t generation;      /* of the lane, which counts its connections */
+    uint32_t failures;        /* of the lane, since it last worked */
+    uint16_t connected;       /* the sender has the receiver's address already */
+    uint16_t reads;           /* the sender's memory may be read by RDMA on this lane */
     /* Acknowledges the packets of each sequence. */
     uint32_t received[MAX_RAILS];
 };

@@ -27,7 +27,8 @@ void socket_option_set(int fd, int level, int name, int value)
 
 bool socket_tie(int fd, const char *interface)
 {
-    return !interface || setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface)) == 0;
+    return !interface ||
+           setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface)) == 0;
 }
 
 void socket_tune(int fd, uint32_t peer_timeout_ms)

@@ -18,8 +18,10 @@ LDLIBS := -Wl,--gc-sections $(shell pkg-config --libs $(libraries))
 patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* core/*/* gpu/* \
 		gpu/staged/* gpu/nccl/* transport/shm/* transport/tcp/* transport/rdma/* reduce/reduce) \
 	runtime/util/* \
-	$(addprefix runtime/launch/,task/task_start task/command task/resolve meet/server agent/task \
-		agent/overlay/* agent/ranks/* agent/store/keys agent/bootstrap/meeting) \
+	$(addprefix runtime/launch/,task/task_start task/withdrawal \
+		task/command task/resolve meet/server agent/task \
+		agent/overlay/* agent/ranks/* agent/store/keys agent/bootstrap/meeting \
+		agent/bootstrap/interface_lists) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
 	$(addprefix runtime/nccl_net/,connect dial flow listen monitor path sender) \
 	$(addprefix runtime/topo/,gpu_visible step_cpus machine_devices machine_sysfs ports*) \

@@ -54,6 +54,9 @@ void fuzz_seeds(void)
     seed_append_record(MEETING_REPORT, &report, sizeof(report));
     hello_seed(1, EXCHANGE_DIRECT);
     seed_end();
+    hello_seed(0, EXCHANGE_DIRECT);
+    seed_append_record(1 << AGENT_SHIFT | MEETING_WITHDRAWAL, &(struct meeting_withdrawal){ .cause = "on node n1, no" }, sizeof(struct meeting_withdrawal));
+    seed_end();
 }
 
 static void agent_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
@@ -80,7 +83,7 @@ static bool record_take(struct record record)
 
     if (agent->watch.fd < 0) {
         wire_open(agent, server.acceptor.watch.loop, local_connect(), &handler, MAX_NODEINFO_BYTES);
-        agent->key = server.ticket;
+        agent->key = kind == MEETING_WITHDRAWAL ? NULL : server.ticket;
     }
     if (kind == HANG_UP)
         wire_close(agent);

@@ -13,13 +13,13 @@ void fuzz_seeds(void)
         seed_append(each->initial, strlen(each->initial));
         seed_end();
     }
-    seed_texts(
-        (const char *[]){ "mesh=dp=*, tp=4,pp=2", "mesh=a=1,b=2,c=3,d=4,e=1,f=1,g=1,h=1",
-                          "rails=eth0,10.1.0.0/16,^fd00::/64,ib*", "algorithm=ring,allreduce:ring",
-                          "timeout=1.5m", "collective_timeout=250ms", "transport=ofi:cxi",
-                          "export=all,OMP_NUM_THREADS", "nccl-prebuild=world,tp+dp",
-                          "partition-key=0x8001", "traffic-class=106", "report='json'", "default=on", "disable", "partitions=debug, gpu",
-                          "ports=50000-50999", "default_timeout=5s", "default-bind=cores", NULL });
+    seed_texts((const char *[]){
+        "mesh=dp=*, tp=4,pp=2", "mesh=a=1,b=2,c=3,d=4,e=1,f=1,g=1,h=1",
+        "rails=eth0,10.1.0.0/16,^fd00::/64,ib*", "algorithm=ring,allreduce:ring", "timeout=1.5m",
+        "collective_timeout=250ms", "transport=ofi:cxi", "export=all,OMP_NUM_THREADS",
+        "nccl-prebuild=world,tp+dp", "partition-key=0x8001", "traffic-class=106", "report='json'",
+        "default=on", "disable", "partitions=debug, gpu", "ports=50000-50999", "default_timeout=5s",
+        "default-bind=cores", NULL });
 }
 
 static void mesh_use(struct mesh mesh, const char *name)

@@ -113,6 +113,13 @@ def test_other_libraries_are_told_only_what_they_can_use(site, name, rails, expe
     assert step.rails()[-1] == rails and not step.warnings
 
 
+def test_a_fast_nic_that_other_libraries_cannot_reach_is_named_once(site):
+    step = launch(site(site_networks.overlapping_masks), "-N2")
+    (warning,) = step.warnings
+    assert step.rails() == [["rail1"]] * 2 and "rail1" not in str(told(step))
+    assert "rail1 on n1, because the slower rail0" in warning and "do not overlap" in warning
+
+
 def test_a_firewall_on_the_management_network_leaves_them_the_open_rail(make_cluster):
     with make_cluster(rails=1, plugin_arguments=f"ports={site_networks.PORTS}") as cluster:
         assert told(launch(cluster, "-N2")) == ["10.0.0.1", "mgmt0", "=mgmt0,rail0"]

@@ -208,3 +208,18 @@ def test_help_lists_the_options(shared_cluster, command):
     text = output_of(shared_cluster.run([command, "--help"]))
     for option in ("", "-mesh", "-bind", "-rails", "-timeout", "-report"):
         assert f"--gcoll{option}=" in text
+
+
+def test_an_asynchronous_step_of_several_nodes_is_refused(cluster):
+    """Only Slurm 26.05 has the option. The plugin also finds the word as another's value."""
+    [sentence] = sentences_of(cluster.run("srun --gcoll -N2 --job-name --async true"))
+    assert "which --async ends too early; run `srun ... &`" in sentence
+    for options in ("--gcoll -N1", "--gcoll -n 1", "--gcoll --nodes=1", "-N2"):
+        output_of(cluster.run(f"srun {options} --job-name --async true"))
+
+
+@pytest.mark.pmix
+def test_srun_outlasts_a_trial_of_pmix_that_is_stuck(cluster, build):
+    stuck = build("stuck_child", more=["-shared", "-fPIC", "-fno-sanitize=all", "-Wl,--as-needed"])
+    result = cluster.run(f"LD_PRELOAD={stuck} srun --gcoll -N2 {PROBE}")
+    assert output_of(result).splitlines() == ON

@@ -15,6 +15,7 @@ from steps import (
     output_of,
     run_batch,
     running,
+    sentences_of,
     variables_of,
 )
 
@@ -134,6 +135,24 @@ def test_a_missing_helper_costs_one_warning(cluster, program, nodes):
     enable(cluster, "default-timeout=1")
     with mounted(cluster, nodes, "--bind /dev/null", cluster.prefix / "libexec/gcoll" / program):
         assert_ran_with_one_warning(cluster.run(f"srun -w n[1-3] {SURVIVOR}"), nodes[0])
+
+
+@pytest.mark.parametrize(("program", "mpi"), [("gcoll-agent", ""), ("gcoll-task", "--mpi=none")])
+def test_no_node_waits_for_one_that_lacks_a_helper(cluster, program, mpi):
+    with mounted(cluster, ["n2"], "--bind /dev/null", cluster.prefix / "libexec/gcoll" / program):
+        result = cluster.run(f"srun --gcoll-timeout=3600 {mpi} -w n[1-3] -n6 echo ran")
+    [sentence] = sentences_of(result)
+    assert sentence.startswith("on node n2, cannot run") and program in sentence
+    assert result.stdout == ""
+
+
+def test_the_sites_rails_are_not_taken_for_the_users(cluster):
+    cluster.set_plugstack(cluster.plugstack_line(arguments="rails=^eno1"))
+    assert "gcoll" not in cluster.run("srun --gcoll -N2 true").stderr
+    assert "'eno2' in --gcoll-rails" in cluster.run("srun --gcoll-rails=^eno2 -N2 true").stderr
+    cluster.set_plugstack(cluster.plugstack_line(arguments="rails=eno1"))
+    [sentence] = sentences_of(cluster.run("srun --gcoll -N2 true"))
+    assert "'eno1' in the site's setting rails matches nothing" in sentence
 
 
 def test_a_missing_helper_beside_srun_costs_one_warning(cluster):

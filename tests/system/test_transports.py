@@ -151,6 +151,34 @@ def test_hardware_that_is_not_there_fails_the_launch(pair, transport):
     assert "cannot be met, because no node has a port for it" in sentence
 
 
+@contextlib.contextmanager
+def slingshot(cluster):
+    """As much of sysfs as makes rail0 a Slingshot port."""
+    show = "d=$(readlink -f /sys/class/net/rail0); c=$(mktemp -d); cp -r $d/. $c 2>/dev/null;"
+    show += " chmod 755 $c; mkdir -p $c/device/cxi; mount -n --bind $c $d"
+    for node in cluster.nodes:
+        cluster.on_node(node, show)
+    try:
+        yield
+    finally:
+        for node in cluster.nodes:
+            cluster.on_node(node, "umount -n $(readlink -f /sys/class/net/rail0)")
+
+
+def test_beside_a_fabric_tasks_get_its_variable_and_all_lockable_memory(pair):
+    def found(**variables):
+        show = "sh -c 'echo ${FI_CXI_RX_MATCH_MODE:-unset} $(ulimit -Sl) $(ulimit -Hl)'"
+        result = pair.run(f"ulimit -Sl 64; srun --gcoll -N2 {show}", env=variables)
+        [line] = set(output_of(result).splitlines())
+        return line.split()
+
+    mode, soft, hard = found()
+    assert [mode, soft] == ["unset", "64"] and hard != soft
+    with slingshot(pair):
+        assert found() == ["hybrid", hard, hard]
+        assert found(FI_CXI_RX_MATCH_MODE="software")[0] == "software"
+
+
 def test_a_node_without_the_module_is_named(pair, prefix):
     folder = prefix / "lib" / "gcoll"
     pair.on_node("n2", f"mount -n -t tmpfs tmpfs {folder}")

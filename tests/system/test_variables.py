@@ -133,6 +133,33 @@ def test_one_nodes_warning_does_not_hide_anothers(cluster):
     assert [text.split()[0] for text in step.warnings] == ["MASTER_ADDR=localhost", "RANK=0"]
 
 
+@pytest.mark.parametrize("report", [False, True])
+def test_interfaces_that_no_node_has_are_replaced(cluster, report):
+    env = {"GLOO_SOCKET_IFNAME": "bond7", "NCCL_SOCKET_IFNAME": "ib,enp"}
+    step = launch(cluster, "-N2 -n4", env=env, report=report)
+    assert step.values("GLOO_SOCKET_IFNAME") == ["mgmt0"] * 4
+    assert step.values("NCCL_SOCKET_IFNAME") == ["=mgmt0"] * 4
+    for warning, (name, value) in zip(step.warnings, env.items(), strict=True):
+        assert warning.startswith(f"{name}={value} names no interface of any node")
+    assert not env.keys() & launch(cluster, "-N1", env=env).tasks[0].keys()
+
+
+def test_a_list_that_fails_only_in_part_is_kept_and_warned_of(cluster):
+    env = {"GLOO_SOCKET_IFNAME": "mgmt0,bond7", "NCCL_SOCKET_IFNAME": "mgmt,bond7"}
+    step = launch(cluster, "-N2", env=env)
+    assert all(env.items() <= task.items() for task in step.tasks)
+    (warning,) = step.warnings
+    assert warning.startswith("GLOO_SOCKET_IFNAME=mgmt0,bond7") and "n1 lacks" in warning
+
+
+def test_more_threads_than_cpus_are_warned_of_once(cluster):
+    step = launch(cluster, "-N2 -n4", env={"OMP_NUM_THREADS": "4096,2"})
+    (warning,) = step.warnings
+    assert step.values("OMP_NUM_THREADS") == ["4096,2"] * 4
+    assert warning.startswith("OMP_NUM_THREADS=4096 is kept, but rank 0 has only")
+    assert not launch(cluster, "-N2 -n4", env={"OMP_NUM_THREADS": "1"}).warnings
+
+
 def test_more_variables_are_opt_in(cluster):
     step = launch(cluster, "-N2", env={"GCOLL_EXPORT": ",".join(OPT_INS)})
     task = step.tasks[1]

@@ -99,7 +99,8 @@ static struct nic *nic_open(const struct table_port *port, const struct table_fa
     REQUIRE(!port_of(nic)->is_open);
     port_of(nic)->is_open = true;
     nic->nic = (struct nic){ NETWORK_PACKET_BYTES,
-shares ? NETWORK_RECEIVES : 0, shares ? 0 : NETWORK_CONNECTION_RECEIVES,
+                             shares ? NETWORK_RECEIVES : 0,
+                             shares ? 0 : NETWORK_CONNECTION_RECEIVES,
                              reliable ? eventfd(0, 0) : -1,
                              false,
                              reliable && !port_of(nic)->cannot_read,
@@ -143,7 +144,8 @@ static int queue_pair_connect(struct connection *base, const struct fabric_addre
     struct test_address address;
 
     memcpy(&address, theirs->bytes, sizeof(address));
-    REQUIRE(theirs->length == sizeof(address) && (address.rail == queue_pair->nic->rail || network.joins_all_nics) &&
+    REQUIRE(theirs->length == sizeof(address) &&
+            (address.rail == queue_pair->nic->rail || network.joins_all_nics) &&
             !queue_pair->peer && !queue_pair->disconnected);
     errno = ENETDOWN;
     if (network.reliable_connections && !port_passes(&nics[address.node][address.rail], 0) &&
@@ -178,7 +180,8 @@ static void queue_pair_release(struct connection *base)
 {
     struct queue_pair *queue_pair = (struct queue_pair *)base;
 
-    REQUIRE(queue_pair->disconnected && queue_pair->unpolled == 0 && queue_pair->unpolled_receives == 0);
+    REQUIRE(queue_pair->disconnected && queue_pair->unpolled == 0 &&
+            queue_pair->unpolled_receives == 0);
     network.allocated[queue_pair->nic->node]--;
     queue_pairs[queue_pair->number] = NULL;
     LIST_REMOVE(queue_pair, others);
@@ -326,7 +329,9 @@ bool network_wakes(int node)
 static bool operation_carry_out(struct operation *operation)
 {
     struct test_nic *own = operation->queue_pair->nic, *other = operation->queue_pair->peer_nic;
-    struct operations *receives = other->nic.receive_count ? &other->receives : &queue_pairs[operation->queue_pair->peer]->receives;
+    struct operations *receives = other->nic.receive_count
+                                      ? &other->receives
+                                      : &queue_pairs[operation->queue_pair->peer]->receives;
     struct operation *receive = TAILQ_FIRST(receives);
     size_t bytes = operation->local.bytes;
 
@@ -365,8 +370,10 @@ static bool queue_pair_advance(struct queue_pair *queue_pair)
 {
     struct operation *operation = TAILQ_FIRST(&queue_pair->posted);
 
-    if (queue_pair->failed && !TAILQ_EMPTY(&queue_pair->receives) && dice_one_in(&network.dice, 2)) {
-        operation_finish(queue_pair->nic, &queue_pair->receives, TAILQ_FIRST(&queue_pair->receives), "flushed");
+    if (queue_pair->failed && !TAILQ_EMPTY(&queue_pair->receives) &&
+        dice_one_in(&network.dice, 2)) {
+        operation_finish(queue_pair->nic, &queue_pair->receives, TAILQ_FIRST(&queue_pair->receives),
+                         "flushed");
         return true;
     }
     if (!operation)
@@ -449,7 +456,7 @@ void network_start(uint64_t seed, bool reliable_connections)
                     .pin = region_pin,
                     .unpin = region_unpin,
                     .receive = receive_post,
-.receive_on = own_receive_post,
+                    .receive_on = own_receive_post,
                     .send = send_post,
                     .read = read_post,
                     .poll = nic_poll,

@@ -43,7 +43,7 @@ struct network {
     int64_t now_ms;
     bool reliable_connections;
     bool joins_all_nics; /* otherwise a NIC reaches only those of its rail */
-    int pace; /* the most operations that a connection ends in one step */
+    int pace;            /* the most operations that a connection ends in one step */
     struct fabric_driver driver;
     struct port ports[NETWORK_NODES][NETWORK_RAILS];
     bool polling[NETWORK_NODES], gone[NETWORK_NODES];

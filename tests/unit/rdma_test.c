@@ -343,7 +343,8 @@ static void nics_without_a_shared_receive_queue(void)
         exchange(0, 1 + roll(7), 100, STALL_MS);
     ranks_run_for(2000);
     REQUIRE(network.allocated[0] <= 2);
-    REQUIRE(!network.reliable_connections || network.registered[0] == others + network.allocated[0]);
+    REQUIRE(!network.reliable_connections ||
+            network.registered[0] == others + network.allocated[0]);
 }
 
 static void a_port_that_cannot_be_used_costs_only_its_rail(void)
@@ -365,7 +366,8 @@ static void ports_that_all_cannot_be_used_are_given_up_at_once(void)
 
     ranks.may_break = true;
     for (int rail = 0; rail < NETWORK_RAILS; rail++)
-        *(opens ? &network.ports[0][rail].cannot_connect : &network.ports[0][rail].cannot_open) = true;
+        *(opens ? &network.ports[0][rail].cannot_connect : &network.ports[0][rail].cannot_open) =
+            true;
     start_alike(2, NETWORK_RAILS, 1 + roll(7));
     REQUIRE(!ranks.each[0].broken_ms == opens);
     int sender = roll(2);

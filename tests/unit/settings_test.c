@@ -52,12 +52,13 @@ static void choices_ignore_case_and_list_themselves(void **state)
 
 static void a_fabrics_numbers_are_decimal_or_hexadecimal(void **state)
 {
-    static const char *const bad[] = { "", "256", "0x100", "-1", "+1", "0x", "1f", "1 2", "0x-1",
-                                       "99999999999999999999" };
+    static const char *const bad[] = { "",   "256", "0x100", "-1",   "+1",
+                                       "0x", "1f",  "1 2",   "0x-1", "99999999999999999999" };
 
     (void)state;
     assert_int_equal(apply("traffic-class", " 0106 ") | apply("service-level", "AUTO") |
-                         apply("partition-key", "0X80aF"), 0);
+                         apply("partition-key", "0X80aF"),
+                     0);
     assert_int_equal(settings.traffic_class, 106);
     assert_int_equal(settings.service_level, SETTING_AUTO);
     assert_int_equal(settings.partition_key, 0x80af);

@@ -77,6 +77,21 @@ def test_a_fabric_behind_a_firewall_gives_way_to_tcp(guests, build):
     assert re.search("uses TCP in place of verbs, because a probe to n. failed", result.stderr)
 
 
+def test_a_modest_nic_carries_everything_in_the_sites_traffic_class(guests, build):
+    """The firewall admits RoCE only with DSCP 26."""
+    modest = build("modest_nic", more=["-shared", "-fPIC", "-ldl"], suffix=".so")
+    rule = "udp dport 4791 ip dscp != 26 drop"
+    chain = f"chain in {{ type filter hook input priority 0; {rule}; }}"
+    guests.on_node("n2", f"nft 'table ip class {{ {chain}; }}'")
+    try:
+        route = Route(guests, "verbs", f"env LD_PRELOAD={modest}")
+        program = f"{build('conformance')} sizes unexpected last-words"
+        result = route.run(program, env={"NCCL_IB_TC": "104"})
+    finally:
+        guests.on_node("n2", "nft delete table ip class")
+    assert_right(result, 6)
+
+
 def test_one_node_opens_no_fabric(guests, hello):
     task = f"sh -c 'ulimit -l 0; exec {hello}'"
     result = guests.run(f"srun --gcoll-transport=verbs -N1 -n2 {task}")

@@ -3,6 +3,7 @@
 
 #include <netinet/tcp.h>
 #include <search.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -199,13 +200,37 @@ static void report_take(struct member *member, char *data, size_t bytes)
     failure_spread(member->server, member, report->cause.text);
 }
 
+static void withdrawal_take(struct server *server, struct meeting_withdrawal *withdrawal)
+{
+    if (sodium_memcmp(withdrawal->secret, server->withdrawal_secret, TICKET_LETTERS) != 0 ||
+        all_are_here(server))
+        return;
+    text_make_plain(withdrawal->cause, sizeof(withdrawal->cause));
+    server->spoken |= withdrawal->has_spoken;
+    failure_spread(server, NULL, withdrawal->cause);
+}
+
+/* The wire has no key yet, because a withdrawal has no proof. False to hang up. */
+static bool first_record_take(struct member *member, uint32_t kind, void *data, size_t bytes)
+{
+    const uint8_t *ticket = member->server->ticket;
+
+    if (kind == MEETING_WITHDRAWAL && bytes == sizeof(struct meeting_withdrawal))
+        withdrawal_take(member->server, data);
+    if (kind != MEETING_HELLO || bytes < PROOF_BYTES ||
+        !proof_holds(ticket, kind, data, bytes - PROOF_BYTES))
+        return false;
+    member->wire.key = ticket;
+    return member_check_in(member, data, bytes - PROOF_BYTES);
+}
+
 static void member_record(struct wire *wire, uint32_t kind, void *data, size_t bytes)
 {
     struct member *member = container_of(wire, struct member, wire);
     struct error error;
 
     if (!member->checked_in) {
-        if (kind != MEETING_HELLO || !member_check_in(member, data, bytes))
+        if (wire->key || !first_record_take(member, kind, data, bytes))
             shutdown(wire->watch.fd, SHUT_RDWR);
     } else if (kind == MEETING_NODEINFO && !member->nodeinfo && !member->server->failed) {
         if (nodeinfo_take(member, data, bytes, &error) < 0)
@@ -258,7 +283,6 @@ static void member_accepted(struct acceptor *acceptor, int fd)
     member->server = container_of(acceptor, struct server, acceptor);
     socket_option_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     wire_open(&member->wire, acceptor->watch.loop, fd, &handler, MAX_HELLO_BYTES);
-    member->wire.key = member->server->ticket;
     listener_add(&acceptor->listener, &member->pending);
 }
 

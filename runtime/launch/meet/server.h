@@ -21,7 +21,7 @@ struct member {
 };
 
 struct server {
-    uint8_t ticket[TICKET_LETTERS];
+    uint8_t ticket[TICKET_LETTERS], withdrawal_secret[TICKET_LETTERS];
     struct acceptor acceptor;
     void *by_rank, *by_name; /* search trees over the members' hellos */
     int member_count, connected, nodeinfo_count;
@@ -31,5 +31,5 @@ struct server {
     struct member *members[MAX_NODES];
 };
 
-/* `server` is zeroed but for its ticket. Stops the loop once all nodes have come and gone. */
+/* `server` is zeroed but for its secrets. Stops the loop once all nodes have come and gone. */
 void server_start(struct server *server, struct loop *loop, int listener);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "launch/task/resolve.h"
+#include "launch/task/withdrawal.h"
 #include "topo/gpu_visible.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -168,8 +169,10 @@ int main(void)
     agent_args_resolve(&agent_args);
     backstop_set();
     signal(SIGCHLD, SIG_DFL);
-    if (args->local == 0 && agent_start(&error) < 0)
+    if (args->local == 0 && agent_start(&error) < 0) {
+        withdrawal_send(args, environ, error.text);
         return launch_fail_on_node(error.text);
+    }
     int agent_fd = agent_socket_connect(args->agent);
 
     /* If the agent has gone or refused, the wait below says so. */

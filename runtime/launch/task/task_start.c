@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "launch/task/withdrawal.h"
 #include "util/clock.h"
 #include "util/sealed.h"
 #include "util/spawn.h"
@@ -266,6 +267,8 @@ int task_start(const char *helper, struct task_args *args, struct agent_sockets 
         error_format(
             error, "cannot run %s (%s); install gcoll on this node%s", helper, strerror(errno),
             args->job ? ", and list it before any container plugin in plugstack.conf" : "");
+    if (pid < 0 && args->local == 0)
+        withdrawal_send(args, environment, error->text);
     free(clean);
     descriptors_close(&agents);
     fd_close(&sockets->handover);

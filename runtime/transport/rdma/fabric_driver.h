@@ -87,7 +87,7 @@ struct fabric_driver {
 
     /* NULL, with errno and a phrase that says what failed. */
     struct nic *(*open)(const struct table_port *port, const struct table_fabric *plan,
- struct error *error);
+                        struct error *error);
     /* Optional. Reads the port's state and address again, which an outage may have changed. */
     int (*refresh)(struct nic *nic, const struct table_port *port, struct error *error);
     struct connection *(*prepare)(struct nic *nic, struct fabric_address *own, struct error *error);

@@ -206,8 +206,8 @@ static struct pairing pairing_find(const struct step_table *table, int lower, in
     const struct table_fabric *plan = table_fabric(table);
     const uint64_t *by_node = plan->rails + table->rank_count;
     struct pairing pairing = {
-        table_pair_fabric_rails(table, lower, higher),
-        by_node[table_ranks(table)[lower].node] & by_node[table_ranks(table)[higher].node],
+        .nearest = table_pair_fabric_rails(table, lower, higher),
+ .common =        by_node[table_ranks(table)[lower].node] & by_node[table_ranks(table)[higher].node],
     };
     uint64_t low = plan->rails[lower] & pairing.common, high = plan->rails[higher] & pairing.common;
 
@@ -233,7 +233,8 @@ static struct pairing pairing_find(const struct step_table *table, int lower, in
 static void lanes_add(struct fabric_endpoint *endpoint, const struct pairing *pairing,
                       uint64_t rails)
 {
-    int count = bits_count(rails), own = endpoint->fabric->host->rank, peer = endpoint->endpoint.rank;
+    int count = bits_count(rails), own = endpoint->fabric->host->rank,
+        peer = endpoint->endpoint.rank;
 
     for (int i = 0; i < count; i++) {
         int lowers = bits_nth(rails, ((own + peer) / 2 + i) % count);

@@ -69,8 +69,12 @@ void lane_disconnect(struct lane *lane)
     fabric->has_suspense = true;
     if (--endpoint->connections == 0)
         LIST_REMOVE(endpoint, connected_ones);
-    *lane = (struct lane){ endpoint, .generation = lane->generation, .blocked_ms = lane->blocked_ms,
-                           .rail_index = lane->rail_index, .peer_rail = lane->peer_rail, .failures = lane->failures };
+    *lane = (struct lane){ endpoint,
+                           .generation = lane->generation,
+                           .blocked_ms = lane->blocked_ms,
+                           .rail_index = lane->rail_index,
+                           .peer_rail = lane->peer_rail,
+                           .failures = lane->failures };
     for (int i = 0; i < endpoint->sequence_count; i++) {
         TAILQ_FOREACH (packet, &endpoint->sequences[i].packets, others) {
             endpoint->sequences[i].unposted += packet->lane == lane;

@@ -31,9 +31,10 @@ void note_send(struct fabric_endpoint *endpoint, enum relay_kind kind, const str
                                .rail = kind };
 
     if (lane)
-        note =
-            (struct relay_note){ note.key, lane->rail_index, lane->peer_rail,         lane->generation,
-                                 lane->failures, lane->state > LANE_GREETED, .reads = lane->reads };
+        note = (struct relay_note){
+            note.key,       lane->rail_index,           lane->peer_rail,     lane->generation,
+            lane->failures, lane->state > LANE_GREETED, .reads = lane->reads
+        };
     for (int i = 0; i < endpoint->sequence_count; i++)
         note.received[i] = endpoint->sequences[i].received;
     memcpy(message.text, &note, sizeof(note));

@@ -180,8 +180,8 @@ static int rail_open(struct rail *rail, struct error *error)
     return 0;
 }
 
-/* A NIC that does not open may be tried again. It cannot be closed, so after a later failure no more
- * rails open, and no later endpoint uses the fabric. */
+/* A NIC that does not open may be tried again. It cannot be closed, so after a later failure no
+ * more rails open, and no later endpoint uses the fabric. */
 static struct rail *rail_add(struct fabric *fabric, int index, struct error *error)
 {
     struct rail *rail = malloc(sizeof(*rail));

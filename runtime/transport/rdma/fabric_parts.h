@@ -139,8 +139,8 @@ struct lane {
     struct connection *connection; /* NULL while it is closed */
     int64_t retry_ms;              /* when it may open again after a failure */
     uint32_t generation;
-    unsigned counted_round; /* of the rail's long packets */
-    uint16_t blocked_ms;    /* how long the last attempt held the rank up */
+    unsigned counted_round;        /* of the rail's long packets */
+    uint16_t blocked_ms;           /* how long the last attempt held the rank up */
     uint8_t rail_index, peer_rail; /* of its two ends; they differ only where any NIC reaches any */
     uint8_t state;
     uint8_t failures;              /* since it was last up */

@@ -12,7 +12,8 @@ static bool name_matches(const char *name, struct word item, bool exactly)
 static bool node_has(const struct nodeinfo *nodeinfo, struct word item, bool exactly)
 {
     for (int i = 0; i < nodeinfo->port_count; i++)
-        if (name_matches(nodeinfo_string(nodeinfo, nodeinfo_ports(nodeinfo)[i].name), item, exactly))
+        if (name_matches(nodeinfo_string(nodeinfo, nodeinfo_ports(nodeinfo)[i].name), item,
+                         exactly))
             return true;
     return name_matches("lo", item, exactly) || nodeinfo->port_count == MAX_PORTS;
 }

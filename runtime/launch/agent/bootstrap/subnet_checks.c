@@ -10,11 +10,12 @@
  * neighbour that is looked up lies in the same /30, and is no broadcast address. */
 static const struct port *default_port(const struct port_list *list, const struct port *port)
 {
-    union socket_address neighbour = { .ipv6 = { AF_INET6 } };
+    union socket_address neighbour = { .ipv6.sin6_family = AF_INET6 };
     struct address address = port->nodeinfo.address, source;
 
     if (port->nodeinfo.family == PORT_IPV4) {
-        address.bytes[3] = address.bytes[3] % 4 == 1 ? address.bytes[3] + 1 : (address.bytes[3] & ~3) + 1;
+        address.bytes[3] =
+            address.bytes[3] % 4 == 1 ? address.bytes[3] + 1 : (address.bytes[3] & ~3) + 1;
         neighbour.ipv4.sin_family = AF_INET;
         memcpy(&neighbour.ipv4.sin_addr, &address, sizeof(struct in_addr));
     } else {

@@ -536,7 +536,8 @@ static int plan_seal(struct exports *exports)
 }
 
 /* What rank 0 prints on standard error: the report, or else the warnings. */
-static int output_seal(const struct exports *exports, const struct phase_time *phases, int phase_count)
+static int output_seal(const struct exports *exports, const struct phase_time *phases,
+                       int phase_count)
 {
     const struct step *step = exports->step;
     const struct settings *settings = &step->args.settings;
@@ -549,7 +550,8 @@ static int output_seal(const struct exports *exports, const struct phase_time *p
     struct word more = word_of(exports->warnings.text), each;
 
     while (report && word_split(&more, '\n', &each) && each.length > 0)
-        json_array_append_new(json_object_get(report, "warnings"), json_stringn(each.start, each.length));
+        json_array_append_new(json_object_get(report, "warnings"),
+                              json_stringn(each.start, each.length));
     if (settings->report == REPORT_JSON) {
         json_dumpf(report, stream, JSON_REAL_PRECISION(6));
         fputc('\n', stream);
@@ -590,7 +592,8 @@ static int plan_send(struct task *task, int plan_fd, int output_fd)
 static int fabric_number(const struct task *task, int value, const char *nccl_name, long greatest)
 {
     const char *variable = task_variable(task, nccl_name);
-    struct word text = variable ? word_of(variable) : foreign_setting("/etc", "/nccl.conf", nccl_name);
+    struct word text =
+        variable ? word_of(variable) : foreign_setting("/etc", "/nccl.conf", nccl_name);
     char *end;
 
     if (value != SETTING_AUTO || !text.start)
@@ -604,7 +607,8 @@ static void verbs_settings_fill(struct table_fabric *fabric, const struct settin
                                 const struct task *task)
 {
     fabric->traffic_class = fabric_number(task, settings->traffic_class, "NCCL_IB_TC", UINT8_MAX);
-    fabric->service_level = fabric_number(task, settings->service_level, "NCCL_IB_SL", MAX_SERVICE_LEVEL);
+    fabric->service_level =
+        fabric_number(task, settings->service_level, "NCCL_IB_SL", MAX_SERVICE_LEVEL);
     fabric->partition_key = settings->partition_key == SETTING_AUTO ? 0 : settings->partition_key;
 }
 
@@ -633,7 +637,8 @@ int tasks_start(struct step *step, struct own_node *own, const struct phase_time
         exports.rank = rank_find(own->tasks, task->first_rank);
         int plan_fd = plan_seal(&exports);
 
-        if (plan_send(task, plan_fd, task->first_rank == 0 ? output_seal(&exports, phases, phase_count) : -1) < 0)
+        if (plan_send(task, plan_fd,
+                      task->first_rank == 0 ? output_seal(&exports, phases, phase_count) : -1) < 0)
             return error_set(error, "a task's plan cannot be sent: %s", cause_text(step, errno));
     }
     user_files_forget(&own->files);

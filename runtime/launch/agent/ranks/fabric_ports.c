@@ -87,7 +87,8 @@ static void port_tell(const struct fabric_port *port, bool works)
     error_format(&line, "%sport %s on %s", port->line == PORT_PATH_NAMED ? "the path from " : "",
                  port_name(port, step->node, rail_of(port)), step->args.task.node);
     if (port->line == PORT_PATH_NAMED)
-        error_append(&line, " to port %s on %s", port_name(port, port->unreached, port->unreached_rail),
+        error_append(&line, " to port %s on %s",
+                     port_name(port, port->unreached, port->unreached_rail),
                      step_nodeinfo(step, port->unreached)->name);
     error_append(&line, works ? " works again" : " is down");
     if (others > 0 && port->line == PORT_NAMED)
@@ -113,7 +114,7 @@ static void verdict_due(struct timer *timer)
     if (port->line != PORT_UNNAMED ||
         (is_down ? step->loop->clock() - port->lower_down_ms < VERDICT_MS + LINE_MS
                  : others_down(port) > 0 || step->node > port->unreached ||
- rail_is_down(port->ports, port->unreached, port->unreached_rail)))
+                       rail_is_down(port->ports, port->unreached, port->unreached_rail)))
         return;
     port->line = is_down ? PORT_NAMED : PORT_PATH_NAMED;
     port_tell(port, false);

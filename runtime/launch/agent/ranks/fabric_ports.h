@@ -13,7 +13,7 @@
 
 struct fabric_port {
     struct fabric_ports *ports;
-    int unreached; /* a node to which a lane does not reopen, or -1 */
+    int unreached;      /* a node to which a lane does not reopen, or -1 */
     int unreached_rail; /* of that lane, at that node's end */
     struct timer verdict;
     int64_t lower_down_ms; /* when a lower node last said that its port on this rail is down */

@@ -116,8 +116,8 @@ static bool info_is_for(const struct fi_info *info, const struct table_port *por
     return bus_address_is(info->nic, port->pci);
 }
 
-/* The launch has set the provider's variable, except in a step that has gcoll by the site's default,
- * or in a container that was given few variables. */
+/* The launch has set the provider's variable, except in a step that has gcoll by the site's
+ * default, or in a container that was given few variables. */
 static int environment_prepare(const char *name, struct error *error)
 {
     static const char *const retired[] = { "FI_EFA_MTU_SIZE", "FI_EFA_TX_IOV_LIMIT",
@@ -127,7 +127,8 @@ static int environment_prepare(const char *name, struct error *error)
     errno = EINVAL;
     for (size_t i = 0; !strcmp(name, "efa") && i < sizeof(retired) / sizeof(retired[0]); i++)
         if (getenv(retired[i]))
-            return error_set(error, "libfabric would abort, because %s is set; unset it", retired[i]);
+            return error_set(error, "libfabric would abort, because %s is set; unset it",
+                             retired[i]);
     for (int i = 0; i < PROVIDER_CONFLICTS; i++)
         if (provider.conflicts[i] && getenv(provider.conflicts[i]))
             return 0;
@@ -189,7 +190,8 @@ static int events_take(struct ofi_nic *nic)
 {
     int cause = 0;
 
-    for (struct fi_eq_err_entry entry = { 0 }; nic->events && fi_eq_readerr(nic->events, &entry, 0) > 0;
+    for (struct fi_eq_err_entry entry = { 0 };
+         nic->events && fi_eq_readerr(nic->events, &entry, 0) > 0;
          entry = (struct fi_eq_err_entry){ 0 })
         cause = entry.err ? abs(entry.err) : FI_EOTHER;
     return cause;
@@ -228,7 +230,7 @@ static int endpoint_open(struct ofi_nic *nic, struct error *error)
         queue_shorten(&nic->info->tx_attr->size, "FI_EFA_TX_SIZE");
         queue_shorten(&nic->info->rx_attr->size, "FI_EFA_RX_SIZE");
     }
-    nic->nic.fragment_bytes = is_efa ? EFA_FRAGMENT_BYTES
+    nic->nic.fragment_bytes = is_efa                            ? EFA_FRAGMENT_BYTES
                               : strcasestr(provider, "ofi_rxm") ? RXM_FRAGMENT_BYTES
                                                                 : FRAGMENT_BYTES;
     nic->nic.receive_count = (int)(RECEIVE_BYTES / nic->nic.fragment_bytes);
@@ -246,14 +248,16 @@ static int endpoint_open(struct ofi_nic *nic, struct error *error)
                    CHECKED(fi_ep_bind, nic->endpoint, &nic->addresses->fid, 0) ||
                    CHECKED(fi_ep_bind, nic->endpoint, &nic->completions->fid,
                            FI_TRANSMIT | FI_RECV) ||
-                   (is_efa && events_bind(nic, error)) || CHECKED(fi_enable, nic->endpoint) || (is_efa && first_poll_check(nic, error))
+                   (is_efa && events_bind(nic, error)) || CHECKED(fi_enable, nic->endpoint) ||
+                   (is_efa && first_poll_check(nic, error))
                ? -1
                : 0;
 }
 
 static void nic_destroy(struct ofi_nic *nic)
 {
-    void *parts[] = { nic->endpoint, nic->events, nic->completions, nic->addresses, nic->domain, nic->fabric };
+    void *parts[] = { nic->endpoint,  nic->events, nic->completions,
+                      nic->addresses, nic->domain, nic->fabric };
     int cause = errno;
 
     for (size_t i = 0; i < sizeof(parts) / sizeof(parts[0]); i++)
@@ -273,7 +277,8 @@ static struct nic *ofi_open(const struct table_port *port, const struct table_fa
         call_check(-FI_ENOMEM, "calloc", error);
         return NULL;
     }
-    if (environment_prepare(plan->provider, error) < 0 || info_find(nic, port, plan->provider, error) < 0 || endpoint_open(nic, error) < 0) {
+    if (environment_prepare(plan->provider, error) < 0 ||
+        info_find(nic, port, plan->provider, error) < 0 || endpoint_open(nic, error) < 0) {
         nic_destroy(nic);
         return NULL;
     }

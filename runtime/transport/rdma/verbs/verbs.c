@@ -50,7 +50,7 @@ struct verbs_nic {
     const struct table_fabric *plan;
     struct verbs_address address; /* without a connection's part */
     int port, gid_index, partition_index;
-    bool global; /* packets need a global route header */
+    bool global;                 /* packets need a global route header */
     const uint32_t *inline_size; /* the greatest that may still work */
     int max_completions;
     int connection_room; /* how many more the completion queue could serve */
@@ -180,7 +180,9 @@ static int queues_create(struct verbs_nic *nic, struct error *error)
         nic->connection_room = INT_MAX;
     } else {
         nic->nic.connection_receive_count = CONNECTION_RECEIVE_COUNT;
-        nic->connection_room = least(MAX_RECEIVING_CONNECTIONS, (nic->max_completions - FABRIC_NIC_DEPTH) / CONNECTION_RECEIVE_COUNT);
+        nic->connection_room =
+            least(MAX_RECEIVING_CONNECTIONS,
+                  (nic->max_completions - FABRIC_NIC_DEPTH) / CONNECTION_RECEIVE_COUNT);
         receive_count = nic->connection_room * CONNECTION_RECEIVE_COUNT;
     }
     nic->completions =
@@ -352,8 +354,9 @@ static int verbs_connect(struct connection *base, const struct fabric_address *t
         .rnr_retry = RNR_FOR_EVER,
         .timeout = ACK_TIMEOUT_268_MS,
         .retry_cnt = RETRIES,
-        .ah_attr = { .grh = { peer.gid, .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX, .traffic_class = nic->plan->traffic_class },
- .sl = nic->plan->service_level,
+        .ah_attr = { .grh = { peer.gid, .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX,
+                              .traffic_class = nic->plan->traffic_class },
+                     .sl = nic->plan->service_level,
                      .dlid = peer.lid,
                      .is_global = nic->global,
                      .port_num = nic->port },

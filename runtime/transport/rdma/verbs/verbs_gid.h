@@ -19,4 +19,5 @@ enum {
 
 /* The entry of the wanted partition, with full membership if there is such, or else -1. If none is
  * wanted, the first with full membership, or else 0. `read` gives an entry's key, or 0. */
-int partition_find(uint16_t wanted, int entry_count, uint16_t (*read)(void *source, int index), void *source);
+int partition_find(uint16_t wanted, int entry_count, uint16_t (*read)(void *source, int index),
+                   void *source);
