@@ -68,7 +68,8 @@ static bool plugin_starts(const char *path)
         _exit(init && init() == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
     }
     close(ends[1]);
-    bool is_late = TEMP_FAILURE_RETRY(poll(&(struct pollfd){ ends[0], .events = POLLIN }, 1, TRIAL_MS)) == 0;
+    bool is_late =
+        TEMP_FAILURE_RETRY(poll(&(struct pollfd){ ends[0], .events = POLLIN }, 1, TRIAL_MS)) == 0;
 
     close(ends[0]);
     if (pid > 0 && is_late)

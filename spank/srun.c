@@ -300,7 +300,8 @@ static int meet_start(int listener, char secrets[2][TICKET_LETTERS + 1])
     if (getrandom(random, sizeof(random), 0) != sizeof(random) || pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     for (int i = 0; i < 2; i++)
-        snprintf(secrets[i], TICKET_LETTERS + 1, "%016" PRIx64 "%016" PRIx64, random[i][0], random[i][1]);
+        snprintf(secrets[i], TICKET_LETTERS + 1, "%016" PRIx64 "%016" PRIx64, random[i][0],
+                 random[i][1]);
     if (dprintf(ends[1], "%s%s", secrets[0], secrets[1]) != 2 * TICKET_LETTERS ||
         spawn(MEET_PROGRAM, no_variables, (int[]){ listener, ends[0] }, 2, SPAWN_DETACHED) < 0) {
         close_failing(ends[1]);

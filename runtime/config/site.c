@@ -257,6 +257,7 @@ int site_settings_load(struct settings *settings, const char *arguments, struct 
     if (settings_read_environment(settings, "GCOLL_", error) < 0 ||
         settings_read_environment(settings, FORWARDED_PREFIX, error) < 0)
         return -1;
-    settings->rails_are_the_sites = !strcmp(settings->rails, sites_rails) && strcmp(sites_rails, "auto") != 0;
+    settings->rails_are_the_sites =
+        !strcmp(settings->rails, sites_rails) && strcmp(sites_rails, "auto") != 0;
     return site_settings_check(settings, error);
 }

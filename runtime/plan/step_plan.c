@@ -22,9 +22,9 @@ static bool term_is_unmatched(const struct node_map *node_map, const struct sett
     for (int t = 0; t < filter.count; t++) {
         if (bits_have(matched, t) || filter.terms[t].excludes != excluding)
             continue;
-        error_append(text,
-                     "'%.*s' in %s matches nothing on any node; choose from those of ",
-                     filter.terms[t].text.length, filter.terms[t].text.start, settings->rails_are_the_sites ? "the site's setting rails" : "--gcoll-rails");
+        error_append(text, "'%.*s' in %s matches nothing on any node; choose from those of ",
+                     filter.terms[t].text.length, filter.terms[t].text.start,
+                     settings->rails_are_the_sites ? "the site's setting rails" : "--gcoll-rails");
         node_map_offer(node_map, 0, text);
         return true;
     }

@@ -28,7 +28,8 @@ enum meeting_kind {
     MEETING_NODEINFOS, /* every node's, end to end */
     MEETING_PARENT,    /* the public key of the node that will bring them */
 
-    MEETING_WITHDRAWAL, /* from a task, in place of its agent's hello: a struct meeting_withdrawal */
+    MEETING_WITHDRAWAL, /* from a task, in place of its agent's hello: a struct meeting_withdrawal
+                         */
 };
 
 enum {

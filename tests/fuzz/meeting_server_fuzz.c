@@ -55,7 +55,9 @@ void fuzz_seeds(void)
     hello_seed(1, EXCHANGE_DIRECT);
     seed_end();
     hello_seed(0, EXCHANGE_DIRECT);
-    seed_append_record(1 << AGENT_SHIFT | MEETING_WITHDRAWAL, &(struct meeting_withdrawal){ .cause = "on node n1, no" }, sizeof(struct meeting_withdrawal));
+    seed_append_record(1 << AGENT_SHIFT | MEETING_WITHDRAWAL,
+                       &(struct meeting_withdrawal){ .cause = "on node n1, no" },
+                       sizeof(struct meeting_withdrawal));
     seed_end();
 }
 

@@ -80,7 +80,7 @@ static ssize_t event_read(struct fid_eq *queue, struct fi_eq_err_entry *entry, u
 static int addresses_open(struct fid_domain *domain, struct fi_av_attr *attributes,
                           struct fid_av **made, void *context)
 {
-    static struct fid_av addresses = { { FI_CLASS_AV, .ops = &base_ops } };
+    static struct fid_av addresses = { .fid = { FI_CLASS_AV, .ops = &base_ops } };
 
     assert_true(domain && attributes && !context && ++provider.objects);
     *made = &addresses;
@@ -91,7 +91,7 @@ static int completions_open(struct fid_domain *domain, struct fi_cq_attr *attrib
                             struct fid_cq **made, void *context)
 {
     static struct fi_ops_cq ops = { .read = completions_read };
-    static struct fid_cq completions = { { FI_CLASS_CQ, .ops = &base_ops }, &ops };
+    static struct fid_cq completions = { { FI_CLASS_CQ, .ops = &base_ops }, .ops = &ops };
 
     assert_true(domain && attributes && !context && ++provider.objects);
     *made = &completions;
@@ -101,7 +101,7 @@ static int completions_open(struct fid_domain *domain, struct fi_cq_attr *attrib
 static int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **made,
                          void *context)
 {
-    static struct fid_ep endpoint = { { FI_CLASS_EP, .ops = &base_ops } };
+    static struct fid_ep endpoint = { .fid = { FI_CLASS_EP, .ops = &base_ops } };
 
     assert_true(domain && !context && ++provider.objects);
     provider.send_entries = info->tx_attr->size;
@@ -117,7 +117,7 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
     static struct fi_ops_domain ops = { .av_open = addresses_open,
                                         .cq_open = completions_open,
                                         .endpoint = endpoint_open };
-    static struct fid_domain domain = { { FI_CLASS_DOMAIN, .ops = &base_ops }, &ops };
+    static struct fid_domain domain = { { FI_CLASS_DOMAIN, .ops = &base_ops }, .ops = &ops };
 
     assert_true(fabric && info && !context && ++provider.objects);
     *made = &domain;
@@ -128,7 +128,7 @@ static int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attributes,
                        struct fid_eq **made, void *context)
 {
     static struct fi_ops_eq ops = { .readerr = event_read };
-    static struct fid_eq events = { { FI_CLASS_EQ, .ops = &base_ops }, &ops };
+    static struct fid_eq events = { { FI_CLASS_EQ, .ops = &base_ops }, .ops = &ops };
 
     assert_true(fabric && attributes && !context && ++provider.objects);
     *made = &events;
@@ -144,7 +144,7 @@ uint32_t fi_version(void)
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
     static struct fi_ops_fabric ops = { .domain = domain_open, .eq_open = events_open };
-    static struct fid_fabric made = { { FI_CLASS_FABRIC, .ops = &base_ops }, &ops };
+    static struct fid_fabric made = { { FI_CLASS_FABRIC, .ops = &base_ops }, .ops = &ops };
 
     assert_true(attr && !context && ++provider.objects);
     *fabric = &made;
@@ -186,7 +186,8 @@ static int reset(void **state)
     memset(&provider, 0, sizeof(provider));
     provider.name = "efa";
     provider.domain_name = "rdmap0s6-rdm";
-    return clearenv();
+    return unsetenv("FI_EFA_FORK_SAFE") | unsetenv("FI_EFA_RX_SIZE") | unsetenv("FI_EFA_MTU_SIZE") |
+           unsetenv("FI_CXI_RX_MATCH_MODE");
 }
 
 static void efa_that_cannot_lock_its_buffers_does_not_open(void **state)

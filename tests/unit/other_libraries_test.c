@@ -26,12 +26,12 @@ static void lists_are_read_as_their_libraries_read_them(void **state)
         const char *text;
         struct interface_verdict verdict;
     } cases[] = {
-        { READER_GLOO, "eth0", { false, -1 } },   { READER_GLOO, "lo", { false, -1 } },
-        { READER_GLOO, "", { false, -1 } },       { READER_GLOO, "eth", { true, 0 } },
-        { READER_GLOO, "^eth0", { true, 0 } },    { READER_GLOO, "eth0,ib0", { false, 1 } },
-        { READER_NCCL, "eth", { false, -1 } },    { READER_NCCL, "=eth", { true, 0 } },
-        { READER_NCCL, "^bond", { false, -1 } },  { READER_NCCL, "bond,=eth0", { true, 0 } },
-        { READER_NCCL, "ib", { false, 1 } },      { READER_NCCL, "=ib0,eth0:5000", { false, -1 } },
+        { READER_GLOO, "eth0", { false, -1 } },  { READER_GLOO, "lo", { false, -1 } },
+        { READER_GLOO, "", { false, -1 } },      { READER_GLOO, "eth", { true, 0 } },
+        { READER_GLOO, "^eth0", { true, 0 } },   { READER_GLOO, "eth0,ib0", { false, 1 } },
+        { READER_NCCL, "eth", { false, -1 } },   { READER_NCCL, "=eth", { true, 0 } },
+        { READER_NCCL, "^bond", { false, -1 } }, { READER_NCCL, "bond,=eth0", { true, 0 } },
+        { READER_NCCL, "ib", { false, 1 } },     { READER_NCCL, "=ib0,eth0:5000", { false, -1 } },
     };
     struct step step = { 0 };
 
@@ -67,7 +67,8 @@ static void a_kernel_that_ties_no_socket_is_named_where_that_matters(void **stat
             PORT_SHARES_SUBNET | PORT_STRICT_ARP | (i & 2 ? PORT_HAS_LINK_LOCAL : 0);
         subnets_check(&ports, "n0", &warnings);
         if (i == 0)
-            assert_says(&warnings, "only Linux 5.7 or later lets gcoll tie a socket to eth1 on n0");
+            assert_non_null(strstr(
+                warnings.text, "only Linux 5.7 or later lets gcoll tie a socket to eth1 on n0"));
         else
             assert_string_equal(warnings.text, "");
     }

@@ -104,7 +104,7 @@ static struct nic *nic_open(const struct table_port *port, const struct table_fa
                              reliable ? eventfd(0, 0) : -1,
                              false,
                              reliable && !port_of(nic)->cannot_read,
-                             reliable };
+                             .acknowledges = reliable };
     TAILQ_INIT(&nic->receives);
     TAILQ_INIT(&nic->finished);
     return &nic->nic;

@@ -44,12 +44,14 @@ static int send_post(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     (void)refused;
     assert_int_equal(qp->state, IBV_QPS_RTS);
     if (request->send_flags & IBV_SEND_INLINE)
-        assert_in_range(request->sg_list->length, 0, ((struct queue_pair *)qp)->room.max_inline_data);
+        assert_in_range(request->sg_list->length, 0,
+                        ((struct queue_pair *)qp)->room.max_inline_data);
     device.send_flags = request->send_flags;
     return 0;
 }
 
-static int receive_post(struct ibv_qp *qp, struct ibv_recv_wr *request, struct ibv_recv_wr **refused)
+static int receive_post(struct ibv_qp *qp, struct ibv_recv_wr *request,
+                        struct ibv_recv_wr **refused)
 {
     struct queue_pair *queue_pair = (struct queue_pair *)qp;
 
@@ -131,7 +133,8 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, unio
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
                       struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-    assert_true(context && port_num == 1 && gid_index == 0 && !flags && entry_size == sizeof(*entry));
+    assert_true(context && port_num == 1 && gid_index == 0 && !flags &&
+                entry_size == sizeof(*entry));
     *entry = (struct ibv_gid_entry){ .gid.raw = { [10] = 0xff, 0xff, 10, 1, 0, 1 },
                                      .gid_type = IBV_GID_TYPE_ROCE_V2 };
     return 0;

@@ -28,7 +28,9 @@ int main(void)
     struct loop loop;
     struct watch srun = { &loop, MEET_PIPE_FD, .ready = srun_ended };
 
-    if (read(MEET_PIPE_FD, server->ticket, TICKET_LETTERS) != TICKET_LETTERS || read(MEET_PIPE_FD, server->withdrawal_secret, TICKET_LETTERS) != TICKET_LETTERS || sodium_init() < 0) {
+    if (read(MEET_PIPE_FD, server->ticket, TICKET_LETTERS) != TICKET_LETTERS ||
+        read(MEET_PIPE_FD, server->withdrawal_secret, TICKET_LETTERS) != TICKET_LETTERS ||
+        sodium_init() < 0) {
         fputs("gcoll-meet is started by `srun --gcoll`, not by hand\n", stderr);
         exit(EXIT_FAILURE);
     }

@@ -18,7 +18,8 @@ void withdrawal_send(const struct task_args *args, char *const *environment, con
     struct {
         struct wire_header header;
         struct meeting_withdrawal data;
-    } record = { { MEETING_WITHDRAWAL, sizeof(record.data) }, { .has_spoken = task_speaks_for_node(args) } };
+    } record = { { MEETING_WITHDRAWAL, sizeof(record.data) },
+                 { .has_spoken = task_speaks_for_node(args) } };
     char port[8];
 
     if (!host || !ticket || !secret || strlen(secret) != TICKET_LETTERS)
@@ -31,7 +32,8 @@ void withdrawal_send(const struct task_args *args, char *const *environment, con
     int fd = socket(srun->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
     if (fd >= 0) {
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ .tv_sec = 1 }, sizeof(struct timeval));
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ .tv_sec = 1 },
+                   sizeof(struct timeval));
         if (connect(fd, srun->ai_addr, srun->ai_addrlen) == 0)
             send(fd, &record, sizeof(record.header) + sizeof(record.data), MSG_NOSIGNAL);
         close(fd);

@@ -207,7 +207,8 @@ static struct pairing pairing_find(const struct step_table *table, int lower, in
     const uint64_t *by_node = plan->rails + table->rank_count;
     struct pairing pairing = {
         .nearest = table_pair_fabric_rails(table, lower, higher),
- .common =        by_node[table_ranks(table)[lower].node] & by_node[table_ranks(table)[higher].node],
+        .common =
+            by_node[table_ranks(table)[lower].node] & by_node[table_ranks(table)[higher].node],
     };
     uint64_t low = plan->rails[lower] & pairing.common, high = plan->rails[higher] & pairing.common;
 
