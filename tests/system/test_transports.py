@@ -166,9 +166,9 @@ def slingshot(cluster):
 
 
 def test_beside_a_fabric_tasks_get_its_variable_and_all_lockable_memory(pair):
-    def found(**variables):
+    def found(options="", **variables):
         show = "sh -c 'echo ${FI_CXI_RX_MATCH_MODE:-unset} $(ulimit -Sl) $(ulimit -Hl)'"
-        result = pair.run(f"ulimit -Sl 64; srun --gcoll -N2 {show}", env=variables)
+        result = pair.run(f"ulimit -Sl 64; srun --gcoll -N2 {options} {show}", env=variables)
         [line] = set(output_of(result).splitlines())
         return line.split()
 
@@ -177,6 +177,7 @@ def test_beside_a_fabric_tasks_get_its_variable_and_all_lockable_memory(pair):
     with slingshot(pair):
         assert found() == ["hybrid", hard, hard]
         assert found(FI_CXI_RX_MATCH_MODE="software")[0] == "software"
+        assert found("--propagate=MEMLOCK")[1] == "64"
 
 
 def test_a_node_without_the_module_is_named(pair, prefix):

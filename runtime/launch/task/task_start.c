@@ -188,7 +188,6 @@ static int plan_apply(struct bytes bytes, char *const *environment, variable_set
                          strerror(errno));
     if (plan->prefer_memory)
         binding_prefer_memory(&plan->binding);
-    /* Slurm hands on the soft limit of the shell that submitted the job. */
     if (plan->locks_memory && getrlimit(RLIMIT_MEMLOCK, &lockable) == 0)
         setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ lockable.rlim_max, lockable.rlim_max });
     for (; entry < end && end[-1] == '\0'; entry += strlen(entry) + 1) {

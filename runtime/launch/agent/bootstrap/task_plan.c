@@ -23,6 +23,9 @@
 #include "proto/worker.h"
 #include "util/bits.h"
 
+/* slurmstepd sets the soft limit to this, after the plugin's hook. */
+#define MEMLOCK_VARIABLE "SLURM_RLIMIT_MEMLOCK"
+
 enum {
     MAX_SERVICE_LEVEL = 15
 };
@@ -463,6 +466,22 @@ static void workers_export(struct exports *exports)
     exports->rank = first;
 }
 
+/* NCCL and MPI fail or crawl beside RDMA under a low soft limit on locked memory, which Slurm copies
+ * from the shell that submitted the job. A "U" says that the user asked for that, by --propagate. */
+static bool memlock_is_raised(const struct exports *exports)
+{
+    const struct nodeinfo *nodeinfo = step_nodeinfo(exports->step, exports->step->node);
+    const char *propagated = task_variable(exports->task, MEMLOCK_VARIABLE);
+
+    if (exports->step->args.task.unasked || (propagated && *propagated == 'U'))
+        return false;
+    for (int i = 0; i < nodeinfo->port_count; i++)
+        if (*nodeinfo_string(nodeinfo, nodeinfo_ports(nodeinfo)[i].rdma) ||
+            nodeinfo_ports(nodeinfo)[i].kind == PORT_SLINGSHOT)
+            return true;
+    return false;
+}
+
 static void variables_write(struct exports *exports)
 {
     const struct task *task = exports->task;
@@ -473,6 +492,8 @@ static void variables_write(struct exports *exports)
          (entry = argz_next((const char *)(task_hello(task) + 1), bytes, entry));)
         if (!strncmp(entry, FORWARDED_PREFIX, strlen(FORWARDED_PREFIX)))
             fprintf(exports->plan, "%.*s%c", (int)strcspn(entry, "="), entry, '\0');
+    if (memlock_is_raised(exports))
+        fprintf(exports->plan, MEMLOCK_VARIABLE "%c", '\0');
     step_export(exports);
     (args->settings.workers ? workers_export : rank_export)(exports);
     /* A second client of a rank cannot use PMIx's shared-memory store. */
@@ -488,17 +509,6 @@ static void variables_write(struct exports *exports)
         mpi_export(exports);
 }
 
-static bool node_has_rdma(const struct step *step)
-{
-    const struct nodeinfo *nodeinfo = step_nodeinfo(step, step->node);
-
-    for (int i = 0; i < nodeinfo->port_count; i++)
-        if (*nodeinfo_string(nodeinfo, nodeinfo_ports(nodeinfo)[i].rdma) ||
-            nodeinfo_ports(nodeinfo)[i].kind == PORT_SLINGSHOT)
-            return true;
-    return false;
-}
-
 /* A task has what all its ranks have. */
 static void binding_write(const struct exports *exports)
 {
@@ -512,7 +522,7 @@ static void binding_write(const struct exports *exports)
     }
     plan.bind_cpus = exports->own->binds && !hwloc_bitmap_iszero(cpus);
     plan.prefer_memory = memory_is_preferred(exports, numa);
-    plan.locks_memory = !exports->step->args.task.unasked && node_has_rdma(exports->step);
+    plan.locks_memory = memlock_is_raised(exports);
     hwloc_bitmap_to_ulongs(cpus, sizeof(binding->cpus) / sizeof(long), binding->cpus);
     hwloc_bitmap_to_ulongs(numa, sizeof(binding->numa) / sizeof(long), binding->numa);
     fwrite(&plan, sizeof(plan), 1, exports->plan);
