@@ -55,28 +55,40 @@ static void options_read(struct plan *plan, int argc, char **argv)
     cli_settings_load(&plan->settings);
 }
 
-/* A topology file holds no addresses, so its NICs are taken to be on one fabric. Unless the user
- * names the rails, they are the NICs of the best kind. */
-static void saved_ports_add(struct plan *plan, bool named)
+/* A topology file holds no addresses, so its NICs are taken to be on one fabric. */
+static void saved_ports_add(struct plan *plan)
 {
-    const struct machine *machine = &plan->machine;
-    int likely[MAX_RAILS], likely_count = machine_likely_rails(machine, likely, MAX_RAILS);
-
-    for (int i = 0; i < machine->nic_count; i++) {
-        const struct machine_nic *nic = &machine->nics[i];
+    for (int i = 0; i < plan->machine.nic_count; i++) {
+        const struct machine_nic *nic = &plan->machine.nics[i];
         struct port *port = port_add(&plan->ports, nic->name[0] ? nic->name : nic->pci);
-        bool is_likely = named;
 
         if (!port)
             break;
-        for (int j = 0; j < likely_count; j++)
-            is_likely |= likely[j] == i;
         text_copy(port->pci, sizeof(port->pci), nic->pci);
         port->nodeinfo.family = PORT_FABRIC;
         port->nodeinfo.kind = PORT_UNKNOWN;
-        port->nodeinfo.state = is_likely ? PORT_USABLE : PORT_LESSER;
     }
     ports_relate(&plan->ports);
+}
+
+/* Unless the user names the rails, they are the best of the NICs that the user has left. */
+static void saved_ports_rank(struct plan *plan)
+{
+    static struct machine_nic nics[MAX_PORTS];
+    struct nodeinfo_port *ports[MAX_PORTS];
+    struct machine left = { .nics = nics };
+    int likely[MAX_RAILS];
+
+    for (struct port *port = plan->ports.ports; port < plan->ports.ports + plan->ports.count;
+         port++) {
+        if (port->nodeinfo.state != PORT_USABLE || port->nodeinfo.flags & PORT_ASKED_FOR)
+            continue;
+        port->nodeinfo.state = PORT_LESSER;
+        ports[left.nic_count] = &port->nodeinfo;
+        nics[left.nic_count++] = plan->machine.nics[machine_find_nic(&plan->machine, port->pci)];
+    }
+    for (int i = machine_likely_rails(&left, likely, MAX_RAILS) - 1; i >= 0; i--)
+        ports[likely[i]]->state = PORT_USABLE;
 }
 
 static int node_load(struct plan *plan)
@@ -89,8 +101,10 @@ static int node_load(struct plan *plan)
         (!plan->topology && ports_discover(&plan->ports, &plan->error) < 0))
         return -1;
     if (plan->topology)
-        saved_ports_add(plan, filter.count > 0 && !filter.terms[0].excludes);
+        saved_ports_add(plan);
     ports_filter(&plan->ports, &filter);
+    if (plan->topology)
+        saved_ports_rank(plan);
     return 0;
 }
 

@@ -1,6 +1,6 @@
 /* Gives out CPU slots to tasks in rounds: the most preferred domains first, and the task with the
  * fewest slots first. Only the counts per task and domain are decided; the slots are laid out
- * afterwards, so that each task's are adjacent. */
+ * afterwards, so that each task's are adjacent and it has its part of each kind of core. */
 #include <limits.h>
 #include <stdlib.h>
 
@@ -11,6 +11,7 @@ struct share {
     const uint8_t *preferences; /* by domain */
     int *held;                  /* by domain */
     int total;
+    int dealt, laid; /* of the domain that is being laid out */
     bool has_gpus;
     bool growing; /* takes part in the current pass */
 };
@@ -117,19 +118,64 @@ static void allot_nearest_only(struct allocation *allocation)
     allot(allocation, EVERYONE, PREFER_HOME, INT_MAX);
 }
 
-static int lay_out(const struct allocation *allocation, const struct slots *slots,
-                   struct placement *placement)
+/* Deals one slot of the domain to the task that is furthest behind, in proportion to what it holds.
+ */
+static void slot_deal(struct allocation *allocation, int d)
 {
-    for (int d = 0; d < allocation->domain_count; d++) {
-        int slot = slots->domains[d].first_slot;
+    struct share *best = allocation->shares;
 
-        for (int task = 0; task < allocation->task_count; task++) {
-            hwloc_cpuset_t cpus = placement->tasks[task].cpus;
+    for (struct share *share = best + 1; share < allocation->shares + allocation->task_count;
+         share++)
+        if ((2 * share->dealt + 1) * best->held[d] < (2 * best->dealt + 1) * share->held[d])
+            best = share;
+    best->dealt++;
+}
 
-            for (int n = allocation->shares[task].held[d]; n > 0; n--)
-                if (hwloc_bitmap_or(cpus, cpus, slots->cpus[slot++]) < 0)
-                    return -1;
+/* Gives out the domain's slots of one kind. The slowest kind comes last, and fills every share. */
+static int kind_lay_out(const struct machine *machine, struct allocation *allocation,
+                        const struct slots *slots, int d, int kind, struct placement *placement)
+{
+    const struct domain *domain = &slots->domains[d];
+    int task = 0, end = domain->first_slot + domain->slot_count;
+
+    for (int slot = domain->first_slot; slot < end && kind > 0; slot++)
+        if (machine_core_kind(machine, slots->cpus[slot]) == kind)
+            slot_deal(allocation, d);
+    for (int slot = domain->first_slot; slot < end; slot++) {
+        if (machine_core_kind(machine, slots->cpus[slot]) != kind)
+            continue;
+        for (; task < allocation->task_count; task++) {
+            const struct share *share = &allocation->shares[task];
+
+            if (share->laid < share->held[d] && (kind == 0 || share->laid < share->dealt))
+                break;
         }
+        if (task == allocation->task_count)
+            break;
+        allocation->shares[task].laid++;
+        if (hwloc_bitmap_or(placement->tasks[task].cpus, placement->tasks[task].cpus,
+                            slots->cpus[slot]) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int lay_out(const struct machine *machine, struct allocation *allocation,
+                   const struct slots *slots, struct placement *placement)
+{
+    int fastest = 0;
+
+    for (int slot = 0; slot < slots->count; slot++) {
+        int kind = machine_core_kind(machine, slots->cpus[slot]);
+
+        fastest = kind > fastest ? kind : fastest;
+    }
+    for (int d = 0; d < allocation->domain_count; d++) {
+        for (int task = 0; task < allocation->task_count; task++)
+            allocation->shares[task].dealt = allocation->shares[task].laid = 0;
+        for (int kind = fastest; kind >= 0; kind--)
+            if (kind_lay_out(machine, allocation, slots, d, kind, placement) < 0)
+                return -1;
     }
     return 0;
 }
@@ -161,7 +207,7 @@ int placement_share_slots(const struct machine *machine, const struct slots *slo
             allot_balanced(&allocation);
         else
             allot_nearest_only(&allocation);
-        rc = lay_out(&allocation, slots, placement);
+        rc = lay_out(machine, &allocation, slots, placement);
     }
     free(preferences);
     free(held);

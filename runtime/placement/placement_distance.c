@@ -34,21 +34,11 @@ uint64_t gpus_nearest(const struct machine *machine, uint64_t gpus, hwloc_const_
     return at[PROXIMITY_PACKAGE] ? at[PROXIMITY_PACKAGE] : at[PROXIMITY_ANYWHERE];
 }
 
-static int shared_bridges(const char *a, const char *b)
-{
-    int count = 0;
-
-    for (; *a && *a == *b; a++, b++)
-        count += *a == '/';
-    return count;
-}
-
 static int gpu_distance(const struct pci_place *gpu, const struct pci_place *nic)
 {
     static const int by_proximity[] = { DISTANCE_GPU_NUMA, DISTANCE_GPU_PACKAGE,
                                         DISTANCE_ANYWHERE };
-    /* A virtual machine may put the devices of all its NUMA nodes on one bus. */
-    int shared = gpu->home == nic->home ? shared_bridges(gpu->bridges, nic->bridges) : 0;
+    int shared = pci_shared_bridges(gpu, nic);
 
     if (shared > 0)
         return DISTANCE_HOST_BRIDGE + 1 - shared;

@@ -45,10 +45,13 @@ static void task_add(struct nodeinfo_draft *draft, const struct nodeinfo_facts *
         nodeinfo_ranks(draft->nodeinfo)[local] = task;
 }
 
-static void port_copy(struct nodeinfo_draft *draft, const struct port *port, int index)
+static void port_copy(struct nodeinfo_draft *draft, const struct nodeinfo_facts *facts, int index)
 {
+    const struct port *port = &facts->ports->ports[index];
     struct nodeinfo_port copy = port->nodeinfo;
 
+    if (facts->machine && machine_nic_is_by_gpu(facts->machine, port->pci))
+        copy.flags |= PORT_BY_GPU;
     copy.name = nodeinfo_draft_text(draft, port->name);
     copy.rdma = nodeinfo_draft_text(draft, port->rdma);
     copy.pci = nodeinfo_draft_text(draft, port->pci);
@@ -77,7 +80,7 @@ struct nodeinfo *nodeinfo_build(const struct nodeinfo_facts *facts)
     for (int i = 0; i < facts->rank_count; i++)
         task_add(&draft, facts, i);
     for (int i = 0; i < port_count; i++)
-        port_copy(&draft, &facts->ports->ports[i], i);
+        port_copy(&draft, facts, i);
     nodeinfo_text warning = nodeinfo_draft_text(&draft, facts->warning ? facts->warning : "");
     nodeinfo_text problem = nodeinfo_draft_text(&draft, facts->problem ? facts->problem : "");
     struct nodeinfo *nodeinfo = nodeinfo_draft_end(&draft);

@@ -5,14 +5,14 @@
 #include "util/bits.h"
 
 /* Few distinct sets of rails occur, so each node is compared with one example of each. */
-bool rails_pair_is_apart(const struct rails *rails, const uint64_t *sets, int pair[2])
+bool sets_are_apart(int count, const uint64_t *sets, int pair[2])
 {
     enum {
         MAX_DISTINCT = 1024
     };
     int examples[MAX_DISTINCT], distinct = 0;
 
-    for (int node = 0; node < rails->node_map->node_count; node++) {
+    for (int node = 0; node < count; node++) {
         bool known = false;
 
         for (int i = 0; i < distinct; i++) {
@@ -32,7 +32,7 @@ int rails_check_joined(const struct rails *rails, const uint64_t *sets, struct e
 {
     int pair[2];
 
-    if (!rails_pair_is_apart(rails, sets, pair))
+    if (!sets_are_apart(rails->node_map->node_count, sets, pair))
         return 0;
     error_format(error, "nodes ");
     node_map_describe(rails->node_map, pair[0], error);
@@ -53,9 +53,20 @@ int rail_neighbour(const struct rails *rails, int rail, int node, enum ring_side
     return node;
 }
 
-static uint64_t rails_working(const struct rails *rails, int node)
+/* A crossed rail is a guess. One that is wrong or needless is no rail, not even a dead one. */
+static void crossed_settle(struct rails *rails)
 {
-    return rails->present[node] & ~rails->silent[node];
+    for (int r = 0; r < rails->count; r++) {
+        if (!rails->rails[r].crossed || !bits_have(rails->present[rails->rails[r].crossed_node], r))
+            continue;
+        int a = rails->rails[r].crossed_node, b = rail_neighbour(rails, r, a, RING_NEXT);
+        uint64_t working = rails_working(rails, a) & rails_working(rails, b);
+
+        if (!bits_have(working, r) || working & rails->rails[r].instead_of) {
+            rails->present[a] &= ~bit(r);
+            rails->present[b] &= ~bit(r);
+        }
+    }
 }
 
 static void split_note(struct rails *rails, int node, int other, uint64_t rail)
@@ -121,38 +132,70 @@ enum grade {
     GRADES
 };
 
-/* The working rails of that grade or a better one. */
-static uint64_t rails_graded(const struct rails *rails, int node, int grade)
+/* Those `among` these that have that grade or a better one. */
+static uint64_t rails_graded(const struct rails *rails, int node, uint64_t among, int grade)
 {
     uint64_t graded = 0;
 
-    for (uint64_t set = rails_working(rails, node); set; set &= set - 1) {
-        int rail = bits_first(set);
-        int own = bits_have(rails->lossy[node], rail)                 ? GRADE_LOSSY
-                  : rail_port(rails, node, rail)->flags & PORT_TUNNEL ? GRADE_TUNNEL
-                  : rails->rails[rail].primary                        ? GRADE_PRIMARY
-                                                                      : GRADE_NIC;
+    for (uint64_t set = among; set; set &= set - 1) {
+        int rail = bits_first(set), flags = rail_port(rails, node, rail)->flags;
+        int own = bits_have(rails->lossy[node], rail)     ? GRADE_LOSSY
+                  : flags & (PORT_TUNNEL | PORT_WIRELESS) ? GRADE_TUNNEL
+                  : rails->rails[rail].primary            ? GRADE_PRIMARY
+                                                          : GRADE_NIC;
 
         graded |= own <= grade ? bit(rail) : 0;
     }
     return graded;
 }
 
-/* Of the best grade `among` these: one rail for each physical link, and none that has under half
- * the speed of the fastest. Only a stated speed counts as the fastest. */
-static uint64_t node_choose(const struct rails *rails, int node, uint64_t among)
+uint32_t rails_fastest(const struct rails *rails, int node, uint64_t set)
 {
-    bool link_taken[MAX_PORTS + 1] = { false };
     uint32_t fastest = 0;
-    uint64_t best = 0, chosen = 0;
 
-    for (int grade = 0; grade < GRADES && !best; grade++)
-        best = rails_graded(rails, node, grade) & among;
-    for (uint64_t set = best; set; set &= set - 1) {
+    for (; set; set &= set - 1) {
         uint32_t mbps = rail_port(rails, node, bits_first(set))->mbps;
 
         fastest = mbps > fastest ? mbps : fastest;
     }
+    return fastest;
+}
+
+/* The rails that were built for a job's traffic are the fastest, sit beside the GPUs if any do, and
+ * outnumber those for storage and management. A rail's speed is that of its best port, so a port
+ * that has come up slow stays. */
+static uint64_t auxiliaries_drop(const struct rails *rails, int node, uint64_t chosen, bool rdma)
+{
+    uint64_t fastest = 0, by_gpu = 0, asked_for = 0;
+    uint32_t top_mbps = 0;
+
+    for (uint64_t set = chosen; set; set &= set - 1) {
+        int rail = bits_first(set), flags = rail_port(rails, node, rail)->flags;
+
+        if (rails->rails[rail].mbps > top_mbps) {
+            top_mbps = rails->rails[rail].mbps;
+            fastest = 0;
+        }
+        fastest |= rails->rails[rail].mbps == top_mbps ? bit(rail) : 0;
+        by_gpu |= flags & PORT_BY_GPU ? bit(rail) : 0;
+        asked_for |= flags & PORT_ASKED_FOR ? bit(rail) : 0;
+    }
+    uint64_t compute = by_gpu || !rdma ? fastest & by_gpu : fastest;
+
+    return 2 * bits_count(compute) > bits_count(chosen) ? compute | asked_for : chosen;
+}
+
+/* Of the best grade `among` these: one rail for each physical link, and none that has under half
+ * the speed of the fastest. */
+static uint64_t node_choose(const struct rails *rails, int node, uint64_t among, bool rdma)
+{
+    bool link_taken[MAX_PORTS + 1] = { false };
+    uint64_t best = 0, chosen = 0;
+
+    for (int grade = 0; grade < GRADES && !best; grade++)
+        best = rails_graded(rails, node, among, grade);
+    uint32_t fastest = rails_fastest(rails, node, best);
+
     for (uint64_t set = best; set; set &= set - 1) {
         const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
@@ -161,28 +204,45 @@ static uint64_t node_choose(const struct rails *rails, int node, uint64_t among)
             chosen |= bit(bits_first(set));
         }
     }
-    return chosen;
+    return auxiliaries_drop(rails, node, chosen, rdma);
+}
+
+static uint64_t rails_among(const struct rails *rails, const uint64_t *among, int node)
+{
+    return among ? among[node] : rails_working(rails, node);
+}
+
+void rails_select(const struct rails *rails, const uint64_t *among, bool rdma, uint64_t *chosen,
+                  uint64_t *allowed)
+{
+    uint64_t chosen_anywhere = 0;
+    int nodes = rails->node_map->node_count, pair[2];
+
+    for (int node = 0; node < nodes; node++) {
+        allowed[node] = chosen[node] =
+            node_choose(rails, node, rails_among(rails, among, node), rdma);
+        chosen_anywhere |= chosen[node];
+    }
+    /* A node that lacks the fast rails must still be reached: by the rails that it has chosen, or
+     * else by any rails of the best grade that joins all nodes. */
+    for (int grade = -1; grade < GRADES && sets_are_apart(nodes, allowed, pair); grade++)
+        for (int node = 0; node < nodes; node++)
+            allowed[node] |= rails_graded(rails, node, rails_among(rails, among, node),
+                                          grade < 0 ? GRADE_TUNNEL : grade) &
+                             (grade < 0 ? chosen_anywhere : UINT64_MAX);
 }
 
 void rails_choose(struct rails *rails)
 {
-    uint64_t chosen_anywhere = 0, trunks = lossy_trunks_find(rails);
-    int nodes = rails->node_map->node_count, pair[2];
+    int nodes = rails->node_map->node_count;
+
+    crossed_settle(rails);
+    uint64_t trunks = lossy_trunks_find(rails);
 
     splits_find(rails);
-    for (int node = 0; node < nodes; node++) {
+    for (int node = 0; node < nodes; node++)
         rails->lossy[node] |= trunks & rails->present[node];
-        rails->allowed[node] = rails->chosen[node] = node_choose(rails, node, UINT64_MAX);
-        chosen_anywhere |= rails->chosen[node];
-    }
-    /* A node that lacks the fast rails must still be reached: by the rails that it has chosen, or
-     * else by any rails of the best grade that joins all nodes. */
-    for (int grade = -1; grade < GRADES && rails_pair_is_apart(rails, rails->allowed, pair);
-         grade++)
-        for (int node = 0; node < nodes; node++)
-            rails->allowed[node] |= grade < 0
-                                        ? rails_graded(rails, node, GRADE_TUNNEL) & chosen_anywhere
-                                        : rails_graded(rails, node, grade);
+    rails_select(rails, NULL, false, rails->chosen, rails->allowed);
 }
 
 const struct nodeinfo_port *nodeinfo_primary_port(const struct nodeinfo *nodeinfo)
@@ -210,7 +270,8 @@ static uint64_t rails_suiting_all(const struct rails *rails, bool by_name)
     for (int node = 0; node < rails->node_map->node_count; node++) {
         uint32_t least_mbps = by_name ? primary_mbps(rails, node) / 2 : 0;
 
-        suited &= rails_graded(rails, node, GRADE_PRIMARY) | rails->allowed[node];
+        suited &= rails_graded(rails, node, rails_working(rails, node), GRADE_PRIMARY) |
+                  rails->allowed[node];
         for (uint64_t set = suited; set; set &= set - 1) {
             const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
 
@@ -227,7 +288,7 @@ static uint64_t rails_best_for_all(const struct rails *rails, uint64_t among)
     uint64_t best = among;
 
     for (int node = 0; node < rails->node_map->node_count; node++)
-        best &= node_choose(rails, node, among);
+        best &= node_choose(rails, node, among & rails_working(rails, node), false);
     return best ? best : among & -among;
 }
 
@@ -273,29 +334,35 @@ enum port_state rails_port_state(const struct rails *rails, int node, int index)
 {
     const struct nodeinfo_port *port = &nodeinfo_ports(rails->node_map->nodeinfos[node])[index];
     bool link_used = false;
-    uint64_t own = 0;
+    uint64_t own = 0, used = rails->allowed[node] | rails->rdma[node];
 
     if (port->state != PORT_USABLE)
         return port->state;
     if (rails->duplicate[node][index])
-        return PORT_DUPLICATE;
+        return port_class(port) == RAILS_IP ? PORT_DUPLICATE : PORT_INTERNAL;
     for (uint64_t set = rails->present[node]; set; set &= set - 1) {
         const struct nodeinfo_port *other = rail_port(rails, node, bits_first(set));
 
         own |= other == port ? bit(bits_first(set)) : 0;
-        link_used |= other->link == port->link && bits_have(rails->allowed[node], bits_first(set));
+        link_used |= other->link == port->link && bits_have(used, bits_first(set));
     }
-    if (own & rails->allowed[node])
+    if (own & used)
         return PORT_USABLE;
     if (own & rails->lossy[node])
         return PORT_LOSSY;
-    if (own & rails_working(rails, node) && port->flags & PORT_TUNNEL)
+    if (own & rails_working(rails, node) && port->flags & (PORT_TUNNEL | PORT_WIRELESS))
         return PORT_OUTRANKED;
     if (link_used)
         return PORT_SAME_LINK;
     if (own & rails->split[node])
         return PORT_SPLIT;
-    return !own ? PORT_ALONE : own & rails_working(rails, node) ? PORT_SLOW : PORT_SILENT;
+    if (!(own & rails_working(rails, node)))
+        return own ? PORT_SILENT : PORT_ALONE;
+    if (port_class(port) == RAILS_FABRIC &&
+        (!used || rail_port(rails, node, bits_first(used))->kind != port->kind))
+        return PORT_LESSER;
+    return 2 * (uint64_t)port_mbps(port) < rails_fastest(rails, node, used) ? PORT_SLOW
+                                                                            : PORT_AUXILIARY;
 }
 
 const char *port_state_reason(enum port_state state)
@@ -304,14 +371,17 @@ const char *port_state_reason(enum port_state state)
         [PORT_DOWN] = "it is down",
         [PORT_EXCLUDED] = "--gcoll-rails leaves it out",
         [PORT_UNADDRESSED] = REASON_UNADDRESSED,
+        [PORT_FORBIDDEN] = "the job may not open its file in /dev/infiniband",
         [PORT_LESSER] = "the machine has NICs of a faster kind",
         [PORT_DUPLICATE] = "another node has the same address",
+        [PORT_INTERNAL] = "its subnet ends inside the node",
         [PORT_ALONE] = "no other node has a port to pair with it",
         [PORT_SILENT] = "no other node answered on it",
         [PORT_SPLIT] = "some nodes in its subnet cannot reach each other",
         [PORT_LOSSY] = "it loses packets of full size",
-        [PORT_OUTRANKED] = "it is a tunnel, and the nodes are joined without it",
+        [PORT_OUTRANKED] = "it is a tunnel or Wi-Fi, and the nodes are joined without it",
         [PORT_SLOW] = "it has under half the speed of the fastest rail",
+        [PORT_AUXILIARY] = "it seems to be for storage or management",
         [PORT_SAME_LINK] = "its physical link is already a rail",
     };
 

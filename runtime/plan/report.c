@@ -8,8 +8,8 @@
 #include "util/bits.h"
 #include "util/ranges.h"
 
-static const char *const kind_names[PORT_KINDS] = { "ethernet",  "infiniband", "roce",
-                                                    "slingshot", "efa",        "unknown" };
+static const char *const kind_names[PORT_KINDS] = { "ethernet", "infiniband", "roce",   "slingshot",
+                                                    "efa",      "omni-path",  "unknown" };
 
 /* An interface's name may hold any bytes; those that are no text would spoil JSON or a terminal. */
 static json_t *text_json(const char *text)
@@ -70,7 +70,7 @@ static void ports_list(const struct rails *rails, int node, uint64_t set, json_t
 }
 
 static json_t *task_json(const struct step_plan *step_plan, int node, int local,
-                         uint64_t fabric_rails)
+                         uint64_t rdma_rails)
 {
     const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
     const struct nodeinfo_rank *task = &nodeinfo_ranks(nodeinfo)[local];
@@ -78,7 +78,7 @@ static json_t *task_json(const struct step_plan *step_plan, int node, int local,
 
     rank_list_each(nodeinfo_string(nodeinfo, task->numa), MAX_CPUS, number_append, numa);
     ports_list(&step_plan->ip, node, table_ranks(step_plan->table)[task->rank].rails, rails, nics);
-    ports_list(&step_plan->fabric, node, fabric_rails, rails, nics);
+    ports_list(step_plan->transport.rdma_rails, node, rdma_rails, rails, nics);
     return json_pack("{s:i, s:o, s:o, s:o, s:o, s:o, s:o}", "rank", task->rank, "node",
                      text_json(nodeinfo->name), "cpus",
                      text_json(nodeinfo_string(nodeinfo, task->cpus)), "numa", numa, "gpus",
@@ -88,7 +88,7 @@ static json_t *task_json(const struct step_plan *step_plan, int node, int local,
 
 static json_t *tasks_json(const struct step_plan *step_plan)
 {
-    uint64_t fabric_rails[MAX_LOCAL_TASKS];
+    uint64_t rdma_rails[MAX_LOCAL_TASKS];
     json_t *tasks = json_array();
 
     for (int rank = 0; rank < step_plan->node_map.rank_count; rank++)
@@ -96,10 +96,10 @@ static json_t *tasks_json(const struct step_plan *step_plan)
     for (int node = 0; node < step_plan->node_map.node_count; node++) {
         const struct nodeinfo *nodeinfo = step_plan->node_map.nodeinfos[node];
 
-        rails_share(&step_plan->fabric, node, step_plan->fabric.chosen[node], fabric_rails);
+        transport_share_rdma(&step_plan->transport, node, rdma_rails);
         for (int local = 0; local < nodeinfo->rank_count; local++)
             json_array_set_new(tasks, nodeinfo_ranks(nodeinfo)[local].rank,
-                               task_json(step_plan, node, local, fabric_rails[local]));
+                               task_json(step_plan, node, local, rdma_rails[local]));
     }
     return tasks;
 }
@@ -112,7 +112,7 @@ static void rails_append(json_t *array, const struct rails *rails)
         int nodes = 0, example = 0;
 
         for (int node = rails->node_map->node_count - 1; node >= 0; node--)
-            if (bits_have(rails->allowed[node], r))
+            if (bits_have(rails->allowed[node] | rails->rdma[node], r))
                 nodes++, example = node;
         if (nodes == 0)
             continue;
@@ -127,7 +127,7 @@ static void rails_append(json_t *array, const struct rails *rails)
                       rail->routed ? json_string("routed")
                                    : json_sprintf("%s/%d", address, rail->prefix),
                       "mbps", port->mbps, "nodes", nodes, "link_local", rail->link_local, "tcp",
-                      rail->family != PORT_FABRIC));
+                      rail->family != PORT_FABRIC && bits_have(rails->allowed[example], r)));
     }
 }
 

@@ -126,32 +126,47 @@ int step_plan_finish(struct step_plan *step_plan, const struct settings *setting
 void step_plan_destroy(struct step_plan *step_plan)
 {
     free(step_plan->table);
-    free(step_plan->transport.usable);
+    free(step_plan->transport.sets);
     rails_destroy(&step_plan->fabric);
     rails_destroy(&step_plan->ip);
     node_map_destroy(&step_plan->node_map);
     *step_plan = (struct step_plan){ 0 };
 }
 
-/* Describes the first rail whose traffic may all pass through one NIC of its subnet. */
-static void shared_subnet_warn(const struct rails *rails, struct error *text)
+/* Describes the first rail whose traffic may all pass through one NIC of its subnet. That concerns
+ * only the transports that find a peer's NIC by its IP address. */
+static void shared_subnet_warn(const struct step_plan *step_plan, struct error *text)
 {
+    const struct transport_choice *transport = &step_plan->transport;
+    const struct medium *medium = transport->medium;
+    const struct rails *rails = &step_plan->ip;
+    bool roce = medium && medium->kind == PORT_ROCE;
+
+    if (medium && !roce && medium->tier != TIER_SOCKETS)
+        return;
     for (int node = 0; node < rails->node_map->node_count; node++) {
         const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
 
-        for (uint64_t set = rails->chosen[node]; set; set &= set - 1) {
+        for (uint64_t set = roce ? transport->chosen[node] : rails->chosen[node]; set;
+             set &= set - 1) {
             const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));
+            bool link_local = rails->rails[bits_first(set)].link_local;
 
-            if (rails->rails[bits_first(set)].link_local || !(port->flags & PORT_SHARES_SUBNET) ||
+            if ((roce ? transport_is_link_local(transport, bits_first(set)) : link_local) ||
+                !(port->flags & PORT_SHARES_SUBNET) ||
                 port->flags & (PORT_STRICT_ARP | PORT_SOURCE_ROUTED))
                 continue;
             error_append(
                 text,
                 "%s on %s shares its subnet with another NIC, and IPv6 link-local addresses "
-                "do not work there, so one NIC may carry everything; on every node, run "
+                "do not work %s, so one NIC may carry everything; on every node, run "
                 "`sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2 "
-                "net.ipv4.conf.all.rp_filter=2`, or `sysctl net.ipv6.conf.all.disable_ipv6=0`\n",
-                nodeinfo_string(nodeinfo, port->name), nodeinfo->name);
+                "net.ipv4.conf.all.rp_filter=2`%s\n",
+                nodeinfo_string(nodeinfo, port->name), nodeinfo->name,
+                link_local ? "with libfabric" : "there",
+                port->flags & PORT_HAS_LINK_LOCAL
+                    ? ""
+                    : ", or `sysctl net.ipv6.conf.all.disable_ipv6=0`");
             return;
         }
     }
@@ -216,12 +231,13 @@ void step_plan_warnings(const struct step_plan *step_plan, const struct settings
     /* A site excludes for all its nodes, of which these may be another kind. */
     if (!settings->rails_are_the_sites && term_is_unmatched(node_map, settings, true, lines))
         error_append(lines, "\n");
-    if (node_map->node_count > 1 && (step_plan->ip.surplus || step_plan->fabric.surplus))
+    if (node_map->node_count > 1 &&
+        (step_plan->transport.medium ? step_plan->transport.rails : &step_plan->ip)->surplus)
         error_append(lines,
                      "the nodes share more than %d rails, and only the best %d are considered; "
                      "choose among them with --gcoll-rails\n",
                      MAX_RAILS, MAX_RAILS);
     lossy_path_warn(&step_plan->ip, lines);
     if (node_map->node_count > 1)
-        shared_subnet_warn(&step_plan->ip, lines);
+        shared_subnet_warn(step_plan, lines);
 }

@@ -1,7 +1,7 @@
 /* Chooses the transport between nodes, and fills in the step table's fabric.
  *
- * The choice tries each kind of network (a "medium"), the fastest first, and takes the first that
- * the user allows, that joins all the nodes, and whose module every node has. */
+ * The choice tries each medium, the fastest first, and takes the first that the user allows, that
+ * joins all the nodes, and whose module every node has. */
 #include "plan/transport.h"
 
 #include <stdio.h>
@@ -10,32 +10,6 @@
 #include <sys/socket.h>
 
 #include "util/bits.h"
-
-/* The fastest first. */
-static const struct medium {
-    const char *name;
-    enum rail_class class;
-    enum port_kind kind; /* PORT_KINDS for any */
-    const char *provider;
-    bool has_verbs;
-} media[] = {
-    { "Slingshot", RAILS_IP, PORT_SLINGSHOT, "cxi", false },
-    { "EFA", RAILS_FABRIC, PORT_EFA, "efa", false },
-    { "InfiniBand", RAILS_FABRIC, PORT_INFINIBAND, "verbs", true },
-    { "RoCE", RAILS_IP, PORT_ROCE, "verbs", true },
-    { "IP", RAILS_IP, PORT_KINDS, "tcp", false },
-};
-
-enum {
-    MEDIA = sizeof(media) / sizeof(media[0]),
-    FABRIC_MEDIA = MEDIA - 1
-};
-
-static bool port_is_on(const struct medium *medium, const struct nodeinfo_port *port)
-{
-    return port_class(port) == medium->class &&
-           (medium->kind == PORT_KINDS || port->kind == medium->kind);
-}
 
 /* A provider that is not known here may run on anything, and is offered the best that there is. */
 static bool setting_allows(const struct transport_setting *wanted, const struct medium *medium)
@@ -49,69 +23,8 @@ static bool setting_allows(const struct transport_setting *wanted, const struct 
         core = word_of("tcp");
     for (int i = 0; i < MEDIA; i++)
         if (word_is(core, media[i].provider))
-            return word_is(core, medium->provider);
+            return word_is(core, medium->provider) || (word_is(core, "verbs") && medium->has_verbs);
     return true;
-}
-
-/* The best state among the node's ports on the medium; PORT_STATES if it has none. */
-static enum port_state node_state(const struct rails *rails, int node, const struct medium *medium)
-{
-    const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
-    enum port_state best = PORT_STATES;
-
-    for (int i = 0; i < nodeinfo->port_count; i++) {
-        const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
-        enum port_state state =
-            port_is_on(medium, port) ? rails_port_state(rails, node, i) : PORT_STATES;
-
-        if (state != PORT_STATES && best != PORT_USABLE &&
-            (best == PORT_STATES || state != PORT_DOWN))
-            best = state;
-    }
-    return best;
-}
-
-/* Says why a node cannot use the medium. If its port only lacks a partner, blames a node that has
- * no port at all. */
-static void absence_explain(const struct rails *rails, const struct medium *medium, int node,
-                            const uint64_t *usable, struct error *why)
-{
-    for (int other = node; other < rails->node_map->node_count; other++)
-        if (!usable[other] && node_state(rails, node, medium) == PORT_ALONE)
-            node = other;
-    enum port_state state = node_state(rails, node, medium);
-    const char *name = rails->node_map->nodeinfos[node]->name;
-
-    if (state == PORT_STATES)
-        error_format(why, "%s has no %s port", name, medium->name);
-    else
-        error_format(why, "the %s port of %s is unused, as %s", medium->name, name,
-                     port_state_reason(state));
-}
-
-static bool medium_joins(const struct medium *medium, const struct rails *rails, uint64_t *usable,
-                         struct error *why)
-{
-    const struct node_map *node_map = rails->node_map;
-    int pair[2];
-
-    for (int node = 0; node < node_map->node_count; node++) {
-        usable[node] = 0;
-        for (uint64_t set = rails->allowed[node]; set; set &= set - 1)
-            if (port_is_on(medium, rail_port(rails, node, bits_first(set))))
-                usable[node] |= bit(bits_first(set));
-    }
-    for (int node = 0; node < node_map->node_count; node++) {
-        if (!usable[node]) {
-            absence_explain(rails, medium, node, usable, why);
-            return false;
-        }
-    }
-    if (!rails_pair_is_apart(rails, usable, pair))
-        return true;
-    error_format(why, "%s and %s have no %s network in common", node_map->nodeinfos[pair[0]]->name,
-                 node_map->nodeinfos[pair[1]]->name, medium->name);
-    return false;
 }
 
 static bool module_is_everywhere(const struct node_map *node_map, enum fabric_kind kind,
@@ -129,61 +42,53 @@ static bool module_is_everywhere(const struct node_map *node_map, enum fabric_ki
     return true;
 }
 
-/* The first node that has a port on the medium, or NULL. */
-static const char *medium_owner(const struct node_map *node_map, const struct medium *medium)
+static bool offer_take(struct transport_choice *choice, const struct offer *offer,
+                       const struct transport_setting *wanted, struct error *why)
 {
-    for (int node = 0; node < node_map->node_count; node++)
-        for (int i = 0; i < node_map->nodeinfos[node]->port_count; i++)
-            if (port_is_on(medium, &nodeinfo_ports(node_map->nodeinfos[node])[i]))
-                return node_map->nodeinfos[node]->name;
-    return NULL;
-}
-
-static bool medium_take(struct transport_choice *choice, const struct medium *medium,
-                        const struct transport_setting *wanted, struct error *why)
-{
-    const struct node_map *node_map = choice->rails->node_map;
-    bool verbs_first = medium->has_verbs && wanted->kind != TRANSPORT_OFI;
-    bool ofi_too = wanted->kind != TRANSPORT_VERBS;
+    const struct medium *medium = offer->medium;
+    const struct node_map *node_map = offer->rails->node_map;
+    bool may_verbs = medium->has_verbs && wanted->kind != TRANSPORT_OFI;
+    /* Omni-Path does verbs in the kernel's software, so its own provider comes first. */
+    bool verbs_first =
+        may_verbs && (wanted->kind == TRANSPORT_VERBS || !strcmp(medium->provider, "verbs"));
     struct error second;
 
-    if (!medium_joins(medium, choice->rails, choice->usable, why))
+    if (!offer_joins(offer, why))
         return false;
-    if (verbs_first && module_is_everywhere(node_map, FABRIC_VERBS, why)) {
+    bool has_verbs = may_verbs && module_is_everywhere(node_map, FABRIC_VERBS, why);
+    bool has_ofi = wanted->kind != TRANSPORT_VERBS &&
+                   module_is_everywhere(node_map, FABRIC_OFI, verbs_first ? &second : why);
+
+    if (has_verbs && (verbs_first || !has_ofi)) {
         choice->kind = FABRIC_VERBS;
         text_copy(choice->name, sizeof(choice->name), "verbs");
-    } else if (ofi_too && module_is_everywhere(node_map, FABRIC_OFI, verbs_first ? &second : why)) {
+    } else if (has_ofi) {
         choice->kind = FABRIC_OFI;
         text_copy(choice->provider, sizeof(choice->provider),
                   wanted->provider[0] ? wanted->provider : medium->provider);
         snprintf(choice->name, sizeof(choice->name), "ofi:%s", choice->provider);
+    } else {
+        return false;
     }
-    return choice->kind != FABRIC_NONE;
+    choice->medium = medium;
+    choice->rails = offer->rails;
+    choice->chosen = offer->chosen;
+    choice->usable = offer->usable;
+    return true;
 }
 
-int transport_choose(struct transport_choice *choice, const struct rails *ip,
-                     const struct rails *fabric, const struct transport_setting *wanted,
-                     struct error *error)
+static int offers_try(struct transport_choice *choice, const struct offer *offers,
+                      const struct transport_setting *wanted, struct error *error)
 {
-    const struct node_map *node_map = ip->node_map;
-    const struct medium *missed = NULL;
+    const struct offer *missed = NULL;
     struct error why = { "" }, other;
 
-    *choice = (struct transport_choice){ 0 };
-    text_copy(choice->name, sizeof(choice->name), node_map->node_count == 1 ? "shm" : "tcp");
-    if (node_map->node_count == 1 || wanted->kind == TRANSPORT_TCP)
-        return 0;
-    if (!(choice->usable = calloc(node_map->node_count, sizeof(*choice->usable))))
-        return error_set(error, "out of memory");
-    for (const struct medium *medium = media; medium < media + MEDIA; medium++) {
-        if (!setting_allows(wanted, medium) || !medium_owner(node_map, medium))
+    for (const struct offer *offer = offers; offer < offers + MEDIA; offer++) {
+        if (!offer->owner || !setting_allows(wanted, offer->medium))
             continue;
-        choice->rails = medium->class == RAILS_IP ? ip : fabric;
-        if (medium_take(choice, medium, wanted, missed ? &other : &why)) {
-            missed = medium < media + FABRIC_MEDIA ? NULL : missed;
+        if (offer_take(choice, offer, wanted, missed ? &other : &why))
             break;
-        }
-        missed = missed ? missed : medium;
+        missed = missed ? missed : offer;
     }
     if (choice->kind == FABRIC_NONE && wanted->kind != TRANSPORT_AUTO)
         return error_set(error,
@@ -192,12 +97,77 @@ int transport_choose(struct transport_choice *choice, const struct rails *ip,
                          wanted->kind == TRANSPORT_VERBS ? "verbs" : "ofi",
                          wanted->provider[0] ? ":" : "", wanted->provider,
                          missed ? why.text : "no node has a port for it");
-    if (missed && !wanted->provider[0])
+    enum medium_tier tier = choice->medium ? choice->medium->tier : TIER_SOCKETS;
+
+    if (missed && !wanted->provider[0] &&
+        (tier == TIER_SOCKETS || (tier == TIER_SOFTWARE && wanted->kind == TRANSPORT_AUTO)))
         error_format(&choice->downgrade,
-                     "data between nodes goes over TCP though %s has %s, because %s; "
-                     "--gcoll-transport=tcp accepts that",
-                     medium_owner(node_map, missed), missed->name, why.text);
+                     "data between nodes goes over %s though %s has %s, because %s; "
+                     "--gcoll-transport=%s accepts that",
+                     tier == TIER_SOCKETS ? "TCP" : "software RDMA", missed->owner,
+                     missed->medium->name, why.text, tier == TIER_SOCKETS ? "tcp" : choice->name);
     return 0;
+}
+
+/* The RDMA medium to name to users and other libraries: the transport's, else the best that joins
+ * all nodes, else the best that any have. NULL if there is none. */
+static const struct offer *leader_find(const struct transport_choice *choice,
+                                       const struct offer *offers)
+{
+    const struct offer *leader = NULL;
+    int leader_merit = 0;
+    struct error unused;
+
+    for (const struct offer *offer = offers; offer->medium->tier != TIER_SOCKETS; offer++) {
+        int merit = !offer->mbps                      ? 0
+                    : offer->medium == choice->medium ? 3
+                    : offer_joins(offer, &unused)     ? 2
+                                                      : 1;
+
+        if (merit > leader_merit) {
+            leader = offer;
+            leader_merit = merit;
+        }
+    }
+    return leader;
+}
+
+int transport_choose(struct transport_choice *choice, struct rails *ip, struct rails *fabric,
+                     const struct transport_setting *wanted, struct error *error)
+{
+    size_t nodes = ip->node_map->node_count, bytes = nodes * sizeof(uint64_t);
+    struct offer offers[MEDIA];
+
+    *choice = (struct transport_choice){ .rdma_rails = fabric, .sets = calloc(OFFER_WORDS, bytes) };
+    text_copy(choice->name, sizeof(choice->name), nodes == 1 ? "shm" : "tcp");
+    if (!choice->sets)
+        return error_set(error, "out of memory");
+    offers_make(offers, ip, fabric, choice->sets);
+    if (nodes > 1 && wanted->kind != TRANSPORT_TCP && offers_try(choice, offers, wanted, error) < 0)
+        return -1;
+    const struct offer *leader = leader_find(choice, offers);
+
+    choice->rdma_chosen = leader ? leader->chosen : fabric->chosen;
+    if (leader) {
+        choice->rdma_rails = leader->rails;
+        memcpy(leader->rails->rdma, leader->usable, bytes);
+        /* Fabric ports serve nothing but RDMA. */
+        for (size_t node = 0; node < nodes; node++) {
+            fabric->chosen[node] = leader->rails == fabric ? leader->chosen[node] : 0;
+            fabric->allowed[node] = fabric->rdma[node];
+        }
+    }
+    return 0;
+}
+
+void transport_share_rdma(const struct transport_choice *choice, int node, uint64_t *by_task)
+{
+    rails_share(choice->rdma_rails, node, choice->rdma_chosen[node], by_task);
+}
+
+bool transport_is_link_local(const struct transport_choice *choice, int rail)
+{
+    return choice->kind == FABRIC_VERBS && choice->rails->rails[rail].link_local;
 }
 
 void transport_plan(const struct transport_choice *choice, const struct settings *settings,
@@ -213,9 +183,8 @@ void transport_plan(const struct transport_choice *choice, const struct settings
     memcpy(plan->provider, choice->provider, sizeof(plan->provider));
     for (uint32_t node = 0; node < table->node_count; node++) {
         const struct nodeinfo *nodeinfo = choice->rails->node_map->nodeinfos[node];
-        uint64_t fast = choice->usable[node] & choice->rails->chosen[node];
 
-        rails_share(choice->rails, (int)node, fast ? fast : choice->usable[node], by_task);
+        rails_share(choice->rails, (int)node, choice->chosen[node], by_task);
         plan->rails[table->rank_count + node] = choice->usable[node];
         for (int local = 0; local < nodeinfo->rank_count; local++)
             plan->rails[nodeinfo_ranks(nodeinfo)[local].rank] = by_task[local];
@@ -256,5 +225,9 @@ void transport_plan_ports(const struct transport_choice *choice, int node, struc
                         : addressed->family == PORT_IPV6 ? AF_INET6
                                                          : AF_UNSPEC;
         memcpy(entry->address, addressed->address.bytes, sizeof(entry->address));
+        if (transport_is_link_local(choice, bits_first(set))) {
+            entry->family = AF_INET6;
+            memcpy(entry->address, port->link_local.bytes, sizeof(entry->address));
+        }
     }
 }

@@ -57,6 +57,7 @@ enum port_kind {
     PORT_ROCE,
     PORT_SLINGSHOT,
     PORT_EFA,
+    PORT_OMNIPATH,
     PORT_UNKNOWN,
     PORT_KINDS
 };
@@ -67,14 +68,17 @@ enum port_state {
     PORT_DOWN,
     PORT_EXCLUDED,
     PORT_UNADDRESSED,
-    PORT_LESSER, /* of a saved machine, which has NICs of a better kind */
+    PORT_FORBIDDEN, /* its device file may not be opened */
+    PORT_LESSER,    /* the machine has NICs of a better kind */
     PORT_DUPLICATE,
+    PORT_INTERNAL,
     PORT_ALONE,
     PORT_SILENT,
     PORT_SPLIT,
     PORT_LOSSY,
     PORT_OUTRANKED,
     PORT_SLOW,
+    PORT_AUXILIARY,
     PORT_SAME_LINK,
     PORT_STATES
 };
@@ -90,6 +94,12 @@ enum {
     PORT_FLOATING = 1 << 6, /* on lo or a dummy interface, so that no NIC is its own */
     PORT_FIRST = 1 << 7,    /* the address that a library takes when it is given the interface */
     PORT_PRIMARY = 1 << 8,  /* the address by which the node talks to srun */
+    PORT_WIRELESS = 1 << 9,
+    PORT_IN_VRF = 1 << 10,
+    PORT_SOFT_RDMA = 1 << 11,   /* its RDMA device is the kernel's software, rxe or siw */
+    PORT_RDMA_DENIED = 1 << 12, /* its RDMA device may not be opened, so it is only for TCP */
+    PORT_BY_GPU = 1 << 13, /* behind a GPU's PCI switch, on a node where every GPU has such a NIC */
+    PORT_ASKED_FOR = 1 << 14, /* --gcoll-rails names it */
 };
 
 /* IPv4 uses the first four bytes. */
@@ -99,7 +109,15 @@ struct address {
 
 /* One address of an interface, or one port of a fabric that has none. */
 struct nodeinfo_port {
-    struct address address, link_local;
+    struct address address;
+    union {
+        struct address link_local;
+        /* Of a fabric's port. */
+        struct {
+            uint32_t manager_lid; /* of its subnet manager; 0 if it has none */
+            uint8_t manages;      /* 1 if that manager runs on this port */
+        };
+    };
     nodeinfo_text name, rdma, pci;
     uint32_t mbps; /* 0 if unknown */
     uint8_t family, prefix, kind, state;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <hwloc.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "topo/gpu_id.h"
@@ -28,6 +29,7 @@ struct machine_gpu {
 
 /* From the least to the most likely to be meant for a job's traffic. */
 enum nic_kind {
+    NIC_WIRELESS,
     NIC_PLAIN,
     NIC_ROCE,   /* Ethernet with an RDMA device */
     NIC_FABRIC, /* InfiniBand, Omni-Path, Slingshot, EFA */
@@ -50,6 +52,7 @@ struct machine {
     struct machine_nic *nics;     /* in PCI order */
     int gpu_count;
     int nic_count;
+    bool hybrid; /* it has fast cores and slow ones */
 };
 
 /* These two change hwloc's environment variables while they run: call them before any thread. */
@@ -72,8 +75,18 @@ int machine_add_partitions(struct machine *machine, const struct gpu_id *visible
 /* The index of a GPU of gpu_visible_list(), or -1. */
 int machine_find_visible(const struct machine *machine, const struct gpu_id *visible);
 
+/* The kind of the core that has these CPUs, from 0 for the slowest. 0 unless the machine is hybrid.
+ */
+int machine_core_kind(const struct machine *machine, hwloc_const_cpuset_t cpus);
+
+/* How many PCI bridges, the host bridge included, are above both devices. */
+int pci_shared_bridges(const struct pci_place *a, const struct pci_place *b);
+
+/* Whether the NIC is behind a GPU's PCI switch, on a machine where every GPU has such a NIC. */
+bool machine_nic_is_by_gpu(const struct machine *machine, const char *pci);
+
 /*
- * The NICs of a saved machine that would be rails: all of the best kind, or the fastest plain
- * ones. Writes up to `capacity` indexes into machine->nics and returns how many it wrote.
+ * The NICs of a saved machine that would be rails: those of the best kind that have a fast PCI
+ * link. Writes up to `capacity` indexes into machine->nics and returns how many it wrote.
  */
 int machine_likely_rails(const struct machine *machine, int *nics, int capacity);

@@ -9,6 +9,7 @@ enum {
     BASE_CLASS_DISPLAY = 0x03,
     CLASS_INFINIBAND = 0x0207,
     CLASS_FABRIC = 0x0208,
+    CLASS_OTHER_NETWORK = 0x0280,
     CLASS_SERIAL_INFINIBAND = 0x0c06,
     CLASS_ACCELERATOR = 0x1200,
 };
@@ -19,6 +20,7 @@ enum {
     VENDOR_HPE = 0x1590,
     VENDOR_CRAY = 0x17db,
     VENDOR_AMAZON = 0x1d0f,
+    VENDOR_MELLANOX = 0x15b3,
 };
 
 enum {
@@ -60,7 +62,10 @@ static enum nic_kind nic_kind_of(const struct pci_function *function)
         (vendor == VENDOR_HPE && function->device_id == DEVICE_SLINGSHOT_400) ||
         (vendor == VENDOR_AMAZON && (function->device_id & ~0xfU) == DEVICE_FAMILY_EFA))
         return NIC_FABRIC;
-    return function->rdma_device[0] ? NIC_ROCE : NIC_PLAIN;
+    if (function->rdma_device[0])
+        return NIC_ROCE;
+    /* Wi-Fi has no class of its own. It shares this one with a few old RDMA adapters. */
+    return class_id == CLASS_OTHER_NETWORK && vendor != VENDOR_MELLANOX ? NIC_WIRELESS : NIC_PLAIN;
 }
 
 /* Only the domain varies in width, so the longer address is the higher one. */
@@ -188,28 +193,65 @@ int machine_find_nic(const struct machine *machine, const char *pci)
     return -1;
 }
 
-/* A NIC without a name has no driver or belongs to a guest, so any named one comes first. */
-static int nic_standing(const struct machine_nic *nic)
+int pci_shared_bridges(const struct pci_place *a, const struct pci_place *b)
 {
-    return (int)nic->kind + (nic->name[0] ? NIC_FABRIC + 1 : 0);
+    int count = 0;
+
+    /* A virtual machine may put the devices of all its NUMA nodes on one bus. */
+    for (int i = 0; a->home == b->home && a->bridges[i] && a->bridges[i] == b->bridges[i]; i++)
+        count += a->bridges[i] == '/';
+    return count;
+}
+
+bool machine_nic_is_by_gpu(const struct machine *machine, const char *pci)
+{
+    int own = machine_find_nic(machine, pci);
+    bool by_any = false;
+
+    for (int gpu = 0; gpu < machine->gpu_count && own >= 0; gpu++) {
+        const struct pci_place *place = &machine->gpus[gpu].place;
+        int nic = 0;
+
+        while (nic < machine->nic_count && pci_shared_bridges(place, &machine->nics[nic].place) < 2)
+            nic++;
+        if (nic == machine->nic_count)
+            return false;
+        by_any |= pci_shared_bridges(place, &machine->nics[own].place) >= 2;
+    }
+    return by_any;
+}
+
+static bool link_is_under(const struct machine_nic *nic, int mbps)
+{
+    return (nic->link_mbps > 0 || nic->kind == NIC_PLAIN) && nic->link_mbps < mbps;
+}
+
+/* 0 for no rail. A NIC without a name has no driver or belongs to a guest, so any named one comes
+ * first. An RDMA NIC on a far narrower link than the others is there to manage something. */
+static int nic_standing(const struct machine_nic *nic, int fastest_rdma_mbps)
+{
+    if (nic->kind == NIC_WIRELESS ||
+        (nic->kind > NIC_PLAIN && link_is_under(nic, fastest_rdma_mbps / 4)))
+        return 0;
+    return (int)nic->kind + (nic->name[0] ? NIC_FABRIC : 0);
 }
 
 int machine_likely_rails(const struct machine *machine, int *nics, int capacity)
 {
-    int best = 0, fastest_mbps = 0, count = 0;
+    const struct machine_nic *nic, *end = machine->nics ? machine->nics + machine->nic_count : NULL;
+    int best = 1, rdma_mbps = 0, best_mbps = 0, count = 0;
 
-    for (int i = 0; i < machine->nic_count; i++)
-        if (nic_standing(&machine->nics[i]) > best)
-            best = nic_standing(&machine->nics[i]);
-    for (int i = 0; i < machine->nic_count; i++)
-        if (nic_standing(&machine->nics[i]) == best && machine->nics[i].link_mbps > fastest_mbps)
-            fastest_mbps = machine->nics[i].link_mbps;
-    for (int i = 0; i < machine->nic_count && count < capacity; i++) {
-        const struct machine_nic *nic = &machine->nics[i];
-        bool slow = nic->kind == NIC_PLAIN && nic->link_mbps < fastest_mbps / 2;
-
-        if (nic_standing(nic) == best && !slow)
-            nics[count++] = i;
-    }
+    for (nic = machine->nics; nic < end; nic++)
+        if (nic->kind > NIC_PLAIN && nic->name[0] && nic->link_mbps > rdma_mbps)
+            rdma_mbps = nic->link_mbps;
+    for (nic = machine->nics; nic < end; nic++)
+        if (nic_standing(nic, rdma_mbps) > best)
+            best = nic_standing(nic, rdma_mbps);
+    for (nic = machine->nics; nic < end; nic++)
+        if (nic_standing(nic, rdma_mbps) == best && nic->link_mbps > best_mbps)
+            best_mbps = nic->link_mbps;
+    for (nic = machine->nics; nic < end && count < capacity; nic++)
+        if (nic_standing(nic, rdma_mbps) == best && !link_is_under(nic, best_mbps / 2))
+            nics[count++] = (int)(nic - machine->nics);
     return count;
 }

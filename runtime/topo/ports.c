@@ -78,7 +78,7 @@ static bool term_selects(const struct rail_term *term, const struct port_list *l
 {
     bool selects = term_matches(term, port);
 
-    for (int i = 0; i < list->count && port->nodeinfo.family == PORT_FABRIC; i++)
+    for (int i = 0; i < list->count && port->nodeinfo.family == PORT_FABRIC && port->rdma[0]; i++)
         selects |= !strcmp(list->ports[i].rdma, port->rdma) && term_matches(term, &list->ports[i]);
     return selects;
 }
@@ -94,6 +94,7 @@ void ports_filter(struct port_list *list, const struct rail_filter *filter)
             if (term_selects(&filter->terms[t], list, port)) {
                 list->matched_terms |= bit(t);
                 wanted = !filter->terms[t].excludes;
+                port->nodeinfo.flags |= wanted ? PORT_ASKED_FOR : 0;
             }
         }
         if (!wanted && port->nodeinfo.state == PORT_USABLE)

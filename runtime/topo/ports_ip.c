@@ -135,6 +135,9 @@ static void link_describe(struct port *port, const struct netlink_facts *facts)
     }
     snprintf(path, sizeof(path), NET "%s/device", name);
     port_pci_read(path, port->pci);
+    snprintf(path, sizeof(path), NET "%s/phy80211", name);
+    if (access(path, F_OK) == 0)
+        port->nodeinfo.flags |= PORT_WIRELESS;
     if (number_read(NET, name, "type") == HARDWARE_INFINIBAND)
         port->nodeinfo.kind = PORT_INFINIBAND;
 }
@@ -251,6 +254,8 @@ static void address_describe(struct port *port, const struct ifaddrs *entry,
             nodeinfo->flags |= PORT_HAS_LINK_LOCAL;
     if (interface_is_tunnel(port->name, facts))
         nodeinfo->flags |= PORT_TUNNEL;
+    if (interface->in_vrf)
+        nodeinfo->flags |= PORT_IN_VRF;
     if (entry->ifa_flags & IFF_LOOPBACK || interface->kind == INTERFACE_DUMMY)
         nodeinfo->flags |= PORT_FLOATING;
     /* An address that is a subnet by itself is of use only through routes, on whichever NIC. */

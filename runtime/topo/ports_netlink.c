@@ -68,23 +68,29 @@ static enum interface_kind kind_named(const char *name)
     return strcmp(name, "dummy") ? INTERFACE_ORDINARY : INTERFACE_DUMMY;
 }
 
+/* Empty if the link's info has no such text. */
+static const char *info_text(const struct nlattr *info, int type)
+{
+    const struct nlattr *text =
+        info ? attribute_find(mnl_attr_get_payload(info), mnl_attr_get_payload_len(info), type, 1)
+             : NULL;
+
+    return text && mnl_attr_validate(text, MNL_TYPE_NUL_STRING) == 0 ? mnl_attr_get_str(text) : "";
+}
+
 static int link_take(const struct nlmsghdr *message, void *facts)
 {
     const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
     const struct nlattr *info = message_attribute(message, sizeof(*link), IFLA_LINKINFO, 0);
-    const struct nlattr *name =
-        info ? attribute_find(mnl_attr_get_payload(info), mnl_attr_get_payload_len(info),
-                              IFLA_INFO_KIND, 1)
-             : NULL;
-
-    if (!name || mnl_attr_validate(name, MNL_TYPE_NUL_STRING) < 0)
-        return MNL_CB_OK;
-    enum interface_kind kind = kind_named(mnl_attr_get_str(name));
+    enum interface_kind kind = kind_named(info_text(info, IFLA_INFO_KIND));
+    bool in_vrf = !strcmp(info_text(info, IFLA_INFO_SLAVE_KIND), "vrf");
     struct interface_facts *interface =
-        kind == INTERFACE_ORDINARY ? NULL : interface_get(facts, link->ifi_index);
+        kind != INTERFACE_ORDINARY || in_vrf ? interface_get(facts, link->ifi_index) : NULL;
 
-    if (interface)
+    if (interface) {
         interface->kind = kind;
+        interface->in_vrf = in_vrf;
+    }
     return MNL_CB_OK;
 }
 

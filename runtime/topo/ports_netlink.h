@@ -1,5 +1,5 @@
 /* Facts about interfaces that only the kernel's routing socket (rtnetlink) gives: which are tunnels
- * or dummies, which have a traffic shaper, and which have routes. */
+ * or dummies, which are in a VRF, which have a traffic shaper, and which have routes. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,6 +19,7 @@ struct netlink_facts {
         unsigned index;
         uint32_t shaped_mbps; /* of a token bucket at the root, or 0 */
         enum interface_kind kind;
+        bool in_vrf;
         bool routed_ipv4, routed_ipv6; /* through a gateway, or by a route of the site */
     } interfaces[MAX_PORTS];
 };

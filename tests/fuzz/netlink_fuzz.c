@@ -60,6 +60,7 @@ void fuzz_seeds(void)
 
     link->ifi_index = 5;
     mnl_attr_put_strz(message, IFLA_INFO_KIND, "vxlan");
+    mnl_attr_put_strz(message, IFLA_INFO_SLAVE_KIND, "vrf");
     mnl_attr_nest_end(message, info);
     message_seed(LINK, message);
 }

@@ -26,6 +26,10 @@ static struct file {
     { "/rate", .seeds = { "2.5 Gb/sec (1X SDR)\n", "400 Gb/sec (4X NDR)\n" } },
     { "/state", .seeds = { "4: ACTIVE\n", "1: DOWN\n" } },
     { "/ndevs/0", .seeds = { "ib1\n", "eth0\n" } },
+    { "/sm_lid", .seeds = { "0x1\n", "0x0\n" } },
+    { "/lid", .seeds = { "0x1\n", "0xffff\n" } },
+    { "/cap_mask", .seeds = { "0xa751e84a\n", "0x00010000\n" } },
+    { "/ibdev", .seeds = { "mlx5_0\n", "mlx5_01\n" } },
     { "/dev_port", .seeds = { "0\n", "1\n" } },
 };
 
@@ -35,7 +39,7 @@ void fuzz_seeds(void)
 
     for (size_t seed = 0; seed < 2 + COUNT_OF(extremes); seed++) {
         for (size_t i = 0; i < COUNT_OF(files); i++) {
-            bool is_measure = strstr("/numa_node/rate/dev_port", files[i].name);
+            bool is_measure = strstr("/numa_node/rate/dev_port/sm_lid/cap_mask", files[i].name);
             const char *text =
                 seed >= 2 && is_measure ? extremes[seed - 2] : files[i].seeds[seed == 1];
 

@@ -147,6 +147,25 @@ def test_a_dead_nic_in_one_subnet_spares_the_others(one_subnet, flood):
     assert_all_carry(flood(one_subnet, RAILS[1:]))
 
 
+@pytest.mark.parametrize("how", ["by link-local addresses", "by routing rules", "and nothing else"])
+def test_crossed_cables_both_carry(make_cluster, flood, how):
+    options = NO_MANAGEMENT if how == "and nothing else" else ""
+    with make_cluster(**site_networks.SLOW) as cluster:
+        site_networks.crossed_cables(cluster)
+        if how == "by routing rules":
+            everywhere(cluster, f"{NO_IPV6} net.ipv4.conf.all.arp_filter=1")
+            for port in range(2):
+                everywhere(
+                    cluster,
+                    f"ip route add 169.254.0.0/16 dev port{port} table 10{port}",
+                    f"ip rule add from 169.254.1{port}.$i table 10{port}",
+                )
+        step = launch(cluster, f"{TWO} {options}")
+        assert step.rails() == [["port0", "port1"], ["port1", "port0"]] and not step.warnings
+        moved = flood(cluster, ["port0", "port1"], options)
+        assert min(min(both) for both in moved.values()) > 100_000, moved
+
+
 def test_a_slow_management_link_is_left_out(make_cluster, flood):
     with make_cluster(rails=4, rate="1gbit", management_rate="100mbit") as cluster:
         step = launch(cluster, TWO)

@@ -91,13 +91,15 @@ static void roce_is_found_by_gid_table_or_by_bus(void **root)
     assert_string_equal(by_bus->rdma, "mlx5_1:1");
     assert_int_equal(second_port->nodeinfo.kind, PORT_ETHERNET);
     assert_string_equal(by_table->rdma, "mlx5_10:1");
+    assert_int_equal(by_table->nodeinfo.flags & PORT_SOFT_RDMA, PORT_SOFT_RDMA);
+    assert_int_equal(by_bus->nodeinfo.flags & PORT_SOFT_RDMA, 0);
     step_add_node(&step, 0);
     assert_int_equal(step_make_plan(&step), 0);
     assert_string_equal(chosen_names(&step.step_plan.ip, 0), "eth0");
     step_destroy(&step);
 }
 
-static void slingshot_and_efa_are_told_from_ethernet(void **root)
+static void slingshot_efa_and_omni_path_are_told_from_their_likes(void **root)
 {
     ports.count = 0;
     interface("hsn0", "10.1.0.1/16", 200000);
@@ -105,8 +107,14 @@ static void slingshot_and_efa_are_told_from_ethernet(void **root)
     file_put(*root, "class/net", "hsn0", "device/cxi/cxi0/uevent", "");
     adapter_put(*root, (struct adapter){ "rdmap16s27", "0000:10:1b.0", .layer = "Unknown\n",
                                          "100 Gb/sec", .vendor = "0x1d0f\n" });
+    adapter_put(*root,
+                (struct adapter){ "rxe0", NULL, .layer = "Ethernet\n", .interface = "hsn0\n" });
+    adapter_put(*root, (struct adapter){ "z_hfi1_0", "0000:18:00.0", .layer = "InfiniBand\n",
+                                         "100 Gb/sec", .vendor = "0x8086\n" });
     ports_add_rdma(&ports, *root);
-    assert_int_equal(ports.count, 3);
+    assert_int_equal(ports.count, 4);
+    assert_int_equal(ports.ports[3].nodeinfo.kind, PORT_OMNIPATH);
+    assert_string_equal(ports.ports[0].rdma, "");
     assert_int_equal(ports.ports[0].nodeinfo.kind, PORT_SLINGSHOT);
     assert_int_equal(ports.ports[1].nodeinfo.kind, PORT_ETHERNET);
     assert_int_equal(ports.ports[2].nodeinfo.kind, PORT_EFA);
@@ -144,6 +152,59 @@ static void adapters_pair_by_speed_and_subnet_not_by_number(void **scratch)
     step_destroy(&step);
 }
 
+/* A node has a character for each bus: its port's subnet manager, - if it is down, or a space. */
+static void fabric_plan(struct step *step, const char *const nodes[], int count)
+{
+    char subnet[ADDRESS_TEXT_BYTES];
+
+    for (int node = 0; node < count; node++) {
+        snprintf(subnet, sizeof(subnet), "10.0.0.%d/24", node + 1);
+        interface("eth0", subnet, 1000);
+        for (const char *letter = nodes[node]; *letter; letter++) {
+            int bus = (int)(letter - nodes[node]);
+            struct port *port =
+                *letter == ' ' ? NULL : port_add(&ports, (char[]){ (char)('0' + bus), 0 });
+
+            if (!port)
+                continue;
+            snprintf(port->pci, sizeof(port->pci), "0000:%02x:00.0", (uint8_t)bus);
+            port->nodeinfo =
+                (struct nodeinfo_port){ .family = PORT_FABRIC,
+                                        .kind = PORT_INFINIBAND,
+                                        .state = *letter == '-' ? PORT_DOWN : PORT_USABLE,
+                                        .mbps = 100000 };
+            port->nodeinfo.manager_lid = *letter == '-' ? 0 : *letter;
+        }
+        step_add_node(step, node);
+    }
+    assert_int_equal(step_make_plan(step), 0);
+}
+
+static void nodes_that_are_built_or_cabled_differently_pair_too(void **state)
+{
+    static const struct {
+        const char *nodes[3], *first, *second; /* the first two nodes' ports, rail by rail */
+    } cases[] = {
+        { { "AB", "BA" }, "0,1", "1,0" },
+        { { "A-", "-A" }, "0", "1" },
+        { { "A-A-", "-A-A" }, "0,2", "1,3" },
+        { { "A A ", " A A" }, "0,2", "1,3" },
+        { { "-AA", "   AAA", "AAA" }, "1,2", "4,5" },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        struct step step = { 0 };
+        struct rails *rails = &step.step_plan.fabric;
+
+        fabric_plan(&step, cases[i].nodes, cases[i].nodes[2] ? 3 : 2);
+        rails->chosen[0] = rails->chosen[1] = rails->chosen[0] & rails->chosen[1];
+        assert_string_equal(chosen_names(rails, 0), cases[i].first);
+        assert_string_equal(chosen_names(rails, 1), cases[i].second);
+        step_destroy(&step);
+    }
+}
+
 #define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, scratch_create, scratch_remove)
 
 int main(void)
@@ -151,7 +212,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(infiniband_is_a_fabric_and_its_interface_a_rail),
         SCRATCH_TEST(roce_is_found_by_gid_table_or_by_bus),
-        SCRATCH_TEST(slingshot_and_efa_are_told_from_ethernet),
+        SCRATCH_TEST(slingshot_efa_and_omni_path_are_told_from_their_likes),
+        cmocka_unit_test(nodes_that_are_built_or_cabled_differently_pair_too),
         SCRATCH_TEST(adapters_pair_by_speed_and_subnet_not_by_number),
     };
 

@@ -26,22 +26,25 @@ struct port *interface(const char *name, const char *subnet, uint32_t mbps)
 
 void step_add_node(struct step *step, int node)
 {
-    uint32_t ranks[TASKS_PER_NODE];
+    int tasks = step->placement ? step->placement->task_count : TASKS_PER_NODE;
+    uint32_t ranks[GPU_MAX];
     char name[NODE_NAME_BYTES];
     struct rail_filter filter;
 
-    for (int i = 0; i < TASKS_PER_NODE; i++)
-        ranks[i] = node * TASKS_PER_NODE + i;
+    for (int i = 0; i < tasks; i++)
+        ranks[i] = node * tasks + i;
     snprintf(name, sizeof(name), "n%d", node);
     assert_int_equal(rail_filter_parse(step->filter ? step->filter : "", &filter, &step->error), 0);
     ports_relate(&ports);
     ports_filter(&ports, &filter);
     struct nodeinfo *nodeinfo =
-        nodeinfo_build(&(struct nodeinfo_facts){ name, TASKS_PER_NODE, ranks, .ports = &ports });
+        nodeinfo_build(&(struct nodeinfo_facts){ name, tasks, ranks, .machine = step->machine,
+                                                 .placement = step->placement, .ports = &ports });
     char *nodeinfos = nodeinfo ? realloc(step->nodeinfos, step->bytes + nodeinfo->bytes) : NULL;
 
     if (!nodeinfos)
         abort();
+    nodeinfo->modules = step->modules;
     memcpy(nodeinfos + step->bytes, nodeinfo, nodeinfo->bytes);
     step->nodeinfos = nodeinfos;
     step->bytes += nodeinfo->bytes;
@@ -60,6 +63,8 @@ int step_make_plan(struct step *step)
     if (step_plan_begin(&step->step_plan, step->nodeinfos, step->bytes, &step->settings,
                         &step->error) < 0)
         return -1;
+    if (step->probe)
+        step->probe(&step->step_plan.ip);
     return step_plan_finish(&step->step_plan, &step->settings, (struct tuning){ 0 }, 0,
                             &step->error);
 }

@@ -12,6 +12,11 @@ enum {
 struct step {
     const char *filter;    /* as --gcoll-rails; may be NULL */
     const char *transport; /* likewise */
+    /* Of every node. Without these two, it has TASKS_PER_NODE tasks that are near to nothing. */
+    const struct machine *machine;
+    const struct placement *placement;
+    uint8_t modules;
+    void (*probe)(struct rails *ip); /* records what the probes find; may be NULL */
     char *nodeinfos;
     size_t bytes;
     struct settings settings;
@@ -28,7 +33,7 @@ struct port *interface(const char *name, const char *subnet, uint32_t mbps);
 /* Makes a node info of `ports`, and empties them. Node 0 is called n0. */
 void step_add_node(struct step *step, int node);
 
-/* With every rail working. */
+/* Without `probe`, every rail works. */
 int step_make_plan(struct step *step);
 void step_destroy(struct step *step);
 

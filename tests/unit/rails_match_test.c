@@ -151,6 +151,69 @@ static void one_cut_costs_two_nodes_the_rail_and_two_cost_all(void **state)
     }
 }
 
+static void wi_fi_is_no_rail_beside_a_cable(void **state)
+{
+    struct step step = { 0 };
+
+    (void)state;
+    for (int node = 0; node < 2; node++) {
+        interface("eth0", subnet_of(0, node, 24), 1000);
+        interface("wlan0", subnet_of(1, node, 24), 0)->nodeinfo.flags = PORT_WIRELESS;
+        step_add_node(&step, node);
+    }
+    assert_int_equal(step_make_plan(&step), 0);
+    assert_string_equal(chosen_names(&step.step_plan.ip, 0), "eth0");
+    assert_int_equal(rails_port_state(&step.step_plan.ip, 0, 1), PORT_OUTRANKED);
+    step_destroy(&step);
+}
+
+static void a_virtual_port_that_is_down_keeps_its_slot(void **state)
+{
+    static const char *const names[] = { "a", "b", "c" };
+    struct step step = { 0 };
+
+    (void)state;
+    for (int node = 0; node < 2; node++) {
+        for (int i = 0; i < 3; i++) {
+            struct port *port = interface(names[i], subnet_of(8 * i + node, 0, 24), 10000);
+
+            port->nodeinfo.flags = PORT_ROUTED;
+            port->nodeinfo.state = node == 1 && i == 0 ? PORT_DOWN : PORT_USABLE;
+        }
+        step_add_node(&step, node);
+    }
+    assert_int_equal(step_make_plan(&step), 0);
+    for (int node = 0; node < 2; node++)
+        assert_string_equal(chosen_names(&step.step_plan.ip, node), "b,c");
+    step_destroy(&step);
+}
+
+static void cables_are_crossed(struct rails *ip)
+{
+    for (int rail = 0; rail < ip->count; rail++)
+        if (ip->rails[rail].link_local && !ip->rails[rail].crossed)
+            ip->silent[0] = ip->silent[1] |= bit(rail);
+}
+
+static void the_other_pairing_counts_only_where_the_first_fails(void **state)
+{
+    (void)state;
+    for (int crossed = 0; crossed < 2; crossed++) {
+        struct step step = { .probe = crossed ? cables_are_crossed : NULL };
+
+        for (int node = 0; node < 2; node++) {
+            interface("a", subnet_of(0, node, 16), 10000)->nodeinfo.flags = PORT_HAS_LINK_LOCAL;
+            interface("b", subnet_of(1, node, 16), 10000)->nodeinfo.flags = PORT_HAS_LINK_LOCAL;
+            step_add_node(&step, node);
+        }
+        assert_int_equal(step_make_plan(&step), 0);
+        assert_string_equal(chosen_names(&step.step_plan.ip, 0), "a,b");
+        assert_string_equal(chosen_names(&step.step_plan.ip, 1), crossed ? "b,a" : "a,b");
+        assert_int_equal(bits_count(step.step_plan.ip.present[0]), crossed ? 6 : 4);
+        step_destroy(&step);
+    }
+}
+
 /* `disguise` draws the names, and the order of ports and node infos; `seed` draws all the rest. */
 static struct port *disguised(const char *subnet, uint32_t mbps, unsigned *disguise)
 {
@@ -289,6 +352,9 @@ int main(void)
         cmocka_unit_test(no_library_is_moved_to_a_network_slower_than_slurms),
         cmocka_unit_test(routed_networks_keep_apart_by_speed),
         cmocka_unit_test(one_cut_costs_two_nodes_the_rail_and_two_cost_all),
+        cmocka_unit_test(wi_fi_is_no_rail_beside_a_cable),
+        cmocka_unit_test(a_virtual_port_that_is_down_keeps_its_slot),
+        cmocka_unit_test(the_other_pairing_counts_only_where_the_first_fails),
         cmocka_unit_test(names_and_order_change_nothing),
         cmocka_unit_test(every_pair_has_sound_rails_that_both_ends_agree_on),
     };

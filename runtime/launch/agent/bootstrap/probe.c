@@ -7,6 +7,8 @@
 enum {
     /* How long a rail may stay silent once another has answered. */
     PATIENCE_MS = 300,
+    /* How long straight rails may stay silent before the crossed ones are tried. */
+    CROSSING_MS = 50,
     ROUTE_SAMPLES = 64,
 };
 
@@ -56,6 +58,24 @@ static uint64_t rails_unproved(const struct probes *probes, bool has_choice)
     return unproved;
 }
 
+/* Those of the silent rails that may yet carry RDMA. The agents' sockets are in no VRF, and a peer
+ * that answers ARP has a working cable. */
+static uint64_t rails_filtered(const struct probes *probes, uint64_t silent)
+{
+    const struct step *step = probes->step;
+    uint64_t filtered = 0;
+
+    for (; silent; silent &= silent - 1) {
+        int rail = bits_first(silent);
+
+        if (rail_port(&step->plan.ip, step->node, rail)->flags & PORT_IN_VRF ||
+            route_is_resolved(step, probes->each[rail][RING_NEXT].node, rail) ||
+            route_is_resolved(step, probes->each[rail][RING_PREVIOUS].node, rail))
+            filtered |= bit(rail);
+    }
+    return filtered;
+}
+
 static void results_publish(struct probes *probes)
 {
     const struct step *step = probes->step;
@@ -76,6 +96,7 @@ static void results_publish(struct probes *probes)
         troubled |= found.unreached[side] | found.lossy_to[side];
     }
     found.silent = has_choice ? step->plan.ip.present[step->node] & ~working : 0;
+    found.filtered = rails_filtered(probes, found.silent);
     found.lossy = working & ~whole;
     if (troubled | found.silent | found.lossy)
         tree_publish(probes->tree, &(struct event){ EVENT_RAILS_PROBED, .probed = found });
@@ -87,6 +108,8 @@ static void results_publish(struct probes *probes)
                      &(struct event){ EVENT_RAILS_UNPROVED, .unproved = { unproved } });
 }
 
+static void crossed_probe(struct timer *timer);
+
 static void probe_end(struct probe *probe)
 {
     static const char *const results[] = { "no answer", "only small packets pass",
@@ -96,7 +119,9 @@ static void probe_end(struct probe *probe)
     log_write(&probes->step->log, probe->result == RESULT_ANY_PORT ? LEVEL_DEBUG : LEVEL_INFO,
               "probe of %s over %s: %s", step_nodeinfo(probes->step, probe->node)->name,
               step_interface(probes->step, probe->rail), results[probe->result]);
-    if (--probes->pending > 0)
+    if (--probes->pending == 0 && probes->crossing.at_ms)
+        crossed_probe(&probes->crossing);
+    if (probes->pending > 0)
         return;
     timer_clear(&probes->patience);
     results_publish(probes);
@@ -112,6 +137,7 @@ void probes_record(struct rails *rails, const struct event *event)
     if (event->kind != EVENT_RAILS_PROBED)
         return;
     rails->silent[found->node] = found->silent;
+    rails->filtered[found->node] = found->filtered;
     rails->lossy[found->node] = found->lossy;
     for (int side = 0; side < RING_SIDES; side++) {
         rails->unreached[side][found->node] = found->unreached[side];
@@ -147,17 +173,28 @@ static void probe_tried(void *context, enum probe_result result)
 static void probe_dialled(void *context, int fd, int reply)
 {
     struct probe *probe = context;
+    const struct rails *rails = &probe->probes->step->plan.ip;
 
     if (reply != REPLY_ACCEPTED) {
         probe_end(probe);
         return;
     }
+    probe->probes->answered |= bit(probe->rail);
     trial_start(probe->probes->step, fd, probe->node, probe->rail, probe_tried, probe);
     if (!probe->probes->patience.at_ms)
         timer_set(&probe->probes->patience, PATIENCE_MS);
+    /* The peer was only late, so the crossed rails need not be waited for. */
+    for (int rail = 0; rail < rails->count; rail++) {
+        struct probe *crossed = &probe->probes->each[rail][RING_NEXT];
+
+        if (bits_have(rails->rails[rail].instead_of, probe->rail) && crossed->dial) {
+            dial_cancel(crossed->dial);
+            probe_end(crossed);
+        }
+    }
 }
 
-static void rail_probe(struct probes *probes, int rail)
+static void rail_probe(struct probes *probes, int rail, bool dials)
 {
     const struct step *step = probes->step;
     const struct rails *rails = &step->plan.ip;
@@ -170,7 +207,7 @@ static void rail_probe(struct probes *probes, int rail)
 
     for (int i = 0; i < TARGETS; i++) {
         struct probe *probe = &probes->each[rail][i];
-        bool needless = targets[i] == step->node;
+        bool needless = !dials || targets[i] == step->node;
 
         *probe = (struct probe){ probes, .node = targets[i], .rail = rail };
         for (int j = 0; j < i; j++)
@@ -184,14 +221,33 @@ static void rail_probe(struct probes *probes, int rail)
     }
 }
 
+static void crossed_probe(struct timer *timer)
+{
+    struct probes *probes = container_of(timer, struct probes, crossing);
+    const struct rails *rails = &probes->step->plan.ip;
+
+    timer_clear(timer);
+    for (uint64_t set = rails->present[probes->step->node]; set; set &= set - 1) {
+        const struct rail *rail = &rails->rails[bits_first(set)];
+
+        if (!rail->crossed || rail->instead_of & probes->answered)
+            continue;
+        rail_probe(probes, bits_first(set), true);
+        if (probes->patience.at_ms)
+            timer_set(&probes->patience, PATIENCE_MS);
+    }
+}
+
 void probes_start(struct probes *probes, struct tree *tree)
 {
     const struct step *step = tree->step;
 
-    *probes = (struct probes){ step, tree, .patience = { step->loop, .due = patience_over } };
+    *probes = (struct probes){ step, tree, .patience = { step->loop, .due = patience_over },
+                               .crossing = { step->loop, .due = crossed_probe } };
     trials_serve(tree->handshake);
     for (uint64_t set = step->plan.ip.present[step->node]; set; set &= set - 1)
-        rail_probe(probes, bits_first(set));
+        rail_probe(probes, bits_first(set), !step->plan.ip.rails[bits_first(set)].crossed);
+    timer_set(&probes->crossing, CROSSING_MS);
     /* The only rail is used whatever it answers. */
     if (step->plan.ip.count == 1)
         timer_set(&probes->patience, PATIENCE_MS);

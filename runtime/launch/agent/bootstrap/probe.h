@@ -24,8 +24,9 @@ struct probe {
 struct probes {
     const struct step *step;
     struct tree *tree;
-    struct timer patience;
+    struct timer patience, crossing;
     int pending;
+    uint64_t answered; /* rails */
     struct probe each[MAX_RAILS][TARGETS];
 };
 

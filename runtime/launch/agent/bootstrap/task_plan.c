@@ -97,13 +97,12 @@ static struct list interfaces_list(const struct step *step, uint64_t ip_rails)
     return list;
 }
 
-/* A fabric's own ports if there are any, else the RoCE ports among the IP rails. */
-static struct list rdma_list(const struct step *step, uint64_t ip_rails, uint64_t fabric_rails)
+static struct list rdma_list(const struct step *step, uint64_t fabric_rails)
 {
-    const struct rails *rails = fabric_rails ? &step->plan.fabric : &step->plan.ip;
+    const struct rails *rails = step->plan.transport.rdma_rails;
     struct list list = { "" };
 
-    for (uint64_t set = fabric_rails ? fabric_rails : ip_rails; set; set &= set - 1)
+    for (uint64_t set = fabric_rails; set; set &= set - 1)
         list_add(&list, nodeinfo_string(step_nodeinfo(step, step->node),
                                         rail_port(rails, step->node, bits_first(set))->rdma));
     return list;
@@ -140,8 +139,7 @@ static void exports_init(struct exports *exports, struct own_node *own)
 
     /* A step of one node may be part of a larger job that the program joins by itself. */
     *exports = (struct exports){ step, own, &own->files, .master = "127.0.0.1" };
-    rails_share(&step->plan.fabric, step->node, step->plan.fabric.chosen[step->node],
-                exports->fabric_rails);
+    transport_share_rdma(&step->plan.transport, step->node, exports->fabric_rails);
     if (step->plan.node_map.node_count == 1 || !step->args.settings.exports)
         return;
     uint64_t named = rails_for_names(&step->plan.ip), proved = rails_for_address(&step->plan.ip);
@@ -178,7 +176,7 @@ static void own_export(struct exports *exports, uint64_t ip_rails, uint64_t fabr
     export(exports, RANK_VARIABLE, "%u", rank->number);
     export(exports, "GCOLL_LOCAL_RANK", "%d", rank->local);
     export(exports, "GCOLL_TASK_NICS", "%s", interfaces_list(exports->step, ip_rails).text);
-    export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(exports->step, ip_rails, fabric_rails).text);
+    export(exports, "GCOLL_TASK_RDMA", "%s", rdma_list(exports->step, fabric_rails).text);
     export(exports, "GCOLL_TASK_GPUS", "%s",
            nodeinfo_string(nodeinfo, nodeinfo_ranks(nodeinfo)[rank->local].gpus));
     if (ordinal >= 0)
@@ -345,10 +343,10 @@ static void provider_export(struct exports *exports)
         export(exports, provider.variable, "%s", provider.value);
 }
 
-static void optional_export(struct exports *exports, uint64_t ip_rails, uint64_t fabric_rails)
+static void optional_export(struct exports *exports, uint64_t fabric_rails)
 {
     unsigned wanted = exports->step->args.settings.exports;
-    struct list rdma = rdma_list(exports->step, ip_rails, fabric_rails);
+    struct list rdma = rdma_list(exports->step, fabric_rails);
     int cores = hwloc_get_nbobjs_inside_cpuset_by_type(exports->own->machine.topology,
                                                        placement_of(exports)->cpus, HWLOC_OBJ_CORE);
 
@@ -420,7 +418,7 @@ static void rank_export(struct exports *exports)
     uint64_t ip_rails = table_ranks(exports->step->plan.table)[exports->rank->number].rails;
 
     own_export(exports, ip_rails, exports->fabric_rails[exports->rank->local]);
-    optional_export(exports, ip_rails, exports->fabric_rails[exports->rank->local]);
+    optional_export(exports, exports->fabric_rails[exports->rank->local]);
 }
 
 static bool memory_is_preferred(const struct exports *exports, hwloc_const_nodeset_t numa)

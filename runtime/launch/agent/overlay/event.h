@@ -36,7 +36,7 @@ struct event {
         /* What a node's probes found. Each set of rails is as in struct rails. */
         struct rails_probed {
             uint32_t node, reserved;
-            uint64_t silent, lossy, unreached[RING_SIDES], lossy_to[RING_SIDES];
+            uint64_t silent, filtered, lossy, unreached[RING_SIDES], lossy_to[RING_SIDES];
         } probed;
         struct rails_unproved {
             uint64_t rails;
@@ -83,7 +83,7 @@ struct event {
     struct error sentence; /* for the user */
 };
 
-_Static_assert(offsetof(struct event, sentence) == 64, "the format of events changed");
+_Static_assert(offsetof(struct event, sentence) == 72, "the format of events changed");
 
 struct kept_event {
     STAILQ_ENTRY(kept_event) next;

@@ -2,6 +2,9 @@
 #include "launch/agent/overlay/route.h"
 
 #include <net/if.h>
+#include <net/if_arp.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "topo/ports.h"
 #include "util/bits.h"
@@ -64,4 +67,19 @@ bool route_is_default(const struct step *step, int node, int rail)
 
     return source_address_find(&peer.any, sizeof(peer), &source) &&
            !memcmp(&source, &rail_port(&step->plan.ip, step->node, rail)->address, sizeof(source));
+}
+
+bool route_is_resolved(const struct step *step, int node, int rail)
+{
+    union socket_address peer = route_address(step, node, rail, 0);
+    struct arpreq entry = { .arp_pa = peer.any };
+    int fd = peer.any.sa_family == AF_INET ? socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+
+    if (fd < 0)
+        return false;
+    text_copy(entry.arp_dev, sizeof(entry.arp_dev), step_interface(step, rail));
+    bool resolved = ioctl(fd, SIOCGARP, &entry) == 0 && entry.arp_flags & ATF_COM;
+
+    close(fd);
+    return resolved;
 }

@@ -12,5 +12,8 @@ int route_connect(const struct step *step, int node, int rail, uint16_t port, bo
 /* Whether a socket that binds no address would take the rail to that node as well. */
 bool route_is_default(const struct step *step, int node, int rail);
 
+/* Whether that node's port on the rail has answered ARP. False for a routed or an IPv6 rail. */
+bool route_is_resolved(const struct step *step, int node, int rail);
+
 /* The interface for socket_tie() on that rail; NULL unless tying is both needed and safe. */
 const char *route_tie(const struct step *step, uint32_t rail);

@@ -113,6 +113,9 @@ static bool info_is_for(const struct fi_info *info, const struct table_port *por
     if (length > 0 && domain && !strncmp(domain, port->device, length) &&
         strchr("-", domain[length]))
         return true;
+    /* opx calls hfi1_0 "ib0", and gives no bus address. */
+    if (domain && !strcmp(info->fabric_attr->prov_name, "opx") && !strncmp(domain, "ib", 2))
+        return strchr(port->device, '_') && !strcmp(strrchr(port->device, '_') + 1, domain + 2);
     return bus_address_is(info->nic, port->pci);
 }
 
