@@ -56,6 +56,7 @@ include runtime/launch/meet/meet.am
 include runtime/launch/agent/agent.am
 include runtime/launch/agent/bootstrap/bootstrap.am
 include runtime/launch/agent/overlay/overlay.am
+include runtime/launch/agent/profile/profile.am
 include runtime/launch/agent/ranks/ranks.am
 include runtime/launch/agent/store/store.am
 include runtime/api/api.am

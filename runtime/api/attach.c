@@ -35,7 +35,8 @@ enum {
     REPLY_TABLE = 0,
     REPLY_MEMORY,
     REPLY_HEAP,
-    REPLY_FDS
+    REPLY_FDS,
+    REPLY_PROFILE = REPLY_FDS /* only in a step that has one */
 };
 
 /* The process's one rank. */
@@ -123,7 +124,7 @@ static int attach_reply_receive(int fd, int rank, struct descriptors *reply)
     if (message.kind == MESSAGE_REFUSAL)
         return fail(message.code < 0 ? message.code : GCOLL_ERR_LAUNCH, "%s", message.text);
     process.counted = true;
-    if (reply->truncated && reply->count < REPLY_FDS) {
+    if (reply->truncated) {
         errno = EMFILE;
         return fail_in_system("receive the step's memory");
     }
@@ -133,8 +134,9 @@ static int attach_reply_receive(int fd, int rank, struct descriptors *reply)
     if (!descriptor_is_own(reply->fds[REPLY_TABLE]))
         return fail(GCOLL_ERR_LAUNCH, "another user's process answers in place of the step's "
                                       "agent, which has ended; start the program in a new step");
-    if (message.text[0])
-        log_write(&process.context.log, LEVEL_WARN, "%s", message.text);
+    for (char *rest = message.text, *line; (line = strsep(&rest, "\n"));)
+        if (*line)
+            log_write(&process.context.log, LEVEL_WARN, "%s", line);
     return GCOLL_OK;
 }
 
@@ -192,6 +194,26 @@ static int doorbell_watch(struct context *context)
     return GCOLL_OK;
 }
 
+/* False with errno. */
+static bool profile_page_map(struct context *context, int fd, int local_count)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return false;
+    size_t bytes = (size_t)status.st_size / local_count;
+    struct profile_page *page =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)(context->local * bytes));
+
+    if (page == MAP_FAILED)
+        return false;
+    errno = EPROTO;
+    if (bytes < sizeof(*page) || bytes < profile_page_bytes(page->run_room))
+        return false;
+    context->profile = (struct profiler){ .page = page, .run_room = page->run_room };
+    return true;
+}
+
 static int reply_adopt(struct context *context, int rank, struct descriptors *reply)
 {
     size_t table_bytes = SIZE_MAX;
@@ -227,6 +249,9 @@ static int reply_adopt(struct context *context, int rank, struct descriptors *re
     reply->fds[REPLY_HEAP] = descriptor_move_up(reply->fds[REPLY_HEAP]);
     if (!heap_open(&context->heap, reply->fds[REPLY_HEAP], local_count, context->local))
         return fail_in_system("open the memory for gcoll_alloc");
+    if (reply->count > REPLY_PROFILE &&
+        !profile_page_map(context, reply->fds[REPLY_PROFILE], local_count))
+        return fail_in_system("map the profile's memory");
     if (table->progress_thread && (result = progress_thread_start(context)) != 0)
         return fail(GCOLL_ERR_SYSTEM, "cannot start the progress thread (%s); unset GCOLL_PROGRESS",
                     strerror(result));
@@ -297,6 +322,8 @@ static int process_attach(struct context *context)
     }
     close(reply.fds[REPLY_TABLE]);
     close(reply.fds[REPLY_MEMORY]);
+    if (reply.count > REPLY_PROFILE)
+        close(reply.fds[REPLY_PROFILE]);
     process.attached = true;
     pthread_atfork(fork_prepare, fork_parent, fork_child);
     return GCOLL_OK;
@@ -305,6 +332,12 @@ static int process_attach(struct context *context)
 struct context *process_context(void)
 {
     return &process.context;
+}
+
+struct profile_mpi *gcoll_private_mpi_counts(void)
+{
+    return process.attached && process.context.profile.page ? &process.context.profile.page->mpi
+                                                            : NULL;
 }
 
 int process_join(void)

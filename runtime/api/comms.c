@@ -239,6 +239,7 @@ int gcoll_comm_set_name(gcoll_comm *comm, const char *name)
         text_copy(comm->name, sizeof(comm->name), name);
         text_make_plain(comm->name, sizeof(comm->name));
         status_page_rename(comm);
+        comm->profile_entry = NULL;
     }
     context_unlock(comm->context);
     return result;

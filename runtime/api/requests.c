@@ -46,7 +46,9 @@ __attribute__((always_inline)) static inline int list_wait(gcoll_request *const 
 {
     int result = GCOLL_OK;
 
+    profile_wait_begin(requests[0]->context);
     progress_wait(requests, n);
+    profile_wait_end(requests[0]->context);
     /* Backwards, so that the first failure is the one reported. */
     for (int i = n - 1; i >= 0; i--)
         if (requests[i]->active && !requests[i]->running && request_collect(requests[i]) < 0)
@@ -110,7 +112,9 @@ int gcoll_test(gcoll_request *request, int *done)
 
     if (result == GCOLL_OK) {
         request->tested = true;
+        profile_wait_begin(context);
         progress_test(context, request);
+        profile_wait_end(context);
         *done = !request->running;
         if (*done && request->active)
             result = request_collect(request);

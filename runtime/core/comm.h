@@ -46,6 +46,7 @@ struct gcoll_comm {
     uint32_t shrinks;        /* that have succeeded */
     LIST_ENTRY(gcoll_comm) others;
     char name[COMM_NAME_BYTES];
+    struct profile_comm *profile_entry; /* NULL until the first call under this name */
     struct error cause;
 
     void *stream;

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+#include "proto/profile.h"
 #include "proto/shared.h"
 #include "reduce/reduce.h"
 #include "transport/transport.h"
@@ -96,6 +97,13 @@ struct callbacks {
     pthread_cond_t wanted; /* one is due, or no other thread advances the pending ones */
 };
 
+/* profile.h */
+struct profiler {
+    struct profile_page *page; /* NULL unless the step has a profile or a trace */
+    uint32_t run_room;         /* the page's, as checked */
+    int waiters;
+};
+
 struct context {
     pthread_mutex_t lock;
     _Atomic bool held;      /* a hint */
@@ -117,6 +125,7 @@ struct context {
 
     LIST_HEAD(, gcoll_request) running;
     const struct gcoll_request *shown; /* as waiting, on the status page */
+    struct profiler profile;
     struct p2p p2p;
     struct progress progress;
     struct callbacks callbacks;

@@ -132,6 +132,7 @@ static void request_end(struct gcoll_request *request)
     request->result = request->comm->error;
     LIST_REMOVE(request, others);
     status_page_end(request);
+    profile_end(request);
     request->missed_ms = 0;
     if (request->callback)
         callback_fall_due(request);

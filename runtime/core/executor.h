@@ -9,6 +9,7 @@
 
 #include "core/cursor.h"
 #include "core/p2p/transfer.h"
+#include "core/profile.h"
 #include "core/status_page.h"
 
 struct executor {
@@ -27,6 +28,7 @@ static inline void request_begin(struct gcoll_request *request)
     request->waiting_since_ms = 0;
     request->running = 1;
     status_page_start(request);
+    profile_start(request);
     LIST_INSERT_HEAD(&request->context->running, request, others);
 }
 

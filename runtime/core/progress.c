@@ -294,8 +294,10 @@ void progress_wait_for(struct gcoll_request *request, int timeout_ms)
 
     context->progress.waiters++;
     request->awaited = true;
+    profile_wait_begin(context);
     while (request->running && clock_ms() < patience.until_ms)
         wait_step(context, &patience);
+    profile_wait_end(context);
     request->awaited = false;
     context->progress.waiters--;
     progress_hand_over(context);
@@ -308,7 +310,9 @@ struct callback *progress_next_callback(struct context *context)
 
     while (STAILQ_EMPTY(&callbacks->due)) {
         if (callbacks->pending > 0 && context->progress.waiters == 0) {
+            profile_wait_begin(context);
             wait_step(context, &patience);
+            profile_wait_end(context);
             continue;
         }
         /* A waiter may rely on this thread to sleep in epoll. */
@@ -328,12 +332,14 @@ void progress_wait_until(struct context *context, bool (*is_over)(void *argument
     struct patience patience = { 0 };
 
     context->progress.waiters++;
+    profile_wait_begin(context);
     while (!is_over(argument)) {
         /* Other requests may keep this thread from ever sleeping, and so from hearing the agent. */
         progress_test(context, NULL);
         if (!is_over(argument))
             wait_step(context, &patience);
     }
+    profile_wait_end(context);
     context->progress.waiters--;
     progress_hand_over(context);
 }

@@ -18,7 +18,8 @@ struct gcoll_request {
     uint32_t number;   /* the collective's sequence number, or the tag */
     uint64_t history;  /* the communicator's digest before this collective */
     uint32_t starts;
-    uint32_t place; /* of this run, among all runs of the communicator's collectives */
+    uint32_t place;   /* of this run, among all runs of the communicator's collectives */
+    bool is_prepared; /* and not that of a blocking call on host buffers */
     bool outgrows_cache;
     bool lends, lends_to_kernel; /* see enum lending */
     bool is_short; /* a collective of one segment, within a node whose ranks have a CPU each */
@@ -41,6 +42,11 @@ struct gcoll_request {
         int watched; /* the members before this one have ended */
         LIST_ENTRY(gcoll_request) others;
     } probe;
+    struct recorded_run {
+        uint64_t began_ns; /* 0 unless the profile has the run */
+        uint64_t bytes, number;
+        struct profile_comm *comm;
+    } recorded;
     LIST_ENTRY(gcoll_request) others, other_prepared;
     LIST_HEAD(, batch) batches; /* of its executors, or its host messages */
     char *scratch;

@@ -163,6 +163,7 @@ static int request_prepare(struct gcoll_comm *comm, const struct call *call,
         request_destroy(request);
         return fail_for_memory();
     }
+    request->is_prepared = true;
     comm->holders++;
     LIST_INSERT_HEAD(&comm->prepared, request, other_prepared);
     *prepared = request;
@@ -208,7 +209,9 @@ __attribute__((cold, noinline)) static int request_run_on_device(struct gcoll_co
         comm->active_requests--;
         return GCOLL_OK;
     }
+    profile_wait_begin(comm->context);
     progress_wait(&request, 1);
+    profile_wait_end(comm->context);
     result = request_collect(request);
     request_dispose(request);
     return result;

@@ -1,10 +1,9 @@
-/* Decides in MPI_Init whether MPI's ranks are gcoll's, and writes the profile in MPI_Finalize. */
+/* Decides in MPI_Init whether MPI's ranks are gcoll's, and counts calls for the profile. */
 #include "mpi/world.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "gpu/driver/loaded.h"
 #include "mpi/abi.h"
@@ -16,15 +15,14 @@
 static struct {
     int rank, size;
     bool has_launcher, takes_persistent;
-    char *profile;                             /* where it goes, or NULL */
-    _Atomic int64_t counts[2][CALL_OTHER + 1]; /* left, and taken */
+    struct profile_mpi *profile; /* NULL if the step has none */
 } world;
 
 /* Each entry becomes the least over all ranks. */
 struct vote {
     int32_t objector; /* a rank that cannot forward */
     int32_t selection, negated_selection;
-    int32_t takes_persistent, has_profile;
+    int32_t takes_persistent;
 };
 
 bool world_takes_persistent(void)
@@ -35,7 +33,8 @@ bool world_takes_persistent(void)
 void world_count(enum mpi_collective collective, bool is_taken)
 {
     if (world.profile)
-        atomic_fetch_add_explicit(&world.counts[is_taken][collective], 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&world.profile->counts[is_taken][collective], 1,
+                                  memory_order_relaxed);
 }
 
 /* srun chooses the PMI by the command, which may not show its MPI. These then abort in MPI_Init. */
@@ -110,46 +109,12 @@ static int rank_join(gcoll_comm **own, struct error *error)
     return devices_check(error);
 }
 
-/* The program may change its directory later. */
-static char *profile_destination(void)
-{
-    const char *given = getenv(PROFILE_VARIABLE);
-    char *path = NULL;
-
-    if (!given || !*given)
-        return NULL;
-    bool is_relative = *given != '/' && !word_is(word_of(given), PROFILE_TO_STDERR);
-    char *directory = is_relative ? getcwd(NULL, 0) : NULL;
-
-    if (asprintf(&path, "%s%s%s", directory ? directory : "", directory ? "/" : "", given) < 0)
-        path = NULL;
-    free(directory);
-    return path;
-}
-
-static void profile_finish(void)
-{
-    struct profile profile;
-    struct profile_mpi own;
-
-    for (int i = 0; i <= CALL_OTHER; i++) {
-        own.left[i] = world.counts[false][i];
-        own.taken[i] = world.counts[true][i];
-    }
-    if (real.MPI_Reduce(&own, &profile.mpi, sizeof(own) / sizeof(int64_t), abi.int64, abi.sum, 0,
-                        abi.comm_world) == MPI_SUCCESS &&
-        world.rank == 0)
-        profile_write(&profile, world.profile);
-}
-
 /* MPI_Finalize first deletes the attributes of MPI_COMM_SELF, the oldest last. So this runs after
  * the collectives that libraries make in their own such callbacks. */
 static int world_close(mpi_handle comm, int key, void *value, void *state)
 {
     (void)comm, (void)key, (void)value, (void)state;
     communicators_close();
-    if (world.profile)
-        profile_finish();
     return MPI_SUCCESS;
 }
 
@@ -162,22 +127,17 @@ static int world_agree(void)
 {
     gcoll_comm *own = NULL;
     struct error error;
-    char *profile = profile_destination();
     struct vote vote = {
         .objector = rank_join(&own, &error) < 0 ? world.rank : world.size,
         .selection = (int32_t)library.selection,
         .negated_selection = -(int32_t)library.selection,
         /* A wrapper might go straight to MPI, to which gcoll's requests always seem complete. */
         .takes_persistent = !library.has_wrapped_requests,
-        .has_profile = profile != NULL,
     };
     int result = real.MPI_Allreduce((void *)abi.in_place, &vote, sizeof(vote) / sizeof(int32_t),
                                     abi.int32, abi.min, abi.comm_world);
 
-    if (vote.has_profile)
-        world.profile = profile;
-    else
-        free(profile);
+    world.profile = gcoll_private_mpi_counts();
     world.takes_persistent = vote.takes_persistent;
     if (result != MPI_SUCCESS)
         return result;

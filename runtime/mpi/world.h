@@ -1,5 +1,5 @@
 /* The start and end of an MPI program: its ranks decide together whether anything is forwarded, and
- * add up their counts for the profile. */
+ * count their calls for the profile. */
 #pragma once
 
 #include <stdbool.h>

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/dead_ports.h"
 #include "proto/table_check.h"
 #include "util/bits.h"
 
@@ -237,6 +238,7 @@ void step_plan_warnings(const struct step_plan *step_plan, const struct settings
                      "the nodes share more than %d rails, and only the best %d are considered; "
                      "choose among them with --gcoll-rails\n",
                      MAX_RAILS, MAX_RAILS);
+    dead_ports_warn(step_plan, lines);
     lossy_path_warn(&step_plan->ip, lines);
     if (node_map->node_count > 1)
         shared_subnet_warn(step_plan, lines);

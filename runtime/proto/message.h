@@ -26,7 +26,7 @@ enum {
      * the step table, the shared memory, frames and signatures. Raise it when any changes. */
     WIRE_VERSION = 5,
     AGENT_NAME_BYTES = 40,
-    MESSAGE_MAX_FDS = 3,
+    MESSAGE_MAX_FDS = 4,
     /* A program that left this shortly before its task ended is taken to have ended with it. */
     EXIT_STATUS_WAIT_MS = 800,
     /* Stands for the status from wait() of a worker that is missing. */
@@ -37,8 +37,9 @@ enum message_kind {
     /* Between the library and the agent. */
     MESSAGE_REFUSAL = 1, /* code, text; to an attached rank, why the agent is about to die */
     MESSAGE_ATTACH, /* rank; code: enum attach_flags; rail, text: a launcher's workers and marker */
-    MESSAGE_ATTACH_REPLY, /* descriptors: the table, the memory; text: a warning */
-    MESSAGE_LINK_WANTED,  /* rank; rail: the lane's; code: an enum link_need */
+    /* descriptors: the table, the memory, the heap, perhaps the profile pages; text: warnings */
+    MESSAGE_ATTACH_REPLY,
+    MESSAGE_LINK_WANTED, /* rank; rail: the lane's; code: an enum link_need */
     MESSAGE_LINK, /* rank, rail, a descriptor; comm: its serial; code: whether it is displaced */
     MESSAGE_LINK_TAKEN,  /* rank, rail and comm, as given; code: the stream's backlog */
     MESSAGE_LINK_ENDED,  /* rank: it is gone, and the links given so far hold all that it sent */

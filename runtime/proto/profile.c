@@ -1,83 +1,78 @@
-/* Writes a step's profile, as a table on standard error or as JSON in a file. */
+/* Keeps a profile page's bins of waiting time, and its list of communicators. */
 #include "proto/profile.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "util/text.h"
 
-struct row {
-    struct word name;
-    int64_t taken, left;
-};
-
-/* Fills in a row for each collective that was called, and then their sum. Returns the sum's index.
- */
-static int mpi_rows(const struct profile_mpi *mpi, struct row rows[CALL_OTHER + 2])
+static void bins_widen(struct profile_waits *waits)
 {
-    struct word names = word_of(MPI_SELECTION_WORDS), name;
-    struct row sum = { word_of("all"), 0, 0 };
-    int count = 0;
+    for (uint32_t i = 0; i < PROFILE_BINS; i++) {
+        uint32_t merged = (i + (waits->first_bin & 1)) / 2;
+        uint64_t ns = waits->ns[i];
+        uint8_t has_call = waits->has_call[i];
 
-    for (int i = 0; i <= CALL_OTHER && word_split(&names, '|', &name); i++) {
-        rows[count] =
-            (struct row){ i < CALL_OTHER ? name : word_of("others"), mpi->taken[i], mpi->left[i] };
-        sum.taken += mpi->taken[i];
-        sum.left += mpi->left[i];
-        count += mpi->taken[i] || mpi->left[i];
+        waits->ns[i] = waits->has_call[i] = 0;
+        waits->ns[merged] += ns;
+        waits->has_call[merged] |= has_call;
     }
-    rows[count] = sum;
-    return count;
+    waits->first_bin /= 2;
+    waits->shift++;
 }
 
-static void mpi_print_table(const struct profile_mpi *mpi)
+/* A time before the first bin counts for that: the agent corrects the origin once, a little. */
+static uint32_t bin_at(struct profile_waits *waits, uint64_t ns)
 {
-    struct row rows[CALL_OTHER + 2];
-    int sum = mpi_rows(mpi, rows);
-
-    fprintf(stderr, "gcoll: MPI's collective calls, over all ranks\n%-20s %14s %14s\n",
-            "collective", "taken by gcoll", "left to MPI");
-    for (int i = 0; i <= sum; i++)
-        fprintf(stderr, "%-20.*s %14" PRId64 " %14" PRId64 "\n", rows[i].name.length,
-                rows[i].name.start, rows[i].taken, rows[i].left);
-}
-
-static void mpi_print_json(const struct profile_mpi *mpi, FILE *file)
-{
-    struct row rows[CALL_OTHER + 2];
-    int sum = mpi_rows(mpi, rows);
-
-    fprintf(file, "\"mpi\": {\"taken\": %" PRId64 ", \"left\": %" PRId64 ", \"collectives\": {",
-            rows[sum].taken, rows[sum].left);
-    for (int i = 0; i < sum; i++)
-        fprintf(file, "%s\"%.*s\": {\"taken\": %" PRId64 ", \"left\": %" PRId64 "}", i ? ", " : "",
-                rows[i].name.length, rows[i].name.start, rows[i].taken, rows[i].left);
-    fputs("}}", file);
-}
-
-static bool json_write(const struct profile *profile, const char *path)
-{
-    FILE *file = fopen(path, "we");
-
-    if (!file)
-        return false;
-    fputs("{", file);
-    mpi_print_json(&profile->mpi, file);
-    fputs("}\n", file);
-    return fclose(file) == 0;
-}
-
-void profile_write(const struct profile *profile, const char *destination)
-{
-    if (strcmp(destination, PROFILE_TO_STDERR) != 0) {
-        if (json_write(profile, destination))
-            return;
-        fprintf(stderr,
-                "gcoll: warning: cannot write %s (%s); give --gcoll-profile a file that rank 0 can "
-                "write\n",
-                destination, strerror(errno));
+    if (waits->shift == 0) {
+        waits->shift = PROFILE_MIN_SHIFT;
+        waits->first_bin = ns >> PROFILE_MIN_SHIFT;
     }
-    mpi_print_table(&profile->mpi);
+    for (;; bins_widen(waits)) {
+        uint64_t bin = MAX(ns >> waits->shift, waits->first_bin) - waits->first_bin;
+
+        if (bin < PROFILE_BINS || waits->shift >= PROFILE_MAX_SHIFT)
+            return (uint32_t)MIN(bin, PROFILE_BINS - 1);
+    }
+}
+
+void profile_waits_add(struct profile_waits *waits, uint64_t from_ns, uint64_t to_ns)
+{
+    if (to_ns <= from_ns)
+        return;
+    if (waits->shift == 0)
+        bin_at(waits, from_ns);
+    uint32_t last = bin_at(waits, to_ns);
+
+    waits->total_ns += to_ns - from_ns;
+    for (uint32_t bin = bin_at(waits, from_ns); bin < last; bin++) {
+        uint64_t end_ns = (waits->first_bin + bin + 1) << waits->shift;
+
+        waits->ns[bin] += end_ns - from_ns;
+        from_ns = end_ns;
+    }
+    waits->ns[last] += to_ns - from_ns;
+}
+
+void profile_waits_note_call(struct profile_waits *waits, uint64_t at_ns)
+{
+    waits->has_call[bin_at(waits, at_ns)] = true;
+}
+
+uint32_t profile_comm_find(struct profile_comm *comms, uint32_t *count, uint32_t room,
+                           const char *name, uint32_t size, uint32_t nodes)
+{
+    uint32_t index = 0, known = MIN(*count, room);
+
+    while (index < known && (comms[index].size != size || comms[index].nodes != nodes ||
+                             strncmp(comms[index].name, name, PROFILE_NAME_BYTES) != 0))
+        index++;
+    if (index < known || known == room)
+        return MIN(index, room - 1);
+    bool fits = index < room - 1;
+
+    comms[index] = (struct profile_comm){ .size = fits ? size : 0, .nodes = fits ? nodes : 0 };
+    text_copy(comms[index].name, PROFILE_NAME_BYTES, fits ? name : PROFILE_OTHER_COMMS);
+    *count = index + 1;
+    return index;
 }

@@ -44,6 +44,8 @@ struct rank_state {
     _Alignas(128) _Atomic uint64_t writing;
     /* In the first rank's state only: set by the rank that says that a fabric did not open. */
     _Atomic uint32_t fallback_told;
+    /* By rail: what the rank has sent over a fabric, or has read by RDMA. */
+    _Alignas(128) uint64_t fabric_bytes[MAX_RAILS];
     _Alignas(128) struct activity activity;
 };
 

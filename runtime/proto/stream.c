@@ -440,6 +440,16 @@ void stream_socket_retire(int fd)
     shutdown(fd, SHUT_RDWR);
 }
 
+uint64_t stream_socket_sent(int fd, uint32_t *retransmissions)
+{
+    struct tcp_info info = socket_info(fd);
+    int unacknowledged = 0;
+
+    ioctl(fd, SIOCOUTQ, &unacknowledged);
+    *retransmissions = info.tcpi_total_retrans;
+    return info.tcpi_bytes_acked + unacknowledged;
+}
+
 uint64_t stream_socket_traffic(int fd)
 {
     struct tcp_info info = socket_info(fd);

@@ -147,3 +147,6 @@ void stream_socket_retire(int fd);
 
 /* The bytes that have crossed the socket, in both directions. */
 uint64_t stream_socket_traffic(int fd);
+
+/* The bytes that have been written to the socket, and the packets that it has sent again. */
+uint64_t stream_socket_sent(int fd, uint32_t *retransmissions);

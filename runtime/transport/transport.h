@@ -147,6 +147,7 @@ struct transport_host {
     const struct log *log;
     struct stream_pool stream_pool; /* for TCP to take over; the agent maps it too */
     struct heap *heap;
+    uint64_t *fabric_bytes; /* by rail; optional */
 
     /* `payload` is NULL if the bytes are already where `target` said. */
     void (*deliver)(const struct transport_host *host, int rank, const struct frame *frame,
@@ -167,3 +168,10 @@ struct transport_host {
     /* Runs the watchers that are ready. True if there was one. */
     bool (*poll_watchers)(struct context *context);
 };
+
+/* For the step's accounts. The agent counts TCP's bytes itself. */
+static inline void host_count_fabric(const struct transport_host *host, int rail, size_t bytes)
+{
+    if (host->fabric_bytes)
+        host->fabric_bytes[rail] += bytes;
+}

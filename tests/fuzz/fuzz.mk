@@ -20,7 +20,7 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	runtime/util/* \
 	$(addprefix runtime/launch/,task/task_start task/withdrawal \
 		task/command task/resolve meet/server agent/task \
-		agent/overlay/* agent/ranks/* agent/store/keys agent/bootstrap/meeting \
+		agent/overlay/* agent/ranks/* agent/profile/* agent/store/keys agent/bootstrap/meeting \
 		agent/bootstrap/interface_lists) \
 	$(addprefix runtime/gpu/driver/,gpu gpu_pool loaded) \
 	$(addprefix runtime/nccl_net/,connect dial flow listen monitor path sender) \

@@ -108,20 +108,19 @@ def test_a_wrong_list_is_refused(cluster):
     assert "gcoll takes no 'MPI_Scan' from MPI; use off, all, barrier, bcast," in sentence
 
 
-@pytest.mark.parametrize("flag", ["--gcoll-profile", "--gcoll-profile=/nowhere/profile"])
-def test_the_profile_as_a_table(cluster, library, mpi_sum, flag):
+def test_the_profile_as_a_table(cluster, library, mpi_sum):
+    flag = "--gcoll-profile"
     result = cluster.run(f"gcoll run -n 2 --mpi {flag} env", env=library.environment)
     assert "libgcoll-mpi.so" in output_of(result)
     result = cluster.run(f"srun --gcoll-mpi {flag} -n1 {mpi_sum}", env=library.environment)
     assert output_of(result) == "1 in all, 1 here\n"
     assert re.search(r"^allreduce +2 +0\nall +3 +0$", result.stderr, re.MULTILINE)
-    assert ("cannot write /nowhere/profile (No such" in result.stderr) == ("=" in flag)
 
 
-def test_a_profile_without_mpi_gets_a_warning(cluster):
+def test_a_profile_without_mpi_preloads_nothing(cluster):
     result = cluster.run("srun --gcoll-profile env")
     assert "LD_PRELOAD" not in variables_of(output_of(result))
-    assert "add --gcoll-mpi" in result.stderr
+    assert "no call of gcoll's was completed" in result.stderr
 
 
 def test_status_names_the_missing_rank_and_the_communicator(cluster, library, mpi_sum):

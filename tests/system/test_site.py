@@ -215,7 +215,7 @@ def test_exchange_pmix_holds_for_every_step_that_has_pmix(cluster, hello):
     with logged_outcome(cluster) as lines:
         for options in expected:
             assert output_of(cluster.run(f"srun -w n1,n2 {options} {hello}")).count(" of 2,") == 2
-    assert [line.split()[-1] for line in lines] == list(expected.values())
+    assert [re.search(r"exchange (\w+)", line)[1] for line in lines] == list(expected.values())
 
 
 def test_each_step_leaves_one_line_in_the_log(cluster):
@@ -227,7 +227,8 @@ def test_each_step_leaves_one_line_in_the_log(cluster):
         job = run_batch(cluster, "-N3 -n6", script).split()[-1]
     start = rf"step={job}\.%d uid=\d+ nodes=3 tasks=6 asked=%s: "
     assert len(lines) == 2
-    assert re.fullmatch(start % (0, "no") + r"launched in [\d.]+ ms, exchange direct", lines[0])
+    end = "exchange direct; transport=tcp rails=mgmt0 bytes=0 faults=0"
+    assert re.fullmatch(start % (0, "no") + rf"launched in [\d.]+ ms, {end}", lines[0])
     assert re.match(start % (2, "yes") + r"failed: 'a\?b%n' in --gcoll-rails", lines[1])
 
 

@@ -2,11 +2,11 @@
  * launch, hands ranks their shared memory and links, and tells them of failures elsewhere. It is
  * never on the data path.
  *
- * The agent has four layers: `overlay` connects it to the other agents, `ranks` serves the running
- * ranks, `store` keeps their keys, and `bootstrap` is the launch. Each includes only the layers
- * before it, and reports upward by callbacks. This file creates the modules, routes messages and
- * events among them, and ends the agent when the task parent's control socket says that the tasks
- * have ended. */
+ * The agent has five layers: `overlay` connects it to the other agents, `ranks` serves the running
+ * ranks, `store` keeps their keys, `profile` sums the step up, and `bootstrap` is the launch. Each
+ * includes only the layers before it, and reports upward by callbacks. This file creates the
+ * modules, routes messages and events among them, and ends the agent when the task parent's control
+ * socket says that the tasks have ended. */
 #include <fcntl.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -16,6 +16,7 @@
 #include "launch/agent/cgroup.h"
 #include "launch/agent/diagnostics.h"
 #include "launch/agent/overlay/port_states.h"
+#include "launch/agent/profile/collect.h"
 #include "launch/agent/ranks/stragglers.h"
 #include "launch/agent/store/service.h"
 #include "util/clock.h"
@@ -43,6 +44,7 @@ struct agent {
     struct relay relay;
     struct programs programs;
     struct store store;
+    struct profile profile;
     struct launch launch;
     struct cgroup cgroup;
 
@@ -70,11 +72,14 @@ static void client_message(struct client *client, const struct message *message,
 
 static void client_closed(struct client *client)
 {
-    if (client->rank)
-        program_closed(&container_of(client->clients, struct agent, clients)->programs,
-                       client->rank);
-    else if (client->task)
+    struct agent *agent = container_of(client->clients, struct agent, clients);
+
+    if (client->rank) {
+        profile_program_closed(&agent->profile, client->rank);
+        program_closed(&agent->programs, client->rank);
+    } else if (client->task) {
         client->task->gcoll_task = NULL;
+    }
 }
 
 static void client_drained(struct client *client)
@@ -101,7 +106,13 @@ static void tree_event(struct tree *tree, const struct event *event, bool own)
     agreements_take_event(&agent->programs.agreements, event);
     if (event->kind == EVENT_STRAGGLER_QUERY)
         stragglers_answer(&agent->programs, event);
+    profile_take_event(&agent->profile, event);
     launch_take_event(&agent->launch, event, own);
+}
+
+static void launched(struct launch *launch, const char *outcome)
+{
+    profile_begin(&container_of(launch, struct agent, launch)->profile, outcome);
 }
 
 static void tree_nodeinfos(struct tree *tree, const void *nodeinfos, size_t size)
@@ -144,8 +155,9 @@ static void drain_check(struct timer *timer)
     bool drained = links_have_drained(&agent->links) && relay_has_drained(&agent->relay);
     bool serves = store_is_needed(&agent->store) && !agent->task_failed &&
                   now_ms - agent->finishing_since_ms < STORE_LINGER_MS;
+    bool has_reported = profile_is_done(&agent->profile) || (agent->abandoned && lingered);
 
-    if (((drained && news_is_out && !serves) || (doomed && lingered)) &&
+    if (((drained && news_is_out && !serves) || (doomed && lingered)) && has_reported &&
         (tree_leave(&agent->tree) || lingered)) {
         log_write(&agent->step.log, LEVEL_INFO, "ending, because the node's tasks have ended%s",
                   drained ? "" : "; some of their sends were never read");
@@ -162,6 +174,7 @@ static void agent_finish(struct agent *agent)
     watch_for(&agent->control_socket, 0);
     programs_end(&agent->programs);
     store_retire(&agent->store);
+    profile_finish(&agent->profile, agent->task_failed);
     agent->finishing_since_ms = agent->heartbeat_ms = clock_ms();
     drain_check(&agent->drain);
 }
@@ -250,6 +263,7 @@ static void agent_start(struct agent *agent)
     agent->programs.relay = &agent->relay;
     programs_init(&agent->programs);
     store_init(&agent->store, &agent->port_states);
+    profile_init(&agent->profile, &agent->programs, &agent->port_states);
     agent->drain = (struct timer){ step->loop, .due = drain_check };
     agent->control_socket =
         (struct watch){ step->loop, CONTROL_SOCKET_FD, .ready = control_socket_ready };
@@ -258,7 +272,7 @@ static void agent_start(struct agent *agent)
     agent->clients =
         (struct clients){ step, client_message, client_closed, .drained = client_drained };
     clients_listen(&agent->clients, LISTENER_FD);
-    launch_begin(&agent->launch, step, &agent->programs);
+    launch_begin(&agent->launch, step, &agent->programs, launched);
 }
 
 int main(void)

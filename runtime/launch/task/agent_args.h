@@ -11,7 +11,12 @@ enum {
     AGENT_ARGS_FD = 3,
     LISTENER_FD,
     CONTROL_SOCKET_FD,
-    USER_STDERR_FD /* the first task's, and only if the log is above its default level */
+    /* The first task's: only if the log is above its default level, or with the next two. */
+    USER_STDERR_FD,
+    /* Only on rank 0's node, in a step with a profile or a trace. One that is not for a file is
+     * another copy of standard error. */
+    PROFILE_FD,
+    TRACE_FD
 };
 
 /* From the node's first task, which starts the agent. */
@@ -28,6 +33,11 @@ struct agent_args {
 static inline uint32_t agent_args_rank_count(const struct agent_args *args)
 {
     return args->task.world_size * args->ranks_per_task;
+}
+
+static inline bool agent_args_have_profile(const struct agent_args *args)
+{
+    return args->settings.profile[0] || args->settings.trace[0];
 }
 
 /* From every task. Its environment follows, each string with its NUL. */

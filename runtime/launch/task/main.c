@@ -1,18 +1,21 @@
 /* gcoll-task: takes one task through the launch, as the user, in the task's own cgroup. A node's
  * first task also starts the agent. */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "launch/task/resolve.h"
 #include "launch/task/withdrawal.h"
+#include "proto/profile.h"
 #include "topo/gpu_visible.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -60,13 +63,52 @@ static void backstop_set(void)
     alarm(agent_args.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
 }
 
+/* Standard error stands in if there is no path, or after a failure, which ends the launch. */
+static int output_open(const char *setting, const char *path, struct stat *status)
+{
+    /* A FIFO that nobody reads would hold the launch up. */
+    int fd = *path ? open(path, O_WRONLY | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666) : -1;
+
+    if (fd >= 0 && fcntl(fd, F_SETFL, 0) == 0 && fstat(fd, status) == 0)
+        return fd;
+    if (*path)
+        error_format(&agent_args.problem,
+                     "cannot write %.400s (%s); give --gcoll-%s a file that you can write on %s",
+                     path, strerror(errno), setting, agent_args.task.node);
+    return STDERR_FILENO;
+}
+
+/* Opens the files of the profile and the trace, so that a bad one is refused before the program
+ * runs. They are emptied now, or a step that Slurm kills would leave an earlier step's there. */
+static void outputs_open(int fds[2])
+{
+    const struct settings *settings = &agent_args.settings;
+    bool has_file = strcmp(settings->profile, PROFILE_TO_STDERR) != 0;
+    struct stat files[2] = { { 0 } };
+
+    fds[0] = output_open("profile", has_file ? settings->profile : "", &files[0]);
+    fds[1] = output_open("trace", settings->trace, &files[1]);
+    if (S_ISREG(files[0].st_mode) && files[0].st_dev == files[1].st_dev &&
+        files[0].st_ino == files[1].st_ino)
+        error_format(&agent_args.problem,
+                     "--gcoll-profile and --gcoll-trace both name %.400s; give each its own file",
+                     settings->trace);
+    for (int i = 0; i < 2 && !agent_args.problem.text[0]; i++)
+        if (S_ISREG(files[i].st_mode) && ftruncate(fds[i], 0) < 0)
+            error_format(&agent_args.problem, "cannot empty %.400s (%s); name another file",
+                         i ? settings->trace : settings->profile, strerror(errno));
+}
+
 static int agent_start(struct error *error)
 {
-    int fds[] = { sealed_create("gcoll-agent-args", &agent_args, sizeof(agent_args)),
-                  AGENT_LISTENER_FD, AGENT_CONTROL_SOCKET_FD, STDERR_FILENO };
-    /* srun waits for whoever holds a task's output, so the agent gets it only to write a log. */
-    int count = agent_args.settings.log > LEVEL_WARN ? 4 : 3;
+    int fds[] = { -1, AGENT_LISTENER_FD, AGENT_CONTROL_SOCKET_FD, STDERR_FILENO, -1, -1 };
+    bool writes = agent_args.task.rank == 0 && agent_args_have_profile(&agent_args);
+    /* srun waits for whoever holds a task's output, so the agent gets it only to write there. */
+    int count = writes ? 6 : agent_args.settings.log > LEVEL_WARN ? 4 : 3;
 
+    if (writes)
+        outputs_open(&fds[PROFILE_FD - AGENT_ARGS_FD]);
+    fds[0] = sealed_create("gcoll-agent-args", &agent_args, sizeof(agent_args));
     if (fds[0] < 0 ||
         spawn(GCOLL_LIBEXECDIR "/gcoll-agent", environ, fds, count, SPAWN_DETACHED) < 0)
         return error_set(error,

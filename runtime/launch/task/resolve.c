@@ -103,7 +103,7 @@ static void settings_restrain(struct settings *settings, const struct site_polic
     settings->workers = 0;
     settings->nccl_net = 0;
     settings->mpi = 0;
-    settings->profile[0] = '\0';
+    settings->profile[0] = settings->trace[0] = '\0';
 }
 
 static int ranks_count(struct agent_args *agent_args, struct error *error)

@@ -21,6 +21,7 @@
 enum {
     REPORT_PATIENCE_MS = 200,
     HEARTBEAT_PATIENCE_MS = 2000,
+    PROFILE_PATIENCE_MS = 10000,
 };
 
 static void fd_close(int *fd)
@@ -76,6 +77,39 @@ static bool exit_send(int fd, struct task_exit report)
     return send(fd, &report, sizeof(report), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
+/* False once the agent has ended or fallen silent. */
+static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
+{
+    struct pollfd readable = { .fd = sockets->control_socket, .events = POLLIN };
+    int ready = poll(&readable, 1, timeout_ms);
+    char words[OUTCOME_BYTES] = "";
+
+    if (ready <= 0)
+        return ready < 0 && errno == EINTR;
+    ssize_t bytes = recv(readable.fd, words, sizeof(words), MSG_DONTWAIT);
+
+    if (bytes == 2 && !words[0])
+        sockets->profile_is_due = words[1] == PROFILE_IS_DUE;
+    text_make_plain(words, sizeof(words));
+    if (words[0])
+        memcpy(sockets->outcome, words, sizeof(words));
+    /* An agent that ended with exit reports unread causes one ECONNRESET; what it sent is still
+     * queued. */
+    return bytes > 0 || (bytes < 0 && errno == ECONNRESET);
+}
+
+/* Waits once at most in a step. */
+static void profile_await(struct agent_sockets *sockets)
+{
+    int64_t deadline_ms = clock_ms() + PROFILE_PATIENCE_MS;
+    int left_ms;
+
+    sockets->has_awaited_profile = true;
+    while ((left_ms = clock_ms_until(deadline_ms)) > 0 &&
+           heartbeat_await(sockets, sockets->profile_is_due ? left_ms : 0))
+        continue;
+}
+
 void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, int status)
 {
     struct pollfd writable = { .fd = sockets->control_socket, .events = POLLOUT };
@@ -88,25 +122,8 @@ void agent_sockets_report_exit(struct agent_sockets *sockets, uint32_t local, in
     else if (errno == EAGAIN && !sockets->stalled)
         sockets->stalled =
             poll(&writable, 1, REPORT_PATIENCE_MS) <= 0 || !exit_send(writable.fd, report);
-}
-
-/* False once the agent has ended or fallen silent. */
-static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
-{
-    struct pollfd readable = { .fd = sockets->control_socket, .events = POLLIN };
-    int ready = poll(&readable, 1, timeout_ms);
-    char words[OUTCOME_BYTES] = "";
-
-    if (ready <= 0)
-        return ready < 0 && errno == EINTR;
-    ssize_t bytes = recv(readable.fd, words, sizeof(words), MSG_DONTWAIT);
-
-    text_make_plain(words, sizeof(words));
-    if (words[0])
-        memcpy(sockets->outcome, words, sizeof(words));
-    /* An agent that ended with exit reports unread causes one ECONNRESET; what it sent is still
-     * queued. */
-    return bytes > 0 || (bytes < 0 && errno == ECONNRESET);
+    if (writable.fd >= 0 && status != 0 && !sockets->has_awaited_profile)
+        profile_await(sockets);
 }
 
 void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)

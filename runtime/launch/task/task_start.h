@@ -56,11 +56,20 @@ struct task_exit {
 };
 
 /* The agent sends over the control socket a text on how the launch went, and then a NUL for each
- * heartbeat. An agent that cannot go on sends the cause, in a text with this beginning. */
+ * heartbeat. At its end it sends the text again, with more. An agent that cannot go on sends the
+ * cause, in a text with this beginning. */
 #define AGENT_DEATH_PREFIX "the gcoll-agent on "
 
 enum {
     OUTCOME_BYTES = 400
+};
+
+/* A heartbeat may have one of these as a second byte. Where a task's failure makes Slurm kill the
+ * step, agents included, the launcher keeps it from Slurm for a moment, until the profile is
+ * written. */
+enum profile_state {
+    PROFILE_IS_DUE = 'd',
+    PROFILE_IS_WRITTEN = 'w'
 };
 
 /* The sockets that a launcher makes once for each node, before it forks the tasks.
@@ -70,9 +79,10 @@ enum {
  * that have their own descriptors. So the two wait in a message, which the first task receives. */
 struct agent_sockets {
     char name[AGENT_NAME_BYTES];
-    int handover;                /* where that message waits */
-    int control_socket;          /* the launcher's end */
-    bool stalled;                /* the agent has stopped reading, and is not waited for again */
+    int handover;       /* where that message waits */
+    int control_socket; /* the launcher's end */
+    bool stalled;       /* the agent has stopped reading, and is not waited for again */
+    bool profile_is_due, has_awaited_profile;
     char outcome[OUTCOME_BYTES]; /* once closed: printable, and empty if the agent gave none */
 };
 

@@ -83,6 +83,7 @@ static void read_post(struct get_read *read, struct sge to, uint64_t from, uint6
     read->work.posted = true;
     get->unfinished++;
     lane->reading++;
+    host_count_fabric(get->rail->fabric->host, lane->rail_index, to.bytes);
     connection_count_posted(get->connection, 1);
 }
 

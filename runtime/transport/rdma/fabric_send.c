@@ -73,6 +73,7 @@ static bool packet_post(struct packet *packet, struct lane *lane)
         return false;
     }
     connection_count_posted(connection, 1);
+    host_count_fabric(lane->endpoint->fabric->host, lane->rail_index, packet->bytes);
     packet->connection = connection;
     packet->lane = lane;
     lane->left += packet->header->kind <= PACKET_PROBE;

@@ -119,7 +119,7 @@ static void tasks_start_when_ready(struct launch *launch)
                  : step->args.exchange == EXCHANGE_PMIX ? "pmix"
                                                         : "direct");
     log_write(&step->log, LEVEL_INFO, "%s", text.text);
-    parent_tell(text.text);
+    launch->launched(launch, text.text);
 }
 
 static void preconnect_over(struct timer *timer)
@@ -368,13 +368,14 @@ static void deadline_passed(struct timer *timer)
         launch_fail(launch, "%s", text.text);
 }
 
-void launch_begin(struct launch *launch, struct step *step, struct programs *programs)
+void launch_begin(struct launch *launch, struct step *step, struct programs *programs,
+                  void (*launched)(struct launch *launch, const char *outcome))
 {
     static const struct meeting_handler handler = { meeting_settled, meeting_nodeinfos,
                                                     meeting_parent, failure_conclude };
 
-    *launch = (struct launch){ step, programs->tasks, programs->tree, programs,
-                               .failure.kind = MESSAGE_LAUNCH_FAILED };
+    *launch = (struct launch){ step,     programs->tasks, programs->tree,
+                               programs, launched,        .failure.kind = MESSAGE_LAUNCH_FAILED };
     launch->stage_began_ns = step->args.started_ns;
     launch->own = (struct own_node){ step, launch->tasks, .listener = -1 };
     launch->deadline = (struct timer){ step->loop, .due = deadline_passed };

@@ -27,6 +27,8 @@ struct launch {
     struct tasks *tasks;
     struct tree *tree;
     struct programs *programs;
+    /* The tasks have their plans. The text says how the launch went. */
+    void (*launched)(struct launch *launch, const char *outcome);
     struct own_node own;
     struct meeting meeting;
     struct probes probes;
@@ -44,7 +46,8 @@ struct launch {
     bool failure_is_unprinted;
 };
 
-void launch_begin(struct launch *launch, struct step *step, struct programs *programs);
+void launch_begin(struct launch *launch, struct step *step, struct programs *programs,
+                  void (*launched)(struct launch *launch, const char *outcome));
 
 /* Handles a message from gcoll-task or gcoll-pmix. `fd` is -1 if no descriptor came. */
 void launch_take_message(struct launch *launch, struct client *client,

@@ -17,8 +17,8 @@
 #include "launch/agent/overlay/route.h"
 #include "proto/exported.h"
 #include "proto/forwarded.h"
+#include "proto/mpi_env.h"
 #include "proto/nccl_net_env.h"
-#include "proto/profile.h"
 #include "proto/provider.h"
 #include "proto/worker.h"
 #include "util/bits.h"
@@ -409,7 +409,6 @@ static void mpi_export(struct exports *exports)
     const struct settings *settings = &exports->step->args.settings;
 
     export(exports, MPI_SELECTION_VARIABLE, "%u", settings->mpi);
-    fprintf(exports->plan, PROFILE_VARIABLE "=%s%c", settings->profile, '\0');
     fprintf(exports->plan, PRELOAD_ADDITION "=" GCOLL_MODULEDIR "/" MPI_LIBRARY_FILE "%c", '\0');
 }
 
@@ -568,8 +567,6 @@ static int output_seal(const struct exports *exports, const struct phase_time *p
     } else {
         step_plan_warnings(&step->plan, settings, &warnings);
         error_append(&warnings, "%s", exports->warnings.text);
-        if (settings->profile[0] && !settings->mpi)
-            error_append(&warnings, "\n--gcoll-profile counts only MPI's calls; add --gcoll-mpi");
         for (char *rest = warnings.text, *line; (line = strsep(&rest, "\n"));)
             if (*line)
                 fprintf(stream, "gcoll: warning: %s\n", line);

@@ -17,6 +17,7 @@ struct connector {
     dial_callback *done;
     void *context;
     uint64_t untried; /* rails */
+    enum purpose purpose;
     int started, failed, refused;
     int working; /* how many rails answered the launch's probes */
     int reply;   /* an agent's, if it is not REPLY_ACCEPTED */
@@ -30,7 +31,8 @@ static void attempts_start(struct connector *connector, uint64_t rails)
 {
     connector->untried &= ~rails;
     for (; rails; rails &= rails - 1) {
-        struct hello hello = { PURPOSE_TREE, bits_first(rails), .to_node = connector->node };
+        struct hello hello = { connector->purpose, bits_first(rails), .to_node = connector->node,
+                               .cautious = true };
 
         dial_start(connector->handshake, &connector->dials[connector->started++], hello,
                    connector->timeout_ms, attempt_done, connector);
@@ -77,8 +79,8 @@ static void attempt_done(void *context, int fd, int reply)
     free(connector);
 }
 
-void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
-                     dial_callback *done, void *context)
+void connector_start_for(enum purpose purpose, struct handshake *handshake, int node,
+                         uint32_t timeout_ms, dial_callback *done, void *context)
 {
     const struct step *step = handshake->step;
     const struct rails *rails = &step->plan.ip;
@@ -88,10 +90,16 @@ void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
 
     assert(common); /* The step plan refuses a step in which two nodes have none. */
     working = working ? working : common;
-    *connector = (struct connector){ handshake, { step->loop, .due = attempts_look },
-                                     node,      timeout_ms,
-                                     done,      context,
-                                     common,    .working = bits_count(working) };
+    *connector = (struct connector){
+        handshake, { step->loop, .due = attempts_look }, node, timeout_ms, done, context, common,
+        purpose,   .working = bits_count(working)
+    };
     attempts_start(connector, bit(bits_first(working)));
     timer_set(&connector->look, HEAD_START_MS);
+}
+
+void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
+                     dial_callback *done, void *context)
+{
+    connector_start_for(PURPOSE_TREE, handshake, node, timeout_ms, done, context);
 }

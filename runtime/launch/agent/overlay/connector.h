@@ -16,3 +16,7 @@ enum {
  * probe. Calls back once: with the first connection, or with the most telling failure. */
 void connector_start(struct handshake *handshake, int node, uint32_t timeout_ms,
                      dial_callback *done, void *context);
+
+/* The same for another purpose. */
+void connector_start_for(enum purpose purpose, struct handshake *handshake, int node,
+                         uint32_t timeout_ms, dial_callback *done, void *context);

@@ -25,6 +25,8 @@ enum event_kind {
     EVENT_COMM_FAILED,
     EVENT_STRAGGLER_QUERY, /* its sentence lists the communicator's members */
     EVENT_STRAGGLER,       /* answers a query; its sentence says what the rank does instead */
+    EVENT_REPORTS_WANTED,  /* see profile/collect.h; has no fields, like the next */
+    EVENT_PROFILE_WRITTEN,
     EVENT_KINDS
 };
 

@@ -18,6 +18,7 @@ enum purpose {
     PURPOSE_LINK,
     PURPOSE_RELAY,
     PURPOSE_STORE,
+    PURPOSE_PROFILE,
     PURPOSE_COUNT
 };
 

@@ -27,9 +27,14 @@ void port_states_take_event(struct port_states *states, const struct event *even
 {
     if (event->kind != EVENT_PORTS_CHANGED)
         return;
-    if (!states->by_node)
-        states->by_node =
-            allocate(states->tree->step->plan.node_map.node_count * sizeof(*states->by_node));
+    if (!states->by_node) {
+        size_t bytes = states->tree->step->plan.node_map.node_count * sizeof(*states->by_node);
+
+        states->by_node = allocate(bytes);
+        states->ever_by_node = allocate(bytes);
+    }
+    for (int class = RAILS_IP; class <= RAILS_FABRIC; class ++)
+        states->ever_by_node[event->ports.node].down[class] |= event->ports.down[class];
     if (event->ports.version > states->by_node[event->ports.node].version)
         states->by_node[event->ports.node] = event->ports;
 }

@@ -5,9 +5,18 @@
 
 #include "launch/agent/overlay/tree.h"
 
+/* What one of this node's ports has been through. */
+struct port_use {
+    uint64_t bytes;                     /* that it has sent */
+    uint32_t retransmissions, failures; /* of TCP's packets; of links or lanes */
+};
+
 struct port_states {
     struct tree *tree;
-    struct ports_changed *by_node; /* NULL until the first change */
+    struct ports_changed *by_node;      /* NULL until the first change */
+    struct ports_changed *ever_by_node; /* likewise; the ports that have been down at any time */
+    struct port_use use[2]
+                       [MAX_RAILS]; /* by enum rail_class; without open links and running epochs */
 };
 
 /* The node's rails of that class whose ports are down. */

@@ -113,6 +113,7 @@ void link_open(struct link *link, int fd)
     link->finished = false;
     link->changed_ms = links_now(links);
     link->traffic = link->traffic_at_open = stream_socket_traffic(fd);
+    link->sent_at_open = stream_socket_sent(fd, &(uint32_t){ 0 });
     links->descriptors++;
     TAILQ_INSERT_TAIL(&links->open, link, queued);
     link_log(link, LEVEL_DEBUG, "open");
@@ -148,6 +149,23 @@ static enum stream_health link_health(struct link *link, int64_t now_ms)
     return health;
 }
 
+static void link_add_use(const struct link *link, struct port_use by_rail[MAX_RAILS])
+{
+    uint32_t retransmissions;
+    uint64_t sent = stream_socket_sent(link->watch.fd, &retransmissions);
+
+    by_rail[link->rail].bytes += MAX(sent, link->sent_at_open) - link->sent_at_open;
+    by_rail[link->rail].retransmissions += retransmissions;
+}
+
+void links_add_use(const struct links *links, struct port_use by_rail[MAX_RAILS])
+{
+    const struct link *link;
+
+    TAILQ_FOREACH (link, &links->open, queued)
+        link_add_use(link, by_rail);
+}
+
 void link_close(struct link *link, const char *reason)
 {
     struct links *links = link->links;
@@ -158,6 +176,7 @@ void link_close(struct link *link, const char *reason)
     link_health(link, links_now(links));
     if (link->retired && link_has_drained(link))
         link->monitor.backlog = 0;
+    link_add_use(link, links->paths.ports->use[RAILS_IP]);
     stream_socket_retire(link->watch.fd);
     watch_for(&link->watch, 0);
     if (!link->untaken)

@@ -51,3 +51,6 @@ void links_retire(struct rank *rank);
 
 /* Whether all that ended programs wrote has arrived, or never will. */
 bool links_have_drained(struct links *links);
+
+/* Adds what the open links have sent. That of closed ones is in the port states. */
+void links_add_use(const struct links *links, struct port_use by_rail[MAX_RAILS]);

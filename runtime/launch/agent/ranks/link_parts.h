@@ -49,6 +49,7 @@ struct link {
     bool dialled;       /* by this agent */
     bool finished;      /* the socket has been given all, and is shut down for writing */
     uint64_t traffic_at_open, traffic;
+    uint64_t sent_at_open; /* the handshake */
 
     /* While it is closed. A round of dials tries each rail once. */
     bool waiting, preconnecting;

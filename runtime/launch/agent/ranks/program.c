@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "gcoll.h"
+#include "plan/dead_ports.h"
 #include "proto/heap.h"
 #include "proto/stream_memory.h"
 #include "util/clock.h"
@@ -32,8 +33,30 @@ static void waiters_ring(const struct programs *programs, const struct epoch *ep
     }
 }
 
+/* As programs_add_use(). */
+static bool epoch_add_use(const struct programs *programs, const struct epoch *epoch,
+                          struct port_use by_rail[MAX_RAILS])
+{
+    if (!table_fabric(programs->step->plan.table))
+        return false;
+    for (int local = 0; local < programs->tasks->rank_count; local++)
+        for (int rail = 0; rail < MAX_RAILS; rail++)
+            by_rail[rail].bytes += shared_state(epoch->states.data, local)->fabric_bytes[rail];
+    return shared_state(epoch->states.data, 0)->fallback_told;
+}
+
+bool programs_add_use(const struct programs *programs, struct port_use by_rail[MAX_RAILS])
+{
+    bool fell_back = programs->fell_back;
+    const struct epoch *epoch;
+
+    LIST_FOREACH (epoch, &programs->epochs, others)
+        fell_back |= epoch_add_use(programs, epoch, by_rail);
+    return fell_back;
+}
+
 /* Tells the epoch's ranks who has ended, and frees it once all have. */
-static void epoch_update(const struct programs *programs, struct epoch *epoch)
+static void epoch_update(struct programs *programs, struct epoch *epoch)
 {
     const struct tasks *tasks = programs->tasks;
     bool all_ended = true;
@@ -46,6 +69,8 @@ static void epoch_update(const struct programs *programs, struct epoch *epoch)
             waiters_ring(programs, epoch, local);
     }
     if (all_ended) {
+        programs->fell_back |=
+            epoch_add_use(programs, epoch, programs->links->paths.ports->use[RAILS_FABRIC]);
         LIST_REMOVE(epoch, others);
         sealed_unmap(&epoch->states);
         close(epoch->memory_fd);
@@ -147,6 +172,19 @@ int programs_prepare(struct programs *programs)
     return epoch_get(programs, 0) ? 0 : -1;
 }
 
+void *programs_add_profile(struct programs *programs, size_t page_bytes)
+{
+    size_t bytes = programs->tasks->rank_count * page_bytes;
+    int fd = memory_create("gcoll-profile", bytes);
+    void *pages =
+        fd < 0 ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    if (pages == MAP_FAILED)
+        return NULL;
+    programs->profile_fd = fd;
+    return pages;
+}
+
 static bool attach_reply_send(struct programs *programs, struct client *client, struct rank *rank,
                               int flags)
 {
@@ -162,11 +200,18 @@ static bool attach_reply_send(struct programs *programs, struct client *client, 
 
     /* The launch prints no warnings in a step that did not ask for gcoll, but this step turns
      * out to use it. */
-    if (step->args.task.unasked && rank->number == 0 && rank->programs == 0)
-        text_copy(reply.text, sizeof(reply.text), step->plan.transport.downgrade.text);
+    if (step->args.task.unasked && rank->number == 0 && rank->programs == 0) {
+        struct error lines;
+
+        error_format(&lines, "%s\n", step->plan.transport.downgrade.text);
+        dead_ports_warn(&step->plan, &lines);
+        text_copy(reply.text, sizeof(reply.text), lines.text);
+    }
     if (epoch)
-        client_send_many(client, &reply,
-                         (int[]){ step->table_fd, epoch->memory_fd, epoch->heap_fd }, 3);
+        client_send_many(
+            client, &reply,
+            (int[]){ step->table_fd, epoch->memory_fd, epoch->heap_fd, programs->profile_fd },
+            programs->profile_fd ? 4 : 3);
     return epoch;
 }
 

@@ -18,7 +18,9 @@ struct programs {
     struct links *links;
     struct relay *relay;
     LIST_HEAD(, epoch) epochs;
-    int ring_fd; /* rings the ranks' doorbells */
+    int ring_fd;    /* rings the ranks' doorbells */
+    int profile_fd; /* of the ranks' profile pages; 0 if the step has none */
+    bool fell_back; /* a rank of an epoch that has ended took TCP in place of the fabric */
     struct notices notices;
     struct agreements agreements;
     struct workers workers;
@@ -39,6 +41,13 @@ void program_attach(struct programs *programs, struct client *client,
  * programs on this node have ended. */
 const struct activity *program_activity(const struct programs *programs, const struct rank *rank,
                                         uint32_t epoch);
+
+/* Adds what the running epochs have sent over a fabric. That of ended ones is in the port states.
+ * Returns whether any rank has taken TCP instead. */
+bool programs_add_use(const struct programs *programs, struct port_use by_rail[MAX_RAILS]);
+
+/* Makes the zeroed profile pages that each program is given. Returns NULL with errno. */
+void *programs_add_profile(struct programs *programs, size_t page_bytes);
 
 void program_take_message(struct programs *programs, struct rank *rank,
                           const struct message *message, int fd);

@@ -1,0 +1,113 @@
+/* Tells the ports whose failure costs the step a rail from those that it has no use for. */
+#include "plan/dead_ports.h"
+
+#include <string.h>
+
+#include "util/bits.h"
+
+/* The names under which some node uses each rail. */
+struct used_names {
+    const char *by_rail[MAX_RAILS];
+};
+
+static struct used_names used_names_find(const struct rails *rails)
+{
+    struct used_names names = { { NULL } };
+
+    for (int node = 0; node < rails->node_map->node_count; node++)
+        for (uint64_t set = rails->chosen[node]; set; set &= set - 1)
+            names.by_rail[bits_first(set)] = nodeinfo_string(
+                rails->node_map->nodeinfos[node], rail_port(rails, node, bits_first(set))->name);
+    return names;
+}
+
+/* A port that is down may have no address, so only its name says where it belongs. */
+static bool name_is_used(const struct used_names *names, const char *name)
+{
+    for (int rail = 0; rail < MAX_RAILS; rail++)
+        if (names->by_rail[rail] && !strcmp(names->by_rail[rail], name))
+            return true;
+    return false;
+}
+
+/* Where no node uses the rail, its switch may be dead. But a route through a gateway is only a
+ * guess, and a tunnel or a slow port would not have been chosen. */
+static bool port_is_missed(const struct rails *rails, const struct used_names *names, int node,
+                           const struct nodeinfo_port *port)
+{
+    bool is_fast = true, is_candidate = false;
+
+    for (uint64_t set = rails->present[node]; set; set &= set - 1) {
+        int rail = bits_first(set);
+        const struct nodeinfo_port *other = rail_port(rails, node, rail);
+
+        if (other == port && names->by_rail[rail])
+            return true;
+        is_candidate |= other == port && !rails->rails[rail].routed && !rails->rails[rail].primary;
+        if (bits_have(rails->chosen[node], rail))
+            is_fast &= 2 * (uint64_t)port_mbps(port) >= other->mbps;
+    }
+    return is_candidate && is_fast && !(port->flags & PORT_TUNNEL);
+}
+
+static void class_visit(const struct rails *rails, enum rail_class class, dead_port_visitor *visit,
+                        void *context)
+{
+    struct used_names names = used_names_find(rails);
+
+    for (int node = 0; node < rails->node_map->node_count; node++) {
+        const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
+        const char *last = ""; /* the addresses of one interface are adjacent */
+
+        for (int i = 0; i < nodeinfo->port_count; i++) {
+            const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
+            const char *name = nodeinfo_string(nodeinfo, port->name);
+
+            if (port_class(port) != class || !strcmp(name, last))
+                continue;
+            enum port_state state = rails_port_state(rails, node, i);
+            bool has_failed = state == PORT_SILENT || state == PORT_SPLIT || state == PORT_LOSSY;
+
+            if (state == PORT_DOWN ? name_is_used(&names, name)
+                                   : has_failed && port_is_missed(rails, &names, node, port))
+                visit(context, nodeinfo->name, last = name, state);
+        }
+    }
+}
+
+void dead_ports_visit(const struct step_plan *plan, dead_port_visitor *visit, void *context)
+{
+    if (plan->node_map.node_count == 1)
+        return;
+    if (plan->transport.kind != FABRIC_NONE && plan->transport.rails == &plan->fabric)
+        class_visit(&plan->fabric, RAILS_FABRIC, visit, context);
+    class_visit(&plan->ip, RAILS_IP, visit, context);
+}
+
+struct tally {
+    int count;
+    const char *node, *port; /* the first */
+    enum port_state state;
+};
+
+static void tally_add(void *context, const char *node, const char *port, enum port_state state)
+{
+    struct tally *tally = context;
+
+    if (state != PORT_LOSSY && tally->count++ == 0)
+        *tally = (struct tally){ 1, node, port, state };
+}
+
+void dead_ports_warn(const struct step_plan *plan, struct error *lines)
+{
+    struct tally tally = { 0 };
+
+    dead_ports_visit(plan, tally_add, &tally);
+    if (tally.count == 0)
+        return;
+    error_append(lines, "port %s on %s is not used, because %s", tally.port, tally.node,
+                 port_state_reason(tally.state));
+    if (tally.count > 1)
+        error_append(lines, "; --gcoll-report names %d more", tally.count - 1);
+    error_append(lines, "; have it checked, or leave it out with --gcoll-rails=^%s\n", tally.port);
+}
