@@ -87,7 +87,7 @@ def test_where_a_range_is_named_pmix_is_used_only_on_the_users_word(ranged, envi
     configure(ranged, "exchange=pmix")
     with logged_outcome(ranged) as lines:
         output_of(ranged.run("srun --gcoll -N3 true", env=environment))
-    assert [line.split()[-1] for line in lines] == [exchange]
+    assert [line.split(";")[0].split()[-1] for line in lines] == [exchange]
 
 
 @pytest.mark.parametrize("spare", [0, 4])

@@ -110,7 +110,9 @@ def test_other_libraries_are_told_only_what_they_can_use(site, name, rails, expe
     cluster = site(NETWORKS[name])
     step = launch(cluster, all_nodes(cluster))
     assert told(step) == expected
-    assert step.rails()[-1] == rails and not step.warnings
+    assert step.rails()[-1] == rails
+    costs_a_rail = name in ("asymmetric_routes", "a_firewall_on_one_node")
+    assert [line.startswith("port rail0 on n") for line in step.warnings] == [True] * costs_a_rail
 
 
 def test_a_fast_nic_that_other_libraries_cannot_reach_is_named_once(site):

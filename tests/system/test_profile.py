@@ -29,8 +29,7 @@ PLAIN_NAME = 'a"b\\c %s</script>?[2J???'
 
 @pytest.fixture(scope="module")
 def cluster(make_cluster):
-    """Slurm knows of the agents, and so kills them with a step. Each node's clock is an hour ahead
-    of the last's."""
+    """Each node's clock is an hour ahead of the last's."""
     launch = slurm.Daemons._launch
 
     def launch_ahead(daemons, name, host, argv):
@@ -142,9 +141,7 @@ def test_the_log_has_the_bytes_of_a_step_without_a_profile(cluster, paced):
     assert failed == "transport=shm rails=none bytes=0 faults=1 (rank 0 on n1 exited with status 1)"
 
 
-@pytest.mark.parametrize(
-    "launcher", [*LAUNCHERS.values(), "srun -N4 -n4", "srun -N2 --ntasks-per-node=2 -K"]
-)
+@pytest.mark.parametrize("launcher", [*LAUNCHERS.values(), "srun -N4 -n4"])
 @pytest.mark.parametrize("victim", [0, 3])
 def test_a_killed_ranks_calls_are_there_too(cluster, paced, launcher, victim):
     step = Step(cluster, f"{launcher} {BOTH} {paced} steps=6 ms=5 dies={victim}")
@@ -153,8 +150,15 @@ def test_a_killed_ranks_calls_are_there_too(cluster, paced, launcher, victim):
     assert [(row["call"], row["ranks"]) for row in profile["calls"]] == [("allreduce", 4)]
     assert any(re.fullmatch(f"rank {victim} on .* signal 9 .*", text) for text in profile["faults"])
     assert [event["args"].get("outcome") for event in slices.pop(victim)] == [None] * 6
-    if "-K" not in launcher:
-        assert [own[-1]["args"]["outcome"] for own in slices.values()] == ["failed"] * 3
+    assert [own[-1]["args"]["outcome"] for own in slices.values()] == ["failed"] * 3
+
+
+def test_the_profile_is_written_before_slurm_kills_the_step_for_a_failure(cluster, paced):
+    """Where Slurm tracks processes by cgroup, it kills the agents too."""
+    script = f"{paced}; [ $RANK != 3 ] || exit 3; exec sleep 60"
+    profile = Step(cluster, f"{LAUNCHERS['srun']} -K {BOTH} sh -c '{script}'")["profile"]
+    assert [rank["running"] for rank in profile["ranks"]] == [True, True, True, False]
+    assert profile["faults"] == ["rank 3 on n2 exited with status 3"]
 
 
 def test_a_cancelled_step_shows_where_its_ranks_waited(cluster, paced):
@@ -224,7 +228,8 @@ def test_a_rank_that_is_a_tenth_slower_is_named_and_no_other(cluster, paced, slo
     right = 0
     for run in range(RUNS):
         rank = (5 + run) % 8 if slow else -1
-        command = f"srun -N4 --ntasks-per-node=2 --gcoll-profile=profile {paced} steps=40 ms=100 slow={rank}"
+        command = "srun -N4 --ntasks-per-node=2 --gcoll-profile=profile"
+        command += f" {paced} steps=40 ms=100 slow={rank}"
         slowest = Step(cluster, command)["profile"]["slowest"]
         print(f"slow rank {rank}: {slowest}")
         named = slowest and (slowest["rank"], slowest["node"])

@@ -61,6 +61,30 @@ static void endless_heartbeats_do_not_hold_the_launcher(void **state)
     assert_int_equal(status, 0);
 }
 
+static void a_failure_is_held_back_until_the_profile_is_written(void **state)
+{
+    struct agent_sockets sockets;
+    struct task_exit report;
+    int agent = sockets_open(&sockets);
+
+    (void)state;
+    assert_int_equal(send(agent, (char[]){ '\0', PROFILE_IS_DUE }, 2, 0), 2);
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        recv(agent, &report, sizeof(report), 0);
+        usleep(50000);
+        send(agent, "late", 4, 0);
+        _exit(send(agent, (char[]){ '\0', PROFILE_IS_WRITTEN }, 2, 0) != 2);
+    }
+    agent_sockets_report_exit(&sockets, 0, 9);
+    assert_string_equal(sockets.outcome, "late");
+    assert_false(sockets.profile_is_due);
+    assert_int_equal(waitpid(pid, NULL, 0), pid);
+    close(agent);
+    agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
+}
+
 static void a_dead_agent_raises_no_signal(void **state)
 {
     struct agent_sockets sockets;
@@ -100,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_agent_that_does_not_read_is_waited_for_once),
         cmocka_unit_test(endless_heartbeats_do_not_hold_the_launcher),
+        cmocka_unit_test(a_failure_is_held_back_until_the_profile_is_written),
         cmocka_unit_test(a_dead_agent_raises_no_signal),
         cmocka_unit_test(tasks_are_refused_once_the_first_has_ended_without_an_agent),
     };
