@@ -25,7 +25,7 @@ ASYNC = "OMPI_MCA_pmix_base_async_modex"
 def exchange_of(cluster, command, size, **options):
     with logged_outcome(cluster) as lines:
         assert output_of(cluster.run(command, **options)).count(f" of {size},") == size
-    [exchange] = {line.split()[-1] for line in lines}
+    [exchange] = {line.split(";")[0].split()[-1] for line in lines}
     return exchange
 
 
