@@ -20,6 +20,8 @@ AC_ARG_ENABLE([launch],
     [AS_HELP_STRING([--disable-launch], [build only libgcoll, for a container image])])
 AC_ARG_WITH([slurm],
     [AS_HELP_STRING([--with-slurm=PREFIX], [where Slurm is; --without-slurm omits the plugin])])
+AC_ARG_WITH([pmix],
+    [AS_HELP_STRING([--without-pmix], [omit gcoll-pmix; every step then uses the direct exchange])])
 
 AC_ARG_ENABLE([sanitizers],
     [AS_HELP_STRING([--enable-sanitizers=LIST], [for tests: build all but the plugin with these])],
@@ -61,10 +63,16 @@ AS_IF([test "x$with_slurm" != xno], [
     AC_CHECK_HEADER([slurm/spank.h], [],
         [AC_MSG_ERROR([install Slurm's headers, or give --with-slurm=PREFIX or --without-slurm])])
     CPPFLAGS=$saved_CPPFLAGS
-    PKG_CHECK_MODULES([PMIX], [pmix >= 3])
-])
+], [with_pmix=no])
 AC_SUBST([SLURM_CFLAGS])
 AM_CONDITIONAL([SLURM], [test "x$with_slurm" != xno])
+
+AS_CASE([$with_pmix],
+    [no], [AC_DEFINE([WITHOUT_PMIX])],
+    [yes | ""], [PKG_CHECK_MODULES([PMIX], [pmix >= 3], [],
+        [AC_MSG_ERROR([install PMIx 3 or later, set PKG_CONFIG_PATH, or give --without-pmix])])],
+    [AC_MSG_ERROR([--with-pmix takes no prefix: add PMIx's lib/pkgconfig to PKG_CONFIG_PATH])])
+AM_CONDITIONAL([PMIX], [test "x$with_pmix" != xno])
 
 m4_include([runtime/transport/rdma/fabric.m4])
 m4_include([runtime/gpu/driver/gpu.m4])

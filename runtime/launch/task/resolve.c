@@ -12,6 +12,12 @@
 
 #define ASYNC_MODEX "pmix_base_async_modex"
 
+#ifdef WITHOUT_PMIX
+#define BUILT_WITH_PMIX false
+#else
+#define BUILT_WITH_PMIX true
+#endif
+
 static int policy_load(struct site_policy *policy, const char *arguments, struct error *error)
 {
     struct word rest = word_of(arguments), argument;
@@ -84,11 +90,14 @@ static int exchange_choose(struct agent_args *agent_args, struct error *error)
 
     if (step_is_of_one_node(&agent_args->task) || wanted == EXCHANGE_DIRECT)
         return 0;
+    if (!BUILT_WITH_PMIX && demanded)
+        return error_set(error, "the exchange is set to pmix, but gcoll was built --without-pmix; "
+                                "use --gcoll-exchange=direct");
     if (!step_has_pmix() && demanded)
         return error_set(error,
                          "the exchange is set to pmix, but this step has no PMIx; use --mpi=pmix "
                          "if Slurm has it, or --gcoll-exchange=direct");
-    if (step_has_pmix() && suits && !pmix_may_be_walled(agent_args))
+    if (BUILT_WITH_PMIX && step_has_pmix() && suits && !pmix_may_be_walled(agent_args))
         agent_args->exchange = EXCHANGE_PMIX;
     return 0;
 }
