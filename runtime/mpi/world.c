@@ -83,11 +83,11 @@ static int ranks_check(struct error *error)
 
 /* MPI lets each buffer of each rank be on a device or not, so no rank could decide by its own. A
  * library that takes device buffers has loaded the driver by now, or loads it for the task's GPU.
- */
+ * Level Zero's loader is no sign: Debian 13's hwloc brings it into every Open MPI program. */
 static int devices_check(struct error *error)
 {
     static const char *const drivers[] = { "libcuda.so", "libamdhip64", "libhsa-runtime",
-                                           "libze_loader" };
+                                           "libze_intel_gpu" };
 
     if (worker_variable("GCOLL_TASK_GPUS").length > 0)
         return error_set(error, "rank %d has a GPU, and its buffers may be there", world.rank);

@@ -34,12 +34,19 @@ def conda_flags(home, *more):
     return [f"-I{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", *more]
 
 
+def system_has_open_mpi_5():
+    """Then the library that the tests call openmpi4, which is the system's, is that."""
+    return subprocess.call(["pkg-config", "--atleast-version=5", "ompi-c"]) == 0
+
+
 def library_named(request, name):
     if name == "openmpi4":
         query = ["pkg-config", "--cflags", "--libs", "ompi-c"]
         flags = shlex.split(subprocess.check_output(query, text=True))
-        # Debian switches off the only component that has windows over TCP.
-        return Library(name, flags, {**MPI_ENVIRONMENT, "OMPI_MCA_osc": "pt2pt"}, "pmix")
+        # Debian 12 switches off the only component that has windows over TCP. Debian 13 has
+        # Open MPI 5, which lacks that component.
+        windows = {} if system_has_open_mpi_5() else {"OMPI_MCA_osc": "pt2pt"}
+        return Library(name, flags, {**MPI_ENVIRONMENT, **windows}, "pmix")
     if name == "openmpi5":
         if not (home := request.config.getoption("openmpi")):
             pytest.skip("needs --openmpi=PREFIX")

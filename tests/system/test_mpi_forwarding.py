@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from cluster import wait_until
-from mpi_libraries import UNBOUND, counts_of, library_named, profiled
+from mpi_libraries import UNBOUND, counts_of, library_named, profiled, system_has_open_mpi_5
 from steps import (
     assert_right,
     finish,
@@ -76,7 +76,7 @@ def test_fortran(cluster, pytestconfig, library):
     program = pytestconfig.getoption("programs").resolve() / f"mpi_bindings.{library.name}"
     compiler, flags = "gfortran", [*library.flags, "-DONLY_MPIF"]
     if library.name == "openmpi4":
-        compiler, flags = "mpif90.openmpi", ["-DEXTENSION"]
+        compiler, flags = "mpif90.openmpi", [] if system_has_open_mpi_5() else ["-DEXTENSION"]
     elif library.name == "openmpi5":
         flags = [*library.flags, "-lmpi_usempif08", "-lmpi_usempi_ignore_tkr", "-lmpi_mpifh"]
     else:
@@ -223,14 +223,14 @@ def test_one_gpu_driver_switches_all_ranks_off(cluster, build, library, mpi_sum)
             suffix=".empty",
         )
     )
-    driver = fresh_directory(cluster) / "libze_loader.so.1"
+    driver = fresh_directory(cluster) / "libze_intel_gpu.so.1"
     driver.write_bytes(empty.read_bytes())
     command = f"sh -c '[ $SLURM_PROCID != 2 ] || LD_PRELOAD=$LD_PRELOAD:{driver}; exec {mpi_sum}'"
     result, profile = profiled(cluster, "-N2 -n3", command, library.environment)
     assert_sums(result)
     assert (profile["taken"], profile["left"]) == (0, 9)
     assert gcolls_lines(result) == [
-        f"{OFF}rank 2 has loaded libze_loader, and its buffers may be on a GPU"
+        f"{OFF}rank 2 has loaded libze_intel_gpu, and its buffers may be on a GPU"
     ]
 
 
