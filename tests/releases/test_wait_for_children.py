@@ -15,7 +15,7 @@ FLAGS = ["--gcoll=off", "--gcoll", ""]
 @pytest.fixture(scope="module")
 def guests(pytestconfig, prefix):
     kernel = pytestconfig.getoption("kernel")
-    with Guests(prefix, kernel, visible_paths(pytestconfig), cgroups="v2") as running:
+    with Guests(prefix, kernel, visible_paths(pytestconfig), cgroups=(2, 2)) as running:
         for node in running.nodes:
             running.on_node(
                 node, "sed -i 's/$/ default=on default-timeout=60/' /etc/slurm/plugstack.conf"

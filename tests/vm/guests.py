@@ -2,7 +2,8 @@
 
 They are joined by mgmt0, rail0 and rail1, and by nothing to the host's network. The rails have
 soft-RoCE. n1 has two NUMA nodes with a rail on each, and runs the controller. The nodes differ as
-real ones do: in their devices' names, in where a rail's GID lies, and in one rail's MTU.
+real ones do: in their devices' names, in where a rail's GID lies, in one rail's MTU, and in their
+version of cgroups.
 """
 
 import contextlib
@@ -28,10 +29,13 @@ DEVICES = {"n1": {"rail0": "rxe0", "rail1": "rxe1"}, "n2": {"rail0": "rxe1", "ra
 _MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay", "virtio_net", "crc32_generic"]
 _MODULES += ["rdma_rxe", "rdma_ucm", "ib_uverbs", "nf_tables", "sch_tbf"]
 _SHAPES = {"n1": (2, 2, 2), "n2": (1, 4, 1)}
-_CGROUP_CONF = {
-    "v1": "CgroupPlugin=cgroup/v1\n",
-    "v2": "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n",
-}
+# Without random addresses, QEMU can use its translations of a library again in the next process.
+_KERNEL_OPTIONS = (
+    "console=ttyS0 loglevel=5 panic=-1 mitigations=off norandmaps init_on_alloc=0 audit=0 "
+    "cryptomgr.notests"
+)
+_CGROUP_CONF = "CgroupPlugin=autodetect\nIgnoreSystemd=yes\nConstrainCores=yes\n"
+# With PMI-2 as the default, a step does not spend seconds on loading PMIx.
 _SLURM_CONF = """\
 ClusterName=guests
 SlurmctldHost=n1
@@ -46,7 +50,7 @@ TaskPlugin=task/affinity,task/cgroup
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SchedulerParameters=sched_interval=1,sched_min_interval=0
-MpiDefault=none
+MpiDefault=pmi2
 MailProg=/bin/true
 MessageTimeout=60
 ReturnToService=2
@@ -58,15 +62,15 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 class Guests:
     """A context manager, with the part of Cluster's interface that the shared tests use.
 
-    `cgroups` is the version that the guests mount, "v1" or "v2".
+    `cgroups` are the versions that n1 and n2 mount.
     """
 
     nodes = list(_SHAPES)
 
     def __init__(
-        self, prefix: Path, kernel: Path, visible: Iterable[Path], cgroups: str = "v1"
+        self, prefix: Path, kernel: Path, visible: Iterable[Path], cgroups: Iterable[int] = (2, 1)
     ) -> None:
-        self._cgroups = cgroups
+        self._cgroups = dict(zip(self.nodes, cgroups, strict=True))
         self._prefix, self._kernel, self._visible = prefix, kernel, list(visible)
         self._user = pwd.getpwnam(sandbox.USER)
         self._lines: dict[str, socket.socket] = {}
@@ -145,7 +149,7 @@ class Guests:
         files = {
             "etc/hosts": "127.0.0.1 localhost\n10.0.0.1 n1\n10.0.0.2 n2\n",
             "etc/slurm/slurm.conf": _SLURM_CONF.format(state=self._state, nodes=nodes),
-            "etc/slurm/cgroup.conf": f"{_CGROUP_CONF[self._cgroups]}ConstrainCores=yes\n",
+            "etc/slurm/cgroup.conf": _CGROUP_CONF,
             "etc/slurm/plugstack.conf": f"required {self._prefix}/lib/slurm/spank_gcoll.so\n",
             "barriers": "".join(f"{d}\n" for d in above if not d.stat().st_mode & stat.S_IXOTH),
         }
@@ -187,7 +191,7 @@ class Guests:
         self._lines[node], line = socket.socketpair()
         cleanup.enter_context(self._lines[node])
         [image] = (self._kernel / "boot").glob("vmlinuz-*")
-        options = f"console=ttyS0 panic=-1 mitigations=off number={node[1]} cgroups={self._cgroups}"
+        options = f"{_KERNEL_OPTIONS} number={node[1]} cgroups={self._cgroups[node]}"
         share = "local,security_model=none,multidevs=remap"
         argv = [
             *"qemu-system-x86_64 -accel tcg,thread=multi -M q35 -cpu Nehalem -m 2G".split(),

@@ -1,4 +1,4 @@
-"""Real binding on two NUMA nodes, under Slurm's task/affinity and task/cgroup.
+"""Real binding on two NUMA nodes, under Slurm's task/affinity and task/cgroup, on cgroup v2.
 
 n1 has CPUs 0-3 and rail0 on NUMA node 0, and CPUs 4-7 and rail1 on node 1. A core has two threads.
 """
@@ -9,7 +9,7 @@ import pytest
 from steps import output_of
 
 SHOW = """echo $SLURM_PROCID $(grep Cpus_allowed_list /proc/self/status | cut -f2) \
-$(cat /sys/fs/cgroup/cpuset$(cat /proc/self/cpuset)/cpuset.cpus) \
+$(cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpuset.cpus.effective) \
 $(grep -m1 heap /proc/self/numa_maps | grep -oE "(prefer|bind|default)[^ ]*|N[0-9]")"""
 
 
