@@ -11,10 +11,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from administrator import CLONE, REPOSITORY, SNIPPET, clone, shell  # noqa: E402
 from cluster import enter_sandbox  # noqa: E402
 
+OPTIONAL = ("apptainer", "distcheck", "rpm")
+
 
 def pytest_addoption(parser):
     parser.addoption("--rpm", action="store_true", help="also build and try the RPMs")
     parser.addoption("--apptainer", action="store_true", help="also try Apptainer's snippet")
+    parser.addoption("--distcheck", action="store_true", help="also run make distcheck")
     parser.addoption("--optimise", action="store_true", help="compile as for a release")
     parser.addoption("--previous", metavar="COMMIT", help="upgrade from that commit's packages")
 
@@ -31,7 +34,7 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     subject = collection_path.stem.removeprefix("test_")
-    return True if subject in ("apptainer", "rpm") and not config.getoption(subject) else None
+    return True if subject in OPTIONAL and not config.getoption(subject) else None
 
 
 @pytest.fixture(scope="session")
