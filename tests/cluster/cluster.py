@@ -240,7 +240,10 @@ class Cluster:
 
     def plugstack_line(self, required: bool = False, arguments: str = "") -> str:
         need = "required" if required else "optional"
-        return f"{need} {self.prefix}/lib/slurm/spank_gcoll.so {arguments}"
+        # Debian's packages put it under the machine's triplet.
+        packaged = self.prefix.glob("lib/*-linux-gnu/slurm/spank_gcoll.so") if self.prefix else []
+        plugin = next(iter(packaged), f"{self.prefix}/lib/slurm/spank_gcoll.so")
+        return f"{need} {plugin} {arguments}"
 
     def set_plugstack(self, text: str, hosts: Iterable[str] | None = None) -> None:
         """Replace plugstack.conf, by default everywhere. The next step reads it."""
