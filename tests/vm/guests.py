@@ -34,7 +34,7 @@ _KERNEL_OPTIONS = (
     "console=ttyS0 loglevel=5 panic=-1 mitigations=off norandmaps init_on_alloc=0 audit=0 "
     "cryptomgr.notests"
 )
-_CGROUP_CONF = "CgroupPlugin=autodetect\nIgnoreSystemd=yes\nConstrainCores=yes\n"
+_CGROUP_CONF = "IgnoreSystemd=yes\nConstrainCores=yes\n"
 # With PMI-2 as the default, a step does not spend seconds on loading PMIx.
 _SLURM_CONF = """\
 ClusterName=guests
@@ -85,7 +85,7 @@ class Guests:
             self._write_files()
             self._pack_initramfs()
             try:
-                cleanup.enter_context(self._boot_both(timeout=100))
+                cleanup.enter_context(self._boot_both(timeout=240))
             except ClusterError as error:
                 # QEMU's emulation of several CPUs now and then hangs, before any of gcoll has run.
                 warnings.warn(f"booting again, because {error}", stacklevel=1)
