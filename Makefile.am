@@ -81,6 +81,7 @@ include runtime/cli/cli.am
 include runtime/cli/bench/bench.am
 include runtime/cli/doctor/doctor.am
 include runtime/cli/status/status.am
+include runtime/cli/stacks/stacks.am
 include runtime/python/python.am
 include pmix/pmix.am
 include spank/spank.am

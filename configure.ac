@@ -51,7 +51,7 @@ AS_IF([test "x$enable_launch" = xno], [with_slurm=no], [
     PKG_CHECK_MODULES([MNL], [libmnl])
     PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13])
     PKG_CHECK_MODULES([INIH], [inih])
-    PKG_CHECK_MODULES([ELF], [libelf])
+    PKG_CHECK_MODULES([ELF], [libelf libdw])
     PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 ])
 AM_CONDITIONAL([LAUNCH], [test "x$enable_launch" != xno])

@@ -105,6 +105,7 @@ static int args_fill(spank_t spank, int argc, char **argv, struct task_args *arg
     spank_get_item(spank, S_JOB_ARGV, &words, &command);
     spank_get_item(spank, S_JOB_ENV, &environment);
     args->command = command_examine(command, words, environment);
+    args->command.minds_python_path = command_minds_python_path(command, words, environment);
     for (int at = 0; policy_argument_next(argc, argv, &at, argument);) {
         used += snprintf(args->site_arguments + used, sizeof(args->site_arguments) - used, "%s\n",
                          argument);

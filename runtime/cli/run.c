@@ -153,5 +153,7 @@ int run_main(int argc, char **argv)
         cli_fail(EXIT_USAGE, "%s", error.text);
     gethostname(args.node, sizeof(args.node) - 1);
     args.command = command_examine(argv + optind, argc - optind, environ);
+    args.command.minds_python_path =
+        command_minds_python_path(argv + optind, argc - optind, environ);
     return tasks_run(&args, argv + optind);
 }

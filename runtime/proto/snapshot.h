@@ -16,7 +16,7 @@ enum task_phase {
 
 struct task_snapshot {
     uint32_t rank, pid, phase, stopped;
-    uint32_t programs;
+    uint32_t programs, task_pid;
     struct activity activity; /* of its latest program */
 };
 

@@ -27,7 +27,8 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	$(addprefix runtime/topo/,gpu_visible step_cpus machine_devices machine_sysfs ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack doctor/doctor_slurm \
-		status/status_print status/status_report status/status_node status/status_slurm) \
+		status/status_print status/status_report status/status_node status/status_slurm \
+		stacks/python_answer stacks/stacks_fold stacks/stacks_print stacks/stacks_task) \
 	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop \
 	tests/engine/context_fixture
 # The fixture has a pool of its own, which hides nothing from ASan.

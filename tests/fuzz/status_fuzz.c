@@ -22,10 +22,12 @@ void fuzz_seeds(void)
         "0: prolog\n0: [{\"job\":7,\"step\":0,\"size\":4,\"node\":\"n1\",\"ranks\":[{\"rank\":0,\n"
         "1: [{\"job\":7,\"step\":0,\"size\":4,\"node\":\"n2\",\"ranks\":[{\"rank\":1,\"pid\":6,"
         "\"state\":\"stopped\",\"programs\":1,\"whole\":true,\"started\":{\"a\":2},\"call\":null},"
-        "{\"rank\":2,\"call\":{\"call\":\"recv\",\"place\":0,\"awaited\":1}}]}]\n"
+        "{\"rank\":2,\"call\":{\"call\":\"recv\",\"place\":0,\"awaited\":1}}],"
+        "\"stacks\":{\"k\":{\"frames\":[{}],\"processes\":[{\"rank\":1}],\"beneath\":{\"k\":{}}}}}]"
+        "\n"
         "0: \"pid\":5,\"programs\":1,\"started\":{\"a\":3},\"call\":{\"comm\":\"a\",\"call\":"
-        "\"barrier\",\"number\":3,\"place\":3,\"seconds\":1.5,\"awaited\":1,\"members\":\"0-3\"}}]}"
-        "]\n";
+        "\"barrier\",\"number\":3,\"place\":3,\"seconds\":1.5,\"awaited\":1,\"members\":\"0-3\"}}],"
+        "\"stacks\":{\"k\":{\"frames\":[{}],\"beneath\":{}}},\"collectives\":{\"k\":{}}}]\n";
 
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
         seed_append(queues[i], strlen(queues[i]) + 1);
@@ -59,6 +61,8 @@ char *status_command_output(const char *const *words, int timeout_seconds, bool 
     *succeeded = *srun_says;
     if (!strcmp(words[0], "squeue"))
         return squeue_output = text_of(squeue_says, strlen(squeue_says));
+    if (!strcmp(words[1], "--version"))
+        return strdup("slurm 23.02.1\n");
     /* Nothing that squeue says may become the command. */
     for (words++; strncmp(*words, "--", 2) == 0; words++)
         text_touch(*words);
@@ -99,7 +103,7 @@ static bool job_answers(json_t *snapshots)
 {
     if (setjmp(failed))
         return false;
-    status_ask_job("7", ANY, 1, snapshots);
+    status_ask_job("7", (struct question){ ANY, 1, true }, snapshots);
     return true;
 }
 

@@ -4,10 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/stacks/stacks.h"
+
 static const char usage[] =
-    "usage: gcoll status [--json] [--timeout=SECONDS] [JOB[.STEP]]\n\n"
+    "usage: gcoll status [--stacks] [--json] [--timeout=SECONDS] [JOB[.STEP]]\n\n"
     "Shows which call each rank of one of your jobs is in, for how long, and who is\n"
-    "missing. It changes nothing. Without a job, it looks at this machine only.\n\n"
+    "missing. Without a job, it shows your steps on this machine, or else your jobs.\n\n"
+    "  --stacks           also where each rank is in its program, with the odd rank first\n"
     "  --json\n"
     "  --timeout=SECONDS  how long the nodes may take to answer; 20 by default\n";
 
@@ -49,15 +52,30 @@ static void operand_parse(const char *operand, char job[JOB_NAME_BYTES], long *s
                  operand);
 }
 
+static void snapshots_gather(const char *job, bool for_asker, struct question question,
+                             json_t *snapshots)
+{
+    if (job[0] && !for_asker) {
+        status_ask_job(job, question, snapshots);
+        return;
+    }
+    status_ask_here(job[0] ? strtol(job, NULL, 10) : ANY, question.step, snapshots);
+    if (json_array_size(snapshots) == 0 && !for_asker)
+        status_ask_own_jobs(question, snapshots);
+    else if (question.stacks)
+        stacks_gather(snapshots, question.timeout_seconds);
+}
+
 int status_main(int argc, char **argv)
 {
     static const struct option own[] = { { "json", no_argument, NULL, 'j' },
                                          { "timeout", required_argument, NULL, 't' },
+                                         { "stacks", no_argument, NULL, 'k' },
                                          { "snapshots", no_argument, NULL, 's' },
                                          { 0 } };
     bool as_json = false, for_asker = false;
     char job[JOB_NAME_BYTES] = "";
-    long step = ANY, timeout = DEFAULT_TIMEOUT_SECONDS;
+    struct question question = { .step = ANY, .timeout_seconds = DEFAULT_TIMEOUT_SECONDS };
     json_t *snapshots = json_array();
 
     for (int option;
@@ -65,25 +83,25 @@ int status_main(int argc, char **argv)
         if (option < 0 && job[0])
             cli_fail(EXIT_USAGE, "give one job; see `gcoll status --help`");
         if (option < 0)
-            operand_parse(argv[optind++], job, &step);
+            operand_parse(argv[optind++], job, &question.step);
         if (option == 't')
-            timeout = cli_number("--timeout", optarg, 1, 86400);
+            question.timeout_seconds = (int)cli_number("--timeout", optarg, 1, 86400);
         as_json |= option == 'j';
+        question.stacks |= option == 'k';
         for_asker |= option == 's';
     }
-    if (job[0] && !for_asker)
-        status_ask_job(job, step, (int)timeout, snapshots);
-    else
-        status_ask_here(job[0] ? strtol(job, NULL, 10) : ANY, step, snapshots);
+    snapshots_gather(job, for_asker, question, snapshots);
     if (for_asker) {
         json_dumpf(snapshots, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
         json_decref(snapshots);
         return puts("") < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
     }
+    if (json_array_size(snapshots) == 0 && !job[0])
+        cli_fail(EXIT_FAILURE, "this machine has no running step of yours that uses gcoll, and "
+                               "none was found in Slurm's queue; `squeue -s` lists the steps");
     if (json_array_size(snapshots) == 0)
-        cli_fail(EXIT_FAILURE, "%s%s has no %s that uses gcoll; `squeue -s` lists the steps",
-                 job[0] ? "job " : "this machine", job,
-                 step == ANY ? "running step of yours" : "such step");
+        cli_fail(EXIT_FAILURE, "job %s has no %s that uses gcoll; `squeue -s` lists the steps", job,
+                 question.step == ANY ? "running step of yours" : "such step");
     json_t *report = status_report(snapshots);
 
     json_decref(snapshots);

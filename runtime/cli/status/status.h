@@ -15,6 +15,12 @@ enum {
     ANY = -1
 };
 
+struct question {
+    long step; /* or ANY */
+    int timeout_seconds;
+    bool stacks;
+};
+
 /* status_node.c: appends an object for each of the user's agents on this machine that matches. */
 void status_ask_here(long job, long step, json_t *snapshots);
 
@@ -22,10 +28,13 @@ void status_ask_here(long job, long step, json_t *snapshots);
 void status_snapshot_add(struct bytes bytes, long job, long step, json_t *snapshots);
 
 /* status_slurm.c: the same from all nodes of a job, which is named as Slurm's commands take it. */
-void status_ask_job(const char *job, long step, int timeout_seconds, json_t *snapshots);
+void status_ask_job(const char *job, struct question question, json_t *snapshots);
+
+/* status_slurm.c: the same for the user's running jobs, if this machine has Slurm's commands. */
+void status_ask_own_jobs(struct question question, json_t *snapshots);
 
 /* status_command.c: what the command has printed by the deadline; the caller frees it. Its errors
- * pass through. */
+ * pass through. NULL if there is no such command. */
 char *status_command_output(const char *const *words, int timeout_seconds, bool *succeeded);
 
 /* status_report.c: merges the snapshots into the report that --json prints. */

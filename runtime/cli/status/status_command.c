@@ -63,11 +63,16 @@ char *status_command_output(const char *const *words, int timeout_seconds, bool 
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    if ((errno = posix_spawnp(&pid, words[0], &actions, NULL, (char **)words, environ)))
-        cli_fail(EXIT_FAILURE, "cannot run %s (%s); put Slurm's commands on PATH", words[0],
-                 strerror(errno));
+    int failure = posix_spawnp(&pid, words[0], &actions, NULL, (char **)words, environ);
+
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
+    if (failure) {
+        close(ends[0]);
+        fclose(output);
+        free(text);
+        return NULL;
+    }
     if (!output_gather(ends[0], output, clock_ms() + timeout_seconds * 1000L)) {
         fprintf(stderr, "gcoll: %s has not finished in %d s; raise --timeout to wait longer\n",
                 words[0], timeout_seconds);

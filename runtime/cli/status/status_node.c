@@ -76,11 +76,12 @@ static json_t *rank_json(const struct task_snapshot *task, int64_t now_ms)
     for (uint32_t i = 0; i < activity->marks_taken && i < ACTIVITY_MARKS; i++)
         json_object_set_new(started, id_text(activity->marks[i].comm, id),
                             json_integer(activity->marks[i].started));
-    return json_pack("{s:I, s:I, s:s, s:I, s:b, s:o, s:o}", "rank", (json_int_t)task->rank, "pid",
-                     (json_int_t)task->pid, "state",
-                     task->stopped ? "stopped" : phases[task->phase % PHASE_COUNT], "programs",
-                     (json_int_t)task->programs, "whole", activity_is_whole(activity), "started",
-                     started, "call",
+    return json_pack("{s:I, s:I, s:I, s:b, s:s, s:I, s:b, s:o, s:o}", "rank",
+                     (json_int_t)task->rank, "pid", (json_int_t)task->pid, "task",
+                     (json_int_t)task->task_pid, "attached", task->phase == PHASE_IN_PROGRAM,
+                     "state", task->stopped ? "stopped" : phases[task->phase % PHASE_COUNT],
+                     "programs", (json_int_t)task->programs, "whole", activity_is_whole(activity),
+                     "started", started, "call",
                      task->phase == PHASE_IN_PROGRAM ? current_call_json(activity, now_ms)
                                                      : json_null());
 }

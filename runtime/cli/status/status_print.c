@@ -1,5 +1,6 @@
 /* Prints the report of `gcoll status` as text. A step may have many thousand ranks, so they are
  * listed in groups; --json has each one. */
+#include "cli/stacks/stacks.h"
 #include "cli/status/status.h"
 #include "plan/report.h"
 
@@ -97,5 +98,6 @@ void status_print(const json_t *report, FILE *stream)
         json_array_foreach (json_object_get(step, "calls"), j, call)
             call_print(call, ranks, stream);
         others_print(ranks, stream);
+        stacks_print(step, stream);
     }
 }

@@ -2,6 +2,7 @@
  * call that they are in, and finds the ranks that each call is waiting for. */
 #include <stdlib.h>
 
+#include "cli/stacks/stacks.h"
 #include "cli/status/status.h"
 #include "proto/activity.h"
 #include "util/ranges.h"
@@ -200,6 +201,7 @@ static json_t *step_summary(const json_t *nodes)
                   "step", in_slurm ? json_object_get(first, "step") : NULL, "calls",
                   calls_summary(&step), "ranks", ranks);
 
+    stacks_report(nodes, summary);
     json_decref(step.by_comm);
     free(step.ranks);
     return summary;

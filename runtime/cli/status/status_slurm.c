@@ -7,9 +7,30 @@
 
 #include "cli/status/status.h"
 
+/* The name comes last, because that of an array's waiting elements may hold commas. */
+#define QUEUE_FORMAT "--format=%A,%D,%U,%T,%i"
+
 enum {
-    FLAG_BYTES = 48
+    FLAG_BYTES = 48,
+    FIRST_YEAR_WITH_NO_VNI = 23,
+    MAX_JOBS_ASKED = 16
 };
+
+/* A line of squeue's. */
+struct job {
+    long id, nodes, owner;
+    struct word state;
+    struct word name; /* LEADER+COMPONENT in a heterogeneous job */
+};
+
+static char *slurm_output(const char *const *words, int timeout_seconds, bool *succeeded)
+{
+    char *output = status_command_output(words, timeout_seconds, succeeded);
+
+    if (!output)
+        cli_fail(EXIT_FAILURE, "cannot run %s; put Slurm's commands on PATH", words[0]);
+    return output;
+}
 
 /* srun cuts long lines, and gives each piece the label of its task. */
 static void answers_join(char *output, long nodes, json_t *snapshots)
@@ -47,12 +68,25 @@ static void answers_join(char *output, long nodes, json_t *snapshots)
     free(answers);
 }
 
-/* `name` is LEADER+COMPONENT in a heterogeneous job, which srun reaches only by its leader. */
-static void nodes_ask(long job, struct word name, long nodes, long step, int timeout_seconds,
-                      json_t *snapshots)
+/* On Slingshot, each step with a VNI takes a share of the NICs, of which the job may have left
+ * none. Other networks ignore the option, but Slingshot's plugin in Slurm 22.05 refuses it. */
+static bool srun_takes_no_vni(int timeout_seconds)
+{
+    bool succeeded;
+    char *version = slurm_output((const char *const[]){ "srun", "--version", NULL },
+                                 timeout_seconds, &succeeded);
+    long year = strtol(version + strcspn(version, "0123456789"), NULL, 10);
+
+    free(version);
+    return year >= FIRST_YEAR_WITH_NO_VNI;
+}
+
+/* False if srun has failed and no node has answered. */
+static bool nodes_ask(struct job job, struct question question, json_t *snapshots)
 {
     char self[PATH_MAX], job_flag[FLAG_BYTES], node_flag[FLAG_BYTES], task_flag[FLAG_BYTES];
-    char operand[FLAG_BYTES], group_flag[FLAG_BYTES] = "--quiet";
+    char operand[FLAG_BYTES], timeout_flag[FLAG_BYTES], group_flag[FLAG_BYTES] = "--quiet";
+    size_t before = json_array_size(snapshots);
     struct word leader;
     bool succeeded;
     const char *const words[] = { "srun",
@@ -60,6 +94,8 @@ static void nodes_ask(long job, struct word name, long nodes, long step, int tim
                                   group_flag,
                                   node_flag,
                                   task_flag,
+                                  srun_takes_no_vni(question.timeout_seconds) ? "--network=no_vni"
+                                                                              : "--quiet",
                                   "--ntasks-per-node=1",
                                   "--overlap",
                                   "--gcoll=off",
@@ -73,55 +109,93 @@ static void nodes_ask(long job, struct word name, long nodes, long step, int tim
                                   self,
                                   "status",
                                   "--snapshots",
+                                  timeout_flag,
                                   operand,
+                                  question.stacks ? "--stacks" : NULL,
                                   NULL };
 
     if (!realpath("/proc/self/exe", self))
         cli_fail(EXIT_FAILURE, "cannot find the gcoll command's own path; mount /proc");
-    snprintf(job_flag, sizeof(job_flag), "--jobid=%ld", job);
-    if (word_split(&name, '+', &leader) && name.start) {
+    snprintf(job_flag, sizeof(job_flag), "--jobid=%ld", job.id);
+    /* srun reaches a component only by its leader. */
+    if (word_split(&job.name, '+', &leader) && job.name.start) {
         snprintf(job_flag, sizeof(job_flag), "--jobid=%.*s", leader.length, leader.start);
-        snprintf(group_flag, sizeof(group_flag), "--het-group=%.*s", name.length, name.start);
+        snprintf(group_flag, sizeof(group_flag), "--het-group=%.*s", job.name.length,
+                 job.name.start);
     }
-    snprintf(node_flag, sizeof(node_flag), "--nodes=%ld", nodes);
-    snprintf(task_flag, sizeof(task_flag), "--ntasks=%ld", nodes);
-    snprintf(operand, sizeof(operand), step == ANY ? "%ld" : "%ld.%ld", job, step);
-    char *output = status_command_output(words, timeout_seconds, &succeeded);
+    snprintf(node_flag, sizeof(node_flag), "--nodes=%ld", job.nodes);
+    snprintf(task_flag, sizeof(task_flag), "--ntasks=%ld", job.nodes);
+    snprintf(timeout_flag, sizeof(timeout_flag), "--timeout=%d", question.timeout_seconds);
+    snprintf(operand, sizeof(operand), question.step == ANY ? "%ld" : "%ld.%ld", job.id,
+             question.step);
+    char *output = slurm_output(words, question.timeout_seconds, &succeeded);
 
-    answers_join(output, nodes, snapshots);
+    answers_join(output, job.nodes, snapshots);
     free(output);
-    if (!succeeded && json_array_size(snapshots) == 0)
-        cli_fail(EXIT_FAILURE, "no node of job %ld has answered; see srun's errors above", job);
+    return succeeded || json_array_size(snapshots) > before;
+}
+
+/* Takes the next job from squeue's output. */
+static bool job_next(struct word *rest, struct job *job)
+{
+    struct word fields[3];
+
+    while (word_split(rest, '\n', &job->name))
+        if (word_split(&job->name, ',', &fields[0]) &&
+            word_to_number(fields[0], UINT32_MAX, &job->id) &&
+            word_split(&job->name, ',', &fields[1]) &&
+            word_to_number(fields[1], MAX_NODES, &job->nodes) &&
+            word_split(&job->name, ',', &fields[2]) &&
+            word_to_number(fields[2], UINT32_MAX, &job->owner) &&
+            word_split(&job->name, ',', &job->state))
+            return true;
+    return false;
 }
 
 /* An array or a heterogeneous job is several jobs to Slurm. */
-void status_ask_job(const char *job, long step, int timeout_seconds, json_t *snapshots)
+void status_ask_job(const char *name, struct question question, json_t *snapshots)
 {
-    const char *const words[] = { "squeue", "--noheader", "--format=%A,%D,%U,%T,%i",
-                                  "--jobs", job,          NULL };
-    struct word name, state, fields[3], stopped_state = word_of("not in the queue");
+    const char *const words[] = { "squeue", "--noheader", QUEUE_FORMAT, "--jobs", name, NULL };
+    struct word stopped_state = word_of("not in the queue");
     bool succeeded, any_runs = false;
-    long id, nodes, owner;
+    char *output = slurm_output(words, question.timeout_seconds, &succeeded);
+    struct job job;
 
-    char *output = status_command_output(words, timeout_seconds, &succeeded);
-
-    /* The name comes last, because that of an array's waiting elements may hold commas. */
-    for (struct word rest = word_of(output); word_split(&rest, '\n', &name);) {
-        if (!word_split(&name, ',', &fields[0]) || !word_to_number(fields[0], UINT32_MAX, &id) ||
-            !word_split(&name, ',', &fields[1]) || !word_to_number(fields[1], MAX_NODES, &nodes) ||
-            !word_split(&name, ',', &fields[2]) || !word_to_number(fields[2], UINT32_MAX, &owner) ||
-            !word_split(&name, ',', &state))
-            continue;
-        if (owner != getuid())
-            cli_fail(EXIT_FAILURE, "job %s belongs to another user; ask as its owner", job);
-        any_runs |= word_is(state, "RUNNING");
-        if (word_is(state, "RUNNING"))
-            nodes_ask(id, name, nodes, step, timeout_seconds, snapshots);
-        else
-            stopped_state = state;
+    for (struct word rest = word_of(output); job_next(&rest, &job);) {
+        if (job.owner != getuid())
+            cli_fail(EXIT_FAILURE, "job %s belongs to another user; ask as its owner", name);
+        any_runs |= word_is(job.state, "RUNNING");
+        if (!word_is(job.state, "RUNNING"))
+            stopped_state = job.state;
+        else if (!nodes_ask(job, question, snapshots) && json_array_size(snapshots) == 0)
+            cli_fail(EXIT_FAILURE, "no node of job %ld has answered; see srun's errors above",
+                     job.id);
     }
     if (!any_runs)
-        cli_fail(EXIT_FAILURE, "job %s is %.*s; name a running job, from `squeue`", job,
+        cli_fail(EXIT_FAILURE, "job %s is %.*s; name a running job, from `squeue`", name,
                  stopped_state.length, stopped_state.start);
+    free(output);
+}
+
+/* A job may end meanwhile, which must not hide the others. */
+void status_ask_own_jobs(struct question question, json_t *snapshots)
+{
+    char user_flag[FLAG_BYTES];
+    const char *const words[] = { "squeue",           "--noheader", QUEUE_FORMAT, "--all",
+                                  "--states=RUNNING", "--sort=-S",  user_flag,    NULL };
+    bool succeeded;
+    struct job job;
+    int count = 0;
+
+    snprintf(user_flag, sizeof(user_flag), "--user=%u", getuid());
+    char *output = status_command_output(words, question.timeout_seconds, &succeeded);
+
+    for (struct word rest = word_of(output ? output : ""); job_next(&rest, &job);)
+        if (++count <= MAX_JOBS_ASKED && !nodes_ask(job, question, snapshots))
+            fprintf(stderr, "gcoll: no node of job %ld has answered\n", job.id);
+    if (count > MAX_JOBS_ASKED)
+        fprintf(stderr,
+                "gcoll: only the newest %d of your %d running jobs were asked; name any other\n",
+                MAX_JOBS_ASKED, count);
     free(output);
 }

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "util/bounds.h"
 #include "util/text.h"
@@ -289,4 +290,49 @@ struct command_traits command_examine(char *const *words, int count, char *const
     for (int i = 0; i < scan.word_count; i++)
         word_scan(&scan, words[i]);
     return scan.traits;
+}
+
+/* Only a regular file is opened, because reading a pipe would take the task's input. */
+static bool script_mentions(const char *path, const char *name)
+{
+    char text[1 << 16];
+    struct stat status;
+    FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+
+    if (!file)
+        return false;
+    text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
+    fclose(file);
+    return contains(text, name);
+}
+
+static bool may_be_shell_script(const char *previous, const char *token)
+{
+    const char *dot = strrchr(token, '.');
+
+    return !is_python_file(token) &&
+           (!previous[0] || (dot && equals(dot, ".sh")) ||
+            ANY(equals, basename(previous), "sh", "bash", "zsh", "source", ".", "exec", "-c"));
+}
+
+bool command_minds_python_path(char *const *words, int count, char *const *environment)
+{
+    const char *value = environment_find(environment, "PYTHONPATH=");
+    char previous[PATH_MAX] = "", token[PATH_MAX];
+
+    for (int i = 0; !(value && *value) && i < count && words[i]; i++) {
+        if (contains(words[i], "PYTHONPATH"))
+            return true;
+        for (const char *text = words[i]; *text; text += *text != '\0') {
+            text = token_read(text, token);
+            if (token[0] && may_be_shell_script(previous, token) &&
+                script_mentions(token, "PYTHONPATH"))
+                return true;
+            if (token[0])
+                text_copy(previous, sizeof(previous), token);
+            if (*text && strchr(COMMAND_ENDS, *text))
+                previous[0] = '\0';
+        }
+    }
+    return false;
 }

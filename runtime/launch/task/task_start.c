@@ -178,7 +178,7 @@ static int list_extend(const char *name, const char *list, const char *item, var
 
 /* The task's own values. Setting a variable may move the environment, but not these. */
 struct loader_lists {
-    const char *library_path, *preload;
+    const char *library_path, *preload, *python_path;
 };
 
 static int entry_apply(const char *name, const char *value, struct loader_lists lists,
@@ -188,6 +188,8 @@ static int entry_apply(const char *name, const char *value, struct loader_lists 
         return list_extend("LD_LIBRARY_PATH", lists.library_path, value, set, context);
     if (value && !strcmp(name, PRELOAD_ADDITION))
         return list_extend("LD_PRELOAD", lists.preload, value, set, context);
+    if (value && !strcmp(name, PYTHON_PATH_ADDITION))
+        return list_extend("PYTHONPATH", lists.python_path, value, set, context);
     return set(context, name, value);
 }
 
@@ -195,7 +197,8 @@ static int plan_apply(struct bytes bytes, char *const *environment, variable_set
                       void *context, struct error *error)
 {
     struct loader_lists lists = { environment_find(environment, "LD_LIBRARY_PATH="),
-                                  environment_find(environment, "LD_PRELOAD=") };
+                                  environment_find(environment, "LD_PRELOAD="),
+                                  environment_find(environment, "PYTHONPATH=") };
     const struct task_plan *plan = bytes.data;
     const char *entry = (const char *)(plan + 1), *end = (const char *)bytes.data + bytes.size;
     struct rlimit lockable;

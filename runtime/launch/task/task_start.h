@@ -48,6 +48,7 @@ struct task_plan {
 /* As names in the plan: an item to append. The agent never sees the loader's variables. */
 #define LIBRARY_PATH_ADDITION "LD_LIBRARY_PATH+"
 #define PRELOAD_ADDITION "LD_PRELOAD+"
+#define PYTHON_PATH_ADDITION "PYTHONPATH+"
 
 /* What the launcher tells the agent over the control socket. The agent ends when that closes. */
 struct task_exit {

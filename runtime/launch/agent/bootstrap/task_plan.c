@@ -327,6 +327,9 @@ static void standard_export(struct exports *exports)
         world_export(exports);
     if (torchrun_spans_step(exports))
         torchrun_export(exports);
+    /* For `gcoll status --stacks`. Last, so that a sitecustomize of the user's is found first. */
+    if (!task_hello(task)->command.minds_python_path)
+        fprintf(exports->plan, PYTHON_PATH_ADDITION "=" GCOLL_MODULEDIR "/python%c", '\0');
     exports->warnings = (struct error){ "" };
     interfaces_export(exports, READER_GLOO, "GLOO_SOCKET_IFNAME", exports->gloo.text);
     interfaces_export(exports, READER_NCCL, "NCCL_SOCKET_IFNAME", exports->nccl.text);
@@ -463,8 +466,9 @@ static void workers_export(struct exports *exports)
     exports->rank = first;
 }
 
-/* NCCL and MPI fail or crawl beside RDMA under a low soft limit on locked memory, which Slurm copies
- * from the shell that submitted the job. A "U" says that the user asked for that, by --propagate. */
+/* NCCL and MPI fail or crawl beside RDMA under a low soft limit on locked memory, which Slurm
+ * copies from the shell that submitted the job. A "U" says that the user asked for that, by
+ * --propagate. */
 static bool memlock_is_raised(const struct exports *exports)
 {
     const struct nodeinfo *nodeinfo = step_nodeinfo(exports->step, exports->step->node);

@@ -42,7 +42,8 @@ static void rank_look(const struct programs *programs, const struct rank *rank, 
     *seen = (struct task_snapshot){ .rank = rank->number,
                                     .pid = rank->program ? rank->program->pid : rank->task->pid,
                                     .phase = phase_of(programs->step, rank),
-                                    .programs = rank->programs };
+                                    .programs = rank->programs,
+                                    .task_pid = rank->task->exited ? 0 : rank->task->pid };
     seen->stopped = !rank->task->exited && process_is_stopped(seen->pid);
     if (activity)
         seen->activity = *activity;
