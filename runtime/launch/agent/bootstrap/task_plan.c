@@ -319,6 +319,15 @@ static void interfaces_export(struct exports *exports, enum interface_reader rea
                      name, given, step_nodeinfo(step, verdict.failing_node)->name, name);
 }
 
+/* For `gcoll status --stacks`. Last, so that a sitecustomize of the user's is found first. */
+static void python_path_export(struct exports *exports)
+{
+    if (task_variable(exports->task, "PYTHONPATH"))
+        fprintf(exports->plan, PYTHON_PATH_ADDITION "=" GCOLL_MODULEDIR "/python%c", '\0');
+    else
+        export_always(exports, "PYTHONPATH", GCOLL_MODULEDIR "/python");
+}
+
 static void standard_export(struct exports *exports)
 {
     const struct task *task = exports->task;
@@ -327,9 +336,8 @@ static void standard_export(struct exports *exports)
         world_export(exports);
     if (torchrun_spans_step(exports))
         torchrun_export(exports);
-    /* For `gcoll status --stacks`. Last, so that a sitecustomize of the user's is found first. */
     if (!task_hello(task)->command.minds_python_path)
-        fprintf(exports->plan, PYTHON_PATH_ADDITION "=" GCOLL_MODULEDIR "/python%c", '\0');
+        python_path_export(exports);
     exports->warnings = (struct error){ "" };
     interfaces_export(exports, READER_GLOO, "GLOO_SOCKET_IFNAME", exports->gloo.text);
     interfaces_export(exports, READER_NCCL, "NCCL_SOCKET_IFNAME", exports->nccl.text);
