@@ -44,6 +44,14 @@
 
 #include <stddef.h>
 
+/* The release of this header. GCOLL_VERSION is for comparisons: 300 is 0.3.0, and 10203 is 1.2.3.
+ */
+#define GCOLL_VERSION_MAJOR 0
+#define GCOLL_VERSION_MINOR 3
+#define GCOLL_VERSION_PATCH 0
+#define GCOLL_VERSION                                                                              \
+    (GCOLL_VERSION_MAJOR * 10000 + GCOLL_VERSION_MINOR * 100 + GCOLL_VERSION_PATCH)
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -12,7 +12,9 @@
 enum {
     SWITCH = SETTING_COUNT,
     OPTION_COUNT,
-    NAME_BYTES = 48
+    SWITCH_OFF = OPTION_COUNT, /* never inherited */
+    NAME_BYTES = 48,
+    MAX_VALUES_BYTES = 40 /* Slurm cuts an option and its values at 80 columns */
 };
 
 struct options options;
@@ -126,6 +128,10 @@ static int option_take(int option, const char *text, int remote)
 {
     if (remote)
         return 0;
+    if (option == SWITCH_OFF) {
+        switch_take("off", false);
+        return 0;
+    }
     bool inherited = replay_due[option];
 
     replay_due[option] = false;
@@ -141,24 +147,28 @@ void options_register(spank_t spank)
 {
     struct spank_option option = {
         .name = "gcoll",
-        .arginfo = "off",
-        .usage = "Bind the tasks, match their networks, and give them ready communicators.",
+        .usage = "Bind the tasks, match their networks, and give them ready communicators. "
+                 "--gcoll=off opts out.",
         .has_arg = FLAG_OPTIONAL_VALUE,
         .val = SWITCH,
         .cb = option_take,
     };
 
     spank_option_register(spank, &option);
+    /* sbatch would hand on both --gcoll and --no-gcoll, and lose their order. */
+    option = (struct spank_option){ "no-gcoll", NULL,       "The same as --gcoll=off.",
+                                    0,          SWITCH_OFF, option_take };
+    if (spank_context() != S_CTX_ALLOCATOR)
+        spank_option_register(spank, &option);
     for (int i = 0; i < SETTING_COUNT; i++) {
         const struct setting *setting = &setting_table[i];
+        const char *values = strlen(setting->values) < MAX_VALUES_BYTES ? setting->values : "LIST";
 
         snprintf(names[i], NAME_BYTES, "gcoll-%s", setting->name);
         option = (struct spank_option){
-            names[i],   (char *)setting->values, (char *)setting->help, (int)setting->flag, i,
-            option_take
+            names[i], (char *)values, (char *)setting->help, (int)setting->flag, i, option_take
         };
-        if (setting->flag != NO_FLAG)
-            spank_option_register(spank, &option);
+        spank_option_register(spank, &option);
     }
     options_next_component();
 }

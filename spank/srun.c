@@ -12,6 +12,7 @@
 
 #include <slurm/slurm.h>
 
+#include "config/typos.h"
 #include "proto/exported.h"
 #include "proto/forwarded.h"
 #include "spank/command_line.h"
@@ -200,7 +201,12 @@ static void settings_forward(void)
         setting_variable(&setting_table[i], "GCOLL_", name);
         setting_variable(&setting_table[i], FORWARDED_PREFIX, forwarded);
         forward(forwarded, options.texts[i] ? options.texts[i] : getenv(name));
+        if (options.texts[i])
+            unsetenv(name); /* libgcoll reads some variables itself */
     }
+    for (char **each = environ; *each && srun.components == 1; each++)
+        if (variable_is_misspelt(*each, &error))
+            slurm_info("gcoll: warning: %s", error.text);
     slurm_options_forward();
 }
 
@@ -364,12 +370,24 @@ static enum mpi_need component_need(void)
                : NEEDS_PMIX;
 }
 
+static void command_check(void)
+{
+    int start = command_start();
+    struct error error;
+
+    if (start > 0 && start < srun.line.count &&
+        starts_with(srun.line.words[start - 1], "--gcoll") &&
+        detached_value_check(srun.line.words[start - 1], srun.line.words[start], &error) < 0)
+        command_fail(error.text);
+}
+
 void srun_options_done(void)
 {
     bool foreign = component_is_another_launchers();
     bool overruled =
         foreign && options.request == REQUEST_ON && (options.typed || step_forwards_mpi());
 
+    command_check();
     if (foreign)
         options.request = REQUEST_OFF;
     if (srun.components++ > 0 && (options.request == REQUEST_ON) != (srun.request == REQUEST_ON))

@@ -5,14 +5,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "config/duration.h"
 #include "config/site.h"
+#include "config/typos.h"
 #include "proto/forwarded.h"
 #include "proto/message.h"
 #include "proto/worker.h"
 
 enum {
     MAX_OWN_OPTIONS = 16,
+    DAY_MS = 86400000,
     HELP = 1000,
     FIRST_SETTING
 };
@@ -43,11 +47,14 @@ static void options_list(struct option *all, const struct option *own, bool sett
 {
     static char names[SETTING_COUNT][SETTING_VARIABLE_BYTES];
 
-    for (; own->name; own++)
+    for (; own->name; own++) {
         *all++ = *own;
+        if (!strcmp(own->name, "tasks")) { /* as srun and mpirun call it */
+            *all++ = (struct option){ "ntasks", own->has_arg, NULL, own->val };
+            *all++ = (struct option){ "np", own->has_arg, NULL, own->val };
+        }
+    }
     for (int i = 0; settings && i < SETTING_COUNT; i++) {
-        if (setting_table[i].flag == NO_FLAG)
-            continue;
         snprintf(names[i], sizeof(names[i]), "gcoll-%s", setting_table[i].name);
         *all++ = (struct option){ names[i], (int)setting_table[i].flag, NULL, FIRST_SETTING + i };
         *all++ = (struct option){ setting_table[i].name, (int)setting_table[i].flag, NULL,
@@ -62,10 +69,11 @@ static _Noreturn void help_print(const char *usage, bool settings)
     if (follows)
         exit(EXIT_SUCCESS);
     fputs(usage, stdout);
+    if (settings)
+        puts("\nSettings, which may also be written as in srun, --gcoll-NAME:");
     for (int i = 0; settings && i < SETTING_COUNT; i++)
-        if (setting_table[i].flag != NO_FLAG)
-            printf("  --%s=%s\n      %s\n", setting_table[i].name, setting_table[i].values,
-                   setting_table[i].help);
+        printf("  --%s=%s\n      %s\n", setting_table[i].name, setting_table[i].values,
+               setting_table[i].help);
     exit(EXIT_SUCCESS);
 }
 
@@ -80,6 +88,20 @@ static void setting_forward(const struct setting *setting, const char *text)
         cli_fail(EXIT_USAGE, "%s", error.text);
     setting_variable(setting, FORWARDED_PREFIX, name);
     setenv(name, text, 1);
+    setting_variable(setting, "GCOLL_", name);
+    unsetenv(name); /* libgcoll reads some variables itself */
+}
+
+/* `next` is the first word after the options, or NULL. */
+static void typos_check(const char *last_option, const char *next)
+{
+    struct error error;
+
+    if (next && detached_value_check(last_option, next, &error) < 0)
+        cli_fail(EXIT_USAGE, "%s", error.text);
+    for (char **each = environ; *each; each++)
+        if (variable_is_misspelt(*each, &error))
+            fprintf(stderr, "gcoll: warning: %s\n", error.text);
 }
 
 int cli_option(int argc, char **argv, const char *letters, const struct option *own,
@@ -91,8 +113,12 @@ int cli_option(int argc, char **argv, const char *letters, const struct option *
     options_list(all, own, settings);
     snprintf(short_options, sizeof(short_options), "+:h%s", letters);
     for (;;) {
+        if (optind < argc && !strcmp(argv[optind], "-np") && strchr(letters, 'n'))
+            argv[optind] = "-n";
         int option = getopt_long(argc, argv, short_options, all, NULL);
 
+        if (option == -1 && settings)
+            typos_check(argv[optind - 1], argv[optind]);
         if (option == HELP || option == 'h')
             help_print(usage, settings);
         /* Within a group of letters, optind still points at the group. */
@@ -116,6 +142,16 @@ long cli_number(const char *flag, const char *text, long min, long max)
         cli_fail(EXIT_USAGE, "%s %s is not valid: use a number from %ld to %ld", flag, text, min,
                  max);
     return number;
+}
+
+long cli_seconds(const char *flag, const char *text)
+{
+    uint32_t ms;
+
+    if (!duration_parse(text, &ms) || ms == 0 || ms > DAY_MS)
+        cli_fail(EXIT_USAGE, "%s %s is not valid: use a time of up to a day, such as 30 or 2m",
+                 flag, text);
+    return (ms + 999) / 1000;
 }
 
 void cli_settings_load(struct settings *settings)

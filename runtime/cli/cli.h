@@ -32,6 +32,9 @@ int cli_option(int argc, char **argv, const char *letters, const struct option *
 
 long cli_number(const char *flag, const char *text, long min, long max);
 
+/* A time such as 30, 2m or 00:02:00, rounded up to seconds. */
+long cli_seconds(const char *flag, const char *text);
+
 /* Loads the settings from every source, as a step would get them. */
 void cli_settings_load(struct settings *settings);
 

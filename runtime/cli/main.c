@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "config/typos.h"
 
 static const struct command {
     const char *name;
@@ -25,7 +26,29 @@ static void usage_print(FILE *stream)
     fputs("usage: gcoll COMMAND [OPTION]...\n\n", stream);
     for (const struct command *command = commands; command->name; command++)
         fprintf(stream, "  %-8s %s\n", command->name, command->summary);
-    fputs("\n`gcoll COMMAND --help` lists a command's options.\n", stream);
+    fputs("\n`gcoll COMMAND --help` lists a command's options, and `gcoll --version` names the "
+          "release.\n",
+          stream);
+}
+
+static const struct command *command_find(const char *name)
+{
+    struct nearest nearest = { .typed = word_of(name) };
+
+    for (const struct command *command = commands; command->name; command++) {
+        if (!strcmp(name, command->name))
+            return command;
+        nearest_consider(&nearest, command->name);
+    }
+    if (nearest.name)
+        cli_fail(EXIT_USAGE, "there is no command '%s'; did you mean %s?", name, nearest.name);
+    cli_fail(EXIT_USAGE, "there is no command '%s'; see `gcoll --help`", name);
+}
+
+static bool word_asks(const char *word, const char *long_option, const char *short_option)
+{
+    return !strcmp(word, long_option) || !strcmp(word, long_option + strlen("--")) ||
+           !strcmp(word, short_option);
 }
 
 int main(int argc, char **argv)
@@ -34,14 +57,13 @@ int main(int argc, char **argv)
         usage_print(stderr);
         return EXIT_USAGE;
     }
-    for (const struct command *command = commands; command->name; command++)
-        if (!strcmp(argv[1], command->name))
-            return command->main(argc - 1, argv + 1);
-    if (!strcmp(argv[1], "--version"))
+    if (word_asks(argv[1], "--version", "-V") || (argc > 2 && !strcmp(argv[2], "--version")))
         puts("gcoll " PACKAGE_VERSION);
-    else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
-        usage_print(stdout);
+    else if (!word_asks(argv[1], "--help", "-h"))
+        return command_find(argv[1])->main(argc - 1, argv + 1);
+    else if (argc > 2)
+        return command_find(argv[2])->main(2, (char *[]){ argv[2], "--help", NULL });
     else
-        cli_fail(EXIT_USAGE, "there is no command '%s'; see `gcoll --help`", argv[1]);
+        usage_print(stdout);
     return EXIT_SUCCESS;
 }

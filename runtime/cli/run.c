@@ -25,7 +25,7 @@ static const char usage[] =
     "usage: gcoll run -n N [OPTION]... PROGRAM [ARGUMENT]...\n\n"
     "Runs N ranks here. Rank 0 gets standard input. The exit status is that\n"
     "of the first rank that fails.\n\n"
-    "  -n, --tasks=N\n";
+    "  -n, --tasks=N\n      Also -np and --ntasks.\n";
 
 static int variable_set(void *context, const char *name, const char *value)
 {

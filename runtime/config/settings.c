@@ -6,13 +6,41 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/duration.h"
 #include "config/rail_filter.h"
 #include "proto/profile.h"
 #include "util/log.h"
 
-enum {
-    MAX_SECONDS = 2000000 /* its milliseconds fit an int */
-};
+/* What Slurm, NCCL and others call the same values. */
+static struct word synonym_resolve(const struct setting *setting, const char *text)
+{
+    static const struct {
+        const char *setting, *typed, *meant;
+    } synonyms[] = {
+        { "bind", "core", "cores" },
+        { "bind", "ldom", "numa" },
+        { "bind", "ldoms", "numa" },
+        { "bind", "no", "none" },
+        { "bind", "off", "none" },
+        { "collective-timeout", "infinite", "0" },
+        { "collective-timeout", "none", "0" },
+        { "collective-timeout", "off", "0" },
+        { "collective-timeout", "unlimited", "0" },
+        { "log", "warning", "warn" },
+        { "transport", "cxi", "ofi:cxi" },
+        { "transport", "efa", "ofi:efa" },
+        { "transport", "ib", "verbs" },
+        { "transport", "ibverbs", "verbs" },
+        { "transport", "libfabric", "ofi" },
+        { "transport", "slingshot", "ofi:cxi" },
+    };
+
+    for (size_t i = 0; i < sizeof(synonyms) / sizeof(synonyms[0]); i++)
+        if (!strcmp(setting->name, synonyms[i].setting) &&
+            word_is(word_of(text), synonyms[i].typed))
+            return word_of(synonyms[i].meant);
+    return word_of(text);
+}
 
 int switch_parse(const char *text, bool *on, struct error *error)
 {
@@ -64,7 +92,7 @@ static int choices_offer(const char *choices, struct error *error)
 static int parse_choice(const struct setting *setting, const char *text, void *field,
                         struct error *error)
 {
-    int index = choice_index(setting->values, word_of(text));
+    int index = choice_index(setting->values, synonym_resolve(setting, text));
     bool on;
 
     if (index < 0 && !strncmp(setting->values, "off|", 4) && switch_parse(text, &on, error) == 0)
@@ -98,27 +126,17 @@ static int parse_exports(const struct setting *setting, const char *text, void *
     return 0;
 }
 
-/* Parsed by hand, because strtod() follows the host program's locale. */
 static int parse_seconds(const struct setting *setting, const char *text, void *field,
                          struct error *error)
 {
-    struct word fraction = word_of(text), whole;
-    long seconds = 0, thousandths = 0;
     bool zero_allowed = !strcmp(setting->initial, "0");
+    uint32_t ms;
 
-    if (fraction.length > 1 && tolower((unsigned char)fraction.start[fraction.length - 1]) == 's')
-        fraction.length--;
-    word_split(&fraction, '.', &whole);
-    bool valid = word_to_number(whole, MAX_SECONDS, &seconds) || (!whole.length && fraction.start);
-
-    if (fraction.start)
-        valid &= fraction.length <= 3 && word_to_number(fraction, 999, &thousandths);
-    for (int digits = fraction.length; digits < 3; digits++)
-        thousandths *= 10;
-    if (!valid || (seconds + thousandths == 0 && !zero_allowed))
-        return error_set(error, "use a number of seconds from %s to %d, such as 30 or 2.5",
-                         zero_allowed ? "0" : "0.001", MAX_SECONDS);
-    *(uint32_t *)field = (uint32_t)(seconds * 1000 + thousandths);
+    if (!duration_parse(synonym_resolve(setting, text).start, &ms) || (ms == 0 && !zero_allowed))
+        return error_set(error,
+                         "use a number of seconds from %s to %d, or a time such as 5m or 00:02:30",
+                         zero_allowed ? "0" : "0.001", MAX_DURATION_SECONDS);
+    *(uint32_t *)field = ms;
     return 0;
 }
 
@@ -147,7 +165,7 @@ static int parse_rails(const struct setting *setting, const char *text, void *fi
 static int parse_transport(const struct setting *setting, const char *text, void *field,
                            struct error *error)
 {
-    struct word provider = word_of(text), kind;
+    struct word provider = synonym_resolve(setting, text), kind;
     struct transport_setting wanted = { 0 };
 
     word_split(&provider, ':', &kind);
@@ -285,11 +303,11 @@ const struct setting setting_table[] = {
     { "transport", parse_transport, AT(transport), "auto", "auto|tcp|verbs|ofi[:PROVIDER]",
       "What carries data between nodes.", FLAG },
     { "traffic-class", parse_fabric_number, AT(traffic_class), "auto", "auto|0-255",
-      "The traffic class of verbs on RoCE; auto takes NCCL_IB_TC.", NO_FLAG },
+      "The traffic class of verbs on RoCE; auto takes NCCL_IB_TC.", FLAG },
     { "service-level", parse_fabric_number, AT(service_level), "auto", "auto|0-15",
-      "The service level of verbs; auto takes NCCL_IB_SL.", NO_FLAG },
+      "The service level of verbs; auto takes NCCL_IB_SL.", FLAG },
     { "partition-key", parse_fabric_number, AT(partition_key), "auto", "auto|0-0xffff",
-      "The InfiniBand partition of verbs.", NO_FLAG },
+      "The InfiniBand partition of verbs.", FLAG },
     { "exchange", parse_choice, AT(exchange), "auto", "auto|pmix|direct",
       "How the nodes learn of each other: over PMIx, or through srun.", FLAG },
     { "nccl-net", parse_choice, AT(nccl_net), "off", "off|on",
@@ -307,18 +325,18 @@ const struct setting setting_table[] = {
       "How much the library and the agent say on standard error.", FLAG },
     { "export", parse_exports, AT(exports), "standard",
       "none|standard|NCCL_IB_HCA|UCX_NET_DEVICES|FI_TCP_IFACE|OMP_NUM_THREADS",
-      "Which variables are set for other libraries.", NO_FLAG },
+      "Which variables are set for other libraries.", FLAG },
     { "algorithm", parse_text, AT(algorithm), "auto", "auto|[COLLECTIVE:]NAME,...",
-      "Override the choice of algorithms.", NO_FLAG },
-    { "tuning", parse_text, AT(tuning), "", "FILE", "The table that `gcoll tune` wrote.", NO_FLAG },
+      "Override the choice of algorithms.", FLAG },
+    { "tuning", parse_text, AT(tuning), "", "FILE", "The table that `gcoll tune` wrote.", FLAG },
     { "progress", parse_choice, AT(progress), "off", "off|thread",
-      "Advance started requests on a thread while the program computes.", NO_FLAG },
+      "Advance started requests on a thread while the program computes.", FLAG },
     { "peer-timeout", parse_seconds, AT(peer_timeout_ms), "30", "SECONDS",
-      "How long a node may be cut off before it counts as lost.", NO_FLAG },
+      "How long a node may be cut off before it counts as lost.", FLAG },
     { "collective-timeout", parse_seconds, AT(collective_timeout_ms), "0", "SECONDS",
-      "How long a rank waits in a collective before it fails; 0 is for ever.", NO_FLAG },
+      "How long a rank waits in a collective before it fails; 0 is for ever.", FLAG },
     { "nccl-prebuild", parse_text, AT(nccl_prebuild), "", "NAME,...",
-      "Build these NCCL communicators on a thread, from the first gcoll call on.", NO_FLAG },
+      "Build these NCCL communicators on a thread, from the first gcoll call on.", FLAG },
 };
 
 void settings_init(struct settings *settings)

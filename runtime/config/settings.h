@@ -1,5 +1,5 @@
 /* gcoll's settings, each described by one row of `setting_table`. A setting NAME is the flag
- * --gcoll-NAME if it has one, the variable GCOLL_NAME, and the key NAME in plugstack.conf and
+ * --gcoll-NAME, the variable GCOLL_NAME, and the key NAME in plugstack.conf and
  * gcoll.conf. */
 #pragma once
 
@@ -84,10 +84,9 @@ struct setting {
     const char *values; /* shown in the help; for a choice, also the words that it accepts */
     const char *help;
     enum {
-        NO_FLAG,
-        FLAG,
+        FLAG = 1,
         FLAG_OPTIONAL_VALUE
-    } flag;
+    } flag; /* as getopt's has_arg */
 };
 
 enum {

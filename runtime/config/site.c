@@ -9,6 +9,7 @@
 
 #include "algo/algorithm.h"
 #include "config/plugstack_args.h"
+#include "config/typos.h"
 #include "proto/forwarded.h"
 #include "proto/table.h"
 
@@ -126,11 +127,29 @@ static bool is_plugins_own(struct word name)
 
 static int setting_unknown(struct word name, struct error *error)
 {
-    error_format(error, "there is no setting '%.*s'; use one of", name.length, name.start);
+    const char *meant = setting_nearest(name);
+
+    error_format(error, "there is no setting '%.*s'; ", name.length, name.start);
+    if (meant) {
+        error_append(error, "did you mean %s?", meant);
+        return -1;
+    }
+    error_append(error, "use one of");
     for (int i = 0; i < SETTING_COUNT; i++)
         if (!is_plugins_own(word_of(setting_table[i].name)))
             error_append(error, "%s %s", i ? "," : "", setting_table[i].name);
     return -1;
+}
+
+/* A key may be written as the variable or the flag that it was copied from. */
+static const char *key_bare(const char *key)
+{
+    static const char *const prefixes[] = { "export gcoll_", "gcoll_", "--gcoll-", "gcoll-" };
+
+    for (size_t i = 0; i < sizeof(prefixes) / sizeof(prefixes[0]); i++)
+        if (strncasecmp(key, prefixes[i], strlen(prefixes[i])) == 0)
+            return key + strlen(prefixes[i]);
+    return key;
 }
 
 static int entry_apply(struct reading *reading, const char *section, const char *name)
@@ -168,7 +187,7 @@ static int entry_apply(struct reading *reading, const char *section, const char 
 static int entry_take(void *context, const char *section, const char *name, const char *cut_value)
 {
     (void)cut_value;
-    return entry_apply(context, section, name) == 0;
+    return entry_apply(context, section, key_bare(name)) == 0;
 }
 
 int site_file_apply(struct settings *settings, FILE *file, const char *path, struct error *error)
@@ -233,10 +252,12 @@ int site_settings_check(const struct settings *settings, struct error *error)
 {
     const struct step_table *table = NULL;
     const char *variable = getenv("GCOLL_ALGORITHM");
+    uint64_t unused;
 
-    /* libgcoll reads that variable itself, at any length. */
+    /* libgcoll reads and checks that variable itself, at any length. */
     if (!(variable && *variable) &&
-        length_check("algorithm", settings->algorithm, sizeof(table->algorithm), error) < 0)
+        (length_check("algorithm", settings->algorithm, sizeof(table->algorithm), error) < 0 ||
+         override_parse("algorithm", settings->algorithm, &unused, error) < 0))
         return -1;
     return length_check("nccl-prebuild", settings->nccl_prebuild, sizeof(table->nccl_prebuild),
                         error);

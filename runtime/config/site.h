@@ -11,7 +11,8 @@
 /* `arguments` are those from plugstack.conf, a line each. */
 int site_settings_load(struct settings *settings, const char *arguments, struct error *error);
 
-/* Once all sources are applied: refuses a text that the step table would have to cut. */
+/* Once all sources are applied: refuses an unknown algorithm, and a text that the step table would
+ * have to cut. */
 int site_settings_check(const struct settings *settings, struct error *error);
 
 /* Applies this node's gcoll.conf, if it has one. */

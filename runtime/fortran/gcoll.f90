@@ -39,6 +39,10 @@ module gcoll
         GCOLL_MAX = 3, GCOLL_AVG = 4, GCOLL_BAND = 5, GCOLL_BOR = 6, GCOLL_BXOR = 7
     integer(c_int), parameter, public :: GCOLL_RANK_NONE = -1
 
+    integer(c_int), parameter, public :: GCOLL_VERSION_MAJOR = 0, GCOLL_VERSION_MINOR = 3, &
+        GCOLL_VERSION_PATCH = 0, &
+        GCOLL_VERSION = GCOLL_VERSION_MAJOR * 10000 + GCOLL_VERSION_MINOR * 100 + GCOLL_VERSION_PATCH
+
     ! Why this module rejected a call, until the library has a later error.
     character(len=160) :: rejection = ''
     !$omp threadprivate(rejection)

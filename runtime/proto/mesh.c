@@ -44,12 +44,14 @@ static int axis_add(struct mesh *mesh, struct word item, struct error *error)
                          item.start);
     if (name_check(mesh, name, error) < 0)
         return -1;
-    if (!word_is(size_text, "*") && (!word_to_number(size_text, MAX_RANKS, &size) || size == 0))
+    bool is_open = word_is(size_text, "*") || word_is(size_text, "-1"); /* as in a reshape */
+
+    if (!is_open && (!word_to_number(size_text, MAX_RANKS, &size) || size == 0))
         return error_set(error, "the size in '%.*s' must be '*' or a number from 1 to %d",
                          item.length, item.start, MAX_RANKS);
     for (uint32_t i = 0; i < mesh->axis_count; i++)
         if (size == 0 && mesh->axes[i].size == 0)
-            return error_set(error, "only one size may be '*'; give the others as numbers");
+            return error_set(error, "only one size may be '*' or -1; give the others as numbers");
     if (mesh->axis_count == MAX_MESH_AXES)
         return error_set(error, "a mesh has at most %d axes", MAX_MESH_AXES);
     memcpy(mesh->axes[mesh->axis_count].name, name.start, name.length);

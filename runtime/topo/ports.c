@@ -59,15 +59,22 @@ void ports_relate(struct port_list *list)
                 ports[i].nodeinfo.flags |= PORT_SHARES_SUBNET;
 }
 
-static bool name_is(struct word word, const char *name, const char *ends)
+/* A term is a prefix only on a node where it is no port's whole name. */
+static bool term_is_prefix(const struct rail_term *term, const struct port_list *list)
 {
-    return strncmp(name, word.start, word.length) == 0 && strchr(ends, name[word.length]);
+    for (const struct port *port = list->ports; port < list->ports + list->count; port++)
+        if (rail_term_names(term, port->name) || rail_term_names(term, port->rdma))
+            return false;
+    return true;
 }
 
-static bool term_matches(const struct rail_term *term, const struct port *port)
+static bool term_matches(const struct rail_term *term, const struct port_list *list,
+                         const struct port *port)
 {
     if (!term->family)
-        return name_is(term->text, port->name, "") || name_is(term->text, port->rdma, ":");
+        return rail_term_names(term, port->name) || rail_term_names(term, port->rdma) ||
+               ((rail_term_begins(term, port->name) || rail_term_begins(term, port->rdma)) &&
+                term_is_prefix(term, list));
     return port->nodeinfo.family == (term->family == AF_INET ? PORT_IPV4 : PORT_IPV6) &&
            subnet_holds(term->network, term->prefix, port->nodeinfo.address);
 }
@@ -76,10 +83,11 @@ static bool term_matches(const struct rail_term *term, const struct port *port)
 static bool term_selects(const struct rail_term *term, const struct port_list *list,
                          const struct port *port)
 {
-    bool selects = term_matches(term, port);
+    bool selects = term_matches(term, list, port);
 
     for (int i = 0; i < list->count && port->nodeinfo.family == PORT_FABRIC && port->rdma[0]; i++)
-        selects |= !strcmp(list->ports[i].rdma, port->rdma) && term_matches(term, &list->ports[i]);
+        selects |=
+            !strcmp(list->ports[i].rdma, port->rdma) && term_matches(term, list, &list->ports[i]);
     return selects;
 }
 

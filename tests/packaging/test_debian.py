@@ -78,6 +78,8 @@ def test_the_main_job_runs_from_the_packages(new):
         assert "RUNPATH" not in output_of(cluster, "objdump -p hello /usr/bin/gcoll")
         assert "BIND_NOW" not in output_of(cluster, "readelf -d /usr/lib/*/slurm/spank_gcoll.so")
         assert_main_job_runs(cluster)
+        output_of(cluster, "cmake -S /usr/share/doc/libgcoll-dev/examples -B examples-build")
+        output_of(cluster, "source /usr/share/bash-completion/completions/gcoll; complete -p gcoll")
         findings = json.loads(cluster.run("gcoll doctor --json").stdout)["findings"]
         levels = {f["level"] for f in findings if f["check"] in ("plugstack", "plugin", "helpers")}
         assert levels == {"ok"}, findings

@@ -357,6 +357,7 @@ def test_faults_in_settings(site):
     site.set_gcoll_conf("timeout = 5")
     assert_found(examine(site), fine=["gcoll.conf is valid"])
     assert_found(examine(site, "export GCOLL_BIND=x"), ["GCOLL_BIND=x is not valid -> use auto"])
+    assert_found(examine(site, "export GCOLL_BNID=x"), ["GCOLL_BNID.* -> did you mean GCOLL_BIND"])
     site.set_gcoll_conf("\ndefault = on")
     assert_found(examine(site), ["gcoll.conf:2: 'default' .* -> move it to .* plugstack.conf"])
 

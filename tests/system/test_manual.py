@@ -29,7 +29,7 @@ def tables(tmp_path_factory):
     """The rows of the product's tables, by kind."""
     program = tmp_path_factory.mktemp("tables") / "setting_tables"
     modules = "config/settings config/plugstack_args config/rail_filter proto/mesh"
-    modules += " util/error util/tcp_port util/text"
+    modules += " config/duration util/error util/tcp_port util/text"
     sources = [HERE / "programs/setting_tables.c", *(RUNTIME / f"{m}.c" for m in modules.split())]
     subprocess.run(["cc", "-D_GNU_SOURCE", f"-I{RUNTIME}", *sources, "-o", program], check=True)
     rows = {}
@@ -40,7 +40,7 @@ def tables(tmp_path_factory):
 
 @pytest.fixture
 def settings(tables):
-    """Of each: its name, default and values, and whether it has a flag."""
+    """Of each: its name, default and values."""
     return tables["setting"]
 
 
@@ -56,20 +56,20 @@ def words_of(text):
 
 
 def choices_of(values):
-    return {word for word in re.findall(r"\w+", values) if not word.isupper() or "_" in word}
+    return {word for word in re.findall(r"[\w-]+", values) if not word.isupper() or "_" in word}
 
 
 def test_gcoll_conf_has_exactly_the_settings_with_their_values_and_defaults(page, settings):
     described = entries(page("gcoll.conf.5"))
     assert set(described) == {name for name, *_ in settings}
-    for name, default, values, _ in settings:
+    for name, default, values in settings:
         assert choices_of(values) <= words_of(described[name]), name
         assert not default or f"Default: {default}." in described[name], name
 
 
 def test_sruns_options_are_exactly_the_flags_with_their_values(page, settings):
     described = {word: text for word, text in entries(page("gcoll.7")).items() if "--" in word}
-    flags = {f"--gcoll-{name}": values for name, _, values, flag in settings if flag}
+    flags = {f"--gcoll-{name}": values for name, _, values in settings}
     assert set(described) == {"--gcoll", *flags}
     for flag, values in flags.items():
         assert choices_of(values) <= words_of(described[flag]), flag
@@ -83,7 +83,7 @@ def test_every_command_is_there_with_its_options(page, prefix, settings):
     gcoll = prefix / "bin" / "gcoll"
     sections = dict(re.findall(r"^   gcoll (\w+)(.*(?:\n+ {5}.*)*)", page("gcoll.1"), re.MULTILINE))
     commands = re.findall(r"^  (\w+) ", printed(gcoll, "--help"), re.MULTILINE)
-    shared = {f"--{name}" for name, *_, flag in settings if flag}
+    shared = {f"--{name}" for name, *_ in settings}
     assert "run" in commands
     for command in commands:
         usage = printed(gcoll, command, "--help")

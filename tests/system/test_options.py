@@ -1,5 +1,7 @@
 """How srun, sbatch and salloc take gcoll's options and hand them on."""
 
+import json
+
 import pytest
 from cluster.slurm import HAS_PMIX
 from steps import (
@@ -27,6 +29,9 @@ ON, OFF = ["on pmix" if HAS_PMIX else "on"] * 2, ["off"] * 2
         ("--gcoll=on", ON),
         ("--gcoll=off", OFF),
         ("--gcoll --gcoll=off", OFF),
+        ("--gcoll --no-gcoll", OFF),
+        ("--gcoll-mesh=dp=-1 --gcoll-bind=core --gcoll-timeout=00:02:00 --gcoll-rails='*'", ON),
+        ("--gcoll-peer-timeout=5m", ON),
         ("--gcoll=off --gcoll", ON),
         ("--gcoll-mesh=dp=2", ON),
         ("--gcoll-mesh dp=2", ON),
@@ -116,6 +121,7 @@ def test_sbatch_hands_gcoll_to_each_srun_but_is_no_rank(cluster, hello, export):
         ("--gcoll", "", ON),
         ("--gcoll", "--export=NONE", ON),
         ("--gcoll", "--gcoll=off", OFF),
+        ("--gcoll", "--no-gcoll", OFF),
         ("--gcoll-mesh=dp=2", "", ON),
         ("--gcoll-report", "--gcoll=off", OFF),
         ("--gcoll=off --gcoll-mesh=dp=2", "", OFF),
@@ -203,10 +209,34 @@ def test_a_bad_variable_matters_only_to_gcoll_steps(cluster):
     assert output_of(cluster.run("srun echo ran", env=environment)) == "ran\n"
 
 
+@pytest.mark.parametrize("launcher", ["srun --gcoll -N2", "gcoll run -n 2"])
+def test_a_misspelt_variable_is_named_once_with_the_nearest(cluster, launcher):
+    environment = {"GCOLL_PEER_TIMOUT": "5", "GCOLL_ROOT": "/opt", "GCOLL_TIMEOUT": "1m"}
+    result = cluster.run(f"{launcher} echo ran", env=environment)
+    assert output_of(result) == "ran\n" * 2
+    [warning] = errors_without_pmix(result)
+    assert "GCOLL_PEER_TIMOUT is" in warning and "did you mean GCOLL_PEER_TIMEOUT?" in warning
+    assert cluster.run("srun true", env=environment).stderr == ""
+
+
+@pytest.mark.parametrize("launcher", ["srun -N2", "gcoll run -n 2"])
+def test_a_flag_beats_a_variable_that_the_library_reads(cluster, launcher):
+    command = f"{launcher} --gcoll-algorithm=ring gcoll bench --json --milliseconds=1 -b 64 -e 64"
+    result = cluster.run(command, env={"GCOLL_ALGORITHM": "double-tree"})
+    assert [each["algorithm"] for each in json.loads(output_of(result))["results"]] == ["ring"]
+
+
+@pytest.mark.parametrize("words", ["--gcoll off", "--gcoll-report table"])
+def test_a_value_without_its_equals_sign_is_not_run(shared_cluster, words):
+    [sentence] = sentences_of(shared_cluster.run(f"srun {words} -N2 true"))
+    assert f"write {words.replace(' ', '=')}," in sentence
+
+
 @pytest.mark.parametrize("command", ["srun", "sbatch", "salloc"])
 def test_help_lists_the_options(shared_cluster, command):
     text = output_of(shared_cluster.run([command, "--help"]))
-    for option in ("", "-mesh", "-bind", "-rails", "-timeout", "-report"):
+    assert "--gcoll " in text
+    for option in ("-mesh", "-bind", "-rails", "-timeout", "-report", "-collective-timeout"):
         assert f"--gcoll{option}=" in text
 
 

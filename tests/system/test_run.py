@@ -37,6 +37,20 @@ def test_closed_standard_streams_do_no_harm(cluster, hello):
     assert output_of(result).count("of 3,") == 3
 
 
+@pytest.mark.parametrize("option", ["-np 2", "--np=2", "--ntasks 2"])
+def test_the_ranks_are_counted_as_for_mpirun_and_srun(cluster, option):
+    assert output_of(cluster.run(f"gcoll run {option} echo -np 1")) == "-np 1\n" * 2
+
+
+def test_version_and_help_are_given_however_they_are_asked_for(shared_cluster):
+    def answers(*asks):
+        return {output_of(shared_cluster.run(f"gcoll {ask}")) for ask in asks}
+
+    [version] = answers("--version", "version", "-V", "run --version")
+    [usage] = answers("run --help", "help run")
+    assert version.startswith("gcoll 0.") and usage.startswith("usage: gcoll run")
+
+
 def test_options_end_at_the_program(cluster):
     assert output_of(cluster.run("gcoll run -n 1 echo -n5 --mesh=x")) == "-n5 --mesh=x\n"
 
@@ -79,11 +93,13 @@ def test_a_nested_run_is_a_world_of_its_own(cluster, hello):
         ("run -n", "-n needs a value"),
         ("run -n 0 true", "use a number from 1 to"),
         ("run -n 2 --colour true", "--colour is not an option"),
-        ("run -n 2 -np 2 true", "-n p is not valid"),
+        ("run -n 2 --report table true", "write --report=table"),
+        ("run -n 2 --algorithm=rign true", "algorithm names 'rign'"),
         ("run -n 2 -xy true", "-x is not an option"),
         ("run -n 2 --bind=socket true", "use auto, none, numa or cores"),
         ("run -n 3 --mesh=dp=2 true", "needs 2 tasks, but the step has 3"),
         ("walk", "there is no command 'walk'"),
+        ("statsu", "did you mean status?"),
     ],
 )
 def test_bad_usage_gives_one_sentence(shared_cluster, arguments, advice):

@@ -9,6 +9,7 @@
 #include "cli/doctor/doctor.h"
 #include "config/site.h"
 #include "config/tuning_file.h"
+#include "config/typos.h"
 
 #define REINSTALL "install all of gcoll from one build, on every node"
 
@@ -110,6 +111,9 @@ void variables_check(struct settings *settings)
         site_settings_check(settings, &error) < 0 ||
         override_parse("algorithm", settings->algorithm, &unused, &error) < 0)
         finding_add_error("settings", "", &error);
+    for (char **each = environ; *each; each++)
+        if (variable_is_misspelt(*each, &error))
+            finding_add_error("settings", "", &error);
 }
 
 void tuning_check(const struct settings *settings)

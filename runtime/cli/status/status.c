@@ -85,7 +85,7 @@ int status_main(int argc, char **argv)
         if (option < 0)
             operand_parse(argv[optind++], job, &question.step);
         if (option == 't')
-            question.timeout_seconds = (int)cli_number("--timeout", optarg, 1, 86400);
+            question.timeout_seconds = (int)cli_seconds("--timeout", optarg);
         as_json |= option == 'j';
         question.stacks |= option == 'k';
         for_asker |= option == 's';

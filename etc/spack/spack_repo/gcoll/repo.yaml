@@ -1,0 +1,3 @@
+repo:
+  namespace: gcoll
+  api: v2.0
