@@ -79,6 +79,7 @@ include runtime/nccl_net/nccl_net.am
 include runtime/mpi/mpi.am
 include runtime/cli/cli.am
 include runtime/cli/bench/bench.am
+include runtime/cli/check/check.am
 include runtime/cli/doctor/doctor.am
 include runtime/cli/status/status.am
 include runtime/cli/stacks/stacks.am

@@ -235,6 +235,14 @@ static bool component_is_another_launchers(void)
            command_line_runs_launcher(&srun.line, command_start(), command_end());
 }
 
+static bool component_runs_doctor(void)
+{
+    int start = command_start();
+
+    return start + 1 < command_end() && !strcmp(basename(srun.line.words[start]), "gcoll") &&
+           !strcmp(srun.line.words[start + 1], "doctor");
+}
+
 /* slurmd rewrites every binding as masks, so only srun can tell whether the user asked for one. */
 static void component_read(void)
 {
@@ -256,6 +264,8 @@ static void component_read(void)
         command_line_value(&srun.line, first, end, "--wait-for-children", 8) != NULL;
     if (command_line_value(&srun.line, first, end, "--mpi", 4))
         mpi_type_yield();
+    if (component_runs_doctor())
+        forward(SRUN_RELEASE_VARIABLE, PACKAGE_VERSION);
     srun.component_start = command_end();
 }
 

@@ -16,6 +16,7 @@ int bench_main(int argc, char **argv);
 int tune_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 int plan_main(int argc, char **argv);
+int check_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 
 /* Prints the message on standard error, and exits. */

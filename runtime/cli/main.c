@@ -17,6 +17,7 @@ static const struct command {
     { "tune", tune_main, "find the fastest algorithms, and write a tuning table; likewise" },
     { "status", status_main,
       "show which call each rank of a running job is in, and who is missing" },
+    { "check", check_main, "find the bad ports of a job's nodes; start it with srun --gcoll" },
     { "doctor", doctor_main, "check this machine's set-up, and say how to fix it" },
     { NULL, NULL, NULL },
 };

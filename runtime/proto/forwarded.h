@@ -37,6 +37,10 @@ enum {
     TICKET_LETTERS = 32
 };
 
+/* The release of srun's plugin. Unlike the rest, it is set only for `gcoll doctor`, also without
+ * --gcoll, and the task sees it. */
+#define SRUN_RELEASE_VARIABLE "SLURM_SPANK_GCOLL_RELEASE"
+
 /* gcoll-meet's descriptors. The pipe brings the two secrets, and closes when srun ends. */
 enum {
     MEET_LISTENER_FD = 3,

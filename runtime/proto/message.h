@@ -71,6 +71,9 @@ enum message_kind {
     MESSAGE_NODEINFOS,        /* every node's, end to end */
     MESSAGE_LAUNCH_FAILED,    /* text; from the agent, empty if another task prints it */
 
+    /* From `gcoll check`, and back with a descriptor: see launch/agent/bootstrap/networks.h. */
+    MESSAGE_NETWORKS = 140,
+
     /* From `gcoll status`, and back with a descriptor: see proto/snapshot.h. */
     MESSAGE_SNAPSHOT = 150,
 };

@@ -53,6 +53,23 @@ def mtu(rail: Rail, node: str) -> Iterator[None]:
         rail.set_switch_port(node, "mtu 9000")
 
 
+@contextlib.contextmanager
+def lossy(rail: Rail, node: str, percent: int = 5) -> Iterator[None]:
+    """The switch discards that share of the packets to and from the node."""
+    with rail.switch_drops(node, percent):
+        yield
+
+
+@contextlib.contextmanager
+def slow(rail: Rail, node: str, rate: str) -> Iterator[None]:
+    """The switch delivers to the node at that rate only, which no host can see."""
+    rail.throttle_switch_port(node, rate)
+    try:
+        yield
+    finally:
+        rail.throttle_switch_port(node, rail.ports[node].rate)
+
+
 PORT_FAULTS: dict[str, Callable[[Rail, str], contextlib.AbstractContextManager[None]]] = {
     "down": down,
     "drop": drop,

@@ -3,9 +3,10 @@
 The bridges live on a host of their own, so the others see nothing but their own NICs.
 """
 
+import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +47,12 @@ class Rail:
     def throttle_switch(self, rate: str) -> None:
         """Slow the rail at the bridge, where no host can see it."""
         self._network.throttle(self._group, rate)
+
+    def throttle_switch_port(self, host: str, rate: str | None) -> None:
+        self._network.throttle_port(self._group, self.ports[host], rate)
+
+    def switch_drops(self, host: str, percent: int) -> contextlib.AbstractContextManager[None]:
+        return self._network.dropping(self._group, self.ports[host], percent)
 
     def set_switch_port(self, host: str, setting: str) -> None:
         """Give the bridge's end of the host's cable a setting of `ip link set`."""
@@ -115,10 +122,31 @@ class Network:
         ports = [link["ifname"] for link in self._links(group)]
         _batch(self._switch, "tc", [line for port in ports for line in _shaper(port, rate)])
 
+    def throttle_port(self, group: int, port: Port, rate: str | None) -> None:
+        end = self._end(group, port)
+        _batch(self._switch, "tc", _shaper(end, rate) or [f"qdisc delete dev {end} root"])
+
+    @contextlib.contextmanager
+    def dropping(self, group: int, port: Port, percent: int) -> Iterator[None]:
+        end = self._end(group, port)
+        rules = "".join(
+            f"{side} {end} numgen random mod 100 < {percent} drop; "
+            for side in ("iifname", "oifname")
+        )
+        chain = f"chain loss {{ type filter hook forward priority 0; {rules}}};"
+        self._switch.run(["nft", f"table bridge {end} {{ {chain} }}"])
+        try:
+            yield
+        finally:
+            self._switch.run(["nft", f"delete table bridge {end}"])
+
     def set_port(self, group: int, port: Port, setting: str) -> None:
+        _batch(self._switch, "ip", [f"link set dev {self._end(group, port)} {setting}"])
+
+    def _end(self, group: int, port: Port) -> str:
+        """The bridge's end of a port's cable."""
         links = sorted(self._links(group), key=lambda link: link["ifindex"])
-        link = links[list(self._rails[group].ports.values()).index(port)]
-        _batch(self._switch, "ip", [f"link set dev {link['ifname']} {setting}"])
+        return links[list(self._rails[group].ports.values()).index(port)]["ifname"]
 
     def _links(self, group: int) -> list[dict]:
         listing = self._switch.run(["ip", "-json", "-details", "link", "show", "group", str(group)])

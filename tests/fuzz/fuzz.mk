@@ -27,6 +27,7 @@ patterns := $(addprefix runtime/,proto/* config/* plan/* algo/* api/* core/* cor
 	$(addprefix runtime/topo/,gpu_visible step_cpus machine_devices machine_sysfs ports*) \
 	runtime/placement/nic_share \
 	$(addprefix runtime/cli/,doctor/doctor_binary doctor/doctor_plugstack doctor/doctor_slurm \
+		doctor/doctor_compare \
 		status/status_print status/status_report status/status_node status/status_slurm \
 		stacks/python_answer stacks/stacks_fold stacks/stacks_print stacks/stacks_task) \
 	spank/command_line spank/mpi_library tests/fuzz/no_kernels tests/fuzz/stepped_loop \

@@ -9,8 +9,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cluster import fake_gpus
-from steps import fresh_directory, output_of
+from cluster import fake_gpus, faults
+from steps import fresh_directory, mounted, output_of
 
 ROOT = Path(__file__).resolve().parents[2]
 PLUGSTACK = "/etc/slurm/plugstack.conf"
@@ -121,6 +121,70 @@ def test_under_srun_each_line_names_its_node(site):
     lines = site.run("srun -N4 gcoll doctor --json").stdout.splitlines()
     settings = {f["node"]: f["level"] for f in map(json.loads, lines) if f["check"] == "settings"}
     assert settings == {"n1": "ok", "n2": "ok", "n3": "problem", "n4": "ok"}
+
+
+# Comparing the nodes
+
+
+def compared(site, check="nodes", launch="srun -N4"):
+    """What is not in order, as (node, level, text)."""
+    lines = site.run(f"{launch} gcoll doctor --json").stdout.splitlines()
+    findings = [f for f in map(json.loads, lines) if f["check"] == check]
+    assert findings
+    return sorted((f["node"], f["level"], f["text"]) for f in findings if f["level"] != "ok")
+
+
+def test_nodes_with_equal_values_are_alike(site):
+    site.set_gcoll_conf("transport = tcp")
+    site.set_gcoll_conf("# as elsewhere\nTRANSPORT=tcp\nbind = auto", ["n2"])
+    assert compared(site, launch="srun -N4 -n8") == []
+
+
+def test_the_nodes_that_differ_are_named(site, folder):
+    rule = {"collective": "allreduce", "nodes": 4, "ranks_per_node": 1, "rails": 1}
+    rule |= {"max_bytes": 64, "algorithm": "ring"}
+    (folder / "t.json").write_text(json.dumps({"format": 1, "rules": [rule]}))
+    site.set_gcoll_conf("transport = tcp", ["n1"])
+    site.set_gcoll_conf(f"tuning = {folder}/t.json", ["n3"])
+    site.set_plugstack(site.plugstack_line(arguments="ports=50000-50099"), ["n4"])
+    found = compared(site)
+    assert found[:3] == [
+        ("n1", "problem", "the setting `transport` differs from that of n2 and 2 more"),
+        ("n3", "note", "the setting `tuning` differs from that of n1 and 2 more"),
+        ("n3", "problem", "the tuning table differs from that of n1 and 2 more"),
+    ]
+    [(node, level, text)] = found[3:]
+    assert (node, level) == ("n4", "problem") and "ports=50000-50099` here" in text
+
+
+def test_other_releases_on_a_node_and_on_the_login_host(site, prefix, plugin, folder):
+    release = output_of(site.run("gcoll --version")).split()[1]
+    for source in plugin, prefix / "bin/gcoll":
+        content = source.read_bytes().replace(release.encode(), b"9" * len(release))
+        (folder / source.name).write_bytes(content)
+        (folder / source.name).chmod(0o755)
+    site.set_plugstack(f"optional {folder / plugin.name}", ["login"])
+    with (
+        mounted(site, ["n2"], f"--bind {folder}/gcoll", prefix / "bin/gcoll"),
+        mounted(site, ["n3"], "--bind /bin/false", prefix / "bin/gcoll"),
+    ):
+        found = compared(site)
+    assert [(node, level) for node, level, _ in found] == [(f"n{i}", "problem") for i in (1, 2, 3)]
+    assert re.fullmatch(f"srun has gcoll 9+, and this node {release}", found[0][2])
+    assert re.fullmatch(
+        f"gcoll's release is `9+` here, but `{release}` on n1 and 1 more", found[1][2]
+    )
+    assert "missing or older" in found[2][2]
+
+
+def test_a_rail_that_the_site_expects(site):
+    site.set_gcoll_conf("rails = rail0,10.0.0.0/24")
+    with site.add_rail(nodes=["n1", "n2", "n3"]) as rail, faults.down(rail, "n2"):
+        assert compared(site, "rails") == [
+            ("n2", "problem", "`rails` names rail0, but these are down or have no address: rail0"),
+            ("n4", "problem", "`rails` names rail0, which this machine lacks"),
+        ]
+    assert re.search(r"^note +rails .* lacks", site.run("gcoll doctor").stdout, re.M)
 
 
 # The plugin and the helpers

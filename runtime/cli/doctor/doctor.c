@@ -18,12 +18,13 @@ enum {
 static const char usage[] =
     "usage: gcoll doctor [--json]\n\n"
     "Checks this machine's set-up, and gives a fix for each finding. The exit status is 1 if\n"
-    "there is a problem. To check compute nodes: srun -N4 gcoll doctor\n\n"
+    "there is a problem. To check and compare compute nodes: srun -N4 gcoll doctor\n\n"
     "  --json   print JSON; in a step of several tasks, a line for each finding\n";
 
 static struct {
-    const char *node;
+    const char *own_node, *node; /* the second is what the findings are about */
     bool in_step, json;
+    bool describes;   /* for the step's first task, in place of any finding */
     json_t *findings; /* unless they are printed as they come */
     int problems;
 } report;
@@ -63,12 +64,19 @@ static void line_print(const char *level, const char *check, const char *text)
     printf("%-8s %-10s %s\n", level, check, escaped(text, buffer));
 }
 
+void finding_node_set(const char *node)
+{
+    report.node = node ? node : report.own_node;
+}
+
 void finding_add(const char *check, enum level level, const char *fix, const char *format, ...)
 {
     static const char *const levels[] = { "ok", "note", "problem" };
     char text[ERROR_TEXT_BYTES];
     va_list arguments;
 
+    if (report.describes)
+        return;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
@@ -115,28 +123,38 @@ static void checks_run(void)
     if (has_slurm)
         plugstack_check(&slurm, &settings);
     variables_check(&settings);
+    if (report.describes) {
+        node_describe(report.node, &slurm, &settings);
+        return;
+    }
     helpers_check(has_slurm);
     if (has_slurm)
         pmix_check(&slurm, &settings);
     tuning_check(&settings);
     subnets_check(&settings);
+    expected_rails_check(&settings, report.in_step);
     limits_check(rdma_check(&settings));
     gpus_check();
+    step_check();
 }
 
 int doctor_main(int argc, char **argv)
 {
-    static const struct option own[] = { { "json", no_argument, NULL, 'j' }, { 0 } };
+    static const struct option own[] = { { "json", no_argument, NULL, 'j' },
+                                         { "describe", no_argument, NULL, 'd' },
+                                         { 0 } };
     static char host[NODE_NAME_BYTES];
     const char *tasks = getenv("SLURM_STEP_NUM_TASKS"), *node = getenv("SLURMD_NODENAME");
 
-    while (cli_option(argc, argv, "", own, usage, false) != -1)
-        report.json = true;
+    for (int option; (option = cli_option(argc, argv, "", own, usage, false)) != -1;)
+        *(option == 'j' ? &report.json : &report.describes) = true;
     if (optind < argc)
         cli_fail(EXIT_USAGE, "%s is not an option; see `gcoll doctor --help`", argv[optind]);
     gethostname(host, sizeof(host) - 1);
     report.in_step = node != NULL;
-    report.node = node ? node : host;
+    if (node)
+        text_copy(host, sizeof(host), node);
+    report.node = report.own_node = host;
     /* srun keeps only short lines whole, so the documents of several tasks would be mixed up. */
     if (report.json && !(node && tasks && strcmp(tasks, "1") != 0))
         report.findings = json_array();

@@ -1,11 +1,11 @@
 /* `gcoll doctor` checks this machine's set-up, and gives a fix for each finding. It only reads: it
- * loads no Slurm plugin, and needs no Slurm controller. */
+ * loads no Slurm plugin, and needs no Slurm controller. Under srun it also compares the nodes. */
 #pragma once
 
 #include <limits.h>
 #include <sys/resource.h>
 
-#include "config/settings.h"
+#include "config/plugstack_args.h"
 #include "proto/nodeinfo.h"
 
 enum level {
@@ -17,6 +17,9 @@ enum level {
 /* `fix` is NULL for LEVEL_OK only. */
 void finding_add(const char *check, enum level level, const char *fix, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
+
+/* The next findings are about that node, until NULL says this one again. */
+void finding_node_set(const char *node);
 
 /* Adds an error message as a problem. The advice after its semicolon becomes the fix. */
 void finding_add_error(const char *check, const char *place, const struct error *error);
@@ -30,11 +33,13 @@ struct slurm {
     unsigned version; /* as Slurm packs it, without the third number */
     char plugstack[PATH_MAX];
     char plugin_folders[PATH_MAX]; /* with colons */
+    bool lists_gcoll;              /* plugstack.conf does, with this policy */
+    struct site_policy policy;
 };
 
 /* The checks. Those that take non-const settings apply the source that they check to them. */
 bool slurm_check(struct slurm *slurm); /* false if there is no Slurm */
-void plugstack_check(const struct slurm *slurm, struct settings *settings);
+void plugstack_check(struct slurm *slurm, struct settings *settings);
 void pmix_check(const struct slurm *slurm, const struct settings *settings);
 void plugin_check(const char *path, const struct slurm *slurm);
 void helpers_check(bool for_slurm);
@@ -44,8 +49,16 @@ void tuning_check(const struct settings *settings);
 void limits_check(bool has_rdma);
 void locked_memory_check(struct rlimit locked);
 void subnets_check(const struct settings *settings);
+void expected_rails_check(const struct settings *settings, bool on_compute_node);
 bool rdma_check(const struct settings *settings); /* false if there is no device */
 void gpus_check(void);
+void step_check(void); /* last, because it removes Slurm's variables */
+
+/* Prints what must be alike on all nodes. */
+void node_describe(const char *node, const struct slurm *slurm, const struct settings *settings);
+
+/* Compares what the nodes of a hostlist have printed so. False if none has. Changes `text`. */
+bool descriptions_compare(char *text, const char *node_list);
 
 /* `name` if it is absolute, and otherwise that name in the folder of `file`. */
 void path_beside(const char *file, const char *name, char path[PATH_MAX]);

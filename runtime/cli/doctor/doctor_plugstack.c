@@ -18,7 +18,7 @@ enum {
 };
 
 struct stack {
-    const struct slurm *slurm;
+    struct slurm *slurm;
     struct settings *settings;
     char plugin[PATH_MAX];           /* the first gcoll that is listed */
     struct error gcoll_at, pyxis_at; /* FILE:LINE; empty until it is seen */
@@ -50,6 +50,8 @@ static void arguments_check(struct stack *stack, const char *place, char *rest)
             stack->faulty = true;
         }
     }
+    stack->slurm->lists_gcoll = true;
+    stack->slurm->policy = policy;
     if (policy.disabled)
         finding_add("plugstack", LEVEL_NOTE, "remove `disable` to let steps use gcoll",
                     "%s: gcoll is switched off", place);
@@ -163,7 +165,7 @@ static void stack_read(struct stack *stack, const char *path, int depth)
     fclose(file);
 }
 
-void plugstack_check(const struct slurm *slurm, struct settings *settings)
+void plugstack_check(struct slurm *slurm, struct settings *settings)
 {
     struct stack stack = { .slurm = slurm, .settings = settings };
     char installed[PATH_MAX];

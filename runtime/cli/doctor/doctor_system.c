@@ -1,4 +1,5 @@
-/* Checks the kernel's settings: resource limits, and ARP and IPv6 where NICs share a subnet. */
+/* Checks the kernel's settings: resource limits, ARP and IPv6 where NICs share a subnet, and the
+ * ports that the setting `rails` names. */
 
 #include "cli/doctor/doctor.h"
 #include "topo/ports.h"
@@ -103,4 +104,64 @@ void subnets_check(const struct settings *settings)
                     apart.text);
     if (!mixed.text[0] && !routed.text[0] && !apart.text[0])
         finding_add("subnets", LEVEL_OK, NULL, "no NICs share a subnet");
+}
+
+/* Each term is applied alone, to ports that all count as usable, so that those that are down show
+ * too. Returns false if the node lacks something. */
+static bool term_check(const struct port_list *list, const struct rail_filter *filter, int term,
+                       enum level level)
+{
+    static struct port_list copy;
+    struct rail_filter alone = { 1, { filter->terms[term] } };
+    struct word text = filter->terms[term].text;
+    struct error idle = { "" };
+    bool any_works = false;
+
+    for (int i = 0; i < filter->count; i++)
+        if (filter->terms[i].excludes)
+            alone.terms[alone.count++] = filter->terms[i];
+    copy = *list;
+    copy.matched_terms = 0;
+    for (int i = 0; i < copy.count; i++)
+        copy.ports[i].nodeinfo.state = PORT_USABLE;
+    ports_filter(&copy, &alone);
+    for (int i = 0; i < copy.count; i++) {
+        const struct nodeinfo_port *port = &list->ports[i].nodeinfo;
+
+        if (copy.ports[i].nodeinfo.state != PORT_USABLE)
+            continue;
+        if (port->state != PORT_DOWN && port->state != PORT_UNADDRESSED)
+            any_works = true;
+        else
+            name_add(&idle, list->ports[i].name);
+    }
+    if (!(copy.matched_terms & 1))
+        finding_add("rails", level,
+                    "correct the setting, or check the adapter and its driver; where the nodes' "
+                    "names differ, give a subnet",
+                    "`rails` names %.*s, which this machine lacks", text.length, text.start);
+    else if (idle.text[0])
+        finding_add("rails", any_works ? LEVEL_NOTE : level,
+                    "check the cable, the switch port and the interface's configuration",
+                    "`rails` names %.*s, but these are down or have no address: %s", text.length,
+                    text.start, idle.text);
+    return copy.matched_terms & 1 && !idle.text[0];
+}
+
+/* A login node need not have the compute nodes' rails. */
+void expected_rails_check(const struct settings *settings, bool on_compute_node)
+{
+    static struct port_list list;
+    struct rail_filter filter;
+    struct error unused; /* subnets_check() has told it */
+    bool sound = true;
+
+    if (ports_discover(&list, &unused) < 0 ||
+        rail_filter_parse(settings->rails, &filter, &unused) < 0 || filter.count == 0 ||
+        filter.terms[0].excludes)
+        return;
+    for (int term = 0; term < filter.count && !filter.terms[term].excludes; term++)
+        sound &= term_check(&list, &filter, term, on_compute_node ? LEVEL_PROBLEM : LEVEL_NOTE);
+    if (sound)
+        finding_add("rails", LEVEL_OK, NULL, "all that `rails` names is up: %s", settings->rails);
 }

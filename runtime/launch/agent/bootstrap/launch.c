@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 
+#include "launch/agent/bootstrap/networks.h"
 #include "launch/agent/diagnostics.h"
 #include "util/bits.h"
 #include "util/clock.h"
@@ -303,6 +304,32 @@ static void hello_take(struct launch *launch, struct client *client, int fd)
     }
 }
 
+static void networks_send(const struct launch *launch, struct client *client)
+{
+    const struct step *step = launch->step;
+    struct networks networks = { PACKAGE_VERSION, step->args.settings, step->args.ports, 0, 0 };
+    const struct rails *rails = &step->plan.ip;
+    int filtering[MAX_RAILS] = { 0 };
+    struct bytes bytes;
+    FILE *stream = allocated(bytes_open(&bytes));
+
+    for (int node = 0; node < step->plan.node_map.node_count; node++) {
+        networks.chosen |= rails->chosen[node];
+        for (uint64_t set = rails->filtered[node] & rails->present[node]; set; set &= set - 1)
+            if (2 * ++filtering[bits_first(set)] > rails->rails[bits_first(set)].node_count)
+                networks.filtered |= bit(bits_first(set));
+    }
+    fwrite(&networks, sizeof(networks), 1, stream);
+    fwrite(launch->nodeinfos.data, launch->nodeinfos.size, 1, stream);
+    int fd = bytes_seal("gcoll-networks", stream, &bytes);
+
+    if (fd >= 0) {
+        message_send(client->watch.fd, &(struct message){ .kind = MESSAGE_NETWORKS }, &fd, 1);
+        close(fd);
+    }
+    client_close(client);
+}
+
 void launch_take_message(struct launch *launch, struct client *client,
                          const struct message *message, int fd)
 {
@@ -312,6 +339,8 @@ void launch_take_message(struct launch *launch, struct client *client,
     if (!task) {
         if (message->kind == MESSAGE_TASK_HELLO)
             hello_take(launch, client, fd);
+        else if (message->kind == MESSAGE_NETWORKS && launch->stage == LAUNCHED)
+            networks_send(launch, client);
     } else if (message->kind == MESSAGE_TASK_EXCHANGED) {
         launch->exchanged += !task->exchanged;
         task->exchanged = true;

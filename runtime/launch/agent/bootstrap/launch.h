@@ -49,7 +49,8 @@ struct launch {
 void launch_begin(struct launch *launch, struct step *step, struct programs *programs,
                   void (*launched)(struct launch *launch, const char *outcome));
 
-/* Handles a message from gcoll-task or gcoll-pmix. `fd` is -1 if no descriptor came. */
+/* Handles a message from gcoll-task, gcoll-pmix or `gcoll check`. `fd` is -1 if no descriptor came.
+ */
 void launch_take_message(struct launch *launch, struct client *client,
                          const struct message *message, int fd);
 
