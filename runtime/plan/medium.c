@@ -44,7 +44,7 @@ static uint64_t candidates_find(const struct medium *medium, const struct rails 
         medium->class == RAILS_IP ? rails_fastest(rails, node, rails->chosen[node]) / 2 : 0;
 
     if (medium->tier == TIER_HARDWARE)
-        for (uint64_t set = rails->filtered[node] & rails->present[node]; set; set &= set - 1)
+        for (uint64_t set = rails->filtered[node]; set; set &= set - 1)
             more |= link_is_among(rails, node, bits_first(set), working) ? 0 : set & -set;
     for (uint64_t set = rails->allowed[node] | (more & ~rails->lossy[node]); set; set &= set - 1) {
         const struct nodeinfo_port *port = rail_port(rails, node, bits_first(set));

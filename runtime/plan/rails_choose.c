@@ -122,6 +122,21 @@ static uint64_t lossy_trunks_find(const struct rails *rails)
     return trunks;
 }
 
+/* A port that can only receive learns its neighbours' addresses too. So a rail counts as filtered
+ * only if several nodes find it so, and TCP passes between none. */
+static void filtered_confirm(struct rails *rails)
+{
+    uint64_t once = 0, twice = 0, working = 0;
+
+    for (int node = 0; node < rails->node_map->node_count; node++) {
+        twice |= once & rails->filtered[node];
+        once |= rails->filtered[node];
+        working |= rails_working(rails, node);
+    }
+    for (int node = 0; node < rails->node_map->node_count; node++)
+        rails->filtered[node] &= twice & ~working & rails->present[node];
+}
+
 /* A rail is used only where those of a better grade leave nodes apart. A tunnel's stated speed says
  * nothing, and its packets cross a NIC that is most likely a rail itself. */
 enum grade {
@@ -237,6 +252,7 @@ void rails_choose(struct rails *rails)
     int nodes = rails->node_map->node_count;
 
     crossed_settle(rails);
+    filtered_confirm(rails);
     uint64_t trunks = lossy_trunks_find(rails);
 
     splits_find(rails);

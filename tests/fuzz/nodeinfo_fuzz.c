@@ -31,7 +31,7 @@ static void nodeinfo_seed(int node, int node_count, int port_count, bool routed)
             .mbps = 25000 * i,
             .family = families[i],
             .prefix = 24,
-            .kind = i == 3 ? PORT_INFINIBAND : PORT_ETHERNET,
+            .kind = i == 3 ? PORT_INFINIBAND : i ? PORT_ROCE : PORT_ETHERNET,
             .link = i,
             .flags = routed ? PORT_ROUTED : PORT_SHARES_SUBNET | PORT_HAS_LINK_LOCAL,
         };
@@ -77,6 +77,7 @@ static void probes_imagine(struct step_plan *step_plan)
         step_plan->ip.unreached[RING_PREVIOUS][node] = found >> 5;
         found = step_plan->node_map.nodeinfos[node]->public_key[KEY_BYTES - 2];
         step_plan->ip.lossy[node] = found & 3;
+        step_plan->ip.filtered[node] = step_plan->ip.silent[node] & ~found;
         step_plan->ip.lossy_to[RING_NEXT][node] = found >> 2 & 7;
         step_plan->ip.lossy_to[RING_PREVIOUS][node] = found >> 5;
     }

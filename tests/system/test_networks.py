@@ -166,6 +166,32 @@ def test_crossed_cables_both_carry(make_cluster, flood, how):
         assert min(min(both) for both in moved.values()) > 100_000, moved
 
 
+def imitate_roce(cluster):
+    """Lists an RDMA device for rail0 in each node's sysfs. That is all that a launch looks at."""
+    port = "/sys/class/infiniband/roce0/ports/1"
+    everywhere(
+        cluster,
+        "mkdir /tmp/net; mount --bind /sys/class/net /tmp/net; mount -t tmpfs tmpfs /sys/class",
+        "mkdir /sys/class/net; mount --move /tmp/net /sys/class/net",
+        f"mkdir -p {port}/gid_attrs/ndevs {port}/../../device",
+        f"echo Ethernet > {port}/link_layer; echo rail0 > {port}/gid_attrs/ndevs/0",
+    )
+
+
+def test_roce_is_kept_behind_a_firewall_but_not_on_a_dead_port(pair):
+    pair.add_rail()
+    imitate_roce(pair)
+    for node in pair.nodes:
+        site_networks.filter_input(pair, node, "iifname rail0 meta l4proto tcp drop")
+    step = launch(pair, TWO)
+    assert step.values("GCOLL_TASK_RDMA") == ["roce0:1"] * 2
+    assert step.values("GCOLL_TASK_NICS") == ["mgmt0"] * 2
+    drop_everything(pair, "n2", "rail0")
+    everywhere(pair, "ip neighbour flush dev rail0")
+    step = launch(pair, TWO)
+    assert step.report["transport"] == "tcp" and step.values("GCOLL_TASK_RDMA") == [""] * 2
+
+
 def test_a_slow_management_link_is_left_out(make_cluster, flood):
     with make_cluster(rails=4, rate="1gbit", management_rate="100mbit") as cluster:
         step = launch(cluster, TWO)

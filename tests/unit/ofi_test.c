@@ -258,6 +258,21 @@ static void verbs_under_rxd_is_taken_only_by_name(void **state)
     assert_non_null(nic_open("verbs;ofi_rxd"));
 }
 
+static void opx_finds_an_adapter_by_its_number(void **state)
+{
+    static const struct table_port adapter = { "p", "hfi1_1", "0000:18:00.0", .number = 1 };
+    static const struct table_fabric plan = { .provider = "opx" };
+    static struct nic *volatile kept;
+
+    (void)state;
+    provider.name = "opx";
+    provider.domain_name = "ib0";
+    assert_null(gcoll_fabric_driver.open(&adapter, &plan, &error));
+    provider.domain_name = "ib1";
+    kept = gcoll_fabric_driver.open(&adapter, &plan, &error);
+    assert_non_null(kept);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -266,6 +281,7 @@ int main(void)
         cmocka_unit_test_setup(efa_gets_short_queues_unless_the_user_sizes_them, reset),
         cmocka_unit_test_setup(efa_is_not_loaded_with_variables_at_which_it_aborts, reset),
         cmocka_unit_test_setup(slingshot_matches_in_hybrid_mode_unless_the_user_chooses, reset),
+        cmocka_unit_test_setup(opx_finds_an_adapter_by_its_number, reset),
         cmocka_unit_test_setup(verbs_under_rxd_is_taken_only_by_name, reset),
     };
 

@@ -398,7 +398,13 @@ static void cluster_check(struct cluster *cluster)
     cluster_plan(cluster, NULL);
     assert_string_equal(cluster->step.step_plan.transport.name, cluster->design->transport);
     step_plan_warnings(&cluster->step.step_plan, &cluster->step.settings, &warnings);
-    assert_string_equal(warnings.text, "");
+    bool is_down = false;
+
+    for (int node = 0; node < NODES; node++)
+        is_down |= cluster->faults[node] == DOWN || cluster->faults[node] == UNADDRESSED;
+    if (is_down ? !strstr(warnings.text, "because it is down") || strchr(warnings.text, '\n')[1]
+                : warnings.text[0])
+        fail_msg("the warnings are: %s", warnings.text);
     for (int node = 0; node < NODES; node++)
         node_check(cluster, node);
 }

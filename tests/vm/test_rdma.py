@@ -92,6 +92,29 @@ def test_a_modest_nic_carries_everything_in_the_sites_traffic_class(guests, buil
     assert_right(result, 6)
 
 
+def test_nics_in_one_subnet_carry_roce_by_their_link_local_addresses(guests, build):
+    """The firewall admits RoCE only over IPv6."""
+    chain = "chain in { type filter hook input priority 0; udp dport 4791 drop; }"
+    changes = [
+        (f"n{node}", f"10.7.{rail}.{node}/16 dev rail{rail}") for node in (1, 2) for rail in (0, 1)
+    ]
+    guests.on_node("n2", f"nft 'table ip cut {{ {chain}; }}'")
+    try:
+        for node, address in changes:
+            guests.on_node(node, f"ip address add {address}")
+        before = packets_sent(guests)
+        options = "--gcoll-transport=verbs --gcoll-rails=10.7.0.0/16"
+        result = guests.run(f"srun {options} -N2 {build('conformance')} restarts")
+    finally:
+        guests.on_node("n2", "nft delete table ip cut")
+        for node, address in changes:
+            guests.on_node(node, f"ip address delete {address}")
+    assert_right(result, 2)
+    assert "warning" not in result.stderr
+    shares = [now - earlier for now, earlier in zip(packets_sent(guests), before, strict=True)]
+    assert min(shares) > 100, shares
+
+
 def test_one_node_opens_no_fabric(guests, hello):
     task = f"sh -c 'ulimit -l 0; exec {hello}'"
     result = guests.run(f"srun --gcoll-transport=verbs -N1 -n2 {task}")
