@@ -56,11 +56,12 @@ static int members_find(json_t *object, const char *const *keys, json_t **values
         struct nearest nearest = { .typed = word_of(key) };
         int index = 0;
 
-        for (const char *const *each = keys; *each; each++)
-            nearest_consider(&nearest, *each);
-        if (nearest.name && nearest.distance == 0) {
-            while (keys[index] != nearest.name)
-                index++;
+        for (; keys[index]; index++) {
+            nearest_consider(&nearest, keys[index]);
+            if (nearest.name && nearest.distance == 0)
+                break;
+        }
+        if (keys[index]) {
             if (values[index])
                 return error_set(error, "it has \"%s\" twice", nearest.name);
             values[index] = value;

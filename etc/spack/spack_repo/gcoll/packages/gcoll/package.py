@@ -18,6 +18,7 @@ class Gcoll(AutotoolsPackage):
     version("0.3.0")
 
     variant("slurm", default=True, description="Build the plugin for the cluster's own Slurm")
+    variant("pmix", default=True, when="+slurm", description="Let the nodes meet over PMIx")
     variant("verbs", default=True, description="Build the transport over libibverbs")
     variant("ofi", default=True, description="Build the transport over libfabric")
     variant("cuda", default=False, description="Build the module for NVIDIA's GPUs")
@@ -35,7 +36,7 @@ class Gcoll(AutotoolsPackage):
     depends_on("libsodium")
 
     depends_on("slurm", when="+slurm")
-    depends_on("pmix@3:", when="+slurm")
+    depends_on("pmix@3:", when="+pmix")
     depends_on("rdma-core", when="+verbs")
     depends_on("libfabric", when="+ofi")
 
@@ -48,6 +49,7 @@ class Gcoll(AutotoolsPackage):
         spec = self.spec
         arguments = [
             *self.with_or_without("slurm", activation_value="prefix"),
+            "--with-pmix" if spec.satisfies("+pmix") else "--without-pmix",
             *self.with_or_without("cuda", activation_value="prefix"),
             *self.with_or_without("verbs"),
             *self.with_or_without("ofi"),
