@@ -25,7 +25,8 @@ static void srun_release_check(void)
 /* Copies, because Slurm's variables are removed for the new step. */
 static char *variable_copy(const char *name)
 {
-    char *copy = strdup(getenv(name) ? getenv(name) : "");
+    const char *value = getenv(name);
+    char *copy = strdup(value ? value : "");
 
     if (!copy)
         cli_fail(EXIT_FAILURE, "out of memory");
