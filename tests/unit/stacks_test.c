@@ -113,6 +113,10 @@ static void a_tasks_program_is_its_rank(void **state)
     task_check(ONE_RANK, "[{'in':'a','name':'python3'},{'in':'monitor','cpu':9}]", "5 a, monitor");
     task_check("[{'rank':5,'pid':1,'attached':true}]", "[{'in':'profiler'},{'in':'a','parent':0}]",
                "5 a");
+    task_check(ONE_RANK, "[{'in':'starter'},{'in':'a','parent':0,'name':'python3','cpu':9}]",
+               "5 a");
+    task_check(ONE_RANK, "[{'in':'a','cpu':9},{'in':'plot','parent':0,'name':'python3'}]",
+               "5 a [5 plot]");
     task_check(ONE_RANK, "[]", "");
 }
 

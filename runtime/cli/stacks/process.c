@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli/stacks/stacks.h"
@@ -14,11 +15,19 @@ enum {
     PID_TEXT_BYTES = 16
 };
 
+/* As proc(5) numbers them. */
+enum {
+    PARENT_FIELD = 4,
+    USER_TIME_FIELD = 14,
+    SYSTEM_TIME_FIELD = 15,
+    START_FIELD = 22
+};
+
 /* In /proc/PID/stat the fields follow the process's name, which may hold any character. */
 struct thread_stat thread_stat_read(pid_t pid, pid_t thread)
 {
     char text[1024], *at = NULL;
-    long fields[12] = { 0 };
+    long fields[START_FIELD + 1] = { 0 };
 
     if (machine_file_read(text, sizeof(text), "/proc/%d/task/%d/stat", pid, thread))
         at = strrchr(text, ')');
@@ -27,10 +36,17 @@ struct thread_stat thread_stat_read(pid_t pid, pid_t thread)
     char state = at[2];
 
     at += 3;
-    for (int i = 0; i < 12; i++)
-        fields[i] = strtol(at, &at, 10);
-    return (struct thread_stat){ state, (pid_t)fields[0],
-                                 (fields[10] + fields[11]) * 1000 / sysconf(_SC_CLK_TCK) };
+    for (int field = PARENT_FIELD; field <= START_FIELD; field++)
+        fields[field] = strtol(at, &at, 10);
+    long hertz = sysconf(_SC_CLK_TCK);
+    struct timespec now;
+
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (struct thread_stat){
+        state, (pid_t)fields[PARENT_FIELD],
+        .cpu_ms = (fields[USER_TIME_FIELD] + fields[SYSTEM_TIME_FIELD]) * 1000 / hertz,
+        .age_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000 - fields[START_FIELD] * 1000 / hertz
+    };
 }
 
 static const char *pid_text(pid_t pid, char text[PID_TEXT_BYTES])

@@ -21,6 +21,7 @@ enum {
     MAX_ANSWER_BYTES = 1 << 20,
     STATUS_BYTES = 8192,
     POLL_US = 10000,
+    NEW_PROCESS_MS = 500,
     THREAD_PATIENCE_MS = 1500,
     MAIN_PATIENCE_MS = 200,
     TOTAL_PATIENCE_MS = 3000,
@@ -119,17 +120,24 @@ static bool exchange_open(struct exchange *exchange)
     return exchange->fd >= 0;
 }
 
-/* Without a handler the signal would kill. In pause() it would end the call, and a thread that
- * waits for a disk may be on its way through exec, which drops the handler. */
-static bool main_thread_takes(pid_t pid, int signal_number)
+static bool mask_holds(pid_t pid, const char *mask, int signal_number)
 {
     char text[STATUS_BYTES];
-    unsigned long long bit = 1ULL << (signal_number - 1);
 
-    machine_file_read(text, sizeof(text), "/proc/%d/wchan", pid);
-    return !strstr(text, "pause") && thread_stat_read(pid, pid).state != 'D' &&
-           strtoull(status_field(pid, pid, "\nSigCgt:", text), NULL, 16) & bit &&
-           !(strtoull(status_field(pid, pid, "\nSigBlk:", text), NULL, 16) & bit);
+    return strtoull(status_field(pid, pid, mask, text), NULL, 16) >> (signal_number - 1) & 1;
+}
+
+/* Without a handler the signal would kill, and in pause() it would end the call. exec drops the
+ * handler, and a process that is new or waits for a disk may be on its way through that. */
+static bool main_thread_takes(pid_t pid, int signal_number)
+{
+    struct thread_stat stat = thread_stat_read(pid, pid);
+    char function[128];
+
+    machine_file_read(function, sizeof(function), "/proc/%d/wchan", pid);
+    return !strstr(function, "pause") && stat.state != 'D' && stat.age_ms >= NEW_PROCESS_MS &&
+           !mask_holds(pid, "\nSigBlk:", signal_number) &&
+           mask_holds(pid, "\nSigCgt:", signal_number);
 }
 
 static off_t answer_bytes(const struct exchange *exchange)
@@ -149,10 +157,13 @@ static bool answer_ends_with(const struct exchange *exchange, const char *end)
            !memcmp(last, end, length);
 }
 
+/* False once the time is up, or the process has ended or become another program. */
 static bool waits_on(const struct exchange *exchange)
 {
     usleep(POLL_US);
-    return clock_ms() < exchange->deadline_ms;
+    return clock_ms() < exchange->deadline_ms &&
+           thread_stat_read(exchange->pid, exchange->pid).state != 'Z' &&
+           mask_holds(exchange->pid, "\nSigCgt:", exchange->signal_number);
 }
 
 /* An answer that has begun ends with its line of JSON. */

@@ -23,7 +23,7 @@
 struct thread_stat {
     char state; /* the kernel's letter; 0 if the thread is gone */
     pid_t parent;
-    long cpu_ms;
+    long cpu_ms, age_ms;
 };
 
 struct thread_stat thread_stat_read(pid_t pid, pid_t thread);

@@ -51,21 +51,26 @@ static json_t *worker_number(const json_t *ranks, const json_t *process)
     return json_object_get(json_array_get(ranks, 0), "rank");
 }
 
-/* Of the programs that a script has started side by side, the Python, or else the busiest. */
+static bool is_python(const json_t *process)
+{
+    return starts_with(json_text_at(process, "name"), "python");
+}
+
+/* Of the programs that a script has started side by side, the Python, or else the busiest. A Python
+ * further down counts if it is busier than what wraps it, such as a container's starter. */
 static json_t *main_process(const json_t *processes)
 {
     json_t *best = NULL, *each;
-    json_int_t best_score = -1;
     size_t i;
 
     json_array_foreach (processes, i, each) {
-        json_int_t score = json_number_at(each, "cpu") +
-                           (starts_with(json_text_at(each, "name"), "python") ? 1LL << 40 : 0);
+        bool busier = json_number_at(each, "cpu") > json_number_at(best, "cpu");
+        bool better = is_python(each) == is_python(best) ? busier : is_python(each);
 
-        if (!parent_of(processes, each) && score > best_score) {
+        if (parent_of(processes, each))
+            better = busier && !is_python(best) && is_python(each);
+        if (!best || better)
             best = each;
-            best_score = score;
-        }
     }
     return best;
 }
