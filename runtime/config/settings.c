@@ -148,6 +148,8 @@ static int parse_text(const struct setting *setting, const char *text, void *fie
     (void)setting;
     if (word.length >= SETTING_TEXT_BYTES)
         return error_set(error, "use at most %d characters", SETTING_TEXT_BYTES - 1);
+    /* The doctor compares whole fields, so nothing of a longer value may remain. */
+    memset(field, 0, SETTING_TEXT_BYTES);
     snprintf(field, SETTING_TEXT_BYTES, "%.*s", word.length, word.start);
     return 0;
 }

@@ -241,7 +241,10 @@ static void what_a_port_states_is_compared(void **state)
         assert_named("n1/eth1 ", "a link of 25000 Mbit/s, and the rail's other ports of 100000");
         trial.spoil = NULL;
         trial.mtu = 1500;
-        assert_named("n1/eth1 ", "MTU 1500, and the rail's other ports 9000");
+        if (trial.nodes == 2)
+            assert_named("/eth1 ", "differ in their MTU");
+        else
+            assert_named("n1/eth1 ", "MTU 1500, and the rail's other ports 9000");
     }
 }
 

@@ -186,8 +186,18 @@ static void nodes_word(struct wording *wording)
     }
 }
 
+/* A larger MTU is as likely to be the wrong one as a smaller, so only a majority can tell. */
+static bool most_have_usual_mtu(const struct checked_rail *rail)
+{
+    int count = 0;
+
+    for (int i = 0; i < rail->evidence.port_count; i++)
+        count += rail->mtus[i] == rail->usual_mtu;
+    return 2 * count > rail->evidence.port_count;
+}
+
 static void port_word(struct wording *wording, const struct checked_rail *rail, int index,
-                      uint32_t usual_mbps)
+                      uint32_t usual_mbps, bool mtu_is_settled)
 {
     const struct rails *rails = &wording->check->plan->ip;
     const struct port_evidence *port = &rail->evidence.ports[index];
@@ -200,7 +210,7 @@ static void port_word(struct wording *wording, const struct checked_rail *rail, 
 
     if (slow_link && !port->blamed)
         state = symptoms[SYMPTOM_SLOW].word;
-    if (rail->mtus[index] != rail->usual_mtu) {
+    if (mtu_is_settled && rail->mtus[index] != rail->usual_mtu) {
         error_format(&wording->text,
                      "%s on %s has MTU %u, and the rail's other ports %u; give them all the same",
                      interface, node_name(wording, node), rail->mtus[index], rail->usual_mtu);
@@ -280,9 +290,17 @@ static void rail_word(struct wording *wording, const struct checked_rail *rail)
     const struct evidence *evidence = &rail->evidence;
     const char *name = rail_name(&wording->check->plan->ip, rail->rail);
     uint32_t stated = stated_mbps(wording->check, &wording->check->plan->ip, rail->rail);
+    bool mtu_is_settled = most_have_usual_mtu(rail);
 
     for (int i = 0; i < evidence->port_count; i++)
-        port_word(wording, rail, i, stated);
+        port_word(wording, rail, i, stated, mtu_is_settled);
+    if (!mtu_is_settled) {
+        error_format(
+            &wording->text,
+            "the ports of %s differ in their MTU, and none is that of most; give them all the same",
+            name);
+        problem_add(wording, NO_NODE, name);
+    }
     for (enum symptom symptom = SYMPTOM_DEAD; symptom < SYMPTOMS; symptom++) {
         unclear_word(wording, rail, symptom);
         paths_word(wording, rail, symptom);

@@ -47,6 +47,7 @@ static bool nodes_compare(const char *job, const char *node_list, const char *co
                                   "--ntasks",
                                   count,
                                   "--ntasks-per-node=1",
+                                  status_network_flag(STEP_SECONDS),
                                   "--overlap",
                                   "--immediate=60",
                                   "--gcoll=off",

@@ -33,6 +33,9 @@ void status_ask_job(const char *job, struct question question, json_t *snapshots
 /* status_slurm.c: the same for the user's running jobs, if this machine has Slurm's commands. */
 void status_ask_own_jobs(struct question question, json_t *snapshots);
 
+/* status_slurm.c: the option of srun for a step that needs no fabric, or one that does nothing. */
+const char *status_network_flag(int timeout_seconds);
+
 /* status_command.c: what the command has printed by the deadline; the caller frees it. Its errors
  * pass through. NULL if there is no such command. */
 char *status_command_output(const char *const *words, int timeout_seconds, bool *succeeded);

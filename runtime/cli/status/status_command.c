@@ -74,7 +74,8 @@ char *status_command_output(const char *const *words, int timeout_seconds, bool 
         return NULL;
     }
     if (!output_gather(ends[0], output, clock_ms() + timeout_seconds * 1000L)) {
-        fprintf(stderr, "gcoll: %s has not finished in %d s; raise --timeout to wait longer\n",
+        fprintf(stderr,
+                "gcoll: %s has not finished in %d s; `gcoll status` waits longer with --timeout\n",
                 words[0], timeout_seconds);
         kill(pid, SIGTERM);
         if (!output_gather(ends[0], output, clock_ms() + LAST_WORDS_MS))

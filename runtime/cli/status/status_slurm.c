@@ -70,15 +70,15 @@ static void answers_join(char *output, long nodes, json_t *snapshots)
 
 /* On Slingshot, each step with a VNI takes a share of the NICs, of which the job may have left
  * none. Other networks ignore the option, but Slingshot's plugin in Slurm 22.05 refuses it. */
-static bool srun_takes_no_vni(int timeout_seconds)
+const char *status_network_flag(int timeout_seconds)
 {
     bool succeeded;
-    char *version = slurm_output((const char *const[]){ "srun", "--version", NULL },
-                                 timeout_seconds, &succeeded);
-    long year = strtol(version + strcspn(version, "0123456789"), NULL, 10);
+    char *version = status_command_output((const char *const[]){ "srun", "--version", NULL },
+                                          timeout_seconds, &succeeded);
+    long year = version ? strtol(version + strcspn(version, "0123456789"), NULL, 10) : 0;
 
     free(version);
-    return year >= FIRST_YEAR_WITH_NO_VNI;
+    return year >= FIRST_YEAR_WITH_NO_VNI ? "--network=no_vni" : "--quiet";
 }
 
 /* False if srun has failed and no node has answered. */
@@ -94,8 +94,7 @@ static bool nodes_ask(struct job job, struct question question, json_t *snapshot
                                   group_flag,
                                   node_flag,
                                   task_flag,
-                                  srun_takes_no_vni(question.timeout_seconds) ? "--network=no_vni"
-                                                                              : "--quiet",
+                                  status_network_flag(question.timeout_seconds),
                                   "--ntasks-per-node=1",
                                   "--overlap",
                                   "--gcoll=off",
