@@ -44,7 +44,7 @@ def test_the_spack_recipe_names_the_release_and_real_options(version):
     recipe = (TOP / "etc/spack/spack_repo/gcoll/packages/gcoll/package.py").read_text()
     assert f'version("{version}")' in recipe and f"gcoll-{version}.tar.gz" in recipe
     options = re.findall(r'with_or_without\("(\w+)"', recipe) + re.findall(r"--with-(\w+)", recipe)
-    offered = re.findall(r"--with-(\w+)", printed(TOP / "configure", "--help"))
+    offered = re.findall(r"--with(?:out)?-(\w+)", printed(TOP / "configure", "--help"))
     assert "slurm" in options and set(options) <= set(offered)
 
 

@@ -56,7 +56,7 @@ def words_of(text):
 
 
 def choices_of(values):
-    return {word for word in re.findall(r"[\w-]+", values) if not word.isupper() or "_" in word}
+    return {word for word in re.findall(r"\w+", values) if not word.isupper() or "_" in word}
 
 
 def test_gcoll_conf_has_exactly_the_settings_with_their_values_and_defaults(page, settings):
