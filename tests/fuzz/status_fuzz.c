@@ -62,7 +62,7 @@ char *status_command_output(const char *const *words, int timeout_seconds, bool 
     if (!strcmp(words[0], "squeue"))
         return squeue_output = text_of(squeue_says, strlen(squeue_says));
     if (!strcmp(words[1], "--version"))
-        return strdup("slurm 23.02.1\n");
+        return strdup("slurm 23.11.1\n");
     /* Nothing that squeue says may become the command. */
     for (words++; strncmp(*words, "--", 2) == 0; words++)
         text_touch(*words);

@@ -213,7 +213,7 @@ def test_status_finds_all_of_the_users_jobs_from_the_login_node(cluster, build):
 
 
 @pytest.mark.parametrize(
-    ("version", "asks"), [("slurm-wlm 22.05.8", False), ("slurm 23.02.1", True)]
+    ("version", "asks"), [("slurm-wlm 23.02.0", False), ("slurm 23.11.1", True)]
 )
 def test_the_commands_step_takes_no_vni_where_slurm_allows(cluster, build, version, asks):
     folder = fresh_directory(cluster)

@@ -12,7 +12,7 @@
 
 enum {
     FLAG_BYTES = 48,
-    FIRST_YEAR_WITH_NO_VNI = 23,
+    FIRST_RELEASE_WITH_NO_VNI = 2311,
     MAX_JOBS_ASKED = 16
 };
 
@@ -69,16 +69,18 @@ static void answers_join(char *output, long nodes, json_t *snapshots)
 }
 
 /* On Slingshot, each step with a VNI takes a share of the NICs, of which the job may have left
- * none. Other networks ignore the option, but Slingshot's plugin in Slurm 22.05 refuses it. */
+ * none. Other networks ignore the option, but Slingshot's plugin in Slurm 23.02.0 refuses it. */
 const char *status_network_flag(int timeout_seconds)
 {
     bool succeeded;
     char *version = status_command_output((const char *const[]){ "srun", "--version", NULL },
                                           timeout_seconds, &succeeded);
-    long year = version ? strtol(version + strcspn(version, "0123456789"), NULL, 10) : 0;
+    char *end = NULL;
+    long year = version ? strtol(version + strcspn(version, "0123456789"), &end, 10) % 100 : 0;
+    long month = end && *end == '.' ? strtol(end + 1, NULL, 10) % 100 : 0;
 
     free(version);
-    return year >= FIRST_YEAR_WITH_NO_VNI ? "--network=no_vni" : "--quiet";
+    return year * 100 + month >= FIRST_RELEASE_WITH_NO_VNI ? "--network=no_vni" : "--quiet";
 }
 
 /* False if srun has failed and no node has answered. */
