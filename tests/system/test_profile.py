@@ -291,4 +291,6 @@ def test_a_port_that_dies_and_recovers_is_in_the_log(cluster, build):
         with faults.down(cluster.rails["rail1"], "n3"):
             job.await_calls(seconds=2)
         job.end(4)
-    assert re.search(r"faults=\d+ \(port rail1 on n3 went down\)$", lines[0])
+    # The agents may not have had time to find which end is to blame.
+    fault = "n3 went down|n3 lost .*|n. lost .* to n3"
+    assert re.search(rf"faults=\d+ \(port rail1 on ({fault})\)$", lines[0])

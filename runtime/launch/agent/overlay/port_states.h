@@ -9,6 +9,7 @@
 struct port_use {
     uint64_t bytes;                     /* that it has sent */
     uint32_t retransmissions, failures; /* of TCP's packets; of links or lanes */
+    uint64_t failed_node;               /* at the other end of the last failure */
 };
 
 struct port_states {
@@ -24,6 +25,13 @@ uint64_t ports_down(const struct port_states *states, int node, enum rail_class 
 
 /* Publishes the state of one of this node's ports, if it has changed. */
 void port_state_set(struct port_states *states, enum rail_class class, int rail, bool up);
+
+/* A link or lane to that node has failed. */
+static inline void port_count_failure(struct port_use *use, int node)
+{
+    use->failures++;
+    use->failed_node = node;
+}
 
 /* Takes any event. */
 void port_states_take_event(struct port_states *states, const struct event *event);

@@ -126,13 +126,15 @@ static void port_faults_add(json_t *faults, const struct port_states *ports,
         uint64_t set = reports[node] ? rails_of(step, class)->present[node] & ~explained : 0;
 
         for (; set; set &= set - 1) {
-            uint32_t failures = reports[node]->use[class][bits_first(set)].failures;
+            const struct port_use *use = &reports[node]->use[class][bits_first(set)];
 
-            if (!failures)
+            if (!use->failures || use->failed_node >= (uint64_t)nodes)
                 continue;
-            error_format(&text, "connections from port %s on %s failed %u time%s",
+            error_format(&text, "port %s on %s lost %u connection%s to %s",
                          port_name(step, class, node, bits_first(set)),
-                         step_nodeinfo(step, node)->name, failures, failures == 1 ? "" : "s");
+                         step_nodeinfo(step, node)->name, use->failures,
+                         use->failures == 1 ? "" : "s, the last",
+                         step_nodeinfo(step, (int)use->failed_node)->name);
             fault_add(faults, &text);
         }
     }

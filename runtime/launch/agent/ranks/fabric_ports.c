@@ -153,8 +153,8 @@ void fabric_ports_take_note(struct fabric_ports *ports, int node, enum relay_kin
         !bits_have(step->plan.transport.usable[node], peer_rail))
         return;
     if (kind == RELAY_CLOSE && note->failures > 0) {
-        ports->states->use[RAILS_FABRIC][rail_of(port)].failures +=
-            note->failures == TELLING_FAILURES;
+        if (note->failures == TELLING_FAILURES)
+            port_count_failure(&ports->states->use[RAILS_FABRIC][rail_of(port)], node);
         failure_take(port, node, peer_rail, note->failures);
     } else if (kind == RELAY_LANE_WORKS &&
                (port->unreached == node || is_published_down(port, step->node))) {

@@ -196,7 +196,7 @@ void path_fail(struct paths *paths, int node, int rail)
 
     if (path_is_down(path))
         return;
-    paths->ports->use[RAILS_IP][rail].failures++;
+    port_count_failure(&paths->ports->use[RAILS_IP][rail], node);
     if (path->failures++ > 0)
         path->due_ms =
             now(paths) + (PROBE_INTERVAL_MS << MIN(path->failures - 2, MAX_REST_DOUBLINGS));
