@@ -31,9 +31,9 @@ static bool name_is_used(const struct used_names *names, const char *name)
 }
 
 /* Where no node uses the rail, its switch may be dead. But a route through a gateway is only a
- * guess, and a tunnel or a slow port would not have been chosen. */
+ * guess, a tunnel or a slow port would not have been chosen, and beside a fabric no data needs it. */
 static bool port_is_missed(const struct rails *rails, const struct used_names *names, int node,
-                           const struct nodeinfo_port *port)
+                           const struct nodeinfo_port *port, bool is_for_data)
 {
     bool is_fast = true, is_candidate = false;
 
@@ -47,10 +47,10 @@ static bool port_is_missed(const struct rails *rails, const struct used_names *n
         if (bits_have(rails->chosen[node], rail))
             is_fast &= 2 * (uint64_t)port_mbps(port) >= other->mbps;
     }
-    return is_candidate && is_fast && !(port->flags & PORT_TUNNEL);
+    return is_for_data && is_candidate && is_fast && !(port->flags & PORT_TUNNEL);
 }
 
-static void class_visit(const struct rails *rails, enum rail_class class, dead_port_visitor *visit,
+static void class_visit(const struct rails *rails, enum rail_class class, bool is_for_data, dead_port_visitor *visit,
                         void *context)
 {
     struct used_names names = used_names_find(rails);
@@ -69,7 +69,7 @@ static void class_visit(const struct rails *rails, enum rail_class class, dead_p
             bool has_failed = state == PORT_SILENT || state == PORT_SPLIT || state == PORT_LOSSY;
 
             if (state == PORT_DOWN ? name_is_used(&names, name)
-                                   : has_failed && port_is_missed(rails, &names, node, port))
+                                   : has_failed && port_is_missed(rails, &names, node, port, is_for_data))
                 visit(context, nodeinfo->name, last = name, state);
         }
     }
@@ -79,9 +79,11 @@ void dead_ports_visit(const struct step_plan *plan, dead_port_visitor *visit, vo
 {
     if (plan->node_map.node_count == 1)
         return;
-    if (plan->transport.kind != FABRIC_NONE && plan->transport.rails == &plan->fabric)
-        class_visit(&plan->fabric, RAILS_FABRIC, visit, context);
-    class_visit(&plan->ip, RAILS_IP, visit, context);
+    bool has_fabric = plan->transport.kind != FABRIC_NONE && plan->transport.rails == &plan->fabric;
+
+    if (has_fabric)
+        class_visit(&plan->fabric, RAILS_FABRIC, true, visit, context);
+    class_visit(&plan->ip, RAILS_IP, !has_fabric, visit, context);
 }
 
 struct tally {
