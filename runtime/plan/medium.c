@@ -5,13 +5,13 @@
 
 /* At equal speed, the earlier is preferred. */
 const struct medium media[MEDIA] = {
-    { "Slingshot", TIER_HARDWARE, RAILS_IP, PORT_SLINGSHOT, "cxi", false },
-    { "EFA", TIER_HARDWARE, RAILS_FABRIC, PORT_EFA, "efa", false },
-    { "InfiniBand", TIER_HARDWARE, RAILS_FABRIC, PORT_INFINIBAND, "verbs", true },
-    { "Omni-Path", TIER_HARDWARE, RAILS_FABRIC, PORT_OMNIPATH, "opx", true },
-    { "RoCE", TIER_HARDWARE, RAILS_IP, PORT_ROCE, "verbs", true },
-    { "RoCE", TIER_SOFTWARE, RAILS_IP, PORT_ROCE, "verbs", true },
-    { "IP", TIER_SOCKETS, RAILS_IP, PORT_KINDS, "tcp", false },
+    { "Slingshot", TIER_HARDWARE, RAILS_IP, PORT_SLINGSHOT, false, "cxi" },
+    { "EFA", TIER_HARDWARE, RAILS_FABRIC, PORT_EFA, false, "efa" },
+    { "InfiniBand", TIER_HARDWARE, RAILS_FABRIC, PORT_INFINIBAND, true, "verbs" },
+    { "Omni-Path", TIER_HARDWARE, RAILS_FABRIC, PORT_OMNIPATH, true, "opx" },
+    { "RoCE", TIER_HARDWARE, RAILS_IP, PORT_ROCE, true, "verbs" },
+    { "RoCE", TIER_SOFTWARE, RAILS_IP, PORT_ROCE, true, "verbs" },
+    { "IP", TIER_SOCKETS, RAILS_IP, PORT_KINDS, false, "tcp" },
 };
 
 static bool port_is_on(const struct medium *medium, const struct nodeinfo_port *port)

@@ -14,9 +14,9 @@ struct medium {
     const char *name;
     enum medium_tier tier;
     enum rail_class class;
-    enum port_kind kind;  /* PORT_KINDS for any */
-    const char *provider; /* of libfabric */
+    enum port_kind kind; /* PORT_KINDS for any */
     bool has_verbs;
+    const char *provider; /* of libfabric */
 };
 
 enum {

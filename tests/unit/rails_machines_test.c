@@ -346,7 +346,7 @@ static uint64_t data_ports(const struct cluster *cluster, const struct rails *ra
         int number = data_port(cluster, rails, node, bits_first(set));
 
         assert_in_range(number, 0, cluster->design->groups->count - 1);
-        numbers |= bit(number);
+        numbers |= number < 0 ? 0 : bit(number);
     }
     return numbers;
 }
@@ -366,7 +366,7 @@ static void node_check(const struct cluster *cluster, int node)
 {
     const struct design *design = cluster->design;
     const struct transport_choice *transport = &cluster->step.step_plan.transport;
-    const uint64_t *by_rank = table_fabric(cluster->step.step_plan.table)->rails;
+    const struct table_fabric *fabric = table_fabric(cluster->step.step_plan.table);
     uint64_t working = ports_working(cluster, node), named[MAX_LOCAL_TASKS];
     int next = (node + 1) % NODES;
 
@@ -380,7 +380,7 @@ static void node_check(const struct cluster *cluster, int node)
     assert_ptr_equal(transport->rdma_rails, transport->rails);
     transport_share_rdma(transport, node, named);
     for (int task = 0; task < design->gpus; task++) {
-        uint64_t rails = by_rank[node * design->gpus + task], own = 0;
+        uint64_t rails = fabric ? fabric->rails[node * design->gpus + task] : 0, own = 0;
 
         for (int index = 0; index < design->groups->count; index++)
             own |= gpu_of(design, design->groups, index) == task ? bit(index) & working : 0;

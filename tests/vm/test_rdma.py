@@ -104,7 +104,8 @@ def test_nics_in_one_subnet_carry_roce_by_their_link_local_addresses(guests, bui
             guests.on_node(node, f"ip address add {address}")
         before = packets_sent(guests)
         options = "--gcoll-transport=verbs --gcoll-rails=10.7.0.0/16"
-        result = guests.run(f"srun {options} -N2 {build('conformance')} restarts")
+        command = f"srun {options} -N2 {build('conformance')} restarts"
+        result = guests.run(command, env={"OBSERVER": "true"})
     finally:
         guests.on_node("n2", "nft delete table ip cut")
         for node, address in changes:
