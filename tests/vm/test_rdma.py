@@ -113,7 +113,7 @@ def test_nics_in_one_subnet_carry_roce_by_their_link_local_addresses(guests, bui
     assert_right(result, 2)
     assert "warning" not in result.stderr
     shares = [now - earlier for now, earlier in zip(packets_sent(guests), before, strict=True)]
-    assert min(shares) > 100, shares
+    assert min(shares) > sum(shares) / 10, "both rails must have carried data"
 
 
 def test_one_node_opens_no_fabric(guests, hello):
