@@ -69,6 +69,24 @@ static const char *owner_find(const struct medium *medium, const struct rails *r
     return NULL;
 }
 
+uint32_t offer_fastest_port(const struct offer *offer)
+{
+    const struct node_map *node_map = offer->rails->node_map;
+    uint32_t fastest = 0;
+
+    for (int node = 0; offer->owner && node < node_map->node_count; node++) {
+        for (int i = 0; i < node_map->nodeinfos[node]->port_count; i++) {
+            const struct nodeinfo_port *port = &nodeinfo_ports(node_map->nodeinfos[node])[i];
+
+            if (port_mbps(port) > fastest && port_is_on(offer->medium, port) &&
+                (port->state == PORT_USABLE || port->state == PORT_FORBIDDEN) &&
+                !offer->rails->duplicate[node][i])
+                fastest = port_mbps(port);
+        }
+    }
+    return fastest;
+}
+
 static struct offer offer_make(const struct medium *medium, struct rails *rails, uint64_t *sets)
 {
     size_t nodes = rails->node_map->node_count;

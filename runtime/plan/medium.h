@@ -43,5 +43,9 @@ enum {
 void offers_make(struct offer offers[MEDIA], struct rails *ip, struct rails *fabric,
                  uint64_t *sets);
 
+/* In Mbit/s, of the medium's ports that are up and not excluded, whether or not they form a rail.
+ */
+uint32_t offer_fastest_port(const struct offer *offer);
+
 /* Whether every two nodes have a rail of the offer in common. */
 bool offer_joins(const struct offer *offer, struct error *why);

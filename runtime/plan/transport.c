@@ -77,6 +77,23 @@ static bool offer_take(struct transport_choice *choice, const struct offer *offe
     return true;
 }
 
+/* A management port with RDMA would otherwise stand in for a broken fabric unnoticed. */
+static void slower_medium_note(struct transport_choice *choice, const struct offer *offers,
+                               const struct offer *taken, const struct transport_setting *wanted)
+{
+    uint64_t mbps = offer_fastest_port(taken);
+    struct error why;
+
+    for (const struct offer *offer = offers; offer->medium->tier == TIER_HARDWARE; offer++)
+        if (offer_fastest_port(offer) > 2 * mbps &&
+            !offer_take(&(struct transport_choice){ 0 }, offer, wanted, &why))
+            error_format(&choice->downgrade,
+                         "data between nodes goes over %s though %s has faster %s, because %s; "
+                         "--gcoll-transport=%s accepts that",
+                         taken->medium->name, offer->owner, offer->medium->name, why.text,
+                         choice->name);
+}
+
 static int offers_try(struct transport_choice *choice, const struct offer *offers,
                       const struct transport_setting *wanted, struct error *error)
 {
@@ -86,8 +103,11 @@ static int offers_try(struct transport_choice *choice, const struct offer *offer
     for (const struct offer *offer = offers; offer < offers + MEDIA; offer++) {
         if (!offer->owner || !setting_allows(wanted, offer->medium))
             continue;
-        if (offer_take(choice, offer, wanted, missed ? &other : &why))
+        if (offer_take(choice, offer, wanted, missed ? &other : &why)) {
+            if (wanted->kind == TRANSPORT_AUTO && offer->medium->tier == TIER_HARDWARE)
+                slower_medium_note(choice, offers, offer, wanted);
             break;
+        }
         missed = missed ? missed : offer;
     }
     if (choice->kind == FABRIC_NONE && wanted->kind != TRANSPORT_AUTO)

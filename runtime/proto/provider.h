@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
     PROVIDER_CONFLICTS = 2
@@ -28,4 +29,13 @@ static inline struct provider provider_find(const char *name)
             true, "FI_EFA_FORK_SAFE", "1", { "FI_EFA_USE_HUGE_PAGE", "RDMAV_HUGEPAGES_SAFE" }
         };
     return (struct provider){ 0 };
+}
+
+/* `value` is that of one of the `conflicts`, or NULL. libfabric reads its own variables as
+ * booleans, and libibverbs heeds any value. */
+static inline bool provider_conflict_holds(const char *name, const char *value)
+{
+    return value && (strncmp(name, "FI_", 3) != 0 ||
+                     (strcmp(value, "0") != 0 && strcasecmp(value, "false") != 0 &&
+                      strcasecmp(value, "no") != 0 && strcasecmp(value, "off") != 0));
 }

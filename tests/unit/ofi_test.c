@@ -154,8 +154,10 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                const struct fi_info *hints, struct fi_info **info)
 {
+    const char *huge = getenv("FI_EFA_USE_HUGE_PAGE");
+
     assert_true(!node && !service && !flags && hints);
-    if (getenv("FI_EFA_MTU_SIZE") || (getenv("FI_EFA_FORK_SAFE") && getenv("FI_EFA_USE_HUGE_PAGE")))
+    if (getenv("FI_EFA_MTU_SIZE") || (getenv("FI_EFA_FORK_SAFE") && huge && *huge != '0'))
         abort();
     provider.version = version;
     provider.match_mode = getenv("FI_CXI_RX_MATCH_MODE");
@@ -228,9 +230,10 @@ static void efa_is_not_loaded_with_variables_at_which_it_aborts(void **state)
     (void)state;
     setenv("FI_EFA_USE_HUGE_PAGE", "1", 1);
     assert_non_null(nic_open("efa"));
-    unsetenv("FI_EFA_USE_HUGE_PAGE");
+    setenv("FI_EFA_USE_HUGE_PAGE", "0", 1);
     assert_non_null(nic_open("efa"));
     assert_string_equal(provider.fork_safe, "1");
+    unsetenv("FI_EFA_USE_HUGE_PAGE");
     setenv("FI_EFA_MTU_SIZE", "8192", 1);
     assert_null(nic_open("efa"));
     assert_says(&error, "FI_EFA_MTU_SIZE is set; unset it");

@@ -31,7 +31,7 @@ static struct port *addressed(const char *name, int network, int node, enum port
 }
 
 /* Each letter is a port: InfiniBand, the same but down, EFA, Omni-Path, RoCE, the same but denied,
- * soft-RoCE or Slingshot. */
+ * slow RoCE for management, soft-RoCE or Slingshot. */
 static void node_add(struct step *step, int node, const char *letters, int modules)
 {
     size_t start = step->bytes;
@@ -47,6 +47,8 @@ static void node_add(struct step *step, int node, const char *letters, int modul
     if (strpbrk(letters, "Rr"))
         addressed("eth1", 1, node, PORT_ROCE)->nodeinfo.flags =
             strchr(letters, 'r') ? PORT_RDMA_DENIED : 0;
+    if (strchr(letters, 'M'))
+        addressed("eth3", 7, node, PORT_ROCE)->nodeinfo.mbps = 50000;
     if (strchr(letters, 'X'))
         addressed("eth2", 3, node, PORT_ROCE)->nodeinfo.flags = PORT_SOFT_RDMA;
     if (strchr(letters, 'S'))
@@ -67,6 +69,9 @@ static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state
         { "auto", "IR", "IR", BOTH, "verbs", "" },
         { "auto", "R", "R", BOTH, "verbs", "" },
         { "auto", "IR", "R", BOTH, "verbs", "" },
+        { "auto", "IM", "IM", BOTH, "verbs", "" },
+        { "auto", "IM", "iM", BOTH, "verbs", "over RoCE though n0 has faster InfiniBand" },
+        { "verbs", "IM", "iM", BOTH, "verbs", "" },
         { "auto", "E", "E", BOTH, "ofi:efa", "" },
         { "auto", "SR", "SR", BOTH, "ofi:cxi", "" },
         { "auto", "I", "I", 1 << FABRIC_OFI, "ofi:verbs", "" },

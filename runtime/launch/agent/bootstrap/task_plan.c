@@ -348,7 +348,9 @@ static void provider_export(struct exports *exports)
     struct provider provider = provider_find(exports->step->plan.transport.provider);
 
     for (int i = 0; i < PROVIDER_CONFLICTS; i++)
-        if (provider.conflicts[i] && task_variable(exports->task, provider.conflicts[i]))
+        if (provider.conflicts[i] &&
+            provider_conflict_holds(provider.conflicts[i],
+                                    task_variable(exports->task, provider.conflicts[i])))
             return;
     if (provider.variable)
         export(exports, provider.variable, "%s", provider.value);

@@ -133,7 +133,8 @@ static int environment_prepare(const char *name, struct error *error)
             return error_set(error, "libfabric would abort, because %s is set; unset it",
                              retired[i]);
     for (int i = 0; i < PROVIDER_CONFLICTS; i++)
-        if (provider.conflicts[i] && getenv(provider.conflicts[i]))
+        if (provider.conflicts[i] &&
+            provider_conflict_holds(provider.conflicts[i], getenv(provider.conflicts[i])))
             return 0;
     if (provider.variable)
         setenv(provider.variable, provider.value, 0);
