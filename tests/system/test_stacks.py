@@ -182,10 +182,12 @@ def test_python_starts_as_it_does_without_gcoll(cluster):
     (folder / "own" / "sitecustomize.py").write_text("print('own')\n")
     look = f"/usr/bin/python3 -B -Wall {folder}/look.py"
     (folder / "default.sh").write_text(f"PYTHONPATH=${{PYTHONPATH:-/default}} {look}\n")
+    (folder / "outer").write_text(f". {folder}/default.sh\n")
     for variable, command in [
         ("", look),
         (f"PYTHONPATH={folder}/own", look),
         ("", f"sh {folder}/default.sh"),
+        ("", f"sh -e {folder}/outer"),
         ("", f"sh -c 'PYTHONPATH=/first:$PYTHONPATH {look}'"),
     ]:
         plain, served = (

@@ -32,6 +32,7 @@ struct exchange {
     pid_t pid, thread; /* the latter answers */
     int fd, signal_number;
     unsigned long main_thread;
+    long rank; /* PyTorch's, or -1 */
     int64_t deadline_ms;
 };
 
@@ -91,6 +92,7 @@ static bool header_read(struct exchange *exchange, const char *descriptor)
     exchange->thread = thread_find(exchange->pid, fields[2]);
     exchange->signal_number = (int)fields[3];
     exchange->main_thread = fields[4];
+    exchange->rank = strtol(at, NULL, 10);
     return true;
 }
 
@@ -224,6 +226,8 @@ void python_stack_add(pid_t pid, bool may_wake, json_t *process, struct error *e
                          "no Python stack: it needs $GCOLL_LIBDIR/gcoll/python in PYTHONPATH");
         return;
     }
+    if (exchange.rank >= 0)
+        json_object_set_new(process, "rank", json_integer(exchange.rank));
     exchange.deadline_ms = clock_ms() + TOTAL_PATIENCE_MS;
     if (!stopped)
         running_process_ask(&exchange);

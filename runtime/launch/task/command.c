@@ -5,11 +5,17 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "util/bounds.h"
 #include "util/text.h"
+
+enum {
+    SCRIPT_BYTES = 1 << 16, /* that are read of a script */
+    SCRIPT_DEPTH = 3
+};
 
 #define COMMAND_ENDS ";&|\n()"
 
@@ -293,46 +299,58 @@ struct command_traits command_examine(char *const *words, int count, char *const
 }
 
 /* Only a regular file is opened, because reading a pipe would take the task's input. */
-static bool script_mentions(const char *path, const char *name)
+static char *script_read(const char *path)
 {
-    char text[1 << 16];
     struct stat status;
     FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+    char *text = file ? calloc(1, SCRIPT_BYTES) : NULL;
 
-    if (!file)
-        return false;
-    text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
-    fclose(file);
-    return contains(text, name);
+    if (text)
+        text[fread(text, 1, SCRIPT_BYTES - 1, file)] = '\0';
+    if (file)
+        fclose(file);
+    return text;
 }
 
-static bool may_be_shell_script(const char *previous, const char *token)
+static bool may_be_shell_script(const char *previous, const char *token, int depth)
 {
     const char *dot = strrchr(token, '.');
 
     return !is_python_file(token) &&
-           (!previous[0] || (dot && equals(dot, ".sh")) ||
+           ((!previous[0] && depth == 0) || (dot && equals(dot, ".sh")) ||
             ANY(equals, basename(previous), "sh", "bash", "zsh", "source", ".", "exec", "-c"));
+}
+
+/* Also in the scripts that the text names. `previous` is the command's last token so far. */
+/* NOLINTNEXTLINE(misc-no-recursion): SCRIPT_DEPTH bounds it. */
+static bool text_mentions(const char *text, const char *name, char previous[PATH_MAX], int depth)
+{
+    char token[PATH_MAX];
+    bool found = contains(text, name);
+
+    for (; *text && !found && depth < SCRIPT_DEPTH; text += *text != '\0') {
+        text = token_read(text, token);
+        char *script =
+            token[0] && may_be_shell_script(previous, token, depth) ? script_read(token) : NULL;
+
+        found = script && text_mentions(script, name, (char[PATH_MAX]){ "" }, depth + 1);
+        free(script);
+        /* A shell's options stand between it and its script. */
+        if (token[0] && (token[0] != '-' || equals(token, "-c")))
+            text_copy(previous, PATH_MAX, token);
+        if (*text && strchr(COMMAND_ENDS, *text))
+            previous[0] = '\0';
+    }
+    return found;
 }
 
 bool command_minds_python_path(char *const *words, int count, char *const *environment)
 {
     const char *value = environment_find(environment, "PYTHONPATH=");
-    char previous[PATH_MAX] = "", token[PATH_MAX];
+    char previous[PATH_MAX] = "";
 
-    for (int i = 0; !(value && *value) && i < count && words[i]; i++) {
-        if (contains(words[i], "PYTHONPATH"))
+    for (int i = 0; !(value && *value) && i < count && words[i]; i++)
+        if (text_mentions(words[i], "PYTHONPATH", previous, 0))
             return true;
-        for (const char *text = words[i]; *text; text += *text != '\0') {
-            text = token_read(text, token);
-            if (token[0] && may_be_shell_script(previous, token) &&
-                script_mentions(token, "PYTHONPATH"))
-                return true;
-            if (token[0])
-                text_copy(previous, sizeof(previous), token);
-            if (*text && strchr(COMMAND_ENDS, *text))
-                previous[0] = '\0';
-        }
-    }
     return false;
 }

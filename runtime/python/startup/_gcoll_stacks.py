@@ -38,6 +38,7 @@ class _Answerer:
         """Also in a forked child, which must not share its parent's file."""
         self.close()
         self.has_thread = False
+        self.rank = -1  # PyTorch's. The header has it, for a process that cannot run Python.
         self.main = _thread.get_ident()
         # Many builds of Python lack os.memfd_create.
         for folder in "/dev/shm", "/tmp":
@@ -65,7 +66,7 @@ class _Answerer:
         self.fd = -1
 
     def write_header(self) -> None:
-        header = f"{self.fd} {os.getpid()} {_thread.get_native_id()} {ASK} {self.main}"
+        header = f"{self.fd} {os.getpid()} {_thread.get_native_id()} {ASK} {self.main} {self.rank}"
         os.ftruncate(self.fd, 0)
         os.write(self.fd, header.ljust(HEADER_BYTES - 1).encode() + b"\n")
 
@@ -144,9 +145,11 @@ class _TorchWatch:
         self.is_done = True
         update = c10d._update_default_pg
 
-        def update_and_serve(*arguments: object, **named: object) -> object:
+        def update_and_serve(*arguments: object, **named: object) -> None:
+            update(*arguments, **named)
+            if c10d.is_initialized():
+                _answerer.rank = c10d.get_rank()
             _answerer.start_thread()
-            return update(*arguments, **named)
 
         c10d._update_default_pg = update_and_serve
 
