@@ -5,14 +5,45 @@
 
 #include "util/bits.h"
 
-/* The names under which some node uses each rail. */
+/* The names under which some node uses each rail, and those of the fast ports that it would use
+ * if they had a partner. */
 struct used_names {
-    const char *by_rail[MAX_RAILS];
+    const char *by_rail[MAX_RAILS], *alone[MAX_RAILS];
 };
+
+static bool name_is_among(const char *const names[MAX_RAILS], const char *name)
+{
+    for (int i = 0; i < MAX_RAILS; i++)
+        if (names[i] && !strcmp(names[i], name))
+            return true;
+    return false;
+}
+
+static void alone_names_add(const struct rails *rails, enum rail_class class,
+                            struct used_names *names)
+{
+    int count = 0;
+
+    for (int node = 0; node < rails->node_map->node_count; node++) {
+        const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
+        uint32_t fastest = rails_fastest(rails, node, rails->chosen[node]);
+
+        for (int i = 0; i < nodeinfo->port_count && count < MAX_RAILS; i++) {
+            const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
+            const char *name = nodeinfo_string(nodeinfo, port->name);
+
+            if (port_class(port) == class && 2 * (uint64_t)port_mbps(port) >= fastest &&
+                !(port->flags & (PORT_TUNNEL | PORT_WIRELESS)) &&
+                rails_port_state(rails, node, i) == PORT_ALONE &&
+                !name_is_among(names->alone, name))
+                names->alone[count++] = name;
+        }
+    }
+}
 
 static struct used_names used_names_find(const struct rails *rails)
 {
-    struct used_names names = { { NULL } };
+    struct used_names names = { { NULL }, { NULL } };
 
     for (int node = 0; node < rails->node_map->node_count; node++)
         for (uint64_t set = rails->chosen[node]; set; set &= set - 1)
@@ -21,17 +52,21 @@ static struct used_names used_names_find(const struct rails *rails)
     return names;
 }
 
-/* A port that is down may have no address, so only its name says where it belongs. */
-static bool name_is_used(const struct used_names *names, const char *name)
+/* A port that is down may have no address, so its name says where it belongs. If it is down on all
+ * nodes, as when its switch is off, a NIC that was given an address was meant to work. */
+static bool down_port_is_missed(const struct used_names *names, const struct nodeinfo *nodeinfo,
+                                const struct nodeinfo_port *port, bool is_for_data)
 {
-    for (int rail = 0; rail < MAX_RAILS; rail++)
-        if (names->by_rail[rail] && !strcmp(names->by_rail[rail], name))
-            return true;
-    return false;
+    const char *name = nodeinfo_string(nodeinfo, port->name);
+    bool is_meant = port->family == PORT_IPV4 && *nodeinfo_string(nodeinfo, port->pci);
+
+    return name_is_among(names->by_rail, name) ||
+           (is_for_data && (is_meant || name_is_among(names->alone, name)));
 }
 
 /* Where no node uses the rail, its switch may be dead. But a route through a gateway is only a
- * guess, a tunnel or a slow port would not have been chosen, and beside a fabric no data needs it. */
+ * guess, a tunnel or a slow port would not have been chosen, and beside a fabric no data needs it.
+ */
 static bool port_is_missed(const struct rails *rails, const struct used_names *names, int node,
                            const struct nodeinfo_port *port, bool is_for_data)
 {
@@ -50,11 +85,12 @@ static bool port_is_missed(const struct rails *rails, const struct used_names *n
     return is_for_data && is_candidate && is_fast && !(port->flags & PORT_TUNNEL);
 }
 
-static void class_visit(const struct rails *rails, enum rail_class class, bool is_for_data, dead_port_visitor *visit,
-                        void *context)
+static void class_visit(const struct rails *rails, enum rail_class class, bool is_for_data,
+                        dead_port_visitor *visit, void *context)
 {
     struct used_names names = used_names_find(rails);
 
+    alone_names_add(rails, class, &names);
     for (int node = 0; node < rails->node_map->node_count; node++) {
         const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
         const char *last = ""; /* the addresses of one interface are adjacent */
@@ -68,8 +104,9 @@ static void class_visit(const struct rails *rails, enum rail_class class, bool i
             enum port_state state = rails_port_state(rails, node, i);
             bool has_failed = state == PORT_SILENT || state == PORT_SPLIT || state == PORT_LOSSY;
 
-            if (state == PORT_DOWN ? name_is_used(&names, name)
-                                   : has_failed && port_is_missed(rails, &names, node, port, is_for_data))
+            if (state == PORT_DOWN
+                    ? down_port_is_missed(&names, nodeinfo, port, is_for_data)
+                    : has_failed && port_is_missed(rails, &names, node, port, is_for_data))
                 visit(context, nodeinfo->name, last = name, state);
         }
     }

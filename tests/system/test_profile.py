@@ -247,6 +247,7 @@ def test_a_rank_that_is_a_tenth_slower_is_named_and_no_other(cluster, paced, slo
             "--gcoll-profile=. --gcoll-trace=old",
             "cannot write . (Is a directory); give --gcoll-pro",
         ),
+        ("--gcoll-profile=old --gcoll-trace=/dev/stdout", "cannot write to the task's standard o"),
         ("--gcoll-profile=old --gcoll-trace=./old", "both name ./old; give each its own file"),
     ],
 )
@@ -255,6 +256,12 @@ def test_a_bad_file_is_refused_before_the_program_runs(cluster, launcher, flags,
     [sentence] = sentences_of(step.result)
     assert words in sentence
     assert step["old"] == 7 and not (step.directory / "ran").exists()
+
+
+def test_a_profile_on_standard_error_erases_nothing_there(cluster):
+    step = Step(cluster, "echo earlier >log; gcoll run -n 1 --profile=/dev/stderr true 2>>log")
+    earlier, profile = (step.directory / "log").read_text().split("\n", 1)
+    assert earlier == "earlier" and len(json.loads(profile)["ranks"]) == 1
 
 
 def test_a_full_disk_costs_only_the_file(cluster, paced):
@@ -268,6 +275,7 @@ def test_a_full_disk_costs_only_the_file(cluster, paced):
     [
         ("drop", 4, "port rail1 on n2 is not used, because no other node answered on it; have"),
         ("down", 4, "port rail1 on n2 is not used, because it is down; have"),
+        ("down", 2, "port rail1 on n2 is not used, because it is down; have"),
         ("drop", 2, "port rail1 on n1 is not used, because no other node answered on it; --gcoll-"),
     ],
 )

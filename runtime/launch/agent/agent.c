@@ -52,6 +52,8 @@ struct agent {
     struct timer drain;
     int64_t finishing_since_ms, heartbeat_ms;
     bool task_failed, abandoned;
+    bool has_unknown_exit; /* of the first task, whose status Slurm tells only after the agent's end
+                            */
 };
 
 static void client_message(struct client *client, const struct message *message, int fd)
@@ -174,7 +176,8 @@ static void agent_finish(struct agent *agent)
     watch_for(&agent->control_socket, 0);
     programs_end(&agent->programs);
     store_retire(&agent->store);
-    profile_finish(&agent->profile, agent->task_failed);
+    profile_finish(&agent->profile, agent->task_failed || (agent->has_unknown_exit &&
+                                                           getenv(FORWARDED_KILL_ON_BAD_EXIT)));
     agent->finishing_since_ms = agent->heartbeat_ms = clock_ms();
     drain_check(&agent->drain);
 }
@@ -212,6 +215,7 @@ static bool first_task_ended(struct cgroup *cgroup)
         launch_fail(&agent->launch, "task 0 of node %s ended during the launch; see its output",
                     agent->step.args.task.node);
         programs_task_exited(&agent->programs, &tasks->each[0], 0);
+        agent->has_unknown_exit = true;
     }
     for (int i = 0; i < tasks->rank_count; i++) {
         others_run |= !tasks->ranks[i]->task->exited;

@@ -63,9 +63,28 @@ static void backstop_set(void)
     alarm(agent_args.settings.timeout_ms / 1000 + BACKSTOP_SECONDS);
 }
 
+static bool descriptor_is_at(int fd, const char *path)
+{
+    struct stat open, named;
+
+    return fstat(fd, &open) == 0 && stat(path, &named) == 0 && open.st_dev == named.st_dev &&
+           open.st_ino == named.st_ino;
+}
+
 /* Standard error stands in if there is no path, or after a failure, which ends the launch. */
 static int output_open(const char *setting, const char *path, struct stat *status)
 {
+    /* Opened anew, it would lose what the program and its predecessors write there. */
+    if (descriptor_is_at(STDERR_FILENO, path))
+        return STDERR_FILENO;
+    /* This process has /dev/null for that. */
+    if (descriptor_is_at(STDOUT_FILENO, path) && strcmp(path, "/dev/null") != 0) {
+        error_format(&agent_args.problem,
+                     "gcoll cannot write to the task's standard output; give --gcoll-%s a file, or "
+                     "/dev/stderr",
+                     setting);
+        return STDERR_FILENO;
+    }
     /* A FIFO that nobody reads would hold the launch up. */
     int fd = *path ? open(path, O_WRONLY | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC, 0666) : -1;
 
