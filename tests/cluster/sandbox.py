@@ -41,11 +41,18 @@ def enter_sandbox(visible_paths: Iterable[str | Path] = ()) -> None:
     Under pytest, call this from pytest_configure, where output is not being captured.
     """
     if not in_sandbox():
-        _check_machine()
         _run_again_inside()
     _visible_paths.extend(Path(path).absolute() for path in visible_paths)
     if not STATE.exists():
         _furnish()
+
+
+def sandboxed_python() -> list[str]:
+    """The command that starts this interpreter in a new sandbox, which ends with its caller."""
+    _check_machine()
+    reaper = [sys.executable, "-I", str(Path(__file__).with_name("reaper.py"))]
+    launcher = ["env", f"{_MARK}=1", "setpriv", "--pdeathsig", "KILL", *_UNSHARE]
+    return [*launcher, *reaper, sys.executable]
 
 
 def in_sandbox() -> bool:
@@ -75,13 +82,8 @@ def _check_machine() -> None:
 def _run_again_inside() -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
-    reaper = [sys.executable, "-I", str(Path(__file__).with_name("reaper.py"))]
-    program = [sys.executable, *sys.orig_argv[1:]]
     # unshare ignores SIGTERM. This process stays as its parent, so that killing it ends everything.
-    sandbox = subprocess.Popen(
-        ["setpriv", "--pdeathsig", "KILL", *_UNSHARE, *reaper, *program],
-        env={**os.environ, _MARK: "1"},
-    )
+    sandbox = subprocess.Popen([*sandboxed_python(), *sys.orig_argv[1:]])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     code = sandbox.wait()
     os._exit(code if code >= 0 else 128 - code)

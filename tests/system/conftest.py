@@ -12,6 +12,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
 from cluster import Cluster, enter_sandbox, wait_until  # noqa: E402
+from cluster.sandbox import sandboxed_python  # noqa: E402
 
 STRICT_FORTRAN = "-O2 -std=f2018 -pedantic -Wall -Wextra -Werror"
 
@@ -30,8 +31,19 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: repeats launches; left out under the sanitizers")
     config.addinivalue_line("markers", "pmix: needs Slurm's PMIx plugin")
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        config.option.programs = Path(f"{config.option.programs}-{worker}")
+    elif config.getoption("numprocesses", None):
+        return
     config.getoption("programs").mkdir(parents=True, exist_ok=True)
     enter_sandbox(visible_paths(config))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Under `-n`, each worker has a sandbox, and so clusters and processes, of its own."""
+    for spec in specs:
+        spec.python = shlex.join([*sandboxed_python(), "-B"])
 
 
 def visible_paths(config):
