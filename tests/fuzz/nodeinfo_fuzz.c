@@ -31,7 +31,9 @@ static void nodeinfo_seed(int node, int node_count, int port_count, bool routed)
             .mbps = 25000 * i,
             .family = families[i],
             .prefix = 24,
-            .kind = i == 3 ? PORT_INFINIBAND : i ? PORT_ROCE : PORT_ETHERNET,
+            .kind = i == 3 ? PORT_INFINIBAND
+                    : i    ? PORT_ROCE
+                           : PORT_ETHERNET,
             .link = i,
             .flags = routed ? PORT_ROUTED : PORT_SHARES_SUBNET | PORT_HAS_LINK_LOCAL,
         };
