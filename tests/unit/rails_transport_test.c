@@ -82,7 +82,7 @@ static void the_best_that_all_share_is_chosen_and_less_is_explained(void **state
         { "auto", "I", "I", 0, "tcp", "gcoll on n1 lacks its module for libibverbs" },
         { "auto", "S", "S", 1 << FABRIC_VERBS, "tcp", "on n1 lacks its module for libfabric" },
         { "auto", "EI", "EI", BOTH, "verbs", "" },
-        { "auto", "EI", "Ei", BOTH, "ofi:efa", "" },
+        { "auto", "EI", "Ei", BOTH, "ofi:efa", "mlx5_0:1 on n1 is not used, because it is down" },
         { "auto", "SR", "SR", 1 << FABRIC_VERBS, "verbs", "" },
         { "auto", "EX", "EX", BOTH, "ofi:efa", "" },
         { "auto", "X", "X", BOTH, "verbs", "" },
