@@ -367,8 +367,11 @@ int setting_apply(struct settings *settings, const struct setting *setting, cons
 {
     struct error cause;
 
-    if (setting->parse(setting, text, (char *)settings + setting->offset, &cause) < 0)
-        return error_set(error, "%s=%.200s is not valid: %s", origin, text, cause.text);
+    if (setting->parse(setting, text, (char *)settings + setting->offset, &cause) < 0) {
+        error_format(error, "%s=%.200s is not valid: %s", origin, text, cause.text);
+        text_make_plain(error->text, sizeof(error->text));
+        return -1;
+    }
     return 0;
 }
 
