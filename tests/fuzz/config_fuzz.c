@@ -14,10 +14,10 @@ void fuzz_seeds(void)
         "# The site's defaults.\nbind = cores\nrails = ^eth0 ; not for data\ntimeout: 2m\n",
         "\xef\xbb\xbf[gcoll]\r\n  Mesh = \"dp=*,tp=4\"\r\nGCOLL_ALGORITHM=ring # why\r\n",
         "tuning = tuning.json\ndefault = on\nreport =\n", "export GCOLL_BIND=core\npeer_timout=1\n",
-        "{\"Format\": \"1\", \"RULES\": [{\"Collective\": \"Reduce-Scatter\", \"algorithm\": "
-        "\"RING\", "
-        "\"nodes\": 4.0, \"ranks-per-node\": \"8\", \"rails\": 0, \"max_bytes\": null, "
-        "\"comment\": 1}]}",
+        ("{\"Format\": \"1\", \"RULES\": [{\"Collective\": \"Reduce-Scatter\", \"algorithm\": "
+         "\"RING\", "
+         "\"nodes\": 4.0, \"ranks-per-node\": \"8\", \"rails\": 0, \"max_bytes\": null, "
+         "\"comment\": 1}]}"),
         tuning, NULL });
 }
 
