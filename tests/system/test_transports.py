@@ -13,6 +13,7 @@ from steps import (
     await_file,
     finish,
     fresh_directory,
+    logged_outcome,
     output_of,
     running,
     sentences_of,
@@ -178,6 +179,15 @@ def test_beside_a_fabric_tasks_get_its_variable_and_all_lockable_memory(pair):
         assert found() == ["hybrid", hard, hard]
         assert found(FI_CXI_RX_MATCH_MODE="software")[0] == "software"
         assert found("--propagate=MEMLOCK")[1] == "64"
+
+
+def test_a_fall_back_to_tcp_is_warned_of_and_in_the_profile_and_the_log(pair, exercise):
+    with slingshot(pair), logged_outcome(pair) as lines:
+        result = pair.run(f"srun --gcoll-profile -N2 {exercise} 1 5 1000")
+    assert output_of(result).count("is right") == 2
+    assert "uses TCP in place of ofi:cxi, because" in result.stderr
+    assert "ranks on n2 used TCP in place of ofi:cxi" in result.stderr
+    assert lines[0].endswith("faults=2 (ranks on n1 used TCP in place of ofi:cxi)")
 
 
 def test_a_node_without_the_module_is_named(pair, prefix):
