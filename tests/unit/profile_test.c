@@ -170,7 +170,7 @@ static void no_call_is_lost_among_many_communicators(void **state)
 
     (void)state;
     for (int i = 0; i < 3 * PROFILE_COMMS; i++) {
-        char name[16];
+        char name[32];
 
         snprintf(name, sizeof(name), "color %d", i);
         page->comms[profile_comm_find(page->comms, &page->comm_count, PROFILE_COMMS, name, 2, 1)]
