@@ -26,6 +26,12 @@ static inline bool port_policy_is_set(struct port_policy policy)
     return policy.required.high || policy.preferred.high;
 }
 
+static inline bool port_policy_covers(struct port_policy policy, uint16_t port)
+{
+    return (port >= policy.required.low && port <= policy.required.high) ||
+           (port >= policy.preferred.low && port <= policy.preferred.high);
+}
+
 int tcp_port_listen(struct port_policy policy, uint16_t *port);
 
 /* Keeps a port free for the application, which may bind it while the caller holds it. */

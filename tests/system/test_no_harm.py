@@ -126,6 +126,8 @@ def test_a_firewall_on_the_management_network_leaves_them_the_open_rail(make_clu
     with make_cluster(rails=1, plugin_arguments=f"ports={site_networks.PORTS}") as cluster:
         assert told(launch(cluster, "-N2")) == ["10.0.0.1", "mgmt0", "=mgmt0,rail0"]
         site_networks.open_only_the_range(cluster, "n2", "mgmt0", "drop")
+        # Most ports that the kernel chooses there are open too, but not all.
+        cluster.on_node("n2", "echo 50000 51249 >/proc/sys/net/ipv4/ip_local_port_range")
         assert told(launch(cluster, "-N2 --mpi=none")) == ["10.1.0.1", "rail0", "=rail0"]
         assert told(launch(cluster, "-N2 --mpi=none --gcoll-rails=mgmt0")) == [
             "10.0.0.1",

@@ -270,6 +270,12 @@ def test_a_full_disk_costs_only_the_file(cluster, paced):
     assert result.stderr.count("warning: cannot write /dev/full: No space left") == 2
 
 
+def await_sound_rails(cluster):
+    """After an earlier test's fault, the kernel asks for a neighbour only once a second."""
+    launch = "srun --gcoll -N4 true"
+    wait_until(lambda: "gcoll" not in cluster.run(launch).stderr, "a launch without a warning")
+
+
 @pytest.mark.parametrize(
     ("fault", "nodes", "cause"),
     [
@@ -280,6 +286,7 @@ def test_a_full_disk_costs_only_the_file(cluster, paced):
     ],
 )
 def test_a_port_that_is_dead_at_the_launch_is_named(cluster, fault, nodes, cause):
+    await_sound_rails(cluster)
     command = f"srun --gcoll -wn[1-{nodes}] -N{nodes}"
     with faults.PORT_FAULTS[fault](cluster.rails["rail1"], "n2"), logged_outcome(cluster) as lines:
         result = cluster.run(f"{command} true")
@@ -291,6 +298,7 @@ def test_a_port_that_is_dead_at_the_launch_is_named(cluster, fault, nodes, cause
 
 
 def test_a_port_that_dies_and_recovers_is_in_the_log(cluster, build):
+    await_sound_rails(cluster)
     with (
         logged_outcome(cluster) as lines,
         job_of(cluster, [build("steady"), "500000", "20"]) as job,

@@ -13,6 +13,7 @@ enum {
     TRIAL_TICK_MS = 100,
     /* Time for TCP to send a packet three times. */
     LOSS_TICKS = 8,
+    OTHER_PORT_DRAWS = 100,
 };
 
 struct trial {
@@ -168,8 +169,15 @@ static void trial_adopt(void *context, const struct hello *hello, int fd)
     struct trial *trial = trial_create(step, fd);
 
     socket_tie(fd, route_tie(step, hello->rail));
-    if (port_policy_is_set(step->args.ports) && step->args.settings.exports)
-        trial->other.fd = listen_beside(fd, &trial->other_port);
+    if (!port_policy_is_set(step->args.ports) || !step->args.settings.exports)
+        return;
+    /* The kernel's choice may lie in the range that the firewall opens, which would prove nothing.
+     */
+    for (int draws = 1;
+         (trial->other.fd = listen_beside(fd, &trial->other_port)) >= 0 &&
+         port_policy_covers(step->args.ports, trial->other_port) && draws < OTHER_PORT_DRAWS;
+         draws++)
+        close(trial->other.fd);
 }
 
 void trials_serve(struct handshake *handshake)
