@@ -40,6 +40,7 @@ struct visitor {
     struct profile *profile;
     struct wire wire;
     uint32_t node;
+    LIST_ENTRY(visitor) others;
 };
 
 static bool is_collector(const struct profile *profile)
@@ -224,9 +225,12 @@ static void visitor_record(struct wire *wire, uint32_t kind, void *data, size_t 
 
 static void visitor_ended(struct wire *wire, int cause)
 {
+    struct visitor *visitor = container_of(wire, struct visitor, wire);
+
     (void)cause;
     wire_close(wire);
-    free(container_of(wire, struct visitor, wire));
+    LIST_REMOVE(visitor, others);
+    free(visitor);
 }
 
 static enum reply visitor_check(void *context, const struct hello *hello)
@@ -246,6 +250,7 @@ static void visitor_adopt(void *context, const struct hello *hello, int fd)
     size_t ranks = table_nodes(table)[hello->from_node].count;
 
     *visitor = (struct visitor){ profile, .node = hello->from_node };
+    LIST_INSERT_HEAD(&profile->visitors, visitor, others);
     wire_open(&visitor->wire, profile->step->loop, fd, &handler,
               report_bytes(ranks, REPORT_COMMS, ranks * trace_run_room(table->rank_count)));
 }

@@ -16,6 +16,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <sys/queue.h>
 
 #include "launch/agent/profile/node_report.h"
 #include "launch/agent/ranks/program.h"
@@ -38,8 +39,9 @@ struct profile {
     int64_t stage_ends_ms;
 
     /* On the collector. */
-    struct node_report **reports; /* by node */
-    int accounted;                /* the nodes before this one have reported or gone */
+    struct node_report **reports;  /* by node */
+    int accounted;                 /* the nodes before this one have reported or gone */
+    LIST_HEAD(, visitor) visitors; /* some may still be connected when the agent ends */
     json_t *network;
     _Atomic bool is_written; /* by the writer's thread */
 
