@@ -58,14 +58,15 @@ def scale(harness: Harness) -> None:
         layout = Layout(nodes, 1)
         with harness.cluster(layout) as cluster:
             for exchange, plain in _PLAIN.items():
-                flags = {"plain": plain, GCOLL: f"--gcoll-exchange={exchange}"}
+                # Unless it is told the MPI type, gcoll selects PMIx whatever the exchange.
+                flags = {"plain": [plain], GCOLL: [plain, f"--gcoll-exchange={exchange}"]}
                 samples = Samples()
                 for name in harness.turns([*flags]):
                     samples.add(
-                        "srun", name, _seconds(cluster, [*srun(layout), flags[name], "true"])
+                        "srun", name, _seconds(cluster, [*srun(layout), *flags[name], "true"])
                     )
                 whole = samples.medians("srun")
-                looks = cluster.run([*srun(layout), flags[GCOLL], "sh", "-c", _AGENT_PEAK]).stdout
+                looks = cluster.run([*srun(layout), *flags[GCOLL], "sh", "-c", _AGENT_PEAK]).stdout
                 peak = max(map(int, re.findall(r"\d+", looks))) / KIB
                 harness.report.row(
                     f"{layout} {exchange}",
