@@ -27,6 +27,7 @@ enum {
     MIN_LOAN_BYTES = 16 << 10,
     /* The acknowledgement of a last segment, which may be this large, can be delayed. */
     TAIL_BYTES = 64 << 10,
+    SENT_READINGS = 4,
 };
 
 _Static_assert(sizeof(struct stream_backlog) == 64 &&
@@ -443,11 +444,17 @@ void stream_socket_retire(int fd)
 uint64_t stream_socket_sent(int fd, uint32_t *retransmissions)
 {
     struct tcp_info info = socket_info(fd);
-    int unacknowledged = 0;
+    int unacknowledged = 0, readings = 0;
+    uint64_t acknowledged;
 
-    ioctl(fd, SIOCOUTQ, &unacknowledged);
+    /* What is acknowledged between the two calls would be counted by neither. */
+    do {
+        acknowledged = info.tcpi_bytes_acked;
+        ioctl(fd, SIOCOUTQ, &unacknowledged);
+        info = socket_info(fd);
+    } while (info.tcpi_bytes_acked != acknowledged && ++readings < SENT_READINGS);
     *retransmissions = info.tcpi_total_retrans;
-    return info.tcpi_bytes_acked + unacknowledged;
+    return acknowledged + unacknowledged;
 }
 
 uint64_t stream_socket_traffic(int fd)

@@ -148,5 +148,6 @@ void stream_socket_retire(int fd);
 /* The bytes that have crossed the socket, in both directions. */
 uint64_t stream_socket_traffic(int fd);
 
-/* The bytes that have been written to the socket, and the packets that it has sent again. */
+/* The bytes that have been written to the socket, and the packets that it has sent again. The end
+ * of the stream counts as one byte. A busy socket's count may be a little behind. */
 uint64_t stream_socket_sent(int fd, uint32_t *retransmissions);

@@ -141,6 +141,13 @@ def test_the_log_has_the_bytes_of_a_step_without_a_profile(cluster, paced):
     assert failed == "transport=shm rails=none bytes=0 faults=1 (rank 0 on n1 exited with status 1)"
 
 
+@pytest.mark.parametrize("late", [0, 1])
+def test_opening_and_ending_a_link_count_no_bytes(cluster, late):
+    script = f"[ $GCOLL_RANK != {late} ] || sleep 0.5"
+    profile = Step(cluster, f"srun -N2 --gcoll-profile=profile sh -c '{script}'")["profile"]
+    assert [rail["bytes"] for rail in profile["rails"]] == [0, 0, 0]
+
+
 @pytest.mark.parametrize("launcher", [*LAUNCHERS.values(), "srun -N4 -n4"])
 @pytest.mark.parametrize("victim", [0, 3])
 def test_a_killed_ranks_calls_are_there_too(cluster, paced, launcher, victim):

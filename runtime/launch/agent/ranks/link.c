@@ -152,7 +152,7 @@ static enum stream_health link_health(struct link *link, int64_t now_ms)
 static void link_add_use(const struct link *link, struct port_use by_rail[MAX_RAILS])
 {
     uint32_t retransmissions;
-    uint64_t sent = stream_socket_sent(link->watch.fd, &retransmissions);
+    uint64_t sent = stream_socket_sent(link->watch.fd, &retransmissions) - link->finished;
 
     by_rail[link->rail].bytes += MAX(sent, link->sent_at_open) - link->sent_at_open;
     by_rail[link->rail].retransmissions += retransmissions;
