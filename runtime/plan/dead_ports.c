@@ -19,6 +19,12 @@ static bool name_is_among(const char *const names[MAX_RAILS], const char *name)
     return false;
 }
 
+/* A port with under half the speed of the node's rails would not have been chosen. */
+static bool port_is_fast(const struct rails *rails, int node, const struct nodeinfo_port *port)
+{
+    return 2 * (uint64_t)port_mbps(port) >= rails_fastest(rails, node, rails->chosen[node]);
+}
+
 static void alone_names_add(const struct rails *rails, enum rail_class class,
                             struct used_names *names)
 {
@@ -26,13 +32,12 @@ static void alone_names_add(const struct rails *rails, enum rail_class class,
 
     for (int node = 0; node < rails->node_map->node_count; node++) {
         const struct nodeinfo *nodeinfo = rails->node_map->nodeinfos[node];
-        uint32_t fastest = rails_fastest(rails, node, rails->chosen[node]);
 
         for (int i = 0; i < nodeinfo->port_count && count < MAX_RAILS; i++) {
             const struct nodeinfo_port *port = &nodeinfo_ports(nodeinfo)[i];
             const char *name = nodeinfo_string(nodeinfo, port->name);
 
-            if (port_class(port) == class && 2 * (uint64_t)port_mbps(port) >= fastest &&
+            if (port_class(port) == class && port_is_fast(rails, node, port) &&
                 !(port->flags & (PORT_TUNNEL | PORT_WIRELESS)) &&
                 rails_port_state(rails, node, i) == PORT_ALONE &&
                 !name_is_among(names->alone, name))
@@ -70,7 +75,7 @@ static bool down_port_is_missed(const struct used_names *names, const struct nod
 static bool port_is_missed(const struct rails *rails, const struct used_names *names, int node,
                            const struct nodeinfo_port *port, bool is_for_data)
 {
-    bool is_fast = true, is_candidate = false;
+    bool is_candidate = false;
 
     for (uint64_t set = rails->present[node]; set; set &= set - 1) {
         int rail = bits_first(set);
@@ -79,10 +84,9 @@ static bool port_is_missed(const struct rails *rails, const struct used_names *n
         if (other == port && names->by_rail[rail])
             return true;
         is_candidate |= other == port && !rails->rails[rail].routed && !rails->rails[rail].primary;
-        if (bits_have(rails->chosen[node], rail))
-            is_fast &= 2 * (uint64_t)port_mbps(port) >= other->mbps;
     }
-    return is_for_data && is_candidate && is_fast && !(port->flags & PORT_TUNNEL);
+    return is_for_data && is_candidate && port_is_fast(rails, node, port) &&
+           !(port->flags & PORT_TUNNEL);
 }
 
 static void class_visit(const struct rails *rails, enum rail_class class, bool is_for_data,

@@ -21,5 +21,5 @@ void report_print_table(const json_t *report, FILE *stream);
 /* Appends an array of node names as "n[1-4,7],login", cut after a few ranges. */
 void names_fold(const json_t *names, struct error *text);
 
-/* Appends an array of ranks as "0-7" or "0,4,...,28". */
-void ranks_fold(const json_t *ranks, struct error *text);
+/* Prints an array of ranks as "rank 3" or "8 ranks (0-7)". */
+void ranks_print_counted(const json_t *ranks, FILE *stream);

@@ -66,7 +66,8 @@ static long rank_at(const json_t *ranks, size_t index)
     return (long)json_integer_value(json_array_get(ranks, index));
 }
 
-void ranks_fold(const json_t *ranks, struct error *text)
+/* Appends them as "0-7" or "0,4,...,28". */
+static void ranks_fold(const json_t *ranks, struct error *text)
 {
     size_t count = json_array_size(ranks);
     bool consecutive = count > 2;
@@ -81,6 +82,17 @@ void ranks_fold(const json_t *ranks, struct error *text)
     else
         for (size_t i = 0; i < count; i++)
             error_append(text, "%s%ld", i ? "," : "", rank_at(ranks, i));
+}
+
+void ranks_print_counted(const json_t *ranks, FILE *stream)
+{
+    struct error text = { "" };
+
+    ranks_fold(ranks, &text);
+    if (json_array_size(ranks) == 1)
+        fprintf(stream, "rank %s", text.text);
+    else
+        fprintf(stream, "%zu ranks (%s)", json_array_size(ranks), text.text);
 }
 
 static json_t *cell_of(const json_t *value)

@@ -37,18 +37,6 @@ struct wording {
     struct error text;
 };
 
-/* Names come from other machines, and may hold any bytes. */
-static json_t *plain_json(const char *text)
-{
-    char copy[ERROR_TEXT_BYTES];
-
-    if (!text)
-        return json_null();
-    text_copy(copy, sizeof(copy), text);
-    text_make_plain(copy, strlen(copy) + 1);
-    return json_string(copy);
-}
-
 static const char *node_name(const struct wording *wording, int node)
 {
     return node == NO_NODE ? NULL : wording->check->plan->node_map.nodeinfos[node]->name;
@@ -62,14 +50,14 @@ static const char *interface_name(const struct rails *rails, int node, int rail)
 static void problem_add(struct wording *wording, int node, const char *interface)
 {
     json_array_append_new(wording->problems,
-                          json_pack("{s:o, s:o, s:o}", "node", plain_json(node_name(wording, node)),
-                                    "interface", plain_json(interface), "text",
-                                    plain_json(wording->text.text)));
+                          json_pack("{s:o, s:o, s:o}", "node", json_plain(node_name(wording, node)),
+                                    "interface", json_plain(interface), "text",
+                                    json_plain(wording->text.text)));
 }
 
 static void note_add(struct wording *wording)
 {
-    json_array_append_new(wording->notes, plain_json(wording->text.text));
+    json_array_append_new(wording->notes, json_plain(wording->text.text));
 }
 
 static json_t *figure_json(bool known, double value)
@@ -87,7 +75,7 @@ static void row_add(struct wording *wording, int node, const char *interface,
     json_array_append_new(
         wording->ports,
         json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:s}", "node",
-                  plain_json(node_name(wording, node)), "interface", plain_json(interface),
+                  json_plain(node_name(wording, node)), "interface", json_plain(interface),
                   "send_mbps", figure_json(timed, figures.send_mbps), "receive_mbps",
                   figure_json(timed, figures.receive_mbps), "round_trip_us",
                   figure_json(figures.reached, figures.round_trip_us), "loss_percent",
@@ -306,7 +294,7 @@ static void rail_word(struct wording *wording, const struct checked_rail *rail)
         paths_word(wording, rail, symptom);
     }
     json_array_append_new(wording->rails,
-                          json_pack("{s:o, s:i, s:i, s:i, s:o}", "interface", plain_json(name),
+                          json_pack("{s:o, s:i, s:i, s:i, s:o}", "interface", json_plain(name),
                                     "nodes", evidence->port_count, "rounds", evidence->rounds,
                                     "stated_mbps", (int)stated, "usual_mbps",
                                     figure_json(evidence->usual_mbps > 0, evidence->usual_mbps)));

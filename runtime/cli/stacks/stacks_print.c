@@ -15,18 +15,6 @@ enum {
     MAX_FUNCTION_WIDTH = 100
 };
 
-static void ranks_print(const json_t *row, FILE *stream)
-{
-    const json_t *ranks = json_object_get(row, "ranks");
-    struct error text = { "" };
-
-    ranks_fold(ranks, &text);
-    if (json_array_size(ranks) == 1)
-        fprintf(stream, "rank %s", text.text);
-    else
-        fprintf(stream, "%zu ranks (%s)", json_array_size(ranks), text.text);
-}
-
 static void heading_print(const json_t *row, int indent, FILE *stream)
 {
     const json_t *processes = json_object_get(row, "processes"),
@@ -42,7 +30,7 @@ static void heading_print(const json_t *row, int indent, FILE *stream)
         fprintf(stream, "%zu %s process%s (%s)%s", count, has_ranks ? "child" : "other",
                 count == 1 ? "" : "es", json_text_at(row, "program"), has_ranks ? " of " : "");
     if (has_ranks)
-        ranks_print(row, stream);
+        ranks_print_counted(json_object_get(row, "ranks"), stream);
     fprintf(stream, "%s on %s, pid %lld", count == 1 ? "" : ", the first",
             json_text_at(first, "node"), json_number_at(first, "pid"));
     fprintf(stream, "%s:\n", json_is_true(json_object_get(row, "stopped")) ? ", stopped" : "");
@@ -132,7 +120,7 @@ static void collectives_print(const json_t *rows, FILE *stream)
                     json_text_at(row, "group"), json_text_at(row, "description"),
                     json_text_at(row, "backend"));
         fputs("    ", stream);
-        ranks_print(row, stream);
+        ranks_print_counted(json_object_get(row, "ranks"), stream);
         fprintf(stream, ": number %lld, %s, %s\n", json_number_at(row, "number"),
                 json_text_at(row, "call"),
                 json_is_true(json_object_get(row, "finished")) ? "finished" : "not finished");

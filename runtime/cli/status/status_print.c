@@ -8,15 +8,11 @@ enum {
     MAX_MISSING_LISTED = 16
 };
 
-static void ranks_print(const json_t *numbers, FILE *stream)
+static void row_begin(const json_t *numbers, FILE *stream)
 {
-    struct error text = { "" };
-
-    ranks_fold(numbers, &text);
-    if (json_array_size(numbers) == 1)
-        fprintf(stream, "  rank %s: ", text.text);
-    else
-        fprintf(stream, "  %zu ranks (%s): ", json_array_size(numbers), text.text);
+    fputs("  ", stream);
+    ranks_print_counted(numbers, stream);
+    fputs(": ", stream);
 }
 
 static void call_name_print(const json_t *call, FILE *stream)
@@ -47,7 +43,7 @@ static void call_print(const json_t *call, const json_t *ranks, FILE *stream)
                  *seconds = json_object_get(call, "seconds");
     size_t count = json_array_size(missing);
 
-    ranks_print(json_object_get(call, "ranks"), stream);
+    row_begin(json_object_get(call, "ranks"), stream);
     call_name_print(call, stream);
     if (json_is_real(seconds))
         fprintf(stream, ", for %.1f s", json_real_value(seconds));
@@ -71,7 +67,7 @@ static void others_print(const json_t *ranks, FILE *stream)
                               json_object_get(each, "rank"));
     }
     json_object_foreach (by_state, state, each) {
-        ranks_print(each, stream);
+        row_begin(each, stream);
         fprintf(stream, "%s%s\n", state,
                 word_is(word_of(state), "running") ? ", in no gcoll call"
                 : word_is(word_of(state), "no answer")

@@ -85,7 +85,7 @@ static json_t *rail_describe(const struct step *step, struct node_report *const 
                      json_plain(class == RAILS_IP ? "tcp" : step->plan.transport.name), "bytes",
                      json_count(bytes), "failures", json_count(failures), "retransmissions",
                      class == RAILS_IP ? json_integer(json_count(retransmissions)) : json_null(),
-                     "most_retransmissions", worst ? json_plain(worst) : json_null());
+                     "most_retransmissions", json_plain(worst));
 }
 
 static void fault_add(json_t *faults, const struct error *text)

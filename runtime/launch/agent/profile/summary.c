@@ -5,16 +5,7 @@
 
 #include "algo/algorithm.h"
 #include "launch/agent/profile/slowest.h"
-#include "util/text.h"
-
-json_t *json_plain(const char *text)
-{
-    struct error plain;
-
-    text_copy(plain.text, sizeof(plain.text), text);
-    text_make_plain(plain.text, sizeof(plain.text));
-    return json_string(plain.text);
-}
+#include "plan/json_at.h"
 
 static json_t *ranks_list(const struct step_table *table, const struct rank_report *const *ranks)
 {

@@ -15,9 +15,6 @@ json_t *summary_make(const struct step_table *table, struct node_report *const *
 /* The table has a bounded number of lines. */
 void summary_print(const json_t *summary, FILE *file);
 
-/* A JSON string of the text, in which all but printable ASCII is replaced. */
-json_t *json_plain(const char *text);
-
 /* JSON's integers are signed. */
 static inline json_int_t json_count(uint64_t count)
 {

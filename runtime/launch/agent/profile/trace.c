@@ -6,6 +6,7 @@
 
 #include "algo/algorithm.h"
 #include "launch/agent/profile/summary.h"
+#include "plan/json_at.h"
 
 enum {
     STEP_RUNS = 1 << 18,
