@@ -98,14 +98,18 @@ def test_a_c_program_that_never_calls_gcoll(cluster, build, how):
     )
 
 
+@pytest.fixture
+def env(pytestconfig):
+    if not (python := pytestconfig.getoption("torch")):
+        pytest.skip("needs --torch=PYTHON, an interpreter that has PyTorch")
+    return {"PATH": f"{Path(python).parent}:/usr/bin:/bin", "OMP_NUM_THREADS": "1"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher", ["--ntasks-per-node=2 python", "--ntasks-per-node=1 torchrun --nproc-per-node=2"]
 )
-def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, pytestconfig, launcher):
-    if not (python := pytestconfig.getoption("torch")):
-        pytest.skip("needs --torch=PYTHON, an interpreter that has PyTorch")
-    env = {"PATH": f"{Path(python).parent}:/usr/bin:/bin", "OMP_NUM_THREADS": "1"}
+def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, env, launcher):
     command = f"srun --gcoll -N2 {launcher} {PROGRAMS}/stuck_loader.py gloo"
 
     def last_of(step):
@@ -134,6 +138,16 @@ def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, pytestconfig, launch
     assert re.search(r"first:\n +rank 1 on n1.*await_file_server.*3 ranks", text, re.DOTALL)
     assert """group 1, 'odd "name"??[2J' (gloo):\n    4 ranks (0-3): number 1""" in text
     assert with_stopped["stacks"][0]["stopped"]
+
+
+@pytest.mark.slow
+def test_a_stopped_worker_has_pytorchs_number(cluster, env):
+    command = f"srun --gcoll -N1 python {PROGRAMS}/stuck_spawned.py"
+    with stuck(cluster, command, ["stuck"], env=env) as job:
+        step = step_once(cluster, lambda step: step["stacks"][0]["stopped"])
+        [process] = step["stacks"][0]["processes"]
+        job.stopped.append(process["pid"])
+    assert output_of(job.result) == "finished\n" and process["rank"] == 1
 
 
 def test_python_answers_where_tracing_is_forbidden(cluster, build):

@@ -40,6 +40,7 @@ class _Answerer:
         self.has_thread = False
         self.rank = -1  # PyTorch's. The header has it, for a process that cannot run Python.
         self.main = _thread.get_ident()
+        self.thread = _thread.get_native_id()  # the one that answers
         # Many builds of Python lack os.memfd_create.
         for folder in "/dev/shm", "/tmp":
             path = f"{folder}/gcoll-stacks-{os.urandom(8).hex()}"
@@ -66,9 +67,16 @@ class _Answerer:
         self.fd = -1
 
     def write_header(self) -> None:
-        header = f"{self.fd} {os.getpid()} {_thread.get_native_id()} {ASK} {self.main} {self.rank}"
+        header = f"{self.fd} {os.getpid()} {self.thread} {ASK} {self.main} {self.rank}"
         os.ftruncate(self.fd, 0)
         os.write(self.fd, header.ljust(HEADER_BYTES - 1).encode() + b"\n")
+
+    def update_header(self) -> None:
+        try:
+            if self.is_open():
+                self.write_header()
+        except OSError:
+            self.close()
 
     def answer(self, *unused: object) -> None:
         try:
@@ -79,11 +87,8 @@ class _Answerer:
             pass  # It would be raised in the program's own code.
 
     def serve(self) -> None:
-        try:
-            if self.is_open():
-                self.write_header()
-        except OSError:
-            return
+        self.thread = _thread.get_native_id()
+        self.update_header()
         while True:
             _signal.sigwait([ASK])
             self.answer()
@@ -149,6 +154,7 @@ class _TorchWatch:
             update(*arguments, **named)
             if c10d.is_initialized():
                 _answerer.rank = c10d.get_rank()
+                _answerer.update_header()
             _answerer.start_thread()
 
         c10d._update_default_pg = update_and_serve
