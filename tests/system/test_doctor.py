@@ -140,6 +140,14 @@ def test_nodes_with_equal_values_are_alike(site):
     assert compared(site, launch="srun -N4 -n8") == []
 
 
+def test_a_text_that_replaces_a_longer_one_is_alike(site, folder):
+    (folder / "t.json").write_text(json.dumps({"format": 1, "rules": []}))
+    site.set_gcoll_conf(f"tuning = {folder}/t.json")
+    site.set_gcoll_conf(f"tuning = {folder}/a/longer/name.json", ["n2"])
+    site.set_plugstack(site.plugstack_line(arguments=f"tuning={folder}/t.json"))
+    assert compared(site) == []
+
+
 def test_the_nodes_that_differ_are_named(site, folder):
     rule = {"collective": "allreduce", "nodes": 4, "ranks_per_node": 1, "rails": 1}
     rule |= {"max_bytes": 64, "algorithm": "ring"}
