@@ -58,15 +58,16 @@ static struct used_names used_names_find(const struct rails *rails)
 }
 
 /* A port that is down may have no address, so its name says where it belongs. If it is down on all
- * nodes, as when its switch is off, a NIC that was given an address was meant to work. */
+ * nodes, as when its switch is off, it must be told from one that was never cabled. */
 static bool down_port_is_missed(const struct used_names *names, const struct nodeinfo *nodeinfo,
                                 const struct nodeinfo_port *port, bool is_for_data)
 {
     const char *name = nodeinfo_string(nodeinfo, port->name);
-    bool is_meant = port->family == PORT_IPV4 && *nodeinfo_string(nodeinfo, port->pci);
+    bool is_meant = port->flags & PORT_ASKED_FOR || port->kind == PORT_EFA ||
+                    (port->family == PORT_IPV4 && *nodeinfo_string(nodeinfo, port->pci));
 
-    return name_is_among(names->by_rail, name) ||
-           (is_for_data && (is_meant || name_is_among(names->alone, name)));
+    return name_is_among(names->by_rail, name) || (is_for_data && !(port->flags & PORT_LEFT_OUT) &&
+                                                   (is_meant || name_is_among(names->alone, name)));
 }
 
 /* Where no node uses the rail, its switch may be dead. But a route through a gateway is only a

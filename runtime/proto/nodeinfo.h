@@ -100,6 +100,7 @@ enum {
     PORT_RDMA_DENIED = 1 << 12, /* its RDMA device may not be opened, so it is only for TCP */
     PORT_BY_GPU = 1 << 13, /* behind a GPU's PCI switch, on a node where every GPU has such a NIC */
     PORT_ASKED_FOR = 1 << 14, /* --gcoll-rails names it */
+    PORT_LEFT_OUT = 1 << 15,  /* --gcoll-rails leaves it out, whatever its state */
 };
 
 /* IPv4 uses the first four bytes. */

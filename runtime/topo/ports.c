@@ -105,6 +105,7 @@ void ports_filter(struct port_list *list, const struct rail_filter *filter)
                 port->nodeinfo.flags |= wanted ? PORT_ASKED_FOR : 0;
             }
         }
+        port->nodeinfo.flags |= wanted ? 0 : PORT_LEFT_OUT;
         if (!wanted && port->nodeinfo.state == PORT_USABLE)
             port->nodeinfo.state = PORT_EXCLUDED;
     }

@@ -409,6 +409,34 @@ static void cluster_check(struct cluster *cluster)
         node_check(cluster, node);
 }
 
+static bool warns_of_a_down_port(struct cluster *cluster, const char *filter)
+{
+    struct error warnings;
+
+    cluster_plan(cluster, filter);
+    step_plan_warnings(&cluster->step.step_plan, &cluster->step.settings, &warnings);
+    return strstr(warnings.text, "because it is down");
+}
+
+/* One port is down on every node. On InfiniBand, so is a port without a cable. */
+static void switch_off_check(struct cluster *cluster)
+{
+    const struct group *group = cluster->design->groups;
+    const char *device = group->wiring == NO_ADDRESS ? "r" : "";
+    char filter[64];
+
+    for (int node = 0; node < NODES; node++) {
+        cluster->faults[node] = DOWN;
+        cluster->faulty[node] = 0;
+    }
+    assert_int_equal(warns_of_a_down_port(cluster, NULL), group->kind != PORT_INFINIBAND);
+    snprintf(filter, sizeof(filter), "%s%s*,%s0", device, group->name,
+             group[group->kind == PORT_INFINIBAND ? 2 : 1].name);
+    assert_true(warns_of_a_down_port(cluster, filter));
+    snprintf(filter, sizeof(filter), "^%s%s0", device, group->name);
+    assert_false(warns_of_a_down_port(cluster, filter));
+}
+
 static void design_check(const struct design *design, const char *scratch)
 {
     int count = design->groups->count;
@@ -430,6 +458,7 @@ static void design_check(const struct design *design, const char *scratch)
         cluster.faulty[node] = node;
     }
     cluster_check(&cluster);
+    switch_off_check(&cluster);
     cluster_destroy(&cluster);
 }
 
