@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "gcoll_bindings.h"
 #include "mpi/abi.h"
@@ -31,7 +32,7 @@ __attribute__((cold, noinline)) static int error_make(void)
     int code = abi.error_other;
 
     /* A fatal handler may not show the text, and may cut it. */
-    fprintf(stderr, "%s\n", gcoll_last_error());
+    dprintf(STDERR_FILENO, "%s\n", gcoll_last_error());
     text_copy(text, sizeof(text), gcoll_last_error());
     if (real.MPI_Add_error_code(abi.error_other, &code) == MPI_SUCCESS)
         real.MPI_Add_error_string(code, text);

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "mpi/abi.h"
 #include "mpi/weak.h"
@@ -122,7 +123,7 @@ static void library_open(void)
     bool is_served = library.selection && init && library.handle && abi_detect(library.handle);
 
     if (library.selection && library.handle && !is_served && task_is_first())
-        fprintf(stderr,
+        dprintf(STDERR_FILENO,
                 "gcoll: warning: --gcoll-mpi is off, because %s has neither Open MPI's, MPICH's "
                 "nor the standard ABI\n",
                 path);

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "gpu/driver/loaded.h"
 #include "mpi/abi.h"
@@ -58,8 +59,8 @@ void world_expect(void)
     dlerror();
     /* Every node says so, because the first task to abort may end the others. */
     if (type && word_is(worker_variable("GCOLL_LOCAL_RANK"), "0"))
-        fprintf(stderr, "gcoll: if MPI_Init fails, the step lacks its PMI; give srun --mpi=%s\n",
-                type);
+        dprintf(STDERR_FILENO,
+                "gcoll: if MPI_Init fails, the step lacks its PMI; give srun --mpi=%s\n", type);
 }
 
 /* Asks no other rank, because those that another launcher started may lack this library. */
@@ -120,7 +121,7 @@ static int world_close(mpi_handle comm, int key, void *value, void *state)
 
 static void refusal_print(const char *cause)
 {
-    fprintf(stderr, "gcoll: warning: --gcoll-mpi is off, because %s\n", cause);
+    dprintf(STDERR_FILENO, "gcoll: warning: --gcoll-mpi is off, because %s\n", cause);
 }
 
 static int world_agree(void)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "util/error.h"
 #include "util/text.h"
@@ -29,9 +30,10 @@ void log_write(const struct log *log, enum log_level level, const char *format, 
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
+    /* From glibc 2.37, fprintf writes to stderr in pieces of 128 bytes. */
     if (level == LEVEL_WARN)
-        fprintf(stderr, "gcoll: warning: %s\n", text);
+        dprintf(STDERR_FILENO, "gcoll: warning: %s\n", text);
     else
-        fprintf(stderr, "gcoll: %s: %s: %s\n", names[level], log->origin, text);
+        dprintf(STDERR_FILENO, "gcoll: %s: %s: %s\n", names[level], log->origin, text);
     errno = cause;
 }

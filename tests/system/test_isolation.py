@@ -200,9 +200,10 @@ def test_the_ticket_is_kept_from_tasks_command_lines_and_logs(
 ):
     cluster.set_plugstack(cluster.plugstack_line(True, f"default=on {site}"))
     task = "sh -c 'echo ran; env; cat /proc/$$/environ'"
-    with paused_launch(
-        cluster, f"-vvvv --slurmd-debug=verbose {flag} {task}", agent_dies
-    ) as launch:
+    # Later releases of Slurm keep this option for root.
+    if cluster.run("srun --slurmd-debug=verbose true").returncode == 0:
+        flag += " --slurmd-debug=verbose"
+    with paused_launch(cluster, f"-vvvv {flag} {task}", agent_dies) as launch:
         seen = list(command_lines())
         result = launch.finish()
     assert output_of(result).count("ran\n") == 4

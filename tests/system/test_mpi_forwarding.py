@@ -239,5 +239,9 @@ def test_one_gpu_driver_switches_all_ranks_off(cluster, build, library, mpi_sum)
 )
 def test_a_hidden_mpi_gets_an_error_that_names_the_flag(cluster, library, mpi_sum, layout):
     command = f"srun --gcoll-mpi {layout} sh -c 'p={mpi_sum}; $p'"
-    sentences = sentences_of(cluster.run(command, env=library.environment))
-    assert sentences[0].endswith(f"give srun --mpi={library.pmi}")
+    result = cluster.run(command, env=library.environment)
+    if library.name == "openmpi4" and system_has_open_mpi_5():
+        # One task of that needs no PMI.
+        assert output_of(result) == "1 in all, 1 here\n" and not gcolls_lines(result)
+    else:
+        assert sentences_of(result)[0].endswith(f"give srun --mpi={library.pmi}")

@@ -136,9 +136,9 @@ def test_tasks_get_equal_shares_of_fast_and_slow_cores(cluster, kinds, cpus):
 
 
 def test_a_later_format_is_named_with_the_fix(cluster):
-    result = cluster.run(["gcoll", "plan", save_machine(cluster, version="3.0")])
+    result = cluster.run(["gcoll", "plan", save_machine(cluster, version="9.0")])
     assert result.returncode == 1 and not result.stdout
-    assert "XML format 3" in result.stderr and "--export-xml-flags v2" in result.stderr
+    assert "XML format 9" in result.stderr and "--export-xml-flags v2" in result.stderr
 
 
 @needs_topologies

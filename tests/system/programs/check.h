@@ -3,13 +3,14 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <gcoll.h>
 
 static inline void check_at(int holds, const char *what, const char *file, int line)
 {
     if (!holds) {
-        fprintf(stderr, "%s:%d: %s does not hold; last error: %s\n", file, line, what,
+        dprintf(STDERR_FILENO, "%s:%d: %s does not hold; last error: %s\n", file, line, what,
                 gcoll_last_error());
         exit(EXIT_FAILURE);
     }
