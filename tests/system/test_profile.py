@@ -44,6 +44,12 @@ def cluster(make_cluster):
             yield made
 
 
+@pytest.fixture(autouse=True)
+def idle_nodes(cluster):
+    """Slurm passes over nodes on which the last job is still ending."""
+    cluster.await_jobs()
+
+
 @pytest.fixture(scope="module")
 def paced(build):
     return build("paced")
@@ -132,8 +138,8 @@ def test_each_rails_bytes_are_those_of_its_interfaces(cluster, paced, transport)
 def test_the_log_has_the_bytes_of_a_step_without_a_profile(cluster, paced):
     with logged_outcome(cluster) as lines:
         output_of(cluster.run(f"srun --gcoll -N2 {paced} count=1000000"))
-        output_of(cluster.run("srun --gcoll -N2 true"))
-        cluster.run("srun --gcoll -N1 false")
+        output_of(cluster.run("srun --gcoll -N2 -wn[1-2] true"))
+        cluster.run("srun --gcoll -N1 -wn1 false")
     used, unused, failed = (line.split("; ")[1] for line in lines)
     match = re.fullmatch(r"transport=tcp rails=mgmt0,rail0,rail1 bytes=(\d+) faults=0", used)
     assert match and 8e6 <= int(match[1]) < 9e6, used
@@ -158,6 +164,12 @@ def test_a_killed_ranks_calls_are_there_too(cluster, paced, launcher, victim):
     assert any(re.fullmatch(f"rank {victim} on .* signal 9 .*", text) for text in profile["faults"])
     assert [event["args"].get("outcome") for event in slices.pop(victim)] == [None] * 6
     assert [own[-1]["args"]["outcome"] for own in slices.values()] == ["failed"] * 3
+
+
+def test_tasks_that_fail_at_one_moment_are_all_faults(cluster):
+    command = "srun -N1 -n4 --gcoll-profile=profile sh -c 'sleep 0.2; exit $((GCOLL_RANK + 1))'"
+    faults = sorted(Step(cluster, command)["profile"]["faults"])
+    assert faults == [f"rank {rank} on n1 exited with status {rank + 1}" for rank in range(4)]
 
 
 def test_the_profile_is_written_before_slurm_kills_the_step_for_a_failure(cluster, paced):

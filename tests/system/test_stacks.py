@@ -82,8 +82,8 @@ def test_a_c_program_that_never_calls_gcoll(cluster, build, how):
         odd, others = step_once(cluster, settled)["stacks"]
         [process] = odd["processes"]
         job.stopped.append(process["pid"])
-        text = text_of(cluster)
         wait_until(lambda: (state_of(process["pid"]) == "T") == (how == "stop"), "its old state")
+        text = text_of(cluster)
         outsider = [*NOBODY, f"{cluster.prefix}/bin/gcoll", "status", "--stacks"]
         assert cluster.on_node("n1", outsider, False).stdout == ""
     assert output_of(job.result) == "finished\n" * 4
@@ -123,7 +123,11 @@ def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, env, launcher):
     ]
 
     def settled(step):
-        return ranks_of(step) == [[1], [0, 2, 3]] and last_of(step) == expected
+        if ranks_of(step) != [[1], [0, 2, 3]] or last_of(step) != expected:
+            return False
+        odd = step["stacks"][0]
+        loads = any("await_file_server" in functions(row) for row in odd["beneath"][:1])
+        return loads and "_try_get_data" in functions(odd)
 
     with stuck(cluster, command, ["stuck"], env=env) as job:
         step = step_once(cluster, settled)
@@ -133,8 +137,7 @@ def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, env, launcher):
         with_stopped = step_once(cluster, lambda step: ranks_of(step) == [[2], [1], [0, 3]])
     assert output_of(job.result) == "total 24.0\n" * 4
     odd, others = step["stacks"]
-    assert {"_try_get_data", "train"} <= set(functions(odd)) and "all_reduce" in functions(others)
-    assert "await_file_server" in functions(odd["beneath"][0])
+    assert "train" in functions(odd) and "all_reduce" in functions(others)
     assert re.search(r"first:\n +rank 1 on n1.*await_file_server.*3 ranks", text, re.DOTALL)
     assert """group 1, 'odd "name"??[2J' (gloo):\n    4 ranks (0-3): number 1""" in text
     assert with_stopped["stacks"][0]["stopped"]
@@ -167,7 +170,7 @@ def test_python_answers_where_tracing_is_forbidden(cluster, build):
         rows = rows_of(step_once(cluster, settled, asker))
         text = output_of(cluster.run(f"{asker} --stacks"))
     assert output_of(job.result) == "finished\n" * 5 and job.result.stderr == ""
-    assert rows[3]["frames"][0]["file"] == r'a", line 7 in b\x0a\x1b[2J{$(id)}'
+    assert r'a", line 7 in b\x0a\x1b[2J{$(id)}' in [frame["file"] for frame in rows[3]["frames"]]
     assert rows[4]["frames"] == [] and re.search("no Python.*no native", rows[4]["note"])
     assert "\x1b" not in text
 

@@ -12,7 +12,7 @@ STUCK = Path(__file__).resolve().parents[1] / "system" / "programs" / "python_st
 def test_python_answers_and_a_c_program_says_why_it_cannot(guests):
     scope = "/proc/sys/kernel/yama/ptrace_scope"
     before = guests.on_node("n1", f"cat {scope}; echo 1 >{scope}").stdout.strip()
-    job = f"srun --gcoll -w n1 -n1 /usr/bin/python3 {STUCK} in_c_with_the_gil"
+    job = f"srun --quiet --gcoll -w n1 -n1 /usr/bin/python3 {STUCK} in_c_with_the_gil"
     output_of(guests.run(f"mkdir yama; cd yama; {job} </dev/null >output 2>&1 &"))
     rows = []
 

@@ -175,6 +175,7 @@ static void agent_finish(struct agent *agent)
 {
     watch_for(&agent->control_socket, 0);
     programs_end(&agent->programs);
+    notices_flush(&agent->programs.notices);
     store_retire(&agent->store);
     profile_finish(&agent->profile, agent->task_failed || (agent->has_unknown_exit &&
                                                            getenv(FORWARDED_KILL_ON_BAD_EXIT)));

@@ -159,6 +159,11 @@ void notices_take_failure(struct notices *notices, const struct rank *rank, int 
         failures_publish(&notices->pause);
 }
 
+void notices_flush(struct notices *notices)
+{
+    failures_publish(&notices->pause);
+}
+
 bool notices_hand_over(const struct notices *notices)
 {
     return !notices->failed_count && tree_hand_over(notices->tree);

@@ -30,5 +30,8 @@ void notices_take_failure(struct notices *notices, const struct rank *rank, int 
 void notices_tell(const struct notices *notices, struct rank *rank);
 void notices_tell_all(const struct notices *notices);
 
+/* Publishes the failures that wait for more of their kind. */
+void notices_flush(struct notices *notices);
+
 /* As tree_hand_over(), but also for failures that have yet to be published. */
 bool notices_hand_over(const struct notices *notices);
