@@ -30,8 +30,10 @@ conda_install() {
     fi
     heading "Installing ${*:2} in $cache/$1"
     rm -rf "${cache:?}/$1"
-    micromamba create --quiet --yes --prefix "$cache/$1" --override-channels -c conda-forge \
-        "${@:2}" || fail "micromamba could not install ${*:2}."
+    mkdir -p "$cache"
+    # The lanes of .ci/run share micromamba's packages.
+    flock "$cache" micromamba create --quiet --yes --prefix "$cache/$1" --override-channels \
+        -c conda-forge "${@:2}" || fail "micromamba could not install ${*:2}."
     echo "${*:2}" >"$cache/$1/.complete"
 }
 

@@ -86,9 +86,9 @@ class _Answerer:
         except Exception:
             pass  # It would be raised in the program's own code.
 
-    def serve(self) -> None:
+    def serve(self, started: _thread.LockType) -> None:
         self.thread = _thread.get_native_id()
-        self.update_header()
+        started.release()
         while True:
             _signal.sigwait([ASK])
             self.answer()
@@ -98,9 +98,12 @@ class _Answerer:
             return
         # The thread inherits this mask, so that it takes none of the program's signals.
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        started = _allocate_lock()
+        started.acquire()
         try:
-            _start_new_thread(self.serve, ())
+            _start_new_thread(self.serve, (started,))
             self.has_thread = True
+            started.acquire(timeout=10)
         except RuntimeError:
             pass
         finally:
@@ -154,14 +157,15 @@ class _TorchWatch:
             update(*arguments, **named)
             if c10d.is_initialized():
                 _answerer.rank = c10d.get_rank()
-                _answerer.update_header()
             _answerer.start_thread()
+            _answerer.update_header()
 
         c10d._update_default_pg = update_and_serve
 
 
-# Bound now, because gevent and the like replace it.
+# Bound now, because gevent and the like replace them.
 _start_new_thread = _thread.start_new_thread
+_allocate_lock = _thread.allocate_lock
 _answerer = _Answerer()
 
 
