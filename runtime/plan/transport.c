@@ -94,6 +94,22 @@ static void slower_medium_note(struct transport_choice *choice, const struct off
                          choice->name);
 }
 
+/* The launch does not probe by RDMA, so the medium that it has taken may yet carry nothing. */
+static void backup_find(struct transport_choice *choice, const struct offer *taken)
+{
+    if (choice->kind != FABRIC_VERBS || choice->rails->count == MAX_RAILS)
+        return;
+    for (const struct offer *offer = taken + 1;
+         !choice->backup && offer->medium->tier == TIER_HARDWARE; offer++) {
+        uint64_t common = offer->medium->has_verbs ? UINT64_MAX : 0;
+
+        for (int node = 0; node < offer->rails->node_map->node_count; node++)
+            common &= offer->usable[node];
+        choice->backup_rails = offer->rails;
+        choice->backup = common << choice->rails->count;
+    }
+}
+
 static int offers_try(struct transport_choice *choice, const struct offer *offers,
                       const struct transport_setting *wanted, struct error *error)
 {
@@ -106,6 +122,7 @@ static int offers_try(struct transport_choice *choice, const struct offer *offer
         if (offer_take(choice, offer, wanted, missed ? &other : &why)) {
             if (wanted->kind == TRANSPORT_AUTO && offer->medium->tier == TIER_HARDWARE)
                 slower_medium_note(choice, offers, offer, wanted);
+            backup_find(choice, offer);
             break;
         }
         missed = missed ? missed : offer;
@@ -185,8 +202,20 @@ void transport_share_rdma(const struct transport_choice *choice, int node, uint6
     rails_share(choice->rdma_rails, node, choice->rdma_chosen[node], by_task);
 }
 
+const struct nodeinfo_port *transport_port(const struct transport_choice *choice, int node,
+                                           int rail)
+{
+    if (bits_have(choice->backup, rail))
+        return rail_port(choice->backup_rails, node, rail - choice->rails->count);
+    return choice->kind && bits_have(choice->usable[node], rail)
+               ? rail_port(choice->rails, node, rail)
+               : NULL;
+}
+
 bool transport_is_link_local(const struct transport_choice *choice, int rail)
 {
+    if (bits_have(choice->backup, rail))
+        return choice->backup_rails->rails[rail - choice->rails->count].link_local;
     return choice->kind == FABRIC_VERBS && choice->rails->rails[rail].link_local;
 }
 
@@ -197,6 +226,7 @@ void transport_plan(const struct transport_choice *choice, const struct settings
     uint64_t by_task[MAX_LOCAL_TASKS];
 
     plan->kind = choice->kind;
+    plan->backup = choice->backup;
     plan->required = settings->transport.kind != TRANSPORT_AUTO;
     plan->peer_timeout_ms = settings->peer_timeout_ms;
     memcpy(plan->name, choice->name, sizeof(plan->name));
@@ -228,9 +258,10 @@ static const struct nodeinfo_port *addressed_port(const struct nodeinfo *nodeinf
 
 void transport_plan_ports(const struct transport_choice *choice, int node, struct step_table *table)
 {
-    for (uint64_t set = choice->kind ? choice->usable[node] : 0; set; set &= set - 1) {
+    for (uint64_t set = choice->kind ? choice->usable[node] | choice->backup : 0; set;
+         set &= set - 1) {
         const struct nodeinfo *nodeinfo = choice->rails->node_map->nodeinfos[node];
-        const struct nodeinfo_port *port = rail_port(choice->rails, node, bits_first(set));
+        const struct nodeinfo_port *port = transport_port(choice, node, bits_first(set));
         const struct nodeinfo_port *addressed = addressed_port(nodeinfo, port);
         struct table_port *entry = &table_fabric(table)->ports[bits_first(set)];
         const char *rdma = nodeinfo_string(nodeinfo, port->rdma), *colon = strrchr(rdma, ':');

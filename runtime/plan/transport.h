@@ -14,6 +14,10 @@ struct transport_choice {
     const struct medium *medium;
     const struct rails *rails;
     uint64_t *chosen, *usable;
+    /* The rails of the next medium that the transport serves, for a pair whose own carry nothing.
+     * The fabric numbers them after `rails`, and so does the set. */
+    const struct rails *backup_rails;
+    uint64_t backup;
     /* The step's best RDMA ports, which are of use to other libraries under any transport. */
     const struct rails *rdma_rails;
     const uint64_t *rdma_chosen;
@@ -28,6 +32,10 @@ int transport_choose(struct transport_choice *choice, struct rails *ip, struct r
 
 /* Like rails_share(), for sets of `rdma_rails`. */
 void transport_share_rdma(const struct transport_choice *choice, int node, uint64_t *by_task);
+
+/* The node's port on one of the fabric's rails, or NULL if the transport does not use one there. */
+const struct nodeinfo_port *transport_port(const struct transport_choice *choice, int node,
+                                           int rail);
 
 /* Whether the transport takes one of its rails by link-local addresses, as TCP does where NICs
  * share a subnet. libfabric knows a NIC only by its other addresses. */

@@ -63,7 +63,8 @@ struct table_fabric {
     uint16_t partition_key; /* 0 for the first of which the port is a full member */
     char name[TRANSPORT_NAME_BYTES], provider[PROVIDER_NAME_BYTES];
     struct table_port ports[MAX_RAILS]; /* this node's */
-    uint64_t rails[];                   /* each rank's nearest, then those that work on each node */
+    uint64_t backup;  /* rails of the next medium, which every node has beside those below */
+    uint64_t rails[]; /* each rank's nearest, then those that work on each node */
 };
 
 struct step_table {

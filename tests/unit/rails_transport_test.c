@@ -165,6 +165,43 @@ static void each_node_opens_its_own_device_for_a_rail(void **state)
     step_destroy(&step);
 }
 
+static void the_next_medium_of_verbs_is_the_backup(void **state)
+{
+    static const struct {
+        const char *wanted, *first, *second, *backup;
+    } cases[] = {
+        { "auto", "IR", "IR", "eth1" },
+        { "verbs", "IR", "IR", "eth1" },
+        { "auto", "IRM", "IRM", "eth1,eth3" },
+        { "auto", "RMO", "RMO", "hfi1_0:1" },
+        { "auto", "IR", "I", "" },
+        { "auto", "IR", "Ir", "" },
+        { "auto", "IX", "IX", "" },
+        { "auto", "IE", "IE", "" },
+        { "ofi", "IR", "IR", "" },
+    };
+
+    (void)state;
+    for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+        struct step step = { .transport = cases[i].wanted };
+        struct error names = { "" };
+
+        node_add(&step, 0, cases[i].first, BOTH);
+        node_add(&step, 1, cases[i].second, BOTH);
+        assert_int_equal(step_make_plan(&step), 0);
+        const struct step_table *table = step.step_plan.table;
+        const struct table_fabric *fabric = table_fabric(table);
+
+        transport_plan_ports(&step.step_plan.transport, 1, step.step_plan.table);
+        for (uint64_t set = fabric->backup; set; set &= set - 1)
+            error_append(&names, "%s%s", names.text[0] ? "," : "",
+                         fabric->ports[bits_first(set)].name);
+        assert_string_equal(names.text, cases[i].backup);
+        assert_int_equal(fabric->backup & fabric->rails[table->rank_count + 1], 0);
+        step_destroy(&step);
+    }
+}
+
 static const char *usable_names(const struct step *step, int node)
 {
     struct rails rails = *step->step_plan.transport.rails;
@@ -273,6 +310,7 @@ int main(void)
         cmocka_unit_test(a_slower_port_beside_several_fast_ones_is_for_tcp_alone),
         cmocka_unit_test(a_nics_own_roce_needs_no_tcp_on_its_port),
         cmocka_unit_test(roce_in_one_subnet_takes_link_local_addresses_or_warns),
+        cmocka_unit_test(the_next_medium_of_verbs_is_the_backup),
         cmocka_unit_test(one_node_has_no_fabric_whatever_is_asked),
         cmocka_unit_test(each_node_opens_its_own_device_for_a_rail),
     };

@@ -53,7 +53,7 @@ struct test_address {
 };
 
 struct network network;
-static struct test_nic nics[NETWORK_NODES][NETWORK_RAILS];
+static struct test_nic nics[NETWORK_NODES][NETWORK_MAX_RAILS];
 static struct queue_pair *queue_pairs[MAX_QUEUE_PAIRS];
 static LIST_HEAD(, queue_pair) existing;
 static struct test_region *regions[MAX_REGIONS];
@@ -318,7 +318,7 @@ bool network_wakes(int node)
 {
     bool wakes = false;
 
-    for (int rail = 0; rail < NETWORK_RAILS; rail++) {
+    for (int rail = 0; rail < NETWORK_MAX_RAILS; rail++) {
         wakes |= nics[node][rail].interrupted;
         nics[node][rail].interrupted = false;
     }

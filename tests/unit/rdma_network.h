@@ -21,7 +21,8 @@
 
 enum {
     NETWORK_NODES = 24, /* with a rank each */
-    NETWORK_RAILS = 3,
+    NETWORK_RAILS = 3,  /* as a rule */
+    NETWORK_MAX_RAILS = 12,
     NETWORK_PACKET_BYTES = 16 << 10,
     NETWORK_RECEIVES = 64,
     NETWORK_CONNECTION_RECEIVES = 16,
@@ -45,7 +46,7 @@ struct network {
     bool joins_all_nics; /* otherwise a NIC reaches only those of its rail */
     int pace;            /* the most operations that a connection ends in one step */
     struct fabric_driver driver;
-    struct port ports[NETWORK_NODES][NETWORK_RAILS];
+    struct port ports[NETWORK_NODES][NETWORK_MAX_RAILS];
     bool polling[NETWORK_NODES], gone[NETWORK_NODES];
     int connected[NETWORK_NODES], allocated[NETWORK_NODES], exposed[NETWORK_NODES];
     int registered[NETWORK_NODES];

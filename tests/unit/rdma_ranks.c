@@ -353,12 +353,13 @@ static struct step_table *table_for(int rank, int rails, const uint64_t *nearest
     struct step_table *table = table_make(NETWORK_NODES, 1);
     struct table_fabric *fabric = table_fabric(table);
 
-    *fabric = (struct table_fabric){ FABRIC_VERBS, true, PEER_TIMEOUT_MS, .name = "test" };
+    *fabric = (struct table_fabric){ FABRIC_VERBS, true, PEER_TIMEOUT_MS, .name = "test",
+                                     .backup = ranks.backup };
     if (network.joins_all_nics)
         strcpy(fabric->provider, "efa");
     for (int i = 0; i < ranks.count; i++) {
         fabric->rails[i] = nearest[i];
-        fabric->rails[NETWORK_NODES + i] = bit(rails) - 1;
+        fabric->rails[NETWORK_NODES + i] = (bit(rails) - 1) & ~ranks.backup;
     }
     for (int rail = 0; rail < rails; rail++)
         fabric->ports[rail] = (struct table_port){ { (char)('0' + rail) },

@@ -39,6 +39,7 @@ struct ranks {
     struct context each[NETWORK_NODES];
     int64_t ip_dead_until_ms;
     uint64_t lockable_bytes;
+    uint64_t backup; /* some of the rails */
     bool may_break;
     int unfinished; /* sends and receives */
     long retransmitted;

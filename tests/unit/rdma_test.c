@@ -377,6 +377,29 @@ static void ports_that_all_cannot_be_used_are_given_up_at_once(void)
     REQUIRE(ranks.each[0].broken_ms && ranks.each[1].broken_ms);
 }
 
+/* A pair would turn to TCP after 8 s. */
+static void the_next_medium_serves_only_while_the_first_carries_nothing(void)
+{
+    int rails = 1 + roll(NETWORK_MAX_RAILS - 2), fault = roll(3);
+    struct port *ports = network.ports[roll(2)];
+
+    ranks.backup = 3 * bit(rails);
+    for (int rail = 0; rail < rails; rail++) {
+        ports[rail].dead_until_ms = fault == 0 ? network.now_ms + 3 * PEER_TIMEOUT_MS : 0;
+        ports[rail].cannot_open = fault == 1;
+    }
+    start_alike(2, rails + 2, roll(2) ? bit(roll(rails)) : bit(rails) - 1);
+    exchange(0, 1, MIB, 2 * STALL_MS);
+    REQUIRE((ports[rails].is_open || ports[rails + 1].is_open) == (fault != 2));
+    for (int i = 0; i < 4 * PEER_TIMEOUT_MS / 1000; i++, ranks_run_for(1000))
+        exchange(0, 1, 100000, STALL_MS);
+    size_t carried = ports[rails].carried_bytes + ports[rails + 1].carried_bytes;
+
+    exchange(0, 1, MIB, STALL_MS);
+    carried = ports[rails].carried_bytes + ports[rails + 1].carried_bytes - carried;
+    REQUIRE((carried >= MIB) == (fault == 1));
+}
+
 static void where_any_nic_reaches_any_a_rank_opens_only_its_own(void)
 {
     const uint64_t nearest[] = { 1, 2, 4, 1, 2, 6 };
@@ -491,6 +514,7 @@ int main(int argc, char **argv)
         PROPERTY(nics_without_a_shared_receive_queue, 6),
         PROPERTY(a_port_that_cannot_be_used_costs_only_its_rail, 24),
         PROPERTY(ports_that_all_cannot_be_used_are_given_up_at_once, 12),
+        PROPERTY(the_next_medium_serves_only_while_the_first_carries_nothing, 30),
         PROPERTY(where_any_nic_reaches_any_a_rank_opens_only_its_own, 8),
         PROPERTY(strange_and_malformed_packets, 30),
     };

@@ -195,7 +195,7 @@ static const struct endpoint_ops endpoint_ops = { .send = fabric_send,
 
 /* Which rails a pair's lanes join. The sets are the lower rank's. */
 struct pairing {
-    uint64_t nearest, common;
+    uint64_t nearest, common, backup;
     uint8_t across[MAX_RAILS]; /* from a lane's rail at either end to that at the other */
 };
 
@@ -212,6 +212,7 @@ static struct pairing pairing_find(const struct step_table *table, int lower, in
     };
     uint64_t low = plan->rails[lower] & pairing.common, high = plan->rails[higher] & pairing.common;
 
+    pairing.backup = plan->backup & ~pairing.common;
     for (int rail = 0; rail < MAX_RAILS; rail++)
         pairing.across[rail] = (uint8_t)rail;
     if (!provider_find(plan->provider).joins_all_nics || !low || !high || low & high)
@@ -266,7 +267,7 @@ struct endpoint *fabric_connect(struct transport *transport, int rank)
     int count = bits_count(pairing.nearest);
 
     endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(struct sequence) +
-                             bits_count(pairing.common) * sizeof(struct lane));
+                             bits_count(pairing.common | pairing.backup) * sizeof(struct lane));
     if (!endpoint)
         return NULL;
     /* Under a limit on locked memory, a program's buffers could leave no room for the journal. */
@@ -278,6 +279,7 @@ struct endpoint *fabric_connect(struct transport *transport, int rank)
     endpoint->lanes = (struct lane *)&endpoint->sequences[count];
     lanes_add(endpoint, &pairing, pairing.nearest);
     lanes_add(endpoint, &pairing, pairing.common & ~pairing.nearest);
+    lanes_add(endpoint, &pairing, pairing.backup);
     TAILQ_INIT(&endpoint->queue);
     for (int i = 0; i < count; i++) {
         endpoint->sequences[i].endpoint = endpoint;

@@ -19,6 +19,8 @@ enum {
     BLOCKED_DIVISOR = 32,
     /* A NIC reports the receives that a connection had taken only a moment after it has closed. */
     RELEASE_MS = 20,
+    /* By then two rails have failed. Trying all in turn could outlast the wait before TCP. */
+    BACKUP_MS = 2000,
 };
 
 static void lane_log(const struct lane *lane, enum log_level level, const char *state,
@@ -332,6 +334,7 @@ void lanes_open(struct fabric_endpoint *endpoint)
         fabric->overdraft--;
     }
     uint64_t down = endpoint_down_rails(endpoint);
+    uint64_t backup = !endpoint->proven && endpoint->cut_ms >= BACKUP_MS ? fabric->plan->backup : 0;
     bool hopeful = false, has_fresh_spare = false;
 
     for (int i = endpoint->sequence_count; i < endpoint->lane_count; i++) {
@@ -342,7 +345,7 @@ void lanes_open(struct fabric_endpoint *endpoint)
     }
     for (int i = 0; i < endpoint->lane_count && endpoint_is_live(endpoint); i++) {
         struct lane *lane = &endpoint->lanes[i];
-        bool wanted = i < endpoint->sequence_count ||
+        bool wanted = i < endpoint->sequence_count || bits_have(backup, lane->rail_index) ||
                       (!hopeful && !(has_fresh_spare && lane_is_doubtful(lane, down)));
 
         if (lane->asked ||

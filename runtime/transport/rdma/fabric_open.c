@@ -270,7 +270,8 @@ static int rails_open(struct fabric *fabric, struct error *error)
     const struct transport_host *host = fabric->host;
     const uint64_t *by_node = fabric->plan->rails + host->table->rank_count;
     uint64_t nearest = fabric->plan->rails[host->rank];
-    uint64_t others = by_node[table_ranks(host->table)[host->rank].node] & ~nearest;
+    uint64_t others =
+        (by_node[table_ranks(host->table)[host->rank].node] | fabric->plan->backup) & ~nearest;
     struct error cause;
     int unusable = -1;
 

@@ -16,9 +16,17 @@ static enum rail_class data_class(const struct step *step)
     return table_fabric(step->plan.table) ? RAILS_FABRIC : RAILS_IP;
 }
 
-static const struct rails *rails_of(const struct step *step, enum rail_class class)
+static uint64_t rails_present(const struct step *step, enum rail_class class, int node)
 {
-    return class == RAILS_IP ? &step->plan.ip : step->plan.transport.rails;
+    return class == RAILS_IP ? step->plan.ip.present[node]
+                             : step->plan.transport.usable[node] | step->plan.transport.backup;
+}
+
+static const struct nodeinfo_port *port_of(const struct step *step, enum rail_class class, int node,
+                                           int rail)
+{
+    return class == RAILS_IP ? rail_port(&step->plan.ip, node, rail)
+                             : transport_port(&step->plan.transport, node, rail);
 }
 
 /* Those that the launch has planned for the node's data. */
@@ -35,11 +43,9 @@ static uint64_t rails_planned(const struct step *step, int node)
 /* NULL if the node has no port there, whatever its report says. */
 static const char *port_name(const struct step *step, enum rail_class class, int node, int rail)
 {
-    const struct rails *rails = rails_of(step, class);
-
-    if (!bits_have(rails->present[node], rail))
+    if (!bits_have(rails_present(step, class, node), rail))
         return NULL;
-    return nodeinfo_string(step_nodeinfo(step, node), rail_port(rails, node, rail)->name);
+    return nodeinfo_string(step_nodeinfo(step, node), port_of(step, class, node, rail)->name);
 }
 
 uint32_t network_mbps(const struct step *step)
@@ -47,8 +53,7 @@ uint32_t network_mbps(const struct step *step)
     uint32_t sum = 0;
 
     for (uint64_t set = rails_planned(step, step->node); set; set &= set - 1) {
-        uint32_t mbps =
-            rail_port(rails_of(step, data_class(step)), step->node, bits_first(set))->mbps;
+        uint32_t mbps = port_of(step, data_class(step), step->node, bits_first(set))->mbps;
 
         if (!mbps)
             return 0;
@@ -112,8 +117,7 @@ static void port_faults_add(json_t *faults, const struct port_states *ports,
     struct error text;
 
     for (int node = 0; ports->ever_by_node && node < nodes; node++) {
-        uint64_t down =
-            ports->ever_by_node[node].down[class] & rails_of(step, class)->present[node];
+        uint64_t down = ports->ever_by_node[node].down[class] & rails_present(step, class, node);
 
         for (explained |= down; down; down &= down - 1) {
             error_format(&text, "port %s on %s went down",
@@ -123,7 +127,7 @@ static void port_faults_add(json_t *faults, const struct port_states *ports,
         }
     }
     for (int node = 0; reports && node < nodes; node++) {
-        uint64_t set = reports[node] ? rails_of(step, class)->present[node] & ~explained : 0;
+        uint64_t set = reports[node] ? rails_present(step, class, node) & ~explained : 0;
 
         for (; set; set &= set - 1) {
             const struct port_use *use = &reports[node]->use[class][bits_first(set)];
@@ -198,7 +202,7 @@ json_t *network_describe(const struct port_states *ports, struct node_report *co
 
     for (int class = data_class(step); class >= RAILS_IP && step->plan.node_map.node_count > 1;
          class --) {
-        for (int rail = 0; rail < rails_of(step, class)->count; rail++) {
+        for (int rail = 0; rail < MAX_RAILS; rail++) {
             json_t *described = rail_describe(step, reports, class, rail);
 
             if (described)

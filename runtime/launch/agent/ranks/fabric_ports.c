@@ -70,15 +70,14 @@ static const char *port_name(const struct fabric_port *port, int node, int rail)
     const struct step *step = step_of(port->ports);
 
     return nodeinfo_string(step_nodeinfo(step, node),
-                           rail_port(step->plan.transport.rails, node, rail)->name);
+                           transport_port(&step->plan.transport, node, rail)->name);
 }
 
 static void port_tell(const struct fabric_port *port, bool works)
 {
     const struct step *step = step_of(port->ports);
-    const struct step_table *table = step->plan.table;
     const struct tasks *tasks = port->ports->tasks;
-    uint64_t other_rails = table_fabric(table)->rails[table->rank_count + step->node] &
+    uint64_t other_rails = (step->plan.transport.usable[step->node] | step->plan.transport.backup) &
                            ~ports_down(port->ports->states, step->node, RAILS_FABRIC) &
                            ~bit(rail_of(port));
     int others = works ? 0 : others_down(port);
@@ -149,8 +148,8 @@ void fabric_ports_take_note(struct fabric_ports *ports, int node, enum relay_kin
     int peer_rail = note->peer_rail % MAX_RAILS;
 
     if (!table_fabric(step->plan.table) ||
-        !bits_have(step->plan.transport.usable[step->node], rail_of(port)) ||
-        !bits_have(step->plan.transport.usable[node], peer_rail))
+        !transport_port(&step->plan.transport, step->node, rail_of(port)) ||
+        !transport_port(&step->plan.transport, node, peer_rail))
         return;
     if (kind == RELAY_CLOSE && note->failures > 0) {
         if (note->failures == TELLING_FAILURES)
