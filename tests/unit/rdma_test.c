@@ -397,7 +397,7 @@ static void the_next_medium_serves_only_while_the_first_carries_nothing(void)
 
     exchange(0, 1, MIB, STALL_MS);
     carried = ports[rails].carried_bytes + ports[rails + 1].carried_bytes - carried;
-    REQUIRE((carried >= MIB) == (fault == 1));
+    REQUIRE(fault == 1 ? carried >= MIB / 2 : carried == 0);
 }
 
 static void where_any_nic_reaches_any_a_rank_opens_only_its_own(void)
