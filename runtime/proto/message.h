@@ -24,7 +24,7 @@
 enum {
     /* The version of all that libgcoll shares with the agent or with other ranks: these messages,
      * the step table, the shared memory, frames and signatures. Raise it when any changes. */
-    WIRE_VERSION = 6,
+    WIRE_VERSION = 7,
     AGENT_NAME_BYTES = 40,
     MESSAGE_MAX_FDS = 4,
     /* A program that left this shortly before its task ended is taken to have ended with it. */

@@ -400,6 +400,21 @@ static void the_next_medium_serves_only_while_the_first_carries_nothing(void)
     REQUIRE(fault == 1 ? carried >= MIB / 2 : carried == 0);
 }
 
+static void a_pair_leaves_the_next_medium_for_any_rail_of_the_first(void)
+{
+    ranks.backup = bit(2);
+    network.ports[0][0].dead_until_ms = INT64_MAX;
+    network.ports[0][1].dead_until_ms = network.now_ms + 10000;
+    start_alike(2, 3, 1);
+    for (int i = 0; i < 30; i++, ranks_run_for(1000))
+        exchange(0, 1, 100000, 2 * STALL_MS);
+    size_t carried = network.ports[0][2].carried_bytes;
+
+    exchange(0, 1, MIB, STALL_MS);
+    /* It still carries pings. */
+    REQUIRE(carried > 100000 && network.ports[0][2].carried_bytes - carried < 1024);
+}
+
 static void where_any_nic_reaches_any_a_rank_opens_only_its_own(void)
 {
     const uint64_t nearest[] = { 1, 2, 4, 1, 2, 6 };
@@ -515,6 +530,7 @@ int main(int argc, char **argv)
         PROPERTY(a_port_that_cannot_be_used_costs_only_its_rail, 24),
         PROPERTY(ports_that_all_cannot_be_used_are_given_up_at_once, 12),
         PROPERTY(the_next_medium_serves_only_while_the_first_carries_nothing, 30),
+        PROPERTY(a_pair_leaves_the_next_medium_for_any_rail_of_the_first, 8),
         PROPERTY(where_any_nic_reaches_any_a_rank_opens_only_its_own, 8),
         PROPERTY(strange_and_malformed_packets, 30),
     };

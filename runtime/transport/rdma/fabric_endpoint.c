@@ -276,6 +276,7 @@ struct endpoint *fabric_connect(struct transport *transport, int rank)
                            fabric->lockable_bytes == RLIM_INFINITY };
     endpoint->fabric = fabric;
     endpoint->sequence_count = count;
+    endpoint->backup_count = bits_count(pairing.backup);
     endpoint->lanes = (struct lane *)&endpoint->sequences[count];
     lanes_add(endpoint, &pairing, pairing.nearest);
     lanes_add(endpoint, &pairing, pairing.common & ~pairing.nearest);

@@ -318,8 +318,37 @@ static bool lane_is_doubtful(const struct lane *lane, uint64_t down)
     return lane->failures || bits_have(down, lane->rail_index);
 }
 
-/* Opens the nearest lanes, unless they have failed a moment ago. If all those are in doubt, opens
- * one spare that is not, or else all. At the bound, waits for an endpoint to fall idle. */
+static bool lane_is_hopeful(const struct lane *lane, uint64_t down)
+{
+    return lane->state == LANE_UP || (lane->connection && !lane_is_doubtful(lane, down));
+}
+
+static void lane_open(struct lane *lane, bool wanted)
+{
+    if (endpoint_is_live(lane->endpoint) &&
+        (lane->asked || (wanted && !lane->connection && (!lane->failures || lane_may_retry(lane)))))
+        lane_greet(lane);
+}
+
+/* If all lanes before `first` are in doubt, opens one of the spares up to `end` that is not, or
+ * else all. The later lanes do not count, so that a pair leaves the next medium as soon as it can.
+ */
+static void spares_open(struct fabric_endpoint *endpoint, int first, int end, uint64_t down)
+{
+    bool hopeful = false, has_fresh_spare = false;
+
+    for (int i = 0; i < end; i++) {
+        hopeful |= lane_is_hopeful(&endpoint->lanes[i], down);
+        has_fresh_spare |= i >= first && !lane_is_doubtful(&endpoint->lanes[i], down);
+    }
+    for (struct lane *lane = &endpoint->lanes[first]; lane < &endpoint->lanes[end]; lane++) {
+        lane_open(lane, !hopeful && !(has_fresh_spare && lane_is_doubtful(lane, down)));
+        hopeful |= lane_is_hopeful(lane, down);
+    }
+}
+
+/* Opens the nearest lanes, unless they have failed a moment ago, and spares as needed. At the
+ * bound, waits for an endpoint to fall idle. */
 void lanes_open(struct fabric_endpoint *endpoint)
 {
     struct fabric *fabric = endpoint->fabric;
@@ -334,25 +363,15 @@ void lanes_open(struct fabric_endpoint *endpoint)
         fabric->overdraft--;
     }
     uint64_t down = endpoint_down_rails(endpoint);
-    uint64_t backup = !endpoint->proven && endpoint->cut_ms >= BACKUP_MS ? fabric->plan->backup : 0;
-    bool hopeful = false, has_fresh_spare = false;
+    int first_backup = endpoint->lane_count - endpoint->backup_count;
 
-    for (int i = endpoint->sequence_count; i < endpoint->lane_count; i++) {
-        const struct lane *lane = &endpoint->lanes[i];
-
-        hopeful |= lane->state == LANE_UP || (lane->connection && !lane_is_doubtful(lane, down));
-        has_fresh_spare |= !lane_is_doubtful(lane, down);
-    }
-    for (int i = 0; i < endpoint->lane_count && endpoint_is_live(endpoint); i++) {
-        struct lane *lane = &endpoint->lanes[i];
-        bool wanted = i < endpoint->sequence_count || bits_have(backup, lane->rail_index) ||
-                      (!hopeful && !(has_fresh_spare && lane_is_doubtful(lane, down)));
-
-        if (lane->asked ||
-            (wanted && !lane->connection && (!lane->failures || lane_may_retry(lane))))
-            lane_greet(lane);
-        hopeful |= lane->state == LANE_UP || (lane->connection && !lane_is_doubtful(lane, down));
-    }
+    for (int i = 0; i < endpoint->sequence_count; i++)
+        lane_open(&endpoint->lanes[i], true);
+    spares_open(endpoint, endpoint->sequence_count, first_backup, down);
+    spares_open(endpoint, first_backup, endpoint->lane_count, down);
+    if (!endpoint->proven && endpoint->cut_ms >= BACKUP_MS && endpoint->lanes[0].failures)
+        for (int i = first_backup; i < endpoint->lane_count; i++)
+            lane_open(&endpoint->lanes[i], true);
 }
 
 static bool lane_connect(struct lane *lane, const struct fabric_address *address)

@@ -218,6 +218,7 @@ struct fabric_endpoint {
     uint32_t cut_ms;      /* without a lane, while the peer answered */
 
     int lane_count, sequence_count;
+    int backup_count; /* the last lanes are on the next medium */
     struct lane *lanes;
     struct sequence sequences[];
 };
