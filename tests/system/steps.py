@@ -15,7 +15,12 @@ MPI_ENVIRONMENT = {
     "OMPI_MCA_btl": "self,vader,tcp",
     "ASAN_OPTIONS": "detect_leaks=0",
 }
-MPICH_ENVIRONMENT = {"MPIR_CVAR_CH4_NETMOD": "ofi", "ASAN_OPTIONS": "detect_leaks=0"}
+MPICH_ENVIRONMENT = {
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    # MPICH would take the sockets provider, where MPI_Init hangs now and then, also without gcoll.
+    "FI_PROVIDER": "tcp",
+    "ASAN_OPTIONS": "detect_leaks=0",
+}
 # For a test that has an exchange as its parameter.
 EXCHANGES = [pytest.param("pmix", marks=pytest.mark.pmix), "direct"]
 

@@ -68,7 +68,7 @@ def test_the_mpi_type_depends_neither_on_the_exchange_nor_on_disable(make_cluste
     [
         ("srun {flag} -n1 {program}", 1),
         ("salloc {flag} -N1 srun sh -c 'p={program}; $p'", 1),
-        ("srun {flag} -n1 --export=MPIR_CVAR_CH4_NETMOD,ASAN_OPTIONS {program}", 1),
+        ("srun {flag} -n1 --export=MPIR_CVAR_CH4_NETMOD,FI_PROVIDER,ASAN_OPTIONS {program}", 1),
         ("srun {flag} -N2 -n3 env {program}", 3),
         ("PATH=$PATH:{program.parent} srun {flag} -N2 env A=1 {program.name}", 2),
         ("printf '#!/bin/sh\\nexec {program}' >a; chmod +x a; srun {flag} -N2 ./a", 2),
