@@ -61,6 +61,23 @@ static void endless_heartbeats_do_not_hold_the_launcher(void **state)
     assert_int_equal(status, 0);
 }
 
+static void an_agent_that_stalls_for_seconds_may_still_finish(void **state)
+{
+    struct agent_sockets sockets;
+    int agent = sockets_open(&sockets);
+    pid_t pid = fork();
+
+    (void)state;
+    if (pid == 0) {
+        sleep(3);
+        _exit(send(agent, "late", 4, MSG_NOSIGNAL) != 4);
+    }
+    close(agent);
+    agent_sockets_close(&sockets, AGENT_DELIVERY_LIMIT_MS);
+    assert_string_equal(sockets.outcome, "late");
+    assert_int_equal(waitpid(pid, NULL, 0), pid);
+}
+
 static void a_failure_is_held_back_until_the_profile_is_written(void **state)
 {
     struct agent_sockets sockets;
@@ -124,6 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_agent_that_does_not_read_is_waited_for_once),
         cmocka_unit_test(endless_heartbeats_do_not_hold_the_launcher),
+        cmocka_unit_test(an_agent_that_stalls_for_seconds_may_still_finish),
         cmocka_unit_test(a_failure_is_held_back_until_the_profile_is_written),
         cmocka_unit_test(a_dead_agent_raises_no_signal),
         cmocka_unit_test(tasks_are_refused_once_the_first_has_ended_without_an_agent),

@@ -20,8 +20,8 @@
 
 enum {
     REPORT_PATIENCE_MS = 200,
-    HEARTBEAT_PATIENCE_MS = 2000,
-    PROFILE_PATIENCE_MS = 10000,
+    /* Giving up loses finished sends and the profile, and a node that swaps stalls for seconds. */
+    AGENT_PATIENCE_MS = 10000,
 };
 
 static void fd_close(int *fd)
@@ -101,7 +101,7 @@ static bool heartbeat_await(struct agent_sockets *sockets, int timeout_ms)
 /* Waits once at most in a step. */
 static void profile_await(struct agent_sockets *sockets)
 {
-    int64_t deadline_ms = clock_ms() + PROFILE_PATIENCE_MS;
+    int64_t deadline_ms = clock_ms() + AGENT_PATIENCE_MS;
     int left_ms;
 
     sockets->has_awaited_profile = true;
@@ -136,9 +136,8 @@ void agent_sockets_close(struct agent_sockets *sockets, int limit_ms)
     if (fd < 0)
         return;
     shutdown(fd, SHUT_WR);
-    while (
-        (left_ms = clock_ms_until(deadline_ms)) > 0 &&
-        heartbeat_await(sockets, left_ms < HEARTBEAT_PATIENCE_MS ? left_ms : HEARTBEAT_PATIENCE_MS))
+    while ((left_ms = clock_ms_until(deadline_ms)) > 0 &&
+           heartbeat_await(sockets, left_ms < AGENT_PATIENCE_MS ? left_ms : AGENT_PATIENCE_MS))
         continue;
     /* Unlike closing, this reaches the agent also from a child of slurmstepd. */
     shutdown(fd, SHUT_RD);
