@@ -202,6 +202,11 @@ void transport_share_rdma(const struct transport_choice *choice, int node, uint6
     rails_share(choice->rdma_rails, node, choice->rdma_chosen[node], by_task);
 }
 
+uint64_t transport_rails(const struct transport_choice *choice, int node)
+{
+    return choice->kind ? choice->usable[node] | choice->backup : 0;
+}
+
 const struct nodeinfo_port *transport_port(const struct transport_choice *choice, int node,
                                            int rail)
 {
@@ -258,8 +263,7 @@ static const struct nodeinfo_port *addressed_port(const struct nodeinfo *nodeinf
 
 void transport_plan_ports(const struct transport_choice *choice, int node, struct step_table *table)
 {
-    for (uint64_t set = choice->kind ? choice->usable[node] | choice->backup : 0; set;
-         set &= set - 1) {
+    for (uint64_t set = transport_rails(choice, node); set; set &= set - 1) {
         const struct nodeinfo *nodeinfo = choice->rails->node_map->nodeinfos[node];
         const struct nodeinfo_port *port = transport_port(choice, node, bits_first(set));
         const struct nodeinfo_port *addressed = addressed_port(nodeinfo, port);

@@ -33,6 +33,9 @@ int transport_choose(struct transport_choice *choice, struct rails *ip, struct r
 /* Like rails_share(), for sets of `rdma_rails`. */
 void transport_share_rdma(const struct transport_choice *choice, int node, uint64_t *by_task);
 
+/* The fabric's rails that the transport may use on the node, with those of the next medium. */
+uint64_t transport_rails(const struct transport_choice *choice, int node);
+
 /* The node's port on one of the fabric's rails, or NULL if the transport does not use one there. */
 const struct nodeinfo_port *transport_port(const struct transport_choice *choice, int node,
                                            int rail);

@@ -19,7 +19,7 @@ static enum rail_class data_class(const struct step *step)
 static uint64_t rails_present(const struct step *step, enum rail_class class, int node)
 {
     return class == RAILS_IP ? step->plan.ip.present[node]
-                             : step->plan.transport.usable[node] | step->plan.transport.backup;
+                             : transport_rails(&step->plan.transport, node);
 }
 
 static const struct nodeinfo_port *port_of(const struct step *step, enum rail_class class, int node,

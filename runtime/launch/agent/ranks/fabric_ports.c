@@ -77,7 +77,7 @@ static void port_tell(const struct fabric_port *port, bool works)
 {
     const struct step *step = step_of(port->ports);
     const struct tasks *tasks = port->ports->tasks;
-    uint64_t other_rails = (step->plan.transport.usable[step->node] | step->plan.transport.backup) &
+    uint64_t other_rails = transport_rails(&step->plan.transport, step->node) &
                            ~ports_down(port->ports->states, step->node, RAILS_FABRIC) &
                            ~bit(rail_of(port));
     int others = works ? 0 : others_down(port);
