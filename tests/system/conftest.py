@@ -118,6 +118,19 @@ def exercise(build):
 
 
 @pytest.fixture(scope="session")
+def torch_python(pytestconfig):
+    if not (python := pytestconfig.getoption("torch")):
+        pytest.skip("needs --torch=PYTHON, an interpreter that has PyTorch")
+    return python
+
+
+@pytest.fixture(scope="session")
+def torch_env(torch_python):
+    """In which `python` and `torchrun` have PyTorch."""
+    return {"PATH": f"{Path(torch_python).parent}:/usr/bin:/bin", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture(scope="session")
 def mpich(pytestconfig):
     """Where MPICH is installed."""
     if not (home := pytestconfig.getoption("mpich")):

@@ -48,9 +48,8 @@ def test_a_suspension_does_not_count_towards_the_deadline(cluster, build):
 
 
 @pytest.fixture
-def torchrun(pytestconfig):
-    python = pytestconfig.getoption("torch") or pytest.skip("needs --torch=PYTHON")
-    return f"{python} -m torch.distributed.run --standalone --no-python"
+def torchrun(torch_python):
+    return f"{torch_python} -m torch.distributed.run --standalone --no-python"
 
 
 def test_every_worker_of_torchrun_is_refused_a_rank(cluster, hello, torchrun):

@@ -32,13 +32,10 @@ def site(make_cluster):
 
 
 @pytest.fixture(scope="module")
-def stock_gloo(pytestconfig):
+def stock_gloo(torch_python):
     """The command of a task."""
-    python = pytestconfig.getoption("torch")
-    if not python:
-        pytest.skip("needs --torch=PYTHON, an interpreter that has PyTorch")
     path = Path(sandbox.STATE) / "stock-gloo"
-    command = [python, STOCK_GLOO, "serve", path]
+    command = [torch_python, STOCK_GLOO, "serve", path]
     with subprocess.Popen(command, env={"OMP_NUM_THREADS": "1"}, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout.readline() == b"ready\n"

@@ -98,18 +98,11 @@ def test_a_c_program_that_never_calls_gcoll(cluster, build, how):
     )
 
 
-@pytest.fixture
-def env(pytestconfig):
-    if not (python := pytestconfig.getoption("torch")):
-        pytest.skip("needs --torch=PYTHON, an interpreter that has PyTorch")
-    return {"PATH": f"{Path(python).parent}:/usr/bin:/bin", "OMP_NUM_THREADS": "1"}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher", ["--ntasks-per-node=2 python", "--ntasks-per-node=1 torchrun --nproc-per-node=2"]
 )
-def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, env, launcher):
+def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, torch_env, launcher):
     command = f"srun --gcoll -N2 {launcher} {PROGRAMS}/stuck_loader.py gloo"
 
     def last_of(step):
@@ -129,7 +122,7 @@ def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, env, launcher):
         loads = any("await_file_server" in functions(row) for row in odd["beneath"][:1])
         return loads and "_try_get_data" in functions(odd)
 
-    with stuck(cluster, command, ["stuck"], env=env) as job:
+    with stuck(cluster, command, ["stuck"], env=torch_env) as job:
         step = step_once(cluster, settled)
         text = text_of(cluster)
         job.stopped.append(step["stacks"][1]["processes"][1]["pid"])
@@ -144,9 +137,9 @@ def test_a_stock_gloo_job_with_a_stuck_data_loader(cluster, env, launcher):
 
 
 @pytest.mark.slow
-def test_a_stopped_worker_has_pytorchs_number(cluster, env):
+def test_a_stopped_worker_has_pytorchs_number(cluster, torch_env):
     command = f"srun --gcoll -N1 python {PROGRAMS}/stuck_spawned.py"
-    with stuck(cluster, command, ["stuck"], env=env) as job:
+    with stuck(cluster, command, ["stuck"], env=torch_env) as job:
         step = step_once(cluster, lambda step: step["stacks"][0]["stopped"])
         [process] = step["stacks"][0]["processes"]
         job.stopped.append(process["pid"])

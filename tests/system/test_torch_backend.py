@@ -1,7 +1,6 @@
 """The backend "gcoll" of torch.distributed, found through the installed package's entry points."""
 
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from gpu_doubles import GPU_TESTS, doubles, workshop  # noqa: F401
@@ -15,14 +14,10 @@ TWO_BY_TWO = "srun --gcoll -K -N2 --ntasks-per-node=2 python -B -X faulthandler"
 
 
 @pytest.fixture(scope="module")
-def env(pytestconfig):
-    python = pytestconfig.getoption("torch")
-    if not python:
-        pytest.skip("needs --torch=PYTHON, an interpreter that has PyTorch")
+def env(pytestconfig, torch_python, torch_env):
     target = emptied(pytestconfig, "beside-torch")
-    pip(python, "install", f"--target={target}", wheel(pytestconfig))
-    path = f"{Path(python).parent}:/usr/bin:/bin"
-    return {"PATH": path, "PYTHONPATH": str(target), "OMP_NUM_THREADS": "1"}
+    pip(torch_python, "install", f"--target={target}", wheel(pytestconfig))
+    return {**torch_env, "PYTHONPATH": str(target)}
 
 
 def test_every_operation_works_with_no_address_or_port(cluster, env):
